@@ -1,0 +1,3 @@
+from deepwarp.cli.main import main
+
+main()

@@ -1,0 +1,24 @@
+"""What happens inside a fitted model, layer by layer."""
+
+from typing import Any
+
+import jax
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import compiled, numerics
+from deepwarp.dsvi.model import DeepGP, Pass
+from deepwarp.estimators.posterior import Posterior
+
+
+def passes(posterior: Posterior, x: Floats) -> list[Pass]:
+    """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
+    with numerics():
+        run = compiled(DeepGP.propagate)
+        return jax.device_get(run(posterior.model, posterior.scaled(x), posterior.draws))
+
+
+def layer_moments(posterior: Posterior, index: int, inputs: Floats) -> tuple[Any, Any]:
+    """The mean and variance of one layer's GPs at inputs of its own."""
+    layer = posterior.model.layers[index]
+    with numerics():
+        return jax.device_get(compiled(type(layer).marginals)(layer, inputs))

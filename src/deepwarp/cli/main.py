@@ -1,0 +1,54 @@
+"""The entry point: the list of commands, and how a mistake is reported."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import deepwarp
+from deepwarp.cli.evaluate import evaluate
+from deepwarp.cli.fit import fit
+from deepwarp.cli.predict import predict
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (fit, predict, evaluate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"deepwarp {deepwarp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Deep Gaussian processes for tables: predictions with error bars."""
+
+
+def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """A user's mistake exits with 2, a fit that fails with 1, and neither with a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _print_warning
+            app(arguments, prog_name="deepwarp")
+    except (ValueError, OSError, FloatingPointError) as error:
+        unreadable = isinstance(error, OSError) and error.filename
+        reason = f"Cannot read {error.filename}: {error.strerror}." if unreadable else error  # type: ignore[union-attr]
+        print(f"Error: {reason}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FloatingPointError) else 2)

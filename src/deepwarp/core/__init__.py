@@ -1,0 +1,1 @@
+"""Kernels, flows, likelihoods and the sparse layer: pure functions over immutable pytrees."""

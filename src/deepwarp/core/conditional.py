@@ -1,0 +1,66 @@
+"""The marginals of a whitened sparse GP (2023, Eq. 15 and 16), where a step spends its time.
+
+With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w^T R_w), output w has
+
+    mean_w = A^T m_w        var_w = k_ff + colsum((R_w A)^2) - colsum(A^2)
+
+Both functions return the mean and var - k_ff, with the outputs first.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from deepwarp.core.linalg import inverse_cholesky, transposed
+
+Moments = tuple[Float[Array, "W N"], Float[Array, "W N"]]
+
+
+def plain_conditional(
+    kuu: Float[Array, "M M"],
+    kuf: Float[Array, "M N"],
+    mean: Float[Array, "W M"],
+    root: Float[Array, "W M M"],
+) -> Moments:
+    """The formulas as they stand: the twin that tests hold `conditional` to."""
+    a = solve_triangular(jnp.linalg.cholesky(kuu), kuf, lower=True)
+    return mean @ a, jnp.sum((jnp.triu(root) @ a) ** 2, axis=1) - jnp.sum(a**2, axis=0)
+
+
+@jax.custom_vjp
+def conditional(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
+    """The same with one inverse and then only products, each in the precision of `kuf`.
+
+    The factor, its inverse and the gradient of K_uu stay in the precision of `kuu`.
+    """
+    return _forward(kuu, kuf, mean, root)[0]
+
+
+def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments, tuple[Array, ...]]:
+    width, m = mean.shape
+    inverse = inverse_cholesky(kuu)
+    a = inverse.astype(kuf.dtype) @ kuf
+    stacked = jnp.triu(root).reshape(width * m, m)
+    c = (stacked @ a).reshape(width, m, -1)
+    moments = mean @ a, jnp.sum(c * c, axis=1) - jnp.sum(a * a, axis=0)
+    return moments, (inverse, a, c, mean, stacked)
+
+
+def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...]:
+    inverse, a, c, mean, stacked = saved
+    d_f, d_var = cotangents
+    width, m = mean.shape
+    d_c = (2 * d_var[:, None, :] * c).reshape(width * m, -1)
+    d_root = jnp.triu((d_c @ a.T).reshape(width, m, m))
+    d_a = transposed(stacked) @ d_c + transposed(mean) @ d_f - 2 * jnp.sum(d_var, axis=0) * a
+    inverse_t = transposed(inverse)
+    # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
+    outer = d_a @ a.T
+    p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
+    # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
+    d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse
+    return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_f @ a.T, d_root
+
+
+conditional.defvjp(_forward, _backward)

@@ -1,0 +1,1 @@
+"""Flows: strictly increasing maps of one number, with learned parameters."""

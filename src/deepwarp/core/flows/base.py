@@ -1,0 +1,131 @@
+"""What every flow is, and the two ways to make a flow from others."""
+
+from abc import abstractmethod
+from enum import IntEnum
+from functools import reduce
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from deepwarp.core.roots import increasing_root
+
+Scalar = Float[Array, ""]
+
+
+class Growth(IntEnum):
+    """How fast a map may grow. A normal variable keeps its variance up to EXPONENTIAL."""
+
+    LINEAR = 0
+    POWER = 1
+    EXPONENTIAL = 2
+    FASTER = 3
+
+    def then(self, outer: "Growth") -> "Growth":
+        if outer == Growth.EXPONENTIAL and self > Growth.LINEAR:
+            return Growth.FASTER
+        return max(self, outer)
+
+
+class Traits(NamedTuple):
+    """What holds of a flow for all its parameter values, and decides where it may stand."""
+
+    whole_domain: bool = True
+    whole_range: bool = True
+    growth: Growth = Growth.POWER
+    inverse_growth: Growth = Growth.POWER
+    anchored: bool = False  # zero is a special point, so a target is scaled but not centred
+
+
+class Flow(eqx.Module):
+    """A strictly increasing map of one number.
+
+    A subclass declares its parameters as fields (arrays, or `Positive`) and writes `__call__`
+    for one number. The inverse and log-derivative then follow numerically; override them where
+    there is a closed form.
+    """
+
+    @abstractmethod
+    def __call__(self, f: Scalar) -> Scalar:
+        """G(f)."""
+
+    def log_derivative(self, f: Scalar) -> Scalar:
+        """log G'(f)."""
+        return jnp.log(jax.grad(self.__call__)(f))
+
+    def inverse(self, g: Scalar) -> Scalar:
+        """The f with G(f) = g."""
+        frozen, goal = jax.lax.stop_gradient((self, jnp.asarray(g)))
+        f = increasing_root(frozen, goal)
+        # Zero in value, this step carries the gradient of the implicit function.
+        miss = self(f) - g
+        step = (miss - jax.lax.stop_gradient(miss)) * jnp.exp(-frozen.log_derivative(f))
+        return jnp.where(jnp.isfinite(step), f - step, f)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+
+@final
+class Compose(Flow):
+    """The given flows, applied from left to right."""
+
+    flows: tuple[Flow, ...]
+
+    def __init__(self, *flows: Flow) -> None:
+        if not flows or not all(isinstance(flow, Flow) for flow in flows):
+            raise ValueError(f"Compose takes one or more Flow objects, got {flows!r}.")
+        if not all(flow.traits.whole_domain for flow in flows[1:]):
+            raise ValueError("A flow of positive numbers only, such as 'log', must come first.")
+        self.flows = flows
+
+    def __call__(self, f: Scalar) -> Scalar:
+        for flow in self.flows:
+            f = flow(f)
+        return f
+
+    def inverse(self, g: Scalar) -> Scalar:
+        for flow in reversed(self.flows):
+            g = flow.inverse(g)
+        return g
+
+    def log_derivative(self, f: Scalar) -> Scalar:
+        total = jnp.zeros_like(f)
+        for flow in self.flows:
+            total, f = total + flow.log_derivative(f), flow(f)
+        return total
+
+    @property
+    def traits(self) -> Traits:
+        parts = [flow.traits for flow in self.flows]
+        return Traits(
+            whole_domain=parts[0].whole_domain,
+            whole_range=all(part.whole_range for part in parts),
+            growth=reduce(Growth.then, [part.growth for part in parts]),
+            inverse_growth=reduce(Growth.then, [part.inverse_growth for part in parts[::-1]]),
+            anchored=parts[0].anchored,
+        )
+
+
+@final
+class Inverse(Flow):
+    """The inverse of `flow`: `Inverse(Exp())` is the logarithm."""
+
+    flow: Flow
+
+    def __call__(self, f: Scalar) -> Scalar:
+        return self.flow.inverse(f)
+
+    def inverse(self, g: Scalar) -> Scalar:
+        return self.flow(g)
+
+    def log_derivative(self, f: Scalar) -> Scalar:
+        return -self.flow.log_derivative(self.flow.inverse(f))
+
+    @property
+    def traits(self) -> Traits:
+        domain, image, growth, inverse_growth, anchored = self.flow.traits
+        return Traits(image, domain, inverse_growth, growth, anchored)

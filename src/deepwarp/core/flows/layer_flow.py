@@ -1,0 +1,96 @@
+"""The flows of one layer: a set of parameters for each unit, and perhaps for each row."""
+
+from collections.abc import Callable
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.named import as_flow
+from deepwarp.core.flows.network import FLOW_TYPES, Network
+from deepwarp.core.names import look_up
+from deepwarp.core.parameters import cast, real
+
+
+@final
+class LayerFlow(eqx.Module):
+    """A copy of `flow` for each of `width` units.
+
+    Unless `flow_type` is "fixed", a network of the model's `n_inputs` original inputs adds its
+    output to the unconstrained parameters: theta = theta_0 + NN(x, W), 2023, Eq. 6.
+    """
+
+    units: Flow  # every parameter has a leading axis, the unit
+    network: Network | None
+
+    def __init__(
+        self,
+        flow: str | Flow,
+        width: int = 1,
+        *,
+        flow_type: str = "fixed",
+        n_inputs: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        one = as_flow(flow)
+        if one is None:
+            raise ValueError("LayerFlow needs a flow. For the identity, give DeepGP None instead.")
+        check_layer_flow(one)
+        self.units = jax.tree.map(lambda leaf: real([leaf] * width, "A flow's parameter"), one)
+        size = sum(leaf.size for leaf in jax.tree.leaves(self.units))
+        network = look_up(flow_type, FLOW_TYPES, "flow_type")
+        if network is None or size == 0:
+            self.network = None
+        elif n_inputs is None:
+            raise ValueError(f"flow_type={flow_type!r} needs n_inputs, the columns of x.")
+        else:
+            self.network = network(n_inputs, size, np.random.default_rng(seed))
+
+    @property
+    def n_draws(self) -> int:
+        return 0 if self.network is None else self.network.n_draws
+
+    def kl(self) -> Array | float:
+        return 0.0 if self.network is None else self.network.kl()
+
+    def at(self, x: Float[Array, "N D"], draws: Float[Array, "S E"]) -> Flow:
+        """The flow of each sample, row and unit: its parameters lead with (S or 1, N or 1, W)."""
+        units, network = cast((self.units, self.network), x.dtype)
+        if network is None:
+            return jax.tree.map(lambda leaf: leaf[None, None], units)
+        offsets = jax.vmap(network, in_axes=(None, 0))(x, draws if self.n_draws else draws[:1])
+        leaves, structure = jax.tree.flatten(units)
+        parts = jnp.split(offsets, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
+        return structure.unflatten(
+            leaf + part.reshape(*part.shape[:2], *leaf.shape)
+            for leaf, part in zip(leaves, parts, strict=True)
+        )
+
+
+def check_layer_flow(flow: Flow) -> None:
+    if not flow.traits.whole_domain:
+        raise ValueError(
+            "A flow or output_flow must accept every real number, which one such as 'log' does "
+            "not. Use it as target_warp, or choose a flow such as 'arcsinh'."
+        )
+
+
+def elementwise(flow: Flow, f: Array, method: str = "__call__", axes: int = 0) -> Array:
+    """A method of `flow` at each entry of `f`.
+
+    The first `axes` axes of the flow's parameters are broadcast against those of `f`.
+    """
+    call: Callable[[Any, Array], Array] = lambda one, value: getattr(one, method)(value)  # noqa: E731
+    leaves = jax.tree.leaves(flow)
+    sizes = leaves[0].shape[:axes] if leaves else ()
+    own = [axis < len(sizes) and sizes[axis] > 1 for axis in range(f.ndim)]
+    for mapped in reversed(own):
+        call = jax.vmap(call, in_axes=(0 if mapped else None, 0))
+    shared = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    shape = [sizes[axis] if own[axis] else size for axis, size in enumerate(f.shape)]
+    flow = jax.tree.map(lambda leaf: jnp.squeeze(leaf, shared), flow)
+    return call(flow, jnp.broadcast_to(f, shape)).astype(f.dtype)

@@ -1,0 +1,91 @@
+"""The sparse GP layer."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
+
+from deepwarp.core.conditional import conditional
+from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.core.parameters import cast, real
+
+# Rounding can push a variance below zero, and the root of zero has no gradient.
+_LEAST_VARIANCE = 1e-12
+
+
+@final
+class Layer(eqx.Module):
+    """`width` sparse GPs that share a kernel and inducing points.
+
+    The values at the inducing points are whitened: u = L v with K_uu + jitter I = L L^T, and
+    q(v_w) = N(q_mean_w, R_w^T R_w), where R_w is the upper triangle of `q_root[w]`. It starts
+    at N(0, q_scale^2 I). The prior mean is x @ skip, which is not learned, or else zero.
+    """
+
+    kernel: Kernel
+    inducing: Float[Array, "M D"]
+    q_mean: Float[Array, "W M"]
+    q_root: Float[Array, "W M M"]
+    skip: Float[Array, "D W"] | None
+    jitter: float = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inducing: ArrayLike,
+        width: int = 1,
+        *,
+        kernel: str | Kernel = "rbf",
+        skip: ArrayLike | None = None,
+        q_scale: float = 1.0,
+        jitter: float = 1e-6,
+    ) -> None:
+        self.inducing = real(inducing, "inducing")
+        if self.inducing.ndim != 2:
+            raise ValueError(f"inducing must be (points, inputs), got {self.inducing.shape}.")
+        m, n_inputs = self.inducing.shape
+        self.skip = None if skip is None else real(skip, "skip")
+        if self.skip is not None and self.skip.shape != (n_inputs, width):
+            raise ValueError(f"skip must be {(n_inputs, width)}, got {self.skip.shape}.")
+        self.kernel = as_kernel(kernel).for_inputs(n_inputs)
+        self.q_mean = real(np.zeros((width, m)), "q_mean")
+        self.q_root = real(np.tile(q_scale * np.eye(m), (width, 1, 1)), "q_scale")
+        self.jitter = jitter
+
+    @property
+    def n_inputs(self) -> int:
+        return self.inducing.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.q_mean.shape[0]
+
+    def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
+        """The mean and variance of q(f(x)) at each row, in the precision of `x`.
+
+        K_uu and its factor are float64 whatever `x` is.
+        """
+        if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+            raise RuntimeError(
+                "A GP layer needs float64 for its Cholesky factor. Call it, and any jit or grad "
+                "around it, inside `with jax.enable_x64(True):`."
+            )
+        x = jnp.asarray(x, jnp.result_type(x, float))
+        kernel, z = cast((self.kernel, self.inducing), jnp.float64)
+        kuu = kernel(z, z) + self.jitter * jnp.eye(len(z))
+        kernel, z, q_mean, q_root = cast((kernel, z, self.q_mean, self.q_root), x.dtype)
+        kuf = kernel(z, x).astype(x.dtype)
+        mean, change = conditional(kuu, kuf, q_mean, q_root)
+        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, _LEAST_VARIANCE)
+        if self.skip is None:
+            return mean.T, variance.T
+        return mean.T + x @ jax.lax.stop_gradient(cast(self.skip, x.dtype)), variance.T
+
+    def kl(self) -> Float[Array, ""]:
+        """KL(q(u) || p(u)), summed over the outputs."""
+        trace = jnp.sum(jnp.triu(self.q_root) ** 2)
+        log_det = jnp.sum(jnp.log(jnp.diagonal(self.q_root, axis1=1, axis2=2) ** 2))
+        return 0.5 * (trace + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size - log_det)

@@ -1,0 +1,21 @@
+"""Finding the thing behind a name that a user typed."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+Thing = TypeVar("Thing")
+
+
+def look_up(name: str, known: Mapping[str, Thing], what: str) -> Thing:
+    """The entry of `known` for `name`, whatever its case, hyphens and underscores."""
+    for key, thing in known.items():
+        if _bare(key) == _bare(name):
+            return thing
+    near = get_close_matches(name.lower(), known, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    raise ValueError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def _bare(name: str) -> str:
+    return name.strip().lower().replace("-", "").replace("_", "")

@@ -1,0 +1,52 @@
+"""Constrained parameters, stored unconstrained so that any optimiser may move them."""
+
+from typing import Any, TypeVar, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array
+from numpy.typing import ArrayLike
+
+Tree = TypeVar("Tree")
+
+# Products of two such values stay finite in float32, and none underflows to zero.
+_LOG_LIMIT = 30.0
+
+
+def real(value: ArrayLike, name: str) -> Any:
+    """A finite parameter. It is NumPy's, which stays float64 whatever mode JAX is in."""
+    array = np.array(value, dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {value!r}.")
+    return array
+
+
+@final
+class Positive(eqx.Module):
+    """A positive parameter, stored as its logarithm. Read it as `.value`."""
+
+    log: Array
+
+    def __init__(self, value: ArrayLike, name: str = "A positive parameter") -> None:
+        array = real(value, name)
+        if not (array > 0).all():
+            raise ValueError(f"{name} must be above 0, got {value!r}.")
+        self.log = real(np.log(array), name)
+
+    @property
+    def value(self) -> Array:
+        xp = self.log.__array_namespace__()
+        return xp.exp(xp.clip(self.log, -_LOG_LIMIT, _LOG_LIMIT))
+
+    def __repr__(self) -> str:
+        if not isinstance(self.log, np.ndarray):
+            return f"Positive(log={self.log!r})"
+        return np.array2string(np.asarray(self.value), precision=4, separator=", ")
+
+
+def cast(tree: Tree, dtype: DTypeLike) -> Tree:
+    """The same parameters in another precision."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)

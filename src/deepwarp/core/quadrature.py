@@ -1,0 +1,29 @@
+"""Rules for expectations under a standard normal."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import roots_hermitenorm
+
+Floats = NDArray[np.float64]
+
+
+@cache
+def gauss_hermite(n: int) -> tuple[Floats, Floats]:
+    """Nodes and weights with E[g(u)] = sum(weights * g(nodes)) for polynomials below degree 2n."""
+    nodes, weights = roots_hermitenorm(n)
+    return nodes, weights / weights.sum()
+
+
+@cache
+def narrow_normals(n: int) -> tuple[Floats, Floats, float]:
+    """Centres, weights and the common std of `n` narrow normals that add up to a standard one.
+
+    A flow is nearly straight across each, so their images are a smooth mixture. Bare nodes
+    would give a comb wherever the noise is narrower than their spacing.
+    """
+    centres, spacing = np.linspace(-7.0, 7.0, n, retstep=True)
+    std = 0.75 * float(spacing)  # the sum then ripples by 3e-5 of its height
+    weights = np.exp(-0.5 * centres**2 / (1 - std**2))
+    return centres, weights / weights.sum(), std

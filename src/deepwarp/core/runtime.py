@@ -1,0 +1,69 @@
+"""How our programs are compiled and run, without touching the user's global settings."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
+from threadpoolctl import ThreadpoolController
+
+_CPU_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": False,  # halves the compile time; the code is as fast
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # stays in the cache
+}
+
+
+@cache
+def compiled(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+    """`jax.jit(function)` under our options. Call it outside any other transformation."""
+    return jax.jit(function, static_argnums=static, compiler_options=_options())
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """Those of our options that this XLA knows: they come and go between its releases."""
+    if jax.default_backend() != "cpu":
+        return {}
+    accepted = {}
+    for name, value in _CPU_OPTIONS.items():
+        try:
+            jax.jit(lambda x: x).lower(0).compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            continue
+        accepted[name] = value
+    return accepted
+
+
+class _OneBlasThread:
+    """BLAS threads fight XLA's own. The limit is process-wide, so its holders are counted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._holders == 0:
+                self._limit = _libraries().limit(limits=1, user_api="blas")
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._limit.restore_original_limits()
+
+
+_libraries = cache(ThreadpoolController)
+_one_blas_thread = _OneBlasThread()
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """float64, one BLAS thread, and true float32 products, where a GPU would use TF32."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), _one_blas_thread:
+        yield

@@ -1,0 +1,112 @@
+"""A starting model from the data, after Salimbeni and Deisenroth (2017)."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
+
+from deepwarp.core.flows.base import Compose, Flow
+from deepwarp.core.flows.elementary import Affine
+from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods import Gaussian
+from deepwarp.core.quadrature import Floats
+from deepwarp.dsvi.model import DeepGP
+
+_SAMPLE = 10_000  # rows that place the inducing points and find the principal directions
+_HIDDEN_VARIANCE = 0.05
+# The std of q(v) at the start. With DSVI's 1e-5 the first gradient is so large that Adam, which
+# remembers it, leaves the variances stuck for thousands of steps.
+_Q_HIDDEN, _Q_LAST = 0.01, 0.1
+
+
+class Architecture(NamedTuple):
+    """The shape of a model. Each tuple has an entry for every layer, the last included."""
+
+    widths: tuple[int, ...]
+    n_inducing: tuple[int, ...]
+    kernels: tuple[str | Kernel, ...]
+    flows: tuple[Flow | None, ...]
+    flow_type: str
+    likelihood: Gaussian
+    target_warp: Flow | None
+
+
+def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
+    """Hidden layers start as their skip means, so the model starts as a shallow GP."""
+    rng = np.random.default_rng([seed, 2])
+    if len(x) > _SAMPLE:
+        rows = rng.choice(len(x), _SAMPLE, replace=False)
+        x, y = x[rows], y[rows]
+    output_flow, warp = _standardised(plan.flows[-1], plan.target_warp, y)
+    flows = [
+        None
+        if flow is None
+        else LayerFlow(flow, width, flow_type=plan.flow_type, n_inputs=x.shape[1], seed=seed + i)
+        for i, (flow, width) in enumerate(
+            zip((*plan.flows[:-1], output_flow), plan.widths, strict=True)
+        )
+    ]
+    points = {m: _inducing_points(x, m, rng) for m in dict.fromkeys(plan.n_inducing)}
+    layers = []
+    for width, m, spec, flow in zip(
+        plan.widths[:-1], plan.n_inducing, plan.kernels, plan.flows, strict=False
+    ):
+        skip = _skip(x, width)
+        # A layer that narrows has to learn what its skip mean drops.
+        kernel = as_kernel(spec, 1.0 if width < x.shape[1] else _HIDDEN_VARIANCE)
+        layers.append(Layer(points[m], width, kernel=kernel, skip=skip, q_scale=_Q_HIDDEN))
+        x, points = _onward(x, skip, flow), {m: _onward(z, skip, flow) for m, z in points.items()}
+    layers.append(Layer(points[plan.n_inducing[-1]], kernel=plan.kernels[-1], q_scale=_Q_LAST))
+    model = DeepGP(layers, flows, likelihood=plan.likelihood, target_warp=warp)
+    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model)
+
+
+def _inducing_points(x: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """The centres of k-means or, when rows are too few, the rows and points around them."""
+    distinct = np.unique(x.round(9), axis=0)
+    if len(distinct) <= count:
+        extra = distinct[rng.integers(len(distinct), size=count - len(distinct))]
+        return np.vstack([distinct, extra + 0.3 * rng.standard_normal(extra.shape)])
+    # Threads would add in any order, and a seed would no longer repeat.
+    with threadpool_limits(1, "openmp"):
+        means = KMeans(count, n_init=1, max_iter=20, random_state=int(rng.integers(2**31)))
+        return means.fit(x).cluster_centers_
+
+
+def _skip(x: Floats, width: int) -> Floats:
+    """The identity, padded to widen, or the top principal directions to narrow."""
+    if width >= x.shape[1]:
+        return np.eye(x.shape[1], width)
+    directions = np.linalg.svd(x - x.mean(axis=0), full_matrices=len(x) < width)[2]
+    return directions[:width].T
+
+
+def _onward(x: Floats, skip: Floats, flow: Flow | None) -> Floats:
+    return x @ skip if flow is None else apply(flow, x @ skip)
+
+
+def _standardised(
+    output_flow: Flow | None, warp: Flow | None, y: Floats
+) -> tuple[Flow | None, Flow | None]:
+    """Add the affine maps that let a zero-mean GP of unit variance reach the target."""
+    if warp is not None:
+        z = apply(warp, y)
+        spread = float(z.std()) or 1.0
+        # A flow of limited range needs the warped target where it is.
+        shift = -z.mean() / spread if output_flow is None or output_flow.traits.whole_range else 0
+        warp, y = Compose(warp, Affine(1 / spread, shift)), z / spread + shift
+    if output_flow is not None:
+        f = apply(output_flow, y, "inverse")
+        f = f[np.isfinite(f)]  # noise may put a target outside the flow's range
+        if f.size == 0:
+            raise ValueError(
+                "No target lies in the range of output_flow: 'softplus' and 'exp' give positive "
+                "values only. Drop output_flow, or change the target's sign."
+            )
+        output_flow = Compose(Affine(float(f.std()) or 1.0, f.mean()), output_flow)
+    return output_flow, warp

@@ -1,0 +1,137 @@
+"""The deep transformed GP (2023, Definition 1) and the pass of samples through it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from deepwarp.core.flows.base import Flow, Growth
+from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
+from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods import Gaussian, as_likelihood
+from deepwarp.core.parameters import cast
+
+
+class Draws(NamedTuple):
+    """The standard normals behind S samples. With a row axis of 1, all rows share them."""
+
+    hidden: Float[Array, "S #N units"]
+    weights: Float[Array, "S E"]
+
+
+class Pass(NamedTuple):
+    """One layer on S sampled paths. An axis of 1 means that all samples agree."""
+
+    inputs: Float[Array, "#S N D"]
+    mean: Float[Array, "#S N W"]
+    variance: Float[Array, "#S N W"]
+    flow: Flow | None  # as LayerFlow.at gives it
+
+
+@final
+class DeepGP(eqx.Module):
+    """Sparse GP layers, each followed by its flow, under a likelihood: T(y) = G(f) + noise.
+
+    `flows` has an entry for every layer, None for the identity; the last is the output flow.
+    """
+
+    layers: tuple[Layer, ...]
+    flows: tuple[LayerFlow | None, ...]
+    likelihood: Gaussian
+    target_warp: Flow | None
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        flows: Sequence[LayerFlow | None] | None = None,
+        *,
+        likelihood: str | Gaussian = "gaussian",
+        target_warp: Flow | None = None,
+    ) -> None:
+        self.layers = tuple(layers)
+        self.flows = (None,) * len(layers) if flows is None else tuple(flows)
+        self.likelihood = as_likelihood(likelihood)
+        self.target_warp = target_warp
+
+    def __check_init__(self) -> None:
+        if not self.layers or self.layers[-1].width != 1:
+            raise ValueError("A model needs at least one layer, and its last must have width 1.")
+        if len(self.flows) != len(self.layers):
+            raise ValueError(f"flows needs {len(self.layers)} entries, one a layer (or None).")
+        for index, (below, above) in enumerate(pairwise(self.layers)):
+            if below.width != above.n_inputs:
+                raise ValueError(
+                    f"Layer {index} has width {below.width}, but the inducing points of layer "
+                    f"{index + 1} have {above.n_inputs} columns. Make them equal."
+                )
+        check_last_flows(None if self.flows[-1] is None else self.flows[-1].units, self.target_warp)
+
+    @property
+    def draw_sizes(self) -> tuple[int, int]:
+        """How many normals a sample takes: for each row's hidden units, and for the weights."""
+        units = sum(layer.width for layer in self.layers[:-1])
+        return units, sum(flow.n_draws for flow in self.flows if flow is not None)
+
+    def draw(self, key: PRNGKeyArray, n_samples: int, n_rows: int) -> Draws:
+        units, weights = self.draw_sizes
+        first, second = jax.random.split(key)
+        return Draws(
+            jax.random.normal(first, (n_samples, n_rows, units)),
+            jax.random.normal(second, (n_samples, weights)),
+        )
+
+    def propagate(self, x: Float[Array, "N D"], draws: Draws) -> list[Pass]:
+        """The loop of Algorithm 1. The last pass holds the components of Eq. 14."""
+        x = jnp.asarray(x, jnp.result_type(x, float))
+        hidden, weights = cast(draws, x.dtype)
+        inputs, passes = x[None], []
+        for layer, layer_flow in zip(self.layers, self.flows, strict=True):
+            moments = layer.marginals(inputs.reshape(-1, layer.n_inputs))
+            mean, variance = (m.reshape(len(inputs), len(x), layer.width) for m in moments)
+            flow = None
+            if layer_flow is not None:
+                own, weights = jnp.split(weights, [layer_flow.n_draws], axis=-1)
+                flow = layer_flow.at(x, own)
+            passes.append(Pass(inputs, mean, variance, flow))
+            if len(passes) < len(self.layers):
+                own, hidden = jnp.split(hidden, [layer.width], axis=-1)
+                f = mean + jnp.sqrt(variance) * own
+                inputs = f if flow is None else elementwise(flow, f, axes=3)
+        return passes
+
+    def components(
+        self, x: Float[Array, "N D"], key: PRNGKeyArray, n_samples: int = 100
+    ) -> tuple[Float[Array, "S N"], Float[Array, "S N"]]:
+        """The means and variances of the equally weighted normals of Eq. 14.
+
+        They describe the last GP, before any output flow, noise and target warp.
+        """
+        last = self.propagate(x, self.draw(key, n_samples, 1))[-1]
+        return last.mean[..., 0], last.variance[..., 0]
+
+    def kl(self) -> Array:
+        """Both KL terms of Eq. 13."""
+        terms = [part.kl() for part in (*self.layers, *self.flows) if part is not None]
+        return jnp.asarray(sum(terms))
+
+
+def check_last_flows(output_flow: Flow | None, target_warp: Flow | None) -> None:
+    """Refuse a pair whose predictive distribution is improper or has no variance."""
+    growth = Growth.LINEAR if output_flow is None else output_flow.traits.growth
+    if target_warp is not None:
+        if not target_warp.traits.whole_range:
+            raise ValueError(
+                "target_warp must map onto the whole real line, as the noise does. For a positive "
+                "target use target_warp='log' or 'boxcox', or output_flow='softplus'."
+            )
+        growth = growth.then(target_warp.traits.inverse_growth)
+    if growth == Growth.FASTER:
+        raise ValueError(
+            "This output_flow and target_warp would exponentiate something that grows faster "
+            "than a line, so the predictive variance could be infinite. Drop one of the two, or "
+            "choose a milder flow such as 'softplus', 'steptanh' or 'spline'."
+        )

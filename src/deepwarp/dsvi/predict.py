@@ -1,0 +1,65 @@
+"""The components of Eq. 14 for any rows, from one fixed set of draws."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import compiled, numerics
+from deepwarp.dsvi.model import DeepGP, Draws
+
+_NUMBERS = 2**19  # in the largest array of one compiled call
+
+
+class Components(NamedTuple):
+    """S equally likely normals for each row, each (rows, S), and the output flow of each."""
+
+    mean: Floats
+    variance: Floats
+    flow: Flow | None
+
+
+def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
+    """Draws for all rows to share. Sobol points spread more evenly than random ones."""
+    units, weights = model.draw_sizes
+    rng = np.random.default_rng([seed, 3])
+    hidden: Any = np.zeros((n_samples, units))
+    if units and n_samples > 1:
+        uniform = qmc.Sobol(units, rng=rng).random_base2((n_samples - 1).bit_length())[:n_samples]
+        hidden = ndtri(np.clip(uniform, 1e-9, 1 - 1e-9))
+        hidden = (hidden - hidden.mean(axis=0)) / hidden.std(axis=0)
+    of_weights: Any = rng.standard_normal((n_samples, weights))
+    return Draws(hidden[:, None], of_weights)
+
+
+def components(model: DeepGP, draws: Draws, x: Floats) -> Components:
+    """Rows go through in pieces of one size, so nothing depends on how many there are."""
+    size = _piece_size(model, len(draws.hidden))
+    pieces = []
+    with numerics():
+        model, draws = jax.device_put((model, draws))
+        for start in range(0, len(x), size):
+            rows = np.minimum(np.arange(start, start + size), len(x) - 1)
+            pieces.append(jax.device_get(compiled(_last_layer)(model, draws, x[rows])))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(x)], *pieces)
+
+
+def _last_layer(model: DeepGP, draws: Draws, x: Any) -> Components:
+    _, *last = model.propagate(x, draws)[-1]
+    count = max(len(leaf) for leaf in jax.tree.leaves(last))
+
+    def by_row(leaf: Any) -> Any:
+        return jax.numpy.broadcast_to(leaf[:, :, 0], (count, len(x), *leaf.shape[3:])).swapaxes(
+            0, 1
+        )
+
+    return Components(*jax.tree.map(by_row, last))
+
+
+def _piece_size(model: DeepGP, n_samples: int) -> int:
+    first, *others = (layer.q_mean.size for layer in model.layers)
+    return int(np.clip(_NUMBERS // max([first, *(n_samples * n for n in others)]), 1, 256))

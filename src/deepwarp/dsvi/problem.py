@@ -1,0 +1,87 @@
+"""The ELBO of a table, as the training loop wants it: batches, precision and safeguards."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import DTypeLike
+
+from deepwarp.core.layer import Layer
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import compiled
+from deepwarp.dsvi.elbo import Batch, batch_elbo
+from deepwarp.dsvi.model import DeepGP, Draws
+
+# float32 gets a variance right to about 1e-6 of the prior's. The noise must stay well above that.
+_LEAST_NOISE_SHARE = 1e-4
+_RUN_NUMBERS = 2**22  # at most this many are drawn ahead
+
+
+def _elbo_per_row(model: DeepGP, batch: Batch) -> Array:
+    return (
+        batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / batch.weight.sum()
+    )
+
+
+@final
+class TableProblem:
+    """Random numbers are drawn here, in NumPy: inside the step they cost as much as a product."""
+
+    def __init__(
+        self,
+        model: DeepGP,
+        x: Floats,
+        y: Floats,
+        rows: Callable[[int, int], tuple[Any, Floats]],
+        *,
+        n_samples: int,
+        seed: int,
+    ) -> None:
+        self._x, self._y, self._rows, self._seed = x, y, rows, seed
+        size, (units, weights) = rows(0, 1)[0].size, model.draw_sizes
+        self._shapes = (n_samples, size, units), (n_samples, weights)
+        numbers = size * x.shape[1] + n_samples * (size * units + weights)
+        self.objective: Callable[[Any, Any], Array] = _elbo_per_row
+        self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
+
+    def batches(self, start: int) -> Any:
+        rows, weight = self._rows(start, self.run_length)
+        rng = np.random.default_rng([self._seed, 1, start])
+        draws: Any = (rng.standard_normal((len(rows), *s), np.float32) for s in self._shapes)
+        data: Any = self._x[rows], self._y[rows], weight
+        return Batch._make([*data, Draws(*draws)])
+
+    def review(self, model: DeepGP) -> DeepGP:
+        if precision(model) == np.float32 and compiled(_noise_share)(model) < _LEAST_NOISE_SHARE:
+            return with_precision(model, np.float64)
+        return model
+
+    def harden(self, model: DeepGP) -> DeepGP:
+        layers = tuple(_with_jitter(layer, 10 * layer.jitter) for layer in model.layers)
+        return with_precision(eqx.tree_at(lambda m: m.layers, model, layers), np.float64)
+
+
+def precision(model: DeepGP) -> np.dtype[Any]:
+    """The precision of a step's large products, which is the one that q(u) is stored in."""
+    return model.layers[0].q_root.dtype
+
+
+def with_precision(model: DeepGP, dtype: DTypeLike) -> DeepGP:
+    return eqx.tree_at(
+        lambda m: [layer.q_root for layer in m.layers], model, replace_fn=lambda a: a.astype(dtype)
+    )
+
+
+def _with_jitter(layer: Layer, jitter: float) -> Layer:
+    layer = copy.copy(layer)
+    object.__setattr__(layer, "jitter", jitter)  # tree_at cannot reach a static field
+    return layer
+
+
+def _noise_share(model: DeepGP) -> Array:
+    last = model.layers[-1]
+    return model.likelihood.noise_variance / jnp.mean(last.kernel.diagonal(last.inducing))

@@ -1,0 +1,1 @@
+"""The scikit-learn front: checks, scaling and predictive distributions; NumPy in and out."""

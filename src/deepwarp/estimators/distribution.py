@@ -1,0 +1,149 @@
+"""What `predict_dist` returns."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.marginals import Marginals
+from deepwarp.estimators.scaling import Scaling
+
+_BLOCK = 256  # rows worked on at a time
+_KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
+
+
+@final
+class PredictiveDistribution:
+    """Each row's own predictive distribution, in the target's units.
+
+    The methods follow a frozen `scipy.stats` distribution with a parameter for each row: an
+    argument is broadcast against `(rows,)`.
+    """
+
+    def __init__(
+        self, marginals: Callable[[Floats], Marginals], x: Floats, scaling: Scaling
+    ) -> None:
+        self._marginals, self._x, self._scaling = marginals, x, scaling
+        self._kept: dict[int, Marginals] = {}
+
+    def __len__(self) -> int:
+        return len(self._x)
+
+    def __repr__(self) -> str:
+        return f"<PredictiveDistribution of {len(self)} rows>"
+
+    def mean(self) -> Floats:
+        """The mean."""
+        return mean_and_std(self)[0]
+
+    def std(self) -> Floats:
+        """The standard deviation, which includes the spread of the components' means."""
+        return mean_and_std(self)[1]
+
+    def var(self) -> Floats:
+        """The variance: `model_var() + noise_var()`."""
+        return self.std() ** 2
+
+    def model_var(self) -> Floats:
+        """The part of the variance that comes from not knowing the function."""
+        return self._gather(lambda block: block.variance_parts()[0]) * self._scaling.scale**2
+
+    def noise_var(self) -> Floats:
+        """The part of the variance that more data would not remove."""
+        return self._gather(lambda block: block.variance_parts()[1]) * self._scaling.scale**2
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        """The log of the mixture's density."""
+        return self._at(Marginals.logpdf, self._scaled(y)) - np.log(self._scaling.scale)
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        """The density."""
+        return np.exp(self.logpdf(y))
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """The probability of a value at or below `y`."""
+        return self._at(Marginals.cdf, self._scaled(y))
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        """The quantile: the value with probability `q` at or below it."""
+        return self._scaling.undo(self._at(Marginals.ppf, _probability(q, "q")))
+
+    def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
+        """The central interval that holds the value with this probability."""
+        tail = (1 - _probability(confidence, "confidence")) / 2
+        tail = np.broadcast_to(tail, self._shape(tail))
+        lower, upper = self.ppf([tail, 1 - tail])
+        return lower, upper
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The continuous ranked probability score of `y`, in its units. Lower is better."""
+        return self._at(Marginals.crps, self._scaled(y)) * self._scaling.scale
+
+    def rvs(self, size: int | None = None, random_state: Any = None) -> Floats:
+        """`(size, rows)` draws, independent across rows; `(rows,)` without a size."""
+        if size is not None and (not isinstance(size, int | np.integer) or size < 1):
+            raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
+        if not isinstance(random_state, np.random.Generator):
+            random_state = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        draws = self._gather(lambda block: block.sample(size or 1, random_state))
+        return self._scaling.undo(draws[0] if size is None else draws)
+
+    def _blocks(self) -> Iterator[tuple[slice, Marginals]]:
+        for number, start in enumerate(range(0, len(self), _BLOCK)):
+            rows = slice(start, start + _BLOCK)
+            block = self._kept.get(number) or self._marginals(self._x[rows])
+            if number < _KEPT_BLOCKS:
+                self._kept[number] = block
+            yield rows, block.fresh()
+
+    def _gather(self, question: Callable[[Marginals], Any]) -> Floats:
+        return _checked(np.concatenate([question(block) for _, block in self._blocks()], axis=-1))
+
+    def _at(self, question: Callable[[Marginals, Floats], Floats], values: Floats) -> Floats:
+        shape = self._shape(values)
+        values = np.broadcast_to(values, shape).reshape(-1, len(self))
+        answers = np.empty(values.shape)
+        for rows, block in self._blocks():
+            for answer, value in zip(answers, values, strict=True):
+                answer[rows] = question(block, value[rows])
+        return _checked(answers.reshape(shape))
+
+    def _shape(self, values: Floats) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(values.shape, (len(self),))
+        except ValueError:
+            raise ValueError(
+                f"Got values of shape {values.shape} for {len(self)} rows. Give one number, one "
+                "for each row, or shape (k, 1) to ask k questions of every row."
+            ) from None
+
+    def _scaled(self, y: ArrayLike) -> Floats:
+        values = np.asarray(y, np.float64)
+        if np.isnan(values).any():
+            raise ValueError("y contains NaN. Leave out the rows that have no target.")
+        return self._scaling.apply(values)
+
+
+def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
+    """Both in one pass over the rows."""
+    mean, variance = distribution._gather(Marginals.moments)
+    return distribution._scaling.undo(mean), np.sqrt(variance) * distribution._scaling.scale
+
+
+def _probability(value: ArrayLike, name: str) -> Floats:
+    array = np.asarray(value, np.float64)
+    if not ((array >= 0) & (array <= 1)).all():
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95; got {value!r}.")
+    return array
+
+
+def _checked(answers: Floats) -> Floats:
+    if np.isnan(answers).any():
+        raise FloatingPointError(
+            f"The prediction overflowed at row {np.argwhere(np.isnan(answers))[0, -1]} (counted "
+            "from 0). Check that its inputs are in the units of the training data."
+        )
+    return answers

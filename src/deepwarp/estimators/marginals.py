@@ -1,0 +1,131 @@
+"""The distribution of y = T^-1(G(f) + noise) for a block of rows, in the model's units."""
+
+import math
+from functools import cached_property
+from typing import final
+
+import numpy as np
+from scipy.special import erf, roots_legendre
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.host import apply
+from deepwarp.core.quadrature import Floats, gauss_hermite
+from deepwarp.estimators.mixture import Mixture, moments, off_the_end
+
+_NODES = 64
+_CRPS_NODES = 48
+
+
+@final
+class Marginals:
+    """`latent` is G(f), `noise` the variance added to it, and `warp` is T."""
+
+    def __init__(self, latent: Mixture, noise: float, warp: Flow | None) -> None:
+        self._latent, self._noise, self._warp = latent, noise, warp
+
+    def fresh(self) -> "Marginals":
+        """The same without what it has worked out, which may be large."""
+        return Marginals(self._latent, self._noise, self._warp)
+
+    @cached_property
+    def _noisy(self) -> Mixture:
+        return self._latent.plus_noise(self._noise) if self._noise else self._latent
+
+    def cdf(self, y: Floats) -> Floats:
+        return self._noisy.cdf(self._warped(y))
+
+    def logpdf(self, y: Floats) -> Floats:
+        z = self._warped(y)
+        log = self._noisy.logpdf(z)
+        if self._warp is None:
+            return log
+        return log + np.where(np.isfinite(z), apply(self._warp, y, "log_derivative"), 0)
+
+    def ppf(self, level: Floats) -> Floats:
+        return self._unwarped(self._noisy.ppf(level))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        latent = self._latent.sample(count, rng)
+        return self._unwarped(latent + math.sqrt(self._noise) * rng.standard_normal(latent.shape)).T
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and variance of y."""
+        latent = self._latent
+        if self._warp is None:
+            mean, variance = self._latent_moments()
+            return mean, variance + self._noise
+        if latent.flow is None or not self._noise:
+            values, weights = self._noisy.nodes(_NODES)
+            return moments(self._unwarped(values), weights)
+        mean, of_model, of_noise = self._nested()
+        return mean, of_model + of_noise
+
+    def variance_parts(self) -> tuple[Floats, Floats]:
+        """Var E[y | f] and E Var[y | f], which add up to the variance."""
+        if self._warp is not None and self._noise:
+            return self._nested()[1:]
+        variance = self._latent_moments()[1] if self._warp is None else self.moments()[1]
+        return variance, np.full_like(variance, self._noise)
+
+    def crps(self, y: Floats) -> Floats:
+        if self._warp is None and self._latent.flow is None:
+            return _normal_mixture_crps(self._noisy, y)
+        return self.integrated_crps(y)
+
+    def integrated_crps(self, y: Floats) -> Floats:
+        """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the median."""
+        levels = (1e-6, 0.25, 0.5, 0.75, 1 - 1e-6)
+        low, lower, median, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
+        spread = np.maximum(upper - lower, 1e-12)
+        inside = np.clip(y, low, high)
+        start, split, end = (np.arcsinh((t - median) / spread) for t in (low, inside, high))
+        total = np.abs(y - inside)
+        for a, b, step in ((start, split, 0), (split, end, 1)):
+            for node, weight in zip(*roots_legendre(_CRPS_NODES), strict=True):
+                u = 0.5 * (a + b + (b - a) * node)
+                height = (self.cdf(median + spread * np.sinh(u)) - step) ** 2
+                total = total + 0.5 * (b - a) * weight * height * spread * np.cosh(u)
+        return total
+
+    def _latent_moments(self) -> tuple[Floats, Floats]:
+        latent = self._latent
+        if latent.flow is not None:
+            return moments(*latent.nodes(_NODES))
+        mean, spread = moments(latent.loc, latent.weight)
+        return mean, spread + np.sum(latent.weight * latent.scale**2, axis=1)
+
+    def _nested(self) -> tuple[Floats, Floats, Floats]:
+        """The mean and both parts of the variance, by quadrature over f and over the noise."""
+        values, weights = self._latent.nodes(_NODES // 2)
+        nodes, node_weights = gauss_hermite(_NODES // 4)
+        noise = math.sqrt(self._noise) * nodes
+        given_f = [moments(self._unwarped(row[:, None] + noise), node_weights) for row in values]
+        means, variances = np.swapaxes(given_f, 0, 1)
+        return *moments(means, weights), np.sum(weights * variances, axis=1)
+
+    def _warped(self, y: Floats) -> Floats:
+        if self._warp is None:
+            return y
+        z = apply(self._warp, y)
+        return off_the_end(z, y > self._unwarped(np.zeros(1))) if np.isnan(z).any() else z
+
+    def _unwarped(self, z: Floats) -> Floats:
+        return z if self._warp is None else apply(self._warp, z, "inverse")
+
+
+def _normal_mixture_crps(mixture: Mixture, y: Floats) -> Floats:
+    """E|Y - y| - E|Y - Y'| / 2 in closed form, a component at a time to bound the memory."""
+    weight, loc, variance = mixture.weight, mixture.loc, mixture.scale**2
+    total = np.sum(weight * _mean_size(loc - y[:, None], variance), axis=1)
+    total -= 0.5 * np.sum(weight**2 * _mean_size(np.zeros_like(loc), 2 * variance), axis=1)
+    for c in range(1, len(weight)):
+        gaps = _mean_size(loc[:, :c] - loc[:, c, None], variance[:, :c] + variance[:, c, None])
+        total -= weight[c] * np.sum(weight[:c] * gaps, axis=1)
+    return total
+
+
+def _mean_size(mean: Floats, variance: Floats) -> Floats:
+    """E|X| for X ~ N(mean, variance)."""
+    width = np.sqrt(2 * variance)
+    u = np.clip(mean / width, -30, 30)
+    return mean * erf(u) + width * np.exp(-u * u) / math.sqrt(math.pi)

@@ -1,0 +1,107 @@
+"""A mixture of normals for each row, perhaps each pushed through its own flow."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import logsumexp, ndtr, ndtri
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.host import apply, take
+from deepwarp.core.quadrature import Floats, gauss_hermite, narrow_normals
+
+_NARROW_PIECES = 97
+
+
+class Mixture(NamedTuple):
+    """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c. Values come one a row."""
+
+    weight: Floats
+    loc: Floats
+    scale: Floats
+    flow: Flow | None = None
+
+    def cdf(self, value: Floats) -> Floats:
+        return np.minimum(np.sum(self.weight * ndtr(self._standardised(value)[0]), axis=1), 1)
+
+    def logpdf(self, value: Floats) -> Floats:
+        u, f = self._standardised(value)
+        with np.errstate(over="ignore"):
+            log = -0.5 * u**2 - np.log(self.scale) - 0.5 * math.log(2 * math.pi)
+        if self.flow is not None:
+            inside = np.isfinite(f)
+            slope = apply(self.flow, np.where(inside, f, self.loc), "log_derivative", axes=2)
+            log = log - slope
+        return logsumexp(log + np.log(self.weight), axis=1)
+
+    def ppf(self, level: Floats) -> Floats:
+        """The root of the distribution function, on the probit scale where it is nearly a line."""
+        z = ndtri(level)
+        # The mixture's quantile lies among those of its components.
+        low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
+        high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
+
+        def miss(value: Floats, rows: Any) -> Floats:
+            return np.clip(ndtri(self._rows(rows).cdf(value)), -40, 9) - z[rows]
+
+        result = np.where(level < 0.5, low, high)
+        rows = np.flatnonzero(np.isfinite(z) & (low < high))
+        if rows.size:
+            bracket = low[rows], high[rows]
+            root = find_root(miss, bracket, args=(rows,), tolerances={"fatol": 1e-12}).x
+            result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
+        return result
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """(rows, count) independent draws."""
+        shape = (len(self.loc), count)
+        index = np.arange(shape[0])[:, None], rng.choice(len(self.weight), shape, p=self.weight)
+        return self._rows(index)._push(
+            self.loc[index] + self.scale[index] * rng.standard_normal(shape)
+        )
+
+    def nodes(self, count: int) -> tuple[Floats, Floats]:
+        """A quadrature rule for each row, with `count` nodes a component: values and weights."""
+        nodes, weights = gauss_hermite(count)
+        values = self._push(self.loc[..., None] + self.scale[..., None] * nodes)
+        return values.reshape(len(values), -1), np.outer(self.weight, weights).ravel()
+
+    def plus_noise(self, variance: float) -> "Mixture":
+        """The mixture of value + N(0, variance), which has no flow."""
+        if self.flow is None:
+            return self._replace(scale=np.sqrt(self.scale**2 + variance))
+        centres, weights, std = narrow_normals(_NARROW_PIECES)
+        nodes, node_weights = gauss_hermite(3)
+        grid = centres[:, None] + std * nodes
+        values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
+        mean, spread = (m.reshape(len(values), -1) for m in moments(values, node_weights))
+        return Mixture(np.outer(self.weight, weights).ravel(), mean, np.sqrt(spread + variance))
+
+    def _rows(self, index: Any) -> "Mixture":
+        flow = None if self.flow is None else take(self.flow, index)
+        return Mixture(self.weight, self.loc[index], self.scale[index], flow)
+
+    def _push(self, f: Floats) -> Floats:
+        return f if self.flow is None else apply(self.flow, f, axes=2)
+
+    def _standardised(self, value: Floats) -> tuple[Floats, Floats]:
+        """Where `value` lies under each component's normal: in standard units, and as f."""
+        f = np.broadcast_to(value[:, None], self.loc.shape)
+        if self.flow is not None:
+            f = apply(self.flow, f, "inverse", axes=2)
+            if np.isnan(f).any():
+                f = off_the_end(f, value[:, None] > self._push(self.loc))
+        with np.errstate(over="ignore"):
+            return (f - self.loc) / self.scale, f
+
+
+def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean and variance over the last axis."""
+    mean = np.sum(weights * values, axis=-1)
+    return mean, np.sum(weights * (values - mean[..., None]) ** 2, axis=-1)
+
+
+def off_the_end(mapped: Floats, above: Any) -> Floats:
+    """A map gives NaN outside its domain. Such a value lies beyond one end of the line."""
+    return np.where(np.isnan(mapped), np.where(above, np.inf, -np.inf), mapped)

@@ -1,0 +1,218 @@
+"""The deep transformed GP as a scikit-learn regressor."""
+
+import copy
+import os
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.likelihoods import Gaussian
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import numerics
+from deepwarp.dsvi.initialise import initialise
+from deepwarp.dsvi.model import DeepGP
+from deepwarp.dsvi.predict import fixed_draws
+from deepwarp.dsvi.problem import TableProblem, precision, with_precision
+from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.estimators.inputs import new_rows, target_scaling, training_data
+from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.saving import save_regressor
+from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.settings import PAPER, Settings, settle
+from deepwarp.training.loop import train
+from deepwarp.training.minibatches import Minibatches
+from deepwarp.training.schedule import Schedule
+
+Auto = Literal["auto"]
+FlowSpec = str | Flow | None
+
+
+class DeepGPRegressor(RegressorMixin, BaseEstimator):
+    """A deep transformed Gaussian process: regression with a full predictive distribution.
+
+    Give it raw units: it scales the inputs and the target itself. What "auto" chooses may
+    improve between releases. A tuple gives one entry a layer, and None turns a thing off.
+
+    Parameters
+    ----------
+    n_layers : int, default="auto"
+        GP layers. 1 is a sparse GP, or a transformed GP if there is an `output_flow`.
+    width : int or tuple, default="auto"
+        Outputs of each hidden layer.
+    n_inducing : int or tuple, default="auto"
+        Inducing points of each layer.
+    kernel : str, Kernel or tuple, default="auto"
+        "rbf", "matern12", "matern32", "matern52", "rational_quadratic", "linear", "periodic",
+        a sum or product such as "rbf*periodic+linear", or an object from `deepwarp.kernels`.
+    flow : str, Flow, None or tuple, default="auto"
+        The flow after each hidden layer: "affine", "arcsinh", "sinh_arcsinh", "steptanh",
+        "boxcox", "inverse_boxcox", "softplus", "exp", "spline", a chain such as
+        "sinh_arcsinh+affine", or an object from `deepwarp.flows`.
+    flow_type : {"fixed", "input", "bayesian", "dropout"}, default="auto"
+        Where the parameters of `flow` and `output_flow` come from: constants, or a network of
+        the input with a point estimate, a Gaussian posterior or Monte Carlo dropout.
+    output_flow : str, Flow or None, default="auto"
+        The flow after the last layer. "softplus" makes the function positive.
+    target_warp : str, Flow or None, default="auto"
+        A learned warp of the target, such as "log", "boxcox" or "sinh_arcsinh".
+    likelihood : "gaussian" or Gaussian, default="auto"
+        The noise model.
+    max_iter : int, default="auto"
+        The most gradient steps.
+    early_stopping : bool, default=True
+        Whether to stop sooner once the ELBO levels off. No rows are held out for it.
+    anneal : bool, default=True
+        Whether the learning rate falls to zero over the last third of the steps.
+    batch_size : int, default="auto"
+        Rows a step.
+    learning_rate : float, default="auto"
+        Adam's step size.
+    n_train_samples : int, default="auto"
+        Paths through the hidden layers for each row of a step.
+    n_predict_samples : int, default="auto"
+        Components of the predictive mixture.
+    precision : {"auto", "float64"}, default="auto"
+        "auto" trains the large products in float32 while that is safe. Prediction is float64.
+    random_state : int, RandomState or None, default=None
+        An integer makes the fit repeat.
+    verbose : bool, default="auto"
+        Whether to show a progress bar. "auto" shows it on a terminal and in a notebook.
+
+    Attributes
+    ----------
+    lower_bound_ : float
+        The ELBO of the training data, in the target's units, estimated at the final parameters.
+    training_curve_ : ndarray of shape (n_iter_,)
+        Each step's estimate of the ELBO, in the same units.
+    n_iter_ : int
+        Steps taken.
+    precision_ : {"mixed", "float64"}
+        The precision that training ended in.
+    model_ : deepwarp.nn.DeepGP
+        The fitted model, in scaled units.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    target_name_ : str or None
+        The name of `y`, if it had one.
+    """
+
+    _posterior: Posterior
+
+    def __init__(
+        self,
+        *,
+        n_layers: int | Auto = "auto",
+        width: int | tuple[int, ...] | Auto = "auto",
+        n_inducing: int | tuple[int, ...] | Auto = "auto",
+        kernel: str | Kernel | tuple[str | Kernel, ...] = "auto",
+        flow: FlowSpec | tuple[FlowSpec, ...] = "auto",
+        flow_type: str = "auto",
+        output_flow: FlowSpec = "auto",
+        target_warp: FlowSpec = "auto",
+        likelihood: str | Gaussian = "auto",
+        max_iter: int | Auto = "auto",
+        early_stopping: bool = True,
+        anneal: bool = True,
+        batch_size: int | Auto = "auto",
+        learning_rate: float | Auto = "auto",
+        n_train_samples: int | Auto = "auto",
+        n_predict_samples: int | Auto = "auto",
+        precision: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | Auto = "auto",
+    ) -> None:
+        self.n_layers = n_layers
+        self.width = width
+        self.n_inducing = n_inducing
+        self.kernel = kernel
+        self.flow = flow
+        self.flow_type = flow_type
+        self.output_flow = output_flow
+        self.target_warp = target_warp
+        self.likelihood = likelihood
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.anneal = anneal
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.n_train_samples = n_train_samples
+        self.n_predict_samples = n_predict_samples
+        self.precision = precision
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_paper(cls, **arguments: Any) -> Self:
+        """The protocol of the 2023 paper. Keywords override it; `flow=None` is its DGP."""
+        return cls(**(PAPER | arguments))
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from rows `X` and their targets `y`. A fit that fails changes nothing."""
+        draft = copy.copy(self)
+        draft._fit(X, y)
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(vars(draft))
+        return self
+
+    def _prepare(self, inputs: Any, target: Any) -> tuple[Floats, Floats, Settings, Scaling]:
+        """Every check that comes before training."""
+        x, y = training_data(self, inputs, target)
+        settings = settle(self.get_params(deep=False), *x.shape)
+        plan = settings.architecture
+        return x, y, settings, target_scaling(y, plan.flows[-1], plan.target_warp)
+
+    def _fit(self, inputs: Any, target: Any) -> None:
+        x, y, settings, y_scaling = self._prepare(inputs, target)
+        plan, x_scaling = settings.architecture, Scaling.of(x)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        x, y = x_scaling.apply(x), y_scaling.apply(y)
+        rows = Minibatches(len(x), settings.batch_size, seed).steps
+        schedule = Schedule(
+            settings.max_iter,
+            settings.learning_rate,
+            anneal=settings.anneal,
+            early_stopping=settings.early_stopping,
+        )
+        with numerics():
+            model = with_precision(initialise(plan, x, y, seed), settings.precision)
+            problem = TableProblem(model, x, y, rows, n_samples=settings.n_train_samples, seed=seed)
+            model, curve, value = train(problem, model, schedule, self.verbose)
+        draws = fixed_draws(model, settings.n_predict_samples, seed)
+        self._posterior = Posterior(with_precision(model, np.float64), draws, x_scaling, y_scaling)
+        log_scale = float(np.log(y_scaling.scale))
+        self.lower_bound_ = len(x) * (value - log_scale)
+        self.training_curve_ = len(x) * (curve - log_scale)
+        self.n_iter_ = len(curve)
+        self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
+        name = getattr(target, "name", None)
+        self.target_name_ = name if isinstance(name, str) and name else None
+
+    @property
+    def model_(self) -> DeepGP:
+        check_is_fitted(self)
+        return self._posterior.model
+
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, *, noise: bool = True
+    ) -> Floats | tuple[Floats, Floats]:
+        """The predictive mean, and its standard deviation on request.
+
+        They are those of a new observation; with `noise=False`, those of the function itself.
+        """
+        mean, std = mean_and_std(self.predict_dist(X, noise=noise))
+        return (mean, std) if return_std else mean
+
+    def predict_dist(self, X: ArrayLike, *, noise: bool = True) -> PredictiveDistribution:
+        """Each row's distribution of a new observation or, with `noise=False`, of the function."""
+        check_is_fitted(self)
+        return self._posterior.predict(new_rows(self, X), noise=noise)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `deepwarp.load` opens."""
+        check_is_fitted(self)
+        save_regressor(self, path)

@@ -1,0 +1,168 @@
+"""From the regressor's arguments to a checked plan, with every "auto" settled."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deepwarp.core.flows.layer_flow import check_layer_flow
+from deepwarp.core.flows.named import as_flow
+from deepwarp.core.flows.network import FLOW_TYPES
+from deepwarp.core.kernels import as_kernel
+from deepwarp.core.likelihoods import as_likelihood
+from deepwarp.core.names import look_up
+from deepwarp.dsvi.initialise import Architecture
+from deepwarp.dsvi.model import check_last_flows
+
+# The protocol of the 2023 paper, section 5.
+PAPER: dict[str, Any] = {
+    "n_layers": 2,
+    "width": 1,
+    "n_inducing": 100,
+    "kernel": "rbf",
+    "flow": "arcsinh",
+    "flow_type": "fixed",
+    "output_flow": None,
+    "target_warp": None,
+    "likelihood": "gaussian",
+    "max_iter": 80_000,
+    "early_stopping": False,
+    "anneal": False,
+    "batch_size": 200,
+    "learning_rate": 0.01,
+    "n_train_samples": 1,
+    "n_predict_samples": 100,
+}
+
+_AUTO: dict[str, Any] = {
+    "n_layers": 2,
+    "width": 16,  # or the number of inputs, if that is less
+    "n_inducing": 100,
+    "kernel": "matern52",
+    "flow": "sinh_arcsinh",
+    "flow_type": "fixed",
+    "output_flow": None,
+    "target_warp": None,
+    "likelihood": "gaussian",
+    "max_iter": 4500,
+    "batch_size": 256,
+    "learning_rate": 0.02,
+    "n_train_samples": 1,
+    "n_predict_samples": 100,
+}
+
+_PRECISIONS = {"auto": np.float32, "float64": np.float64}
+
+
+class Settings(NamedTuple):
+    architecture: Architecture
+    max_iter: int
+    early_stopping: bool
+    anneal: bool
+    batch_size: int
+    learning_rate: float
+    n_train_samples: int
+    n_predict_samples: int
+    precision: Any
+
+
+def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings:
+    """Check the arguments and fill in the automatic ones."""
+    auto = _AUTO | {"width": min(n_inputs, _AUTO["width"]), "n_layers": _implied_layers(arguments)}
+    given = {
+        name: auto[name] if name in auto and _is_auto(value) else value
+        for name, value in arguments.items()
+    }
+    rate = given["learning_rate"]
+    if (
+        isinstance(rate, bool)
+        or not isinstance(rate, numbers.Real)
+        or not 0 < float(rate) < math.inf
+    ):
+        raise ValueError(f"learning_rate must be a number above 0, such as 0.01; got {rate!r}.")
+    if not _is_auto(given["verbose"]) and not isinstance(
+        given["verbose"], int | np.integer | np.bool_
+    ):
+        raise ValueError(f"verbose must be True, False or 'auto', got {given['verbose']!r}.")
+    return Settings(
+        architecture=_architecture(given, n_rows, n_inputs),
+        max_iter=_count(given["max_iter"], "max_iter"),
+        early_stopping=_flag(given["early_stopping"], "early_stopping"),
+        anneal=_flag(given["anneal"], "anneal"),
+        batch_size=_capped(_count(given["batch_size"], "batch_size"), n_rows, 256),
+        learning_rate=float(rate),
+        n_train_samples=_count(given["n_train_samples"], "n_train_samples"),
+        n_predict_samples=_count(given["n_predict_samples"], "n_predict_samples"),
+        precision=look_up(str(given["precision"]), _PRECISIONS, "precision"),
+    )
+
+
+def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Architecture:
+    n_layers = _count(given["n_layers"], "n_layers")
+    widths = (*(_count(w, "width") for w in _each(given, "width", n_layers - 1)), 1)
+    sizes = (_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
+    kernels = _each(given, "kernel", n_layers)
+    for kernel, inputs in zip(kernels, (n_inputs, *widths), strict=False):
+        as_kernel(kernel).for_inputs(inputs)
+    if not isinstance(given["flow"], tuple | list):
+        as_flow(given["flow"])  # a slip is named even if there is no hidden layer
+    hidden = map(as_flow, _each(given, "flow", n_layers - 1))
+    flows = (*hidden, as_flow(given["output_flow"], "output_flow"))
+    for flow in flows:
+        if flow is not None:
+            check_layer_flow(flow)
+    warp = as_flow(given["target_warp"], "target_warp")
+    check_last_flows(flows[-1], warp)
+    look_up(str(given["flow_type"]), FLOW_TYPES, "flow_type")
+    return Architecture(
+        widths=widths,
+        n_inducing=tuple(_capped(m, n_rows, 128) for m in sizes),
+        kernels=kernels,
+        flows=flows,
+        flow_type=given["flow_type"],
+        likelihood=as_likelihood(given["likelihood"]),
+        target_warp=warp,
+    )
+
+
+def _implied_layers(arguments: Mapping[str, Any]) -> int:
+    for name, last in (("width", 1), ("flow", 1), ("kernel", 0), ("n_inducing", 0)):
+        if isinstance(arguments[name], tuple | list):
+            return len(arguments[name]) + last
+    return _AUTO["n_layers"]
+
+
+def _capped(size: int, n_rows: int, least: int) -> int:
+    """No more than the rows can use, in steps so coarse that a few more rows compile nothing."""
+    return min(size, max(least, 1 << (n_rows - 1).bit_length()))
+
+
+def _each(given: Mapping[str, Any], name: str, count: int) -> tuple[Any, ...]:
+    value = given[name]
+    if not isinstance(value, tuple | list):
+        return (value,) * count
+    if len(value) != count:
+        kind = "hidden layer" if name in ("width", "flow") else "layer"
+        raise ValueError(
+            f"{name} has {len(value)} entries, but n_layers={given['n_layers']} makes {count} "
+            f"{kind}(s). Give one value for all, or one for each {kind}."
+        )
+    return tuple(value)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
+    return int(value)
+
+
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)

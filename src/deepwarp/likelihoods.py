@@ -1,0 +1,5 @@
+"""Noise models."""
+
+from deepwarp.core.likelihoods import Gaussian
+
+__all__ = ["Gaussian"]

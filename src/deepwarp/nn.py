@@ -1,0 +1,12 @@
+"""The layer, the model and the ELBO, for your own `jit`, `grad`, `vmap` and Optax loop.
+
+Every leaf of these modules is a float array. Use them inside `jax.enable_x64(True)`.
+"""
+
+from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.layer import Layer
+from deepwarp.core.parameters import Positive
+from deepwarp.dsvi.elbo import elbo
+from deepwarp.dsvi.model import DeepGP
+
+__all__ = ["DeepGP", "Layer", "LayerFlow", "Positive", "elbo"]

@@ -1,0 +1,5 @@
+"""Figures of a fitted model. Each draws on the given Axes, or on new ones, and returns them."""
+
+from deepwarp.report.regression import fit, flows, layers, training_curve
+
+__all__ = ["fit", "flows", "layers", "training_curve"]

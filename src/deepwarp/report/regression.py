@@ -1,0 +1,186 @@
+"""Figures of a fitted `DeepGPRegressor`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from deepwarp.analysis.layers import layer_moments, passes
+from deepwarp.core.flows.host import apply, take
+from deepwarp.core.quadrature import Floats
+from deepwarp.dsvi.model import Pass
+from deepwarp.estimators.inputs import new_rows
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.report.style import BLUE, GREY, INK, label, panels
+
+_WIDE, _SQUARE = (6.4, 3.8), (3.8, 3.3)
+_GRID = 400
+_ROWS = 100  # enough to find the range that a layer works in
+_CURVES = 20  # of an input-dependent flow, for each unit
+
+
+def fit(
+    model: DeepGPRegressor,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    column: int | str = 0,
+    noise: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean and the 50% and 95% bands along one column, with the data if `y` is given.
+
+    Any other columns are held at their medians in `X`.
+    """
+    x, names = _rows(model, X), _names(model)
+    if column not in (*names, *range(len(names))):
+        raise ValueError(f"column must be a position from 0 or one of {names}; got {column!r}.")
+    index = names.index(column) if isinstance(column, str) else column
+    grid = np.tile(np.median(x, axis=0), (_GRID, 1))
+    grid[:, index] = along = _span(x[:, index])
+    distribution = model._posterior.predict(grid, noise=noise)
+    (ax,) = panels(1, ax, _WIDE)
+    for level, alpha in ((0.95, 0.18), (0.5, 0.35)):
+        lower, upper = distribution.interval(level)
+        ax.fill_between(along, lower, upper, color=BLUE, alpha=alpha, lw=0, label=f"{level:.0%}")
+    ax.plot(along, distribution.mean(), color=BLUE, label="mean")
+    if y is not None:
+        ax.scatter(x[:, index], np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
+    held = " (other inputs at their medians)" if len(names) > 1 else ""
+    label(ax, names[index] + held, model.target_name_ or "y")
+    ax.legend(frameon=False)
+    return ax
+
+
+def layers(
+    model: DeepGPRegressor, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+) -> list[Axes]:
+    """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
+
+    A layer with several inputs is cut along the one that moves its outputs most.
+    """
+    steps = _passes(model, X)
+    chosen = panels(len(steps), axes, _SQUARE)
+    for index, (ax, step) in enumerate(zip(chosen, steps, strict=True)):
+        inputs = np.asarray(step.inputs).mean(axis=0)
+        cuts = [_cut(model, index, inputs, column) for column in range(inputs.shape[1])]
+        column = int(np.argmax([mean.std(axis=0).sum() for _, mean, _ in cuts]))
+        along, mean, std = cuts[column]
+        for unit, colour in enumerate(_colours(mean.shape[1])):
+            reach = 1.96 * std[:, unit]
+            band = mean[:, unit] - reach, mean[:, unit] + reach
+            ax.fill_between(along, *band, color=colour, alpha=0.2, lw=0)
+            ax.plot(along, mean[:, unit], color=colour)
+        source = (
+            f"layer {index}, unit {column + 1}" if index else f"{_names(model)[column]}, scaled"
+        )
+        label(ax, source, "f", f"Layer {index + 1}")
+    return chosen
+
+
+def flows(
+    model: DeepGPRegressor, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+) -> list[Axes]:
+    """Each learned flow, then the target warp, over the range that `X` reaches.
+
+    There is a colour for each unit and, if the flow depends on the input, a line for some rows.
+    """
+    steps = _passes(model, X)
+    count = sum(step.flow is not None for step in steps) + (model.model_.target_warp is not None)
+    if not count:
+        raise ValueError("This model has no flow to draw. Fit one with, say, flow='arcsinh'.")
+    chosen = panels(count, axes, _SQUARE)
+    free = iter(chosen)
+    for number, step in enumerate(steps, start=1):
+        if step.flow is not None:
+            ax = next(free)
+            _draw_flow(ax, step)
+            label(
+                ax, "f", "G(f)", "Output flow" if step is steps[-1] else f"Flow of layer {number}"
+            )
+    if model.model_.target_warp is not None:
+        ax, posterior = next(free), model._posterior
+        reach = posterior.predict(_spread(_rows(model, X)), noise=True).interval(0.95)
+        y = np.linspace(np.min(reach), np.max(reach), _GRID)
+        ax.plot(y, apply(model.model_.target_warp, posterior.y_scaling.apply(y)), color=BLUE)
+        label(ax, model.target_name_ or "y", "T(y)", "Target warp")
+    return chosen
+
+
+def training_curve(model: DeepGPRegressor, *, ax: Axes | None = None) -> Axes:
+    """The ELBO at each step, with its running median. The first steep climb is cut off."""
+    check_is_fitted(model)
+    curve = model.training_curve_
+    smooth = pd.Series(curve).rolling(1 + len(curve) // 50, center=True, min_periods=1).median()
+    (ax,) = panels(1, ax, _WIDE)
+    steps = np.arange(1, len(curve) + 1)
+    ax.plot(steps, curve, color=BLUE, alpha=0.25, lw=0.6, label="each step")
+    ax.plot(steps, smooth, color=BLUE, label="running median")
+    low, high = np.quantile(curve, [0.04, 1])
+    if low < high:
+        ax.set_ylim(low - 0.1 * (high - low), high + 0.05 * (high - low))
+    label(ax, "step", "ELBO")
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def _draw_flow(ax: Axes, step: Pass) -> None:
+    flow: Any = step.flow
+    n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
+    rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
+    mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
+    for unit, colour in enumerate(_colours(mean.shape[2])):
+        f = _span(np.array([(mean - reach)[..., unit], (mean + reach)[..., unit]]))
+        curves = take(flow, (rows % n_samples, rows, unit))
+        g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
+        ax.plot(
+            f, g.T, color=colour, alpha=1 if n_rows == 1 else 0.35, lw=1.5 if n_rows == 1 else 1
+        )
+    ax.autoscale_view()
+    ax.autoscale(False)
+    ax.axline((0, 0), slope=1, color=GREY, lw=0.8, ls=":", zorder=0)
+
+
+def _cut(
+    model: DeepGPRegressor, index: int, inputs: Floats, column: int
+) -> tuple[Floats, Floats, Floats]:
+    grid = np.tile(np.median(inputs, axis=0), (_GRID, 1))
+    grid[:, column] = _span(inputs[:, column])
+    mean, variance = layer_moments(model._posterior, index, grid)
+    return grid[:, column], mean, np.sqrt(variance)
+
+
+def _rows(model: DeepGPRegressor, table: ArrayLike) -> Floats:
+    check_is_fitted(model)
+    return new_rows(model, table)
+
+
+def _passes(model: DeepGPRegressor, table: ArrayLike) -> list[Pass]:
+    x = _spread(_rows(model, table))
+    return passes(model._posterior, x)
+
+
+def _spread(x: Floats) -> Floats:
+    """Rows from one end of the first column to the other."""
+    return x[np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, _ROWS).astype(int)]]
+
+
+def _names(model: DeepGPRegressor) -> list[str]:
+    count = model.n_features_in_
+    unnamed = ["x"] if count == 1 else [f"x{i}" for i in range(count)]
+    return list(getattr(model, "feature_names_in_", unnamed))
+
+
+def _span(values: Floats) -> Floats:
+    low, high = values.min(), values.max()
+    margin = 0.05 * (high - low) or 1.0
+    return np.linspace(low - margin, high + margin, _GRID)
+
+
+def _colours(count: int) -> list[str]:
+    return [BLUE, *(f"C{unit}" for unit in range(1, count))]

@@ -1,0 +1,29 @@
+"""The look that the figures share. No Matplotlib setting is changed."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+BLUE, INK, GREY = "#1f6fb2", "#222222", "#999999"
+
+
+def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
+    """The Axes that were given, or `count` new ones in a row, each of `size` inches."""
+    if axes is None:
+        axes = plt.subplots(1, count, figsize=(size[0] * count, size[1]), layout="constrained")[1]
+    chosen = list(np.ravel(axes))
+    if len(chosen) != count:
+        raise ValueError(f"This figure needs {count} Axes, got {len(chosen)}.")
+    for ax in chosen:
+        ax.spines[["top", "right"]].set_visible(False)
+    return chosen
+
+
+def label(ax: Axes, x: str, y: str, title: str | None = None) -> None:
+    """A user's column names stay text: dollar signs are not read as mathematics."""
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    if title is not None:
+        ax.set_title(title, loc="left", parse_math=False)

@@ -1,0 +1,1 @@
+"""Tables and the file of arrays and JSON. Nothing here knows a model."""

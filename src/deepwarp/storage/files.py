@@ -1,0 +1,47 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Whatever happens, `path` holds either what it held before or all of `content`."""
+    target = Path(path).resolve()
+    with _draft(target) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        if target.exists():
+            os.chmod(file.name, target.stat().st_mode)
+        os.replace(file.name, target)
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise now the error that writing would raise after a long fit."""
+    with _draft(Path(path).resolve()):
+        pass
+
+
+@contextmanager
+def _draft(target: Path) -> Iterator[BinaryIO]:
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {target}: it is a folder or a device. Give a file's name.")
+    draft = target.with_name(f".deepwarp-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+    except OSError as error:
+        raise type(error)(
+            f"Cannot write {target}: {error.strerror or error}. Choose a folder that exists, is "
+            "writable and has room."
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,1 @@
+"""Optimiser loops, stopping and progress. Nothing here knows a model by name."""
