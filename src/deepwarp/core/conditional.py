@@ -1,8 +1,8 @@
 """The marginals of a whitened sparse GP (2023, Eq. 15 and 16), where a step spends its time.
 
-With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w^T R_w), output w has
+With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w R_w^T), output w has
 
-    mean_w = A^T m_w        var_w = k_ff + colsum((R_w A)^2) - colsum(A^2)
+    mean_w = A^T m_w        var_w = k_ff + diag(A^T (R_w R_w^T - I) A)
 
 Both functions return the mean and var - k_ff, with the outputs first.
 """
@@ -25,7 +25,7 @@ def plain_conditional(
 ) -> Moments:
     """The formulas as they stand: the twin that tests hold `conditional` to."""
     a = solve_triangular(jnp.linalg.cholesky(kuu), kuf, lower=True)
-    return mean @ a, jnp.sum((jnp.triu(root) @ a) ** 2, axis=1) - jnp.sum(a**2, axis=0)
+    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2, axis=1) - jnp.sum(a**2, axis=0)
 
 
 @jax.custom_vjp
@@ -41,26 +41,28 @@ def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments,
     width, m = mean.shape
     inverse = inverse_cholesky(kuu)
     a = inverse.astype(kuf.dtype) @ kuf
-    stacked = jnp.triu(root).reshape(width * m, m)
-    c = (stacked @ a).reshape(width, m, -1)
-    moments = mean @ a, jnp.sum(c * c, axis=1) - jnp.sum(a * a, axis=0)
-    return moments, (inverse, a, c, mean, stacked)
+    root = jnp.tril(root)
+    change = jnp.einsum("wik,wjk->wij", root, root) - jnp.eye(m, dtype=a.dtype)
+    c = (change.reshape(width * m, m) @ a).reshape(width, m, -1)
+    # XLA's CPU sums are ten times slower when a broadcast is fused into them.
+    terms = jax.lax.optimization_barrier(c * a)
+    return (mean @ a, jnp.sum(terms, axis=1)), (inverse, a, c, mean, root)
 
 
 def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...]:
-    inverse, a, c, mean, stacked = saved
-    d_f, d_var = cotangents
+    inverse, a, c, mean, root = saved
+    d_f, d_var = jax.lax.optimization_barrier(cotangents)
     width, m = mean.shape
-    d_c = (2 * d_var[:, None, :] * c).reshape(width * m, -1)
-    d_root = jnp.triu((d_c @ a.T).reshape(width, m, m))
-    d_a = transposed(stacked) @ d_c + transposed(mean) @ d_f - 2 * jnp.sum(d_var, axis=0) * a
+    twice = 2 * d_var[:, None, :]
+    d_change = ((twice * a).reshape(width * m, -1) @ a.T).reshape(width, m, m)
+    d_a = sum((twice[w] * c[w] for w in range(width)), transposed(mean) @ d_f)
     inverse_t = transposed(inverse)
     # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
     outer = d_a @ a.T
     p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
     # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
     d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse
-    return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_f @ a.T, d_root
+    return d_kuu, inverse_t.astype(a.dtype) @ d_a, transposed(a @ d_f.T), jnp.tril(d_change @ root)
 
 
 conditional.defvjp(_forward, _backward)

@@ -87,7 +87,7 @@ class _Radial(_ARD):
 
     def __call__(self, a: Array, b: Array) -> Array:
         r2 = squared_distances(self._scaled(self._selected(a)), self._scaled(self._selected(b)))
-        return self.variance.value * self._correlation(r2)
+        return self.variance.value * self._correlation(jnp.where(r2 > 0, r2, 0))
 
 
 @final
@@ -138,7 +138,7 @@ class RationalQuadratic(_Radial):
         *,
         alpha: float = 1.0,
     ) -> None:
-        super().__init__(lengthscale, variance, columns)
+        _ARD.__init__(self, lengthscale, variance, columns)
         self.alpha = Positive(float(alpha), "alpha")
 
     def _correlation(self, r2: Array) -> Array:

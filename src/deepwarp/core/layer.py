@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from deepwarp.core.conditional import conditional
 from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.core.linalg import transposed
 from deepwarp.core.parameters import cast, real
 
 # Rounding can push a variance below zero, and the root of zero has no gradient.
@@ -22,7 +23,7 @@ class Layer(eqx.Module):
     """`width` sparse GPs that share a kernel and inducing points.
 
     The values at the inducing points are whitened: u = L v with K_uu + jitter I = L L^T, and
-    q(v_w) = N(q_mean_w, R_w^T R_w), where R_w is the upper triangle of `q_root[w]`. It starts
+    q(v_w) = N(q_mean_w, R_w R_w^T), where R_w is the lower triangle of `q_root[w]`. It starts
     at N(0, q_scale^2 I). The prior mean is x @ skip, which is not learned, or else zero.
     """
 
@@ -80,12 +81,13 @@ class Layer(eqx.Module):
         kuf = kernel(z, x).astype(x.dtype)
         mean, change = conditional(kuu, kuf, q_mean, q_root)
         variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, _LEAST_VARIANCE)
-        if self.skip is None:
-            return mean.T, variance.T
-        return mean.T + x @ jax.lax.stop_gradient(cast(self.skip, x.dtype)), variance.T
+        mean = transposed(mean)
+        if self.skip is not None:
+            mean += x @ jax.lax.stop_gradient(cast(self.skip, x.dtype))
+        return mean, variance.T
 
     def kl(self) -> Float[Array, ""]:
         """KL(q(u) || p(u)), summed over the outputs."""
-        trace = jnp.sum(jnp.triu(self.q_root) ** 2)
+        trace = jnp.sum(jnp.tril(self.q_root) ** 2)
         log_det = jnp.sum(jnp.log(jnp.diagonal(self.q_root, axis1=1, axis2=2) ** 2))
         return 0.5 * (trace + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size - log_det)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 @jax.custom_vjp
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:
     """|a_n - b_m|^2 as one matrix product. Rounding may leave it a hair below zero."""
-    if a.shape[1] == 1:
+    if a.shape[1] == 1 and a.dtype == jnp.float32:  # as fast, and nothing cancels
         return (a - b.T) ** 2
     left = jnp.hstack([-2 * a, jnp.sum(a * a, axis=1, keepdims=True), jnp.ones_like(a[:, :1])])
     right = jnp.hstack([b, jnp.ones_like(b[:, :1]), jnp.sum(b * b, axis=1, keepdims=True)])
@@ -19,7 +19,7 @@ def _distances_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Ar
     a, b = saved
     # A column of ones brings the sums of g out of the same two products.
     by_a = g @ jnp.hstack([b, jnp.ones_like(b[:, :1])])
-    by_b = (transposed(jnp.hstack([a, jnp.ones_like(a[:, :1])])) @ g).T
+    by_b = transposed(transposed(jnp.hstack([a, jnp.ones_like(a[:, :1])])) @ g)
     return 2 * (a * by_a[:, -1:] - by_a[:, :-1]), 2 * (b * by_b[:, -1:] - by_b[:, :-1])
 
 
@@ -34,11 +34,12 @@ def distance(r2: Array) -> Array:
 
 def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
     """The inverse of L, where k = L L^T. It is NaN if k is not positive definite."""
-    factor = jax.lax.linalg.cholesky(k, symmetrize_input=False)
+    # k is symmetric, and its transpose already lies in the order that LAPACK reads.
+    factor = jax.lax.linalg.cholesky(k.T, symmetrize_input=False)
     identity = jnp.eye(len(k), dtype=k.dtype)
     return jax.lax.linalg.triangular_solve(factor, identity, lower=True, left_side=False)
 
 
 def transposed(a: Float[Array, "N M"]) -> Float[Array, "M N"]:
     """a.T, written out. Folded into a product, it would pick XLA's slowest CPU routine."""
-    return jax.lax.optimization_barrier(a.T)
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import wadler_lindig
 from jax.typing import DTypeLike
 from jaxtyping import Array
 from numpy.typing import ArrayLike
@@ -41,10 +42,12 @@ class Positive(eqx.Module):
         xp = self.log.__array_namespace__()
         return xp.exp(xp.clip(self.log, -_LOG_LIMIT, _LOG_LIMIT))
 
-    def __repr__(self) -> str:
+    def __pdoc__(self, **options: Any) -> wadler_lindig.AbstractDoc:
+        """Equinox prints modules through this: show the value, which is what was typed."""
         if not isinstance(self.log, np.ndarray):
-            return f"Positive(log={self.log!r})"
-        return np.array2string(np.asarray(self.value), precision=4, separator=", ")
+            return wadler_lindig.pdoc(self.log, **options)
+        text = np.array2string(np.asarray(self.value), 10**6, 4, separator=", ", threshold=20)
+        return wadler_lindig.TextDoc(text.replace("\n", ""))
 
 
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:

@@ -32,5 +32,12 @@ def increasing_root(function: Callable[[Array], Array], goal: Array) -> Array:
         new = jnp.where(trusted & jnp.isfinite(slope), newton, 0.5 * (low + high))
         return new, low, high, jnp.abs(new - u), moved, count + 1
 
-    start = jnp.clip(target, -reach, reach), -reach, reach, reach, reach, jnp.array(0)
+    start: tuple[Array, ...] = (
+        jnp.clip(target, -reach, reach),
+        -reach,
+        reach,
+        reach,
+        reach,
+        jnp.array(0),
+    )
     return jnp.sinh(jax.lax.while_loop(unsettled, improve, start)[0])

@@ -10,9 +10,10 @@ import jax
 import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,  # halves the compile time; the code is as fast
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # stays in the cache
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # our loops are too short to split
 }
 
 

@@ -11,13 +11,14 @@ from jaxtyping import Array
 from numpy.typing import DTypeLike
 
 from deepwarp.core.layer import Layer
+from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled
 from deepwarp.dsvi.elbo import Batch, batch_elbo
 from deepwarp.dsvi.model import DeepGP, Draws
 
-# float32 gets a variance right to about 1e-6 of the prior's. The noise must stay well above that.
-_LEAST_NOISE_SHARE = 1e-4
+_EPSILON = float(np.finfo(np.float32).eps)
+_LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
 _RUN_NUMBERS = 2**22  # at most this many are drawn ahead
 
 
@@ -56,7 +57,7 @@ class TableProblem:
         return Batch._make([*data, Draws(*draws)])
 
     def review(self, model: DeepGP) -> DeepGP:
-        if precision(model) == np.float32 and compiled(_noise_share)(model) < _LEAST_NOISE_SHARE:
+        if precision(model) == np.float32 and compiled(_headroom)(model) < _LEAST_HEADROOM:
             return with_precision(model, np.float64)
         return model
 
@@ -82,6 +83,11 @@ def _with_jitter(layer: Layer, jitter: float) -> Layer:
     return layer
 
 
-def _noise_share(model: DeepGP) -> Array:
-    last = model.layers[-1]
-    return model.likelihood.noise_variance / jnp.mean(last.kernel.diagonal(last.inducing))
+def _headroom(model: DeepGP) -> Array:
+    """The noise variance over float32's error in the kernels, which short lengthscales raise."""
+    error = jnp.zeros(())
+    for layer in model.layers:
+        kernel, z = cast((layer.kernel, layer.inducing), jnp.float32)
+        exact = layer.kernel.diagonal(layer.inducing)
+        error += jnp.mean(jnp.abs(jnp.diagonal(kernel(z, z)) - exact) + _EPSILON * exact)
+    return model.likelihood.noise_variance / error

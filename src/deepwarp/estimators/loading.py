@@ -35,7 +35,9 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> DeepGPRegres
             for part in ("arguments", "fitted", "feature_names", "posterior")
         )
         estimator = DeepGPRegressor(**arguments)
-        vars(estimator).update({f"{name}_": fitted[name] for name in FITTED}, _posterior=posterior)
+        estimator.__dict__.update(
+            {f"{name}_": fitted[name] for name in FITTED}, _posterior=posterior
+        )
         if names is not None:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         with numerics():  # tracing finds shapes that do not fit together, and compiles nothing

@@ -155,8 +155,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         """Learn from rows `X` and their targets `y`. A fit that fails changes nothing."""
         draft = copy.copy(self)
         draft._fit(X, y)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(vars(draft))
+        self.__dict__ = draft.__dict__
         return self
 
     def _prepare(self, inputs: Any, target: Any) -> tuple[Floats, Floats, Settings, Scaling]:

@@ -22,17 +22,12 @@ from deepwarp.estimators.posterior import Posterior
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.storage.archive import Arrays
 
-_TYPES: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(Posterior, Scaling, Draws, DeepGP, Layer, LayerFlow, Gaussian, Positive),
-        *(*kernels.KERNELS.values(), kernels.Sum, kernels.Product),
-        *(base.Compose, base.Inverse, spline.Spline, elementary.Affine, elementary.Arcsinh),
-        *(elementary.SinhArcsinh, elementary.StepTanh, elementary.BoxCox),
-        *(elementary.Softplus, elementary.Exp),
-        *(network.PointNetwork, network.BayesianNetwork, network.DropoutNetwork),
-    )
-}
+_PARTS: list[type] = [Posterior, Scaling, Draws, DeepGP, Layer, LayerFlow, Gaussian, Positive]
+_PARTS += [*kernels.KERNELS.values(), kernels.Sum, kernels.Product]
+_PARTS += [base.Compose, base.Inverse, spline.Spline, elementary.Affine, elementary.Arcsinh]
+_PARTS += [elementary.SinhArcsinh, elementary.StepTanh, elementary.BoxCox, elementary.Softplus]
+_PARTS += [elementary.Exp, network.PointNetwork, network.BayesianNetwork, network.DropoutNetwork]
+_TYPES = {kind.__name__: kind for kind in _PARTS}
 
 
 class MissingClassError(ValueError):

@@ -1,0 +1,45 @@
+"""Our step, through the code that `fit` runs, the drawing of batches included.
+
+The third argument holds keywords for `from_paper`, as JSON.
+"""
+
+import itertools
+import json
+import sys
+
+import numpy as np
+import protocol
+
+from deepwarp import DeepGPRegressor
+from deepwarp.core.runtime import numerics
+from deepwarp.dsvi.initialise import initialise
+from deepwarp.dsvi.problem import TableProblem, with_precision
+from deepwarp.estimators.settings import settle
+from deepwarp.training.loop import Stepper
+from deepwarp.training.minibatches import Minibatches
+
+
+def make_burst(**arguments):
+    """A function that takes 100 more steps of `from_paper(**arguments)`."""
+    x, y = protocol.problem()
+    settings = settle(DeepGPRegressor.from_paper(**arguments).get_params(), *x.shape)
+    with numerics():
+        model = with_precision(initialise(settings.architecture, x, y, 0), settings.precision)
+    rows = Minibatches(len(x), protocol.BATCH, 0).steps
+    problem = TableProblem(model, x, y, rows, n_samples=1, seed=0)
+    stepper, length = Stepper(problem, model), problem.run_length
+    starts = itertools.count(0, length)
+
+    def burst(steps=100):
+        with numerics():
+            for start in itertools.islice(starts, steps // length):
+                assert stepper.run(start, np.full(length, protocol.RATE), length)
+                stepper.review()
+        return steps
+
+    return burst
+
+
+if __name__ == "__main__":
+    shape = {"n_layers": int(sys.argv[1]), "width": int(sys.argv[2])}
+    protocol.serve(make_burst(**shape, **json.loads(sys.argv[3])))

@@ -1,0 +1,35 @@
+"""The problem and the conversation that every timed implementation shares.
+
+A worker builds its model, says "ready", and then times one burst of steps for each line that it
+reads. The driver can so interleave the workers, and a noisy spell hits all of them alike.
+"""
+
+import sys
+import time
+
+import numpy as np
+
+ROWS, INPUTS, INDUCING, BATCH, RATE = 5000, 8, 100, 200, 0.01
+
+
+def problem():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((ROWS, INPUTS))
+    y = np.sin(x[:, 0] + x[:, 1]) + 0.5 * x[:, 2] * x[:, 3] + 0.1 * rng.standard_normal(ROWS)
+    return x, (y - y.mean()) / y.std()
+
+
+def widths():
+    """The widths from input to output, given the layers and hidden width on the command line."""
+    layers, width = int(sys.argv[1]), int(sys.argv[2])
+    return [INPUTS] + [width] * (layers - 1) + [1]
+
+
+def serve(burst):
+    """Answer each line with the milliseconds a step; `burst()` returns how many steps it took."""
+    burst()
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        steps = burst()
+        print(1e3 * (time.perf_counter() - start) / steps, flush=True)

@@ -1,0 +1,76 @@
+"""One training step beside GPflux, GPyTorch and the BLAS floor, interleaved in one run.
+
+    python benchmarks/step.py [--environments DIR] [--rounds N]
+
+Each peer is installed into its own environment on first use (they need Python 3.11), and is
+credited with the better of one thread and all of them.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import venv
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+
+HERE = Path(__file__).parent
+SHAPES = [(2, 1), (2, 8), (5, 1)]
+
+
+def peer_python(name, environments):
+    folder = environments / name
+    python, installed = folder / "bin" / "python", folder / "installed"
+    if not installed.exists():
+        venv.create(folder, with_pip=True)
+        requirements = HERE / "peers" / f"{name}.txt"
+        subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
+        installed.touch()
+    return python
+
+
+def workers(environments):
+    """(column, interpreter, script, last argument) of each process to time."""
+    yield "deepwarp", sys.executable, "deepwarp", "{}"
+    yield "float64", sys.executable, "deepwarp", '{"precision": "float64"}'
+    yield "floor", sys.executable, "floor", ""
+    for name in ("gpflux", "gpytorch"):
+        for threads in {1, os.cpu_count()}:
+            yield name, peer_python(name, environments), name, str(threads)
+
+
+def time_shape(layers, width, environments, rounds):
+    with ExitStack() as stack:
+        running = {}
+        for column, python, script, last in workers(environments):
+            command = [python, HERE / "peers" / f"{script}_step.py", str(layers), str(width), last]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            running[column, last] = stack.enter_context(subprocess.Popen(command, **pipes))
+        for key, process in running.items():
+            if process.stdout.readline().strip() != "ready":
+                raise SystemExit(f"The worker {key} did not start.")
+        times = {key: [] for key in running}
+        for _ in range(rounds):
+            for key, process in running.items():
+                print(file=process.stdin, flush=True)
+                times[key].append(float(process.stdout.readline()))
+    return pd.DataFrame(times).median().groupby(level=0, sort=False).min()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--environments", type=Path, default=HERE / ".environments")
+    parser.add_argument("--rounds", type=int, default=15)
+    options = parser.parse_args()
+    rows = {shape: time_shape(*shape, options.environments, options.rounds) for shape in SHAPES}
+    table = pd.DataFrame(rows).T.rename_axis(["layers", "width"])
+    for peer in ("gpflux", "gpytorch"):
+        table[f"{peer}_ratio"] = table[peer] / table["deepwarp"]
+    print("Median milliseconds a step", table.round(2).to_string(), sep="\n")
+    table.round(2).to_csv(HERE / "results" / "step.csv")
+
+
+if __name__ == "__main__":
+    main()

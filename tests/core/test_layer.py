@@ -1,0 +1,77 @@
+import json
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import DATA, jiggled
+
+from deepwarp import kernels, nn
+from deepwarp.core.conditional import conditional, plain_conditional
+
+PEER = json.loads((DATA / "gpytorch_layer.json").read_text())
+SHARED = PEER["lengthscale"], PEER["variance"]
+KERNELS = {
+    "rbf": kernels.RBF(*SHARED),
+    "matern12": kernels.Matern12(*SHARED),
+    "matern32": kernels.Matern32(*SHARED),
+    "matern52": kernels.Matern52(*SHARED),
+    "rational_quadratic": kernels.RationalQuadratic(*SHARED, alpha=PEER["alpha"]),
+    "periodic": kernels.Periodic(*SHARED, period=PEER["period"]),
+    "rbf+linear": kernels.RBF(*SHARED) + kernels.Linear(*SHARED),
+    "rbf*matern32": kernels.RBF(*SHARED) * kernels.Matern32(*SHARED),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_marginals_and_kl_equal_gpytorch(x64, name):
+    layer = nn.Layer(PEER["z"], 2, kernel=KERNELS[name], jitter=1e-10)
+    q = np.array(PEER["mean"]), np.array(PEER["factor"])
+    layer = eqx.tree_at(lambda a: (a.q_mean, a.q_root), layer, q)
+    mean, variance = jax.jit(nn.Layer.marginals)(layer, np.array(PEER["x"]))
+    expected = PEER["kernels"][name]
+    np.testing.assert_allclose(mean, expected["mean"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(variance, expected["variance"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(layer.kl(), expected["kl"], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_fast_conditional_and_its_gradient_equal_autodiff_of_the_plain_one(x64, width):
+    rng = np.random.default_rng(0)
+    half = rng.standard_normal((7, 7))
+    shapes = (7, 9), (width, 7), (width, 7, 7)
+    arguments = half @ half.T + np.eye(7), *(rng.standard_normal(shape) for shape in shapes)
+    cotangent = tuple(rng.standard_normal((2, width, 9)))
+
+    def both(function):
+        value, pull = jax.vjp(function, *arguments)
+        return *value, *pull(cotangent)
+
+    fast, plain = (jax.jit(both, static_argnums=0)(f) for f in (conditional, plain_conditional))
+    for ours, expected in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-11)
+
+
+def test_mixed_precision_gradient_survives_an_ill_conditioned_layer(x64):
+    rng = np.random.default_rng(0)
+    layer = nn.Layer(rng.standard_normal((100, 1)))
+    layer = eqx.tree_at(
+        lambda a: (a.q_mean, a.q_root), layer, replace_fn=lambda a: jiggled(a, 0.05)
+    )
+    x = rng.standard_normal((200, 1))
+
+    @jax.jit
+    @jax.grad
+    def gradient(layer, x):
+        mean, variance = layer.marginals(x)
+        return jnp.sum((mean - jnp.sin(x)) ** 2 + variance)
+
+    mixed, exact = (jax.tree.leaves(gradient(layer, x.astype(t))) for t in ("float32", "float64"))
+    for ours, expected in zip(mixed, exact, strict=True):
+        assert np.linalg.norm(ours - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_layer_outside_float64_names_the_remedy():
+    with pytest.raises(RuntimeError, match="enable_x64"):
+        nn.Layer(np.eye(3)).marginals(np.eye(3))

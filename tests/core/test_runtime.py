@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from deepwarp.core.runtime import _one_blas_thread as limit
+from deepwarp.core.runtime import numerics
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_blas_limit_lasts_until_its_last_holder_leaves():
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        limit.__enter__()
+        with numerics():
+            limit.__exit__()  # as another thread's fit would, when it ends first
+            assert blas_threads() == {1}
+        assert blas_threads() == before
+
+
+def test_importing_and_fitting_change_no_global_setting():
+    program = """
+import os, jax, numpy as np, matplotlib, sklearn.cluster
+look = lambda: (dict(jax.config.values), dict(os.environ), np.geterr(), np.random.get_state()[2])
+before = look()
+import deepwarp.flows, deepwarp.kernels, deepwarp.nn, deepwarp.plot
+model = deepwarp.DeepGPRegressor(n_layers=1, n_inducing=4, max_iter=2, random_state=0)
+assert model.fit(np.eye(5), np.arange(5)).predict(np.eye(5)).dtype == np.float64
+assert look() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,73 @@
+"""Small problems and models. Tests that keep to these shapes share their compiled programs."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from deepwarp import DeepGPRegressor, nn
+from deepwarp.flows import Flow, Positive
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+
+def wave(n=200, seed=0, noise=0.1):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, (n, 2))
+    return x, np.sin(2 * x[:, 0]) + 0.5 * x[:, 1] + noise * rng.standard_normal(n)
+
+
+def small(**arguments):
+    shape = {"n_inducing": 16, "batch_size": 64, "n_predict_samples": 20}
+    return DeepGPRegressor(**shape | {"max_iter": 600, "random_state": 0} | arguments)
+
+
+def jiggled(tree, spread=0.3, seed=0):
+    """The same module with every unconstrained parameter moved at random."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda a: np.asarray(a + spread * rng.standard_normal(np.shape(a))), tree)
+
+
+def random_model(flow="sinh_arcsinh", output_flow=None, flow_type="fixed", warp=None, spread=0.2):
+    """Two inputs, two hidden units and one output, with nothing at its starting value."""
+    rng = np.random.default_rng(0)
+    layers = [
+        nn.Layer(rng.standard_normal((5, 2)), 2, skip=np.eye(2), q_scale=0.5),
+        nn.Layer(rng.standard_normal((5, 2)), q_scale=0.5),
+    ]
+    flows = [
+        spec and nn.LayerFlow(spec, width, flow_type=flow_type, n_inputs=2)
+        for spec, width in ((flow, 2), (output_flow, 1))
+    ]
+    return jiggled(nn.DeepGP(layers, flows, target_warp=warp), spread)
+
+
+class Cubic(Flow):
+    """A user's flow, with nothing but its formula."""
+
+    bend: Positive
+
+    def __init__(self):
+        self.bend = Positive(0.05)
+
+    def __call__(self, f):
+        return f + self.bend.value * jnp.power(f, 3)
+
+
+@contextmanager
+def compilations():
+    """A list that gains an entry for each program compiled."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

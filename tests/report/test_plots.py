@@ -1,0 +1,48 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import small, wave
+
+from deepwarp import plot
+
+X, Y = wave()
+
+
+@pytest.fixture(autouse=True)
+def _render_and_close():
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def test_fit_draws_the_models_mean_and_bands(fitted):
+    ax = plot.fit(fitted, X, Y, column=1)
+    along, mean = ax.lines[0].get_data()
+    dist = fitted.predict_dist(np.c_[np.full(len(along), np.median(X[:, 0])), along])
+    np.testing.assert_allclose(mean, dist.mean())
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(dist.interval(0.95)[1].max())
+    with pytest.raises(ValueError, match="column must be"):
+        plot.fit(fitted, X, column="speed")
+
+
+def test_layers_flows_and_curve_draw_what_was_learned(fitted):
+    assert [len(ax.lines) for ax in plot.layers(fitted, X)] == [2, 1]
+    (ax,) = plot.flows(fitted, X)
+    units = fitted.model_.flows[0].units
+    f, g = ax.lines[1].get_data()
+    np.testing.assert_allclose(g, np.sinh(units.tail.value[1] * np.arcsinh(f) - units.skew[1]))
+    given = plt.subplots()[1]
+    assert plot.training_curve(fitted, ax=given) is given
+    np.testing.assert_array_equal(given.lines[0].get_ydata(), fitted.training_curve_)
+
+
+def test_every_kind_of_flow_gets_a_panel_and_names_stay_text():
+    frame = pd.DataFrame(X, columns=["$a_$", "b"])
+    model = small(flow_type="bayesian", output_flow="softplus", target_warp="boxcox", max_iter=20)
+    model.fit(frame, pd.Series(np.exp(Y), name="$\\cost$"))
+    titles = [ax.get_title("left") for ax in plot.flows(model, frame)]
+    assert titles == ["Flow of layer 1", "Output flow", "Target warp"]
+    assert plot.fit(model, frame, column="$a_$").get_ylabel() == "$\\cost$"

@@ -1,0 +1,35 @@
+"""Each page's Python and `deepwarp` lines run, in order, in an empty folder."""
+
+import re
+import shlex
+import subprocess
+import sys
+import types
+
+import pytest
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), vars(module))
+            continue
+        for line in re.findall(r"^\$ (deepwarp .*)", code, re.M):
+            subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
