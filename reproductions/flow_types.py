@@ -12,7 +12,7 @@ import pandas as pd
 
 from deepwarp import DeepGPRegressor
 
-SETS = ["power", "energy", "boston", "mcycle"]
+SETS = ["mcycle", "boston", "energy", "power"]
 TYPES = ["fixed", "input", "bayesian", "dropout"]
 
 

@@ -25,9 +25,9 @@ def regressor(model, seed):
     )
 
 
-def run(model, seed):
+def run(n, model, seed):
     fitted = regressor(model, seed)
-    scores = common.fit_and_score(fitted, *staircase(200, seed), *staircase(2000, 100 + seed))
+    scores = common.fit_and_score(fitted, *staircase(n, seed), *staircase(2000, 100 + seed))
     # The share of the axis where the mean is more than three noise deviations off its level.
     grid = np.linspace(-1, 1, 2001)
     miss = fitted.predict(grid[:, None]) - LEVELS[np.digitize(grid, JUMPS)]
@@ -35,7 +35,7 @@ def run(model, seed):
 
 
 def figure():
-    x, y = staircase(200, 0)
+    x, y = staircase(1000, 0)
     fig, axes = plt.subplots(1, 3, figsize=(12, 3.6), width_ratios=[3, 3, 2], layout="constrained")
     axes[1].sharey(axes[0])
     for ax, model in zip(axes, FLOWS, strict=False):
@@ -47,11 +47,11 @@ def figure():
 
 def main():
     options = common.parser(__doc__, data=False).parse_args()
-    tasks = [{"model": model, "seed": seed} for model in FLOWS for seed in range(5)]
+    tasks = [{"n": n, "model": m, "seed": s} for n in (200, 1000) for m in FLOWS for s in range(5)]
     results = common.run_missing(run, tasks, common.RESULTS / "steps.csv", options.jobs)
     columns = ["nll", "rmse", "crps", "coverage", "off_level"]
-    print(common.markdown(results.groupby("model")[columns].agg(common.mean_and_error)))
-    print(results.pivot(index="seed", columns="model", values="nll"))
+    print(common.markdown(results.groupby(["n", "model"])[columns].agg(common.mean_and_error)))
+    print(results.pivot(index=["n", "seed"], columns="model", values="nll"))
     figure()
 
 

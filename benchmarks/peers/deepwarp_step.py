@@ -27,7 +27,7 @@ def make_burst(**arguments):
         model = with_precision(initialise(settings.architecture, x, y, 0), settings.precision)
     rows = Minibatches(len(x), protocol.BATCH, 0).steps
     problem = TableProblem(model, x, y, rows, n_samples=1, seed=0)
-    stepper, length = Stepper(problem, model), problem.run_length
+    stepper, length = Stepper(problem, model, settings.max_iter), problem.run_length
     starts = itertools.count(0, length)
 
     def burst(steps=100):

@@ -122,11 +122,11 @@ def test_weight_kl_agrees_with_monte_carlo(x64):
     network = nn.LayerFlow("affine", flow_type="bayesian", n_inputs=2).network
     network = eqx.tree_at(lambda n: [s.log for s in n.std], network, replace_fn=lambda a: a + 4)
     network = jiggled(network)
+    first, second = sampled_weights(network, 20_000)
+    weights = first, second / network.gain.value
     ratio = sum(
         (stats.norm.logpdf(w, mean, std.value) - stats.norm.logpdf(w)).sum(axis=(1, 2))
-        for w, mean, std in zip(
-            sampled_weights(network, 20_000), network.mean, network.std, strict=True
-        )
+        for w, mean, std in zip(weights, network.mean, network.std, strict=True)
     )
     assert float(network.kl()) == pytest.approx(ratio.mean(), abs=4 * stats.sem(ratio))
 

@@ -36,12 +36,12 @@ def test_marginals_and_kl_equal_gpytorch(x64, name):
     np.testing.assert_allclose(layer.kl(), expected["kl"], atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("width", [1, 3])
-def test_fast_conditional_and_its_gradient_equal_autodiff_of_the_plain_one(x64, width):
+@pytest.mark.parametrize(("width", "m"), [(1, 7), (3, 7), (1, 64)])
+def test_fast_conditional_and_its_gradient_equal_autodiff_of_the_plain_one(x64, width, m):
     rng = np.random.default_rng(0)
-    half = rng.standard_normal((7, 7))
-    shapes = (7, 9), (width, 7), (width, 7, 7)
-    arguments = half @ half.T + np.eye(7), *(rng.standard_normal(shape) for shape in shapes)
+    half = rng.standard_normal((m, m))
+    shapes = (m, 9), (width, m), (width, m, m)
+    arguments = half @ half.T + np.eye(m), *(rng.standard_normal(shape) for shape in shapes)
     cotangent = tuple(rng.standard_normal((2, width, 9)))
 
     def both(function):
@@ -50,7 +50,7 @@ def test_fast_conditional_and_its_gradient_equal_autodiff_of_the_plain_one(x64, 
 
     fast, plain = (jax.jit(both, static_argnums=0)(f) for f in (conditional, plain_conditional))
     for ours, expected in zip(fast, plain, strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-11)
+        np.testing.assert_allclose(ours, expected, atol=1e-10)
 
 
 def test_mixed_precision_gradient_survives_an_ill_conditioned_layer(x64):

@@ -8,7 +8,8 @@ from scipy import integrate, stats
 
 from deepwarp.core.flows.named import as_flow
 from deepwarp.dsvi.predict import components, fixed_draws
-from deepwarp.estimators import distribution, marginals, mixture
+from deepwarp.estimators import distribution, marginals
+from deepwarp.estimators.mixture import Mixture
 from deepwarp.estimators.posterior import Posterior
 from deepwarp.estimators.scaling import Scaling
 
@@ -70,12 +71,8 @@ def test_doubling_the_nodes_changes_nothing(kind, monkeypatch):
         return [dist.mean(), dist.std(), dist.pdf(12.0), dist.ppf(0.99), dist.crps(12.0)]
 
     before = figures()
-    for module, name in (
-        (marginals, "_NODES"),
-        (marginals, "_CRPS_NODES"),
-        (mixture, "_NARROW_PIECES"),
-    ):
-        monkeypatch.setattr(module, name, 2 * getattr(module, name))
+    for name in ("_NODES", "_PIECES", "_CRPS_NODES", "_CRPS_PIECES"):
+        monkeypatch.setattr(marginals, name, 2 * getattr(marginals, name))
     np.testing.assert_allclose(figures(), before, rtol=5e-3)
 
 
@@ -97,10 +94,10 @@ def test_closed_crps_equals_its_integral():
 
 def test_density_stays_smooth_when_the_noise_is_far_narrower_than_the_function():
     one = np.ones((1, 1))
-    noisy = mixture.Mixture(np.ones(1), 0 * one, one, as_flow("exp")).plus_noise(1e-10)
+    noisy = marginals.Marginals(Mixture(np.ones(1), 0 * one, one, as_flow("exp")), 1e-10, None)
     y = np.geomspace(0.1, 10, 50)
     ours = np.concatenate([noisy.logpdf(y[i : i + 1]) for i in range(50)])
-    np.testing.assert_allclose(ours, stats.lognorm(1).logpdf(y), atol=0.03)
+    np.testing.assert_allclose(ours, stats.lognorm(1).logpdf(y), atol=0.01)
 
 
 def test_outside_the_support():

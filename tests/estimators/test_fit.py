@@ -17,7 +17,7 @@ def nll(model, x=NEW, y=TRUTH):
 
 
 def test_training_stops_by_itself_unless_told_not_to():
-    assert small(max_iter=50_000).fit(X, Y).n_iter_ < 10_000
+    assert small(max_iter=9000).fit(X, Y).n_iter_ < 9000
     noise = np.random.default_rng(0).standard_normal(len(X))
     steps = [small(max_iter=4000, early_stopping=s).fit(X, noise).n_iter_ for s in (True, False)]
     assert steps[0] < steps[1] == 4000

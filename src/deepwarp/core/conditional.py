@@ -46,11 +46,11 @@ def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments,
     c = (change.reshape(width * m, m) @ a).reshape(width, m, -1)
     # XLA's CPU sums are ten times slower when a broadcast is fused into them.
     terms = jax.lax.optimization_barrier(c * a)
-    return (mean @ a, jnp.sum(terms, axis=1)), (inverse, a, c, mean, root)
+    return (mean @ a, jnp.sum(terms, axis=1)), (inverse, a, c, mean, root, change)
 
 
 def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...]:
-    inverse, a, c, mean, root = saved
+    inverse, a, c, mean, root, change = saved
     d_f, d_var = jax.lax.optimization_barrier(cotangents)
     width, m = mean.shape
     twice = 2 * d_var[:, None, :]
@@ -58,11 +58,13 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     d_a = sum((twice[w] * c[w] for w in range(width)), transposed(mean) @ d_f)
     inverse_t = transposed(inverse)
     # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
-    outer = d_a @ a.T
+    # With one output, that follows from products already made, without another pass over N.
+    d_mean = transposed(a @ d_f.T)
+    outer = change[0] @ d_change[0] + mean.T * d_mean if width == 1 else d_a @ a.T
     p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
     # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
     d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse
-    return d_kuu, inverse_t.astype(a.dtype) @ d_a, transposed(a @ d_f.T), jnp.tril(d_change @ root)
+    return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_mean, jnp.tril(d_change @ root)
 
 
 conditional.defvjp(_forward, _backward)

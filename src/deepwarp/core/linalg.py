@@ -36,7 +36,16 @@ def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
     """The inverse of L, where k = L L^T. It is NaN if k is not positive definite."""
     # k is symmetric, and its transpose already lies in the order that LAPACK reads.
     factor = jax.lax.linalg.cholesky(k.T, symmetrize_input=False)
-    identity = jnp.eye(len(k), dtype=k.dtype)
+    half, odd = divmod(len(k), 2)
+    if odd or half < 32:
+        return _inverse_lower(factor)
+    # A solve does not know that the identity is mostly zeros. By blocks it takes half as long.
+    top, bottom = _inverse_lower(jnp.stack([factor[:half, :half], factor[half:, half:]]))
+    return jnp.block([[top, jnp.zeros_like(top)], [-(bottom @ factor[half:, :half]) @ top, bottom]])
+
+
+def _inverse_lower(factor: Array) -> Array:
+    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
     return jax.lax.linalg.triangular_solve(factor, identity, lower=True, left_side=False)
 
 

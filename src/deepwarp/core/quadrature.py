@@ -17,13 +17,13 @@ def gauss_hermite(n: int) -> tuple[Floats, Floats]:
 
 
 @cache
-def narrow_normals(n: int) -> tuple[Floats, Floats, float]:
+def narrow_normals(n: int, reach: float) -> tuple[Floats, Floats, float]:
     """Centres, weights and the common std of `n` narrow normals that add up to a standard one.
 
     A flow is nearly straight across each, so their images are a smooth mixture. Bare nodes
     would give a comb wherever the noise is narrower than their spacing.
     """
-    centres, spacing = np.linspace(-7.0, 7.0, n, retstep=True)
+    centres, spacing = np.linspace(-reach, reach, n, retstep=True)
     std = 0.75 * float(spacing)  # the sum then ripples by 3e-5 of its height
     weights = np.exp(-0.5 * centres**2 / (1 - std**2))
     return centres, weights / weights.sum(), std

@@ -10,32 +10,34 @@ import jax
 import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_use_fusion_emitters": False,  # halves the compile time; the code is as fast
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # stays in the cache
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # our loops are too short to split
-}
+_CPU_OPTIONS = (
+    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),  # stays in the cache
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),  # our loops are too short to split
+)
+# XLA's older code generator takes a third less time, for a step that is about a tenth slower.
+_QUICK = ("xla_cpu_use_fusion_emitters", False)
 
 
 @cache
-def compiled(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], *static: int, long_run: bool = False
+) -> Callable[..., Any]:
     """`jax.jit(function)` under our options. Call it outside any other transformation."""
-    return jax.jit(function, static_argnums=static, compiler_options=_options())
+    wanted = _CPU_OPTIONS if long_run else (*_CPU_OPTIONS, _QUICK)
+    options = {name: value for name, value in wanted if _known(name, value)}
+    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 @cache
-def _options() -> dict[str, Any]:
-    """Those of our options that this XLA knows: they come and go between its releases."""
+def _known(name: str, value: Any) -> bool:
+    """Whether the option applies here: they come and go between XLA's releases."""
     if jax.default_backend() != "cpu":
-        return {}
-    accepted = {}
-    for name, value in _CPU_OPTIONS.items():
-        try:
-            jax.jit(lambda x: x).lower(0).compile({name: value})
-        except jax.errors.JaxRuntimeError:
-            continue
-        accepted[name] = value
-    return accepted
+        return False
+    try:
+        jax.jit(lambda x: x).lower(0).compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 class _OneBlasThread:

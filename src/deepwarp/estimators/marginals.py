@@ -13,15 +13,20 @@ from deepwarp.core.quadrature import Floats, gauss_hermite
 from deepwarp.estimators.mixture import Mixture, moments, off_the_end
 
 _NODES = 64
-_CRPS_NODES = 48
+_PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
+_CRPS_NODES = 32
+_CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
 
 
 @final
 class Marginals:
     """`latent` is G(f), `noise` the variance added to it, and `warp` is T."""
 
-    def __init__(self, latent: Mixture, noise: float, warp: Flow | None) -> None:
+    def __init__(
+        self, latent: Mixture, noise: float, warp: Flow | None, *, coarse: bool = False
+    ) -> None:
         self._latent, self._noise, self._warp = latent, noise, warp
+        self._split = (_CRPS_PIECES, _CRPS_REACH) if coarse else (_PIECES, _REACH)
 
     def fresh(self) -> "Marginals":
         """The same without what it has worked out, which may be large."""
@@ -29,7 +34,7 @@ class Marginals:
 
     @cached_property
     def _noisy(self) -> Mixture:
-        return self._latent.plus_noise(self._noise) if self._noise else self._latent
+        return self._latent.plus_noise(self._noise, *self._split) if self._noise else self._latent
 
     def cdf(self, y: Floats) -> Floats:
         return self._noisy.cdf(self._warped(y))
@@ -70,20 +75,20 @@ class Marginals:
     def crps(self, y: Floats) -> Floats:
         if self._warp is None and self._latent.flow is None:
             return _normal_mixture_crps(self._noisy, y)
-        return self.integrated_crps(y)
+        return Marginals(self._latent, self._noise, self._warp, coarse=True).integrated_crps(y)
 
     def integrated_crps(self, y: Floats) -> Floats:
-        """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the median."""
-        levels = (1e-6, 0.25, 0.5, 0.75, 1 - 1e-6)
-        low, lower, median, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
-        spread = np.maximum(upper - lower, 1e-12)
+        """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the middle."""
+        levels = (1e-6, 0.25, 0.75, 1 - 1e-6)
+        low, lower, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
+        middle, spread = 0.5 * (lower + upper), np.maximum(upper - lower, 1e-12)
         inside = np.clip(y, low, high)
-        start, split, end = (np.arcsinh((t - median) / spread) for t in (low, inside, high))
+        start, split, end = (np.arcsinh((t - middle) / spread) for t in (low, inside, high))
         total = np.abs(y - inside)
         for a, b, step in ((start, split, 0), (split, end, 1)):
             for node, weight in zip(*roots_legendre(_CRPS_NODES), strict=True):
                 u = 0.5 * (a + b + (b - a) * node)
-                height = (self.cdf(median + spread * np.sinh(u)) - step) ** 2
+                height = (self.cdf(middle + spread * np.sinh(u)) - step) ** 2
                 total = total + 0.5 * (b - a) * weight * height * spread * np.cosh(u)
         return total
 

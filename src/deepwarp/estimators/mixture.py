@@ -11,8 +11,6 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import Floats, gauss_hermite, narrow_normals
 
-_NARROW_PIECES = 97
-
 
 class Mixture(NamedTuple):
     """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c. Values come one a row."""
@@ -67,11 +65,11 @@ class Mixture(NamedTuple):
         values = self._push(self.loc[..., None] + self.scale[..., None] * nodes)
         return values.reshape(len(values), -1), np.outer(self.weight, weights).ravel()
 
-    def plus_noise(self, variance: float) -> "Mixture":
-        """The mixture of value + N(0, variance), which has no flow."""
+    def plus_noise(self, variance: float, pieces: int, reach: float) -> "Mixture":
+        """The mixture of value + N(0, variance). Under a flow, each normal becomes `pieces`."""
         if self.flow is None:
             return self._replace(scale=np.sqrt(self.scale**2 + variance))
-        centres, weights, std = narrow_normals(_NARROW_PIECES)
+        centres, weights, std = narrow_normals(pieces, reach)
         nodes, node_weights = gauss_hermite(3)
         grid = centres[:, None] + std * nodes
         values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)

@@ -15,6 +15,7 @@ from deepwarp.training.schedule import Schedule
 Model = TypeVar("Model")
 
 _RETRIES = 6
+_LONG_RUN = 10_000  # steps from which better code repays a slower compilation
 _SCORING_STEPS = 200
 
 
@@ -44,8 +45,9 @@ class Outcome(NamedTuple, Generic[Model]):
 class Stepper(Generic[Model]):
     """A model under Adam. A run that is not finite leaves it as it was."""
 
-    def __init__(self, problem: Problem[Model], model: Model) -> None:
+    def __init__(self, problem: Problem[Model], model: Model, max_steps: int) -> None:
         self._problem = problem
+        self._ascend = compiled(ascend, 0, 1, long_run=max_steps >= _LONG_RUN)
         self._layout = Layout.of(model)
         self._state = State.start(self._layout.pack(model))
 
@@ -55,7 +57,7 @@ class Stepper(Generic[Model]):
 
     def run(self, start: int, rates: NDArray[np.float64], count: int) -> list[float] | None:
         batches = self._problem.batches(start)
-        state, values, finite = compiled(ascend, 0, 1)(
+        state, values, finite = self._ascend(
             self._problem.objective, self._layout, self._state, batches, rates, count
         )
         if not finite:
@@ -73,7 +75,7 @@ def train(
     problem: Problem[Model], model: Model, schedule: Schedule, verbose: bool | str = False
 ) -> Outcome[Model]:
     """Maximise the objective. After a failure, go back, harden the model and slow down."""
-    stepper, length = Stepper(problem, model), problem.run_length
+    stepper, length = Stepper(problem, model, schedule.end), problem.run_length
     curve: list[float] = []
     good, good_step, failures = model, 0, 0
     with progress_bar(schedule.end, verbose) as bar:
@@ -91,7 +93,7 @@ def train(
                     raise FloatingPointError(_failure(step))
                 # The very last step of the run before may be the one that went wrong.
                 good = problem.harden(good)
-                stepper = Stepper(problem, good)
+                stepper = Stepper(problem, good, schedule.end)
                 del curve[good_step:]
             elif finished:
                 return Outcome(model, np.array(curve), float(np.mean(values)))

@@ -63,14 +63,20 @@ class PointNetwork(Network):
 
 @final
 class BayesianNetwork(Network):
-    """A factorised Gaussian q(W) under the prior N(0, I) (2023, section 3.1)."""
+    """A factorised Gaussian q(W) under the prior N(0, I) (2023, section 3.1).
+
+    A learned gain on each output is the prior's breadth, the paper's lambda. The bound can so
+    switch off a parameter's dependence on x, where a fixed prior would keep shaking it.
+    """
 
     std: tuple[Positive, Positive]
+    gain: Positive
 
     def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator) -> None:
         super().__init__(n_inputs, n_outputs, rng)
         first, second = (Positive(np.full(weights.shape, 0.01)) for weights in self.mean)
         self.std = first, second
+        self.gain = Positive(np.ones(n_outputs))
 
     @property
     def n_draws(self) -> int:
@@ -79,7 +85,7 @@ class BayesianNetwork(Network):
     def sample(self, draws: Array) -> Weights:
         parts = zip(self.mean, self.std, jnp.split(draws, [self.mean[0].size]), strict=True)
         first, second = (mean + std.value * e.reshape(mean.shape) for mean, std, e in parts)
-        return first, second
+        return first, second * self.gain.value
 
     def kl(self) -> Array:
         first, second = (
