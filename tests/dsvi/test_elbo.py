@@ -106,3 +106,5 @@ def test_shapes_that_do_not_fit_are_named():
         nn.elbo(model, X, Y[:, None], jax.random.key(0))
     with pytest.raises(ValueError, match="Layer 0 has width 3"):
         nn.DeepGP([nn.Layer(X, 3), nn.Layer(X)])
+    with pytest.raises(ValueError, match="LayerFlow of width 2"):
+        nn.DeepGP(model.layers, [nn.LayerFlow("affine", 3), None])

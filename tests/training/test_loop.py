@@ -73,7 +73,7 @@ def test_schedule_cools_down_once_the_curve_levels_off():
     curve = np.minimum(np.arange(9000) / 500, 1)
     for step in range(50, 1300, 50):
         schedule.observe(curve[:step])
-        assert schedule.levelled == (step >= 1250)
+        assert (schedule.end < 9000) == (step >= 1250)
     assert schedule.end == 1875
     np.testing.assert_allclose(schedule.rates(1250, 626)[[0, -1]], [0.1, 0], atol=1e-12)
 

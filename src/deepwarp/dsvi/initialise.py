@@ -96,7 +96,7 @@ def _standardised(
     """Add the affine maps that let a zero-mean GP of unit variance reach the target."""
     if warp is not None:
         z = apply(warp, y)
-        spread = float(z.std()) or 1.0
+        spread = _spread(z)
         # A flow of limited range needs the warped target where it is.
         shift = -z.mean() / spread if output_flow is None or output_flow.traits.whole_range else 0
         warp, y = Compose(warp, Affine(1 / spread, shift)), z / spread + shift
@@ -108,5 +108,11 @@ def _standardised(
                 "No target lies in the range of output_flow: 'softplus' and 'exp' give positive "
                 "values only. Drop output_flow, or change the target's sign."
             )
-        output_flow = Compose(Affine(float(f.std()) or 1.0, f.mean()), output_flow)
+        output_flow = Compose(Affine(_spread(f), f.mean()), output_flow)
     return output_flow, warp
+
+
+def _spread(values: Floats) -> float:
+    """The standard deviation, or 1 if that is only rounding."""
+    std = float(values.std())
+    return std if std > 1e-12 else 1.0

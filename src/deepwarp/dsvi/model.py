@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
+from deepwarp.core.flows.named import as_flow
 from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Gaussian, as_likelihood
 from deepwarp.core.parameters import cast
@@ -50,18 +51,23 @@ class DeepGP(eqx.Module):
         flows: Sequence[LayerFlow | None] | None = None,
         *,
         likelihood: str | Gaussian = "gaussian",
-        target_warp: Flow | None = None,
+        target_warp: str | Flow | None = None,
     ) -> None:
         self.layers = tuple(layers)
         self.flows = (None,) * len(layers) if flows is None else tuple(flows)
         self.likelihood = as_likelihood(likelihood)
-        self.target_warp = target_warp
+        self.target_warp = as_flow(target_warp, "target_warp")
 
     def __check_init__(self) -> None:
         if not self.layers or self.layers[-1].width != 1:
             raise ValueError("A model needs at least one layer, and its last must have width 1.")
         if len(self.flows) != len(self.layers):
             raise ValueError(f"flows needs {len(self.layers)} entries, one a layer (or None).")
+        for index, (layer, flow) in enumerate(zip(self.layers, self.flows, strict=True)):
+            if flow is not None and not (isinstance(flow, LayerFlow) and flow.width == layer.width):
+                raise ValueError(
+                    f"flows[{index}] must be None or a LayerFlow of width {layer.width}."
+                )
         for index, (below, above) in enumerate(pairwise(self.layers)):
             if below.width != above.n_inputs:
                 raise ValueError(

@@ -18,7 +18,6 @@ class Schedule:
     def __init__(self, max_steps: int, rate: float, *, anneal: bool, early_stopping: bool) -> None:
         self.rate = rate
         self.end = max_steps
-        self.levelled = False
         self._cooling = _COOLING if anneal else 0.0
         self._steady_end = round(max_steps * (1 - self._cooling))
         self._early_stopping = early_stopping
@@ -35,6 +34,5 @@ class Schedule:
             return
         before, *since = np.reshape(curve[-3 * _WINDOW :], (3, _WINDOW)).mean(axis=1)
         if max(since) - before < 2 * _GAIN:
-            self.levelled = True
             self._steady_end = step
             self.end = min(self.end, round(step / (1 - self._cooling)))

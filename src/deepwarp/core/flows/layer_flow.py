@@ -26,6 +26,7 @@ class LayerFlow(eqx.Module):
 
     units: Flow  # every parameter has a leading axis, the unit
     network: Network | None
+    width: int = eqx.field(static=True)
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class LayerFlow(eqx.Module):
         if one is None:
             raise ValueError("LayerFlow needs a flow. For the identity, give DeepGP None instead.")
         check_layer_flow(one)
+        self.width = width
         self.units = jax.tree.map(lambda leaf: real([leaf] * width, "A flow's parameter"), one)
         size = sum(leaf.size for leaf in jax.tree.leaves(self.units))
         network = look_up(flow_type, FLOW_TYPES, "flow_type")
