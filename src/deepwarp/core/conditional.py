@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from deepwarp.core.linalg import inverse_cholesky, transposed
+from deepwarp.core.linalg import inner, inverse_cholesky, transposed
 
 Moments = tuple[Float[Array, "W N"], Float[Array, "W N"]]
 
@@ -55,7 +55,7 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     width, m = mean.shape
     twice = 2 * d_var[:, None, :]
     d_change = ((twice * a).reshape(width * m, -1) @ a.T).reshape(width, m, m)
-    d_a = sum((twice[w] * c[w] for w in range(width)), transposed(mean) @ d_f)
+    d_a = sum((twice[w] * c[w] for w in range(width)), inner(mean, d_f))
     inverse_t = transposed(inverse)
     # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
     # With one output, that follows from products already made, without another pass over N.

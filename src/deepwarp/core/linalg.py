@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 @jax.custom_vjp
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:
     """|a_n - b_m|^2 as one matrix product. Rounding may leave it a hair below zero."""
-    if a.shape[1] == 1 and a.dtype == jnp.float32:  # as fast, and nothing cancels
-        return (a - b.T) ** 2
+    if a.shape[1] == 1:  # as fast, and nothing cancels
+        return (jnp.hstack([a, jnp.ones_like(a)]) @ jnp.hstack([jnp.ones_like(b), -b]).T) ** 2
     left = jnp.hstack([-2 * a, jnp.sum(a * a, axis=1, keepdims=True), jnp.ones_like(a[:, :1])])
     right = jnp.hstack([b, jnp.ones_like(b[:, :1]), jnp.sum(b * b, axis=1, keepdims=True)])
     return left @ right.T
@@ -52,3 +52,13 @@ def _inverse_lower(factor: Array) -> Array:
 def transposed(a: Float[Array, "N M"]) -> Float[Array, "M N"]:
     """a.T, written out. Folded into a product, it would pick XLA's slowest CPU routine."""
     return jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
+
+
+def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]:
+    """a.T @ b, kept a true product even for W = 1.
+
+    XLA would make that a broadcast, and then work out all that led to b again for each row.
+    """
+    if len(a) == 1:
+        a, b = jnp.vstack([a, a]) / 2, jnp.vstack([b, b])
+    return transposed(a) @ b
