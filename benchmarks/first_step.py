@@ -2,7 +2,8 @@
 
     python benchmarks/first_step.py
 
-It covers checking, k-means, tracing and compiling. A second fit has a few rows fewer.
+It covers checking, k-means, tracing, compiling and the first 50 steps, after which the fit is
+interrupted. A second fit has a few rows fewer.
 """
 
 import subprocess
@@ -19,10 +20,16 @@ imported = time.perf_counter()
 from protocol import problem
 x, y = problem()
 waits = [imported - start]
+from deepwarp.dsvi.problem import TableProblem
+def interrupt(*_):
+    raise KeyboardInterrupt
+TableProblem.review = interrupt
 for rows in (5000, 4990):
     start = time.perf_counter()
-    DeepGPRegressor{}(max_iter=1).fit(x[:rows], y[:rows])
-    waits.append(time.perf_counter() - start)
+    try:
+        DeepGPRegressor{}().fit(x[:rows], y[:rows])
+    except KeyboardInterrupt:
+        waits.append(time.perf_counter() - start)
 print(*waits)
 """
 HERE = Path(__file__).parent

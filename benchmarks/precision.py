@@ -24,6 +24,6 @@ def compare(noise, seed):
 
 
 if __name__ == "__main__":
-    table = pd.DataFrame([compare(n, seed) for n in (0.1, 0.01, 0.001, 0) for seed in range(3)])
+    table = pd.DataFrame([compare(n, seed) for n in (0.1, 0.01, 0.001, 0) for seed in range(2)])
     print(table.round(3).to_string(index=False))
     table.round(3).to_csv(Path(__file__).parent / "results" / "precision.csv", index=False)

@@ -62,7 +62,7 @@ def time_shape(layers, width, environments, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environments", type=Path, default=HERE / ".environments")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     rows = {shape: time_shape(*shape, options.environments, options.rounds) for shape in SHAPES}
     table = pd.DataFrame(rows).T.rename_axis(["layers", "width"])

@@ -41,7 +41,7 @@ def compare(results):
     keys = ["layers", "set", "model"]
     ours = results.groupby(keys)["nll"].agg(["mean", "sem"])
     paper = pd.read_csv(common.RESULTS / "paper_table_1.csv", index_col=keys)
-    cells = ours.join(paper, rsuffix="_paper")
+    cells = ours.join(paper.add_suffix("_paper"))
     cells["z"] = (cells["mean"] - cells["mean_paper"]) / np.hypot(cells["sem"], cells["sem_paper"])
     return cells
 
