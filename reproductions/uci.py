@@ -75,7 +75,7 @@ def figure(cells, path):
         )
         ax.set_yticks(rows, [f"{layers}-{model}" for layers, model in part.index])
         ax.set(title=name, ylim=(len(part) - 0.5, -0.5))
-        ax.locator_params(axis="x", nbins=4)
+        ax.locator_params(axis="x", nbins=3)
     fig.supxlabel("test NLL, with its standard error (lower is better)", fontsize="medium")
     fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     fig.savefig(path, dpi=100)
