@@ -4,14 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from deepwarp.analysis.depths import rank_depths
+    from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
     from deepwarp.estimators.loading import load
+    from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.estimators.regressor import DeepGPRegressor
 
 __version__ = "0.1.0"
-__all__ = ["DeepGPRegressor", "load"]
+__all__ = ["CollapsedDeepGPRegressor", "DeepGPLVM", "DeepGPRegressor", "load", "rank_depths"]
 
 # Imported on first use, so that `deepwarp --help` does not wait for JAX.
-_HOMES = {"DeepGPRegressor": "estimators.regressor", "load": "estimators.loading"}
+_HOMES = {
+    "DeepGPRegressor": "estimators.regressor",
+    "CollapsedDeepGPRegressor": "estimators.collapsed_regressor",
+    "DeepGPLVM": "estimators.lvm",
+    "load": "estimators.loading",
+    "rank_depths": "analysis.depths",
+}
 _MODULES = ("flows", "kernels", "likelihoods", "nn", "plot")
 
 

@@ -2,6 +2,7 @@
 
 from deepwarp.core.kernels import (
     RBF,
+    Bias,
     Kernel,
     Linear,
     Matern12,
@@ -9,10 +10,12 @@ from deepwarp.core.kernels import (
     Matern52,
     Periodic,
     RationalQuadratic,
+    White,
 )
 
 __all__ = [
     "RBF",
+    "Bias",
     "Kernel",
     "Linear",
     "Matern12",
@@ -20,4 +23,5 @@ __all__ = [
     "Matern52",
     "Periodic",
     "RationalQuadratic",
+    "White",
 ]

@@ -42,6 +42,6 @@ def linear_baseline(x: Floats, y: Floats, x_new: Floats) -> PredictiveDistributi
 
     def marginals(rows: Floats) -> Marginals:
         mean, std = line.predict(rows, return_std=True)
-        return Marginals(Mixture(np.ones(1), mean[:, None], std[:, None]), 0.0, None)
+        return Marginals(Mixture(np.ones(1), mean[:, None], std[:, None]), None, None)
 
     return PredictiveDistribution(marginals, x_scaling.apply(x_new), y_scaling)

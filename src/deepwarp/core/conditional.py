@@ -4,7 +4,8 @@ With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w R_w^T), output w has
 
     mean_w = A^T m_w        var_w = k_ff + diag(A^T (R_w R_w^T - I) A)
 
-Both functions return the mean and var - k_ff, with the outputs first.
+Both functions return the mean and var - k_ff, with the outputs first. Outputs may share one R,
+and then share one variance.
 """
 
 import jax
@@ -38,7 +39,7 @@ def conditional(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
 
 
 def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments, tuple[Array, ...]]:
-    width, m = mean.shape
+    width, m, _ = root.shape
     inverse = inverse_cholesky(kuu)
     a = inverse.astype(kuf.dtype) @ kuf
     root = jnp.tril(root)
@@ -52,7 +53,7 @@ def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments,
 def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...]:
     inverse, a, c, mean, root, change = saved
     d_f, d_var = jax.lax.optimization_barrier(cotangents)
-    width, m = mean.shape
+    width, m, _ = root.shape
     twice = 2 * d_var[:, None, :]
     d_change = ((twice * a).reshape(width * m, -1) @ a.T).reshape(width, m, m)
     d_a = sum((twice[w] * c[w] for w in range(width)), inner(mean, d_f))
@@ -60,7 +61,7 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
     # With one output, that follows from products already made, without another pass over N.
     d_mean = transposed(a @ d_f.T)
-    outer = change[0] @ d_change[0] + mean.T * d_mean if width == 1 else d_a @ a.T
+    outer = change[0] @ d_change[0] + mean.T * d_mean if len(mean) == 1 else d_a @ a.T
     p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
     # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
     d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse

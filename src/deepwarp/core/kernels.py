@@ -68,12 +68,16 @@ class _ARD(Kernel):
         lengthscale = _per_column(start, size, "lengthscale")
         return eqx.tree_at(lambda k: k.lengthscale, self, lengthscale, is_leaf=lambda x: x is None)
 
-    def _selected(self, a: Array) -> Array:
+    def _selected(self, a: Any) -> Array:
         return a if self.columns is None else a[:, np.array(self.columns)]
 
     def _scaled(self, a: Array) -> Array:
         """The selected columns of `a`, or features of them, over the lengthscales."""
         return a / (math.sqrt(a.shape[-1]) if self.lengthscale is None else self.lengthscale.value)
+
+    def weights(self, n_inputs: int) -> Float[Array, " D"]:
+        """1 / lengthscale^2 for every input, and 0 for those that are not selected."""
+        return (self._scaled(self._selected(np.eye(n_inputs))) ** 2).sum(axis=1)
 
     def diagonal(self, a: Array) -> Array:
         return jnp.full(len(a), self.variance.value)
@@ -189,6 +193,34 @@ class Linear(_ARD):
         return self.variance.value * jnp.sum(self._scaled(self._selected(a)) ** 2, axis=1)
 
 
+class _Level(Kernel):
+    """A kernel with nothing but a variance."""
+
+    variance: Positive
+
+    def __init__(self, variance: float = 1.0) -> None:
+        self.variance = Positive(float(variance), "variance")
+
+    def diagonal(self, a: Array) -> Array:
+        return jnp.full(len(a), self.variance.value)
+
+
+@final
+class Bias(_Level):
+    """k = variance: a constant of unknown height."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.full((len(a), len(b)), self.variance.value)
+
+
+@final
+class White(_Level):
+    """k = variance between a row and itself, and 0 between any two, even with equal inputs."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.diag(self.diagonal(a)) if a is b else jnp.zeros((len(a), len(b)), a.dtype)
+
+
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
@@ -219,7 +251,7 @@ class Product(_Pair):
         return self.left.diagonal(a) * self.right.diagonal(a)
 
 
-KERNELS: dict[str, type[_ARD]] = {
+KERNELS: dict[str, type[_ARD | _Level]] = {
     "rbf": RBF,
     "matern12": Matern12,
     "matern32": Matern32,
@@ -227,6 +259,8 @@ KERNELS: dict[str, type[_ARD]] = {
     "rational_quadratic": RationalQuadratic,
     "linear": Linear,
     "periodic": Periodic,
+    "bias": Bias,
+    "white": White,
 }
 
 

@@ -25,12 +25,13 @@ class Layer(eqx.Module):
     The values at the inducing points are whitened: u = L v with K_uu + jitter I = L L^T, and
     q(v_w) = N(q_mean_w, R_w R_w^T), where R_w is the lower triangle of `q_root[w]`. It starts
     at N(0, q_scale^2 I). The prior mean is x @ skip, which is not learned, or else zero.
+    A `q_root` with one entry is shared by all outputs.
     """
 
     kernel: Kernel
     inducing: Float[Array, "M D"]
     q_mean: Float[Array, "W M"]
-    q_root: Float[Array, "W M M"]
+    q_root: Float[Array, "#W M M"]
     skip: Float[Array, "D W"] | None
     jitter: float = eqx.field(static=True)
 
@@ -84,10 +85,11 @@ class Layer(eqx.Module):
         mean = transposed(mean)
         if self.skip is not None:
             mean += x @ jax.lax.stop_gradient(cast(self.skip, x.dtype))
-        return mean, variance.T
+        return mean, jnp.broadcast_to(variance.T, mean.shape)
 
     def kl(self) -> Float[Array, ""]:
         """KL(q(u) || p(u)), summed over the outputs."""
         trace = jnp.sum(jnp.tril(self.q_root) ** 2)
         log_det = jnp.sum(jnp.log(jnp.diagonal(self.q_root, axis1=1, axis2=2) ** 2))
-        return 0.5 * (trace + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size - log_det)
+        of_roots = (trace - log_det) * (self.width // len(self.q_root))
+        return 0.5 * (of_roots + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size)

@@ -62,3 +62,27 @@ def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]
     if len(a) == 1:
         a, b = jnp.vstack([a, a]) / 2, jnp.vstack([b, b])
     return transposed(a) @ b
+
+
+@jax.custom_vjp
+def inverse_and_log_det(
+    a: Float[Array, "*P M M"],
+) -> tuple[Float[Array, "*P M M"], Float[Array, "*P"]]:
+    """Both for positive definite matrices, with a gradient that takes two products."""
+    factor = jnp.linalg.cholesky(a)
+    root = _inverse_lower(factor)
+    return root.mT @ root, 2 * jnp.sum(jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)), axis=-1)
+
+
+def _inverse_forward(a: Array) -> tuple[tuple[Array, Array], Array]:
+    result = inverse_and_log_det(a)
+    return result, result[0]
+
+
+def _inverse_backward(inverse: Array, cotangents: tuple[Array, Array]) -> tuple[Array]:
+    d_inverse, d_log_det = cotangents
+    d_a = d_log_det[..., None, None] * inverse - inverse @ d_inverse @ inverse
+    return (0.5 * (d_a + d_a.mT),)
+
+
+inverse_and_log_det.defvjp(_inverse_forward, _inverse_backward)

@@ -4,7 +4,8 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import roots_hermitenorm
+from scipy.special import ndtri, roots_hermitenorm
+from scipy.stats import qmc
 
 Floats = NDArray[np.float64]
 
@@ -27,3 +28,12 @@ def narrow_normals(n: int, reach: float) -> tuple[Floats, Floats, float]:
     std = 0.75 * float(spacing)  # the sum then ripples by 3e-5 of its height
     weights = np.exp(-0.5 * centres**2 / (1 - std**2))
     return centres, weights / weights.sum(), std
+
+
+def even_normals(count: int, n_dims: int, rng: np.random.Generator) -> Floats:
+    """Standard normals from Sobol points, which spread more evenly than random ones."""
+    if not n_dims or count == 1:
+        return np.zeros((count, n_dims))
+    uniform = qmc.Sobol(n_dims, rng=rng).random_base2((count - 1).bit_length())[:count]
+    normals = ndtri(np.clip(uniform, 1e-9, 1 - 1e-9))
+    return (normals - normals.mean(axis=0)) / normals.std(axis=0)

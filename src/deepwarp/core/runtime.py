@@ -24,6 +24,18 @@ def compiled(
 ) -> Callable[..., Any]:
     """`jax.jit(function)` under our options. Call it outside any other transformation."""
     wanted = _CPU_OPTIONS if long_run else (*_CPU_OPTIONS, _QUICK)
+    return _jit(function, static, wanted)
+
+
+@cache
+def compiled_wide(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+    """The same for loops that are long enough to share between cores."""
+    return _jit(function, static, (("xla_cpu_prefer_vector_width", 512),))
+
+
+def _jit(
+    function: Callable[..., Any], static: tuple[int, ...], wanted: tuple[tuple[str, Any], ...]
+) -> Callable[..., Any]:
     options = {name: value for name, value in wanted if _known(name, value)}
     return jax.jit(function, static_argnums=static, compiler_options=options)
 

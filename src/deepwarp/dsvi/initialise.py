@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
 
 from deepwarp.core.flows.base import Compose, Flow
 from deepwarp.core.flows.elementary import Affine
 from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Gaussian
@@ -51,7 +50,7 @@ def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
             zip((*plan.flows[:-1], output_flow), plan.widths, strict=True)
         )
     ]
-    points = {m: _inducing_points(x, m, rng) for m in dict.fromkeys(plan.n_inducing)}
+    points = {m: inducing_points(x, m, rng) for m in dict.fromkeys(plan.n_inducing)}
     layers = []
     for width, m, spec, flow in zip(
         plan.widths[:-1], plan.n_inducing, plan.kernels, plan.flows, strict=False
@@ -64,18 +63,6 @@ def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
     layers.append(Layer(points[plan.n_inducing[-1]], kernel=plan.kernels[-1], q_scale=_Q_LAST))
     model = DeepGP(layers, flows, likelihood=plan.likelihood, target_warp=warp)
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model)
-
-
-def _inducing_points(x: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """The centres of k-means or, when rows are too few, the rows and points around them."""
-    distinct = np.unique(x.round(9), axis=0)
-    if len(distinct) <= count:
-        extra = distinct[rng.integers(len(distinct), size=count - len(distinct))]
-        return np.vstack([distinct, extra + 0.3 * rng.standard_normal(extra.shape)])
-    # Threads would add in any order, and a seed would no longer repeat.
-    with threadpool_limits(1, "openmp"):
-        means = KMeans(count, n_init=1, max_iter=20, random_state=int(rng.integers(2**31)))
-        return means.fit(x).cluster_centers_
 
 
 def _skip(x: Floats, width: int) -> Floats:

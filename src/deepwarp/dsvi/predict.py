@@ -4,11 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import qmc
 
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.quadrature import Floats
+from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.core.runtime import compiled, numerics
 from deepwarp.dsvi.model import DeepGP, Draws
 
@@ -24,14 +22,10 @@ class Components(NamedTuple):
 
 
 def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
-    """Draws for all rows to share. Sobol points spread more evenly than random ones."""
+    """Draws for all rows to share."""
     units, weights = model.draw_sizes
     rng = np.random.default_rng([seed, 3])
-    hidden: Any = np.zeros((n_samples, units))
-    if units and n_samples > 1:
-        uniform = qmc.Sobol(units, rng=rng).random_base2((n_samples - 1).bit_length())[:n_samples]
-        hidden = ndtri(np.clip(uniform, 1e-9, 1 - 1e-9))
-        hidden = (hidden - hidden.mean(axis=0)) / hidden.std(axis=0)
+    hidden: Any = even_normals(n_samples, units, rng)
     of_weights: Any = rng.standard_normal((n_samples, weights))
     return Draws(hidden[:, None], of_weights)
 

@@ -1,5 +1,6 @@
 """What `predict_dist` returns."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, final
 
@@ -11,7 +12,7 @@ from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.scaling import Scaling
 
-_BLOCK = 256  # rows worked on at a time
+_BLOCK = 256  # rows times outputs worked on at a time
 _KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
 
 
@@ -20,7 +21,7 @@ class PredictiveDistribution:
     """Each row's own predictive distribution, in the target's units.
 
     The methods follow a frozen `scipy.stats` distribution with a parameter for each row: an
-    argument is broadcast against `(rows,)`.
+    argument is broadcast against `(rows,)`, or against `(rows, outputs)` if there are several.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class PredictiveDistribution:
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
         self._kept: dict[int, Marginals] = {}
+        self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
     def __len__(self) -> int:
         return len(self._x)
@@ -92,38 +94,51 @@ class PredictiveDistribution:
         return self._scaling.undo(draws[0] if size is None else draws)
 
     def _blocks(self) -> Iterator[tuple[slice, Marginals]]:
-        for number, start in enumerate(range(0, len(self), _BLOCK)):
-            rows = slice(start, start + _BLOCK)
-            block = self._kept.get(number) or self._marginals(self._x[rows])
+        outputs = np.size(self._scaling.scale)
+        size = max(_BLOCK // outputs, 16)
+        for number, start in enumerate(range(0, len(self), size)):
+            block = self._kept.get(number) or self._marginals(self._x[start : start + size])
             if number < _KEPT_BLOCKS:
                 self._kept[number] = block
-            yield rows, block.fresh()
+            yield slice(start * outputs, (start + size) * outputs), block.fresh()
 
     def _gather(self, question: Callable[[Marginals], Any]) -> Floats:
-        return _checked(np.concatenate([question(block) for _, block in self._blocks()], axis=-1))
+        flat = np.concatenate([question(block) for _, block in self._blocks()], axis=-1)
+        return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
 
     def _at(self, question: Callable[[Marginals, Floats], Floats], values: Floats) -> Floats:
         shape = self._shape(values)
-        values = np.broadcast_to(values, shape).reshape(-1, len(self))
+        values = np.broadcast_to(values, shape).reshape(-1, math.prod(self._layout))
         answers = np.empty(values.shape)
         for rows, block in self._blocks():
             for answer, value in zip(answers, values, strict=True):
                 answer[rows] = question(block, value[rows])
-        return _checked(answers.reshape(shape))
+        return self._checked(answers).reshape(shape)
 
     def _shape(self, values: Floats) -> tuple[int, ...]:
         try:
-            return np.broadcast_shapes(values.shape, (len(self),))
+            return np.broadcast_shapes(values.shape, self._layout)
         except ValueError:
             raise ValueError(
-                f"Got values of shape {values.shape} for {len(self)} rows. Give one number, one "
-                "for each row, or shape (k, 1) to ask k questions of every row."
+                f"Got values of shape {values.shape} for {len(self)} rows. Give one number, shape "
+                f"{self._layout}, or shape (k{', 1' * len(self._layout)}) to ask k questions of "
+                "every row."
             ) from None
+
+    def _checked(self, flat: Floats) -> Floats:
+        if np.isnan(flat).any():
+            row = np.argwhere(np.isnan(flat))[0, -1] // np.size(self._scaling.scale)
+            raise FloatingPointError(
+                f"The prediction overflowed at row {row} (counted from 0). Check that its inputs "
+                "are in the units of the training data."
+            )
+        return flat
 
     def _scaled(self, y: ArrayLike) -> Floats:
         values = np.asarray(y, np.float64)
         if np.isnan(values).any():
             raise ValueError("y contains NaN. Leave out the rows that have no target.")
+        self._shape(values)
         return self._scaling.apply(values)
 
 
@@ -138,12 +153,3 @@ def _probability(value: ArrayLike, name: str) -> Floats:
     if not ((array >= 0) & (array <= 1)).all():
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.95; got {value!r}.")
     return array
-
-
-def _checked(answers: Floats) -> Floats:
-    if np.isnan(answers).any():
-        raise FloatingPointError(
-            f"The prediction overflowed at row {np.argwhere(np.isnan(answers))[0, -1]} (counted "
-            "from 0). Check that its inputs are in the units of the training data."
-        )
-    return answers

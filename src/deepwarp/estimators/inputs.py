@@ -11,29 +11,40 @@ from deepwarp.core.flows.host import apply
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.scaling import Scaling
 
-_NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
+NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
 
 
-def training_data(estimator: BaseEstimator, inputs: Any, target: Any) -> tuple[Floats, Floats]:
-    _refuse_text(inputs)
-    each = (_NUMBERS, _NUMBERS | {"ensure_2d": False})
+def training_data(
+    estimator: BaseEstimator, inputs: Any, target: Any, *, outputs: bool = False
+) -> tuple[Floats, Floats]:
+    """With `outputs`, y may have columns, and then missing cells."""
+    refuse_text(inputs)
+    each = (NUMBERS, NUMBERS | {"ensure_2d": False})
     x, y = validate_data(estimator, inputs, target, validate_separately=each)
-    y = column_or_1d(y, warn=True)
+    if not outputs:
+        y = column_or_1d(y, warn=True)
     if len(x) != len(y):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(x)} rows and y has {len(y)}. "
             "Give one target for each row."
         )
-    _refuse_non_finite(x, "X", getattr(estimator, "feature_names_in_", None))
-    _refuse_non_finite(y, "y", None)
+    refuse_values(x, "X", getattr(estimator, "feature_names_in_", None))
+    refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
     return x, y
 
 
 def new_rows(estimator: BaseEstimator, inputs: Any) -> Floats:
-    _refuse_text(inputs)
-    x = validate_data(estimator, inputs, reset=False, **_NUMBERS)
-    _refuse_non_finite(x, "X", getattr(estimator, "feature_names_in_", None))
+    refuse_text(inputs)
+    x = validate_data(estimator, inputs, reset=False, **NUMBERS)
+    refuse_values(x, "X", getattr(estimator, "feature_names_in_", None))
     return x
+
+
+def table_with_gaps(estimator: BaseEstimator, table: Any, *, reset: bool) -> Floats:
+    refuse_text(table)
+    values = validate_data(estimator, table, reset=reset, **NUMBERS)
+    refuse_values(values, "X", getattr(estimator, "feature_names_in_", None), gaps=True)
+    return values
 
 
 def target_scaling(y: Floats, output_flow: Flow | None, warp: Flow | None) -> Scaling:
@@ -59,7 +70,7 @@ def target_scaling(y: Floats, output_flow: Flow | None, warp: Flow | None) -> Sc
     return scaling
 
 
-def _refuse_text(table: Any) -> None:
+def refuse_text(table: Any, what: str = "X") -> None:
     """Name a data frame's column of words, where NumPy would name only the word."""
     if not hasattr(table, "select_dtypes"):
         return
@@ -68,13 +79,14 @@ def _refuse_text(table: Any) -> None:
             column.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"Column {name!r} of X is not numeric ({error}). Encode it as numbers, for "
+                f"Column {name!r} of {what} is not numeric ({error}). Encode it as numbers, for "
                 "example with OneHotEncoder, or drop it."
             ) from None
 
 
-def _refuse_non_finite(values: Floats, name: str, columns: Any) -> None:
-    bad = ~np.isfinite(values)
+def refuse_values(values: Floats, name: str, columns: Any, *, gaps: bool = False) -> None:
+    """Name the first value that is not finite. With `gaps`, NaN marks a missing cell."""
+    bad = np.isinf(values) if gaps else ~np.isfinite(values)
     if not bad.any():
         return
     first = tuple(np.argwhere(bad)[0])

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from scipy.special import erf, roots_legendre
@@ -10,7 +10,7 @@ from scipy.special import erf, roots_legendre
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply
 from deepwarp.core.quadrature import Floats, gauss_hermite
-from deepwarp.estimators.mixture import Mixture, moments, off_the_end
+from deepwarp.estimators.mixture import Mixture, Noise, moments, off_the_end
 
 _NODES = 64
 _PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
@@ -20,10 +20,10 @@ _CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
 
 @final
 class Marginals:
-    """`latent` is G(f), `noise` the variance added to it, and `warp` is T."""
+    """`latent` is G(f), `noise` is added to it, and `warp` is T."""
 
     def __init__(
-        self, latent: Mixture, noise: float, warp: Flow | None, *, coarse: bool = False
+        self, latent: Mixture, noise: Noise | None, warp: Flow | None, *, coarse: bool = False
     ) -> None:
         self._latent, self._noise, self._warp = latent, noise, warp
         self._split = (_CRPS_PIECES, _CRPS_REACH) if coarse else (_PIECES, _REACH)
@@ -50,15 +50,14 @@ class Marginals:
         return self._unwarped(self._noisy.ppf(level))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        latent = self._latent.sample(count, rng)
-        return self._unwarped(latent + math.sqrt(self._noise) * rng.standard_normal(latent.shape)).T
+        return self._unwarped(self._latent.sample(count, rng, self._noise)).T
 
     def moments(self) -> tuple[Floats, Floats]:
         """The mean and variance of y."""
         latent = self._latent
         if self._warp is None:
             mean, variance = self._latent_moments()
-            return mean, variance + self._noise
+            return mean, variance + self._noise_variance()
         if latent.flow is None or not self._noise:
             values, weights = self._noisy.nodes(_NODES)
             return moments(self._unwarped(values), weights)
@@ -70,7 +69,7 @@ class Marginals:
         if self._warp is not None and self._noise:
             return self._nested()[1:]
         variance = self._latent_moments()[1] if self._warp is None else self.moments()[1]
-        return variance, np.full_like(variance, self._noise)
+        return variance, np.zeros_like(variance) + self._noise_variance()
 
     def crps(self, y: Floats) -> Floats:
         if self._warp is None and self._latent.flow is None:
@@ -92,6 +91,11 @@ class Marginals:
                 total = total + 0.5 * (b - a) * weight * height * spread * np.cosh(u)
         return total
 
+    def _noise_variance(self) -> Any:
+        if self._noise is None:
+            return 0.0
+        return np.sum(self._noise.variance @ self._noise.weight * self._latent.weight, axis=1)
+
     def _latent_moments(self) -> tuple[Floats, Floats]:
         latent = self._latent
         if latent.flow is not None:
@@ -103,8 +107,15 @@ class Marginals:
         """The mean and both parts of the variance, by quadrature over f and over the noise."""
         values, weights = self._latent.nodes(_NODES // 2)
         nodes, node_weights = gauss_hermite(_NODES // 4)
-        noise = math.sqrt(self._noise) * nodes
-        given_f = [moments(self._unwarped(row[:, None] + noise), node_weights) for row in values]
+        assert self._noise is not None
+        variance, kind_weights = self._noise
+        variance = np.broadcast_to(variance, (*self._latent.loc.shape, len(kind_weights)))
+        node_weights = np.outer(kind_weights, node_weights).ravel()
+        given_f = []
+        for row, own in zip(values, variance, strict=True):
+            noise = np.sqrt(own)[:, None, :, None] * nodes
+            y = self._unwarped(row.reshape(len(own), -1, 1, 1) + noise)
+            given_f.append(moments(y.reshape(len(row), -1), node_weights))
         means, variances = np.swapaxes(given_f, 0, 1)
         return *moments(means, weights), np.sum(weights * variances, axis=1)
 

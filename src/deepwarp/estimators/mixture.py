@@ -12,6 +12,18 @@ from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import Floats, gauss_hermite, narrow_normals
 
 
+class Noise(NamedTuple):
+    """In row n and component c, the noise is N(0, variance_nck) with probability weight_k."""
+
+    variance: Floats  # (rows, C, K); either of the first two axes may be 1
+    weight: Floats
+
+    @classmethod
+    def normal(cls, variance: Any) -> "Noise":
+        """Of one variance, or one for each row."""
+        return cls(np.reshape(variance, (-1, 1, 1)), np.ones(1))
+
+
 class Mixture(NamedTuple):
     """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c. Values come one a row."""
 
@@ -51,13 +63,19 @@ class Mixture(NamedTuple):
             result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
         return result
 
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+    def sample(self, count: int, rng: np.random.Generator, noise: Noise | None = None) -> Floats:
         """(rows, count) independent draws."""
         shape = (len(self.loc), count)
         index = np.arange(shape[0])[:, None], rng.choice(len(self.weight), shape, p=self.weight)
-        return self._rows(index)._push(
+        values = self._rows(index)._push(
             self.loc[index] + self.scale[index] * rng.standard_normal(shape)
         )
+        if noise is None:
+            return values
+        kinds = len(noise.weight)
+        kind = rng.choice(kinds, shape, p=noise.weight) if kinds > 1 else 0
+        variance = np.broadcast_to(noise.variance, (*self.loc.shape, kinds))[*index, kind]
+        return values + np.sqrt(variance) * rng.standard_normal(shape)
 
     def nodes(self, count: int) -> tuple[Floats, Floats]:
         """A quadrature rule for each row, with `count` nodes a component: values and weights."""
@@ -65,16 +83,19 @@ class Mixture(NamedTuple):
         values = self._push(self.loc[..., None] + self.scale[..., None] * nodes)
         return values.reshape(len(values), -1), np.outer(self.weight, weights).ravel()
 
-    def plus_noise(self, variance: float, pieces: int, reach: float) -> "Mixture":
-        """The mixture of value + N(0, variance). Under a flow, each normal becomes `pieces`."""
-        if self.flow is None:
-            return self._replace(scale=np.sqrt(self.scale**2 + variance))
-        centres, weights, std = narrow_normals(pieces, reach)
-        nodes, node_weights = gauss_hermite(3)
-        grid = centres[:, None] + std * nodes
-        values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
-        mean, spread = (m.reshape(len(values), -1) for m in moments(values, node_weights))
-        return Mixture(np.outer(self.weight, weights).ravel(), mean, np.sqrt(spread + variance))
+    def plus_noise(self, noise: Noise, pieces: int, reach: float) -> "Mixture":
+        """The mixture of value + noise. Under a flow, each normal first becomes `pieces`."""
+        mean, spread, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
+        if self.flow is not None:
+            centres, weights, std = narrow_normals(pieces, reach)
+            nodes, node_weights = gauss_hermite(3)
+            grid = centres[:, None] + std * nodes
+            values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
+            mean, spread = moments(values, node_weights)
+        scale = np.sqrt(spread[..., None] + noise.variance[:, :, None])
+        loc = np.broadcast_to(mean[..., None], scale.shape).reshape(len(scale), -1)
+        weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
+        return Mixture(weight, loc, scale.reshape(loc.shape))
 
     def _rows(self, index: Any) -> "Mixture":
         flow = None if self.flow is None else take(self.flow, index)

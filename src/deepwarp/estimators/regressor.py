@@ -21,7 +21,7 @@ from deepwarp.dsvi.problem import TableProblem, precision, with_precision
 from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.estimators.inputs import new_rows, target_scaling, training_data
 from deepwarp.estimators.posterior import Posterior
-from deepwarp.estimators.saving import save_regressor
+from deepwarp.estimators.saving import save_estimator
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.settings import PAPER, Settings, settle
 from deepwarp.training.loop import train
@@ -214,4 +214,4 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `deepwarp.load` opens."""
         check_is_fitted(self)
-        save_regressor(self, path)
+        save_estimator(self, "DeepGPRegressor", path)

@@ -1,5 +1,6 @@
 """A fitted estimator, into its file."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,35 @@ from deepwarp.storage.archive import Arrays, write_archive
 from deepwarp.storage.files import PathLike
 
 # Each is an attribute of the estimator, with a trailing underscore.
-FITTED = ("lower_bound", "training_curve", "n_iter", "precision", "n_features_in", "target_name")
+_COMMON = ("lower_bound", "n_iter", "n_features_in")
+_COLLAPSED = (*_COMMON, "restart_bounds", "bic", "layers")
+FITTED = {
+    "DeepGPRegressor": (*_COMMON, "training_curve", "precision", "target_name"),
+    "CollapsedDeepGPRegressor": (*_COLLAPSED, "target_name"),
+    "DeepGPLVM": (*_COLLAPSED, "sample_ids"),
+}
 
 
-def save_regressor(estimator: Any, path: PathLike) -> None:
+def save_estimator(estimator: Any, kind: str, path: PathLike) -> None:
     arguments = estimator.get_params(deep=False)
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None
+    if isinstance(views := arguments.get("views"), Mapping):  # a range or an index has no JSON
+        arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
     names = getattr(estimator, "feature_names_in_", None)
     parts = {
         "arguments": arguments,
-        "fitted": {name: getattr(estimator, f"{name}_") for name in FITTED},
+        "fitted": {name: getattr(estimator, f"{name}_") for name in FITTED[kind]},
         "feature_names": None if names is None else tuple(names),
         "posterior": estimator._posterior,
     }
     arrays: Arrays = {}
     description = {name: encode(part, name, arrays) for name, part in parts.items()}
-    about = {"estimator": "DeepGPRegressor", "written_by": deepwarp.__version__}
+    about = {"estimator": kind, "written_by": deepwarp.__version__}
     write_archive(path, about | description, arrays)
+
+
+def _plain(members: Any) -> Any:
+    return (
+        list(members) if isinstance(members, Iterable) and not isinstance(members, str) else members
+    )

@@ -11,6 +11,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from deepwarp.collapsed.expectations import Normals
+from deepwarp.collapsed.forecast import Dynamics
+from deepwarp.collapsed.posterior import Link
 from deepwarp.core import kernels
 from deepwarp.core.flows import base, elementary, network, spline
 from deepwarp.core.flows.layer_flow import LayerFlow
@@ -18,8 +21,13 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Gaussian
 from deepwarp.core.parameters import Positive
 from deepwarp.dsvi.model import DeepGP, Draws
+from deepwarp.estimators.cascade import Cascade
+from deepwarp.estimators.embedding import Embedding
+from deepwarp.estimators.latent_layer import LatentLayer
 from deepwarp.estimators.posterior import Posterior
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.times import Clock
+from deepwarp.estimators.views import View
 from deepwarp.storage.archive import Arrays
 
 _PARTS: list[type] = [Posterior, Scaling, Draws, DeepGP, Layer, LayerFlow, Gaussian, Positive]
@@ -27,6 +35,7 @@ _PARTS += [*kernels.KERNELS.values(), kernels.Sum, kernels.Product]
 _PARTS += [base.Compose, base.Inverse, spline.Spline, elementary.Affine, elementary.Arcsinh]
 _PARTS += [elementary.SinhArcsinh, elementary.StepTanh, elementary.BoxCox, elementary.Softplus]
 _PARTS += [elementary.Exp, network.PointNetwork, network.BayesianNetwork, network.DropoutNetwork]
+_PARTS += [Embedding, Cascade, Link, Normals, Dynamics, Clock, View, LatentLayer]
 _TYPES = {kind.__name__: kind for kind in _PARTS}
 
 

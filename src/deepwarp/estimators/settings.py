@@ -15,6 +15,7 @@ from deepwarp.core.likelihoods import as_likelihood
 from deepwarp.core.names import look_up
 from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.model import check_last_flows
+from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, Any] = {
@@ -72,7 +73,7 @@ def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings
     """Check the arguments and fill in the automatic ones."""
     auto = _AUTO | {"width": min(n_inputs, _AUTO["width"]), "n_layers": _implied_layers(arguments)}
     given = {
-        name: auto[name] if name in auto and _is_auto(value) else value
+        name: auto[name] if name in auto and is_auto(value) else value
         for name, value in arguments.items()
     }
     rate = given["learning_rate"]
@@ -82,27 +83,24 @@ def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings
         or not 0 < float(rate) < math.inf
     ):
         raise ValueError(f"learning_rate must be a number above 0, such as 0.01; got {rate!r}.")
-    if not _is_auto(given["verbose"]) and not isinstance(
-        given["verbose"], int | np.integer | np.bool_
-    ):
-        raise ValueError(f"verbose must be True, False or 'auto', got {given['verbose']!r}.")
+    check_verbose(given["verbose"])
     return Settings(
         architecture=_architecture(given, n_rows, n_inputs),
-        max_iter=_count(given["max_iter"], "max_iter"),
-        early_stopping=_flag(given["early_stopping"], "early_stopping"),
-        anneal=_flag(given["anneal"], "anneal"),
-        batch_size=_capped(_count(given["batch_size"], "batch_size"), n_rows, 256),
+        max_iter=as_count(given["max_iter"], "max_iter"),
+        early_stopping=as_flag(given["early_stopping"], "early_stopping"),
+        anneal=as_flag(given["anneal"], "anneal"),
+        batch_size=_capped(as_count(given["batch_size"], "batch_size"), n_rows, 256),
         learning_rate=float(rate),
-        n_train_samples=_count(given["n_train_samples"], "n_train_samples"),
-        n_predict_samples=_count(given["n_predict_samples"], "n_predict_samples"),
+        n_train_samples=as_count(given["n_train_samples"], "n_train_samples"),
+        n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
         precision=look_up(str(given["precision"]), _PRECISIONS, "precision"),
     )
 
 
 def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Architecture:
-    n_layers = _count(given["n_layers"], "n_layers")
-    widths = (*(_count(w, "width") for w in _each(given, "width", n_layers - 1)), 1)
-    sizes = (_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
+    n_layers = as_count(given["n_layers"], "n_layers")
+    widths = (*(as_count(w, "width") for w in _each(given, "width", n_layers - 1)), 1)
+    sizes = (as_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
     kernels = _each(given, "kernel", n_layers)
     for kernel, inputs in zip(kernels, (n_inputs, *widths), strict=False):
         as_kernel(kernel).for_inputs(inputs)
@@ -150,19 +148,3 @@ def _each(given: Mapping[str, Any], name: str, count: int) -> tuple[Any, ...]:
             f"{kind}(s). Give one value for all, or one for each {kind}."
         )
     return tuple(value)
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
-    return int(value)
-
-
-def _flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, got {value!r}.")
-    return bool(value)

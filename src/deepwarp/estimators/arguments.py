@@ -1,0 +1,26 @@
+"""Checks of single arguments."""
+
+from typing import Any
+
+import numpy as np
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def as_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
+    return int(value)
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def check_verbose(value: Any) -> None:
+    if not is_auto(value) and not isinstance(value, int | np.integer | np.bool_):
+        raise ValueError(f"verbose must be True, False or 'auto', got {value!r}.")

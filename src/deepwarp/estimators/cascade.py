@@ -1,0 +1,47 @@
+"""All that a fitted CollapsedDeepGPRegressor needs in order to predict."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from deepwarp.collapsed.posterior import Levels
+from deepwarp.collapsed.predict import joined, sampled, step
+from deepwarp.core.layer import Layer
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import numerics
+from deepwarp.estimators.distribution import PredictiveDistribution
+from deepwarp.estimators.marginals import Marginals
+from deepwarp.estimators.mixture import Mixture, Noise
+from deepwarp.estimators.posterior import FAR
+from deepwarp.estimators.scaling import Scaling
+
+
+class Cascade(NamedTuple):
+    levels: Levels
+    draws: tuple[Floats, ...]  # (S, 1, dims) for each latent layer, shared by all rows
+    x_scaling: Scaling
+    y_scaling: Scaling
+
+    def predict(self, x: Floats, *, noise: bool) -> PredictiveDistribution:
+        scaled = np.clip(self.x_scaling.apply(x), -FAR, FAR)
+        return PredictiveDistribution(partial(self._marginals, noise), scaled, self.y_scaling)
+
+    def check_shapes(self) -> None:
+        """Raise if the parts do not fit together. Tracing compiles nothing."""
+        widths = [*(draws.shape[2] for draws in self.draws), len(self.x_scaling.scale)]
+        for level, width in zip(self.levels, widths, strict=True):
+            for link in level:
+                mean, _ = jax.eval_shape(Layer.marginals, link.layer, np.zeros((1, width)))
+                if not mean.shape[1:] == link.noise.shape == link.outputs.shape:
+                    raise ValueError("a mapping's outputs and noise differ in number")
+
+    def _marginals(self, noise: bool, x: Floats) -> Marginals:
+        last, count = self.levels[0], len(self.draws[0])
+        with numerics():
+            moments = step(last, sampled(self.levels[1:], x, self.draws.__getitem__))
+        mean, variance = (m.reshape(count, -1).T for m in moments)
+        by_output = joined(last, [link.noise for link in last])
+        added = Noise.normal(np.tile(by_output, len(x))) if noise else None
+        return Marginals(Mixture(np.full(count, 1 / count), mean, np.sqrt(variance)), added, None)

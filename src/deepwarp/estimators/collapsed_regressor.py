@@ -1,0 +1,134 @@
+"""The 2013 deep GP with observed inputs as its parent, as a scikit-learn regressor."""
+
+import copy
+import os
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from deepwarp.core.quadrature import Floats, even_normals
+from deepwarp.estimators.arguments import as_count, is_auto
+from deepwarp.estimators.cascade import Cascade
+from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
+from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.estimators.inputs import new_rows, training_data
+from deepwarp.estimators.recipe import settle_recipe
+from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.views import chosen_views, refuse_empty
+
+Auto = Literal["auto"]
+
+_DIMS = 8
+_PATHS = 100
+
+
+class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """The deep GP of the 2013 paper for regression, with one output or several.
+
+    Every training row has its own latents, which suits small tables, jumps and related outputs.
+    Layers count from the outputs, and the last mapping reads the inputs.
+
+    Parameters
+    ----------
+    latent_dims : int or tuple, default="auto"
+        Dimensions of each hidden layer, starting next to the outputs.
+    n_inducing, kernel, views, groups, init, max_iter, random_state, verbose
+        As in `DeepGPLVM`, with the views among the columns of `y`. There is one more layer of
+        mappings than of latents.
+    shared_noise : bool, default=False
+        Whether a view's outputs, once scaled, have one noise variance, as in the paper.
+    n_init : int, default="auto"
+        Restarts, which take their latents from the inputs and from the outputs in turn. The one
+        with the highest bound is kept.
+    n_predict_samples : int, default="auto"
+        Components of the predictive mixture.
+
+    Attributes
+    ----------
+    layers_, lower_bound_, restart_bounds_, bic_, n_iter_, n_features_in_, feature_names_in_
+        As in `DeepGPLVM`.
+    target_name_ : str or None
+        The name of a single `y`, if it had one.
+    """
+
+    _posterior: Cascade
+
+    def __init__(
+        self,
+        latent_dims: int | tuple[int, ...] | Auto = "auto",
+        *,
+        n_inducing: Any = "auto",
+        kernel: Any = "auto",
+        views: Any = None,
+        groups: Any = None,
+        shared_noise: bool = False,
+        init: str = "auto",
+        n_init: int | Auto = "auto",
+        max_iter: int | Auto = "auto",
+        n_predict_samples: int | Auto = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | Auto = "auto",
+    ) -> None:
+        self.latent_dims = latent_dims
+        self.n_inducing = n_inducing
+        self.kernel = kernel
+        self.views = views
+        self.groups = groups
+        self.shared_noise = shared_noise
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.n_predict_samples = n_predict_samples
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
+        draft = copy.copy(self)
+        draft._fit(X, y)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, inputs: Any, target: Any) -> None:
+        x, y = training_data(self, inputs, target, outputs=True)
+        table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
+        refuse_empty(table, names)
+        views = chosen_views(self.views, table.shape[1], names)
+        auto = {"latent_dims": min(x.shape[1], _DIMS), "n_init": 2, "n_inducing": 32}
+        arguments, view_names = self.get_params(deep=False), [view.name for view in views]
+        recipe = settle_recipe(arguments, auto, view_names, *x.shape)
+        paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
+        paths = as_count(paths, "n_predict_samples")
+        x_scaling, y_scaling = Scaling.of(x), Scaling.of(y, if_constant=1e-6)
+        scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
+        outputs = Outputs(scaled, scale, views, [view.columns for view in views], names)
+        fitted = fit_collapsed(self, recipe, outputs, inputs=x_scaling.apply(x))
+        normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(fitted.seed))
+        draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
+        self._posterior = Cascade(fitted.levels, tuple(draws), x_scaling, y_scaling)
+        name = getattr(target, "name", None)
+        self.target_name_ = name if isinstance(name, str) and name else None
+
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, *, noise: bool = True
+    ) -> Floats | tuple[Floats, Floats]:
+        """The predictive mean, shaped as `y` was, and its standard deviation on request.
+
+        `noise=False` leaves out the noise of the outputs. That of the hidden layers stays in.
+        """
+        mean, std = mean_and_std(self.predict_dist(X, noise=noise))
+        return (mean, std) if return_std else mean
+
+    def predict_dist(self, X: ArrayLike, *, noise: bool = True) -> PredictiveDistribution:
+        """The distribution of each output in each row."""
+        check_is_fitted(self)
+        return self._posterior.predict(new_rows(self, X), noise=noise)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `deepwarp.load` opens."""
+        check_is_fitted(self)
+        save_estimator(self, "CollapsedDeepGPRegressor", path)

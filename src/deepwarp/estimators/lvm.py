@@ -1,0 +1,320 @@
+"""The latent deep GP as a scikit-learn transformer."""
+
+import copy
+import os
+import warnings
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
+
+from deepwarp.collapsed.expectations import Normals
+from deepwarp.collapsed.forecast import Dynamics
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.arguments import as_count
+from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
+from deepwarp.estimators.embedding import Embedding
+from deepwarp.estimators.latent_layer import LatentLayer, position, warn_of_collapse
+from deepwarp.estimators.recipe import settle_recipe
+from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.times import time_kernel, training_times
+from deepwarp.estimators.views import like, new_table, training_table, view_named, view_scaling
+
+Auto = Literal["auto"]
+
+_DIMS = 10
+_MIN_SNR = 10.0
+_ANCHORS = 4096
+
+
+class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A deep Gaussian process latent variable model: the hidden structure of a table.
+
+    Give it raw units, with NaN for a missing cell: one table, or a dict with a table for each
+    view. Layers count from the data, starting at 0. What "auto" chooses may improve between
+    releases.
+
+    Parameters
+    ----------
+    latent_dims : int or tuple, default="auto"
+        The most dimensions of each latent layer. Those that the data do not need are switched off.
+    n_inducing : int or tuple, default="auto"
+        Inducing points. A tuple has an entry a layer, which may have an entry a view or group.
+    kernel : str, Kernel or tuple, default="auto"
+        "rbf", "linear", "bias", "white", or a sum such as "rbf+linear". Tuples are as above.
+    views : dict, "each" or None, default=None
+        From a view's name to its columns, by position or name. Each view has its own ARD weights
+        and noise. "each" makes every column a view.
+    groups : tuple, "each" or None, default=None
+        For each layer below the top, the sizes of the groups that get a mapping of their own.
+    scale : {"column", "view"}, default="column"
+        Whether each column is scaled to variance 1, or a view's columns keep their proportions,
+        as suits pixels or spectra.
+    time_kernel : str or Kernel, default="auto"
+        The prior over time, if `fit` is given times. Lengthscales and periods are in their unit.
+    init : {"gplvm", "pca"}, default="auto"
+        Whether a layer starts from the trained layers below it, or from their PCA start.
+    n_init : int, default="auto"
+        Restarts. The one with the highest bound is kept.
+    min_snr : float or None, default="auto"
+        The signal-to-noise ratio above which upper layers are held, to keep them from collapsing.
+    max_iter : int, default="auto"
+        The most L-BFGS iterations of any one stage of training.
+    random_state : int, RandomState or None, default=None
+        An integer makes the fit repeat.
+    verbose : bool, default="auto"
+        Whether to show a progress bar. "auto" shows it on a terminal and in a notebook.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (rows, latent_dims[0])
+        The training rows in the first latent layer.
+    layers_ : tuple
+        For each layer, its `mean`, `variance`, `relevance`, `n_active`, `snr` and more.
+    lower_bound_ : float
+        The bound on log p(Y), in the data's units and without any penalty.
+    restart_bounds_ : ndarray of shape (n_init,)
+        That of every restart, the highest first.
+    bic_ : float
+        The Bayesian information criterion, with the bound for the likelihood. Lower is better.
+    sample_ids_ : tuple of str or None
+        The rows' labels, if the views were data frames and have been joined on them.
+    n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    _posterior: Embedding
+    layers_: tuple[LatentLayer, ...]
+
+    def __init__(
+        self,
+        latent_dims: int | tuple[int, ...] | Auto = "auto",
+        *,
+        n_inducing: Any = "auto",
+        kernel: Any = "auto",
+        views: Any = None,
+        groups: Any = None,
+        scale: str = "column",
+        time_kernel: str | Kernel = "auto",
+        init: str = "auto",
+        n_init: int | Auto = "auto",
+        min_snr: float | Auto | None = "auto",
+        max_iter: int | Auto = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | Auto = "auto",
+    ) -> None:
+        self.latent_dims = latent_dims
+        self.n_inducing = n_inducing
+        self.kernel = kernel
+        self.views = views
+        self.groups = groups
+        self.scale = scale
+        self.time_kernel = time_kernel
+        self.init = init
+        self.n_init = n_init
+        self.min_snr = min_snr
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, *, times: Any = None, sequences: Any = None) -> Self:
+        """Learn from the table or views `X`; `y` is ignored. A fit that fails changes nothing.
+
+        With `times`, the top layer is a GP over time, independent between `sequences`.
+        """
+        draft = copy.copy(self)
+        draft._fit(X, times, sequences)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, data: Any, times: Any, sequences: Any) -> None:
+        values, views, index = training_table(self, data, self.views)
+        names = getattr(self, "feature_names_in_", None)
+        scaling, columns = view_scaling(values, views, self.scale, names)
+        bearable = min(sum(map(len, columns)), len(values) - 1)
+        auto = {"latent_dims": min(_DIMS, bearable), "n_init": 1, "min_snr": _MIN_SNR}
+        arguments = self.get_params(deep=False)
+        recipe = settle_recipe(arguments, auto, [view.name for view in views], len(values))
+        clock, timeline, dynamics = None, None, None
+        if times is not None:
+            clock, timeline = training_times(times, sequences, len(values))
+            recipe = recipe._replace(time_kernel=time_kernel(self.time_kernel))
+        elif sequences is not None:
+            raise ValueError("sequences needs times as well: fit(Y, times=t, sequences=ids).")
+        if max(recipe.plan.dims) > bearable:
+            warnings.warn(
+                f"latent_dims asks for {max(recipe.plan.dims)} dimensions, but these rows and "
+                f"columns span at most {bearable}. The surplus ones start switched off.",
+                stacklevel=3,
+            )
+        outputs = Outputs(scaling.apply(values), scaling.scale, views, columns, names)
+        model, levels, layers, seed = fit_collapsed(self, recipe, outputs, timeline=timeline)
+        if timeline is not None:
+            assert model.time_kernel is not None
+            dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
+        kept = np.sort(np.random.default_rng(seed).permutation(len(values))[:_ANCHORS])
+        anchors = jax.tree.map(lambda a: a[kept], tuple(layers))
+        self._posterior = Embedding(levels, anchors, scaling, tuple(views), dynamics, clock)
+        if timeline is None:  # so that the training rows lie just where `transform` puts them
+            found = zip(self.layers_, self._posterior.infer(values)[0], strict=True)
+            self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in found)
+        joined = isinstance(data, dict) and index is not None
+        self.sample_ids_ = tuple(map(str, index)) if joined else None
+        warn_of_collapse(self.layers_)
+
+    @property
+    def embedding_(self) -> Floats:
+        check_is_fitted(self)
+        return self.layers_[0].mean
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embedding_.shape[1]
+
+    def fit_transform(
+        self, X: Any, y: Any = None, *, times: Any = None, sequences: Any = None
+    ) -> Any:
+        """`fit`, and then `transform`."""
+        self.fit(X, times=times, sequences=sequences)
+        return self.embedding_.copy() if times is None else self.transform(X)
+
+    def transform(self, X: Any, *, layer: int = 0, return_variance: bool = False) -> Any:
+        """The mean of each row in a latent layer, and its variance on request.
+
+        Each row is placed on its own, from the cells and views that it has, and without a time.
+        """
+        layer = self._layer(layer)
+        mean, variance = self._posterior.infer(self._rows(X)[0])[0][layer]
+        return (mean, variance) if return_variance else mean
+
+    def inverse_transform(
+        self,
+        X: ArrayLike,
+        *,
+        layer: int = 0,
+        variance: ArrayLike = 0.0,
+        return_std: bool = False,
+        noise: bool = True,
+        view: str | None = None,
+    ) -> Any:
+        """The expected data at points `X` of a layer, which may have a `variance`."""
+        layer = self._layer(layer)
+        mean, n_dims = check_array(X, dtype=np.float64), self.layers_[layer].mean.shape[1]
+        if mean.shape[1] != n_dims:
+            raise ValueError(f"Layer {layer} has {n_dims} dimensions, but X has {mean.shape[1]}.")
+        spread = np.asarray(variance, np.float64)
+        if spread.shape not in ((), mean.shape) or not np.all((spread >= 0) & (spread < np.inf)):
+            raise ValueError(f"variance must be at least 0: one number, or shape {mean.shape}.")
+        x = Normals(mean, np.broadcast_to(spread, mean.shape))
+        return self._answer(x, layer, view, return_std, noise)
+
+    def impute(self, X: Any, *, return_std: bool = False) -> Any:
+        """`X` with each missing cell replaced by its mean, in the kind of container it came in.
+
+        The standard deviation is that of a new measurement, and 0 for a cell that was given.
+        """
+        values, index = self._rows(X)
+        missing, std = np.isnan(values), np.zeros_like(values)
+        filled, rows = values.copy(), missing.any(axis=1)
+        if rows.any():
+            x = self._posterior.infer(values[rows])[0][0]
+            mean, std[rows] = self._posterior.decode(x, 0, noise=True)
+            filled[missing] = mean[missing[rows]]
+        answers = [like(X, a, self._posterior.views, index) for a in (filled, std * missing)]
+        return tuple(answers) if return_std else answers[0]
+
+    def predict_view(
+        self, X: Any, view: str, *, return_std: bool = False, noise: bool = True
+    ) -> Any:
+        """One view from the others. Any values that `X` has for it are ignored."""
+        values = self._rows(X)[0].copy()
+        values[:, view_named(self._posterior.views, view).columns] = np.nan
+        return self._answer(self._posterior.infer(values)[0][0], 0, view, return_std, noise)
+
+    def score_samples(self, X: Any) -> Floats:
+        """An approximation of each row's log density: its own bound, with the mappings held."""
+        values = self._rows(X)[0]
+        return self._posterior.infer(values)[1]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def forecast(
+        self,
+        times: Any,
+        *,
+        sequence: Any = None,
+        return_std: bool = False,
+        noise: bool = True,
+        view: str | None = None,
+    ) -> Any:
+        """The expected data of one training sequence at any times, between or beyond its own."""
+        top = self._layer(-1)
+        return self._answer(
+            self._posterior.parent_at(times, sequence), top, view, return_std, noise
+        )
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        layer: int = 0,
+        view: str | None = None,
+        random_state: Any = None,
+    ) -> Floats:
+        """New rows without noise: random from the parent's prior down to `layer`, then expected."""
+        layer = self._layer(layer)
+        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        points = self._posterior.draw(as_count(n_samples, "n_samples"), layer, rng)
+        return self.inverse_transform(points, layer=layer, view=view)
+
+    def sample_along(
+        self,
+        dim: int,
+        n_samples: int = 9,
+        *,
+        layer: int = 0,
+        row: int | None = None,
+        view: str | None = None,
+    ) -> Floats:
+        """The expected data as one dimension runs over its range, in even steps.
+
+        The others stay where training row `row` has them. By default that is the most central row.
+        """
+        own = self.layers_[self._layer(layer)]
+        dim = position(dim, own.mean.shape[1], "dim")
+        if row is None:
+            row = int(np.argmin((own.mean - own.mean.mean(axis=0)) ** 2 @ own.weights.max(axis=0)))
+        count = as_count(n_samples, "n_samples")
+        points = np.tile(own.mean[position(row, len(own.mean), "row")], (count, 1))
+        points[:, dim] = np.linspace(*np.quantile(own.mean[:, dim], [0.02, 0.98]), count)
+        return self.inverse_transform(points, layer=layer, view=view)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `deepwarp.load` opens."""
+        check_is_fitted(self)
+        save_estimator(self, "DeepGPLVM", path)
+
+    def _layer(self, layer: Any) -> int:
+        check_is_fitted(self)
+        return position(layer, len(self.layers_), "layer")
+
+    def _rows(self, data: Any) -> tuple[Floats, Any]:
+        check_is_fitted(self)
+        return new_table(self, data, self._posterior.views)
+
+    def _answer(self, x: Normals, layer: int, view: Any, return_std: bool, noise: bool) -> Any:
+        columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
+        mean, std = self._posterior.decode(x, layer, noise=noise)
+        return (mean[:, columns], std[:, columns]) if return_std else mean[:, columns]

@@ -1,0 +1,88 @@
+"""L-BFGS in rounds, each in coordinates where every parameter has about the same curvature."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.training.terms import Model, SumOfTerms, flatten
+
+ROUND = 100  # iterations between two choices of the coordinates
+_FIRST_ROUNDS = (20, 30, 50)  # at the start, the curvature changes fastest
+_MEMORY = 15
+
+
+class Climb(NamedTuple, Generic[Model]):
+    model: Model
+    n_iter: int
+    gain: float  # over the last ROUND iterations
+
+
+def climb(
+    objective: SumOfTerms[Model],
+    model: Model,
+    step_sizes: Callable[[Model], Any],
+    max_iter: int,
+    tolerance: float,
+    tick: Callable[[float], object] = lambda value: None,
+) -> Climb[Model]:
+    """Maximise until ROUND iterations gain less than `tolerance`.
+
+    `step_sizes(model)` estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is
+    held. `tick` gets the objective after each iteration.
+    """
+    vector, lengths = flatten(model), iter(_FIRST_ROUNDS)
+    curve: list[float] = []
+    gain = np.inf
+    while len(curve) < max_iter and gain >= tolerance:
+        length = min(next(lengths, ROUND), max_iter - len(curve))
+        vector, values = _round(objective, vector, flatten(step_sizes(model)), length, tick)
+        model = objective.unflatten(vector)
+        curve += values[1:]
+        if len(values) == 1:  # no step helps
+            gain = 0.0
+        elif len(curve) > ROUND:
+            gain = curve[-1] - curve[-1 - ROUND]
+    return Climb(model, len(curve), gain)
+
+
+def _round(
+    objective: SumOfTerms[Model],
+    start: Floats,
+    sizes: Floats,
+    length: int,
+    tick: Callable[[float], object],
+) -> tuple[Floats, list[float]]:
+    """The best point seen, and the objective at the start and after each iteration."""
+    moving = sizes > 0
+    values: list[float] = []
+    best, highest = start, -np.inf
+
+    def loss(u: Floats) -> tuple[float, Floats]:
+        nonlocal best, highest
+        vector = start.copy()
+        vector[moving] += sizes[moving] * u
+        value, gradient = objective(vector, moving)
+        if not np.isfinite(value + gradient.sum()):
+            if not values:
+                raise FloatingPointError(
+                    "The bound is not finite at the starting values. Check any starting values "
+                    "that you gave the kernels: they are in scaled units, near 1."
+                )
+            return -values[-1] + 1e3 + abs(values[-1]), np.zeros_like(u)  # the search backs off
+        if not values:
+            values.append(value)
+        if value > highest:
+            best, highest = vector, value
+        return -value, -(sizes * gradient)[moving]
+
+    def record(_: Floats) -> None:
+        values.append(highest)
+        tick(highest)
+
+    options = {"maxiter": length, "maxcor": _MEMORY, "ftol": 1e-12, "maxls": 12}
+    origin = np.zeros(moving.sum())
+    minimize(loss, origin, jac=True, method="L-BFGS-B", callback=record, options=options)
+    return best, values

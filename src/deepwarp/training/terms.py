@@ -1,0 +1,68 @@
+"""An objective that is a sum of terms, each of which reads some of a model's parameters."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, final
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import compiled, compiled_wide
+from deepwarp.training.adam import Layout
+
+Model = TypeVar("Model")
+Term = tuple[Callable[[Any, Any], Array], Any, Any]
+
+
+def flatten(tree: Any) -> Any:
+    """All the leaves in one vector."""
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+@final
+class SumOfTerms(Generic[Model]):
+    """The value and gradient as functions of one flat vector, with a program for each term.
+
+    `terms(model)` lists (function, parameters, constants). It may only select parameters: it is
+    called once, on their positions in the vector. `small` prefers a quick compilation.
+    """
+
+    def __init__(
+        self, model: Model, terms: Callable[[Model], Iterable[Term]], *, small: bool = False
+    ) -> None:
+        self._layout, self._size = Layout.of(model), len(flatten(model))
+        self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
+        self._terms = [
+            (function, Layout.of(places), flatten(places), jax.device_put(constants))
+            for function, places, constants in terms(self.unflatten(np.arange(self._size)))
+        ]
+
+    def unflatten(self, vector: Any) -> Model:
+        return _unflatten(self._layout, vector)
+
+    def __call__(self, vector: Floats, moving: Any = None) -> tuple[float, Floats]:
+        """With the mask `moving`, terms that read none of those parameters are left out."""
+        results = [
+            (places, self._run(function, layout, vector[places], constants))
+            for function, layout, places, constants in self._terms
+            if moving is None or moving[places].any()
+        ]
+        total, gradient = 0.0, np.zeros(self._size)
+        for places, (value, slope) in results:
+            total += float(value)
+            gradient += np.bincount(places, np.asarray(slope), self._size)
+        return total, gradient
+
+
+def _value_and_gradient(
+    function: Callable[[Any, Any], Array], layout: Layout, vector: Array, constants: Any
+) -> tuple[Array, Array]:
+    return jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
+
+
+def _unflatten(layout: Layout, vector: Any) -> Any:
+    ends = np.cumsum([leaf.size for leaf in layout.leaves])
+    pieces = vector.__array_namespace__().split(vector, ends[:-1])
+    shaped = (piece.reshape(leaf.shape) for piece, leaf in zip(pieces, layout.leaves, strict=True))
+    return layout.structure.unflatten(shaped)
