@@ -42,12 +42,26 @@ def workers(environments):
 
 
 def time_shape(layers, width, environments, rounds):
+    commands = {
+        (column, last): [
+            python,
+            HERE / "peers" / f"{script}_step.py",
+            f"{layers}",
+            f"{width}",
+            last,
+        ]
+        for column, python, script, last in workers(environments)
+    }
+    return interleaved(commands, rounds)
+
+
+def interleaved(commands, rounds):
+    """The median time of each column, at the best of its settings. Keys are (column, setting)."""
     with ExitStack() as stack:
-        running = {}
-        for column, python, script, last in workers(environments):
-            command = [python, HERE / "peers" / f"{script}_step.py", str(layers), str(width), last]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            running[column, last] = stack.enter_context(subprocess.Popen(command, **pipes))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        running = {
+            k: stack.enter_context(subprocess.Popen(c, **pipes)) for k, c in commands.items()
+        }
         for key, process in running.items():
             if process.stdout.readline().strip() != "ready":
                 raise SystemExit(f"The worker {key} did not start.")

@@ -2,7 +2,7 @@ import os
 
 import matplotlib
 import pytest
-from helpers import small, wave
+from helpers import sheet, small, small_lvm, wave
 
 from deepwarp.core.runtime import numerics
 
@@ -23,3 +23,13 @@ def x64():
 @pytest.fixture(scope="session")
 def fitted():
     return small().fit(*wave())
+
+
+@pytest.fixture(scope="session")
+def viewed():
+    return small_lvm(4, views={"a": range(6), "b": range(6, 12)}).fit(sheet()[1])
+
+
+@pytest.fixture(scope="session")
+def deep():
+    return small_lvm((4, 4)).fit(sheet()[1])

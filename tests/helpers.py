@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepwarp import DeepGPRegressor, nn
+from deepwarp import DeepGPLVM, DeepGPRegressor, nn
 from deepwarp.flows import Flow, Positive
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +23,18 @@ def wave(n=200, seed=0, noise=0.1):
 def small(**arguments):
     shape = {"n_inducing": 16, "batch_size": 64, "n_predict_samples": 20}
     return DeepGPRegressor(**shape | {"max_iter": 600, "random_state": 0} | arguments)
+
+
+def sheet(n=64, seed=0):
+    """Three signals and twelve columns. The first signal is in all, the others in six each."""
+    rng, mixing = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(2, 2, 6))
+    z = rng.standard_normal((n, 3))
+    y = np.hstack([np.tanh(0.4 * z[:, [0, v + 1]] @ mixing[v]) for v in range(2)])
+    return z, y + 0.03 * rng.standard_normal(y.shape)
+
+
+def small_lvm(latent_dims=2, **arguments):
+    return DeepGPLVM(latent_dims, **{"n_inducing": 12, "random_state": 0} | arguments)
 
 
 def jiggled(tree, spread=0.3, seed=0):

@@ -54,3 +54,9 @@ def test_columns_select_and_products_bind_before_sums():
 def test_impossible_kernels_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_white_noise_is_not_shared_between_two_sets_of_rows():
+    kernel = kernels.White(0.3) + kernels.Bias(2.0)
+    np.testing.assert_allclose(kernel(POINTS, POINTS), 2 + 0.3 * np.eye(8))
+    np.testing.assert_allclose(kernel(POINTS, POINTS.copy()), 2)

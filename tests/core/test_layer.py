@@ -75,3 +75,17 @@ def test_mixed_precision_gradient_survives_an_ill_conditioned_layer(x64):
 def test_layer_outside_float64_names_the_remedy():
     with pytest.raises(RuntimeError, match="enable_x64"):
         nn.Layer(np.eye(3)).marginals(np.eye(3))
+
+
+def test_outputs_that_share_a_root_equal_those_with_copies_of_it():
+    rng = np.random.default_rng(0)
+    layer, x = jiggled(nn.Layer(rng.normal(size=(5, 2)), 3)), rng.normal(size=(4, 2))
+
+    def total(root, copies):
+        shared = eqx.tree_at(lambda a: a.q_root, layer, jnp.tile(root, (copies, 1, 1)))
+        return jnp.sum(jnp.sin(jnp.stack(shared.marginals(x)))) + shared.kl()
+
+    with jax.enable_x64(True):
+        run = jax.jit(jax.value_and_grad(total), static_argnums=1)
+        for one, three in zip(*(run(layer.q_root[:1], copies) for copies in (1, 3)), strict=True):
+            np.testing.assert_allclose(one, three)

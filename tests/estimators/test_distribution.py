@@ -94,7 +94,9 @@ def test_closed_crps_equals_its_integral():
 
 def test_density_stays_smooth_when_the_noise_is_far_narrower_than_the_function():
     one = np.ones((1, 1))
-    noisy = marginals.Marginals(Mixture(np.ones(1), 0 * one, one, as_flow("exp")), Noise.normal(1e-10), None)
+    noisy = marginals.Marginals(
+        Mixture(np.ones(1), 0 * one, one, as_flow("exp")), Noise.normal(1e-10), None
+    )
     y = np.geomspace(0.1, 10, 50)
     ours = np.concatenate([noisy.logpdf(y[i : i + 1]) for i in range(50)])
     np.testing.assert_allclose(ours, stats.lognorm(1).logpdf(y), atol=0.01)

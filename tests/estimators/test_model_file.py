@@ -102,3 +102,12 @@ def test_a_transposed_array_is_not_scrambled(tmp_path):
     array = np.arange(6.0).reshape(2, 3).T
     archive.write_archive(tmp_path / "a", {}, {"a": array})
     np.testing.assert_array_equal(archive.read_archive(tmp_path / "a")[1]["a"], array)
+
+
+def test_released_files_of_the_2013_model_give_their_answers():
+    record = json.loads((DATA / "format-1-collapsed.json").read_text())
+    lvm, regressor = load(DATA / "format-1-lvm.dw"), load(DATA / "format-1-collapsed.dw")
+    np.testing.assert_allclose(lvm.transform(record["y"], layer=1), record["transform"], atol=1e-3)
+    np.testing.assert_allclose(lvm.forecast([2.5, 7], return_std=True), record["forecast"], 1e-5)
+    np.testing.assert_array_equal(lvm.layers_[0].relevance, record["relevance"])
+    np.testing.assert_allclose(regressor.predict([[2.5], [7]], True), record["predict"], 1e-6)

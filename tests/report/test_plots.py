@@ -46,3 +46,27 @@ def test_every_kind_of_flow_gets_a_panel_and_names_stay_text():
     titles = [ax.get_title("left") for ax in plot.flows(model, frame)]
     assert titles == ["Flow of layer 1", "Output flow", "Target warp"]
     assert plot.fit(model, frame, column="$a_$").get_ylabel() == "$\\cost$"
+
+
+def test_relevance_draws_a_bar_for_each_view_and_dimension(viewed):
+    (ax,) = plot.relevance(viewed)
+    heights = [bar.get_height() for bar in ax.patches]
+    np.testing.assert_allclose(heights, viewed.layers_[0].relevance.ravel())
+
+
+def test_latent_space_colours_rows_by_label(deep):
+    labels = np.array(["$a_$", "_b"] * 32)
+    ax = plot.latent_space(deep, labels, layer=1, dims=(1, 0))
+    np.testing.assert_array_equal(
+        ax.collections[1].get_offsets(), deep.layers_[1].mean[1::2, 1::-1]
+    )
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["$a_$", "_b"]
+    with pytest.raises(ValueError, match="each of the 64 training rows"):
+        plot.latent_space(deep, labels[:5])
+
+
+def test_samples_lays_images_side_by_side(deep):
+    (ax,) = plot.samples(deep, layer=1, dims=[0], n_samples=5, shape=(3, 4))
+    last = deep.sample_along(0, 5, layer=1)[-1].reshape(3, 4)
+    np.testing.assert_allclose(ax.images[0].get_array()[:, -4:], last)
+    assert len(plot.samples(deep, n_samples=5)[0].lines) == 5

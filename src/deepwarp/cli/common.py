@@ -18,6 +18,19 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `d
 TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file with a header row.")]
 
 
+def option(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+def parsed(value: Any) -> Any:
+    """An option's text as the estimator's argument: "4,2" is (4, 2) and "none" is None."""
+    if not isinstance(value, str):
+        return value
+    if "," in value:
+        return tuple(parsed(part.strip()) for part in value.split(","))
+    return int(value) if value.isdecimal() else None if value.lower() == "none" else value
+
+
 def use_compilation_cache() -> None:
     """Keep compiled programs for the next run, in a folder that only this user can write."""
     import jax
@@ -36,6 +49,18 @@ def use_compilation_cache() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def load_regressor(path: Path) -> Any:
+    """A model that predicts one column."""
+    from deepwarp.estimators.loading import load
+
+    model = load(path)
+    if not hasattr(model, "predict_dist"):
+        raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
+    if model._posterior.y_scaling.scale.ndim:
+        raise ValueError(f"{path} predicts a table of outputs. Open it in Python with load().")
+    return model
 
 
 def check_output(output: Path, *inputs: Path) -> None:

@@ -8,6 +8,7 @@ import typer
 from deepwarp.cli.common import (
     ModelPath,
     TablePath,
+    load_regressor,
     model_inputs,
     print_scores,
     use_compilation_cache,
@@ -25,11 +26,10 @@ def evaluate(
 ) -> None:
     """Score a model on a table that holds the true values."""
     from deepwarp.analysis.scores import score
-    from deepwarp.estimators.loading import load
     from deepwarp.storage.tables import read_table
 
     use_compilation_cache()
-    fitted, rows = load(model), read_table(table)
+    fitted, rows = load_regressor(model), read_table(table)
     target = target or fitted.target_name_
     if target is None:
         raise ValueError(f"{model} does not know its target's name. Give it with --target.")

@@ -1,11 +1,18 @@
 """`deepwarp fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deepwarp.cli.common import TablePath, check_output, print_scores, use_compilation_cache
+from deepwarp.cli.common import (
+    TablePath,
+    check_output,
+    option,
+    parsed,
+    print_scores,
+    use_compilation_cache,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,37 +24,33 @@ _MOST_HELD_OUT = 5000
 _FEWEST_ROWS = 10  # below this, held-out scores say nothing
 
 
-def _option(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, show_default=False)
-
-
 def fit(
     table: TablePath,
-    target: Annotated[str, _option("The column to predict.", "COLUMN")],
+    target: Annotated[str, option("The column to predict.", "COLUMN")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
     ],
-    drop: Annotated[list[str] | None, _option("Leave a column out. May repeat.", "COLUMN")] = None,
-    inputs: Annotated[list[str] | None, _option("Use only these columns.", "A,B,...")] = None,
+    drop: Annotated[list[str] | None, option("Leave a column out. May repeat.", "COLUMN")] = None,
+    inputs: Annotated[list[str] | None, option("Use only these columns.", "A,B,...")] = None,
     holdout: Annotated[
         float, typer.Option(metavar="SHARE", help="Rows to score on; 0 skips the scoring fit.")
     ] = 0.2,
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the split and the fit.")
     ] = 0,
-    n_layers: Annotated[int | None, _option("GP layers.", "N")] = None,
-    width: Annotated[str | None, _option("Outputs of each hidden layer.", "N")] = None,
-    n_inducing: Annotated[str | None, _option("Inducing points of each layer.", "N")] = None,
-    kernel: Annotated[str | None, _option("Such as rbf, matern52 or rbf+linear.", "NAME")] = None,
-    flow: Annotated[str | None, _option("Such as arcsinh, steptanh or none.", "NAME")] = None,
-    flow_type: Annotated[str | None, _option("fixed, input, bayesian or dropout.", "NAME")] = None,
-    output_flow: Annotated[str | None, _option("Such as softplus.", "NAME")] = None,
-    target_warp: Annotated[str | None, _option("Such as log or boxcox.", "NAME")] = None,
-    max_iter: Annotated[int | None, _option("The most gradient steps.", "N")] = None,
-    batch_size: Annotated[int | None, _option("Rows a step.", "N")] = None,
-    learning_rate: Annotated[float | None, _option("Adam's step size.", "RATE")] = None,
+    n_layers: Annotated[int | None, option("GP layers.", "N")] = None,
+    width: Annotated[str | None, option("Outputs of each hidden layer.", "N")] = None,
+    n_inducing: Annotated[str | None, option("Inducing points of each layer.", "N")] = None,
+    kernel: Annotated[str | None, option("Such as rbf, matern52 or rbf+linear.", "NAME")] = None,
+    flow: Annotated[str | None, option("Such as arcsinh, steptanh or none.", "NAME")] = None,
+    flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None,
+    output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None,
+    target_warp: Annotated[str | None, option("Such as log or boxcox.", "NAME")] = None,
+    max_iter: Annotated[int | None, option("The most gradient steps.", "N")] = None,
+    batch_size: Annotated[int | None, option("Rows a step.", "N")] = None,
+    learning_rate: Annotated[float | None, option("Adam's step size.", "RATE")] = None,
     early_stopping: Annotated[bool, typer.Option(help="Stop once the ELBO levels off.")] = True,
-    precision: Annotated[str | None, _option("auto or float64.", "NAME")] = None,
+    precision: Annotated[str | None, option("auto or float64.", "NAME")] = None,
 ) -> None:
     """Fit a model to a table, score it and save it.
 
@@ -81,7 +84,7 @@ def fit(
         "learning_rate": learning_rate,
         "precision": precision,
     }
-    given = {name: _parsed(value) for name, value in options.items() if value is not None}
+    given = {name: parsed(value) for name, value in options.items() if value is not None}
     model = DeepGPRegressor(random_state=seed, early_stopping=early_stopping, **given)
     model._prepare(x, y)  # a mistake in any row is found before the first fit
     print(f"{table}: {len(x)} rows, {x.shape[1]} input(s), target {target!r}.", flush=True)
@@ -111,15 +114,6 @@ def _input_names(table: "Table", target: str, inputs: list[str], drop: list[str]
             'leave it out with --drop "".'
         )
     return names
-
-
-def _parsed(value: Any) -> Any:
-    """An option's text as the estimator's argument: "4,2" is (4, 2) and "none" is None."""
-    if not isinstance(value, str):
-        return value
-    if "," in value:
-        return tuple(_parsed(part.strip()) for part in value.split(","))
-    return int(value) if value.isdecimal() else None if value.lower() == "none" else value
 
 
 def _score_held_out(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import deepwarp
+from deepwarp.cli.embed import embed
 from deepwarp.cli.evaluate import evaluate
 from deepwarp.cli.fit import fit
 from deepwarp.cli.predict import predict
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, evaluate):
+for command in (fit, predict, evaluate, embed):
     app.command()(command)
 
 
@@ -34,7 +35,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Deep Gaussian processes for tables: predictions with error bars."""
+    """Deep Gaussian processes for tables: predictions with error bars, and hidden structure."""
 
 
 def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -10,6 +10,7 @@ from deepwarp.cli.common import (
     ModelPath,
     TablePath,
     check_output,
+    load_regressor,
     model_inputs,
     use_compilation_cache,
 )
@@ -27,13 +28,12 @@ def predict(
 ) -> None:
     """Write the table with mean, std, lower and upper added."""
     from deepwarp.estimators.distribution import mean_and_std
-    from deepwarp.estimators.loading import load
     from deepwarp.storage.tables import read_table, write_table
 
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")
     use_compilation_cache()
-    fitted, rows = load(model), read_table(table)
+    fitted, rows = load_regressor(model), read_table(table)
     check_output(output, model, table)
     distribution = fitted.predict_dist(model_inputs(fitted, rows, fitted.target_name_))
     names = ["mean", "std", "lower", "upper"]

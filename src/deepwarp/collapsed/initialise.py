@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from deepwarp.collapsed.ard import each_term, slopes, stretched, with_lengthscale
 from deepwarp.collapsed.bound import Groups, Hierarchy, Latents
 from deepwarp.collapsed.mapping import Mapping
 from deepwarp.collapsed.parents import Timeline
+from deepwarp.collapsed.scores import principal_scores, unrolled, view_scores
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import Kernel, Periodic, White, as_kernel
 from deepwarp.core.parameters import Positive
@@ -19,7 +19,7 @@ from deepwarp.core.quadrature import Floats
 _SNR = 100.0
 _VARIANCE = 0.1  # of q(X), beside means of variance 1
 _LEAST_SHARE = 1e-3  # of a mapping's ARD weights, so that no dimension starts out of reach
-_REFILLS = 6
+_MOST_UNROLLED = 2000  # rows
 _WHITE = 0.01  # of the variance of a named kernel's other terms
 
 
@@ -33,39 +33,50 @@ class Plan(NamedTuple):
     shared_noise: bool = True
 
 
-def principal_scores(blocks: Sequence[Floats], count: int, rng: np.random.Generator) -> Floats:
-    """Principal components of unit variance, and zeros past the data's rank.
-
-    Each block's first component counts the same, so a wide one does not drown a narrow one.
-    """
-    seed = int(rng.integers(2**31))
-    missing = np.isnan(np.hstack(blocks))
-    centred = [np.nan_to_num(block - np.nanmean(block, axis=0)) for block in blocks]
-    sizes = (randomized_svd(block, 1, random_state=seed)[1][0] for block in centred)
-    table = np.hstack([b / max(size, 1e-30) for b, size in zip(centred, sizes, strict=True)])
-    for done in range(_REFILLS if missing.any() else 1):
-        if done:  # at half the rank, which cannot simply copy the cells that were filled in
-            low = (u * s)[:, : max(count // 2, 1)] @ vt[: max(count // 2, 1)]  # type: ignore[has-type]
-            table = np.where(missing, low, table)
-        u, s, vt = randomized_svd(table - table.mean(axis=0), count, random_state=seed)
-    scores = (u * np.sqrt(len(u)))[:, s > 1e-6 * s[0]]
-    return np.pad(scores, ((0, 0), (0, count - scores.shape[1])))
-
-
 def with_layer(
-    model: Hierarchy, plan: Plan, views: Sequence[Floats], mean: Floats, rng: np.random.Generator
+    model: Hierarchy,
+    plan: Plan,
+    views: Sequence[Floats],
+    rng: np.random.Generator,
+    *,
+    source: Floats | None = None,
+    unroll: bool = False,
+    shake: float = 0.0,
 ) -> Hierarchy:
-    """One more layer on top, at `mean`. A dimension that is all zeros starts at its prior."""
-    empty = ~mean.any(axis=0)
-    mean = np.where(empty, 0.1 * rng.standard_normal(mean.shape), mean)
+    """One more layer, at the principal components of what lies below or else of `source`."""
+    h, seed = len(model.latents), int(rng.integers(2**31))
+    if h:
+        model = _rescaled_top(model)
+        views = _below(model, plan)
+        source = np.asarray(model.latents[-1].mean) if source is None else source
+    if source is None:
+        scores, readable = view_scores(views, plan.dims[h], seed)
+    else:
+        scores = principal_scores([source], plan.dims[h], seed)
+        readable = np.ones((len(views), plan.dims[h]), bool)
+    if unroll and readable.all() and len(scores) <= _MOST_UNROLLED:
+        scores = unrolled(views if source is None else [source], plan.dims[h], 3 + seed % 6)
+        scores = principal_scores([scores], plan.dims[h], seed)
+    empty = ~scores.any(axis=0)  # such a dimension starts at its prior
+    mean: Any = scores + np.where(empty, 0.1, shake) * rng.standard_normal(scores.shape)
     latents = Latents(mean, Positive(np.where(empty, 1.0, _VARIANCE) * np.ones_like(mean)))
-    mappings = _mappings(model, plan, views, mean, ~empty, rng)
+    mappings = tuple(
+        _mapping(plan, (h, number), mean, y, _shares(scores, y) * readable[number], rng)
+        for number, y in enumerate(views)
+    )
+    if h and (blur := model.latents[-1].variance.value.mean()) > np.mean(np.hstack(views) ** 2):
+        # The layer below has collapsed: there is nothing but noise to explain.
+        mappings = tuple(Mapping(m.kernel, m.inducing, Positive(blur)) for m in mappings)
     return Hierarchy((*model.mappings, mappings), (*model.latents, latents))
 
 
 def with_inputs(model: Hierarchy, plan: Plan, x: Floats, rng: np.random.Generator) -> Hierarchy:
     """Observed inputs as the parent."""
-    return model._replace(mappings=(*model.mappings, _mappings(model, plan, [], x, None, rng)))
+    h, shares = len(model.latents), np.full(x.shape[1], 1 / x.shape[1])
+    mappings = [
+        _mapping(plan, (h, g), x, y, shares, rng) for g, y in enumerate(_below(model, plan))
+    ]
+    return model._replace(mappings=(*model.mappings, tuple(mappings)))
 
 
 def with_time(model: Hierarchy, spec: str | Kernel, timeline: Timeline) -> Hierarchy:
@@ -82,7 +93,7 @@ def with_time(model: Hierarchy, spec: str | Kernel, timeline: Timeline) -> Hiera
     return model._replace(time_kernel=each_term(_kernel(spec, 1.0), start).for_inputs(1))
 
 
-def rescaled_top(model: Hierarchy) -> Hierarchy:
+def _rescaled_top(model: Hierarchy) -> Hierarchy:
     """The top layer stretched by its relevance, which leaves the terms below as they are.
 
     One noise is about to serve all its dimensions, and should blur the least relevant most.
@@ -90,33 +101,39 @@ def rescaled_top(model: Hierarchy) -> Hierarchy:
     top = model.latents[-1]
     weights = np.max([slopes(m) / max(slopes(m).max(), 1e-30) for m in model.mappings[-1]], axis=0)
     factors = np.maximum(weights, 1e-3) ** 0.5
-    factors /= np.sqrt(np.max(np.var(top.mean * factors, axis=0)) + 1e-6)
+    factors /= np.sqrt(
+        np.max((top.mean.var(axis=0) + top.variance.value.mean(axis=0)) * factors**2)
+    )
     latents = Latents(top.mean * factors, Positive(top.variance.value * factors**2))
     mappings = tuple(stretched(mapping, factors) for mapping in model.mappings[-1])
     return Hierarchy((*model.mappings[:-1], mappings), (*model.latents[:-1], latents))
 
 
-def _mappings(
-    model: Hierarchy, plan: Plan, views: Sequence[Floats], x: Floats, used: Any, rng: Any
-) -> tuple[Mapping, ...]:
-    h = len(model.mappings)
-    if h:
-        views = [np.asarray(model.latents[-1].mean)[:, list(dims)] for dims in plan.groups[h - 1]]
-    mappings = []
-    for y, spec, count in zip(views, plan.kernels[h], plan.n_inducing[h], strict=True):
-        shares = np.full(x.shape[1], 1 / x.shape[1]) if used is None else _shares(x * used, y)
-        variance = max(float(np.nanmean(y**2)), 1e-4)
+def _below(model: Hierarchy, plan: Plan) -> list[Floats]:
+    top = np.asarray(model.latents[-1].mean)
+    return [top[:, list(dims)] for dims in plan.groups[len(model.latents) - 1]]
 
-        def start(term: Any, shares: Floats = shares) -> Kernel:
-            is_open = getattr(term, "lengthscale", 0) is None
-            return with_lengthscale(term, shares**-0.5) if is_open else term
 
-        kernel = each_term(_kernel(spec, variance), start).for_inputs(x.shape[1])
-        rows = x[~np.isnan(y).all(axis=1)] * np.sqrt(shares)
-        z = inducing_points(rows, count, rng) / np.sqrt(shares)
-        noise = np.full(() if h or plan.shared_noise else y.shape[1], variance / _SNR)
-        mappings.append(Mapping(kernel, z, Positive(noise)))  # type: ignore[arg-type]
-    return tuple(mappings)
+def _mapping(
+    plan: Plan, place: tuple[int, int], x: Floats, y: Floats, shares: Floats, rng: Any
+) -> Mapping:
+    """`shares` are the starting ARD weights. An input without one is closed to the mapping."""
+    h, number = place
+    variance = max(float(np.nanmean(y**2)), 1e-4)
+    stretch = np.sqrt(np.maximum(shares, _LEAST_SHARE))
+
+    def start(term: Any) -> Kernel:
+        if getattr(term, "lengthscale", 0) is not None:
+            return term
+        if term.columns is None and not shares.all():
+            term = type(term)(None, term.variance.value, np.flatnonzero(shares))
+        return with_lengthscale(term, 1 / stretch)
+
+    kernel = each_term(_kernel(plan.kernels[h][number], variance), start).for_inputs(x.shape[1])
+    rows = x[~np.isnan(y).all(axis=1)] * stretch
+    z: Any = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
+    noise = np.full(() if h or plan.shared_noise else y.shape[1], variance / _SNR)
+    return Mapping(kernel, z, Positive(noise))
 
 
 def _shares(x: Floats, y: Floats) -> Floats:

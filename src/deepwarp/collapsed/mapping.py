@@ -27,7 +27,7 @@ class Mapping(eqx.Module):
 
     @property
     def noise_variance(self) -> Array:
-        return self.noise.value + _LEAST_NOISE
+        return (self.noise.value**2 + _LEAST_NOISE**2) ** 0.5
 
 
 class Sheet(NamedTuple):

@@ -51,4 +51,5 @@ def compressed(sheet: Sheet) -> Sheet:
     _, n_rows, n_columns = sheet.values.shape
     if n_columns <= n_rows:
         return sheet
-    return sheet._replace(values=np.linalg.qr(sheet.values.mT, mode="r").mT)
+    triangle: Any = np.linalg.qr(sheet.values.mT, mode="r")
+    return sheet._replace(values=triangle.mT)

@@ -90,6 +90,6 @@ def _link(
     return Link(jax.tree.map(np.asarray, layer), np.asarray(parts.amplitude), noise.copy(), outputs)
 
 
-def _root(covariance: Floats) -> Floats:
+def _root(covariance: Floats) -> Any:
     # These are at most about 1, so rounding leaves them this far from positive definite at worst.
     return np.linalg.cholesky(covariance + 1e-14 * np.eye(covariance.shape[-1]))

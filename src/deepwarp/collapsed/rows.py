@@ -21,7 +21,7 @@ _SMALL = 500  # pairs of inducing points, under which compiling is most of the t
 
 @final
 class RowBounds:
-    """For a block of rows. A row's point holds the means of all layers, then their log variances."""
+    """For a block of rows. A point holds the means of all layers, then their log variances."""
 
     def __init__(
         self, readouts: Sequence[Sequence[Readout]], y: Floats, prior_variance: float, repeats: int

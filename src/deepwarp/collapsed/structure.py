@@ -29,8 +29,11 @@ def usages(model: Hierarchy, data: Data, layers: list[Normals]) -> list[Usage]:
     for h, level in enumerate(model.mappings):
         signal = np.ones(len(level))
         if h:  # idle dimensions have no variance, and would water down that of the others
-            variance, active = layers[h - 1].mean.var(axis=0), found[-1].relevance > ACTIVE
-            own = [(variance[dims], active.any(axis=0)[dims]) for dims in layer_groups(data, h)]
+            variance, active = (
+                layers[h - 1].mean.var(axis=0),
+                found[-1].relevance.max(axis=0) > ACTIVE,
+            )
+            own = [(variance[dims], active[dims]) for dims in layer_groups(data, h)]
             signal = np.array([v[used].mean() if used.any() else 0.0 for v, used in own])
         noise = np.array([np.mean(mapping.noise_variance) for mapping in level])
         weights = np.array([slopes(mapping) for mapping in level])

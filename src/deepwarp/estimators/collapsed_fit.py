@@ -21,7 +21,7 @@ from deepwarp.estimators.latent_layer import describe
 from deepwarp.estimators.staging import Recipe, train_hierarchy
 from deepwarp.estimators.views import View
 
-_UNFINISHED = 0.25  # nats a row, gained in the last round
+_UNFINISHED = 0.01  # nats a cell, gained in the last round
 
 
 class Outputs(NamedTuple):
@@ -69,7 +69,7 @@ def fit_collapsed(
     n_parameters = sum(np.size(leaf) for leaf in jax.tree.leaves(counted))
     estimator.bic_ = float(n_parameters * np.log(len(views[0])) - 2 * estimator.lower_bound_)
     estimator.n_iter_ = restarts[0].n_iter
-    if restarts[0].gain > _UNFINISHED:
+    if restarts[0].gain > _UNFINISHED * max(len(modelled), 25):
         warnings.warn(
             f"The bound was still rising fast after max_iter={recipe.max_iter} iterations, so it "
             "and the active dimensions are not yet to be trusted. Raise max_iter.",

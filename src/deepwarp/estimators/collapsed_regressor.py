@@ -24,6 +24,7 @@ Auto = Literal["auto"]
 
 _DIMS = 8
 _PATHS = 100
+_FEW_ROWS = 100  # up to which restarts are cheap, and matter most
 
 
 class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -98,7 +99,11 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
         refuse_empty(table, names)
         views = chosen_views(self.views, table.shape[1], names)
-        auto = {"latent_dims": min(x.shape[1], _DIMS), "n_init": 2, "n_inducing": 32}
+        auto = {
+            "latent_dims": min(x.shape[1], _DIMS),
+            "n_init": 6 if len(x) <= _FEW_ROWS else 3,
+            "n_inducing": 32,
+        }
         arguments, view_names = self.get_params(deep=False), [view.name for view in views]
         recipe = settle_recipe(arguments, auto, view_names, *x.shape)
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples

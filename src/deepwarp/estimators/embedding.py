@@ -1,6 +1,7 @@
 """All that a fitted DeepGPLVM needs for new rows. It holds latents, but no training data."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,21 +11,22 @@ from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.collapsed.posterior import Levels
 from deepwarp.collapsed.predict import Readout, descend, in_pieces, sampled
-from deepwarp.collapsed.rows import RowBounds
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.search import Search
 from deepwarp.estimators.times import Clock
 from deepwarp.estimators.views import View
-from deepwarp.training.rowwise import maximise_each
 
-_BLOCK, _STARTS = 32, 3
+_SLOTS = 96  # searches to a compiled call
+_STARTS, _MORE_STARTS = 3, 6  # to place a row, and to weigh the places where it might be
 _FAR = 1e6  # standard deviations; farther cells are moved here, so that squares stay finite
 
 
 class Embedding(NamedTuple):
     levels: Levels
     anchors: tuple[Normals, ...]  # training rows' latents in each layer, where searches start
+    units: tuple[Floats, ...]  # what each layer's dimensions are multiplied by for the user
     scaling: Scaling
     views: tuple[View, ...]
     dynamics: Dynamics | None
@@ -36,47 +38,25 @@ class Embedding(NamedTuple):
         return np.sort(np.concatenate([link.outputs for link in self.levels[0]]))
 
     def infer(self, values: Floats) -> tuple[list[Normals], Floats]:
-        """Each row's own q(x) in every layer, and its bound on log p(y) in the data's units.
-
-        The search starts from each of the anchors whose reconstructions lie nearest.
-        """
-        y = np.clip(self.scaling.apply(values), -_FAR, _FAR)
-        noise = np.full(y.shape[1], np.inf)
-        for link in self.levels[0]:
-            noise[link.outputs] = link.noise
-        means, variances = (np.hstack(part) for part in zip(*self.anchors, strict=True))
-        starts = np.hstack([means, np.log(variances)])
+        """Each row's own q(x) in every layer, and its bound on log p(y) in the data's units."""
         with numerics():
-            readouts, prior = self._readouts(len(self.levels) - 1), self._prior_variance()
-            seen_as = np.zeros((len(starts), y.shape[1]))
-            seen_as[:, self.varying] = descend(readouts[:1], self.anchors[0], noise=False).mean
-            squares = seen_as**2
+            search = self._search(_STARTS)
+            point, value = in_pieces(search.best, self._scaled(values), _SLOTS // _STARTS)
+        jacobian = np.where(np.isnan(values), 0, np.log(self.scaling.scale))[:, self.varying]
+        layers = map(rescaled, search.layers(point), self.units)
+        return list(layers), value - jacobian.sum(axis=1)
 
-            def of_block(block: Floats) -> tuple[Floats, Floats]:
-                weight = ~np.isnan(block) / noise
-                distance = weight @ squares.T - 2 * (weight * np.nan_to_num(block)) @ seen_as.T
-                nearest = np.argsort(distance, axis=1, kind="stable")[:, :_STARTS]
-                start, count = starts[nearest.ravel()], nearest.shape[1]
-                spread = np.minimum(variances[nearest.ravel()], 1) ** 0.5
-                sizes = np.hstack([spread, np.full_like(spread, math.sqrt(2))])
-                point, value = maximise_each(RowBounds(readouts, block, prior, count), start, sizes)
-                best = count * np.arange(len(block)) + value.reshape(-1, count).argmax(axis=1)
-                return point[best], value[best]
-
-            point, value = in_pieces(of_block, y, _BLOCK)
-        ends = np.cumsum([anchor.mean.shape[1] for anchor in self.anchors])[:-1]
-        halves = (np.split(half, ends, axis=1) for half in np.split(point, 2, axis=1))
-        layers = [Normals(mean, np.exp(log)) for mean, log in zip(*halves, strict=True)]
-        jacobian = np.where(np.isnan(y), 0, np.log(self.scaling.scale))[:, self.varying]
-        return layers, value - jacobian.sum(axis=1)
+    def complete(self, values: Floats, *, noise: bool) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of every column, given the cells that a row has."""
+        with numerics():
+            moments = partial(self._search(_MORE_STARTS).moments, noise=noise)
+            return self._in_units(in_pieces(moments, self._scaled(values), _SLOTS // _MORE_STARTS))
 
     def decode(self, x: Normals, layer: int, *, noise: bool) -> tuple[Floats, Floats]:
         """The mean and standard deviation of every column, in its units, given a layer."""
+        x = rescaled(x, 1 / self.units[layer])
         with numerics():
-            mean, variance = descend(self._readouts(layer), x, noise=noise)
-        return self.scaling.undo(self._widened(mean)), self.scaling.scale * self._widened(
-            variance**0.5
-        )
+            return self._in_units(descend(self._readouts(layer), x, noise=noise))
 
     def draw(self, count: int, layer: int, rng: np.random.Generator) -> Floats:
         """Values of a layer, from the parent's prior down through the mappings between."""
@@ -84,13 +64,15 @@ class Embedding(NamedTuple):
         with numerics():
             parent = math.sqrt(self._prior_variance()) * rng.standard_normal((count, widths[-1]))
             levels = self.levels[layer + 1 :]
-            return sampled(levels, parent, lambda h: rng.standard_normal((count, widths[h])))
+            points = sampled(levels, parent, lambda h: rng.standard_normal((count, widths[h])))
+        return points * self.units[layer]
 
     def parent_at(self, times: Any, sequence: Any) -> Normals:
         if self.dynamics is None or self.clock is None:
             raise ValueError("forecast needs a model that was fitted with times: fit(Y, times=t).")
         with numerics():
-            return self.dynamics.at(self.clock.read(times), self.clock.number(sequence))
+            parent = self.dynamics.at(self.clock.read(times), self.clock.number(sequence))
+        return rescaled(parent, self.units[-1])
 
     def check_shapes(self) -> None:
         """Raise if the parts do not fit together. Tracing compiles nothing."""
@@ -106,7 +88,19 @@ class Embedding(NamedTuple):
     def _prior_variance(self) -> float:
         return 1.0 if self.dynamics is None else self.dynamics.prior_variance()
 
-    def _widened(self, values: Floats) -> Floats:
-        wide = np.zeros((len(values), len(self.scaling.scale)))
-        wide[:, self.varying] = values
-        return wide
+    def _search(self, starts: int) -> Search:
+        return Search(
+            self._readouts(len(self.levels) - 1), self.anchors, self._prior_variance(), starts
+        )
+
+    def _scaled(self, values: Floats) -> Floats:
+        return np.clip(self.scaling.apply(values), -_FAR, _FAR)
+
+    def _in_units(self, moments: Normals) -> tuple[Floats, Floats]:
+        mean, variance = np.zeros((2, len(moments.mean), len(self.scaling.scale)))
+        mean[:, self.varying], variance[:, self.varying] = moments
+        return self.scaling.undo(mean), self.scaling.scale * np.sqrt(variance)
+
+
+def rescaled(x: Normals, factors: Floats) -> Normals:
+    return Normals(x.mean * factors, x.variance * factors**2)

@@ -76,6 +76,21 @@ def position(value: Any, count: int, name: str) -> int:
     return int(value) % count
 
 
+def metric(layer: LatentLayer) -> Floats:
+    """Factors that give all dimensions the ARD weight of the first, down to a thousandth."""
+    weights = layer.weights.max(axis=0) + 1e-300
+    return np.sqrt(np.clip(weights / weights[0], 1e-6, 1e6)) if layer.n_active else 1 + 0 * weights
+
+
+def in_units(layer: LatentLayer, factors: Floats) -> LatentLayer:
+    """The same layer with each dimension multiplied by its factor."""
+    return layer._replace(
+        mean=layer.mean * factors,
+        variance=layer.variance * factors**2,
+        weights=layer.weights / factors**2,
+    )
+
+
 def describe(
     model: Hierarchy,
     data: Data,

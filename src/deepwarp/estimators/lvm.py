@@ -16,14 +16,27 @@ from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.arguments import as_count
+from deepwarp.estimators.arguments import as_count, as_flag
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
 from deepwarp.estimators.embedding import Embedding
-from deepwarp.estimators.latent_layer import LatentLayer, position, warn_of_collapse
+from deepwarp.estimators.latent_layer import (
+    LatentLayer,
+    in_units,
+    metric,
+    position,
+    warn_of_collapse,
+)
 from deepwarp.estimators.recipe import settle_recipe
 from deepwarp.estimators.saving import save_estimator
 from deepwarp.estimators.times import time_kernel, training_times
-from deepwarp.estimators.views import like, new_table, training_table, view_named, view_scaling
+from deepwarp.estimators.views import (
+    by_view,
+    like,
+    new_table,
+    training_table,
+    view_named,
+    view_scaling,
+)
 
 Auto = Literal["auto"]
 
@@ -55,6 +68,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     scale : {"column", "view"}, default="column"
         Whether each column is scaled to variance 1, or a view's columns keep their proportions,
         as suits pixels or spectra.
+    shared_noise : bool, default=True
+        Whether a view's columns, once scaled, have one noise variance or one each.
+    whiten : bool, default=False
+        Whether latents are given in the units of their prior. Otherwise each dimension is shrunk
+        by its ARD weight, so that distances between rows are those that the model sees.
     time_kernel : str or Kernel, default="auto"
         The prior over time, if `fit` is given times. Lengthscales and periods are in their unit.
     init : {"gplvm", "pca"}, default="auto"
@@ -100,6 +118,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         views: Any = None,
         groups: Any = None,
         scale: str = "column",
+        shared_noise: bool = True,
+        whiten: bool = False,
         time_kernel: str | Kernel = "auto",
         init: str = "auto",
         n_init: int | Auto = "auto",
@@ -114,6 +134,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.views = views
         self.groups = groups
         self.scale = scale
+        self.shared_noise = shared_noise
+        self.whiten = whiten
         self.time_kernel = time_kernel
         self.init = init
         self.n_init = n_init
@@ -145,6 +167,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         auto = {"latent_dims": min(_DIMS, bearable), "n_init": 1, "min_snr": _MIN_SNR}
         arguments = self.get_params(deep=False)
         recipe = settle_recipe(arguments, auto, [view.name for view in views], len(values))
+        whiten = as_flag(self.whiten, "whiten")
         clock, timeline, dynamics = None, None, None
         if times is not None:
             clock, timeline = training_times(times, sequences, len(values))
@@ -164,11 +187,13 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
         kept = np.sort(np.random.default_rng(seed).permutation(len(values))[:_ANCHORS])
         anchors = jax.tree.map(lambda a: a[kept], tuple(layers))
-        self._posterior = Embedding(levels, anchors, scaling, tuple(views), dynamics, clock)
+        units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in self.layers_)
+        self.layers_ = tuple(map(in_units, self.layers_, units))
+        self._posterior = Embedding(levels, anchors, units, scaling, tuple(views), dynamics, clock)
         if timeline is None:  # so that the training rows lie just where `transform` puts them
             found = zip(self.layers_, self._posterior.infer(values)[0], strict=True)
             self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in found)
-        joined = isinstance(data, dict) and index is not None
+        joined = by_view(data) and index is not None
         self.sample_ids_ = tuple(map(str, index)) if joined else None
         warn_of_collapse(self.layers_)
 
@@ -216,7 +241,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if spread.shape not in ((), mean.shape) or not np.all((spread >= 0) & (spread < np.inf)):
             raise ValueError(f"variance must be at least 0: one number, or shape {mean.shape}.")
         x = Normals(mean, np.broadcast_to(spread, mean.shape))
-        return self._answer(x, layer, view, return_std, noise)
+        return self._answer(self._posterior.decode(x, layer, noise=noise), view, return_std)
 
     def impute(self, X: Any, *, return_std: bool = False) -> Any:
         """`X` with each missing cell replaced by its mean, in the kind of container it came in.
@@ -227,8 +252,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         missing, std = np.isnan(values), np.zeros_like(values)
         filled, rows = values.copy(), missing.any(axis=1)
         if rows.any():
-            x = self._posterior.infer(values[rows])[0][0]
-            mean, std[rows] = self._posterior.decode(x, 0, noise=True)
+            mean, std[rows] = self._posterior.complete(values[rows], noise=True)
             filled[missing] = mean[missing[rows]]
         answers = [like(X, a, self._posterior.views, index) for a in (filled, std * missing)]
         return tuple(answers) if return_std else answers[0]
@@ -239,7 +263,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """One view from the others. Any values that `X` has for it are ignored."""
         values = self._rows(X)[0].copy()
         values[:, view_named(self._posterior.views, view).columns] = np.nan
-        return self._answer(self._posterior.infer(values)[0][0], 0, view, return_std, noise)
+        return self._answer(self._posterior.complete(values, noise=noise), view, return_std)
 
     def score_samples(self, X: Any) -> Floats:
         """An approximation of each row's log density: its own bound, with the mappings held."""
@@ -261,9 +285,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ) -> Any:
         """The expected data of one training sequence at any times, between or beyond its own."""
         top = self._layer(-1)
-        return self._answer(
-            self._posterior.parent_at(times, sequence), top, view, return_std, noise
-        )
+        parent = self._posterior.parent_at(times, sequence)
+        return self._answer(self._posterior.decode(parent, top, noise=noise), view, return_std)
 
     def sample(
         self,
@@ -273,7 +296,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         view: str | None = None,
         random_state: Any = None,
     ) -> Floats:
-        """New rows without noise: random from the parent's prior down to `layer`, then expected."""
+        """Rows without noise: random from the prior down to `layer`, and expected below it."""
         layer = self._layer(layer)
         rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
         points = self._posterior.draw(as_count(n_samples, "n_samples"), layer, rng)
@@ -298,7 +321,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             row = int(np.argmin((own.mean - own.mean.mean(axis=0)) ** 2 @ own.weights.max(axis=0)))
         count = as_count(n_samples, "n_samples")
         points = np.tile(own.mean[position(row, len(own.mean), "row")], (count, 1))
-        points[:, dim] = np.linspace(*np.quantile(own.mean[:, dim], [0.02, 0.98]), count)
+        low, high = np.quantile(own.mean[:, dim], [0.02, 0.98])
+        points[:, dim] = np.linspace(low, high, count)
         return self.inverse_transform(points, layer=layer, view=view)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -314,7 +338,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         return new_table(self, data, self._posterior.views)
 
-    def _answer(self, x: Normals, layer: int, view: Any, return_std: bool, noise: bool) -> Any:
+    def _answer(self, moments: tuple[Floats, Floats], view: Any, return_std: bool) -> Any:
         columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
-        mean, std = self._posterior.decode(x, layer, noise=noise)
-        return (mean[:, columns], std[:, columns]) if return_std else mean[:, columns]
+        mean, std = (a[:, columns] for a in moments)
+        return (mean, std) if return_std else mean

@@ -15,7 +15,7 @@ from deepwarp.core.names import look_up
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
 from deepwarp.estimators.staging import Recipe
 
-_AUTO: dict[str, Any] = {"kernel": "rbf", "n_inducing": 50, "init": "gplvm", "max_iter": 1500}
+_AUTO: dict[str, Any] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}
 
 
@@ -37,7 +37,11 @@ def settle_recipe(
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(own))] for own in groups)]
-    kernels = _by_mapping(given["kernel"], "kernel", names)
+    # With a linear part, an upper layer that has little to add can pass its input on cheaply.
+    kernels = tuple(
+        tuple(("rbf+linear" if h else "rbf") if is_auto(kernel) else kernel for kernel in level)
+        for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
+    )
     for level, count in zip(kernels, inputs, strict=True):
         for kernel in level:
             summands(as_kernel(kernel).for_inputs(count))
@@ -46,7 +50,7 @@ def settle_recipe(
         tuple(min(as_count(m, "n_inducing"), most) for m in level)
         for level in _by_mapping(given["n_inducing"], "n_inducing", names)
     )
-    shared_noise = as_flag(given.get("shared_noise", True), "shared_noise")
+    shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
         greedy=look_up(str(given["init"]), _GREEDY, "init"),

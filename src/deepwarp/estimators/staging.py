@@ -66,22 +66,22 @@ class _Attempt:
 
     def run(self, attempt: int, rng: np.random.Generator) -> Trained:
         recipe, data = self._recipe, self._data
-        # Deep regression has two natural starts, and restarts take them in turn.
-        from_inputs = data.inputs is not None and attempt % 2 == 0
-        shake = _SHAKE * (attempt >= (1 if data.inputs is None else 2))
-        greedy = recipe.greedy and not from_inputs
+        # Restarts take these starts in turn, and shake them from the second time on.
+        starts = ["pca", "isomap"]
+        if data.inputs is not None:  # they come first if the layers are wide enough to hold them
+            starts.insert(int(min(recipe.plan.dims) < data.inputs.shape[1]), "inputs")
+        start, shake = starts[attempt % len(starts)], _SHAKE * (attempt >= len(starts))
+        source, unroll = data.inputs if start == "inputs" else None, start == "isomap"
+        greedy = recipe.greedy and source is None
         model = Hierarchy((), ())
-        for h, count in enumerate(recipe.plan.dims):
+        for h in range(len(recipe.plan.dims)):
             if h and greedy:
                 alone = Data(data.views, data.groups)
                 model = self._climb(model, alone, _SETTLING, settling=True, lowest=h - 1)
                 model = self._climb(model, alone, _GROWING)
-            if h:
-                model = initialise.rescaled_top(model)
-            source: Any = [model.latents[-1].mean] if h else self._views
-            mean = initialise.principal_scores([data.inputs] if from_inputs else source, count, rng)
-            mean += shake * rng.standard_normal(mean.shape) * mean.any(axis=0)
-            model = initialise.with_layer(model, recipe.plan, self._views, mean, rng)
+            model = initialise.with_layer(
+                model, recipe.plan, self._views, rng, source=source, unroll=unroll, shake=shake
+            )
         if data.inputs is not None:
             model = initialise.with_inputs(model, recipe.plan, data.inputs, rng)
         if data.timeline is not None:

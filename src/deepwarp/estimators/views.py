@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
@@ -23,11 +24,16 @@ class View(NamedTuple):
     labels: tuple[str, ...] | None  # the names that its columns have in a table of their own
 
 
+def by_view(data: Any) -> bool:
+    """Whether `data` holds a table for each view. One kind of sparse matrix is a dict too."""
+    return isinstance(data, Mapping) and not issparse(data)
+
+
 def training_table(
     estimator: BaseEstimator, data: Any, spec: Any
 ) -> tuple[Floats, list[View], Any]:
     """All columns side by side, the views among them, and the rows' labels if they have any."""
-    if not isinstance(data, Mapping):
+    if not by_view(data):
         values = table_with_gaps(estimator, data, reset=True)
         names = getattr(estimator, "feature_names_in_", None)
         return values, chosen_views(spec, values.shape[1], names), getattr(data, "index", None)
@@ -51,7 +57,7 @@ def training_table(
 
 def new_table(estimator: Any, data: Any, views: Sequence[View]) -> tuple[Floats, Any]:
     """New rows in the training layout, and their labels. A view that is left out is missing."""
-    if not isinstance(data, Mapping):
+    if not by_view(data):
         return table_with_gaps(estimator, data, reset=False), getattr(data, "index", None)
     if not data:
         raise ValueError("Give a table for at least one view.")
@@ -72,7 +78,7 @@ def like(data: Any, values: Floats, views: Sequence[View], index: Any) -> Any:
     """`values` in the kind of container that `data` came in."""
     if isinstance(data, pd.DataFrame):
         return pd.DataFrame(values, data.index, data.columns)
-    if not isinstance(data, Mapping):
+    if not by_view(data):
         return values
     if index is None:
         return {view.name: values[:, view.columns] for view in views}
@@ -138,7 +144,7 @@ def view_scaling(
             warnings.warn(
                 f"Taken as constant, since they vary by under {_ROUNDING:g} of the other columns' "
                 f"spread: {_some(labels[faint])}. If that is only their unit, rescale them.",
-                stacklevel=5,
+                stacklevel=4,
             )
         overall = own.max() * np.sqrt(np.mean((own[kept] / own.max()) ** 2))
         scales[view.columns[kept]] = own[kept] if by_column else overall

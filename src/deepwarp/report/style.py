@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 BLUE, INK, GREY = "#1f6fb2", "#222222", "#999999"
+# Told apart with any colour vision (Okabe and Ito).
+SERIES = (BLUE, "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b8a800", INK)
 
 
 def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
@@ -19,6 +21,13 @@ def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
     for ax in chosen:
         ax.spines[["top", "right"]].set_visible(False)
     return chosen
+
+
+def legend(ax: Axes, handles: Any, names: Any) -> None:
+    """Names stay text here too, even those that start with an underscore."""
+    box = ax.legend(handles, [f" {name}" for name in names], frameon=False, fontsize="small")
+    for text in box.get_texts():
+        text.set_parse_math(False)
 
 
 def label(ax: Axes, x: str, y: str, title: str | None = None) -> None:

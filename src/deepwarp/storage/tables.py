@@ -9,6 +9,8 @@ import pandas as pd
 
 from deepwarp.storage.files import PathLike, write_atomically
 
+_MISSING = ("", "na", "n/a", "nan", "?")
+
 
 class Table(NamedTuple):
     source: str
@@ -21,20 +23,38 @@ class Table(NamedTuple):
     def require(self, names: Sequence[str]) -> None:
         """Name the first of `names` that the table lacks."""
         for name in names:
-            if name not in self.columns:
+            if name not in self.cells.columns:
                 near = get_close_matches(name, [c for c in self.columns if c not in names], n=1)
                 hint = f" Did you mean {near[0]!r}?" if near else ""
                 shown = ", ".join(self.columns[:20]) + (", ..." if len(self.columns) > 20 else "")
                 raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
 
-    def numbers(self, names: Sequence[str]) -> pd.DataFrame:
-        """These columns as finite floats, or an error that names the first cell that is not."""
-        self.require(names)
-        return pd.DataFrame({name: self._column(name) for name in names})
+    def transposed(self) -> "Table":
+        """The table whose header is this one's first column."""
+        names = self.cells.iloc[:, 0].str.strip()
+        if names.duplicated().any():
+            repeated = names[names.duplicated()].iloc[0]
+            raise ValueError(
+                f"{self.source} has two rows named {repeated!r}. Rename or remove one."
+            )
+        rows = self.cells.iloc[:, 1:].T.set_axis(list(names), axis=1)
+        corner = self.columns[0] if self.columns[0] not in rows else ""
+        return Table(f"{self.source} (transposed)", rows.rename_axis(corner).reset_index())
 
-    def _column(self, name: str) -> pd.Series:
+    def numbers(self, names: Sequence[str], *, gaps: bool = False) -> pd.DataFrame:
+        """These columns as finite floats, or an error that names the first cell that is not.
+
+        With `gaps`, a cell that is empty or says NA is NaN.
+        """
+        self.require(names)
+        return pd.DataFrame({name: self._column(name, gaps) for name in names})
+
+    def _column(self, name: str, gaps: bool) -> pd.Series:
         text = self.cells[name]
         bad = ~np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(np.float64))
+        if gaps and bad.any():
+            missing = text.str.strip().str.lower().isin(_MISSING).to_numpy()
+            text, bad = text.mask(missing, "nan"), bad & ~missing
         if bad.any():
             row = int(np.argmax(bad))
             cell = text.iloc[row].strip()
