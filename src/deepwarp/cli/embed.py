@@ -111,7 +111,7 @@ def embed(
             fitted.save(model)
             print(f"Saved {model}.")
     names = [f"z{q}" for q in range(mean.shape[1])]
-    table = samples.notes.reset_index(drop=not samples.has_ids)
+    table = samples.described()
     while any(name in table or f"{name}_std" in table for name in names):
         names = [f"latent_{name}" for name in names]
     table[names], table[[f"{name}_std" for name in names]] = mean, variance**0.5

@@ -18,7 +18,7 @@ class Samples(NamedTuple):
 
     def views(self, drop: Sequence[str]) -> dict[str, pd.DataFrame]:
         """Every table's own numbers. A table that holds nothing but notes is no view."""
-        for name in drop:
+        for name in {*drop} - {self.notes.index.name, *self.notes}:
             _holder(self.tables, name)
         kept = {
             name: [column for column in table.columns if column not in drop]
@@ -27,6 +27,11 @@ class Samples(NamedTuple):
         if not any(kept.values()):
             raise ValueError("No column is left to embed.")
         return {name: self._numbers(name, columns) for name, columns in kept.items() if columns}
+
+    def described(self) -> pd.DataFrame:
+        """The columns that the output starts with: any id, and then the notes."""
+        name = self.notes.index.name or "id"
+        return self.notes.reset_index(drop=not self.has_ids or name in self.notes, names=name)
 
     def for_model(self, views: Sequence[Any]) -> dict[str, Any]:
         """The numbers of each of a fitted model's views that some table holds."""
@@ -81,7 +86,8 @@ def read_samples(
             raise ValueError(f"{table.source} shares no sample id with another table. Check --id.")
     described = pd.DataFrame(index=first.append(others).unique())
     for note in notes:
-        described[note] = _holder(tables, note).cells[note]
+        is_id = note == first.name
+        described[note] = described.index if is_id else _holder(tables, note).cells[note]
         for table in tables.values():
             if note in table.columns:
                 described[note] = described[note].fillna(table.cells[note])
@@ -89,7 +95,7 @@ def read_samples(
         n: t._replace(cells=t.cells.drop(columns=notes, errors="ignore")) for n, t in tables.items()
     }
     has_ids = first.name is not None
-    return Samples(tables, described.fillna("").rename_axis(first.name or "id"), has_ids)
+    return Samples(tables, described.fillna("").rename_axis(first.name), has_ids)
 
 
 def _apparent_id(table: Table, notes: Sequence[str]) -> str | None:
