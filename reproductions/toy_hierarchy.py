@@ -34,7 +34,7 @@ def hierarchy(seed):
 def recovered(method, y):
     """The top signal, the middle ones, and how many dimensions were found in each."""
     if method == "deep GP":
-        model = DeepGPLVM((6, 4), n_inducing=30, n_init=3, random_state=0, verbose=False).fit(y)
+        model = DeepGPLVM((6, 4), n_inducing=30, n_init=5, random_state=0, verbose=False).fit(y)
         middle, top = model.layers_
         return top.mean[:, :1], middle.mean[:, :2], top.n_active, middle.n_active
     reducer = PCA if method == "stacked PCA" else lambda n: Isomap(n_components=n, n_neighbors=10)

@@ -21,7 +21,7 @@ def wave(n=200, seed=0, noise=0.1):
 
 
 def small(**arguments):
-    shape = {"n_inducing": 16, "batch_size": 64, "n_predict_samples": 20}
+    shape = {"n_inducing": 16, "batch_size": 64, "n_predict_samples": 20, "likelihood": "gaussian"}
     return DeepGPRegressor(**shape | {"max_iter": 600, "random_state": 0} | arguments)
 
 

@@ -1,5 +1,5 @@
 """Noise models."""
 
-from deepwarp.core.likelihoods import Gaussian
+from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, StudentT
 
-__all__ = ["Gaussian"]
+__all__ = ["Gaussian", "Heteroscedastic", "StudentT"]

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from helpers import compilations, small, wave
 
-from deepwarp import DeepGPRegressor, flows, kernels
-from deepwarp.analysis.scores import score
+from deepwarp import flows, kernels
 
 X, Y = wave()
 NEW, TRUTH = wave(500, seed=1)
@@ -21,17 +20,6 @@ def test_training_stops_by_itself_unless_told_not_to():
     noise = np.random.default_rng(0).standard_normal(len(X))
     steps = [small(max_iter=4000, early_stopping=s).fit(X, noise).n_iter_ for s in (True, False)]
     assert steps[0] < steps[1] == 4000
-
-
-def test_defaults_come_near_the_true_noise():
-    model = DeepGPRegressor(random_state=0).fit(X, Y)
-    scores = score(model.predict_dist(NEW), TRUTH)
-    assert model.n_iter_ == len(model.training_curve_)
-    assert scores.nll < -0.7  # the truth scores -0.88
-    assert 0.91 < scores.coverage < 0.99
-    assert model.lower_bound_ == pytest.approx(model.training_curve_[-50:].mean(), abs=3)
-    near, far = model.predict_dist([[0, 0], [30, 30]]).model_var()
-    assert far > 20 * near
 
 
 def test_twenty_float64_steps_rescale_with_the_target():

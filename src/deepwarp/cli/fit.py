@@ -38,6 +38,7 @@ def fit(
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the split and the fit.")
     ] = 0,
+    effort: Annotated[str | None, option("fast, balanced or best.", "NAME")] = None,
     n_layers: Annotated[int | None, option("GP layers.", "N")] = None,
     width: Annotated[str | None, option("Outputs of each hidden layer.", "N")] = None,
     n_inducing: Annotated[str | None, option("Inducing points of each layer.", "N")] = None,
@@ -46,6 +47,7 @@ def fit(
     flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None,
     output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None,
     target_warp: Annotated[str | None, option("Such as log or boxcox.", "NAME")] = None,
+    likelihood: Annotated[str | None, option("Such as gaussian or student_t.", "NAME")] = None,
     max_iter: Annotated[int | None, option("The most gradient steps.", "N")] = None,
     batch_size: Annotated[int | None, option("Rows a step.", "N")] = None,
     learning_rate: Annotated[float | None, option("Adam's step size.", "RATE")] = None,
@@ -71,6 +73,8 @@ def fit(
 
     use_compilation_cache()
     options = {
+        "effort": effort,
+        "likelihood": likelihood,
         "n_layers": n_layers,
         "width": width,
         "n_inducing": n_inducing,

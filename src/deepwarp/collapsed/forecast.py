@@ -8,10 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from deepwarp.collapsed.expectations import Normals
-from deepwarp.collapsed.predict import in_pieces
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import compiled
+from deepwarp.core.runtime import compiled, in_pieces
 
 
 class Dynamics(NamedTuple):

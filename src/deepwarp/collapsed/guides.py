@@ -11,6 +11,7 @@ from deepwarp.collapsed.ard import each_term, slopes
 from deepwarp.collapsed.bound import Data, Hierarchy, Term, layer_groups
 from deepwarp.collapsed.mapping import Mapping
 from deepwarp.core.kernels import Kernel
+from deepwarp.core.linalg import inverse_and_log_det
 
 _STIFFNESS = 2.0  # nats a row for each squared unit of log SNR below the floor
 _LEADING = 0.15  # of the largest relevance
@@ -50,18 +51,26 @@ def snr_floor(model: Hierarchy, data: Data, least: float, masks: list[Any]) -> l
     """A penalty on each leading dimension whose variance is under `least` times its noise.
 
     Holding the noise would not do, as the dimension can shrink. Nor would a floor on a layer's
-    average, which one inflated dimension meets for all.
+    average, which one inflated dimension meets for all. Layers that the data do not pin can also
+    shear until their dimensions are copies of one, so there only a dimension's own variance counts.
     """
     return [
-        (_penalty, (model.latents[h].mean[:, dims], mapping.noise.log), (mask[dims], np.log(least)))
+        (
+            _penalty,
+            (model.latents[h].mean[:, dims], mapping.noise.log),
+            (mask[dims], np.outer(mask[dims], mask[dims]) * (h > 0), np.log(least)),
+        )
         for h, mask in enumerate(masks)
         for mapping, dims in zip(model.mappings[h + 1], layer_groups(data, h + 1), strict=True)
     ]
 
 
-def _penalty(parameters: tuple[Array, Array], constants: tuple[Array, Array]) -> Array:
-    (mean, log_noise), (mask, log_least) = parameters, constants
-    shortfall = jnp.maximum(log_least + log_noise - jnp.log(mean.var(axis=0) + 1e-30), 0)
+def _penalty(parameters: tuple[Array, Array], constants: tuple[Array, Array, Array]) -> Array:
+    (mean, log_noise), (mask, coupled, log_least) = parameters, constants
+    centred, identity = mean - mean.mean(axis=0), jnp.eye(len(mask))
+    covariance = centred.T @ centred / len(mean) * jnp.maximum(coupled, identity) + 1e-12 * identity
+    log_own = -jnp.log(jnp.diagonal(inverse_and_log_det(covariance)[0]))
+    shortfall = jnp.maximum(log_least + log_noise - log_own, 0)
     return -_STIFFNESS * len(mean) * jnp.sum(mask * shortfall**2)
 
 

@@ -11,7 +11,7 @@ from deepwarp.collapsed.expectations import Normals, expectations, to_pairs
 from deepwarp.collapsed.posterior import Levels, Link
 from deepwarp.core.layer import Layer
 from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import compiled
+from deepwarp.core.runtime import compiled, in_pieces
 
 _ROWS = 128  # to a compiled call, so that nothing depends on how many there are
 
@@ -90,16 +90,6 @@ def joined(level: Sequence[Link], parts: Sequence[Floats]) -> Floats:
     """Each link's outputs side by side, in the order of their positions."""
     order = np.argsort(np.concatenate([link.outputs for link in level]))
     return np.concatenate(parts, axis=-1)[..., order]
-
-
-def in_pieces(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
-    """`function` of `size` rows at a time. The last piece is filled up with copies."""
-    count = len(jax.tree.leaves(rows)[0])
-    pieces = []
-    for start in range(0, count, size):
-        index = np.minimum(np.arange(start, start + size), count - 1)
-        pieces.append(jax.device_get(function(jax.tree.map(lambda a: a[index], rows))))  # noqa: B023
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 
 
 def _covariance(layer: Layer) -> Any:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
 import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
 
@@ -50,6 +51,16 @@ def _known(name: str, value: Any) -> bool:
     except jax.errors.JaxRuntimeError:
         return False
     return True
+
+
+def in_pieces(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """`function` of `size` rows at a time. The last piece is filled up with copies."""
+    count = len(jax.tree.leaves(rows)[0])
+    pieces = []
+    for start in range(0, count, size):
+        index = np.minimum(np.arange(start, start + size), count - 1)
+        pieces.append(jax.device_get(function(jax.tree.map(lambda a: a[index], rows))))  # noqa: B023
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
 
 
 class _OneBlasThread:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from deepwarp.core.flows.layer_flow import elementwise
+from deepwarp.core.likelihoods import expected_log_density
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.dsvi.model import DeepGP, Draws, Pass
@@ -48,17 +49,19 @@ def batch_elbo(model: DeepGP, batch: Batch) -> Float[Array, ""]:
 
 def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
     """Each row's E[log p(y | f)], averaged over the samples."""
-    mean, variance = cast(_output_moments(model.propagate(batch.x, batch.draws)[-1]), jnp.float64)
+    last = model.propagate(batch.x, batch.draws)[-1]
+    mean, variance = cast(_output_moments(last), jnp.float64)
     y = jnp.asarray(batch.y, jnp.float64)
     log_jacobian = jnp.zeros_like(y)
     if model.target_warp is not None:
         log_jacobian = elementwise(model.target_warp, y, "log_derivative")
         y = elementwise(model.target_warp, y)
-    return jnp.mean(model.likelihood.expected_log_density(y, mean, variance), axis=0) + log_jacobian
+    log = expected_log_density(model.likelihood, (y - mean) ** 2 + variance, last.inputs)
+    return jnp.mean(log, axis=0) + log_jacobian
 
 
 def _output_moments(last: Pass) -> tuple[Float[Array, "S B"], Float[Array, "S B"]]:
-    """The mean and variance of G(f): all that a Gaussian likelihood's expectation needs."""
+    """The mean and variance of G(f): all that the likelihood's expectation needs."""
     if last.flow is None:
         return last.mean[..., 0], last.variance[..., 0]
     nodes, weights = cast(gauss_hermite(_NODES), last.mean.dtype)

@@ -12,11 +12,12 @@ from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Gaussian
+from deepwarp.core.likelihoods import Heteroscedastic, Likelihood
 from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.model import DeepGP
 
 _SAMPLE = 10_000  # rows that place the inducing points and find the principal directions
+_NOISE_POINTS = 24
 _HIDDEN_VARIANCE = 0.05
 # The std of q(v) at the start. With DSVI's 1e-5 the first gradient is so large that Adam, which
 # remembers it, leaves the variances stuck for thousands of steps.
@@ -31,7 +32,7 @@ class Architecture(NamedTuple):
     kernels: tuple[str | Kernel, ...]
     flows: tuple[Flow | None, ...]
     flow_type: str
-    likelihood: Gaussian
+    likelihood: Likelihood
     target_warp: Flow | None
 
 
@@ -61,8 +62,17 @@ def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
         layers.append(Layer(points[m], width, kernel=kernel, skip=skip, q_scale=_Q_HIDDEN))
         x, points = _onward(x, skip, flow), {m: _onward(z, skip, flow) for m, z in points.items()}
     layers.append(Layer(points[plan.n_inducing[-1]], kernel=plan.kernels[-1], q_scale=_Q_LAST))
-    model = DeepGP(layers, flows, likelihood=plan.likelihood, target_warp=warp)
+    likelihood = with_noise_gp(plan.likelihood, x, rng)
+    model = DeepGP(layers, flows, likelihood=likelihood, target_warp=warp)
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model)
+
+
+def with_noise_gp(likelihood: Likelihood, x: Floats, rng: np.random.Generator) -> Likelihood:
+    """Varying noise gets its GP over `x`, which starts flat."""
+    if not isinstance(likelihood, Heteroscedastic) or likelihood.layer is not None:
+        return likelihood
+    layer = Layer(inducing_points(x, _NOISE_POINTS, rng), kernel=as_kernel("rbf", 0.5), q_scale=0.3)
+    return Heteroscedastic(likelihood.noise, layer)
 
 
 def _skip(x: Floats, width: int) -> Floats:

@@ -13,7 +13,7 @@ from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Gaussian, as_likelihood
+from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, Likelihood, as_likelihood, parts
 from deepwarp.core.parameters import cast
 
 
@@ -42,7 +42,7 @@ class DeepGP(eqx.Module):
 
     layers: tuple[Layer, ...]
     flows: tuple[LayerFlow | None, ...]
-    likelihood: Gaussian
+    likelihood: Likelihood
     target_warp: Flow | None
 
     def __init__(
@@ -50,7 +50,7 @@ class DeepGP(eqx.Module):
         layers: Sequence[Layer],
         flows: Sequence[LayerFlow | None] | None = None,
         *,
-        likelihood: str | Gaussian = "gaussian",
+        likelihood: str | Likelihood = "gaussian",
         target_warp: str | Flow | None = None,
     ) -> None:
         self.layers = tuple(layers)
@@ -75,6 +75,14 @@ class DeepGP(eqx.Module):
                     f"{index + 1} have {above.n_inputs} columns. Make them equal."
                 )
         check_last_flows(None if self.flows[-1] is None else self.flows[-1].units, self.target_warp)
+        check_tails(self.likelihood, self.target_warp)
+        if isinstance(self.likelihood, Heteroscedastic):
+            own, n_inputs = self.likelihood.layer, self.layers[-1].n_inputs
+            if own is None or (own.n_inputs, own.width) != (n_inputs, 1):
+                raise ValueError(
+                    f"Varying noise needs a GP of its own, with {n_inputs} input(s) and width 1: "
+                    "likelihood=Heteroscedastic(layer=Layer(inducing))."
+                )
 
     @property
     def draw_sizes(self) -> tuple[int, int]:
@@ -121,8 +129,13 @@ class DeepGP(eqx.Module):
 
     def kl(self) -> Array:
         """Both KL terms of Eq. 13."""
-        terms = [part.kl() for part in (*self.layers, *self.flows) if part is not None]
-        return jnp.asarray(sum(terms))
+        return jnp.asarray(sum(part.kl() for part in (*self.gps, *self.flows) if part is not None))
+
+    @property
+    def gps(self) -> tuple[Layer, ...]:
+        """The layers, and then the GP of the noise if there is one."""
+        of_noise = parts(self.likelihood)[1]
+        return self.layers if of_noise is None else (*self.layers, of_noise)
 
 
 def check_last_flows(output_flow: Flow | None, target_warp: Flow | None) -> None:
@@ -140,4 +153,17 @@ def check_last_flows(output_flow: Flow | None, target_warp: Flow | None) -> None
             "This output_flow and target_warp would exponentiate something that grows faster "
             "than a line, so the predictive variance could be infinite. Drop one of the two, or "
             "choose a milder flow such as 'softplus', 'steptanh' or 'spline'."
+        )
+
+
+def check_tails(likelihood: Likelihood, target_warp: Flow | None) -> None:
+    """Refuse noise whose tails a warp's inverse could stretch to an infinite variance."""
+    growth = Growth.LINEAR if target_warp is None else target_warp.traits.inverse_growth
+    heavy = not isinstance(parts(likelihood)[0], Gaussian)
+    if (heavy and growth > Growth.LINEAR) or (
+        isinstance(likelihood, Heteroscedastic) and growth > Growth.POWER
+    ):
+        raise ValueError(
+            "Under this target_warp, Student-t or varying noise could have an infinite predictive "
+            "variance. Use likelihood='gaussian', or drop the warp."
         )

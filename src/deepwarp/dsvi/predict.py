@@ -1,13 +1,15 @@
 """The components of Eq. 14 for any rows, from one fixed set of draws."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from deepwarp.core.flows.base import Flow
+from deepwarp.core.likelihoods import log_factor
 from deepwarp.core.quadrature import Floats, even_normals
-from deepwarp.core.runtime import compiled, numerics
+from deepwarp.core.runtime import compiled, in_pieces, numerics
 from deepwarp.dsvi.model import DeepGP, Draws
 
 _NUMBERS = 2**19  # in the largest array of one compiled call
@@ -19,6 +21,7 @@ class Components(NamedTuple):
     mean: Floats
     variance: Floats
     flow: Flow | None
+    noise: tuple[Floats, Floats]  # the mean and variance of the log factor of the noise variance
 
 
 def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
@@ -33,17 +36,14 @@ def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
 def components(model: DeepGP, draws: Draws, x: Floats) -> Components:
     """Rows go through in pieces of one size, so nothing depends on how many there are."""
     size = _piece_size(model, len(draws.hidden))
-    pieces = []
     with numerics():
-        model, draws = jax.device_put((model, draws))
-        for start in range(0, len(x), size):
-            rows = np.minimum(np.arange(start, start + size), len(x) - 1)
-            pieces.append(jax.device_get(compiled(_last_layer)(model, draws, x[rows])))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(x)], *pieces)
+        return in_pieces(partial(compiled(_last_layer), *jax.device_put((model, draws))), x, size)
 
 
 def _last_layer(model: DeepGP, draws: Draws, x: Any) -> Components:
-    _, *last = model.propagate(x, draws)[-1]
+    inputs, mean, variance, flow = model.propagate(x, draws)[-1]
+    of_noise = (jax.numpy.expand_dims(m, -1) for m in log_factor(model.likelihood, inputs))
+    last = mean, variance, flow, tuple(jax.numpy.broadcast_to(m, mean.shape) for m in of_noise)
     count = max(len(leaf) for leaf in jax.tree.leaves(last))
 
     def by_row(leaf: Any) -> Any:

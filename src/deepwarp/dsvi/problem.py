@@ -11,6 +11,7 @@ from jaxtyping import Array
 from numpy.typing import DTypeLike
 
 from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods import parts
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled
@@ -62,8 +63,13 @@ class TableProblem:
         return model
 
     def harden(self, model: DeepGP) -> DeepGP:
-        layers = tuple(_with_jitter(layer, 10 * layer.jitter) for layer in model.layers)
-        return with_precision(eqx.tree_at(lambda m: m.layers, model, layers), np.float64)
+        layers = [_with_jitter(layer, 10 * layer.jitter) for layer in model.gps]
+        return with_precision(eqx.tree_at(lambda m: list(m.gps), model, layers), np.float64)
+
+
+def inducing_distributions(model: DeepGP) -> list[tuple[Any, Any]]:
+    """The mean and root of every q(u)."""
+    return [(layer.q_mean, layer.q_root) for layer in model.gps]
 
 
 def precision(model: DeepGP) -> np.dtype[Any]:
@@ -73,7 +79,7 @@ def precision(model: DeepGP) -> np.dtype[Any]:
 
 def with_precision(model: DeepGP, dtype: DTypeLike) -> DeepGP:
     return eqx.tree_at(
-        lambda m: [layer.q_root for layer in m.layers], model, replace_fn=lambda a: a.astype(dtype)
+        lambda m: [layer.q_root for layer in m.gps], model, replace_fn=lambda a: a.astype(dtype)
     )
 
 
@@ -90,4 +96,6 @@ def _headroom(model: DeepGP) -> Array:
         kernel, z = cast((layer.kernel, layer.inducing), jnp.float32)
         exact = layer.kernel.diagonal(layer.inducing)
         error += jnp.mean(jnp.abs(jnp.diagonal(kernel(z, z)) - exact) + _EPSILON * exact)
-    return model.likelihood.noise_variance / error
+    of_noise = parts(model.likelihood)[1]
+    lowest = 0 if of_noise is None else jnp.min(of_noise.marginals(of_noise.inducing)[0])
+    return model.likelihood.noise_variance * jnp.exp(0.5 * lowest) / error

@@ -10,9 +10,9 @@ import numpy as np
 from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.collapsed.posterior import Levels
-from deepwarp.collapsed.predict import Readout, descend, in_pieces, sampled
+from deepwarp.collapsed.predict import Readout, descend, sampled
 from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import numerics
+from deepwarp.core.runtime import in_pieces, numerics
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.search import Search
 from deepwarp.estimators.times import Clock

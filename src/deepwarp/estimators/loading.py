@@ -38,6 +38,7 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
             decode(description[part], arrays, custom)
             for part in ("arguments", "fitted", "feature_names", "posterior")
         )
+        fitted.setdefault("settings", None)  # the first release did not record them
         estimator = _ESTIMATORS[kind](**arguments)
         estimator.__dict__.update(
             {f"{name}_": fitted[name] for name in FITTED[kind]}, _posterior=posterior

@@ -14,6 +14,7 @@ from deepwarp.estimators.mixture import Mixture, Noise, moments, off_the_end
 
 _NODES = 64
 _PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
+_PAIRED = 128  # components, up to which the CRPS is summed over their pairs
 _CRPS_NODES = 32
 _CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
 
@@ -72,7 +73,7 @@ class Marginals:
         return variance, np.zeros_like(variance) + self._noise_variance()
 
     def crps(self, y: Floats) -> Floats:
-        if self._warp is None and self._latent.flow is None:
+        if self._warp is None and self._latent.flow is None and len(self._noisy.weight) <= _PAIRED:
             return _normal_mixture_crps(self._noisy, y)
         return Marginals(self._latent, self._noise, self._warp, coarse=True).integrated_crps(y)
 

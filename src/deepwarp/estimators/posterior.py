@@ -1,31 +1,54 @@
-"""All that a fitted regressor needs in order to predict. It holds no training data."""
+"""All that a fitted regressor needs in order to predict: a deep GP, and any others beside it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from deepwarp.core.likelihoods import Likelihood, log_factor, parts
 from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import compiled, in_pieces, numerics
+from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP, Draws
-from deepwarp.dsvi.predict import components
+from deepwarp.dsvi.predict import Components, components
 from deepwarp.estimators.distribution import PredictiveDistribution
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.mixture import Mixture, Noise
 from deepwarp.estimators.scaling import Scaling
 
 FAR = 1e9  # standard deviations; farther inputs are moved here, so that squares stay finite
+_PIECE = 64  # rows to a call of the exact GP
+
+
+class Member(NamedTuple):
+    model: DeepGP | ExactPosterior
+    draws: Draws | None
+    weight: float
 
 
 class Posterior(NamedTuple):
+    """`model` has the weight that `others` leave. They share its likelihood's kind and no warp."""
+
     model: DeepGP
     draws: Draws
     x_scaling: Scaling
     y_scaling: Scaling
+    others: tuple[Member, ...] = ()
+    noise_draws: Any = None  # standard normals for the log variance of varying noise
+
+    @property
+    def members(self) -> list[Member]:
+        rest = 1 - sum(other.weight for other in self.others)
+        return [Member(self.model, self.draws, rest), *self.others]
 
     def predict(self, x: Floats, *, noise: bool) -> PredictiveDistribution:
-        return PredictiveDistribution(
-            self._noisy if noise else self._latent, self.scaled(x), self.y_scaling
-        )
+        return PredictiveDistribution(self.marginals(noise=noise), self.scaled(x), self.y_scaling)
+
+    def marginals(self, *, noise: bool) -> Callable[[Floats], Marginals]:
+        """A function from scaled rows to their distribution in scaled units."""
+        return partial(self._marginals, [source(member) for member in self.members], noise)
 
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
@@ -33,14 +56,63 @@ class Posterior(NamedTuple):
     def check_shapes(self) -> None:
         """Raise if the parts do not fit together. Tracing compiles nothing."""
         row = self.scaled(np.zeros((1, len(self.x_scaling.scale))))
-        jax.eval_shape(DeepGP.propagate, self.model, row, self.draws)
+        for model, draws, weight in self.members:
+            if isinstance(model, DeepGP):
+                jax.eval_shape(DeepGP.propagate, model, row, draws)
+            elif not model.y.shape == model.noise.shape == model.x[:, 0].shape:
+                raise ValueError("the exact GP's rows differ in number")
+            if not weight > 0:
+                raise ValueError("a member's weight is not above 0")
 
-    def _noisy(self, x: Floats) -> Marginals:
-        return self._latent(x, Noise.normal(self.model.likelihood.noise_variance))
+    def _marginals(self, sources: list[Any], noise: bool, x: Floats) -> Marginals:
+        pieces = [
+            noisy_mixture(of_rows(x), member.model.likelihood, self.noise_draws if noise else None)
+            for of_rows, member in zip(sources, self.members, strict=True)
+        ]
+        mixture, added = pieces[0]
+        if self.others:
+            shares = (
+                m.weight * own.weight for m, (own, _) in zip(self.members, pieces, strict=True)
+            )
+            loc, scale = np.concatenate([[own.loc, own.scale] for own, _ in pieces], axis=2)
+            mixture = Mixture(np.concatenate(list(shares)), loc, scale)
+            added = added._replace(variance=np.hstack([own.variance for _, own in pieces]))
+        return Marginals(mixture, added if noise else None, self.model.target_warp)
 
-    def _latent(self, x: Floats, noise: Noise | None = None) -> Marginals:
-        mean, variance, flow = components(self.model, self.draws, x)
-        weight = np.full(mean.shape[1], 1 / mean.shape[1])
-        return Marginals(
-            Mixture(weight, mean, np.sqrt(variance), flow), noise, self.model.target_warp
-        )
+
+def source(member: Member) -> Callable[[Floats], Components]:
+    """A function from rows to the member's components."""
+    if isinstance(member.model, DeepGP):
+        assert member.draws is not None
+        return partial(components, member.model, member.draws)
+    with numerics():
+        return partial(exact_components, member.model, member.model.factor())
+
+
+def exact_components(model: ExactPosterior, factor: Floats | None, x: Floats) -> Components:
+    """Without a factor, `x` are the training rows, and each is predicted from the others."""
+    with numerics():
+        if factor is None:
+            mean, variance = model.left_out()
+        else:
+            mean, variance = in_pieces(partial(model.marginals, factor), x, _PIECE)
+        noise = np.zeros((2, len(x)))
+        if parts(model.likelihood)[1] is not None:
+            noise[:] = in_pieces(partial(compiled(log_factor), model.likelihood), x, _PIECE)
+    return Components(
+        mean[:, None], variance[:, None], None, (noise[0, :, None], noise[1, :, None])
+    )
+
+
+def noisy_mixture(found: Components, likelihood: Likelihood, draws: Any) -> tuple[Mixture, Noise]:
+    """Each path takes its own of the `draws` for the noise. A single path takes some in turn."""
+    mean, variance, flow, (log_mean, log_variance) = found
+    if draws is not None:
+        if mean.shape[1] == 1 and len(draws) > 1:
+            draws = np.sort(draws)[len(draws) // 16 :: max(len(draws) // 8, 1)]
+            draws = (draws - draws.mean()) / draws.std()
+            mean, variance, flow = jax.tree.map(lambda a: a.repeat(len(draws), 1), found[:3])
+        log_mean = log_mean + np.sqrt(log_variance) * draws
+    variances, weights = parts(likelihood)[0].normals()
+    mixture = Mixture(np.full(mean.shape[1], 1 / mean.shape[1]), mean, np.sqrt(variance), flow)
+    return mixture, Noise(np.exp(log_mean)[..., None] * variances, weights)

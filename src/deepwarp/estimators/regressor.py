@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,22 +12,19 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Gaussian
-from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import numerics
-from deepwarp.dsvi.initialise import initialise
+from deepwarp.core.likelihoods import Heteroscedastic, Likelihood
+from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import fixed_draws
-from deepwarp.dsvi.problem import TableProblem, precision, with_precision
+from deepwarp.dsvi.problem import precision, with_precision
 from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.estimators.doubts import warn_of_doubts
 from deepwarp.estimators.inputs import new_rows, target_scaling, training_data
-from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.members import alongside, fit_deep, fit_exact, weighed
+from deepwarp.estimators.posterior import Member, Posterior
 from deepwarp.estimators.saving import save_estimator
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.settings import PAPER, Settings, settle
-from deepwarp.training.loop import train
-from deepwarp.training.minibatches import Minibatches
-from deepwarp.training.schedule import Schedule
 
 Auto = Literal["auto"]
 FlowSpec = str | Flow | None
@@ -40,6 +38,8 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
+    effort : {"fast", "balanced", "best"}, default="balanced"
+        Trades time for quality, through what "auto" chooses.
     n_layers : int, default="auto"
         GP layers. 1 is a sparse GP, or a transformed GP if there is an `output_flow`.
     width : int or tuple, default="auto"
@@ -60,8 +60,15 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         The flow after the last layer. "softplus" makes the function positive.
     target_warp : str, Flow or None, default="auto"
         A learned warp of the target, such as "log", "boxcox" or "sinh_arcsinh".
-    likelihood : "gaussian" or Gaussian, default="auto"
-        The noise model.
+    likelihood : str or an object from `deepwarp.likelihoods`, default="auto"
+        The noise: "gaussian", "student_t", "heteroscedastic" or "heteroscedastic_student_t".
+    n_members : int, default="auto"
+        Deep GPs to fit from different starts, and blend.
+    exact_gp : bool, default="auto"
+        Whether to blend in an exact one-layer GP, by as much as the data favour it. "auto" does so
+        up to 2,048 rows, unless you have set the layers, kernel or flows yourself.
+    natural_gradients : bool, default="auto"
+        Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
     max_iter : int, default="auto"
         The most gradient steps.
     early_stopping : bool, default=True
@@ -94,7 +101,11 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
     precision_ : {"mixed", "float64"}
         The precision that training ended in.
     model_ : deepwarp.nn.DeepGP
-        The fitted model, in scaled units.
+        The fitted deep GP, in scaled units; of several, the first. So are the figures above.
+    settings_ : dict
+        What each "auto" stood for, beside the arguments that were given.
+    weights_ : dict
+        The shares of the "deep" GPs and of the "exact" one in a prediction.
     n_features_in_, feature_names_in_
         As in scikit-learn.
     target_name_ : str or None
@@ -106,6 +117,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        effort: str = "balanced",
         n_layers: int | Auto = "auto",
         width: int | tuple[int, ...] | Auto = "auto",
         n_inducing: int | tuple[int, ...] | Auto = "auto",
@@ -114,7 +126,10 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         flow_type: str = "auto",
         output_flow: FlowSpec = "auto",
         target_warp: FlowSpec = "auto",
-        likelihood: str | Gaussian = "auto",
+        likelihood: str | Likelihood = "auto",
+        n_members: int | Auto = "auto",
+        exact_gp: bool | Auto = "auto",
+        natural_gradients: bool | Auto = "auto",
         max_iter: int | Auto = "auto",
         early_stopping: bool = True,
         anneal: bool = True,
@@ -126,6 +141,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
+        self.effort = effort
         self.n_layers = n_layers
         self.width = width
         self.n_inducing = n_inducing
@@ -135,6 +151,9 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         self.output_flow = output_flow
         self.target_warp = target_warp
         self.likelihood = likelihood
+        self.n_members = n_members
+        self.exact_gp = exact_gp
+        self.natural_gradients = natural_gradients
         self.max_iter = max_iter
         self.early_stopping = early_stopping
         self.anneal = anneal
@@ -170,19 +189,27 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         plan, x_scaling = settings.architecture, Scaling.of(x)
         seed = int(check_random_state(self.random_state).randint(2**31))
         x, y = x_scaling.apply(x), y_scaling.apply(y)
-        rows = Minibatches(len(x), settings.batch_size, seed).steps
-        schedule = Schedule(
-            settings.max_iter,
-            settings.learning_rate,
-            anneal=settings.anneal,
-            early_stopping=settings.early_stopping,
+        n_paths, rounds = settings.n_predict_samples, settings.exact_iterations
+        job = partial(fit_exact, plan.likelihood, x, y, seed, rounds)
+        with alongside(job if rounds else lambda tick: None) as exact:
+            seeds = range(seed, seed + settings.n_members)
+            outcomes = [fit_deep(settings, x, y, own, self.verbose) for own in seeds]
+            members = [
+                Member(with_precision(model, np.float64), fixed_draws(model, n_paths, own), 1.0)
+                for (model, *_), own in zip(outcomes, seeds, strict=True)
+            ]
+            members += [Member(exact(), None, 1.0)] if rounds else []
+        noise_draws = None
+        if isinstance(plan.likelihood, Heteroscedastic):
+            rng = np.random.default_rng([seed, 5])
+            noise_draws = rng.permutation(even_normals(n_paths, 1, rng)[:, 0])
+        first, *others = weighed(members, noise_draws)
+        assert isinstance(first.model, DeepGP) and first.draws is not None
+        self._posterior = Posterior(
+            first.model, first.draws, x_scaling, y_scaling, tuple(others), noise_draws
         )
-        with numerics():
-            model = with_precision(initialise(plan, x, y, seed), settings.precision)
-            problem = TableProblem(model, x, y, rows, n_samples=settings.n_train_samples, seed=seed)
-            model, curve, value = train(problem, model, schedule, self.verbose)
-        draws = fixed_draws(model, settings.n_predict_samples, seed)
-        self._posterior = Posterior(with_precision(model, np.float64), draws, x_scaling, y_scaling)
+        self.settings_ = settings.chosen
+        model, curve, value = outcomes[0]
         log_scale = float(np.log(y_scaling.scale))
         self.lower_bound_ = len(x) * (value - log_scale)
         self.training_curve_ = len(x) * (curve - log_scale)
@@ -190,11 +217,18 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
         name = getattr(target, "name", None)
         self.target_name_ = name if isinstance(name, str) and name else None
+        warn_of_doubts(self._posterior, x, y, curve, settings)
 
     @property
     def model_(self) -> DeepGP:
         check_is_fitted(self)
         return self._posterior.model
+
+    @property
+    def weights_(self) -> dict[str, float]:
+        check_is_fitted(self)
+        exact = sum(m.weight for m in self._posterior.others if not isinstance(m.model, DeepGP))
+        return {"deep": 1.0 - exact, "exact": float(exact)}
 
     def predict(
         self, X: ArrayLike, return_std: bool = False, *, noise: bool = True

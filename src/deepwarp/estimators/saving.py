@@ -14,7 +14,7 @@ from deepwarp.storage.files import PathLike
 _COMMON = ("lower_bound", "n_iter", "n_features_in")
 _COLLAPSED = (*_COMMON, "restart_bounds", "bic", "layers")
 FITTED = {
-    "DeepGPRegressor": (*_COMMON, "training_curve", "precision", "target_name"),
+    "DeepGPRegressor": (*_COMMON, "training_curve", "precision", "target_name", "settings"),
     "CollapsedDeepGPRegressor": (*_COLLAPSED, "target_name"),
     "DeepGPLVM": (*_COLLAPSED, "sample_ids"),
 }

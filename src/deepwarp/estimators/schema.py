@@ -18,13 +18,14 @@ from deepwarp.core import kernels
 from deepwarp.core.flows import base, elementary, network, spline
 from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Gaussian
+from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, StudentT
 from deepwarp.core.parameters import Positive
+from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.embedding import Embedding
 from deepwarp.estimators.latent_layer import LatentLayer
-from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.posterior import Member, Posterior
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.times import Clock
 from deepwarp.estimators.views import View
@@ -36,6 +37,7 @@ _PARTS += [base.Compose, base.Inverse, spline.Spline, elementary.Affine, element
 _PARTS += [elementary.SinhArcsinh, elementary.StepTanh, elementary.BoxCox, elementary.Softplus]
 _PARTS += [elementary.Exp, network.PointNetwork, network.BayesianNetwork, network.DropoutNetwork]
 _PARTS += [Embedding, Cascade, Link, Normals, Dynamics, Clock, View, LatentLayer]
+_PARTS += [StudentT, Heteroscedastic, Member, ExactPosterior]
 _TYPES = {kind.__name__: kind for kind in _PARTS}
 
 

@@ -14,8 +14,9 @@ from deepwarp.core.kernels import as_kernel
 from deepwarp.core.likelihoods import as_likelihood
 from deepwarp.core.names import look_up
 from deepwarp.dsvi.initialise import Architecture
-from deepwarp.dsvi.model import check_last_flows
+from deepwarp.dsvi.model import check_last_flows, check_tails
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
+from deepwarp.estimators.efforts import FEW_ROWS, automatic, effort_named
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, Any] = {
@@ -28,6 +29,9 @@ PAPER: dict[str, Any] = {
     "output_flow": None,
     "target_warp": None,
     "likelihood": "gaussian",
+    "n_members": 1,
+    "exact_gp": False,
+    "natural_gradients": False,
     "max_iter": 80_000,
     "early_stopping": False,
     "anneal": False,
@@ -37,22 +41,9 @@ PAPER: dict[str, Any] = {
     "n_predict_samples": 100,
 }
 
-_AUTO: dict[str, Any] = {
-    "n_layers": 2,
-    "width": 16,  # or the number of inputs, if that is less
-    "n_inducing": 100,
-    "kernel": "matern52",
-    "flow": "sinh_arcsinh",
-    "flow_type": "fixed",
-    "output_flow": None,
-    "target_warp": None,
-    "likelihood": "gaussian",
-    "max_iter": 4500,
-    "batch_size": 256,
-    "learning_rate": 0.02,
-    "n_train_samples": 1,
-    "n_predict_samples": 100,
-}
+# Whoever sets one of these has a model in mind, and gets no exact GP beside it unasked.
+_OWN_MODEL = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
+_MOST_EXACT = 8192  # rows
 
 _PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
@@ -67,11 +58,25 @@ class Settings(NamedTuple):
     n_train_samples: int
     n_predict_samples: int
     precision: Any
+    natural: bool
+    n_members: int
+    exact_iterations: int  # 0 for no exact GP
+    chosen: dict[str, Any]  # the arguments, with every "auto" filled in
 
 
 def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings:
     """Check the arguments and fill in the automatic ones."""
-    auto = _AUTO | {"width": min(n_inputs, _AUTO["width"]), "n_layers": _implied_layers(arguments)}
+    effort = effort_named(arguments["effort"])
+    auto = automatic(effort, n_rows, n_inputs, _implied_layers(arguments))
+    mapped = any(
+        arguments[k] is not None and not is_auto(arguments[k])
+        for k in ("output_flow", "target_warp")
+    )
+    auto["exact_gp"] = (
+        n_rows <= FEW_ROWS and not mapped and all(is_auto(arguments[k]) for k in _OWN_MODEL)
+    )
+    if mapped:  # a flow or warp is the user's own account of the noise's shape
+        auto |= {"likelihood": "gaussian", "n_members": 1}
     given = {
         name: auto[name] if name in auto and is_auto(value) else value
         for name, value in arguments.items()
@@ -84,16 +89,32 @@ def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings
     ):
         raise ValueError(f"learning_rate must be a number above 0, such as 0.01; got {rate!r}.")
     check_verbose(given["verbose"])
+    exact, n_members = (
+        as_flag(given["exact_gp"], "exact_gp"),
+        as_count(given["n_members"], "n_members"),
+    )
+    if mapped and (exact or n_members > 1):
+        raise ValueError("An output_flow or target_warp needs n_members=1 and exact_gp=False.")
+    if exact and n_rows > _MOST_EXACT:
+        raise ValueError(f"exact_gp takes at most {_MOST_EXACT} rows, not {n_rows}. Turn it off.")
+    architecture = _architecture(given, n_rows, n_inputs)
+    batch_size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
+    used = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
     return Settings(
-        architecture=_architecture(given, n_rows, n_inputs),
+        architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
         early_stopping=as_flag(given["early_stopping"], "early_stopping"),
         anneal=as_flag(given["anneal"], "anneal"),
-        batch_size=_capped(as_count(given["batch_size"], "batch_size"), n_rows, 256),
+        batch_size=batch_size,
         learning_rate=float(rate),
         n_train_samples=as_count(given["n_train_samples"], "n_train_samples"),
         n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
         precision=look_up(str(given["precision"]), _PRECISIONS, "precision"),
+        natural=as_flag(given["natural_gradients"], "natural_gradients"),
+        n_members=n_members,
+        exact_iterations=exact
+        * min(effort.exact_iterations * (1 + (n_rows <= 512)), given["max_iter"]),
+        chosen={name: given[name] for name in auto} | used,
     )
 
 
@@ -113,6 +134,8 @@ def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Archi
             check_layer_flow(flow)
     warp = as_flow(given["target_warp"], "target_warp")
     check_last_flows(flows[-1], warp)
+    likelihood = as_likelihood(given["likelihood"])
+    check_tails(likelihood, warp)
     look_up(str(given["flow_type"]), FLOW_TYPES, "flow_type")
     return Architecture(
         widths=widths,
@@ -120,16 +143,18 @@ def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Archi
         kernels=kernels,
         flows=flows,
         flow_type=given["flow_type"],
-        likelihood=as_likelihood(given["likelihood"]),
+        likelihood=likelihood,
         target_warp=warp,
     )
 
 
-def _implied_layers(arguments: Mapping[str, Any]) -> int:
+def _implied_layers(arguments: Mapping[str, Any]) -> int | None:
+    if not is_auto(arguments["n_layers"]):
+        return as_count(arguments["n_layers"], "n_layers")
     for name, last in (("width", 1), ("flow", 1), ("kernel", 0), ("n_inducing", 0)):
         if isinstance(arguments[name], tuple | list):
             return len(arguments[name]) + last
-    return _AUTO["n_layers"]
+    return None
 
 
 def _capped(size: int, n_rows: int, least: int) -> int:

@@ -68,10 +68,12 @@ class _Attempt:
         recipe, data = self._recipe, self._data
         # Restarts take these starts in turn, and shake them from the second time on.
         starts = ["pca", "isomap"]
+        if data.inputs is None and len(recipe.plan.dims) > 1:
+            starts.insert(1, "isomap above pca")
         if data.inputs is not None:  # they come first if the layers are wide enough to hold them
             starts.insert(int(min(recipe.plan.dims) < data.inputs.shape[1]), "inputs")
         start, shake = starts[attempt % len(starts)], _SHAKE * (attempt >= len(starts))
-        source, unroll = data.inputs if start == "inputs" else None, start == "isomap"
+        source = data.inputs if start == "inputs" else None
         greedy = recipe.greedy and source is None
         model = Hierarchy((), ())
         for h in range(len(recipe.plan.dims)):
@@ -79,6 +81,7 @@ class _Attempt:
                 alone = Data(data.views, data.groups)
                 model = self._climb(model, alone, _SETTLING, settling=True, lowest=h - 1)
                 model = self._climb(model, alone, _GROWING)
+            unroll = start == "isomap" or (h > 0 and start == "isomap above pca")
             model = initialise.with_layer(
                 model, recipe.plan, self._views, rng, source=source, unroll=unroll, shake=shake
             )

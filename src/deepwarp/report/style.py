@@ -25,7 +25,7 @@ def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
 
 def legend(ax: Axes, handles: Any, names: Any) -> None:
     """Names stay text here too, even those that start with an underscore."""
-    box = ax.legend(handles, [f" {name}" for name in names], frameon=False, fontsize="small")
+    box = ax.legend(handles, [f" {name}" for name in names], edgecolor=GREY, fontsize="small")
     for text in box.get_texts():
         text.set_parse_math(False)
 

@@ -1,6 +1,5 @@
-"""Adam, compiled over a run of steps."""
+"""Adam, with natural gradients for some parameters, compiled over a run of steps."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
+
+from deepwarp.training.natural import Natural, natural_step
 
 Objective = Callable[[Any, Any], Float[Array, ""]]
 
@@ -21,30 +22,37 @@ class Layout(NamedTuple):
 
     structure: Any
     leaves: tuple[jax.ShapeDtypeStruct, ...]
+    pairs: tuple[tuple[int, int], ...] = ()  # of leaves that take natural gradients
 
     @classmethod
-    def of(cls, model: PyTree) -> "Layout":
+    def of(cls, model: PyTree, natural: Natural | None = None) -> "Layout":
         leaves, structure = jax.tree.flatten(model)
-        return cls(structure, tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
+        numbered = jax.tree.unflatten(structure, range(len(leaves)))
+        pairs = () if natural is None else natural.select(numbered)
+        shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
+        return cls(structure, shapes, tuple(pairs))
+
+    @property
+    def apart(self) -> list[int]:
+        """The leaves that have an array of their own, with the pairs last."""
+        paired = [index for pair in self.pairs for index in pair]
+        large = (i for i, a in enumerate(self.leaves) if a.size >= _SMALL or a.dtype != np.float64)
+        return [index for index in large if index not in paired] + paired
 
     def pack(self, tree: PyTree) -> list[Any]:
-        pairs = zip(jax.tree.leaves(tree), self.leaves, strict=True)
+        pairs, apart = zip(jax.tree.leaves(tree), self.leaves, strict=True), self.apart
         arrays = [np.asarray(array, leaf.dtype) for array, leaf in pairs]
-        small = np.concatenate([array.ravel() for array in arrays if _shares(array)])
-        return [small, *(array for array in arrays if not _shares(array))]
+        small = np.concatenate([a.ravel() for i, a in enumerate(arrays) if i not in apart])
+        return [small, *(arrays[index] for index in apart)]
 
     def unpack(self, arrays: list[Any]) -> PyTree:
-        ends = np.cumsum([math.prod(leaf.shape) for leaf in self.leaves if _shares(leaf)])
+        own = dict(zip(self.apart, arrays[1:], strict=True))
+        ends = np.cumsum([leaf.size for i, leaf in enumerate(self.leaves) if i not in own])
         small = iter(arrays[0].__array_namespace__().split(arrays[0], ends[:-1]))
-        large = iter(arrays[1:])
         return self.structure.unflatten(
-            next(small).reshape(leaf.shape) if _shares(leaf) else next(large)
-            for leaf in self.leaves
+            own[i] if i in own else next(small).reshape(leaf.shape)
+            for i, leaf in enumerate(self.leaves)
         )
-
-
-def _shares(leaf: Any) -> bool:
-    return bool(leaf.size < _SMALL and leaf.dtype == np.float64)
 
 
 class State(NamedTuple):
@@ -67,22 +75,36 @@ class State(NamedTuple):
 
 
 def ascend(
-    objective: Objective, layout: Layout, state: State, batches: PyTree, rates: Array, n_steps: int
+    objective: Objective,
+    layout: Layout,
+    state: State,
+    batches: PyTree,
+    rates: Array,
+    n_steps: int,
+    natural: tuple[float, int],
 ) -> tuple[State, Array, Array]:
     """Take the first `n_steps` of the stacked batches. Their number is not compiled in.
 
+    `natural` holds the ratio of the pairs' rate to Adam's, and the number of rows.
     Returns the new state, the objective at each step, and whether both are finite.
     """
-    adam = optax.scale_by_adam()
+    adam, (ratio, n_rows) = optax.scale_by_adam(), natural
+    n = len(state.parameters) - 2 * len(layout.pairs)
     value_and_gradient = jax.value_and_grad(lambda p, batch: objective(layout.unpack(p), batch))
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (parameters, moments), values = carry
         value, gradient = value_and_gradient(parameters, jax.tree.map(lambda a: a[i], batches))
-        direction, moments = adam.update(gradient, moments)
-        pairs = zip(parameters, direction, strict=True)
-        parameters = [p + rates[i].astype(p.dtype) * d for p, d in pairs]
-        return State(parameters, moments), values.at[i].set(value)
+        _, mu, nu = moments
+        direction, own = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
+        moved = [
+            p + rates[i].astype(p.dtype) * d for p, d in zip(parameters, direction, strict=False)
+        ]
+        for j in range(n, len(parameters), 2):
+            (mean, root), (d_mean, d_root) = parameters[j : j + 2], gradient[j : j + 2]
+            moved += natural_step(mean, root, d_mean, d_root, ratio * rates[i], n_rows)
+        moments = own._replace(mu=own.mu + mu[n:], nu=own.nu + nu[n:])
+        return State(moved, moments), values.at[i].set(value)
 
     state, values = jax.lax.fori_loop(0, n_steps, step, (state, jnp.zeros_like(rates)))
     watched = (*state.parameters, *state.moments.nu, values)

@@ -42,8 +42,8 @@ def climb(
         model = objective.unflatten(vector)
         curve += values[1:]
         if len(values) == 1:  # no step helps
-            gain = 0.0
-        elif len(curve) > ROUND:
+            return Climb(model, len(curve), 0.0)
+        if len(curve) > ROUND:
             gain = curve[-1] - curve[-1 - ROUND]
     return Climb(model, len(curve), gain)
 

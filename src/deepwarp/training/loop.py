@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from deepwarp.core.runtime import compiled
 from deepwarp.training.adam import Layout, Objective, State, ascend
+from deepwarp.training.natural import Natural
 from deepwarp.training.progress import progress_bar
 from deepwarp.training.schedule import Schedule
 
@@ -45,10 +46,12 @@ class Outcome(NamedTuple, Generic[Model]):
 class Stepper(Generic[Model]):
     """A model under Adam. A run that is not finite leaves it as it was."""
 
-    def __init__(self, problem: Problem[Model], model: Model, max_steps: int) -> None:
-        self._problem = problem
+    def __init__(
+        self, problem: Problem[Model], model: Model, max_steps: int, natural: Natural | None = None
+    ) -> None:
+        self._problem, self._natural = problem, natural
         self._ascend = compiled(ascend, 0, 1, long_run=max_steps >= _LONG_RUN)
-        self._layout = Layout.of(model)
+        self._layout = Layout.of(model, natural)
         self._state = State.start(self._layout.pack(model))
 
     @property
@@ -57,8 +60,9 @@ class Stepper(Generic[Model]):
 
     def run(self, start: int, rates: NDArray[np.float64], count: int) -> list[float] | None:
         batches = self._problem.batches(start)
+        natural = (0.0, 0) if self._natural is None else self._natural[1:]
         state, values, finite = self._ascend(
-            self._problem.objective, self._layout, self._state, batches, rates, count
+            self._problem.objective, self._layout, self._state, batches, rates, count, natural
         )
         if not finite:
             return None
@@ -66,16 +70,20 @@ class Stepper(Generic[Model]):
         return np.asarray(values)[:count].tolist()
 
     def review(self) -> None:
-        layout = Layout.of(self._problem.review(self.model))
+        layout = Layout.of(self._problem.review(self.model), self._natural)
         if layout != self._layout:
             self._layout, self._state = layout, self._state.moved(self._layout, layout)
 
 
 def train(
-    problem: Problem[Model], model: Model, schedule: Schedule, verbose: bool | str = False
+    problem: Problem[Model],
+    model: Model,
+    schedule: Schedule,
+    verbose: bool | str = False,
+    natural: Natural | None = None,
 ) -> Outcome[Model]:
     """Maximise the objective. After a failure, go back, harden the model and slow down."""
-    stepper, length = Stepper(problem, model, schedule.end), problem.run_length
+    stepper, length = Stepper(problem, model, schedule.end, natural), problem.run_length
     curve: list[float] = []
     good, good_step, failures = model, 0, 0
     with progress_bar(schedule.end, verbose) as bar:
@@ -93,7 +101,7 @@ def train(
                     raise FloatingPointError(_failure(step))
                 # The very last step of the run before may be the one that went wrong.
                 good = problem.harden(good)
-                stepper = Stepper(problem, good, schedule.end)
+                stepper = Stepper(problem, good, schedule.end, natural)
                 del curve[good_step:]
             elif finished:
                 return Outcome(model, np.array(curve), float(np.mean(values)))

@@ -1,0 +1,81 @@
+"""One entrant of the leaderboard: `python tables.py NAME`, in that entrant's environment.
+
+Each line on standard input names an .npz file with x, y, x_test and seconds (a budget). It is
+answered, in place, by a mixture of normals for each test row, and the seconds of the fit.
+"""
+
+import itertools
+import sys
+import time
+import warnings
+
+import numpy as np
+
+
+def exact_gp(x, y, x_test, _):
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+
+    matern = Matern(np.full(x.shape[1], np.sqrt(x.shape[1])), (1e-2, 1e3), nu=2.5)
+    gp = GaussianProcessRegressor(ConstantKernel() * matern + WhiteKernel(0.05, (1e-6, 10)))
+    gp.fit(x, y)
+    return lambda: gp.predict(x_test, return_std=True)
+
+
+def held_out(x, y):
+    """A fifth of the rows choose the number of trees. The model is then refitted to all."""
+    rows = np.random.default_rng(0).permutation(len(y)) < 0.8 * len(y)
+    return (x[rows], y[rows]), (x[~rows], y[~rows])
+
+
+def ngboost(x, y, x_test, _):
+    from ngboost import NGBRegressor
+
+    large = len(y) > 20_000  # the settings of its paper's benchmark
+    options = {"learning_rate": 0.1 if large else 0.01, "verbose": False, "random_state": 0}
+    train, check = held_out(x, y)
+    trial = NGBRegressor(n_estimators=500 if large else 2000, **options)
+    trial.fit(*train, X_val=check[0], Y_val=check[1], early_stopping_rounds=50)
+    model = NGBRegressor(n_estimators=trial.best_val_loss_itr + 1, **options).fit(x, y)
+    return lambda: [model.pred_dist(x_test).params[name] for name in ("loc", "scale")]
+
+
+def catboost(x, y, x_test, _):
+    from catboost import CatBoostRegressor
+
+    options = {"loss_function": "RMSEWithUncertainty", "learning_rate": 0.03, "thread_count": 1}
+    options |= {"verbose": False, "allow_writing_files": False}
+    train, check = held_out(x, y)
+    trial = CatBoostRegressor(iterations=3000, **options)
+    trial.fit(*train, eval_set=check, early_stopping_rounds=50)
+    model = CatBoostRegressor(iterations=trial.best_iteration_ + 1, **options).fit(x, y)
+    return lambda: (model.predict(x_test) ** [1, 0.5]).T
+
+
+def gpytorch(x, y, x_test, seconds):
+    from gpytorch_table import DeepFit
+
+    fit, start = DeepFit(x, y), time.perf_counter()
+    for step in itertools.count():  # a negative budget counts steps
+        left = 1 - (time.perf_counter() - start if seconds > 0 else -step) / seconds
+        if left <= 0:
+            break
+        fit.step(0.02 * min(1, 0.01 + 3 * left))
+    return lambda: fit.predict(x_test)
+
+
+def main():
+    entrant = globals()[sys.argv[1]]
+    warnings.simplefilter("ignore")
+    for line in sys.stdin:
+        x, y, x_test, budget = (np.load(line.strip())[k] for k in ("x", "y", "x_test", "seconds"))
+        start = time.perf_counter()
+        predict = entrant(x, y, x_test, float(budget))
+        seconds = time.perf_counter() - start
+        loc, scale = (np.reshape(a, (len(x_test), -1)) for a in predict())
+        np.savez(line.strip(), loc=loc, scale=scale, seconds=seconds)
+        print("done", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Warnings about a regression that has finished, but should not be trusted as it is."""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.settings import Settings
+
+_ROWS = 256
+_NOTHING = 0.01  # of the target's variance, moved by the mean
+_RISING = 0.2  # nats a row, from the third quarter of the steps to the last
+
+
+def warn_of_doubts(
+    posterior: Posterior, x: Floats, y: Floats, curve: Floats, settings: Settings
+) -> None:
+    """`x` and `y` are scaled, and `curve` is a row's share of the ELBO at each step."""
+    rows = np.linspace(0, len(x) - 1, min(len(x), _ROWS)).astype(int)
+    mean = posterior.marginals(noise=False)(x[rows]).moments()[0]
+    if mean.var() < _NOTHING * _bulk_variance(y):
+        warnings.warn(
+            "The fit has explained next to nothing: it predicts almost the same mean for every "
+            "row, and takes the target for noise. Check that the inputs bear on the target, and "
+            "that their rows are in the same order.",
+            stacklevel=4,
+        )
+    quarters = [np.median(part) for part in np.array_split(curve, 4) if len(part)]
+    cut_short = len(curve) >= settings.max_iter and not settings.exact_iterations
+    if cut_short and (len(quarters) < 4 or quarters[-1] - quarters[-2] > _RISING):
+        warnings.warn(
+            f"Training stopped at max_iter={settings.max_iter} while the bound was still rising "
+            "fast. Raise max_iter or effort for a better fit.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+def _bulk_variance(y: Floats) -> float:
+    """Without the outliers that the noise is right to absorb."""
+    return float(np.clip(y, *np.quantile(y, [0.05, 0.95])).var())

@@ -1,0 +1,122 @@
+"""Fitting the GPs that a regressor blends, and weighing them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, parts
+from deepwarp.core.quadrature import Floats
+from deepwarp.core.runtime import numerics
+from deepwarp.dsvi import exact
+from deepwarp.dsvi.initialise import initialise, with_noise_gp
+from deepwarp.dsvi.model import DeepGP
+from deepwarp.dsvi.predict import components
+from deepwarp.dsvi.problem import TableProblem, inducing_distributions, with_precision
+from deepwarp.estimators.marginals import Marginals
+from deepwarp.estimators.posterior import Member, exact_components, noisy_mixture
+from deepwarp.estimators.settings import Settings
+from deepwarp.training.lbfgs import climb
+from deepwarp.training.loop import Outcome, train
+from deepwarp.training.minibatches import Minibatches
+from deepwarp.training.natural import Natural
+from deepwarp.training.schedule import Schedule
+from deepwarp.training.terms import SumOfTerms
+
+_NATURAL_RATIO = 0.1 / 0.03  # to Adam's rate
+_TEMPERATURE = 0.25  # a lead of this many nats a row multiplies a weight by e
+_LEAST_WEIGHT = 0.02
+
+
+def fit_deep(settings: Settings, x: Floats, y: Floats, seed: int, verbose: Any) -> Outcome[DeepGP]:
+    rows = Minibatches(len(x), settings.batch_size, seed).steps
+    schedule = Schedule(
+        settings.max_iter,
+        settings.learning_rate,
+        anneal=settings.anneal,
+        early_stopping=settings.early_stopping,
+    )
+    natural = Natural(inducing_distributions, _NATURAL_RATIO, len(x))
+    with numerics():
+        model = with_precision(initialise(settings.architecture, x, y, seed), settings.precision)
+        problem = TableProblem(model, x, y, rows, n_samples=settings.n_train_samples, seed=seed)
+        return train(problem, model, schedule, verbose, natural if settings.natural else None)
+
+
+def fit_exact(
+    likelihood: Likelihood, x: Floats, y: Floats, seed: int, max_iter: int, tick: Any
+) -> exact.ExactPosterior:
+    if isinstance(likelihood, Heteroscedastic):  # any layer that came with it reads other inputs
+        likelihood = Heteroscedastic(likelihood.noise)
+    # Copies of a row are no proof that there is no noise, but an exact GP would take them for it.
+    rows = np.sort(np.unique(np.column_stack([x, y]), axis=0, return_index=True)[1])
+    x, y = x[rows], y[rows]
+    with numerics():
+        model = exact.start(x, with_noise_gp(likelihood, x, np.random.default_rng([seed, 4])))
+        objective = SumOfTerms(model, partial(exact.terms, x=x, y=y), small=True)
+        for settling in (True, False):
+            sizes = partial(exact.step_sizes, settling=settling)
+            model = climb(objective, model, sizes, max_iter, 0.0, tick).model
+        return exact.posterior(model, x, y)
+
+
+@contextmanager
+def alongside(job: Callable[[Callable[[float], None]], Any]) -> Iterator[Callable[[], Any]]:
+    """Run `job(tick)` on a second core, and yield a way to wait for it. Leaving stops it."""
+    stop = threading.Event()
+
+    def tick(_: float) -> None:
+        if stop.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(job, tick).result
+        finally:
+            stop.set()
+
+
+def weighed(members: list[Member], noise_draws: Any) -> list[Member]:
+    """Weights from estimates of each member's log density on new rows.
+
+    These are rough, and a blend of near equals beats each of them, so the weights are soft.
+    """
+    *deep, shallow = members
+    if not isinstance(shallow.model, exact.ExactPosterior):
+        return [member._replace(weight=1 / len(members)) for member in members]
+    x, y = shallow.model.x, shallow.model.y
+    scores = [
+        np.mean([_expected_score(m, x, y, noise_draws) for m in own]) for own in (deep, [shallow])
+    ]
+    share = float(
+        np.clip(softmax(np.divide(scores, _TEMPERATURE))[0], _LEAST_WEIGHT, 1 - _LEAST_WEIGHT)
+    )
+    return [
+        *(m._replace(weight=share / len(deep)) for m in deep),
+        shallow._replace(weight=1 - share),
+    ]
+
+
+def _expected_score(member: Member, x: Floats, y: Floats, noise_draws: Any) -> float:
+    """The score on the training rows, less the effective number of parameters a row."""
+    model = member.model
+    if isinstance(model, DeepGP):
+        assert member.draws is not None
+        found, layers = components(model, member.draws, x), model.gps
+    else:  # its rows are left out in turn, so only the noise has seen them
+        of_noise = parts(model.likelihood)[1]
+        found, layers = exact_components(model, None, x), () if of_noise is None else (of_noise,)
+    learned = sum(layer.q_mean.size - np.sum(np.tril(layer.q_root) ** 2) for layer in layers)
+    # A point estimate counts half, as ARD leaves many with nothing to do.
+    tuned = [layer.kernel for layer in layers], getattr(model, "flows", None)
+    learned += 0.5 * sum(
+        leaf.size for leaf in jax.tree.leaves((tuned, getattr(model, "kernel", None)))
+    )
+    scores = Marginals(*noisy_mixture(found, model.likelihood, noise_draws), None).logpdf(y)
+    return float(np.mean(np.maximum(scores, -1e3)) - learned / len(x))

@@ -1,0 +1,37 @@
+"""Natural gradients for q = N(mean, R R^T), taken on R itself (Tan 2021), with no factorisation."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+_TRUST = 1.0  # the largest relative change of R in a step, as a Frobenius norm
+
+
+class Natural(NamedTuple):
+    """`select(model)` lists the (mean, R) pairs. Their rate is `ratio` times Adam's."""
+
+    select: Callable[[Any], list[tuple[Any, Any]]]
+    ratio: float
+    n_rows: int  # the objective is a row's share, and the step needs the whole
+
+
+def natural_step(
+    mean: Float[Array, "W M"],
+    root: Float[Array, "W M M"],
+    d_mean: Float[Array, "W M"],
+    d_root: Float[Array, "W M M"],
+    rate: Any,
+    n_rows: Any,
+) -> tuple[Array, Array]:
+    """Under a normal likelihood and near the best q, this moves the share `rate` of the way."""
+    m, root_t = mean.shape[1], jax.lax.optimization_barrier(root.mT)
+    lower = jnp.tri(m, dtype=root.dtype) - 0.5 * jnp.eye(m, dtype=root.dtype)
+    change = jax.lax.optimization_barrier(lower * (root_t @ d_root))
+    size = jnp.sqrt(jnp.sum(change**2, axis=(1, 2)))
+    rate = jnp.minimum(rate * n_rows, _TRUST / (2 * size + 1e-30))
+    whitened = jnp.einsum("wij,wj->wi", root_t, d_mean.astype(root.dtype))
+    mean += rate[:, None] * jnp.einsum("wij,wj->wi", root, whitened)
+    return mean, root + rate.astype(root.dtype)[:, None, None] * (root @ change)
