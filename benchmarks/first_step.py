@@ -42,6 +42,6 @@ def waits(constructor):
 
 
 if __name__ == "__main__":
-    table = pd.DataFrame({"defaults": waits(""), "from_paper": waits(".from_paper")}).T.round(2)
+    table = pd.DataFrame({"from_paper": waits(".from_paper")}).T.round(2)
     print("Median seconds", table, sep="\n")
     table.to_csv(HERE / "results" / "first_step.csv", index_label="model")

@@ -78,7 +78,7 @@ def test_doubling_the_nodes_changes_nothing(kind, monkeypatch):
 
 def test_it_is_the_mixture_of_the_paper():
     fit = posterior()
-    mean, variance, _ = components(fit.model, fit.draws, ROWS)
+    mean, variance, *_ = components(fit.model, fit.draws, ROWS)
     parts = stats.norm(10 + 3 * mean, 3 * np.sqrt(variance + fit.model.likelihood.noise_variance))
     dist = fit.predict(ROWS, noise=True)
     assert mean.var(axis=1).min() > 1e-4
@@ -88,7 +88,7 @@ def test_it_is_the_mixture_of_the_paper():
 
 
 def test_closed_crps_equals_its_integral():
-    block, y = posterior()._noisy(ROWS), np.array([0.2, -3.0])
+    block, y = posterior().marginals(noise=True)(ROWS), np.array([0.2, -3.0])
     np.testing.assert_allclose(block.crps(y), block.integrated_crps(y), rtol=1e-6)
 
 

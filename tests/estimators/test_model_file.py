@@ -36,7 +36,7 @@ def test_everything_comes_back(fitted, path):
 
 
 def test_the_file_does_not_grow_with_the_data(path):
-    small().fit(*wave(5000)).save(path.with_name("more.dw"))
+    small(n_layers=2).fit(*wave(5000)).save(path.with_name("more.dw"))
     assert path.with_name("more.dw").stat().st_size < path.stat().st_size + 100
 
 
@@ -51,8 +51,9 @@ def test_a_flow_of_ones_own_loads_through_custom_objects(tmp_path):
     np.testing.assert_array_equal(loaded.predict(NEW), model.predict(NEW))
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("format-*.dw")), ids=lambda path: path.stem)
-def test_files_of_released_formats_still_predict_the_same(path):
+@pytest.mark.parametrize("name", ["format-1", "format-1-bayesian", "format-1-blend"])
+def test_files_of_released_formats_still_predict_the_same(name):
+    path = DATA / f"{name}.dw"
     record = json.loads(path.with_suffix(".json").read_text())
     ours = load(path).predict(np.array(record["x"]), return_std=True)
     np.testing.assert_allclose(ours, [record["mean"], record["std"]], rtol=1e-8)
@@ -111,3 +112,9 @@ def test_released_files_of_the_2013_model_give_their_answers():
     np.testing.assert_allclose(lvm.forecast([2.5, 7], return_std=True), record["forecast"], 1e-5)
     np.testing.assert_array_equal(lvm.layers_[0].relevance, record["relevance"])
     np.testing.assert_allclose(regressor.predict([[2.5], [7]], True), record["predict"], 1e-6)
+
+
+def test_a_file_from_before_the_blend_keeps_its_way_of_fitting():
+    model = load(DATA / "format-1.dw")
+    assert (model.natural_gradients, model.exact_gp, model.settings_) == (False, False, None)
+    assert model.weights_ == {"deep": 1.0, "exact": 0.0}

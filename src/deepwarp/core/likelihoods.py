@@ -100,6 +100,10 @@ class Heteroscedastic(eqx.Module):
         self.noise, self.layer = Gaussian() if noise is None else noise, layer
 
     @property
+    def variance(self) -> Positive:
+        return self.noise.variance
+
+    @property
     def noise_variance(self) -> Array:
         """That where g is 0."""
         return self.noise.noise_variance

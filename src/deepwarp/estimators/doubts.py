@@ -20,7 +20,7 @@ def warn_of_doubts(
     """`x` and `y` are scaled, and `curve` is a row's share of the ELBO at each step."""
     rows = np.linspace(0, len(x) - 1, min(len(x), _ROWS)).astype(int)
     mean = posterior.marginals(noise=False)(x[rows]).moments()[0]
-    if mean.var() < _NOTHING * _bulk_variance(y):
+    if np.ptp(y) > 0 and mean.var() < _NOTHING * _bulk_variance(y):
         warnings.warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
             "row, and takes the target for noise. Check that the inputs bear on the target, and "

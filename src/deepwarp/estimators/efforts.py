@@ -49,7 +49,8 @@ def automatic(effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None) 
         "natural_gradients": True,
         "max_iter": round(effort.steps * steps),
         "batch_size": 512 if many else 256,
-        "learning_rate": 0.03,
+        # Faster, and two hidden layers switch off inputs before they have learned to use them.
+        "learning_rate": 0.03 if few else 0.015,
         "n_train_samples": 1,
         "n_predict_samples": 32,
     }

@@ -18,6 +18,8 @@ from deepwarp.storage.files import PathLike
 _ESTIMATORS = {
     kind.__name__: kind for kind in (DeepGPRegressor, CollapsedDeepGPRegressor, DeepGPLVM)
 }
+# How a regressor was fitted if its file is from before these arguments.
+_EARLIER = {"n_members": 1, "exact_gp": False, "natural_gradients": False}
 
 
 def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
@@ -38,7 +40,8 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
             decode(description[part], arrays, custom)
             for part in ("arguments", "fitted", "feature_names", "posterior")
         )
-        fitted.setdefault("settings", None)  # the first release did not record them
+        if kind == "DeepGPRegressor":
+            arguments, fitted = _EARLIER | arguments, {"settings": None} | fitted
         estimator = _ESTIMATORS[kind](**arguments)
         estimator.__dict__.update(
             {f"{name}_": fitted[name] for name in FITTED[kind]}, _posterior=posterior

@@ -29,7 +29,7 @@ from deepwarp.training.natural import Natural
 from deepwarp.training.schedule import Schedule
 from deepwarp.training.terms import SumOfTerms
 
-_NATURAL_RATIO = 0.1 / 0.03  # to Adam's rate
+_NATURAL_RATE, _MOST_RATIO = 0.1, 10  # the second is to Adam's rate
 _TEMPERATURE = 0.25  # a lead of this many nats a row multiplies a weight by e
 _LEAST_WEIGHT = 0.02
 
@@ -42,7 +42,8 @@ def fit_deep(settings: Settings, x: Floats, y: Floats, seed: int, verbose: Any) 
         anneal=settings.anneal,
         early_stopping=settings.early_stopping,
     )
-    natural = Natural(inducing_distributions, _NATURAL_RATIO, len(x))
+    ratio = min(_NATURAL_RATE / settings.learning_rate, _MOST_RATIO)
+    natural = Natural(inducing_distributions, ratio, len(x))
     with numerics():
         model = with_precision(initialise(settings.architecture, x, y, seed), settings.precision)
         problem = TableProblem(model, x, y, rows, n_samples=settings.n_train_samples, seed=seed)
