@@ -64,11 +64,9 @@ def test_one_table_with_gaps_and_dates(folder, capsys):
     table = pd.DataFrame(sheet()[1]).add_prefix("c").astype(object)
     table.iloc[3], table["day"] = ["", "NA"] * 6, pd.date_range("2024-01-01", periods=64)
     table.to_csv("days.csv", index=False)
-    run(
-        "embed days.csv --id day --time day -o days_z.csv --latent-dims 2 --n-inducing 12 --max-iter 50"
-    )
+    run("embed days.csv --id day --time day -o d.csv --latent-dims 2 --n-inducing 12 --max-iter 50")
     assert "63 of 64 samples, 12 columns" in capsys.readouterr().out
-    assert list(pd.read_csv("days_z.csv")) == ["day", "z0", "z1", "z0_std", "z1_std"]
+    assert list(pd.read_csv("d.csv")) == ["day", "z0", "z1", "z0_std", "z1_std"]
 
 
 @pytest.mark.parametrize(

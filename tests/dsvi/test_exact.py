@@ -24,7 +24,7 @@ def bound(model):
 
 
 def test_normal_noise_gives_scikit_learns_gp():
-    model = exact.start(X, Gaussian(0.1))
+    model = exact.start(X, Y, Gaussian(0.1))
     peer = GaussianProcessRegressor(Matern(2**0.5, nu=2.5), alpha=0.1, optimizer=None)
     assert bound(model) == pytest.approx(peer.fit(X, Y).log_marginal_likelihood_value_)
     posterior, new = exact.posterior(model, X, Y), wave(4, seed=1)[0]
@@ -36,7 +36,7 @@ def test_normal_noise_gives_scikit_learns_gp():
 
 def varying():
     likelihood = Heteroscedastic(StudentT(0.2, 5), nn.Layer(X[:3], q_scale=0.5))
-    return jiggled(exact.start(X, likelihood), 0.2)
+    return jiggled(exact.start(X, Y, likelihood), 0.2)
 
 
 def test_the_bound_under_varying_heavy_noise_matches_monte_carlo():

@@ -26,7 +26,7 @@ def widening():
 
 
 def test_defaults_come_near_the_true_noise_and_ignore_a_gross_outlier():
-    model = default(np.r_[1000, Y[1:]])
+    model = default(np.r_[1e9, Y[1:]])
     scores = score(model.predict_dist(NEW), TRUTH)
     assert scores.nll < -0.6  # the truth scores -0.88
     assert scores.coverage > 0.91

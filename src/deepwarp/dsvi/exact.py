@@ -22,6 +22,7 @@ from deepwarp.core.runtime import compiled
 
 _JITTER = 1e-10  # of the kernel's variance
 _BLOCK, _ROW_STEP = 1024, 64  # larger tables are trained in independent blocks
+_FAR = 20.0  # in scaled units
 _PRIOR_STD = 2.0  # of a log lengthscale, around that of sqrt(D)
 
 
@@ -58,9 +59,13 @@ class ExactPosterior(NamedTuple):
         return self.y - spread * (inverse @ self.y), np.maximum(spread - self.noise, 1e-12)
 
 
-def start(x: Floats, likelihood: Likelihood) -> Exact:
+def start(x: Floats, y: Floats, likelihood: Likelihood) -> Exact:
+    """Under heavy tails, a target far out starts with next to no weight."""
+    far = (np.abs(y) > _FAR) & isinstance(parts(likelihood)[0], StudentT)
     return Exact(
-        as_kernel("matern52").for_inputs(x.shape[1]), likelihood, Positive(np.ones(len(x)))
+        as_kernel("matern52").for_inputs(x.shape[1]),
+        likelihood,
+        Positive(np.where(far, 0.01 / (1 + y**2), 1)),
     )
 
 

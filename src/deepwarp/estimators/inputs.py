@@ -12,6 +12,7 @@ from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.scaling import Scaling
 
 NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
+_GROSS = 20  # times the range of the middle 80% of the targets
 
 
 def training_data(
@@ -47,14 +48,22 @@ def table_with_gaps(estimator: BaseEstimator, table: Any, *, reset: bool) -> Flo
     return values
 
 
-def target_scaling(y: Floats, output_flow: Flow | None, warp: Flow | None) -> Scaling:
-    """Centre the target unless its zero matters, and see that it lies in the warp's domain."""
+def target_scaling(
+    y: Floats, output_flow: Flow | None, warp: Flow | None, *, robust: bool = False
+) -> Scaling:
+    """Centre the target unless its zero matters, and see that it lies in the warp's domain.
+
+    `robust` suits noise with heavy tails: a gross outlier then does not squash the other targets.
+    """
+    low, high = np.quantile(y, [0.1, 0.9])
+    gross = (y < low - _GROSS * (high - low)) | (y > high + _GROSS * (high - low))
+    bulk = y[~gross] if robust and low < high else y
     positive = output_flow is not None and not output_flow.traits.whole_range
     anchored = warp is not None and (warp.traits.anchored or not warp.traits.whole_domain)
     if positive or anchored:
-        scaling = Scaling.of(y, centred=False)
+        scaling = Scaling.of(bulk, centred=False)
     else:
-        scaling = Scaling.of(y, if_constant=1e-6)
+        scaling = Scaling.of(bulk, if_constant=1e-6)
     if warp is not None:
         scaled = scaling.apply(y)
         bad = ~np.isfinite(apply(warp, scaled)) | ~np.isfinite(

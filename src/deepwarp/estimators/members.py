@@ -32,6 +32,7 @@ from deepwarp.training.terms import SumOfTerms
 _NATURAL_RATE, _MOST_RATIO = 0.1, 10  # the second is to Adam's rate
 _TEMPERATURE = 0.25  # a lead of this many nats a row multiplies a weight by e
 _LEAST_WEIGHT = 0.02
+_FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight has a floor
 
 
 def fit_deep(settings: Settings, x: Floats, y: Floats, seed: int, verbose: Any) -> Outcome[DeepGP]:
@@ -57,9 +58,9 @@ def fit_exact(
         likelihood = Heteroscedastic(likelihood.noise)
     # Copies of a row are no proof that there is no noise, but an exact GP would take them for it.
     rows = np.sort(np.unique(np.column_stack([x, y]), axis=0, return_index=True)[1])
-    x, y = x[rows], y[rows]
+    x, y = x[rows], np.clip(y[rows], -_FARTHEST, _FARTHEST)
     with numerics():
-        model = exact.start(x, with_noise_gp(likelihood, x, np.random.default_rng([seed, 4])))
+        model = exact.start(x, y, with_noise_gp(likelihood, x, np.random.default_rng([seed, 4])))
         objective = SumOfTerms(model, partial(exact.terms, x=x, y=y), small=True)
         for settling in (True, False):
             sizes = partial(exact.step_sizes, settling=settling)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Heteroscedastic, Likelihood
+from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT, parts
 from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import fixed_draws
@@ -182,7 +182,8 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         x, y = training_data(self, inputs, target)
         settings = settle(self.get_params(deep=False), *x.shape)
         plan = settings.architecture
-        return x, y, settings, target_scaling(y, plan.flows[-1], plan.target_warp)
+        robust = isinstance(parts(plan.likelihood)[0], StudentT)
+        return x, y, settings, target_scaling(y, plan.flows[-1], plan.target_warp, robust=robust)
 
     def _fit(self, inputs: Any, target: Any) -> None:
         x, y, settings, y_scaling = self._prepare(inputs, target)
