@@ -35,12 +35,16 @@ def fresh_fit(data, name, **arguments):
     return {key: round(value, 3) for key, value in json.loads(printed.stdout).items()}
 
 
-def race(options, name):
+def peer_run(options, name):
     x, y, x_test, y_test = common.split(options.data, name, 0)
     process = entrant("gpytorch", options.environments)
     distribution, seconds = peer_fit(process, x, y, x_test, -10_000)
-    peer = {"seconds": round(seconds, 1), "nll": round(-np.mean(distribution.logpdf(y_test)), 3)}
-    for steps in (10, 100, 300, 1000, 3000):
+    return {"seconds": round(seconds, 1), "nll": round(-np.mean(distribution.logpdf(y_test)), 3)}
+
+
+def race(options, name):
+    peer = peer_run(options, name)
+    for steps in (100, 300, 600, 1000, 1500, 2000, 3000, 5000):
         ours = fresh_fit(options.data, name, effort="fast", max_iter=steps)
         if ours["nll"] <= peer["nll"]:
             break

@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     table(0).to_csv(folder / "train.csv", index=False)
     table(1)[["b", "id", "y", "a"]].to_csv(folder / "new.csv", index=False)
-    arguments = f"fit train.csv --target y --drop id -o m.dw {QUICK}".split()
+    arguments = f"fit train.csv --target y --drop id -o m.dw --holdout 0.2 {QUICK}".split()
     with (folder / "printed").open("w") as printed:
         environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
         command = [sys.executable, "-m", "deepwarp", *arguments]
@@ -51,7 +51,9 @@ def run(folder, monkeypatch, capsys):
 
 def test_fit_beats_the_line_then_learns_from_all_rows(folder):
     lines = (folder / "printed").read_text().splitlines()
-    ours, line = (float(text.split()[-4]) for text in lines if text.startswith(("deep", "linear")))
+    ours, line = (
+        float(text[8:].split()[0]) for text in lines if text.startswith(("deep", "linear"))
+    )
     assert ours < line - 1
     saved, train = load(folder / "m.dw"), table(0)
     again = DeepGPRegressor(**saved.get_params()).fit(train[["a", "b"]], train["y"])
@@ -68,19 +70,19 @@ def test_the_cache_is_filled_and_private(folder):
 def test_predict_matches_columns_by_name_and_keeps_the_text(run):
     assert run("predict m.dw new.csv -o out.csv --level 0.8")[0] == 0
     out = pd.read_csv("out.csv", dtype={"id": str})
-    assert list(out) == ["b", "id", "y", "a", "mean", "std", "lower", "upper"]
+    assert list(out) == ["b", "id", "y", "a", "mean", "std", "lower", "upper", "flag"]
     assert list(out["id"]) == list(table(1)["id"])
     dist = load("m.dw").predict_dist(table(1)[["a", "b"]])
-    np.testing.assert_allclose(out.iloc[:, 4:].T, [dist.mean(), dist.std(), *dist.interval(0.8)])
+    np.testing.assert_allclose(out.iloc[:, 4:8].T, [dist.mean(), dist.std(), *dist.interval(0.8)])
     code, _, warning = run("predict m.dw out.csv -o again.csv")
-    assert (code, list(pd.read_csv("again.csv"))[-1]) == (0, "predicted_upper")
+    assert (code, list(pd.read_csv("again.csv"))[-2]) == (0, "predicted_upper")
     assert "Warning: The table has a column 'mean'" in warning
 
 
 def test_evaluate_prints_the_scores(run):
     scores, new = json.loads(run("evaluate m.dw new.csv --json")[1]), table(1)
     dist, y = load("m.dw").predict_dist(new[["a", "b"]]), new["y"]
-    assert scores == pytest.approx(
+    assert {name: scores[name] for name in list(scores)[:5]} == pytest.approx(
         {
             "nll": -dist.logpdf(y).mean(),
             "rmse": np.sqrt(stats.moment(dist.mean() - y, 2, center=0)),
@@ -106,11 +108,10 @@ def test_options_reach_the_model(run):
         ("", "fit absent.csv --target y -o x.dw", "Cannot read absent.csv"),
         ("", "fit bad.csv --target y -o x.dw", "is empty"),
         ("a,y\n", "fit bad.csv --target y -o x.dw", "no rows"),
-        ("a;y\n1;2\n", "fit bad.csv --target y -o x.dw", "not separated by commas"),
-        ("1.5,2\n3,4\n", "fit bad.csv --target y -o x.dw", "row of numbers"),
+        ("1.5,2\n3,4\n", "fit bad.csv --target y -o x.dw", "go by position"),
         ("a,a,y\n1,2,3\n", "fit bad.csv --target y -o x.dw", "two columns named 'a'"),
-        ("a,y\n1,2,3\n", "fit bad.csv --target y -o x.dw", "Expected 2 fields"),
-        ("a,y\n1,2\n3\n", "fit bad.csv --target y -o x.dw", "column 'y', row 2"),
+        ("a,y\n1,2,3\n", "fit bad.csv --target y -o x.dw", "line 2 has 3 cells"),
+        ("a,y\n1,2\n3,x\n", "fit bad.csv --target y -o x.dw", "column 'y', row 2"),
         ("a,y\n1,2\ninf,3\n", "fit bad.csv --target y -o x.dw", "found 'inf'"),
         ("a,yield\n1,2\n", "fit bad.csv --target yeild -o x.dw", "Did you mean 'yield'"),
         ("", "fit train.csv --target y -o x.dw --kernel rfb", "Unknown kernel"),

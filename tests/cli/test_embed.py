@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import sheet
+from matplotlib.colors import to_rgb
 
 from deepwarp import load
 from deepwarp.cli.main import main
+from deepwarp.report.style import SERIES
 
 FIT = "--latent-dims 4 --n-inducing 12 --max-iter 200"
 
@@ -31,7 +33,7 @@ def folder(tmp_path_factory):
         protein.T.to_csv("protein_t.csv")
         pd.Series(np.where(truth[:, 0] > 0, "high", "low"), ids, name="kind").to_csv("notes.csv")
         tables = "rna.csv protein.csv notes.csv --id sample --label kind"
-        run(f"embed {tables} -o z.csv --model m.dw --plot z.png {FIT}")
+        run(f"embed {tables} -o z.csv --model m.dw --plot z.png --report z.html {FIT}")
         yield path
 
 
@@ -47,6 +49,13 @@ def test_views_are_joined_and_the_label_is_passed_on(folder):
     shared = table[f"z{model.layers_[0].shared[0]}"]
     assert abs(np.corrcoef(shared, table.kind == "high")[0, 1]) > 0.7
     assert (folder / "z.png").read_bytes()[:4] == b"\x89PNG"
+
+
+def test_the_report_shows_spaces_shares_and_bounds(folder, browse):
+    (page, picture), model = browse(folder / "z.html"), load("m.dw")
+    assert f"{model.lower_bound_:,.1f}" in page
+    assert page.count("<meter") == 2 * model.layers_[0].n_active
+    assert (np.abs(picture - to_rgb(SERIES[1])).max(axis=2) < 0.02).sum() > 200  # a label's dots
 
 
 def test_a_saved_model_embeds_tables_with_samples_in_columns(folder, capsys):
@@ -75,7 +84,6 @@ def test_one_table_with_gaps_and_dates(folder, capsys):
         ("embed rna.csv protein.csv -o x.csv", "joined on, with --id"),
         ("embed rna.csv rna_t.csv --id sample -o x.csv", "rna_t.csv has no column 'sample'"),
         ("embed notes.csv --id kind -o x.csv", "repeats the sample"),
-        ("embed rna.csv notes.csv --id sample -o x.csv", "column 'kind', row 1"),
         ("embed rna.csv --id sample --label knd -o x.csv", "no column 'knd'"),
         ("embed rna.csv --id sample -o rna.csv", "would overwrite"),
         ("embed rna.csv --id sample --layer 1 -o x.csv", "--layer must be"),

@@ -1,8 +1,9 @@
-"""How good a predictive distribution is, and a linear model to hold it against."""
+"""How good a predictive distribution is, and simple models to hold it against."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import norm
 from sklearn.linear_model import BayesianRidge
 
@@ -23,25 +24,62 @@ class Scores(NamedTuple):
     rows: int
 
 
-def score(distribution: PredictiveDistribution, y: Any) -> Scores:
+class Estimate(NamedTuple):
+    value: float
+    error: float | None  # its standard error, which one row or group cannot give
+
+
+def by_row(distribution: PredictiveDistribution, y: Any) -> pd.DataFrame:
+    """Each row's scores. `level` is the quantile at which its target fell."""
     y = np.asarray(y, np.float64)
     level = distribution.cdf(y)
-    return Scores(
-        nll=float(-distribution.logpdf(y).mean()),
-        rmse=float(norm(distribution.mean() - y) / np.sqrt(len(y))),
-        crps=float(distribution.crps(y).mean()),
-        coverage=float(np.mean(np.abs(level - 0.5) <= 0.475)),
-        rows=len(y),
+    scores = {"nll": -distribution.logpdf(y), "rmse": distribution.mean() - y}
+    scores |= {"crps": distribution.crps(y), "coverage": np.abs(level - 0.5) <= 0.475}
+    return pd.DataFrame(scores | {"level": level})
+
+
+def estimate(values: Any, clusters: Any = None) -> Estimate:
+    """The mean. Rows of one cluster may err together, and count as one for its error."""
+    values = np.asarray(values, np.float64)
+    mean = float(values.mean())
+    if not np.isfinite(mean):
+        return Estimate(mean, None)
+    sums = (
+        values - mean if clusters is None else np.bincount(pd.factorize(clusters)[0], values - mean)
     )
+    if len(sums) < 2:
+        return Estimate(mean, None)
+    return Estimate(mean, float(norm(sums) * np.sqrt(len(sums) / (len(sums) - 1)) / len(values)))
 
 
-def linear_baseline(x: Floats, y: Floats, x_new: Floats) -> PredictiveDistribution:
-    """The predictions of Bayesian linear regression."""
+def summary(rows: pd.DataFrame, clusters: Any = None) -> dict[str, Estimate]:
+    found = {}
+    for name, values in rows.drop(columns="level", errors="ignore").items():
+        if name == "rmse":  # the delta method, in units whose squares fit a float
+            size = float(norm(values) / np.sqrt(len(values)))
+            error = estimate((values / (size or 1)) ** 2, clusters).error
+            found["rmse"] = Estimate(size, error and error * size / 2)
+        else:
+            found[str(name)] = estimate(values, clusters)
+    return found
+
+
+def score(distribution: PredictiveDistribution, y: Any) -> Scores:
+    values = [own.value for own in summary(by_row(distribution, y)).values()]
+    return Scores(values[0], values[1], values[2], values[3], len(y))
+
+
+def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistribution]:
+    """The predictions of Bayesian linear regression, and of one normal for all rows."""
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     line = BayesianRidge().fit(x_scaling.apply(x), y_scaling.apply(y))
 
-    def marginals(rows: Floats) -> Marginals:
-        mean, std = line.predict(rows, return_std=True)
+    def normal(mean: Floats, std: Floats) -> Marginals:
         return Marginals(Mixture(np.ones(1), mean[:, None], std[:, None]), None, None)
 
-    return PredictiveDistribution(marginals, x_scaling.apply(x_new), y_scaling)
+    models = {
+        "linear": lambda rows: normal(*line.predict(rows, return_std=True)),
+        "average": lambda rows: normal(np.zeros(len(rows)), np.ones(len(rows))),
+    }
+    scaled = np.clip(x_scaling.apply(x_new), -1e9, 1e9)
+    return {name: PredictiveDistribution(f, scaled, y_scaling) for name, f in models.items()}

@@ -1,21 +1,30 @@
 """What the commands share."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from deepwarp.storage.files import check_writable
 
-if TYPE_CHECKING:
-    from deepwarp.analysis.scores import Scores
-    from deepwarp.estimators.regressor import DeepGPRegressor
-    from deepwarp.storage.tables import Table
-
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `deepwarp fit`.")]
-TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file with a header row.")]
+TablePath = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="Text, xlsx or Parquet; - for standard input.")
+]
+OutputPath = Annotated[
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="OUT.csv", help="Or .tsv, .xlsx, .parquet; - for standard output."
+    ),
+]
+ReportPath = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a report.", show_default=False)
+]
+Raw = Annotated[
+    bool, typer.Option("--raw", help="Keep text as it is, even if a spreadsheet would run it.")
+]
 
 
 def option(text: str, metavar: str) -> Any:
@@ -51,39 +60,19 @@ def use_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def load_regressor(path: Path) -> Any:
-    """A model that predicts one column."""
-    from deepwarp.estimators.loading import load
-
-    model = load(path)
-    if not hasattr(model, "predict_dist"):
-        raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
-    if model._posterior.y_scaling.scale.ndim:
-        raise ValueError(f"{path} predicts a table of outputs. Open it in Python with load().")
-    return model
-
-
-def check_output(output: Path, *inputs: Path) -> None:
-    for path in inputs:
-        if output.exists() and output.samefile(path):
-            raise ValueError(f"The output would overwrite {path}. Give -o another name.")
-    check_writable(output)
-
-
-def model_inputs(model: "DeepGPRegressor", table: "Table", target: str | None) -> Any:
-    """The columns that the model reads: by name or, if it knows no names, all but the target."""
-    if hasattr(model, "feature_names_in_"):
-        return table.numbers(list(model.feature_names_in_))
-    names = [name for name in table.columns if name != target]
-    if len(names) != model.n_features_in_:
-        raise ValueError(
-            f"The model was fitted to {model.n_features_in_} unnamed columns, but {table.source} "
-            f"has {len(names)}. Give just those columns, in the same order."
-        )
-    return table.numbers(names).to_numpy()
-
-
-def print_scores(scores: Mapping[str, "Scores"]) -> None:
-    print(f"{'':8}{'NLL':>12}{'RMSE':>12}{'CRPS':>12}{'95% coverage':>15}")
-    for name, s in scores.items():
-        print(f"{name:8}{s.nll:12.3f}{s.rmse:#12.4g}{s.crps:#12.4g}{s.coverage:15.1%}", flush=True)
+def check_outputs(
+    outputs: Mapping[str, Path | None], inputs: Sequence[Path], *, may_print: bool = False
+) -> None:
+    """By flag, the files to be written. With `may_print`, -o may be standard output."""
+    named = {flag: path for flag, path in outputs.items() if path is not None}
+    if len({path.resolve() for path in named.values()}) < len(named):
+        raise ValueError(f"{', '.join(named)} must name different files.")
+    for flag, output in named.items():
+        if output == Path("-"):
+            if may_print and flag == "-o":
+                continue
+            raise ValueError(f"{flag} needs the name of a file.")
+        for path in inputs if output.exists() else ():
+            if os.path.samestat(output.stat(), os.fstat(0) if path == Path("-") else path.stat()):
+                raise ValueError(f"The output would overwrite {output}. Give {flag} another name.")
+        check_writable(output)

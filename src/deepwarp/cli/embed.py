@@ -1,29 +1,42 @@
 """`deepwarp embed`."""
 
 import io
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from deepwarp.cli.common import check_output, option, parsed, use_compilation_cache
+from deepwarp.cli.common import (
+    OutputPath,
+    Raw,
+    ReportPath,
+    check_outputs,
+    option,
+    parsed,
+    use_compilation_cache,
+)
+from deepwarp.cli.reading import reads_tables
+from deepwarp.cli.terminal import noting_warnings, say
 from deepwarp.storage.files import write_atomically
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from deepwarp.cli.samples import Samples
     from deepwarp.estimators.lvm import DeepGPLVM
+    from deepwarp.storage.reading import Reading
 
 _MOST_VIEWS = 8  # to list one by one
 
 
+@reads_tables
 def embed(
+    reading: "Reading",
     tables: Annotated[
-        list[Path], typer.Argument(metavar="TABLE...", help="A CSV file, or one for each view.")
+        list[Path], typer.Argument(metavar="TABLE...", help="A table, or one for each view.")
     ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT.csv", help="Where to write the latents.")
-    ],
+    output: OutputPath,
+    report: ReportPath = None,
     id_column: Annotated[
         str | None, typer.Option("--id", metavar="COLUMN", help="The sample id to join on.")
     ] = None,
@@ -31,6 +44,7 @@ def embed(
         str | None, option("Copied to the output, not learned from.", "COLUMN")
     ] = None,
     drop: Annotated[list[str] | None, option("Leave a column out. May repeat.", "COLUMN")] = None,
+    categorical: Annotated[list[str] | None, option("Read as categories.", "COLUMN")] = None,
     transpose: Annotated[bool, typer.Option("--transpose", help="Samples are in columns.")] = False,
     model: Annotated[
         Path | None, option("Embed with this model or, if it is not there, save to it.", "FILE")
@@ -49,6 +63,7 @@ def embed(
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the fit.")
     ] = 0,
+    raw: Raw = False,
 ) -> None:
     """Find the hidden dimensions of a table, or of several views of the same samples.
 
@@ -56,7 +71,11 @@ def embed(
     latents, the most relevant first, and then their standard deviations.
     """
     from deepwarp.cli.samples import read_samples
-    from deepwarp.storage.tables import write_table
+    from deepwarp.estimators.frames import sentinels
+    from deepwarp.estimators.latent_layer import position
+    from deepwarp.estimators.loading import load
+    from deepwarp.estimators.lvm import DeepGPLVM
+    from deepwarp.storage.writing import write_table
 
     options = {
         "latent_dims": latent_dims,
@@ -68,86 +87,101 @@ def embed(
     }
     given = {name: parsed(value) for name, value in options.items() if value is not None}
     reuse = model is not None and model.exists() and not refit
-    if reuse and (given or time or plot):
-        flag = next(iter(given), "time" if time else "plot").replace("_", "-")
+    if reuse and (given or time or plot or report):
+        flag = next(iter(given), "time" if time else "plot" if plot else "report").replace("_", "-")
         raise ValueError(
             f"{model} exists, so it would be used as it is, but --{flag} belongs to a fit. Drop "
             "that option, or add --refit to replace the model."
         )
-    notes = list(dict.fromkeys(name for name in (label, time, sequence) if name is not None))
-    samples = read_samples(tables, id_column, notes, transpose=transpose)
-    _check_outputs(tables, output, plot, model, reuse)
-
-    from deepwarp.estimators.latent_layer import position
-    from deepwarp.estimators.loading import load
-    from deepwarp.estimators.lvm import DeepGPLVM
-
+    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot must end in .png, .svg or .pdf, got {plot}.")
     use_compilation_cache()
+    tell = partial(say, aside=output == Path("-"))
     if model is not None and reuse:
         if not isinstance(fitted := load(model), DeepGPLVM):
             raise ValueError(f"{model} is no embedding. Use it with `deepwarp predict`.")
-        views = samples.for_model(fitted._posterior.views)
-        print(f"Using {model}, with the view(s) {', '.join(views)}. Nothing is fitted.")
-        mean, variance = fitted.transform(views, layer=layer, return_variance=True)
-    else:
-        dims = given.get("latent_dims")
-        position(layer, len(dims) if isinstance(dims, tuple) else 1, "--layer")
-        views = samples.views(drop or [])
-        for name, view in views.items():
-            absent, gaps = view.isna().all(axis=1).sum(), view.isna().to_numpy().mean()
-            print(
-                f"{name}: {len(view) - absent} of {len(view)} samples, {view.shape[1]} columns, "
-                f"{gaps:.1%} of cells missing.",
-                flush=True,
+        reading = reading._replace(missing=reading.missing + sentinels(fitted.missing_values))
+    notes = list(dict.fromkeys(name for name in (label, time, sequence) if name is not None))
+    with noting_warnings() as noted:
+        samples = read_samples(tables, reading, id_column, notes, transpose=transpose)
+        written = {
+            "-o": output,
+            "--plot": plot,
+            "--report": report,
+            "--model": None if reuse else model,
+        }
+        check_outputs(written, [*tables, *([model] if model and reuse else [])], may_print=True)
+        if reuse:
+            views = samples.for_model(fitted)
+            tell(f"Using {model}, with the view(s) {', '.join(views)}. Nothing is fitted.")
+            mean, variance = fitted.transform(views, layer=layer, return_variance=True)
+        else:
+            dims = given.get("latent_dims")
+            position(layer, len(dims) if isinstance(dims, tuple) else 1, "--layer")
+            surveys = samples.views(drop or [], categorical or [])
+            views = {name: own.x for name, own in surveys.items()}
+            times = None if time is None else _times(samples, time)
+            sizes = [_size(name, view) for name, view in views.items()]
+            for size, own in zip(sizes, surveys.values(), strict=True):
+                tell("\n".join([size, *own.lines()]))
+            fitted = DeepGPLVM(random_state=seed, missing_values=reading.missing or None, **given)
+            fitted.fit(
+                views if len(views) > 1 else next(iter(views.values())),
+                times=times,
+                sequences=None if sequence is None else samples.note(sequence, "text").fillna(""),
             )
-        fitted = DeepGPLVM(random_state=seed, **given).fit(
-            views if len(views) > 1 else next(iter(views.values())),
-            times=None if time is None else _times(samples.notes[time]),
-            sequences=None if sequence is None else samples.notes[sequence],
-        )
-        _print_structure(fitted)
-        mean, variance = fitted.layers_[layer][:2]
-        if model is not None:
-            fitted.save(model)
-            print(f"Saved {model}.")
+            tell("\n".join(_structure(fitted)))
+            mean, variance = fitted.layers_[layer][:2]
+            if model is not None:
+                fitted.save(model)
+                tell(f"Saved {model}.")
     names = [f"z{q}" for q in range(mean.shape[1])]
     table = samples.described()
     while any(name in table or f"{name}_std" in table for name in names):
         names = [f"latent_{name}" for name in names]
     table[names], table[[f"{name}_std" for name in names]] = mean, variance**0.5
-    write_table(output, table)
-    print(f"Wrote {len(table)} rows to {output}.")
+    write_table(output, table, raw=raw)
+    tell(f"Wrote {len(table)} rows to {output}.")
+    labels = None if label is None or reuse else _labels(samples, label)
     if plot is not None:
-        _draw(fitted, None if label is None else samples.notes[label], plot)
+        from deepwarp.report.latents import overview
+
+        overview(fitted, labels).savefig(picture := io.BytesIO(), format=plot.suffix[1:], dpi=120)
+        write_atomically(plot, picture.getvalue())
+        tell(f"Drew {plot}.")
+    if report is not None:
+        from deepwarp.report.embed_report import write_embed_report
+
+        write_embed_report(report, fitted, labels, sizes, noted)
+        tell(f"Wrote {report}.")
 
 
-def _check_outputs(
-    tables: list[Path], output: Path, plot: Path | None, model: Path | None, reuse: bool
-) -> None:
-    named = [path for path in (output, plot, model) if path is not None]
-    if len({path.resolve() for path in named}) < len(named):
-        raise ValueError("-o, --model and --plot must name different files.")
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot must end in .png, .svg or .pdf, got {plot}.")
-    for path in named[:-1] if reuse else named:
-        check_output(path, *tables)
+def _size(name: str, view: Any) -> str:
+    absent, gaps = view.isna().all(axis=1).sum(), view.isna().to_numpy().mean()
+    return (
+        f"{name}: {len(view) - absent} of {len(view)} samples, {view.shape[1]} columns, "
+        f"{gaps:.1%} of cells missing."
+    )
 
 
-def _times(cells: "pd.Series[str]") -> Any:
-    import pandas as pd
-
-    for read in (pd.to_numeric, lambda c: pd.to_datetime(c, format="ISO8601", utc=True)):
-        try:
-            return read(cells)
-        except ValueError:
-            continue
-    raise ValueError(f"Column {cells.name!r} must hold numbers, or dates such as 2024-03-31.")
+def _times(samples: "Samples", name: str) -> Any:
+    if (times := samples.note(name)).dtype.kind not in "fM":
+        raise ValueError(f"Column {name!r} must hold numbers, or dates such as 2024-03-31.")
+    return times
 
 
-def _print_structure(model: "DeepGPLVM") -> None:
-    print(f"Bound on the log evidence: {model.lower_bound_:.1f}")
+def _labels(samples: "Samples", name: str) -> Any:
+    try:
+        labels = samples.note(name)
+    except ValueError:  # numbers and words together are labels all the same
+        return samples.note(name, "text")
+    return labels if labels.dtype.kind == "f" else samples.note(name, "text")
+
+
+def _structure(model: "DeepGPLVM") -> Iterator[str]:
+    yield f"Bound on the log evidence: {model.lower_bound_:.1f}"
     for h, layer in enumerate(model.layers_):
-        print(f"Layer {h}: {layer.n_active} of {layer.mean.shape[1]} dimensions are active.")
+        yield f"Layer {h}: {layer.n_active} of {layer.mean.shape[1]} dimensions are active."
         for dim in range(layer.n_active):
             uses = zip(
                 layer.groups, layer.variance_explained[:, dim], layer.active[:, dim], strict=True
@@ -155,19 +189,4 @@ def _print_structure(model: "DeepGPLVM") -> None:
             several = len(layer.groups) > 1
             shares = [f"{share:.0%}" + several * f" of {name}" for name, share, on in uses if on]
             top = "" if h else "; most of " + ", ".join(layer.top_features(dim, 3).index)
-            print(f"  z{dim} explains {', '.join(shares[:_MOST_VIEWS])}{top}")
-
-
-def _draw(model: "DeepGPLVM", labels: Any, path: Path) -> None:
-    import pandas as pd
-
-    from deepwarp.report.latents import overview
-
-    if labels is not None:
-        labels = labels.where(labels != "")
-        numbers = pd.to_numeric(labels, errors="coerce")
-        labels = numbers if numbers.count() == labels.count() else labels
-    picture = io.BytesIO()
-    overview(model, labels).savefig(picture, format=path.suffix[1:].lower(), dpi=120)
-    write_atomically(path, picture.getvalue())
-    print(f"Drew {path}.")
+            yield f"  z{dim} explains {', '.join(shares[:_MOST_VIEWS])}{top}"

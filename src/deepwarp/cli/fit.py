@@ -1,40 +1,44 @@
 """`deepwarp fit`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from deepwarp.cli.common import (
+    ReportPath,
     TablePath,
-    check_output,
+    check_outputs,
     option,
     parsed,
-    print_scores,
     use_compilation_cache,
 )
+from deepwarp.cli.reading import reads_tables
+from deepwarp.cli.terminal import noting_warnings, print_scores, say
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from deepwarp.estimators.regressor import DeepGPRegressor
-    from deepwarp.storage.tables import Table
-
-_MOST_HELD_OUT = 5000
-_FEWEST_ROWS = 10  # below this, held-out scores say nothing
+    from deepwarp.storage.reading import Reading
 
 
+@reads_tables
 def fit(
+    reading: "Reading",
     table: TablePath,
-    target: Annotated[str, option("The column to predict.", "COLUMN")],
+    target: Annotated[str, option("The column to predict, by name or position from 1.", "COLUMN")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
     ],
+    report: ReportPath = None,
     drop: Annotated[list[str] | None, option("Leave a column out. May repeat.", "COLUMN")] = None,
     inputs: Annotated[list[str] | None, option("Use only these columns.", "A,B,...")] = None,
+    categorical: Annotated[list[str] | None, option("Read as categories.", "A,B,...")] = None,
+    split: Annotated[
+        str | None, option("The rows to score on: random, time:COLUMN or group:COLUMN.", "HOW")
+    ] = None,
     holdout: Annotated[
-        float, typer.Option(metavar="SHARE", help="Rows to score on; 0 skips the scoring fit.")
-    ] = 0.2,
+        float | None, option("Score once, on this share of the rows; 0 skips scoring.", "SHARE")
+    ] = None,
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the split and the fit.")
     ] = 0,
@@ -56,22 +60,16 @@ def fit(
 ) -> None:
     """Fit a model to a table, score it and save it.
 
-    A first fit is scored on held-out rows, beside a linear model. The saved model then learns
+    First fits are scored on held-out rows, beside simple models. The saved model then learns
     from all rows. Model options that are left out are chosen for you; --width, --n-inducing,
     --kernel and --flow also take a comma-separated value for each layer.
     """
-    from deepwarp.storage.tables import read_table
-
-    if not 0 <= holdout <= 0.5:
-        raise ValueError(f"--holdout must lie between 0 and 0.5, got {holdout}.")
-    rows = read_table(table)
-    check_output(output, table)
-    y = rows.numbers([target])[target]
-    x = rows.numbers(_input_names(rows, target, inputs or [], drop or []))
-
+    from deepwarp.analysis import cautions
+    from deepwarp.analysis.validation import validate
+    from deepwarp.cli.problem import pose
     from deepwarp.estimators.regressor import DeepGPRegressor
+    from deepwarp.storage.reading import read_table
 
-    use_compilation_cache()
     options = {
         "effort": effort,
         "likelihood": likelihood,
@@ -89,50 +87,34 @@ def fit(
         "precision": precision,
     }
     given = {name: parsed(value) for name, value in options.items() if value is not None}
-    model = DeepGPRegressor(random_state=seed, early_stopping=early_stopping, **given)
-    model._prepare(x, y)  # a mistake in any row is found before the first fit
-    print(f"{table}: {len(x)} rows, {x.shape[1]} input(s), target {target!r}.", flush=True)
-    if holdout and len(x) < _FEWEST_ROWS:
-        print(f"No held-out scores: they need at least {_FEWEST_ROWS} rows.")
-    elif holdout:
-        _score_held_out(model, x, y, holdout, seed)
-    model.fit(x, y).save(output)
-    print(f"Saved {output}, fitted to all {len(x)} rows in {model.n_iter_} steps.")
+    given |= {"early_stopping": early_stopping, "missing_values": reading.missing or None}
+    with noting_warnings() as noted:
+        rows = read_table(table, reading, [target])
+        check_outputs({"-o": output, "--report": report}, [table])
+        problem = pose(rows, target, inputs, drop, categorical, split, holdout, seed)
+        x, y, held = problem.survey.x, problem.y, None
+        use_compilation_cache()
+        model = DeepGPRegressor(random_state=seed, **given)
+        model._prepare(x, y)  # a mistake in any row is found before the first fit
+        say("\n".join(problem.lines()))
+        for caution in (*cautions.of_table(x, y), *(() if split else cautions.of_order(x, y))):
+            warnings.warn(caution, stacklevel=1)
+        if problem.split is not None:
+            held = validate(model, x, y, problem.split, inputs=report is not None)
+            say(f"Scores on {problem.split.method}")
+            say("(± a standard error; lower is better, and coverage should be near 95%):")
+            print_scores(held.summaries())
+            for caution in cautions.of_scores(held):
+                warnings.warn(caution, stacklevel=1)
+        model.fit(x, y)
+    model._unnamed_width = None if rows.has_header else len(rows.columns)
+    model.save(output)
+    say(f"Saved {output}, fitted to all {len(x)} rows in {model.n_iter_} steps.")
+    if report is not None:
+        from deepwarp.report.fit_report import write_fit_report
 
-
-def _input_names(table: "Table", target: str, inputs: list[str], drop: list[str]) -> list[str]:
-    chosen = [
-        name.strip()
-        for text in inputs
-        for name in ([text] if text in table.columns else text.split(","))
-    ]
-    table.require([*chosen, *drop])
-    if target in chosen:
-        raise ValueError(f"--inputs lists the target, {target!r}. Take it out.")
-    names = [name for name in dict.fromkeys(chosen or table.columns) if name not in (target, *drop)]
-    if not names:
-        raise ValueError(f"{table.source} has no input column left beside the target.")
-    if "" in names:
-        raise ValueError(
-            f"{table.source} has a column with no name, perhaps of row numbers. Name it, or "
-            'leave it out with --drop "".'
-        )
-    return names
-
-
-def _score_held_out(
-    model: "DeepGPRegressor", x: "pd.DataFrame", y: "pd.Series", share: float, seed: int
-) -> None:
-    from sklearn.model_selection import train_test_split
-
-    from deepwarp.analysis.scores import linear_baseline, score
-
-    count = min(max(round(share * len(x)), 1), _MOST_HELD_OUT)
-    arrays = x.to_numpy(), y.to_numpy()
-    x_fit, x_new, y_fit, y_new = train_test_split(*arrays, test_size=count, random_state=seed)
-    scores = {
-        "deep GP": score(model.fit(x_fit, y_fit).predict_dist(x_new), y_new),
-        "linear": score(linear_baseline(x_fit, y_fit, x_new), y_new),
-    }
-    print(f"Scores on {count} held-out rows (lower is better; coverage should be near 95%):")
-    print_scores(scores)
+        columns = {
+            name: (str(c), problem.survey.gaps(name)) for name, c in problem.survey.columns.items()
+        }
+        write_fit_report(report, model, x, y, held, problem.lines()[0], columns, noted)
+        say(f"Wrote {report}.")

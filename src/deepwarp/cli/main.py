@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from deepwarp.cli.embed import embed
 from deepwarp.cli.evaluate import evaluate
 from deepwarp.cli.fit import fit
 from deepwarp.cli.predict import predict
+from deepwarp.cli.terminal import say
 
 app = typer.Typer(
     add_completion=False,
@@ -38,18 +40,20 @@ def _options(
     """Deep Gaussian processes for tables: predictions with error bars, and hidden structure."""
 
 
-def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+def _print_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    if str(message) not in shown:
+        say(f"Warning: {message}", aside=True)
+    shown.add(str(message))
 
 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake exits with 2, a fit that fails with 1, and neither with a traceback."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _print_warning
+            warnings.showwarning = partial(_print_warning, set())
             app(arguments, prog_name="deepwarp")
     except (ValueError, OSError, FloatingPointError) as error:
         unreadable = isinstance(error, OSError) and error.filename
         reason = f"Cannot read {error.filename}: {error.strerror}." if unreadable else error  # type: ignore[union-attr]
-        print(f"Error: {reason}", file=sys.stderr)
+        say(f"Error: {reason}", aside=True)
         sys.exit(1 if isinstance(error, FloatingPointError) else 2)

@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from deepwarp.storage.tables import Table, read_table
+from deepwarp.cli.survey import Survey, as_categories, survey
+from deepwarp.storage.dates import is_date
+from deepwarp.storage.numerals import is_number
+from deepwarp.storage.reading import Reading, read_table
+from deepwarp.storage.tables import Table, folded
 
 
 class Samples(NamedTuple):
@@ -16,31 +20,43 @@ class Samples(NamedTuple):
     notes: pd.DataFrame  # of every sample, in order of first appearance
     has_ids: bool
 
-    def views(self, drop: Sequence[str]) -> dict[str, pd.DataFrame]:
-        """Every table's own numbers. A table that holds nothing but notes is no view."""
-        for name in {*drop} - {self.notes.index.name, *self.notes}:
-            _holder(self.tables, name)
-        kept = {
-            name: [column for column in table.columns if column not in drop]
-            for name, table in self.tables.items()
-        }
-        if not any(kept.values()):
+    def views(self, drop: Sequence[str], categorical: Sequence[str]) -> dict[str, Survey]:
+        """Every table's own columns. A table that holds nothing but notes is no view."""
+        spoken_for = {folded(str(name)) for name in (self.notes.index.name, *self.notes)}
+        dropped, declared = (
+            {_held(self.tables, name)[1] for name in names if folded(name) not in spoken_for}
+            for names in (drop, categorical)
+        )
+        found = {}
+        for name, table in self.tables.items():
+            if columns := [column for column in table.columns if column not in dropped]:
+                own = survey(
+                    as_categories(table, [*declared & {*columns}]), columns, False, {}, True
+                )
+                found[name] = own._replace(x=self._joined(name, own.x))
+        if not found:
             raise ValueError("No column is left to embed.")
-        return {name: self._numbers(name, columns) for name, columns in kept.items() if columns}
+        return found
+
+    def note(self, name: str, kind: Any = None) -> pd.Series:
+        """A describing column as numbers, dates or text."""
+        table = next(iter(self.tables.values()))._replace(cells=self.notes)
+        return table.column(table.find(name), kind)
 
     def described(self) -> pd.DataFrame:
         """The columns that the output starts with: any id, and then the notes."""
         name = self.notes.index.name or "id"
         return self.notes.reset_index(drop=not self.has_ids or name in self.notes, names=name)
 
-    def for_model(self, views: Sequence[Any]) -> dict[str, Any]:
-        """The numbers of each of a fitted model's views that some table holds."""
-        found = {}
+    def for_model(self, model: Any) -> dict[str, Any]:
+        """The columns of each of a fitted model's views that some table holds."""
+        found, views = {}, [_as_read(model, view) for view in model._posterior.views]
         for number, view in enumerate(views):
             if view.labels is None:
                 holders = [n for n, t in self.tables.items() if len(t.columns) == len(view.columns)]
             else:
-                holders = [n for n, t in self.tables.items() if {*view.labels} <= {*t.columns}]
+                wanted = {*map(folded, view.labels)}
+                holders = [n for n, t in self.tables.items() if wanted <= {*map(folded, t.columns)}]
             twins = [other.name for other in views if other.labels == view.labels]
             if view.name in self.tables:
                 holders = [view.name]
@@ -54,45 +70,77 @@ class Samples(NamedTuple):
                         f"{view.name}.csv, or give a table for each view in the order of the fit."
                     )
             for name in holders:
-                found[view.name] = self._numbers(name, view.labels or self.tables[name].columns)
+                table, labels = self.tables[name], view.labels or self.tables[name].columns
+                kinds = view.kinds or ["number"] * len(labels)
+                pairs = zip(labels, kinds, strict=True)
+                cells = {own: table.column(table.find(own, labels), kind) for own, kind in pairs}
+                found[view.name] = self._joined(name, pd.DataFrame(cells))
         if not found:
-            next(iter(self.tables.values())).require(views[0].labels or ())
+            for label in views[0].labels or ():
+                next(iter(self.tables.values())).find(label)
             raise ValueError(f"The model needs a table of {len(views[0].columns)} columns.")
         return found
 
-    def _numbers(self, name: str, columns: Sequence[str]) -> pd.DataFrame:
-        return self.tables[name].numbers(columns, gaps=True).reindex(self.notes.index)
+    def _joined(self, name: str, columns: pd.DataFrame) -> pd.DataFrame:
+        return columns.set_axis(self.tables[name].cells.index).reindex(self.notes.index)
+
+
+class _View(NamedTuple):
+    name: str
+    columns: Any
+    labels: tuple[str, ...] | None
+    kinds: list[Any] | None
+
+
+def _as_read(model: Any, view: Any) -> _View:
+    """A view in the columns of its file, before any category became several features."""
+    encoding = model._encodings.get(view.name)
+    if encoding is None:
+        return _View(view.name, view.columns, view.labels, None)
+    used = encoding.used
+    kinds = [encoding.columns[j].kind for j in used]
+    return _View(view.name, view.columns, tuple(encoding.names[j] for j in used), kinds)
 
 
 def read_samples(
-    paths: Sequence[Path], id_column: str | None, notes: Sequence[str], *, transpose: bool
+    paths: Sequence[Path],
+    reading: Reading,
+    id_column: str | None,
+    notes: Sequence[str],
+    *,
+    transpose: bool,
 ) -> Samples:
     tables = {}
     for path in paths:
-        name = Path(path.name.removesuffix(".gz")).stem
+        name = "input" if path == Path("-") else Path(path.name.removesuffix(".gz")).stem
         if name in tables:
             raise ValueError(f"Two tables are called {name!r}, which names a view. Rename one.")
-        table = read_table(path)
+        named = [] if transpose else [n for n in (id_column, *notes) if n is not None]
+        table = read_table(path, reading._replace(header=True) if transpose else reading, named)
         table = table.transposed() if transpose else table
         own = table.columns[0] if transpose else id_column
         own = _apparent_id(table, notes) if own is None else own
         if own is None and len(paths) > 1:
             raise ValueError(f"Name the column that {path} is to be joined on, with --id.")
-        tables[name] = table if own is None else _indexed(table, own)
+        tables[name] = table if own is None else _indexed(table, table.find(own))
     first, *others = (table.cells.index for table in tables.values())
     for name, table in tables.items() if others else ():
         rest = (t.cells.index for other, t in tables.items() if other != name)
         if not any(table.cells.index.isin(index).any() for index in rest):
             raise ValueError(f"{table.source} shares no sample id with another table. Check --id.")
     described = pd.DataFrame(index=first.append(others).unique())
-    for note in notes:
-        is_id = note == first.name
-        described[note] = described.index if is_id else _holder(tables, note).cells[note]
+    for asked in notes:
+        if folded(asked) == folded(str(first.name)):
+            described[first.name] = described.index
+            continue
+        holder, note = _held(tables, asked)
+        described[note] = holder.cells[note].astype(object)
         for table in tables.values():
             if note in table.columns:
                 described[note] = described[note].fillna(table.cells[note])
     tables = {
-        n: t._replace(cells=t.cells.drop(columns=notes, errors="ignore")) for n, t in tables.items()
+        n: t._replace(cells=t.cells.drop(columns=described.columns, errors="ignore"))
+        for n, t in tables.items()
     }
     has_ids = first.name is not None
     return Samples(tables, described.fillna("").rename_axis(first.name), has_ids)
@@ -100,24 +148,24 @@ def read_samples(
 
 def _apparent_id(table: Table, notes: Sequence[str]) -> str | None:
     """The first column, if it has no name, or holds words that differ in every row."""
-    name, cells = table.columns[0], table.cells.iloc[:, 0]
-    words = pd.to_numeric(cells, errors="coerce").isna().all()
-    return name if name not in notes and (not name or (words and cells.is_unique)) else None
+    name, cells = table.columns[0], table.cells.iloc[:, 0].astype(str).str.strip()
+    words = cells.is_unique and not any(is_number(cell) or is_date(cell) for cell in cells)
+    return name if folded(name) not in map(folded, notes) and (not name or words) else None
 
 
 def _indexed(table: Table, column: str) -> Table:
-    table.require([column])
-    ids = table.cells[column].str.strip()
+    ids = table.cells[column].astype(object).fillna("").astype(str).str.strip()
     if (bad := ids.duplicated() | (ids == "")).any():
         row = int(bad.argmax())
         fault = f"repeats the sample {ids.iloc[row]!r}" if ids.iloc[row] else "has no sample id"
-        raise ValueError(f"{table.source}, row {row + 1} {fault}. Each row needs its own id.")
+        raise ValueError(f"{table.source}, {table.place(row)} {fault}. Each row needs its own id.")
     return table._replace(
         cells=table.cells.drop(columns=column).set_axis(pd.Index(ids, name=column))
     )
 
 
-def _holder(tables: dict[str, Table], column: str) -> Table:
-    table = next((t for t in tables.values() if column in t.columns), next(iter(tables.values())))
-    table.require([column])
-    return table
+def _held(tables: dict[str, Table], column: str) -> tuple[Table, str]:
+    """The first table that has this column, and its name there."""
+    holders = (t for t in tables.values() if folded(column) in map(folded, t.columns))
+    table = next(holders, next(iter(tables.values())))
+    return table, table.find(column)

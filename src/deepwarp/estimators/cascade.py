@@ -1,5 +1,6 @@
 """All that a fitted CollapsedDeepGPRegressor needs in order to predict."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from deepwarp.collapsed.predict import joined, sampled, step
 from deepwarp.core.layer import Layer
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
-from deepwarp.estimators.distribution import PredictiveDistribution
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.mixture import Mixture, Noise
 from deepwarp.estimators.posterior import FAR
@@ -24,9 +24,12 @@ class Cascade(NamedTuple):
     x_scaling: Scaling
     y_scaling: Scaling
 
-    def predict(self, x: Floats, *, noise: bool) -> PredictiveDistribution:
-        scaled = np.clip(self.x_scaling.apply(x), -FAR, FAR)
-        return PredictiveDistribution(partial(self._marginals, noise), scaled, self.y_scaling)
+    def marginals(self, *, noise: bool) -> Callable[[Floats], Marginals]:
+        """A function from scaled rows to their distribution in scaled units."""
+        return partial(self._marginals, noise)
+
+    def scaled(self, x: Floats) -> Floats:
+        return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 
     def check_shapes(self) -> None:
         """Raise if the parts do not fit together. Tracing compiles nothing."""

@@ -1,23 +1,19 @@
 """The 2013 deep GP with observed inputs as its parent, as a scikit-learn regressor."""
 
-import copy
-import os
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import MultiOutputMixin
 
-from deepwarp.core.quadrature import Floats, even_normals
+from deepwarp.core.quadrature import even_normals
 from deepwarp.estimators.arguments import as_count, is_auto
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
-from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
-from deepwarp.estimators.inputs import new_rows, training_data
+from deepwarp.estimators.frames import as_pandas
 from deepwarp.estimators.recipe import settle_recipe
-from deepwarp.estimators.saving import save_estimator
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.supervised import Regressor
 from deepwarp.estimators.views import chosen_views, refuse_empty
 
 Auto = Literal["auto"]
@@ -27,7 +23,7 @@ _PATHS = 100
 _FEW_ROWS = 100  # up to which restarts are cheap, and matter most
 
 
-class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class CollapsedDeepGPRegressor(MultiOutputMixin, Regressor):
     """The deep GP of the 2013 paper for regression, with one output or several.
 
     Every training row has its own latents, which suits small tables, jumps and related outputs.
@@ -37,7 +33,7 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ----------
     latent_dims : int or tuple, default="auto"
         Dimensions of each hidden layer, starting next to the outputs.
-    n_inducing, kernel, views, groups, init, max_iter, random_state, verbose
+    n_inducing, kernel, views, groups, init, max_iter, missing_values, random_state, verbose
         As in `DeepGPLVM`, with the views among the columns of `y`. There is one more layer of
         mappings than of latents.
     shared_noise : bool, default=False
@@ -52,6 +48,8 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ----------
     layers_, lower_bound_, restart_bounds_, bic_, n_iter_, n_features_in_, feature_names_in_
         As in `DeepGPLVM`.
+    columns_ : dict
+        How each input column was read.
     target_name_ : str or None
         The name of a single `y`, if it had one.
     """
@@ -71,6 +69,7 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         n_init: int | Auto = "auto",
         max_iter: int | Auto = "auto",
         n_predict_samples: int | Auto = "auto",
+        missing_values: Any = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -84,19 +83,17 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.n_init = n_init
         self.max_iter = max_iter
         self.n_predict_samples = n_predict_samples
+        self.missing_values = missing_values
         self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
-        draft = copy.copy(self)
-        draft._fit(X, y)
-        self.__dict__ = draft.__dict__
-        return self
+        return self._fitted(X, y)
 
     def _fit(self, inputs: Any, target: Any) -> None:
-        x, y = training_data(self, inputs, target, outputs=True)
-        table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
+        x, y = self._training_data(inputs, target, outputs=True)
+        table, names = y.reshape(len(y), -1), getattr(as_pandas(target), "columns", None)
         refuse_empty(table, names)
         views = chosen_views(self.views, table.shape[1], names)
         auto = {
@@ -108,32 +105,10 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         recipe = settle_recipe(arguments, auto, view_names, *x.shape)
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
         paths = as_count(paths, "n_predict_samples")
-        x_scaling, y_scaling = Scaling.of(x), Scaling.of(y, if_constant=1e-6)
+        x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of(y, if_constant=1e-6)
         scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
         outputs = Outputs(scaled, scale, views, [view.columns for view in views], names)
         fitted = fit_collapsed(self, recipe, outputs, inputs=x_scaling.apply(x))
         normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(fitted.seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
         self._posterior = Cascade(fitted.levels, tuple(draws), x_scaling, y_scaling)
-        name = getattr(target, "name", None)
-        self.target_name_ = name if isinstance(name, str) and name else None
-
-    def predict(
-        self, X: ArrayLike, return_std: bool = False, *, noise: bool = True
-    ) -> Floats | tuple[Floats, Floats]:
-        """The predictive mean, shaped as `y` was, and its standard deviation on request.
-
-        `noise=False` leaves out the noise of the outputs. That of the hidden layers stays in.
-        """
-        mean, std = mean_and_std(self.predict_dist(X, noise=noise))
-        return (mean, std) if return_std else mean
-
-    def predict_dist(self, X: ArrayLike, *, noise: bool = True) -> PredictiveDistribution:
-        """The distribution of each output in each row."""
-        check_is_fitted(self)
-        return self._posterior.predict(new_rows(self, X), noise=noise)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `deepwarp.load` opens."""
-        check_is_fitted(self)
-        save_estimator(self, "CollapsedDeepGPRegressor", path)

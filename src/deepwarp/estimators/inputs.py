@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply
@@ -15,34 +15,22 @@ NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "ord
 _GROSS = 20  # times the range of the middle 80% of the targets
 
 
-def training_data(
-    estimator: BaseEstimator, inputs: Any, target: Any, *, outputs: bool = False
-) -> tuple[Floats, Floats]:
-    """With `outputs`, y may have columns, and then missing cells."""
-    refuse_text(inputs)
-    each = (NUMBERS, NUMBERS | {"ensure_2d": False})
-    x, y = validate_data(estimator, inputs, target, validate_separately=each)
-    if not outputs:
-        y = column_or_1d(y, warn=True)
-    if len(x) != len(y):
+def targets(estimator: BaseEstimator, target: Any, n_rows: int, outputs: bool) -> Floats:
+    """With `outputs`, y may have columns."""
+    if target is None:
         raise ValueError(
-            f"Found inconsistent numbers of samples: X has {len(x)} rows and y has {len(y)}. "
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    y = check_array(target, ensure_2d=False, input_name="y", **NUMBERS)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}. "
             "Give one target for each row."
         )
-    refuse_values(x, "X", getattr(estimator, "feature_names_in_", None))
-    refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
-    return x, y
-
-
-def new_rows(estimator: BaseEstimator, inputs: Any) -> Floats:
-    refuse_text(inputs)
-    x = validate_data(estimator, inputs, reset=False, **NUMBERS)
-    refuse_values(x, "X", getattr(estimator, "feature_names_in_", None))
-    return x
+    return y if outputs else column_or_1d(y, warn=True)
 
 
 def table_with_gaps(estimator: BaseEstimator, table: Any, *, reset: bool) -> Floats:
-    refuse_text(table)
     values = validate_data(estimator, table, reset=reset, **NUMBERS)
     refuse_values(values, "X", getattr(estimator, "feature_names_in_", None), gaps=True)
     return values
@@ -77,20 +65,6 @@ def target_scaling(
                 "'boxcox' and 'sinh_arcsinh' take zeros and negative values."
             )
     return scaling
-
-
-def refuse_text(table: Any, what: str = "X") -> None:
-    """Name a data frame's column of words, where NumPy would name only the word."""
-    if not hasattr(table, "select_dtypes"):
-        return
-    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        try:
-            column.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"Column {name!r} of {what} is not numeric ({error}). Encode it as numbers, for "
-                "example with OneHotEncoder, or drop it."
-            ) from None
 
 
 def refuse_values(values: Floats, name: str, columns: Any, *, gaps: bool = False) -> None:

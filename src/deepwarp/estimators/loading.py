@@ -8,9 +8,10 @@ import numpy as np
 
 from deepwarp.core.runtime import numerics
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
+from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.lvm import DeepGPLVM
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.saving import FITTED
+from deepwarp.estimators.saving import FITTED, PRIVATE
 from deepwarp.estimators.schema import MissingClassError, decode
 from deepwarp.storage.archive import damaged, read_archive
 from deepwarp.storage.files import PathLike
@@ -36,22 +37,34 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
             raise MissingClassError(
                 f"{path} holds a {kind}, which a newer release added. Upgrade deepwarp."
             )
-        arguments, fitted, names, posterior = (
+        arguments, fitted, names = (
             decode(description[part], arrays, custom)
-            for part in ("arguments", "fitted", "feature_names", "posterior")
+            for part in ("arguments", "fitted", "feature_names")
         )
+        private = _before_encodings(kind, names, fitted["n_features_in"]) | {
+            part: decode(description[part], arrays, custom)
+            for part in PRIVATE
+            if part in description
+        }
         if kind == "DeepGPRegressor":
             arguments, fitted = _EARLIER | arguments, {"settings": None} | fitted
-        estimator = _ESTIMATORS[kind](**arguments)
-        estimator.__dict__.update(
-            {f"{name}_": fitted[name] for name in FITTED[kind]}, _posterior=posterior
-        )
+        estimator: Any = _ESTIMATORS[kind](**arguments)
+        vars(estimator).update({f"{name}_": fitted[name] for name in FITTED[kind]})
+        vars(estimator).update({f"_{name}": part for name, part in private.items()})
         if names is not None:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         with numerics():
-            posterior.check_shapes()
+            private["posterior"].check_shapes()
     except MissingClassError:
         raise
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
     return estimator
+
+
+def _before_encodings(kind: str, names: Any, count: int) -> dict[str, Any]:
+    """What stands for the parts that an earlier file lacks: it read plain numbers."""
+    if kind == "DeepGPLVM":
+        return {"encodings": {}}
+    encoding = Encoding.of_numbers(names or [f"x{j}" for j in range(count)])
+    return {"encoding": encoding, "fingerprints": np.zeros(0, np.int64)}

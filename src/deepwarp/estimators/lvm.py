@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
@@ -19,6 +19,16 @@ from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.arguments import as_count, as_flag
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
 from deepwarp.estimators.embedding import Embedding
+from deepwarp.estimators.expansion import (
+    Encodings,
+    contracted,
+    encodings_of,
+    expanded,
+    expanded_views,
+    of_views,
+    with_given,
+)
+from deepwarp.estimators.frames import as_pandas, sentinels
 from deepwarp.estimators.latent_layer import (
     LatentLayer,
     in_units,
@@ -83,6 +93,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         The signal-to-noise ratio above which upper layers are held, to keep them from collapsing.
     max_iter : int, default="auto"
         The most L-BFGS iterations of any one stage of training.
+    missing_values : list, default=None
+        Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
     random_state : int, RandomState or None, default=None
         An integer makes the fit repeat.
     verbose : bool, default="auto"
@@ -107,6 +119,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     """
 
     _posterior: Embedding
+    _encodings: Encodings
     layers_: tuple[LatentLayer, ...]
 
     def __init__(
@@ -125,6 +138,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         n_init: int | Auto = "auto",
         min_snr: float | Auto | None = "auto",
         max_iter: int | Auto = "auto",
+        missing_values: Any = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -141,6 +155,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.n_init = n_init
         self.min_snr = min_snr
         self.max_iter = max_iter
+        self.missing_values = missing_values
         self.random_state = random_state
         self.verbose = verbose
 
@@ -160,8 +175,14 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self
 
     def _fit(self, data: Any, times: Any, sequences: Any) -> None:
-        values, views, index = training_table(self, data, self.views)
+        marks = sentinels(self.missing_values)
+        self._encodings = encodings = encodings_of(data, marks)
+        spec = expanded_views(self.views, encodings)
+        values, views, index = training_table(self, expanded(data, encodings, marks), spec)
         names = getattr(self, "feature_names_in_", None)
+        if "" in encodings:
+            validate_data(self, as_pandas(data), skip_check_array=True)
+            encodings |= of_views(encodings[""], views)
         scaling, columns = view_scaling(values, views, self.scale, names)
         bearable = min(sum(map(len, columns)), len(values) - 1)
         auto = {"latent_dims": min(_DIMS, bearable), "n_init": 1, "min_snr": _MIN_SNR}
@@ -254,8 +275,14 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if rows.any():
             mean, std[rows] = self._posterior.complete(values[rows], noise=True)
             filled[missing] = mean[missing[rows]]
-        answers = [like(X, a, self._posterior.views, index) for a in (filled, std * missing)]
-        return tuple(answers) if return_std else answers[0]
+        encodings, marks = self._encodings, sentinels(self.missing_values)
+        numbers, views = expanded(X, encodings, marks), self._posterior.views
+        filled, std = (
+            contracted(like(numbers, a, views, index), encodings, spread=a is not filled)
+            for a in (filled, std * missing)
+        )
+        filled = with_given(filled, X, encodings, marks)
+        return (filled, std) if return_std else filled
 
     def predict_view(
         self, X: Any, view: str, *, return_std: bool = False, noise: bool = True
@@ -328,7 +355,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `deepwarp.load` opens."""
         check_is_fitted(self)
-        save_estimator(self, "DeepGPLVM", path)
+        save_estimator(self, path)
 
     def _layer(self, layer: Any) -> int:
         check_is_fitted(self)
@@ -336,6 +363,9 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _rows(self, data: Any) -> tuple[Floats, Any]:
         check_is_fitted(self)
+        data = expanded(data, self._encodings, sentinels(self.missing_values))
+        if "" in self._encodings and not by_view(data):
+            return data.to_numpy(), data.index
         return new_table(self, data, self._posterior.views)
 
     def _answer(self, moments: tuple[Floats, Floats], view: Any, return_std: bool) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import erf, roots_legendre
 
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import Floats, gauss_hermite
 from deepwarp.estimators.mixture import Mixture, Noise, moments, off_the_end
 
@@ -32,6 +32,28 @@ class Marginals:
     def fresh(self) -> "Marginals":
         """The same without what it has worked out, which may be large."""
         return Marginals(self._latent, self._noise, self._warp)
+
+    def pooled(self, rows: Any, smoothing: Floats, n_rows: int) -> "Marginals":
+        """For each row of `rows`, an even mixture of those that it lists, of the `n_rows` here.
+
+        Each component takes its turn with a few of them. Since so few leave holes between them,
+        all are widened by `smoothing` times the spread of their means.
+        """
+        weight, loc, scale, flow = self._latent
+        outputs = len(loc) // n_rows
+        rows = (outputs * rows[:, None] + np.arange(outputs)[:, None]).reshape(-1, rows.shape[1])
+        turns = int(np.clip(_PAIRED // len(weight), 4, rows.shape[1]))
+        slots = np.arange(len(weight) * turns)
+        index = rows[:, slots % rows.shape[1]], slots // turns
+        added = smoothing.repeat(outputs) * (loc @ weight)[rows].std(axis=1)
+        flow = None if flow is None else take(flow, index)
+        latent = Mixture(
+            weight.repeat(turns) / turns, loc[index], np.hypot(scale[index], added[:, None]), flow
+        )
+        if (noise := self._noise) is not None:
+            variance = np.broadcast_to(noise.variance, (*loc.shape, len(noise.weight)))
+            noise = noise._replace(variance=variance[index])
+        return Marginals(latent, noise, self._warp)
 
     @cached_property
     def _noisy(self) -> Mixture:

@@ -1,13 +1,10 @@
 """The deep transformed GP as a scikit-learn regressor."""
 
-import copy
-import os
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from deepwarp.core.flows.base import Flow
@@ -17,23 +14,23 @@ from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import fixed_draws
 from deepwarp.dsvi.problem import precision, with_precision
-from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.estimators.doubts import warn_of_doubts
-from deepwarp.estimators.inputs import new_rows, target_scaling, training_data
+from deepwarp.estimators.inputs import target_scaling
 from deepwarp.estimators.members import alongside, fit_deep, fit_exact, weighed
 from deepwarp.estimators.posterior import Member, Posterior
-from deepwarp.estimators.saving import save_estimator
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.settings import PAPER, Settings, settle
+from deepwarp.estimators.supervised import Regressor
 
 Auto = Literal["auto"]
 FlowSpec = str | Flow | None
 
 
-class DeepGPRegressor(RegressorMixin, BaseEstimator):
+class DeepGPRegressor(Regressor):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
-    Give it raw units: it scales the inputs and the target itself. What "auto" chooses may
+    Give it raw units: it scales the inputs and the target itself, and takes categories,
+    dates and missing cells. What "auto" chooses may
     improve between releases. A tuple gives one entry a layer, and None turns a thing off.
 
     Parameters
@@ -85,6 +82,8 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         Components of the predictive mixture.
     precision : {"auto", "float64"}, default="auto"
         "auto" trains the large products in float32 while that is safe. Prediction is float64.
+    missing_values : list, default=None
+        Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
     random_state : int, RandomState or None, default=None
         An integer makes the fit repeat.
     verbose : bool, default="auto"
@@ -106,6 +105,8 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         What each "auto" stood for, beside the arguments that were given.
     weights_ : dict
         The shares of the "deep" GPs and of the "exact" one in a prediction.
+    columns_ : dict
+        How each input column was read.
     n_features_in_, feature_names_in_
         As in scikit-learn.
     target_name_ : str or None
@@ -138,6 +139,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         n_train_samples: int | Auto = "auto",
         n_predict_samples: int | Auto = "auto",
         precision: str = "auto",
+        missing_values: Any = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -162,6 +164,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         self.n_train_samples = n_train_samples
         self.n_predict_samples = n_predict_samples
         self.precision = precision
+        self.missing_values = missing_values
         self.random_state = random_state
         self.verbose = verbose
 
@@ -172,14 +175,11 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from rows `X` and their targets `y`. A fit that fails changes nothing."""
-        draft = copy.copy(self)
-        draft._fit(X, y)
-        self.__dict__ = draft.__dict__
-        return self
+        return self._fitted(X, y)
 
     def _prepare(self, inputs: Any, target: Any) -> tuple[Floats, Floats, Settings, Scaling]:
         """Every check that comes before training."""
-        x, y = training_data(self, inputs, target)
+        x, y = self._training_data(inputs, target, outputs=False)
         settings = settle(self.get_params(deep=False), *x.shape)
         plan = settings.architecture
         robust = isinstance(parts(plan.likelihood)[0], StudentT)
@@ -187,7 +187,7 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
 
     def _fit(self, inputs: Any, target: Any) -> None:
         x, y, settings, y_scaling = self._prepare(inputs, target)
-        plan, x_scaling = settings.architecture, Scaling.of(x)
+        plan, x_scaling = settings.architecture, self._encoding.scaling(x)
         seed = int(check_random_state(self.random_state).randint(2**31))
         x, y = x_scaling.apply(x), y_scaling.apply(y)
         n_paths, rounds = settings.n_predict_samples, settings.exact_iterations
@@ -216,8 +216,6 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         self.training_curve_ = len(x) * (curve - log_scale)
         self.n_iter_ = len(curve)
         self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
-        name = getattr(target, "name", None)
-        self.target_name_ = name if isinstance(name, str) and name else None
         warn_of_doubts(self._posterior, x, y, curve, settings)
 
     @property
@@ -230,23 +228,3 @@ class DeepGPRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         exact = sum(m.weight for m in self._posterior.others if not isinstance(m.model, DeepGP))
         return {"deep": 1.0 - exact, "exact": float(exact)}
-
-    def predict(
-        self, X: ArrayLike, return_std: bool = False, *, noise: bool = True
-    ) -> Floats | tuple[Floats, Floats]:
-        """The predictive mean, and its standard deviation on request.
-
-        They are those of a new observation; with `noise=False`, those of the function itself.
-        """
-        mean, std = mean_and_std(self.predict_dist(X, noise=noise))
-        return (mean, std) if return_std else mean
-
-    def predict_dist(self, X: ArrayLike, *, noise: bool = True) -> PredictiveDistribution:
-        """Each row's distribution of a new observation or, with `noise=False`, of the function."""
-        check_is_fitted(self)
-        return self._posterior.predict(new_rows(self, X), noise=noise)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `deepwarp.load` opens."""
-        check_is_fitted(self)
-        save_estimator(self, "DeepGPRegressor", path)

@@ -18,20 +18,27 @@ FITTED = {
     "CollapsedDeepGPRegressor": (*_COLLAPSED, "target_name"),
     "DeepGPLVM": (*_COLLAPSED, "sample_ids"),
 }
+# Each is an attribute with a leading underscore, of the estimators that have it.
+PRIVATE = ("posterior", "encoding", "encodings", "fingerprints", "unnamed_width")
 
 
-def save_estimator(estimator: Any, kind: str, path: PathLike) -> None:
+def save_estimator(estimator: Any, path: PathLike) -> None:
+    kind = next(base.__name__ for base in type(estimator).__mro__ if base.__name__ in FITTED)
     arguments = estimator.get_params(deep=False)
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None
     if isinstance(views := arguments.get("views"), Mapping):  # a range or an index has no JSON
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
+    if arguments["missing_values"] is not None:
+        arguments["missing_values"] = _plain(arguments["missing_values"])
     names = getattr(estimator, "feature_names_in_", None)
     parts = {
         "arguments": arguments,
         "fitted": {name: getattr(estimator, f"{name}_") for name in FITTED[kind]},
         "feature_names": None if names is None else tuple(names),
-        "posterior": estimator._posterior,
+    }
+    parts |= {
+        name: vars(estimator)[f"_{name}"] for name in PRIVATE if f"_{name}" in vars(estimator)
     }
     arrays: Arrays = {}
     description = {name: encode(part, name, arrays) for name, part in parts.items()}

@@ -5,7 +5,7 @@ The type and field names below are those of the file format: renaming one needs 
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import equinox as eqx
 import jax
@@ -23,7 +23,10 @@ from deepwarp.core.parameters import Positive
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.estimators.cascade import Cascade
+from deepwarp.estimators.columns import Column
 from deepwarp.estimators.embedding import Embedding
+from deepwarp.estimators.encoding import Encoding
+from deepwarp.estimators.gaps import Gaps
 from deepwarp.estimators.latent_layer import LatentLayer
 from deepwarp.estimators.posterior import Member, Posterior
 from deepwarp.estimators.scaling import Scaling
@@ -38,6 +41,7 @@ _PARTS += [elementary.SinhArcsinh, elementary.StepTanh, elementary.BoxCox, eleme
 _PARTS += [elementary.Exp, network.PointNetwork, network.BayesianNetwork, network.DropoutNetwork]
 _PARTS += [Embedding, Cascade, Link, Normals, Dynamics, Clock, View, LatentLayer]
 _PARTS += [StudentT, Heteroscedastic, Member, ExactPosterior]
+_PARTS += [Encoding, Gaps, *get_args(Column)]
 _TYPES = {kind.__name__: kind for kind in _PARTS}
 
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array
 
 from deepwarp.core.names import look_up
 from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.inputs import NUMBERS, refuse_text, refuse_values, table_with_gaps
+from deepwarp.estimators.inputs import NUMBERS, refuse_values, table_with_gaps
 from deepwarp.estimators.scaling import Scaling
 
 _ROUNDING = 1e-11  # of a view's typical spread: a column that varies less holds only rounding
@@ -63,7 +63,7 @@ def new_table(estimator: Any, data: Any, views: Sequence[View]) -> tuple[Floats,
         raise ValueError("Give a table for at least one view.")
     chosen = {name: view_named(views, name) for name in data}
     tables, index = _aligned({name: _in_order(data[name], view) for name, view in chosen.items()})
-    values = np.full((len(next(iter(tables.values()))), estimator.n_features_in_), np.nan)
+    values = np.full((len(next(iter(tables.values()))), sum(len(v.columns) for v in views)), np.nan)
     for name, view in chosen.items():
         if tables[name].shape[1] != len(view.columns):
             raise ValueError(
@@ -204,7 +204,6 @@ def _aligned(data: Mapping[str, Any]) -> tuple[dict[str, Floats], Any]:
         data = {name: frame.reindex(index) for name, frame in data.items()}
     tables = {}
     for name, table in data.items():
-        refuse_text(table, f"view {name!r}")
         tables[name] = check_array(table, **NUMBERS)
         refuse_values(tables[name], f"View {name!r}", _labels(table), gaps=True)
     return tables, index

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepwarp.collapsed.structure import ACTIVE
 from deepwarp.estimators.latent_layer import LatentLayer, position
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels
+from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels, short
 
 _MOST_BARS, _MOST_CLASSES = 4, 20
 
@@ -32,7 +32,9 @@ def relevance(model: Any, *, axes: Any = None) -> list[Axes]:
             image = ax.imshow(shown, "Blues", LogNorm(low, high), aspect="auto")
             ax.figure.colorbar(image, ax=ax, label="relevance")
             if count <= 30:
-                ax.set_yticks(range(count), layer.groups, parse_math=False, fontsize="small")
+                ax.set_yticks(
+                    range(count), [*map(short, layer.groups)], parse_math=False, fontsize="small"
+                )
         else:
             width = 0.8 / count
             bars = [

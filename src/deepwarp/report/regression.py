@@ -1,22 +1,25 @@
 """Figures of a fitted `DeepGPRegressor`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from deepwarp.analysis.effects import at, sweep
 from deepwarp.analysis.layers import layer_moments, passes
 from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.model import Pass
-from deepwarp.estimators.inputs import new_rows
+from deepwarp.estimators.columns import Boolean, Categorical, Column, Dated
+from deepwarp.estimators.distribution import PredictiveDistribution
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.report.style import BLUE, GREY, INK, label, panels
+from deepwarp.report.style import BLUE, GREY, INK, label, panels, short
 
 _WIDE, _SQUARE = (6.4, 3.8), (3.8, 3.3)
 _GRID = 400
@@ -35,26 +38,56 @@ def fit(
 ) -> Axes:
     """The mean and the 50% and 95% bands along one column, with the data if `y` is given.
 
-    Any other columns are held at their medians in `X`.
+    Any other columns are held at their medians in `X`, or at their most common levels.
     """
-    x, names = _rows(model, X), _names(model)
-    if column not in (*names, *range(len(names))):
+    x, encoding = model._rows(X).values, model._encoding
+    names = ["x"] if encoding.names == ("x0",) else list(encoding.names)
+    if column not in [key for j in encoding.used for key in (j, names[j])]:
         raise ValueError(f"column must be a position from 0 or one of {names}; got {column!r}.")
     index = names.index(column) if isinstance(column, str) else column
-    grid = np.tile(np.median(x, axis=0), (_GRID, 1))
-    grid[:, index] = along = _span(x[:, index])
-    distribution = model._posterior.predict(grid, noise=noise)
+    grid = sweep(model, x, index, _GRID, margin=0.05)
+    distribution = at(model, grid, noise=noise)
     (ax,) = panels(1, ax, _WIDE)
-    for level, alpha in ((0.95, 0.18), (0.5, 0.35)):
-        lower, upper = distribution.interval(level)
-        ax.fill_between(along, lower, upper, color=BLUE, alpha=alpha, lw=0, label=f"{level:.0%}")
-    ax.plot(along, distribution.mean(), color=BLUE, label="mean")
+    along = draw_effect(ax, encoding.columns[index], grid[:, index], distribution)
     if y is not None:
-        ax.scatter(x[:, index], np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
-    held = " (other inputs at their medians)" if len(names) > 1 else ""
+        ax.scatter(along(x[:, index]), np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
+    held = " (other inputs at typical values)" if len(names) > 1 else ""
     label(ax, names[index] + held, model.target_name_ or "y")
     ax.legend(frameon=False)
     return ax
+
+
+def draw_effect(
+    ax: Axes,
+    column: Column,
+    values: Floats,
+    distribution: PredictiveDistribution,
+    levels: Sequence[float] = (0.95, 0.5),
+) -> Callable[[Floats], Any]:
+    """The mean and its bands. What is returned places other values of the column on the axis."""
+
+    def along(own: Floats) -> Any:
+        return pd.to_datetime(own, unit="D") if isinstance(column, Dated) else own
+
+    discrete = isinstance(column, Boolean | Categorical)
+    for level, alpha in zip(levels, (0.18, 0.35), strict=False):
+        lower, upper = distribution.interval(level)
+        style: dict[str, Any] = {"color": BLUE, "alpha": alpha, "lw": 0, "label": f"{level:.0%}"}
+        if discrete:
+            ax.bar(values, upper - lower, 0.5, lower, **style)
+        else:
+            ax.fill_between(along(values), lower, upper, **style)
+    ax.plot(along(values), distribution.mean(), "o" if discrete else "-", color=BLUE, label="mean")
+    if discrete:
+        names = column.levels if isinstance(column, Categorical) else ("no", "yes")
+        shown = [short(names[int(value)], 14) for value in values]
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
+        ax.set_xticks(values, shown, parse_math=False, **slant)
+        ax.use_sticky_edges = False
+    elif isinstance(column, Dated):
+        ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    return along
 
 
 def layers(
@@ -156,8 +189,8 @@ def _cut(
 
 
 def _rows(model: DeepGPRegressor, table: ArrayLike) -> Floats:
-    check_is_fitted(model)
-    return new_rows(model, table)
+    values = model._rows(table).values
+    return model._encoding.completed(values)
 
 
 def _passes(model: DeepGPRegressor, table: ArrayLike) -> list[Pass]:
@@ -171,9 +204,9 @@ def _spread(x: Floats) -> Floats:
 
 
 def _names(model: DeepGPRegressor) -> list[str]:
-    count = model.n_features_in_
-    unnamed = ["x"] if count == 1 else [f"x{i}" for i in range(count)]
-    return list(getattr(model, "feature_names_in_", unnamed))
+    names = [label for own in model._encoding.labels() for label in own]
+    marks = len(model._posterior.x_scaling.scale) - len(names)
+    return ["x"] if names == ["x0"] and not marks else names + ["a gap's mark"] * marks
 
 
 def _span(values: Floats) -> Floats:

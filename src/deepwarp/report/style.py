@@ -25,14 +25,22 @@ def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
 
 def legend(ax: Axes, handles: Any, names: Any) -> None:
     """Names stay text here too, even those that start with an underscore."""
-    box = ax.legend(handles, [f" {name}" for name in names], edgecolor=GREY, fontsize="small")
+    box = ax.legend(
+        handles, [f" {short(str(name))}" for name in names], edgecolor=GREY, fontsize="small"
+    )
     for text in box.get_texts():
         text.set_parse_math(False)
 
 
 def label(ax: Axes, x: str, y: str, title: str | None = None) -> None:
     """A user's column names stay text: dollar signs are not read as mathematics."""
-    ax.set_xlabel(x, parse_math=False)
-    ax.set_ylabel(y, parse_math=False)
+    ax.set_xlabel(short(x, 80), parse_math=False)
+    ax.set_ylabel(short(y, 44), parse_math=False)
     if title is not None:
         ax.set_title(title, loc="left", parse_math=False)
+
+
+def short(text: str, most: int = 30) -> str:
+    """On one line that fits, without the control codes that would break an SVG file."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,37 +1,81 @@
-"""CSV files with one header row. Cells stay text until a column is asked for as numbers."""
+"""A table whose cells stay as they came until a column is asked for as numbers, dates or words."""
 
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
-from deepwarp.storage.files import PathLike, write_atomically
+from deepwarp.storage import dates, numerals
 
-_MISSING = ("", "na", "n/a", "nan", "?")
+Kind = Literal["number", "date", "text"]
+
+MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat"})
+_NO_NUMBER = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # but perhaps a category
+_FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
+_PROBE = 2000  # cells that decide a column's kind, or a table's decimal mark
+
+
+def folded(name: str) -> str:
+    """A name without its letter case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def spread(count: int, most: int) -> Any:
+    """At most so many positions, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
 class Table(NamedTuple):
     source: str
     cells: pd.DataFrame
+    missing: tuple[Any, ...] = ()  # what marks a gap, beside MISSING
+    decimal: str | None = None  # as the user has stated them
+    date_order: str | None = None
+    likely_marks: str = ""  # the decimal marks that the table as a whole shows
+    has_header: bool = True
+    is_file: bool = False
+    kept: Any = None  # whether `column` gives each row, if not all
 
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
 
-    def require(self, names: Sequence[str]) -> None:
-        """Name the first of `names` that the table lacks."""
-        for name in names:
-            if name not in self.cells.columns:
-                near = get_close_matches(name, [c for c in self.columns if c not in names], n=1)
-                hint = f" Did you mean {near[0]!r}?" if near else ""
-                shown = ", ".join(self.columns[:20]) + (", ..." if len(self.columns) > 20 else "")
-                raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
+    def with_likely_marks(self, otherwise: str = ".") -> "Table":
+        text = self.cells.select_dtypes(["object", "string"])
+        text = text.iloc[spread(len(text), 200), spread(text.shape[1], 200)]
+        sample = _text(pd.Series(text.to_numpy().ravel(), dtype=object))
+        shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
+        # Nothing says that the comma of 1,234 is not a decimal one.
+        commas = sample.str.fullmatch(numerals.TWO_WAYS) & sample.str.contains(",")
+        return self._replace(likely_marks=shown or ("" if commas.any() else otherwise))
+
+    def find(self, name: str, others: Sequence[str] = ()) -> str:
+        """The column that `name` means. `others` are spoken for, and are not suggested."""
+        if name in self.cells.columns:
+            return name
+        free = [column for column in self.columns if column not in others]
+        if len(same := [column for column in free if folded(column) == folded(name)]) == 1:
+            return same[0]
+        if not self.has_header:
+            raise ValueError(
+                f"{self.source} has no column {name!r}: it seems to have no header, so its columns "
+                f"go by position, from 1 to {len(self.columns)}. If it has one, give --header."
+            )
+        by_fold = {folded(column): column for column in free}
+        near = get_close_matches(folded(name), by_fold, n=1)
+        near = near or [column for column in by_fold if folded(name) in column.split()]
+        hint = f" Did you mean {by_fold[near[0]]!r}?" if near else ""
+        shown = ", ".join(c[:40] for c in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
+        raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
 
     def transposed(self) -> "Table":
         """The table whose header is this one's first column."""
-        names = self.cells.iloc[:, 0].str.strip()
+        names = _text(self.cells.iloc[:, 0])
         if names.duplicated().any():
             repeated = names[names.duplicated()].iloc[0]
             raise ValueError(
@@ -39,58 +83,148 @@ class Table(NamedTuple):
             )
         rows = self.cells.iloc[:, 1:].T.set_axis(list(names), axis=1)
         corner = self.columns[0] if self.columns[0] not in rows else ""
-        return Table(f"{self.source} (transposed)", rows.rename_axis(corner).reset_index())
+        cells = rows.rename_axis(corner).reset_index()
+        return self._replace(source=f"{self.source} (transposed)", cells=cells)
 
-    def numbers(self, names: Sequence[str], *, gaps: bool = False) -> pd.DataFrame:
-        """These columns as finite floats, or an error that names the first cell that is not.
+    def column(self, name: str, kind: Kind | None = None) -> pd.Series:
+        """Floats, datetimes or text, with NaN in the gaps. Without a `kind`, most cells decide."""
+        whole = self._column(name, kind)
+        return whole if self.kept is None else whole[self.kept]
 
-        With `gaps`, a cell that is empty or says NA is NaN.
-        """
-        self.require(names)
-        return pd.DataFrame({name: self._column(name, gaps) for name in names})
+    def _column(self, name: str, kind: Kind | None) -> pd.Series:
+        cells = self.cells[name] if self.kept is None else self.cells[name].where(self.kept)
+        if kind in (None, "number") and (plain := self._plain_numbers(cells)) is not None:
+            return self._checked(name, plain)
+        if kind in (None, "date") and types.is_datetime64_any_dtype(cells):
+            return dates.in_utc(cells)
+        text = _text(cells).reset_index(drop=True)
+        marks = MISSING | {str(mark).strip().lower() for mark in self.missing}
+        text = text[~text.str.lower().isin(marks)]
+        meant = isinstance(cells.dtype, pd.CategoricalDtype)
+        kind = kind or ("text" if meant else _kind(text))
+        if kind != "text":
+            text = text[~text.str.lower().isin(_NO_NUMBER)]
+            text = self._numbers(name, text) if kind == "number" else self._dates(name, text)
+        whole = text.reindex(range(len(cells))).set_axis(cells.index).rename(name)
+        return self._checked(name, whole) if kind == "number" else whole
 
-    def _column(self, name: str, gaps: bool) -> pd.Series:
-        text = self.cells[name]
-        bad = ~np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(np.float64))
-        if gaps and bad.any():
-            missing = text.str.strip().str.lower().isin(_MISSING).to_numpy()
-            text, bad = text.mask(missing, "nan"), bad & ~missing
-        if bad.any():
-            row = int(np.argmax(bad))
-            cell = text.iloc[row].strip()
-            raise ValueError(
-                f"{self.source}, column {name!r}, row {row + 1} below the header: expected a "
-                f"finite number, found {repr(cell[:40]) if cell else 'an empty cell'} "
-                f"({bad.sum()} such cell(s) in the column). Correct or remove those rows, or "
-                "fit without the column (--drop)."
+    def place(self, row: int) -> str:
+        if not self.is_file:
+            return f"row {row} (counted from 0)"
+        label = self.cells.index[row]
+        if isinstance(label, str):
+            return f"row {label!r}"
+        by_line = not isinstance(self.cells.index, pd.RangeIndex)
+        return f"row {row + 1}" + f" (line {label} of the file)" * by_line
+
+    def _plain_numbers(self, cells: pd.Series) -> pd.Series | None:
+        """The quick way, for a column that holds nothing unusual."""
+        if types.is_timedelta64_dtype(cells):
+            return cells.dt.total_seconds()
+        if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
+            return pd.Series(
+                cells.to_numpy(np.float64, na_value=np.nan), cells.index, name=cells.name
             )
-        return text.astype(np.float64)  # rounds correctly, which to_numeric does not
+        if cells.dtype != object or (self.decimal or self.likely_marks) != ".":
+            return None
+        try:
+            if "_" in "".join(cells.dropna().to_numpy()):  # Python reads 1_2 as twelve
+                return None
+            return cells.astype(np.float64)
+        except (TypeError, ValueError):
+            return None
+
+    def _checked(self, name: str, values: pd.Series) -> pd.Series:
+        if self.missing:
+            marks = [str(mark).replace(",", ".") for mark in self.missing]
+            values = values.mask(values.isin(pd.to_numeric(marks, errors="coerce")))
+        if (endless := np.isinf(values.to_numpy())).any():
+            raise self._stray(name, np.flatnonzero(endless), "a finite number, not infinity")
+        return values
+
+    def _numbers(self, name: str, text: pd.Series) -> pd.Series:
+        if suffix := numerals.common_suffix(text.iloc[spread(len(text), _PROBE)]):
+            text = text.str.removesuffix(suffix)
+            warnings.warn(f"{self.source}: {name!r} was read in {suffix.strip()!r}.", stacklevel=1)
+        bare = numerals.bare(text)
+        fits = numerals.fitting(bare)
+        mark = self.decimal or numerals.marks_shown(fits)[:1] or self.likely_marks
+        if len(mark) != 1 and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
+            raise self._ambiguous(
+                name,
+                unsure.idxmax(),
+                "may have a decimal mark or a thousands separator",
+                "--decimal comma or --decimal point",
+            )
+        mark = mark[:1] or "."
+        if not fits[mark].all():
+            raise self._stray(name, text.index[~fits[mark]], "a number")
+        values = numerals.values(bare, mark)
+        if bare.equals(text):
+            return values
+        units = numerals.units(text)
+        shown = units[(values != 0) & ((units != "") | (units == "%").any())]
+        if shown.nunique() > 1:
+            other = shown.index[shown != shown.mode()[0]]
+            raise self._stray(name, other, "a number in the unit of the others")
+        return values.where(units != "%", (values / 100).map("{:.15g}".format).astype(np.float64))
+
+    def _dates(self, name: str, text: pd.Series) -> pd.Series:
+        order = self.date_order or dates.order_shown(text)
+        if order is None:
+            raise self._ambiguous(
+                name,
+                dates.without_order(text).idxmax(),
+                "may have the day or the month first",
+                "--dates dmy or --dates mdy",
+            )
+        found = dates.moments(text, order)
+        if found.isna().any():
+            raise self._stray(name, text.index[found.isna()], "a date")
+        return found
+
+    def _cell(self, name: str, row: int) -> tuple[str, str]:
+        where = f"{self.source}, column {name!r}, {self.place(row)}"
+        return where, str(self.cells[name].iloc[row]).strip()[:40]
+
+    def _ambiguous(self, name: str, row: int, doubt: str, flags: str) -> ValueError:
+        where, cell = self._cell(name, row)
+        remedy = f"Say which with {flags}" if self.is_file else "Convert the column first"
+        return ValueError(f"{where}: {cell!r} {doubt}, and no other cell tells. {remedy}.")
+
+    def _stray(self, name: str, rows: Any, wanted: str) -> ValueError:
+        where, cell = self._cell(name, rows[0])
+        remedy = f"give --missing={cell!r}" if self.is_file else f"give missing_values=[{cell!r}]"
+        categories = "--categorical" if self.is_file else "the dtype 'category'"
+        return ValueError(
+            f"{where}: expected {wanted}, found {cell!r} ({len(rows)} such cell(s) in the "
+            f"column). Correct it or, if it marks a gap, {remedy}. A column of categories is "
+            f"declared with {categories}."
+        )
 
 
-def read_table(path: PathLike) -> Table:
-    # With a header, pandas would rename repeated columns and take a surplus one as an index.
-    try:
-        rows = pd.read_csv(path, header=None, dtype=str, na_filter=False, encoding="utf-8-sig")
-    except pd.errors.EmptyDataError:
-        raise ValueError(f"{path} is empty. It needs a header and rows of numbers.") from None
-    except (pd.errors.ParserError, UnicodeError, EOFError) as error:
-        raise ValueError(
-            f"{path} is not a comma-separated UTF-8 table ({str(error).strip()}). Save it as "
-            "'CSV UTF-8', with the column names on the first line."
-        ) from None
-    names = rows.iloc[0].str.strip()
-    if len(names) == 1 and any(mark in names.iloc[0] for mark in ";\t|"):
-        raise ValueError(f"{path} is not separated by commas. Save it as comma-separated CSV.")
-    numeric = pd.to_numeric(names, errors="coerce").notna().all()
-    if numeric and list(names) != [str(i) for i in range(len(names))]:
-        raise ValueError(f"{path} starts with a row of numbers. Add a first line of column names.")
-    if names.duplicated().any():
-        repeated = names[names.duplicated()].iloc[0]
-        raise ValueError(f"{path} has two columns named {repeated!r}. Rename or remove one.")
-    if len(rows) == 1:
-        raise ValueError(f"{path} has a header but no rows.")
-    return Table(str(path), rows.iloc[1:].set_axis(list(names), axis=1).reset_index(drop=True))
+def _text(cells: pd.Series) -> pd.Series:
+    """Each cell as text, and the gaps as empty text."""
+    cells = cells.astype(object)
+    if types.infer_dtype(cells, skipna=True) != "string":
+        cells = cells.map(_spelt, na_action="ignore").astype(object)
+    return cells.where(cells.notna(), "").astype("str").str.strip()
 
 
-def write_table(path: PathLike, frame: pd.DataFrame) -> None:
-    write_atomically(path, frame.to_csv(index=False).encode())
+def _spelt(value: Any) -> str:
+    if isinstance(value, dict | list | set | np.ndarray | complex):
+        raise TypeError(
+            f"A cell holds a {type(value).__name__}, but the argument must be a string or a real "
+            "number, a date or a gap. Leave that column out."
+        )
+    return numerals.spelt(float(value)) if isinstance(value, float | np.floating) else str(value)
+
+
+def _kind(text: pd.Series) -> Kind:
+    sample = text.iloc[spread(len(text), _PROBE)]
+    sample = sample[~sample.str.lower().isin(_NO_NUMBER)]
+    if sample.nunique() > _FEW_LEVELS:
+        sample = sample.str.removesuffix(numerals.common_suffix(sample) or "\0")
+    if numerals.fitting(numerals.bare(sample)).any(axis=1).sum() >= len(sample) / 2:
+        return "number"
+    return "date" if dates.look_like_dates(sample).mean() >= 0.5 else "text"

@@ -1,0 +1,52 @@
+"""Which inputs a fitted model leans on, and what each does to its prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.columns import Boolean, Categorical, Dated
+from deepwarp.estimators.distribution import PredictiveDistribution
+from deepwarp.estimators.encoding import Rows
+
+_MOST_LEVELS = 12
+
+
+def at(model: Any, values: Floats, *, noise: bool = True) -> PredictiveDistribution:
+    """The prediction for rows as the model's encoding reads them."""
+    return model._distribution(Rows(values, np.zeros(values.shape, bool)), noise=noise)
+
+
+def is_discrete(model: Any, column: int) -> bool:
+    return isinstance(model._encoding.columns[column], Boolean | Categorical)
+
+
+def sweep(model: Any, values: Floats, column: int, count: int, margin: float = 0.0) -> Floats:
+    """A typical row, with one column run over its range or its most common levels."""
+    typical = np.full(values.shape[1], np.nan)
+    for j in model._encoding.used:
+        if len(known := values[~np.isnan(values[:, j]), j]):
+            discrete = is_discrete(model, j)
+            typical[j] = np.bincount(known.astype(int)).argmax() if discrete else np.median(known)
+    known = values[~np.isnan(values[:, column]), column]
+    if is_discrete(model, column):
+        along = np.unique(known)[:_MOST_LEVELS]
+    else:
+        reach = margin * np.ptp(known) if np.ptp(known) else 1.0
+        along = np.linspace(known.min() - reach, known.max() + reach, count)
+    if isinstance(own := model._encoding.columns[column], Dated):
+        along = own.in_step(along, known[0])
+    rows = np.tile(typical, (len(along), 1))
+    rows[:, column] = along
+    return rows
+
+
+def shuffling_costs(model: Any, values: Floats, y: Any, donors: Floats, seed: int) -> Floats:
+    """(rows, columns): how far each row's error grows with a cell from one of the `donors`."""
+    rng, costs = np.random.default_rng(seed), np.zeros(values.shape)
+    before = np.abs(at(model, values).mean() - y)
+    for j in model._encoding.used:
+        shuffled = values.copy()
+        shuffled[:, j] = rng.choice(donors[~np.isnan(donors[:, j]), j], len(values))
+        costs[:, j] = np.abs(at(model, shuffled).mean() - y) - before
+    return costs

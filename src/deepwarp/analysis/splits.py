@@ -1,0 +1,72 @@
+"""Which rows are held out, so that the scores answer the question that will be asked."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
+
+from deepwarp.storage.tables import spread
+
+FEW_ROWS = 500  # below this, one held-out fifth says too little
+_FOLDS, _SHARE = 5, 0.2
+_FEW_GROUPS = 25
+_MOST_SCORED = 5000
+_PERIODS = 10  # stretches of the held-out time, each of which counts as one for an error
+
+
+class Split(NamedTuple):
+    folds: list[tuple[Any, Any]]  # the rows to fit to, and the rows to score
+    clusters: Any  # of every row, or None if rows err independently
+    method: str  # in words
+
+
+def at_random(n_rows: int, share: float | None, seed: int) -> Split:
+    rows = np.arange(n_rows)
+    if share is None and n_rows < FEW_ROWS:
+        folds = list(KFold(_FOLDS, shuffle=True, random_state=seed).split(rows))
+        return Split(
+            folds, None, f"all {n_rows} rows, each held out in one of {_FOLDS} random folds"
+        )
+    count = min(max(round((share or _SHARE) * n_rows), 1), _MOST_SCORED)
+    train, test = train_test_split(rows, test_size=count, random_state=seed)
+    return Split([(train, test)], None, f"{count} held-out rows, drawn at random")
+
+
+def by_time(times: Any, share: float | None, name: str) -> Split:
+    """Always the past predicts the future, and rows of one moment stay together."""
+    # The share of the rows that are earlier than each.
+    before = (pd.Series(times).rank(method="min").to_numpy() - 1) / len(times)
+    if not before.any():
+        raise ValueError(f"Every row has the same {name}, so none is later. Split another way.")
+    rolling = share is None and len(times) < FEW_ROWS
+    starts = np.linspace(0.5, 1, _FOLDS + 1)[:-1] if rolling else [1 - (share or _SHARE)]
+    cuts = [*np.unique(np.minimum(np.subtract(starts, 1e-9), before.max())), 1]
+    folds = [
+        (np.flatnonzero(before < start), _sample(test))
+        for start, end in pairwise(cuts)
+        if len(test := np.flatnonzero((before >= start) & (before < end)))
+    ]
+    periods = np.floor((before - cuts[0]) / (1 - cuts[0]) * _PERIODS)
+    count = sum(len(test) for _, test in folds)
+    steps = f", in {len(folds)} steps" if len(folds) > 1 else ""
+    return Split(folds, periods, f"{count} late rows by {name}, predicted from earlier ones{steps}")
+
+
+def by_group(groups: Any, share: float | None, seed: int, name: str) -> Split:
+    codes, names = pd.factorize(groups)
+    if len(names) < 2:
+        raise ValueError(f"Every row has the same {name}, so no group can be held out.")
+    if share is None and (len(codes) < FEW_ROWS or len(names) < _FEW_GROUPS):
+        splitter: Any = GroupKFold(min(_FOLDS, len(names)), shuffle=True, random_state=seed)
+    else:
+        splitter = GroupShuffleSplit(1, test_size=share or _SHARE, random_state=seed)
+    folds = [(train, _sample(test)) for train, test in splitter.split(codes, groups=codes)]
+    scored = np.concatenate([test for _, test in folds])
+    held = f"{len(scored)} rows of {len(np.unique(codes[scored]))} groups by {name}"
+    return Split(folds, codes, f"{held}, each predicted from other groups")
+
+
+def _sample(rows: Any) -> Any:
+    return rows[spread(len(rows), _MOST_SCORED)]

@@ -1,0 +1,126 @@
+"""What `fit` makes of a table's columns, and how it says so."""
+
+import re
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from deepwarp.estimators.columns import (
+    Boolean,
+    Categorical,
+    Column,
+    Dated,
+    Ignored,
+    Numeric,
+    column_of,
+)
+from deepwarp.storage.tables import Table
+
+_ID = re.compile(
+    r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
+    r"(row|record|sample|serial|case|obs|observation|run|patient)[ _.]?(id|number|num|names?)?)"
+    r"|.*[a-z](Id|ID)"
+)
+_GROUPS = {Numeric: "numbers", Categorical: "categories", Boolean: "yes or no", Dated: "dates"}
+_MOST_NAMED = 24
+
+
+class Survey(NamedTuple):
+    """The inputs as numbers, dates and categories, and how each column of the file was read."""
+
+    x: pd.DataFrame
+    columns: dict[str, Column]
+
+    def lines(self) -> list[str]:
+        lines = []
+        for kind, title in (*_GROUPS.items(), (Ignored, "left out")):
+            own = [self._brief(n) for n, column in self.columns.items() if type(column) is kind]
+            more = f" and {len(own) - _MOST_NAMED} more" * (len(own) > _MOST_NAMED)
+            text, start = ", ".join(own[:_MOST_NAMED]) + more, f"  {title + ':':12}"
+            lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 14)
+        return lines
+
+    def gaps(self, name: str) -> int:
+        return int(self.x[name].isna().sum()) if name in self.x else 0
+
+    def _brief(self, name: str) -> str:
+        column, notes = self.columns[name], list[str]()
+        if isinstance(column, Categorical):
+            notes.append(str(len(column.levels)))
+        elif isinstance(column, Dated):
+            notes += [f"with {' and '.join(column.cycles)}"] * bool(column.cycles)
+        elif isinstance(column, Ignored):
+            notes.append(column.reason)
+        notes += [f"{self.gaps(name)} missing"] * bool(self.gaps(name))
+        return (name[:40] or "the unnamed column") + f" ({', '.join(notes)})" * bool(notes)
+
+
+def listed(table: Table, texts: Sequence[str] | None) -> list[str]:
+    """The columns that a repeated option names, each time one or several with commas."""
+    parts = (name for text in texts or () for name in _split(table, text))
+    return list(dict.fromkeys(table.find(name) for name in parts))
+
+
+def _split(table: Table, text: str) -> list[str]:
+    try:
+        return [table.find(text)]
+    except ValueError:
+        return [name.strip() for name in text.split(",")]
+
+
+def as_categories(table: Table, names: Sequence[str]) -> Table:
+    declared = {name: table.column(name, "text").astype("category") for name in names}
+    return table._replace(cells=table.cells.assign(**declared)) if names else table
+
+
+def survey(
+    table: Table,
+    names: Sequence[str],
+    asked: bool,
+    spoken_for: dict[str, str],
+    latent: bool = False,
+) -> Survey:
+    """Of `names`, those that were `asked` for by name stay even if they look like row ids.
+
+    A `latent` model keeps constant numbers, since it gives every column back.
+    """
+    x, columns = {}, dict[str, Column]()
+    for name in names:
+        column = Ignored(spoken_for[name]) if name in spoken_for else column_of(table, name)
+        if not isinstance(column, Ignored):
+            worded = isinstance(column, Boolean | Categorical)
+            cells = table.column(name, "text").astype("category") if worded else table.column(name)
+            optional = not asked and (worded or not latent)
+            if optional and cells.nunique(dropna=False) == 1 < min(len(names), len(cells)):
+                column = Ignored("the same in every row")
+            elif not asked and isinstance(column, Numeric) and _is_id(name, cells, len(names)):
+                column = Ignored("row ids")
+            else:
+                x[name] = cells
+        elif asked:
+            raise ValueError(
+                f"--inputs lists {name!r}, which is {column.reason}. Take it out or, if it holds "
+                "categories, add it to --categorical."
+            )
+        columns[name] = column
+    if not x:
+        left = "".join(f" {name!r} is {column}." for name, column in list(columns.items())[:5])
+        raise ValueError(f"{table.source} has no column left to learn from.{left}")
+    return Survey(pd.DataFrame(x).reset_index(drop=True), columns)
+
+
+def _is_id(name: str, cells: pd.Series, n_columns: int) -> bool:
+    if n_columns == 1 or not (cells.is_unique and (cells % 1 == 0).all()):
+        return False
+    if _ID.fullmatch(name):
+        return True
+    if len(cells) >= 20 and cells.iloc[0] in (0, 1) and (cells.diff().iloc[1:] == 1).all():
+        if name.isdecimal():
+            return True
+        warnings.warn(
+            f"{name!r} just counts the rows. If it is only an id, --drop it.", stacklevel=1
+        )
+    return False

@@ -1,0 +1,46 @@
+"""What the commands print. A user's text never reaches the terminal as a control code."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deepwarp.analysis.scores import Estimate
+
+_CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def say(text: Any = "", *, aside: bool = False) -> None:
+    """To standard output or, `aside`, to standard error."""
+    stream = sys.stderr if aside else sys.stdout
+    shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    encoding = stream.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Warnings are still shown, and are also kept for a report."""
+    import warnings
+
+    noted, show = list[str](), warnings.showwarning
+
+    def note(message: Any, *details: Any, **more: Any) -> None:
+        noted.append(str(message))
+        show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note
+        yield noted
+
+
+def print_scores(scores: Mapping[str, Mapping[str, "Estimate"]]) -> None:
+    from deepwarp.report.wording import HEADINGS, with_error
+
+    rows = [["", *(HEADINGS[name] for name in next(iter(scores.values())))]]
+    rows += [[model, *(with_error(n, e) for n, e in own.items())] for model, own in scores.items()]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        say(name.ljust(first) + "".join(c.rjust(w + 3) for c, w in zip(cells, widths, strict=True)))

@@ -1,0 +1,68 @@
+"""Figures of held-out predictions."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from scipy.stats import binom
+
+from deepwarp.analysis.scores import Estimate
+from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short
+from deepwarp.storage.tables import spread
+
+_MISS = SERIES[3]
+_BARS = 150  # more intervals than this only blur
+
+
+def predicted_against_observed(ax: Axes, rows: pd.DataFrame, target: str) -> None:
+    some = rows.sort_values("mean").iloc[spread(len(rows), _BARS)]
+    ax.vlines(some["observed"], some["lower"], some["upper"], color=BLUE, alpha=0.18, lw=1)
+    _dots(ax, rows["observed"], rows["mean"], rows)
+    low, high = np.min(rows[["observed", "mean"]].values), np.max(rows[["observed", "mean"]].values)
+    if low < high:
+        ends = low - 0.06 * (high - low), high + 0.06 * (high - low)
+        ax.plot(ends, ends, color=GREY, lw=0.9, zorder=0)
+        ax.set(xlim=ends, ylim=ends)
+    label(ax, f"observed {target}", "predicted")
+    ax.legend(frameon=False, loc="upper left", handletextpad=0)
+
+
+def calibration(ax: Axes, levels: pd.Series) -> None:
+    """`levels` are the quantiles at which the targets fell."""
+    promised = np.linspace(0, 1, 41)
+    held = (np.abs(levels.to_numpy()[:, None] - 0.5) <= promised / 2).mean(axis=0)
+    chance = np.divide(binom.interval(0.95, len(levels), promised), len(levels))
+    ax.fill_between(promised, *chance, color=GREY, alpha=0.22, lw=0, label="what chance allows")
+    ax.plot(promised, held, color=BLUE, lw=2, label="this model")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    label(ax, "what an interval promises", "what it held")
+    ax.legend(frameon=False, loc="upper left")
+
+
+def residuals(ax: Axes, rows: pd.DataFrame, *, by_row: bool) -> None:
+    along = rows.index + 1 if by_row else rows["mean"]
+    _dots(ax, along, rows["observed"] - rows["mean"], rows)
+    ax.axhline(0, color=GREY, lw=0.9, zorder=0)
+    label(ax, "row" if by_row else "predicted", "observed \u2212 predicted")
+
+
+def importance(ax: Axes, costs: Mapping[str, Estimate], meaning: str) -> None:
+    values, errors = zip(*((value, error or 0) for value, error in costs.values()), strict=True)
+    clear = [BLUE if v > 2 * e else "#c3ccd6" for v, e in zip(values, errors, strict=True)]
+    bars = {"ecolor": INK, "elinewidth": 0.9}
+    ax.barh(range(len(costs)), values, 0.66, xerr=errors, color=clear, error_kw=bars)
+    ax.set_yticks(range(len(costs)), [*map(short, costs)], parse_math=False)
+    ax.invert_yaxis()
+    ax.tick_params(axis="y", length=0)
+    label(ax, meaning, "")
+
+
+def _dots(ax: Axes, x: pd.Series, y: pd.Series, rows: pd.DataFrame) -> None:
+    inside = rows["observed"].between(rows["lower"], rows["upper"]).to_numpy()
+    size, many = float(np.clip(4000 / len(rows), 4, 18)), len(rows) > 600
+    for own, colour, name in ((inside, BLUE, "inside"), (~inside, _MISS, "outside")):
+        text = f"{name} its 95% interval"
+        ax.scatter(x[own], y[own], size, colour, lw=0, alpha=0.8, label=text, rasterized=many)

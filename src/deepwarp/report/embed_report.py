@@ -1,0 +1,40 @@
+"""The report of `deepwarp embed`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from deepwarp.estimators.latent_layer import LatentLayer
+from deepwarp.report import latents
+from deepwarp.report.page import canvas, drawing, picture, write_page
+from deepwarp.storage.files import PathLike
+
+_MOST_VIEWS = 8  # to get a column each
+
+
+def write_embed_report(
+    path: PathLike, model: Any, labels: Any, sources: Sequence[str], cautions: Sequence[str]
+) -> None:
+    with drawing():
+        layers = [_layer(model, h, labels) for h in range(len(model.layers_))]
+        axes = canvas(len(layers), (4.4, 2.9), across=2)
+        relevance = picture(latents.relevance(model, axes=axes))
+    cautions = list(dict.fromkeys(cautions))
+    content = {"model": model, "layers": layers, "relevance": relevance}
+    write_page(path, "embed.html", sources=sources, cautions=cautions, **content)
+
+
+def _layer(model: Any, h: int, labels: Any) -> dict[str, Any]:
+    layer: LatentLayer = model.layers_[h]
+    pairs = [(0, 1), *([(0, 2)] if layer.n_active == 3 else [(2, 3)] * (layer.n_active > 3))]
+    axes = canvas(len(pairs), (4.4, 3.8))
+    for ax, pair in zip(axes, pairs, strict=True):
+        latents.latent_space(model, labels, layer=h, dims=pair, ax=ax).set_title("", loc="left")
+    dims = [
+        {
+            "shares": layer.variance_explained[:_MOST_VIEWS, dim],
+            "active": layer.active[:_MOST_VIEWS, dim],
+            "top": [] if h else list(layer.top_features(dim, 4).index),
+        }
+        for dim in range(layer.n_active)
+    ]
+    return {"own": layer, "space": picture(axes), "dims": dims, "views": layer.groups[:_MOST_VIEWS]}

@@ -1,0 +1,70 @@
+"""One HTML file with everything in it. The templates escape whatever they are given."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+import deepwarp
+from deepwarp.report.wording import HEADINGS, plain, with_error
+from deepwarp.storage.files import PathLike, write_atomically
+
+_LOOK: Any = {
+    "svg.fonttype": "none",  # the browser has the letters of every language
+    "svg.hashsalt": "deepwarp",
+    "text.usetex": False,
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.edgecolor": "#9aa5b1",
+    "axes.labelcolor": "#323f4b",
+    "xtick.color": "#52606d",
+    "ytick.color": "#52606d",
+}
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    with matplotlib.rc_context(_LOOK), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+def canvas(count: int = 1, size: tuple[float, float] = (4.4, 3.5), across: int = 3) -> Any:
+    """`count` Axes on a figure that needs no display."""
+    rows, columns = -(-count // across), min(count, across)
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    axes = np.ravel(figure.subplots(rows, columns))
+    for ax in axes[count:]:
+        ax.remove()
+    for ax in axes[:count]:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes[:count]
+
+
+def picture(axes: Any) -> dict[str, Any]:
+    """The figure of these Axes, as an image's address and its width in pixels."""
+    figure, content = np.ravel(axes)[0].figure, io.BytesIO()
+    figure.savefig(content, format="svg", dpi=170, metadata={"Date": None})
+    address = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    return {"address": address, "width": round(100 * figure.get_figwidth())}
+
+
+def write_page(path: PathLike, template: str, **content: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("deepwarp.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["plain"] = plain
+    environment.globals |= {"headings": HEADINGS, "with_error": with_error}
+    page = environment.get_template(template).render(version=deepwarp.__version__, **content)
+    write_atomically(path, page.encode(errors="replace"))

@@ -1,0 +1,25 @@
+"""Numbers as a reader wants them."""
+
+import math
+
+from deepwarp.analysis.scores import Estimate
+
+HEADINGS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "95% coverage"}
+_SHARES = ("coverage",)
+
+
+def plain(value: float, digits: int = 3) -> str:
+    """To so many digits, with an exponent only if it is huge or tiny."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.{digits}g}"
+    places = digits - 1 - math.floor(math.log10(abs(value)))
+    return f"{round(value, places):,.{max(places, 0)}f}"
+
+
+def with_error(name: str, estimate: Estimate) -> str:
+    value, error = estimate
+    if name in _SHARES:
+        return f"{value:.1%}" + ("" if error is None else f" ± {error:.1%}")
+    if name == "nll":
+        return f"{value:.3f}" + ("" if error is None else f" ± {error:.3f}")
+    return plain(value) + ("" if error is None else f" ± {plain(error, 2)}")

@@ -1,0 +1,68 @@
+"""Dates and times as people write them. Those with a time zone become UTC."""
+
+import re
+
+import pandas as pd
+
+ORDERS = ("dmy", "mdy", "ymd")
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d\d:?\d*))?"
+_THEN = rf"(?:(?:T|,? +){_TIME})?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_YEAR_FIRST = rf"[12]\d{{3}}(?:[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_THEN}|-(?:0[1-9]|1[0-2]))"
+_DIGITS = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](\d{{4}}|\d\d)({_THEN})"
+_NAMED = (
+    rf"(?:[A-Z][a-z]{{2,8}},? )?(?:{_DAY}[- ]{_MONTH},?[- ]|{_MONTH} {_DAY},? )(?:\d{{4}}|\d\d)"
+    rf"{_THEN}|{_MONTH}[- ]\d{{4}}"
+)
+_ANY = "|".join((_YEAR_FIRST, _DIGITS, _NAMED, _TIME))
+
+
+def is_date(cell: str) -> bool:
+    return bool(re.fullmatch(_ANY, cell))
+
+
+def look_like_dates(text: pd.Series) -> pd.Series:
+    return text.str.fullmatch(_ANY)
+
+
+def order_shown(text: pd.Series) -> str | None:
+    """The order of day and month in dates such as 03/04/2020, or None if none of them tells."""
+    parts = text[text.str.fullmatch(_DIGITS)].str.extract(_DIGITS)
+    first, second = parts[0].astype(int), parts[1].astype(int)
+    days_first, days_second = (first > 12).sum(), (second > 12).sum()
+    if days_first == days_second == 0 and (first != second).any():
+        return None
+    return "dmy" if days_first >= days_second else "mdy"
+
+
+def without_order(text: pd.Series) -> pd.Series:
+    return text.str.fullmatch(_DIGITS)
+
+
+def moments(text: pd.Series, order: str) -> pd.Series:
+    """NaT where a cell is no date."""
+
+    def year_first(match: re.Match[str]) -> str:
+        year, month, day = (int(match[1 + order.index(part)]) for part in "ymd")
+        year += 0 if year > 99 else 2000 if year < 69 else 1900
+        return f"{year}-{month:02}-{day:02}{match[4]}"
+
+    text = text.where(look_like_dates(text))
+    if without_order(text).any():
+        text = text.str.replace(f"^{_DIGITS}$", year_first, regex=True)
+    text = text.str.replace(f"^({_TIME})$", r"1970-01-01 \1", regex=True)
+    found = _parsed(text, "ISO8601")
+    if (rest := found.isna() & text.notna()).any():
+        # Left to itself, the lenient parser would swap a month above 12 with the day.
+        swapped = text.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)")
+        found = found.where(~rest, _parsed(text[rest & ~swapped], "mixed"))
+    return found
+
+
+def _parsed(text: pd.Series, form: str) -> pd.Series:
+    return in_utc(pd.to_datetime(text, format=form, utc=True, errors="coerce"))
+
+
+def in_utc(times: pd.Series) -> pd.Series:
+    return (times.dt.tz_convert(None) if times.dt.tz else times).dt.as_unit("us")

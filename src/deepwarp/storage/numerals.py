@@ -1,0 +1,74 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, 12%, (3.50), $ 1 200."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+_FORMS = {  # by decimal mark
+    ".": r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?",
+    ",": r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?",
+}
+TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_UNIT = "[%$€£¥₹]"
+_TIDYING = (
+    ('^\'|^="|"$', ""),  # how spreadsheets are told to keep a number as text
+    ("[\u2212\u2013]", "-"),
+    (f" ?{_UNIT} ?", ""),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^([\d.,]+)-$", r"-\1"),
+    ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),
+    ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),  # the groups that overlapped
+    ("[\u00a0\u202f]$", ""),
+    (r"^([+-]?\d*\.\d+)[dD]([+-]\d+)$", r"\1e\2"),
+)
+_NUMBER = re.compile("|".join(_FORMS.values()), re.ASCII)
+
+
+def bare(text: pd.Series) -> pd.Series:
+    """Without units, brackets and spaces between thousands."""
+    for pattern, replacement in _TIDYING:
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text
+
+
+def is_number(cell: str) -> bool:
+    if _NUMBER.fullmatch(cell):
+        return True
+    for pattern, replacement in _TIDYING:
+        cell = re.sub(pattern, replacement, cell)
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def fitting(text: pd.Series) -> pd.DataFrame:
+    """For each decimal mark, which bare cells are numbers under it."""
+    return pd.DataFrame({mark: text.str.fullmatch(form) for mark, form in _FORMS.items()})
+
+
+def marks_shown(fits: pd.DataFrame) -> str:
+    """The decimal marks that some cell proves, the more common first."""
+    counts = fits[~fits.all(axis=1)].sum().sort_values(ascending=False, kind="stable")
+    return "".join(counts.index[counts > 0])
+
+
+def units(text: pd.Series) -> pd.Series:
+    return text.str.extract(f"({_UNIT})", expand=False).fillna("")
+
+
+def common_suffix(text: pd.Series) -> str:
+    """The unit, such as " kg", that follows the number in at least half of the cells."""
+    found = text.str.extract(r"^[+-]?[\d.,]*\d( ?[A-Za-zµμ°][A-Za-z/²³]{0,7})$", expand=False)
+    counts = found.value_counts()
+    return str(counts.index[0]) if len(counts) and counts.iloc[0] >= len(text) / 2 else ""
+
+
+def values(text: pd.Series, mark: str) -> pd.Series:
+    """Of bare cells that fit `mark`."""
+    plain = text.str.replace("," if mark == "." else ".", "", regex=False)
+    return plain.str.replace(",", ".", regex=False).astype(np.float64)
+
+
+def spelt(value: float) -> str:
+    """A number as text that cannot be taken for thousands."""
+    text = repr(value).removesuffix(".0")
+    return text + "0" if re.fullmatch(TWO_WAYS, text) else text

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import small, wave
+from scipy import stats
+
+from deepwarp.analysis import cautions, splits
+from deepwarp.analysis.scores import estimate, summary
+from deepwarp.analysis.validation import validate
+from deepwarp.estimators import fingerprints
+
+RNG = np.random.default_rng(0)
+
+
+def test_standard_errors_match_scipy_and_repetition():
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal(50)
+    assert estimate(values).error == pytest.approx(stats.sem(values))
+    assert estimate(values.repeat(4), np.arange(200) // 4).error == pytest.approx(stats.sem(values))
+    rmse = [summary(pd.DataFrame({"rmse": rng.normal(0, 3, 200)}))["rmse"] for _ in range(300)]
+    values, errors = np.transpose(rmse)
+    assert errors.mean() == pytest.approx(values.std(), rel=0.15)
+
+
+@pytest.mark.parametrize("n_rows", [120, 900])
+def test_splits_keep_times_and_groups_apart(n_rows):
+    keys = np.random.default_rng(0).integers(40, size=n_rows)
+    for train, test in (by_time := splits.by_time(keys, None, "t")).folds:
+        assert keys[train].max() < keys[test].min()
+    for train, test in (by_group := splits.by_group(keys, None, 0, "g")).folds:
+        assert not set(keys[train]) & set(keys[test])
+    for split in (by_time, by_group, splits.at_random(n_rows, None, 0)):
+        assert len(split.folds) == (5 if n_rows == 120 else 1)
+
+
+def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
+    rng = np.random.default_rng(0)
+    x, y = wave(600)
+    x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
+    found = [
+        validate(small(), x, y, split, inputs=False)
+        for split in (splits.at_random(600, None, 0), splits.by_time(np.arange(600), None, "t"))
+    ]
+    assert [len(list(cautions.of_scores(held))) for held in found] == [0, 1]
+    assert "too narrow" in next(cautions.of_scores(found[1]))
+    noise = pd.Series(rng.standard_normal(600))
+    held = validate(small(), x, noise, found[0].split, inputs=False)
+    assert "than always guessing the average" in " ".join(cautions.of_scores(held))
+
+
+def test_importance_matches_the_true_functions():
+    x, _ = wave(1500)
+    y = pd.Series(x[:, 1] + 0.01 * RNG.standard_normal(1500))
+    held = validate(
+        small(), pd.DataFrame(x, columns=["a", "b"]), y, splits.at_random(1500, 0.4, 0), inputs=True
+    )
+    costs = held.importance()
+    assert costs["b"].value == pytest.approx(4 / 3, abs=3 * costs["b"].error)  # E|U - U'|
+    assert abs(costs["a"].value) < 0.01
+
+
+def test_cautions_about_a_table():
+    x, y = wave()
+    x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y)
+
+    def said(check, x, y=y):
+        return " ".join(check(x, y))
+
+    assert said(cautions.of_table, x) == said(cautions.of_order, x) == ""
+    assert "'c' all but gives" in said(cautions.of_table, x.assign(c=np.exp(3 * y)))
+    assert "'c' all but gives" in said(cautions.of_table, x.assign(c=pd.qcut(y, 25)))
+    assert "sum of 'a', 'c'" in said(cautions.of_table, x.assign(c=y - 2 * x["a"]))
+    assert "--missing=-999" in said(cautions.of_table, x.assign(b=x["b"].mask(x.index < 3, -999)))
+    dated = x.assign(on=pd.date_range("2020-01-01", periods=200))
+    assert "--split time:on" in said(cautions.of_order, dated)
+    assert "ordered in time" in said(cautions.of_order, x, y.cumsum())
+
+
+def test_a_sketch_tells_the_share_of_training_rows():
+    rows = RNG.standard_normal((60_000, 3))
+    kept = fingerprints.sketch(rows[:40_000])
+    assert fingerprints.share_known(kept, rows[30_000:50_000]) == pytest.approx(0.5, abs=0.03)
+    assert fingerprints.share_known(kept, rows[40_000:]) == 0

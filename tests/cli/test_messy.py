@@ -1,0 +1,140 @@
+"""From a file as a spreadsheet saved it to a report. Its two usable inputs make two features."""
+
+import io
+import json
+import re
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import wave
+from matplotlib.colors import to_rgb
+from sklearn.base import clone
+
+from deepwarp import load
+from deepwarp.cli.main import main
+from deepwarp.report.style import SERIES
+
+QUICK = "--n-inducing 16 --batch-size 64 --max-iter 600 --likelihood gaussian"
+ODD = "<script>$\\x$\x1b[31m"  # markup, mathematics and a terminal code
+
+
+def run(line):
+    out, error = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+    with pytest.raises(SystemExit) as stop, redirect_stdout(out), redirect_stderr(error):
+        main(line.split())
+    out.seek(0)
+    return stop.value.code, out.read(), error.getvalue()
+
+
+def table(seed=0):
+    x, y = wave(seed=seed)
+    wet = x[:, 1] > 0
+    columns = {"Sample ID": range(200), ODD: x[:, 0].round(4), "soil": np.where(wet, "wet", "dry")}
+    notes = [f"seen by team {i} in the morning" for i in range(200)]
+    return pd.DataFrame(columns | {"notes": notes, "Yield": (y - x[:, 1] / 2 + wet).round(4)})
+
+
+@pytest.fixture(scope="module")
+def printed(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("messy"))
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", "")
+        messy = table()
+        messy.loc[:2, "Yield"], messy.loc[5, ODD] = np.nan, -999
+        text = "Field trial 7\n\n" + messy.to_csv(index=False, sep=";", decimal=",")
+        with open("trial.csv", "w", encoding="utf-16") as file:
+            file.write(text)
+        line = f"fit trial.csv --target yield --missing=-999 -o m.dw --report r.html {QUICK}"
+        code, *printed = run(line)
+        assert code == 0, printed
+        yield printed
+
+
+def test_fit_says_how_it_read_each_column(printed):
+    out, error = printed
+    assert "197 rows, 2 input(s), target 'Yield'. 3 row(s) without a target" in out
+    assert "\\x1b[31m (1 missing)" in out and "\x1b" not in out + error
+    assert "soil (2)" in out and "Sample ID (row ids), notes (free text)" in out
+    assert "5 random folds" in out and error == ""
+
+
+def test_the_model_is_that_of_the_clean_table(printed):
+    clean, model = table()[3:], load("m.dw")
+    x = clean[[ODD, "soil"]].assign(**{ODD: clean[ODD].drop(5)})
+    np.testing.assert_array_equal(clone(model).fit(x, clean["Yield"]).predict(x), model.predict(x))
+
+
+def test_predict_flags_rows_and_keeps_their_text(printed, monkeypatch):
+    new = f"SOIL\tnote\t{ODD}\nwet\t=1+1\t0.50\nwet\t007\t-999\nclay\t x\t0.5\ndry\t\t9\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(new.encode())))
+    code, out, error = run("predict m.dw - -o -")
+    assert "3 of 4 rows" in error and code == 0
+    found = pd.read_csv(io.StringIO(out), dtype=str, keep_default_na=False)
+    assert found.iloc[:2, :3].values.tolist() == [["wet", "'=1+1", "0.50"], ["wet", "007", "-999"]]
+    reasons = [flag.split(":")[0] for flag in found["flag"]]
+    assert reasons == ["", "missing", "unseen category", "outside training range"]
+    assert found["std"].astype(float).idxmin() == 0
+
+
+def test_evaluate_knows_the_training_rows(printed):
+    table(1).to_parquet("new.parquet")
+    _, out, error = run("evaluate m.dw new.parquet --json")
+    assert 0 < json.loads(out)["rmse_se"] < json.loads(out)["rmse"] < 0.15
+    assert "training rows" not in error
+    assert "100% of these rows are among" in run("evaluate m.dw trial.csv")[2]
+
+
+def test_the_report_opens_offline_and_runs_nothing(printed, browse):
+    page, picture = browse(Path("r.html").resolve())
+    assert "<script" not in page and "&lt;script&gt;" in page
+    assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    rmse = re.search(r"deep GP.*?± \S+ +(\S+ ± \S+)", printed[0])[1]
+    assert rmse in page and page.count("<img") == 8
+    # Only a drawn figure has the colour of a row outside its interval.
+    assert (
+        np.abs(picture - (0.2 + 0.8 * np.array(to_rgb(SERIES[3])))).max(axis=2) < 0.03
+    ).sum() > 20
+
+
+def test_without_a_header_the_target_may_be_absent_later(printed):
+    frame = table()[["Yield", ODD, "soil"]]
+    frame.to_csv("bare.csv", index=False, header=False)
+    assert run(f"fit bare.csv --target 1 -o b.dw --holdout 0 {QUICK}")[0] == 0
+    frame.iloc[:, 1:].to_csv("rest.csv", index=False, header=False)
+    means = [
+        pd.read_csv(io.StringIO(run(f"predict b.dw {name} -o -")[1]))["mean"]
+        for name in ("bare.csv", "rest.csv")
+    ]
+    np.testing.assert_array_equal(*means)
+    assert np.corrcoef(means[0], frame["Yield"])[0, 1] > 0.98
+
+
+def test_a_split_by_group_leaves_the_groups_out_of_the_inputs(printed):
+    table().assign(plot=np.arange(200) % 8).rename(columns={ODD: "a"}).to_excel(
+        "plots.xlsx", index=False
+    )
+    _, out, _ = run(
+        f"fit plots.xlsx --target Yield --split group:Plot --holdout 0.25 -o g.dw {QUICK}"
+    )
+    assert "plot (the groups of --split)" in out and "50 rows of 2 groups" in out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--split time:soil", "needs dates or numbers"),
+        ("--split group", "--split must be"),
+        ("--decimal dot", "--decimal must be one of point, comma"),
+        ("--inputs notes", "which is free text"),
+        ("--report trial.csv", "would overwrite"),
+        ("--report x.dw", "different files"),
+        ("--report nowhere/r.html", "Cannot write"),
+    ],
+)
+def test_a_mistake_is_named_before_training(printed, options, message):
+    code, out, error = run(f"fit trial.csv --target Yield -o x.dw {options}")
+    assert (code, out) == (2, "") and message in error
