@@ -39,9 +39,9 @@ PEERS = ["exact_gp", "ngboost", "catboost", "gpytorch"]
 
 @cache
 def entrant(name, environments):
-    python = sys.executable if name == "exact_gp" else peer_python(name, environments)
+    python = sys.executable if name.endswith("_gp") else peer_python(name, environments)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
     command = [python, HERE / "peers" / "tables.py", name]
     return subprocess.Popen(command, env=os.environ | threads, **pipes)
 
@@ -68,9 +68,9 @@ def peer_fit(process, x, y, x_test, budget):
 def run(options, method, name, split):
     x, y, x_test, y_test = common.split(options.data, name, split)
     if method in EFFORTS:
-        start = time.perf_counter()
+        start = time.process_time()
         model = DeepGPRegressor(effort=EFFORTS[method], random_state=0, verbose=False).fit(x, y)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         distribution = model.predict_dist(x_test)
     else:
         budget = 0.0

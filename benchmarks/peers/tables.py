@@ -1,7 +1,7 @@
 """One entrant of the leaderboard: `python tables.py NAME`, in that entrant's environment.
 
 Each line on standard input names an .npz file with x, y, x_test and seconds (a budget). It is
-answered, in place, by a mixture of normals for each test row, and the seconds of the fit.
+answered, in place, by a mixture of normals for each test row, and the processor seconds of the fit.
 """
 
 import itertools
@@ -20,6 +20,39 @@ def exact_gp(x, y, x_test, _):
     gp = GaussianProcessRegressor(ConstantKernel() * matern + WhiteKernel(0.05, (1e-6, 10)))
     gp.fit(x, y)
     return lambda: gp.predict(x_test, return_std=True)
+
+
+def interpolating_gp(x, y, x_test, _):
+    gp = noise_free_gp(x, y)
+    return lambda: gp.predict(x_test, return_std=True)
+
+
+def noise_free_gp(x, y):
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import ConstantKernel, Matern
+
+    matern = Matern(np.full(x.shape[1], np.sqrt(x.shape[1])), (1e-2, 1e3), nu=2.5)
+    options = {"alpha": 1e-8, "n_restarts_optimizer": 3, "random_state": 0}
+    return GaussianProcessRegressor(ConstantKernel() * matern, **options).fit(x, y)
+
+
+def dgpsi(x, y, x_test, _):
+    """Its default two layers, 500 iterations and 10 imputations, on the unit cube."""
+    import dgpsi
+
+    low, span = x.min(axis=0), np.ptp(x, axis=0)
+    np.random.seed(0)  # noqa: NPY002
+    dgpsi.nb_seed(0)
+    model = dgpsi.dgp((x - low) / span, y[:, None])
+    model.train(disable=True)
+    emulator = dgpsi.emulator(model.estimate())
+
+    def predict():
+        moments = emulator.predict((x_test - low) / span, aggregation=False)
+        mean, variance = (np.hstack(part) for part in moments)
+        return mean, np.sqrt(np.maximum(variance, 1e-12))
+
+    return predict
 
 
 def held_out(x, y):
@@ -55,9 +88,9 @@ def catboost(x, y, x_test, _):
 def gpytorch(x, y, x_test, seconds):
     from gpytorch_table import DeepFit
 
-    fit, start = DeepFit(x, y), time.perf_counter()
+    fit, start = DeepFit(x, y), time.process_time()
     for step in itertools.count():  # a negative budget counts steps
-        left = 1 - (time.perf_counter() - start if seconds > 0 else -step) / seconds
+        left = 1 - (time.process_time() - start if seconds > 0 else -step) / seconds
         if left <= 0:
             break
         fit.step(0.02 * min(1, 0.01 + 3 * left))
@@ -69,9 +102,9 @@ def main():
     warnings.simplefilter("ignore")
     for line in sys.stdin:
         x, y, x_test, budget = (np.load(line.strip())[k] for k in ("x", "y", "x_test", "seconds"))
-        start = time.perf_counter()
+        start = time.process_time()
         predict = entrant(x, y, x_test, float(budget))
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         loc, scale = (np.reshape(a, (len(x_test), -1)) for a in predict())
         np.savez(line.strip(), loc=loc, scale=scale, seconds=seconds)
         print("done", flush=True)

@@ -5,13 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deepwarp.analysis.depths import rank_depths
+    from deepwarp.analysis.sensitivity import sobol_indices
+    from deepwarp.analysis.suggestions import suggest
+    from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
     from deepwarp.estimators.loading import load
     from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.estimators.regressor import DeepGPRegressor
 
 __version__ = "0.1.0"
-__all__ = ["CollapsedDeepGPRegressor", "DeepGPLVM", "DeepGPRegressor", "load", "rank_depths"]
+__all__ = [
+    "CollapsedDeepGPRegressor",
+    "DeepGPClassifier",
+    "DeepGPLVM",
+    "DeepGPRegressor",
+    "load",
+    "rank_depths",
+    "sobol_indices",
+    "suggest",
+]
 
 # Imported on first use, so that `deepwarp --help` does not wait for JAX.
 _HOMES = {
@@ -20,6 +32,9 @@ _HOMES = {
     "DeepGPLVM": "estimators.lvm",
     "load": "estimators.loading",
     "rank_depths": "analysis.depths",
+    "DeepGPClassifier": "estimators.classifier",
+    "sobol_indices": "analysis.sensitivity",
+    "suggest": "analysis.suggestions",
 }
 _MODULES = ("flows", "kernels", "likelihoods", "nn", "plot")
 

@@ -14,7 +14,7 @@ _MOST_LEVELS = 12
 
 def at(model: Any, values: Floats, *, noise: bool = True) -> PredictiveDistribution:
     """The prediction for rows as the model's encoding reads them."""
-    return model._distribution(Rows(values, np.zeros(values.shape, bool)), noise=noise)
+    return model._distribution(Rows.of(values), noise=noise)
 
 
 def is_discrete(model: Any, column: int) -> bool:

@@ -65,6 +65,10 @@ class Layer(eqx.Module):
     def width(self) -> int:
         return self.q_mean.shape[0]
 
+    def kuu(self) -> Float[Array, "M M"]:
+        kernel, z = cast((self.kernel, self.inducing), jnp.float64)
+        return kernel(z, z) + self.jitter * jnp.eye(len(z))
+
     def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
         """The mean and variance of q(f(x)) at each row, in the precision of `x`.
 
@@ -76,9 +80,8 @@ class Layer(eqx.Module):
                 "around it, inside `with jax.enable_x64(True):`."
             )
         x = jnp.asarray(x, jnp.result_type(x, float))
-        kernel, z = cast((self.kernel, self.inducing), jnp.float64)
-        kuu = kernel(z, z) + self.jitter * jnp.eye(len(z))
-        kernel, z, q_mean, q_root = cast((kernel, z, self.q_mean, self.q_root), x.dtype)
+        kuu, parameters = self.kuu(), (self.kernel, self.inducing, self.q_mean, self.q_root)
+        kernel, z, q_mean, q_root = cast(parameters, x.dtype)
         kuf = kernel(z, x).astype(x.dtype)
         mean, change = conditional(kuu, kuf, q_mean, q_root)
         variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, _LEAST_VARIANCE)

@@ -1,17 +1,19 @@
 """The evidence lower bound (2023, Eq. 10 and 13)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from deepwarp.core.discrete import Counts, Softmax, normal_rule
 from deepwarp.core.flows.layer_flow import elementwise
-from deepwarp.core.likelihoods import expected_log_density
+from deepwarp.core.likelihoods import Outputs, expected_log_beyond, expected_log_density
 from deepwarp.core.parameters import cast
-from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.core.quadrature import Floats, gauss_hermite
 from deepwarp.dsvi.model import DeepGP, Draws, Pass
 
-_NODES = 20
+_NODES, _CLASS_NODES = 20, 16
 
 
 class Batch(NamedTuple):
@@ -21,6 +23,8 @@ class Batch(NamedTuple):
     y: Float[Array, " B"]
     weight: Float[Array, " B"]
     draws: Draws
+    side: Any = None  # -1 or 1 for a target on its lower or upper bound, and otherwise 0
+    noise: Any = None  # a factor on each row's noise variance
 
 
 def elbo(
@@ -50,14 +54,40 @@ def batch_elbo(model: DeepGP, batch: Batch) -> Float[Array, ""]:
 def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
     """Each row's E[log p(y | f)], averaged over the samples."""
     last = model.propagate(batch.x, batch.draws)[-1]
+    likelihood, y = model.likelihood, jnp.asarray(batch.y, jnp.float64)
+    if isinstance(likelihood, Softmax):
+        log, weights = class_log_probabilities(likelihood, last, _CLASS_NODES)
+        right = jax.nn.one_hot(y.astype(int), log.shape[-1], dtype=log.dtype)[:, None]
+        return (jnp.sum(log * right, axis=-1).astype(jnp.float64) @ weights).mean(axis=0)
+    if isinstance(likelihood, Outputs):
+        mean, variance = likelihood.mixed(*cast((last.mean, last.variance), jnp.float64))
+        square = (jnp.nan_to_num(y) - mean) ** 2 + variance
+        log = expected_log_density(likelihood, square, last.inputs)
+        return jnp.sum(log * ~jnp.isnan(y), axis=-1).mean(axis=0)
     mean, variance = cast(_output_moments(last), jnp.float64)
-    y = jnp.asarray(batch.y, jnp.float64)
+    if isinstance(likelihood, Counts):
+        return likelihood.expected_log_density(y, mean, variance).mean(axis=0)
     log_jacobian = jnp.zeros_like(y)
     if model.target_warp is not None:
         log_jacobian = elementwise(model.target_warp, y, "log_derivative")
         y = elementwise(model.target_warp, y)
-    log = expected_log_density(model.likelihood, (y - mean) ** 2 + variance, last.inputs)
-    return jnp.mean(log, axis=0) + log_jacobian
+    error = mean - y
+    if batch.noise is not None:
+        error, variance = error / jnp.sqrt(batch.noise), variance / batch.noise
+        log_jacobian -= 0.5 * jnp.log(batch.noise)
+    log = expected_log_density(likelihood, error**2 + variance, last.inputs) + log_jacobian
+    if batch.side is not None:
+        beyond = expected_log_beyond(likelihood, batch.side * error, variance, last.inputs)
+        log = jnp.where(batch.side == 0, log, beyond)
+    return log.mean(axis=0)
+
+
+def class_log_probabilities(likelihood: Softmax, last: Pass, count: int) -> tuple[Array, Floats]:
+    """(S, B, nodes, classes) at about `count` nodes of the last layer, and the nodes' weights."""
+    nodes, weights = normal_rule(last.mean.shape[-1], count)
+    f = last.mean[..., None] + jnp.sqrt(last.variance)[..., None] * cast(nodes, last.mean.dtype)
+    logits = f if last.flow is None else elementwise(last.flow, f, axes=3)
+    return likelihood.log_probabilities(logits.mT), weights
 
 
 def _output_moments(last: Pass) -> tuple[Float[Array, "S B"], Float[Array, "S B"]]:

@@ -14,13 +14,13 @@ from jaxtyping import Array, Float
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from deepwarp.core.kernels import Kernel, as_kernel
-from deepwarp.core.likelihoods import Likelihood, StudentT, log_factor, parts
+from deepwarp.core.likelihoods import Known, Likelihood, StudentT, log_factor, parts
 from deepwarp.core.linalg import inverse_cholesky, transposed
 from deepwarp.core.parameters import Positive
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled
 
-_JITTER = 1e-10  # of the kernel's variance
+JITTER = 1e-10  # of the kernel's variance
 _BLOCK, _ROW_STEP = 1024, 64  # larger tables are trained in independent blocks
 _FAR = 20.0  # in scaled units
 _PRIOR_STD = 2.0  # of a log lengthscale, around that of sqrt(D)
@@ -42,12 +42,12 @@ class ExactPosterior(NamedTuple):
     noise: Floats
 
     def factor(self) -> Floats:
-        k = np.array(compiled(_gram)(self.kernel, _padded(self.x)))[: len(self.x), : len(self.x)]
+        k = np.array(compiled(_gram)(self.kernel, padded(self.x)))[: len(self.x), : len(self.x)]
         return cholesky(k + np.diag(self.noise), lower=True, check_finite=False)
 
     def marginals(self, factor: Floats, x: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of f at `x`."""
-        cross, prior = jax.device_get(compiled(_cross)(self.kernel, x, _padded(self.x)))
+        cross, prior = jax.device_get(compiled(_cross)(self.kernel, x, padded(self.x)))
         stacked = np.vstack([cross[:, : len(self.x)], self.y]).T
         a = solve_triangular(factor, stacked, lower=True, check_finite=False)
         return a[:, :-1].T @ a[:, -1], np.maximum(prior - np.sum(a[:, :-1] ** 2, axis=0), 1e-12)
@@ -59,18 +59,22 @@ class ExactPosterior(NamedTuple):
         return self.y - spread * (inverse @ self.y), np.maximum(spread - self.noise, 1e-12)
 
 
-def start(x: Floats, y: Floats, likelihood: Likelihood) -> Exact:
+def start(x: Floats, y: Floats, likelihood: Likelihood, kernel: str | Kernel = "matern52") -> Exact:
     """Under heavy tails, a target far out starts with next to no weight."""
     far = (np.abs(y) > _FAR) & isinstance(parts(likelihood)[0], StudentT)
     return Exact(
-        as_kernel("matern52").for_inputs(x.shape[1]),
+        as_kernel(kernel).for_inputs(x.shape[1]),
         likelihood,
         Positive(np.where(far, 0.01 / (1 + y**2), 1)),
     )
 
 
-def terms(model: Exact, x: Floats, y: Floats) -> list[Any]:
-    """The bound, and a weak prior that keeps a few rows from making too much of ARD."""
+def terms(model: Exact, x: Floats, y: Floats, counts: Any = 1.0, factor: Any = 1.0) -> list[Any]:
+    """The bound, and a weak prior that keeps a few rows from making too much of ARD.
+
+    A row may count several times, and have a `factor` on its noise variance.
+    """
+    counts, factor = (np.broadcast_to(a, len(x)) for a in (counts, factor))
     count = -(-len(x) // _BLOCK)
     size = _rounded(-(-len(x) // count))
     found: list[Any] = [(_prior, (model.kernel, parts(model.likelihood)[1]), ())]
@@ -78,7 +82,8 @@ def terms(model: Exact, x: Floats, y: Floats) -> list[Any]:
         own = np.arange(block, len(x), count)
         rows, seen = np.resize(own, size), 1.0 * (np.arange(size) < len(own))
         weight = jax.tree.map(lambda a, rows=rows: a[rows], model.weight)
-        found.append((_bound, model._replace(weight=weight), (x[rows], seen * y[rows], seen)))
+        data = x[rows], seen * y[rows], seen, counts[rows], factor[rows]
+        found.append((_bound, model._replace(weight=weight), data))
     return found
 
 
@@ -94,7 +99,10 @@ def step_sizes(model: Exact, *, settling: bool = False) -> Any:
 
     n_rows, (noise, layer) = len(model.weight.log), parts(model.likelihood)
     heavy, free = isinstance(noise, StudentT), not settling
-    of_noise = [min(3 / math.sqrt(n_rows), 0.5), *[0.5 * free] * heavy]
+    of_noise = [
+        min(3 / math.sqrt(n_rows), 0.5) * (not isinstance(noise, Known)),
+        *[0.5 * free] * heavy,
+    ]
     of_layer = []
     if layer is not None:
         std = np.linalg.norm(np.tril(layer.q_root), axis=2)
@@ -104,16 +112,19 @@ def step_sizes(model: Exact, *, settling: bool = False) -> Any:
     return filled(model.kernel, 0.2), of_noise, rest
 
 
-def posterior(model: Exact, x: Floats, y: Floats) -> ExactPosterior:
-    padded = model._replace(weight=jax.tree.map(_padded, model.weight))
-    noise = np.asarray(compiled(_noise)(padded, _padded(x))[0])[: len(x)]
+def posterior(
+    model: Exact, x: Floats, y: Floats, counts: Any = 1.0, factor: Any = 1.0
+) -> ExactPosterior:
+    filled = model._replace(weight=jax.tree.map(padded, model.weight))
+    own = (padded(np.broadcast_to(a, len(x))) for a in (counts, factor))
+    noise = np.asarray(compiled(_noise)(filled, padded(x), *own)[0])[: len(x)]
     return ExactPosterior(model.kernel, model.likelihood, x, y, noise)
 
 
-def _noise(model: Exact, x: Array) -> tuple[Array, Array]:
+def _noise(model: Exact, x: Array, counts: Array, factor: Array) -> tuple[Array, Array]:
     """The variance that each row counts with, and what the bound pays for its being uncertain."""
     noise, (mean, variance) = parts(model.likelihood)[0], log_factor(model.likelihood, x)
-    effective = noise.noise_variance * jnp.exp(mean - variance / 2) * jnp.ones(len(x))
+    effective = noise.noise_variance * jnp.exp(mean - variance / 2) * factor
     cost = variance / 4
     if isinstance(noise, StudentT):
         df, weight = noise.df, model.weight.value
@@ -123,27 +134,34 @@ def _noise(model: Exact, x: Array) -> tuple[Array, Array]:
         ratio = weight * df / (df + 1)
         cost += (df + 1) / 2 * (ratio - 1 - jnp.log(ratio)) + 0.5 * jnp.log(weight * df / (df - 2))
         cost -= peak
-    return effective + _JITTER * model.kernel.diagonal(x), cost
+    # A density to the power c is a normal of a c-th of the variance, times a constant.
+    cost = counts * cost + 0.5 * jnp.log(counts)
+    cost += 0.5 * (counts - 1) * jnp.log(2 * math.pi * effective + 1e-100)
+    return effective / counts + JITTER * model.kernel.diagonal(x), cost
 
 
-def _bound(model: Exact, data: tuple[Array, Array, Array]) -> Array:
-    x, y, seen = data
-    noise, cost = _noise(model, x)
+def _bound(model: Exact, data: tuple[Array, ...]) -> Array:
+    x, y, seen, counts, factor = data
+    noise, cost = _noise(model, x, counts, factor)
     k = model.kernel(x, x) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
-    return _log_normal(k, y) - jnp.sum(seen * (cost + 0.5 * math.log(2 * math.pi)))
+    return log_normal(k, y) - jnp.sum(seen * (cost + 0.5 * math.log(2 * math.pi)))
 
 
 def _prior(parameters: Any, _: Any) -> Array:
     kernel, layer = parameters
-    total = jnp.zeros(()) if layer is None else -layer.kl()
-    for own in (kernel,) if layer is None else (kernel, layer.kernel):
-        log = own.lengthscale.log
-        total -= 0.5 * jnp.sum(((log - 0.5 * math.log(len(log))) / _PRIOR_STD) ** 2)
-    return total
+    of_noise = 0 if layer is None else lengthscale_prior(layer.kernel) - layer.kl()
+    return lengthscale_prior(kernel) + of_noise
+
+
+def lengthscale_prior(kernel: Kernel) -> Array:
+    if (lengthscale := getattr(kernel, "lengthscale", None)) is None:
+        return jnp.zeros(())
+    log = lengthscale.log
+    return -0.5 * jnp.sum(((log - 0.5 * math.log(len(log))) / _PRIOR_STD) ** 2)
 
 
 @jax.custom_vjp
-def _log_normal(k: Float[Array, "N N"], y: Float[Array, " N"]) -> Array:
+def log_normal(k: Float[Array, "N N"], y: Float[Array, " N"]) -> Array:
     """log N(y | 0, k) without its constant. y is data, and gets no gradient."""
     return _forward(k, y)[0]
 
@@ -160,7 +178,7 @@ def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, None]:
     return 0.5 * g * (jnp.outer(alpha, alpha) - transposed(root) @ root), None
 
 
-_log_normal.defvjp(_forward, _backward)
+log_normal.defvjp(_forward, _backward)
 
 
 def _gram(kernel: Kernel, x: Array) -> Array:
@@ -175,6 +193,6 @@ def _rounded(n_rows: int) -> int:
     return n_rows + -n_rows % _ROW_STEP
 
 
-def _padded(rows: Any) -> Any:
+def padded(rows: Any) -> Any:
     """Similar tables then share their compiled programs."""
     return rows[np.arange(_rounded(len(rows))) % len(rows)]

@@ -9,11 +9,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from deepwarp.core.discrete import Softmax
 from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, Likelihood, as_likelihood, parts
+from deepwarp.core.likelihoods import (
+    Gaussian,
+    Heteroscedastic,
+    Likelihood,
+    Outputs,
+    as_likelihood,
+    parts,
+)
 from deepwarp.core.parameters import cast
 
 
@@ -59,12 +67,15 @@ class DeepGP(eqx.Module):
         self.target_warp = as_flow(target_warp, "target_warp")
 
     def __check_init__(self) -> None:
-        if not self.layers or self.layers[-1].width != 1:
+        several = isinstance(self.likelihood, Outputs | Softmax)
+        if not self.layers or (self.layers[-1].width != 1 and not several):
             raise ValueError("A model needs at least one layer, and its last must have width 1.")
         if len(self.flows) != len(self.layers):
             raise ValueError(f"flows needs {len(self.layers)} entries, one a layer (or None).")
         for index, (layer, flow) in enumerate(zip(self.layers, self.flows, strict=True)):
-            if flow is not None and not (isinstance(flow, LayerFlow) and flow.width == layer.width):
+            fans_out = several and layer is self.layers[-1]  # one GP, and a flow for each class
+            fits = isinstance(flow, LayerFlow) and (flow.width == layer.width or fans_out)
+            if flow is not None and not fits:
                 raise ValueError(
                     f"flows[{index}] must be None or a LayerFlow of width {layer.width}."
                 )
@@ -74,6 +85,8 @@ class DeepGP(eqx.Module):
                     f"Layer {index} has width {below.width}, but the inducing points of layer "
                     f"{index + 1} have {above.n_inputs} columns. Make them equal."
                 )
+        if isinstance(self.likelihood, Softmax):
+            return
         check_last_flows(None if self.flows[-1] is None else self.flows[-1].units, self.target_warp)
         check_tails(self.likelihood, self.target_warp)
         if isinstance(self.likelihood, Heteroscedastic):

@@ -6,17 +6,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from deepwarp.core.discrete import Softmax
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.likelihoods import log_factor
+from deepwarp.core.likelihoods import Outputs, by_output, log_factor
 from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.core.runtime import compiled, in_pieces, numerics
+from deepwarp.dsvi.elbo import class_log_probabilities
 from deepwarp.dsvi.model import DeepGP, Draws
 
 _NUMBERS = 2**19  # in the largest array of one compiled call
+_CLASS_NODES = 128
 
 
 class Components(NamedTuple):
-    """S equally likely normals for each row, each (rows, S), and the output flow of each."""
+    """S equally likely normals for each row, each (rows, S), and the output flow of each.
+
+    Several outputs of a row lie one after another, as if they were rows.
+    """
 
     mean: Floats
     variance: Floats
@@ -37,18 +43,34 @@ def components(model: DeepGP, draws: Draws, x: Floats) -> Components:
     """Rows go through in pieces of one size, so nothing depends on how many there are."""
     size = _piece_size(model, len(draws.hidden))
     with numerics():
-        return in_pieces(partial(compiled(_last_layer), *jax.device_put((model, draws))), x, size)
+        found = in_pieces(partial(compiled(_last_layer), *jax.device_put((model, draws))), x, size)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
+
+
+def class_probabilities(model: DeepGP, draws: Draws, x: Floats) -> Floats:
+    size = _piece_size(model, len(draws.hidden))
+    with numerics():
+        return in_pieces(partial(compiled(_classes), *jax.device_put((model, draws))), x, size)
+
+
+def _classes(model: DeepGP, draws: Draws, x: Any) -> Any:
+    assert isinstance(model.likelihood, Softmax)
+    last = model.propagate(x, draws)[-1]
+    log, weights = class_log_probabilities(model.likelihood, last, _CLASS_NODES)
+    return jax.numpy.einsum("snkc,k->nc", jax.numpy.exp(log), weights) / len(log)
 
 
 def _last_layer(model: DeepGP, draws: Draws, x: Any) -> Components:
     inputs, mean, variance, flow = model.propagate(x, draws)[-1]
-    of_noise = (jax.numpy.expand_dims(m, -1) for m in log_factor(model.likelihood, inputs))
+    if isinstance(model.likelihood, Outputs):
+        mean, variance = model.likelihood.mixed(mean, variance)
+    of_noise = (by_output(m, 2) for m in log_factor(model.likelihood, inputs))
     last = mean, variance, flow, tuple(jax.numpy.broadcast_to(m, mean.shape) for m in of_noise)
     count = max(len(leaf) for leaf in jax.tree.leaves(last))
 
     def by_row(leaf: Any) -> Any:
-        return jax.numpy.broadcast_to(leaf[:, :, 0], (count, len(x), *leaf.shape[3:])).swapaxes(
-            0, 1
+        return jax.numpy.moveaxis(
+            jax.numpy.broadcast_to(leaf, (count, len(x), *leaf.shape[2:])), 0, 2
         )
 
     return Components(*jax.tree.map(by_row, last))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,10 +23,17 @@ _LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accura
 _RUN_NUMBERS = 2**22  # at most this many are drawn ahead
 
 
-def _elbo_per_row(model: DeepGP, batch: Batch) -> Array:
-    return (
-        batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / batch.weight.sum()
-    )
+class Extras(NamedTuple):
+    """What else is known of each row, if anything. `Batch` has the meanings."""
+
+    weight: Floats | None = None
+    side: Floats | None = None
+    noise: Floats | None = None
+
+
+def _elbo_per_row(model: DeepGP, step: tuple[Batch, Array]) -> Array:
+    batch, n_rows = step
+    return batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / n_rows
 
 
 @final
@@ -42,7 +49,10 @@ class TableProblem:
         *,
         n_samples: int,
         seed: int,
+        extras: Extras | None = None,
     ) -> None:
+        self._extras = extras = extras or Extras()
+        self.n_rows = float(len(x) if extras.weight is None else extras.weight.sum())
         self._x, self._y, self._rows, self._seed = x, y, rows, seed
         size, (units, weights) = rows(0, 1)[0].size, model.draw_sizes
         self._shapes = (n_samples, size, units), (n_samples, weights)
@@ -54,8 +64,9 @@ class TableProblem:
         rows, weight = self._rows(start, self.run_length)
         rng = np.random.default_rng([self._seed, 1, start])
         draws: Any = (rng.standard_normal((len(rows), *s), np.float32) for s in self._shapes)
-        data: Any = self._x[rows], self._y[rows], weight
-        return Batch._make([*data, Draws(*draws)])
+        own, side, noise = (None if a is None else a[rows] for a in self._extras)
+        data: Any = self._x[rows], self._y[rows], weight if own is None else weight * own
+        return Batch._make([*data, Draws(*draws), side, noise]), np.full(len(rows), self.n_rows)
 
     def review(self, model: DeepGP) -> DeepGP:
         if precision(model) == np.float32 and compiled(_headroom)(model) < _LEAST_HEADROOM:
@@ -63,8 +74,12 @@ class TableProblem:
         return model
 
     def harden(self, model: DeepGP) -> DeepGP:
-        layers = [_with_jitter(layer, 10 * layer.jitter) for layer in model.gps]
-        return with_precision(eqx.tree_at(lambda m: list(m.gps), model, layers), np.float64)
+        return hardened(model)
+
+
+def hardened(model: DeepGP) -> DeepGP:
+    layers = [_with_jitter(layer, 10 * layer.jitter) for layer in model.gps]
+    return with_precision(eqx.tree_at(lambda m: list(m.gps), model, layers), np.float64)
 
 
 def inducing_distributions(model: DeepGP) -> list[tuple[Any, Any]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 
 def is_auto(value: Any) -> bool:
@@ -24,3 +25,9 @@ def as_flag(value: Any, name: str) -> bool:
 def check_verbose(value: Any) -> None:
     if not is_auto(value) and not isinstance(value, int | np.integer | np.bool_):
         raise ValueError(f"verbose must be True, False or 'auto', got {value!r}.")
+
+
+def as_generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))

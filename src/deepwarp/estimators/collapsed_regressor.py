@@ -4,17 +4,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin
 
 from deepwarp.core.quadrature import even_normals
 from deepwarp.estimators.arguments import as_count, is_auto
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
-from deepwarp.estimators.frames import as_pandas
+from deepwarp.estimators.frames import as_pandas, taken
 from deepwarp.estimators.recipe import settle_recipe
 from deepwarp.estimators.scaling import Scaling
-from deepwarp.estimators.supervised import Regressor
-from deepwarp.estimators.views import chosen_views, refuse_empty
+from deepwarp.estimators.supervised import Regressor, row_count
+from deepwarp.estimators.views import chosen_views
 
 Auto = Literal["auto"]
 
@@ -23,7 +22,7 @@ _PATHS = 100
 _FEW_ROWS = 100  # up to which restarts are cheap, and matter most
 
 
-class CollapsedDeepGPRegressor(MultiOutputMixin, Regressor):
+class CollapsedDeepGPRegressor(Regressor):
     """The deep GP of the 2013 paper for regression, with one output or several.
 
     Every training row has its own latents, which suits small tables, jumps and related outputs.
@@ -50,8 +49,8 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, Regressor):
         As in `DeepGPLVM`.
     columns_ : dict
         How each input column was read.
-    target_name_ : str or None
-        The name of a single `y`, if it had one.
+    target_name_ : str, tuple or None
+        The name of `y` or of its columns, if it had any.
     """
 
     _posterior: Cascade
@@ -91,10 +90,12 @@ class CollapsedDeepGPRegressor(MultiOutputMixin, Regressor):
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
         return self._fitted(X, y)
 
-    def _fit(self, inputs: Any, target: Any) -> None:
-        x, y = self._training_data(inputs, target, outputs=True)
-        table, names = y.reshape(len(y), -1), getattr(as_pandas(target), "columns", None)
-        refuse_empty(table, names)
+    def _fit(self, *given: Any) -> None:
+        inputs, target = given
+        rows, target = taken(self, inputs), as_pandas(target)
+        y = self._targets(target, row_count(rows))
+        x = self._learn_encoding(rows, target, y, y)
+        table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
         views = chosen_views(self.views, table.shape[1], names)
         auto = {
             "latent_dims": min(x.shape[1], _DIMS),

@@ -6,11 +6,15 @@ from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.arguments import as_generator
+from deepwarp.estimators.clipped import Clipped
+from deepwarp.estimators.counted import Counted
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.scaling import Scaling
+
+Block = Marginals | Clipped | Counted
 
 _BLOCK = 256  # rows times outputs worked on at a time
 _KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
@@ -25,10 +29,11 @@ class PredictiveDistribution:
     """
 
     def __init__(
-        self, marginals: Callable[[Floats], Marginals], x: Floats, scaling: Scaling
+        self, marginals: Callable[[Floats], Block], x: Floats, scaling: Scaling, bounds: Any = None
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
-        self._kept: dict[int, Marginals] = {}
+        self._bounds = bounds
+        self._kept: dict[int, Block] = {}
         self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
     def __len__(self) -> int:
@@ -58,8 +63,8 @@ class PredictiveDistribution:
         return self._gather(lambda block: block.variance_parts()[1]) * self._scaling.scale**2
 
     def logpdf(self, y: ArrayLike) -> Floats:
-        """The log of the mixture's density."""
-        return self._at(Marginals.logpdf, self._scaled(y)) - np.log(self._scaling.scale)
+        """The log density. For a count, or on a bound, it is the log of a probability."""
+        return self._at("logpdf", self._scaled(y)) - np.log(self._scaling.scale)
 
     def pdf(self, y: ArrayLike) -> Floats:
         """The density."""
@@ -67,11 +72,11 @@ class PredictiveDistribution:
 
     def cdf(self, y: ArrayLike) -> Floats:
         """The probability of a value at or below `y`."""
-        return self._at(Marginals.cdf, self._scaled(y))
+        return self._at("cdf", self._scaled(y))
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The quantile: the value with probability `q` at or below it."""
-        return self._scaling.undo(self._at(Marginals.ppf, _probability(q, "q")))
+        return self._undo(self._at("ppf", _probability(q, "q")))
 
     def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
         """The central interval that holds the value with this probability."""
@@ -82,18 +87,23 @@ class PredictiveDistribution:
 
     def crps(self, y: ArrayLike) -> Floats:
         """The continuous ranked probability score of `y`, in its units. Lower is better."""
-        return self._at(Marginals.crps, self._scaled(y)) * self._scaling.scale
+        return self._at("crps", self._scaled(y)) * self._scaling.scale
 
     def rvs(self, size: int | None = None, random_state: Any = None) -> Floats:
         """`(size, rows)` draws, independent across rows; `(rows,)` without a size."""
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
-        if not isinstance(random_state, np.random.Generator):
-            random_state = np.random.default_rng(check_random_state(random_state).randint(2**31))
-        draws = self._gather(lambda block: block.sample(size or 1, random_state))
-        return self._scaling.undo(draws[0] if size is None else draws)
+        rng = as_generator(random_state)
+        draws = self._gather(lambda block: block.sample(size or 1, rng))
+        return self._undo(draws[0] if size is None else draws)
 
-    def _blocks(self) -> Iterator[tuple[slice, Marginals]]:
+    def _undo(self, values: Floats) -> Floats:
+        return unscaled(values, self._scaling, self._bounds)
+
+    def _mass(self, y: ArrayLike) -> Floats:
+        return self._at("mass", self._scaled(y))
+
+    def _blocks(self) -> Iterator[tuple[slice, Block]]:
         outputs = np.size(self._scaling.scale)
         size = max(_BLOCK // outputs, 16)
         for number, start in enumerate(range(0, len(self), size)):
@@ -102,17 +112,17 @@ class PredictiveDistribution:
                 self._kept[number] = block
             yield slice(start * outputs, (start + size) * outputs), block.fresh()
 
-    def _gather(self, question: Callable[[Marginals], Any]) -> Floats:
+    def _gather(self, question: Callable[[Block], Any]) -> Floats:
         flat = np.concatenate([question(block) for _, block in self._blocks()], axis=-1)
         return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
 
-    def _at(self, question: Callable[[Marginals, Floats], Floats], values: Floats) -> Floats:
+    def _at(self, question: str, values: Floats) -> Floats:
         shape = self._shape(values)
         values = np.broadcast_to(values, shape).reshape(-1, math.prod(self._layout))
         answers = np.empty(values.shape)
         for rows, block in self._blocks():
             for answer, value in zip(answers, values, strict=True):
-                answer[rows] = question(block, value[rows])
+                answer[rows] = getattr(block, question)(value[rows])
         return self._checked(answers).reshape(shape)
 
     def _shape(self, values: Floats) -> tuple[int, ...]:
@@ -144,8 +154,17 @@ class PredictiveDistribution:
 
 def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
     """Both in one pass over the rows."""
-    mean, variance = distribution._gather(Marginals.moments)
-    return distribution._scaling.undo(mean), np.sqrt(variance) * distribution._scaling.scale
+    mean, variance = distribution._gather(lambda block: block.moments())
+    return distribution._undo(mean), np.sqrt(variance) * distribution._scaling.scale
+
+
+def unscaled(values: Floats, scaling: Scaling, bounds: Any) -> Floats:
+    """In the user's units, where a value on or beyond a bound is exactly that bound."""
+    found = scaling.undo(values)
+    for end, beyond in zip(bounds or (), (np.less_equal, np.greater_equal), strict=False):
+        if end is not None:
+            found = np.where(beyond(values, scaling.apply(end)) | beyond(found, end), end, found)
+    return found
 
 
 def _probability(value: ArrayLike, name: str) -> Floats:

@@ -19,25 +19,27 @@ def warn_of_doubts(
 ) -> None:
     """`x` and `y` are scaled, and `curve` is a row's share of the ELBO at each step."""
     rows = np.linspace(0, len(x) - 1, min(len(x), _ROWS)).astype(int)
-    mean = posterior.marginals(noise=False)(x[rows]).moments()[0]
-    if np.ptp(y) > 0 and mean.var() < _NOTHING * _bulk_variance(y):
+    mean = posterior.marginals(noise=False)(x[rows]).moments()[0].reshape(len(rows), -1)
+    if (mean.var(axis=0) < _NOTHING * _bulk_variance(y.reshape(len(y), -1))).all():
         warnings.warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
             "row, and takes the target for noise. Check that the inputs bear on the target, and "
             "that their rows are in the same order.",
-            stacklevel=4,
+            stacklevel=5,
         )
     quarters = [np.median(part) for part in np.array_split(curve, 4) if len(part)]
-    cut_short = len(curve) >= settings.max_iter and not settings.exact_iterations
+    cut_short = len(curve) >= settings.max_iter and not (
+        settings.exact_iterations or settings.interpolates
+    )
     if cut_short and (len(quarters) < 4 or quarters[-1] - quarters[-2] > _RISING):
         warnings.warn(
             f"Training stopped at max_iter={settings.max_iter} while the bound was still rising "
             "fast. Raise max_iter or effort for a better fit.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
-def _bulk_variance(y: Floats) -> float:
+def _bulk_variance(y: Floats) -> Floats:
     """Without the outliers that the noise is right to absorb."""
-    return float(np.clip(y, *np.quantile(y, [0.05, 0.95])).var())
+    return np.nanvar(np.clip(y, *np.nanquantile(y, [0.05, 0.95], axis=0)), axis=0)

@@ -1,4 +1,4 @@
-"""What "auto" stands for. It depends on the effort and the table's size, and on nothing else."""
+"""What "auto" stands for. It depends on the effort, the task and the table's size alone."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ from deepwarp.core.names import look_up
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
 _MANY_ROWS = 20_000
+_SURROGATE_ROWS = 256
 _WIDEST = 16
 
 
@@ -25,6 +26,39 @@ _EFFORTS = {
 
 def effort_named(name: Any) -> Effort:
     return look_up(str(name), _EFFORTS, "effort")
+
+
+class Task(NamedTuple):
+    """What is to be learned, as far as it bears on the model."""
+
+    n_outputs: int = 1
+    shares: Any = None  # of the classes, if the target is a class
+    known_noise: bool = False
+    noise_free: bool = False  # in any row
+    bounded: bool = False
+    on_bounds: float = 0.0  # the share of the targets
+
+    def interpolates(self, n_rows: int) -> bool:
+        """Whether the last layer is exact."""
+        return self.noise_free or (self.known_noise and n_rows <= _SURROGATE_ROWS)
+
+
+def for_task(task: Task, effort: Effort, n_rows: int, n_inputs: int) -> dict[str, Any]:
+    """Where a task departs from `automatic`."""
+    if task.shares is not None:
+        return {
+            "kernel": "matern52",
+            "max_iter": round(effort.steps * (1000 if n_rows <= FEW_ROWS else 3500)),
+        }
+    if task.interpolates(n_rows):
+        return {
+            "width": min(n_inputs, _WIDEST) + 2,  # the spare units can tell regimes apart
+            "n_inducing": min(n_rows + -n_rows % 32, 96),
+            "flow": None,  # with no noise to stop it, a flow folds rows of like targets together
+            "n_members": effort.n_members + (effort.steps >= 1),
+            "max_iter": round(700 * effort.steps),
+        }
+    return {}
 
 
 def automatic(effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from deepwarp.estimators.columns import (
     column_of,
     with_means,
 )
-from deepwarp.estimators.gaps import Gaps
+from deepwarp.estimators.gaps import Gaps, as_they_are
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.storage.tables import Table
 
@@ -29,6 +29,10 @@ class Rows(NamedTuple):
 
     values: Floats
     unseen: Any
+
+    @classmethod
+    def of(cls, values: Floats) -> "Rows":
+        return cls(values, np.zeros(values.shape, bool))
 
 
 class Encoding(NamedTuple):
@@ -54,9 +58,9 @@ class Encoding(NamedTuple):
     def read(self, table: Table | Floats) -> Rows:
         """A table's columns are matched by name, and those of an array by position."""
         if not isinstance(table, Table):
-            return Rows(table, np.zeros(table.shape, bool))
+            return Rows.of(table)
         shape = (len(table.cells) if table.kept is None else table.kept.sum(), len(self.names))
-        rows = Rows(np.zeros(shape), np.zeros(shape, bool))
+        rows = Rows.of(np.zeros(shape))
         for j in self.used:
             name, column = table.find(self.names[j], self.names), self.columns[j]
             assert not isinstance(column, Ignored)
@@ -76,6 +80,13 @@ class Encoding(NamedTuple):
         """What the model reads, with any gap at its likeliest."""
         features = self.features(values)
         return features if self.gaps is None else self.gaps.completed(features)
+
+    def filled(self, rows: Rows) -> tuple[Floats, Any, Floats]:
+        """What `Gaps.filled` gives."""
+        features = self.features(rows.values)
+        if self.gaps is None:
+            return as_they_are(features)
+        return self.gaps.filled(features, rows.unseen.any(axis=1))
 
     def scaling(self, x: Floats) -> Scaling:
         """Of completed features: to unit variance, but for those that have a natural size."""
@@ -126,14 +137,22 @@ def columns_of(table: Table | Floats) -> Encoding:
         warnings.warn(
             f"Left out {', '.join(left[:8])}. To use text as categories, give it the dtype "
             "'category'.",
-            stacklevel=5,
+            stacklevel=8,
         )
     return encoding
 
 
-def learned(table: Table | Floats, targets: Floats) -> tuple[Encoding, Floats, Floats]:
-    """The encoding, the rows as it reads them, and their completed features."""
+def learned(
+    table: Table | Floats, targets: Floats, like: Encoding | None = None
+) -> tuple[Encoding, Floats, Floats]:
+    """The encoding, the rows as it reads them, and their completed features.
+
+    The columns are those of an encoding to be `like`, if that can read every cell.
+    """
     encoding = columns_of(table)
+    same = like is not None and like.names == encoding.names
+    if like and same and [*map(type, like.columns)] == [*map(type, encoding.columns)]:
+        encoding = encoding if like.read(table).unseen.any() else like
     values = encoding.read(table).values
     features = encoding.features(values)
     if any(isinstance(column, Categorical) for column in encoding.columns):

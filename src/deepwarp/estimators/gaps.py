@@ -1,13 +1,11 @@
 """Rows with missing inputs: filled in for training, and averaged over in prediction."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.scaling import Scaling
 
 FILLS = 32
@@ -15,6 +13,10 @@ _DONORS, _PIECE = 256, 1024
 _FEWEST_GAPS = 5  # for a column to get a feature that marks them
 _TRUSTED_GAPS = 30  # with so many, what training learned of them counts for half
 _SMOOTHING, _UNSEEN_SMOOTHING = 0.35, 0.8  # of the spread between the fills
+
+
+def as_they_are(rows: Floats) -> tuple[Floats, Any, Floats]:
+    return rows, np.arange(len(rows))[:, None], np.zeros(len(rows))
 
 
 class Gaps(NamedTuple):
@@ -43,14 +45,11 @@ class Gaps(NamedTuple):
             filled[piece] = np.where(np.isnan(own), self._fills(own).mean(axis=1), own)
         return np.hstack([filled, self._marks(features)])
 
-    def averaged(
-        self, marginals: Callable[[Floats], Marginals], features: Floats, unseen: Any
-    ) -> Marginals:
-        """`marginals` of rows with gaps: a mixture over their fills."""
-        gapped = np.isnan(features).any(axis=1)
-        whole = self.completed(features)
+    def filled(self, features: Floats, unseen: Any) -> tuple[Floats, Any, Floats]:
+        """Rows without gaps; for each given row, the ones that stand for it; and its smoothing."""
+        gapped, whole = np.isnan(features).any(axis=1), self.completed(features)
         if not gapped.any():
-            return marginals(whole)
+            return as_they_are(whole)
         own, unseen = features[gapped], unseen[gapped]
         fills = np.pad(self._fills(own), ((0, 0), (0, 0), (0, whole.shape[1] - own.shape[1])))
         # Where training had many such gaps, the model has learned what they mean.
@@ -62,8 +61,7 @@ class Gaps(NamedTuple):
         rows[gapped] = len(whole) + np.arange(len(own) * FILLS).reshape(-1, FILLS)
         smoothing = np.zeros(len(whole))
         smoothing[gapped] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
-        stacked = np.vstack([whole, fills.reshape(-1, whole.shape[1])])
-        return marginals(stacked).pooled(rows, smoothing, len(stacked))
+        return np.vstack([whole, fills.reshape(-1, whole.shape[1])]), rows, smoothing
 
     def _marks(self, features: Floats) -> Floats:
         columns, first = np.unique(self.owner, return_index=True)

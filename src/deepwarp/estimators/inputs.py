@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import validate_data
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply
@@ -15,19 +15,16 @@ NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "ord
 _GROSS = 20  # times the range of the middle 80% of the targets
 
 
-def targets(estimator: BaseEstimator, target: Any, n_rows: int, outputs: bool) -> Floats:
-    """With `outputs`, y may have columns."""
-    if target is None:
+def require_target(estimator: BaseEstimator, y: Any, n_rows: int | None = None) -> None:
+    if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    y = check_array(target, ensure_2d=False, input_name="y", **NUMBERS)
-    if len(y) != n_rows:
+    if n_rows is not None and len(y) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}. "
             "Give one target for each row."
         )
-    return y if outputs else column_or_1d(y, warn=True)
 
 
 def table_with_gaps(estimator: BaseEstimator, table: Any, *, reset: bool) -> Floats:

@@ -7,6 +7,7 @@ import equinox as eqx
 import numpy as np
 
 from deepwarp.core.runtime import numerics
+from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.lvm import DeepGPLVM
@@ -17,7 +18,8 @@ from deepwarp.storage.archive import damaged, read_archive
 from deepwarp.storage.files import PathLike
 
 _ESTIMATORS = {
-    kind.__name__: kind for kind in (DeepGPRegressor, CollapsedDeepGPRegressor, DeepGPLVM)
+    kind.__name__: kind
+    for kind in (DeepGPRegressor, DeepGPClassifier, CollapsedDeepGPRegressor, DeepGPLVM)
 }
 # How a regressor was fitted if its file is from before these arguments.
 _EARLIER = {"n_members": 1, "exact_gp": False, "natural_gradients": False}
@@ -67,4 +69,8 @@ def _before_encodings(kind: str, names: Any, count: int) -> dict[str, Any]:
     if kind == "DeepGPLVM":
         return {"encodings": {}}
     encoding = Encoding.of_numbers(names or [f"x{j}" for j in range(count)])
-    return {"encoding": encoding, "fingerprints": np.zeros(0, np.int64)}
+    return {
+        "encoding": encoding,
+        "fingerprints": np.zeros(0, np.int64),
+        "runs": np.zeros((0, count)),
+    }

@@ -26,12 +26,12 @@ class Marginals:
     def __init__(
         self, latent: Mixture, noise: Noise | None, warp: Flow | None, *, coarse: bool = False
     ) -> None:
-        self._latent, self._noise, self._warp = latent, noise, warp
+        self.latent, self.noise, self._warp = latent, noise, warp
         self._split = (_CRPS_PIECES, _CRPS_REACH) if coarse else (_PIECES, _REACH)
 
     def fresh(self) -> "Marginals":
         """The same without what it has worked out, which may be large."""
-        return Marginals(self._latent, self._noise, self._warp)
+        return Marginals(self.latent, self.noise, self._warp)
 
     def pooled(self, rows: Any, smoothing: Floats, n_rows: int) -> "Marginals":
         """For each row of `rows`, an even mixture of those that it lists, of the `n_rows` here.
@@ -39,7 +39,7 @@ class Marginals:
         Each component takes its turn with a few of them. Since so few leave holes between them,
         all are widened by `smoothing` times the spread of their means.
         """
-        weight, loc, scale, flow = self._latent
+        weight, loc, scale, flow = self.latent
         outputs = len(loc) // n_rows
         rows = (outputs * rows[:, None] + np.arange(outputs)[:, None]).reshape(-1, rows.shape[1])
         turns = int(np.clip(_PAIRED // len(weight), 4, rows.shape[1]))
@@ -50,60 +50,65 @@ class Marginals:
         latent = Mixture(
             weight.repeat(turns) / turns, loc[index], np.hypot(scale[index], added[:, None]), flow
         )
-        if (noise := self._noise) is not None:
+        if (noise := self.noise) is not None:
             variance = np.broadcast_to(noise.variance, (*loc.shape, len(noise.weight)))
             noise = noise._replace(variance=variance[index])
         return Marginals(latent, noise, self._warp)
 
     @cached_property
-    def _noisy(self) -> Mixture:
-        return self._latent.plus_noise(self._noise, *self._split) if self._noise else self._latent
+    def noisy(self) -> Mixture:
+        return self.latent.plus_noise(self.noise, *self._split) if self.noise else self.latent
 
     def cdf(self, y: Floats) -> Floats:
-        return self._noisy.cdf(self._warped(y))
+        return self.noisy.cdf(self._warped(y))
+
+    def mass(self, y: Floats) -> Floats:
+        """The probability of exactly `y`."""
+        return np.zeros(len(y))
 
     def logpdf(self, y: Floats) -> Floats:
         z = self._warped(y)
-        log = self._noisy.logpdf(z)
+        log = self.noisy.logpdf(z)
         if self._warp is None:
             return log
         return log + np.where(np.isfinite(z), apply(self._warp, y, "log_derivative"), 0)
 
     def ppf(self, level: Floats) -> Floats:
-        return self._unwarped(self._noisy.ppf(level))
+        return self._unwarped(self.noisy.ppf(level))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._unwarped(self._latent.sample(count, rng, self._noise)).T
+        return self._unwarped(self.latent.sample(count, rng, self.noise)).T
 
     def moments(self) -> tuple[Floats, Floats]:
         """The mean and variance of y."""
-        latent = self._latent
+        latent = self.latent
         if self._warp is None:
             mean, variance = self._latent_moments()
             return mean, variance + self._noise_variance()
-        if latent.flow is None or not self._noise:
-            values, weights = self._noisy.nodes(_NODES)
+        if latent.flow is None or not self.noise:
+            values, weights = self.noisy.nodes(_NODES)
             return moments(self._unwarped(values), weights)
         mean, of_model, of_noise = self._nested()
         return mean, of_model + of_noise
 
     def variance_parts(self) -> tuple[Floats, Floats]:
         """Var E[y | f] and E Var[y | f], which add up to the variance."""
-        if self._warp is not None and self._noise:
+        if self._warp is not None and self.noise:
             return self._nested()[1:]
         variance = self._latent_moments()[1] if self._warp is None else self.moments()[1]
         return variance, np.zeros_like(variance) + self._noise_variance()
 
     def crps(self, y: Floats) -> Floats:
-        if self._warp is None and self._latent.flow is None and len(self._noisy.weight) <= _PAIRED:
-            return _normal_mixture_crps(self._noisy, y)
-        return Marginals(self._latent, self._noise, self._warp, coarse=True).integrated_crps(y)
+        if self._warp is None and self.latent.flow is None and len(self.noisy.weight) <= _PAIRED:
+            return _normal_mixture_crps(self.noisy, y)
+        return Marginals(self.latent, self.noise, self._warp, coarse=True).integrated_crps(y)
 
-    def integrated_crps(self, y: Floats) -> Floats:
+    def integrated_crps(self, y: Floats, least: float = -np.inf, most: float = np.inf) -> Floats:
         """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the middle."""
         levels = (1e-6, 0.25, 0.75, 1 - 1e-6)
         low, lower, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
         middle, spread = 0.5 * (lower + upper), np.maximum(upper - lower, 1e-12)
+        low, high = np.clip([low, high], least, most)
         inside = np.clip(y, low, high)
         start, split, end = (np.arcsinh((t - middle) / spread) for t in (low, inside, high))
         total = np.abs(y - inside)
@@ -115,12 +120,12 @@ class Marginals:
         return total
 
     def _noise_variance(self) -> Any:
-        if self._noise is None:
+        if self.noise is None:
             return 0.0
-        return np.sum(self._noise.variance @ self._noise.weight * self._latent.weight, axis=1)
+        return np.sum(self.noise.variance @ self.noise.weight * self.latent.weight, axis=1)
 
     def _latent_moments(self) -> tuple[Floats, Floats]:
-        latent = self._latent
+        latent = self.latent
         if latent.flow is not None:
             return moments(*latent.nodes(_NODES))
         mean, spread = moments(latent.loc, latent.weight)
@@ -128,11 +133,11 @@ class Marginals:
 
     def _nested(self) -> tuple[Floats, Floats, Floats]:
         """The mean and both parts of the variance, by quadrature over f and over the noise."""
-        values, weights = self._latent.nodes(_NODES // 2)
+        values, weights = self.latent.nodes(_NODES // 2)
         nodes, node_weights = gauss_hermite(_NODES // 4)
-        assert self._noise is not None
-        variance, kind_weights = self._noise
-        variance = np.broadcast_to(variance, (*self._latent.loc.shape, len(kind_weights)))
+        assert self.noise is not None
+        variance, kind_weights = self.noise
+        variance = np.broadcast_to(variance, (*self.latent.loc.shape, len(kind_weights)))
         node_weights = np.outer(kind_weights, node_weights).ravel()
         given_f = []
         for row, own in zip(values, variance, strict=True):

@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from scipy.special import softmax
 
-from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, parts
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.likelihoods import Heteroscedastic, Known, Likelihood, parts
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
 from deepwarp.dsvi import exact
 from deepwarp.dsvi.initialise import initialise, with_noise_gp
 from deepwarp.dsvi.model import DeepGP
-from deepwarp.dsvi.predict import components
-from deepwarp.dsvi.problem import TableProblem, inducing_distributions, with_precision
+from deepwarp.dsvi.predict import components, fixed_draws
+from deepwarp.dsvi.problem import Extras, TableProblem, inducing_distributions, with_precision
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.posterior import Member, exact_components, noisy_mixture
 from deepwarp.estimators.settings import Settings
@@ -35,37 +37,104 @@ _LEAST_WEIGHT = 0.02
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight has a floor
 
 
-def fit_deep(settings: Settings, x: Floats, y: Floats, seed: int, verbose: Any) -> Outcome[DeepGP]:
+class Data(NamedTuple):
+    """The training rows, in the model's units."""
+
+    x: Floats
+    y: Floats
+    extras: Extras = Extras()
+
+    def distinct(self) -> "Data":
+        """Copies of a row are no proof that there is no noise, but an exact GP would think so."""
+        first = np.unique(np.column_stack([self.x, self.y]), axis=0, return_index=True)[1]
+        return self.rows(np.sort(first))
+
+    def rows(self, index: Any) -> "Data":
+        return jax.tree.map(lambda a: a[index], self)
+
+    @property
+    def total(self) -> float:
+        """How many rows they count as."""
+        return float(len(self.x) if self.extras.weight is None else self.extras.weight.sum())
+
+
+def schedule_of(settings: Settings) -> Schedule:
+    options = {"anneal": settings.anneal, "early_stopping": settings.early_stopping}
+    return Schedule(settings.max_iter, settings.learning_rate, **options)
+
+
+def natural_ratio(settings: Settings) -> float:
+    return min(_NATURAL_RATE / settings.learning_rate, _MOST_RATIO)
+
+
+def fit_members(
+    settings: Settings, data: Data, seed: int, verbose: Any, earlier: list[Any]
+) -> tuple[list[Member], Outcome[DeepGP]]:
+    """The members, the deep ones first, and how the first was trained, perhaps from `earlier`."""
+    starts = earlier or [None] * (settings.n_members + 1)
+    likelihood, rounds = settings.architecture.likelihood, settings.exact_iterations
+    job = partial(fit_exact, likelihood, data, seed, rounds, earlier=starts[-1])
+    with alongside(job if rounds else lambda tick: None) as shallow:
+        seeds = range(seed, seed + settings.n_members)
+        outcomes = [
+            _fit_deep(settings, data, s, verbose, m) for s, m in zip(seeds, starts, strict=False)
+        ]
+        members = [
+            Member(
+                with_precision(model, np.float64),
+                fixed_draws(model, settings.n_predict_samples, own),
+                1 / len(seeds),
+            )
+            for (model, *_), own in zip(outcomes, seeds, strict=True)
+        ]
+        return members + ([Member(shallow(), None, 1.0)] if rounds else []), outcomes[0]
+
+
+def _fit_deep(
+    settings: Settings, data: Data, seed: int, verbose: Any, model: DeepGP | None
+) -> Outcome[DeepGP]:
+    (x, y, extras), plan = data, settings.architecture
     rows = Minibatches(len(x), settings.batch_size, seed).steps
-    schedule = Schedule(
-        settings.max_iter,
-        settings.learning_rate,
-        anneal=settings.anneal,
-        early_stopping=settings.early_stopping,
-    )
-    ratio = min(_NATURAL_RATE / settings.learning_rate, _MOST_RATIO)
-    natural = Natural(inducing_distributions, ratio, len(x))
     with numerics():
-        model = with_precision(initialise(settings.architecture, x, y, seed), settings.precision)
-        problem = TableProblem(model, x, y, rows, n_samples=settings.n_train_samples, seed=seed)
-        return train(problem, model, schedule, verbose, natural if settings.natural else None)
+        model = model or initialise(plan, x, y, seed)
+        if isinstance(plan.likelihood, Known):
+            model = eqx.tree_at(lambda m: m.likelihood, model, plan.likelihood)
+        model = with_precision(model, settings.precision)
+        problem = TableProblem(
+            model, x, y, rows, n_samples=settings.n_train_samples, seed=seed, extras=extras
+        )
+        natural = Natural(inducing_distributions, natural_ratio(settings), problem.n_rows)
+        return train(
+            problem, model, schedule_of(settings), verbose, natural if settings.natural else None
+        )
 
 
 def fit_exact(
-    likelihood: Likelihood, x: Floats, y: Floats, seed: int, max_iter: int, tick: Any
+    likelihood: Likelihood,
+    data: Data,
+    seed: int,
+    max_iter: int,
+    tick: Any = lambda value: None,
+    *,
+    kernel: str | Kernel = "matern52",
+    earlier: exact.ExactPosterior | None = None,
 ) -> exact.ExactPosterior:
     if isinstance(likelihood, Heteroscedastic):  # any layer that came with it reads other inputs
         likelihood = Heteroscedastic(likelihood.noise)
-    # Copies of a row are no proof that there is no noise, but an exact GP would take them for it.
-    rows = np.sort(np.unique(np.column_stack([x, y]), axis=0, return_index=True)[1])
-    x, y = x[rows], np.clip(y[rows], -_FARTHEST, _FARTHEST)
+    known = isinstance(likelihood, Known)
+    if earlier is not None:
+        kernel, likelihood = earlier.kernel, likelihood if known else earlier.likelihood
+    x, y, (counts, _, factor) = data.distinct()
+    y = np.clip(y, -_FARTHEST, _FARTHEST)
+    own = {"counts": 1.0 if counts is None else counts, "factor": 1.0 if factor is None else factor}
     with numerics():
-        model = exact.start(x, y, with_noise_gp(likelihood, x, np.random.default_rng([seed, 4])))
-        objective = SumOfTerms(model, partial(exact.terms, x=x, y=y), small=True)
-        for settling in (True, False):
+        likelihood = with_noise_gp(likelihood, x, np.random.default_rng([seed, 4]))
+        model = exact.start(x, y, likelihood, kernel)
+        objective = SumOfTerms(model, partial(exact.terms, x=x, y=y, **own), small=True)
+        for settling in (True, False) if earlier is None else (False,):
             sizes = partial(exact.step_sizes, settling=settling)
             model = climb(objective, model, sizes, max_iter, 0.0, tick).model
-        return exact.posterior(model, x, y)
+        return exact.posterior(model, x, y, **own)
 
 
 @contextmanager
@@ -91,7 +160,7 @@ def weighed(members: list[Member], noise_draws: Any) -> list[Member]:
     """
     *deep, shallow = members
     if not isinstance(shallow.model, exact.ExactPosterior):
-        return [member._replace(weight=1 / len(members)) for member in members]
+        return members
     x, y = shallow.model.x, shallow.model.y
     scores = [
         np.mean([_expected_score(m, x, y, noise_draws) for m in own]) for own in (deep, [shallow])
@@ -112,6 +181,7 @@ def _expected_score(member: Member, x: Floats, y: Floats, noise_draws: Any) -> f
         assert member.draws is not None
         found, layers = components(model, member.draws, x), model.gps
     else:  # its rows are left out in turn, so only the noise has seen them
+        assert isinstance(model, exact.ExactPosterior)
         of_noise = parts(model.likelihood)[1]
         found, layers = exact_components(model, None, x), () if of_noise is None else (of_noise,)
     learned = sum(layer.q_mean.size - np.sum(np.tril(layer.q_root) ** 2) for layer in layers)

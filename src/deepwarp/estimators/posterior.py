@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from deepwarp.core.likelihoods import Likelihood, log_factor, parts
+from deepwarp.core.discrete import Counts
+from deepwarp.core.flows.named import as_flow
+from deepwarp.core.likelihoods import Known, Likelihood, log_factor, parts
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled, in_pieces, numerics
 from deepwarp.dsvi.exact import ExactPosterior
+from deepwarp.dsvi.interpolation import Conditioned
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.dsvi.predict import Components, components
-from deepwarp.estimators.distribution import PredictiveDistribution
+from deepwarp.estimators.clipped import Clipped
+from deepwarp.estimators.counted import Counted
+from deepwarp.estimators.distribution import Block, PredictiveDistribution
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.mixture import Mixture, Noise
 from deepwarp.estimators.scaling import Scaling
@@ -23,13 +28,16 @@ _PIECE = 64  # rows to a call of the exact GP
 
 
 class Member(NamedTuple):
-    model: DeepGP | ExactPosterior
+    model: DeepGP | ExactPosterior | Conditioned
     draws: Draws | None
     weight: float
 
 
 class Posterior(NamedTuple):
-    """`model` has the weight that `others` leave. They share its likelihood's kind and no warp."""
+    """`model` has the weight that `others` leave. They share its likelihood's kind and no warp.
+
+    Where they leave none, it only stands for them in figures.
+    """
 
     model: DeepGP
     draws: Draws
@@ -37,16 +45,28 @@ class Posterior(NamedTuple):
     y_scaling: Scaling
     others: tuple[Member, ...] = ()
     noise_draws: Any = None  # standard normals for the log variance of varying noise
+    bounds: Any = None  # of the target, in the user's units
 
     @property
     def members(self) -> list[Member]:
         rest = 1 - sum(other.weight for other in self.others)
-        return [Member(self.model, self.draws, rest), *self.others]
+        return [Member(self.model, self.draws, rest)] * (rest > 1e-9) + list(self.others)
+
+    @property
+    def interpolates(self) -> bool:
+        return isinstance(self.members[0].model, Conditioned)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a run would give the same again."""
+        return isinstance(noise := self.model.likelihood, Known) and not noise.variance
 
     def predict(self, x: Floats, *, noise: bool) -> PredictiveDistribution:
-        return PredictiveDistribution(self.marginals(noise=noise), self.scaled(x), self.y_scaling)
+        return PredictiveDistribution(
+            self.marginals(noise=noise), self.scaled(x), self.y_scaling, self.bounds
+        )
 
-    def marginals(self, *, noise: bool) -> Callable[[Floats], Marginals]:
+    def marginals(self, *, noise: bool) -> Callable[[Floats], Block]:
         """A function from scaled rows to their distribution in scaled units."""
         return partial(self._marginals, [source(member) for member in self.members], noise)
 
@@ -64,20 +84,31 @@ class Posterior(NamedTuple):
             if not weight > 0:
                 raise ValueError("a member's weight is not above 0")
 
-    def _marginals(self, sources: list[Any], noise: bool, x: Floats) -> Marginals:
+    def _marginals(self, sources: list[Any], noise: bool, x: Floats) -> Block:
+        if isinstance(counts := self.model.likelihood, Counts):
+            mean, variance, *_ = sources[0](x)
+            even = np.full(mean.shape[1], 1 / mean.shape[1])
+            log_rate = Mixture(even, mean + float(counts.offset), np.sqrt(variance))
+            rate = Marginals(log_rate, None, as_flow("log"))
+            return Counted(rate, float(counts.dispersion)) if noise else rate
         pieces = [
             noisy_mixture(of_rows(x), member.model.likelihood, self.noise_draws if noise else None)
             for of_rows, member in zip(sources, self.members, strict=True)
         ]
         mixture, added = pieces[0]
-        if self.others:
+        if len(pieces) > 1:
             shares = (
                 m.weight * own.weight for m, (own, _) in zip(self.members, pieces, strict=True)
             )
             loc, scale = np.concatenate([[own.loc, own.scale] for own, _ in pieces], axis=2)
             mixture = Mixture(np.concatenate(list(shares)), loc, scale)
             added = added._replace(variance=np.hstack([own.variance for _, own in pieces]))
-        return Marginals(mixture, added if noise else None, self.model.target_warp)
+        free = Marginals(mixture, added if noise else None, self.model.target_warp)
+        if self.bounds is None:
+            return free
+        ends = zip(self.bounds, (-np.inf, np.inf), strict=True)
+        low, high = (far if end is None else float(self.y_scaling.apply(end)) for end, far in ends)
+        return Clipped(free, low, high, float(self.y_scaling.scale))
 
 
 def source(member: Member) -> Callable[[Floats], Components]:
@@ -86,7 +117,16 @@ def source(member: Member) -> Callable[[Floats], Components]:
         assert member.draws is not None
         return partial(components, member.model, member.draws)
     with numerics():
-        return partial(exact_components, member.model, member.model.factor())
+        if isinstance(member.model, ExactPosterior):
+            return partial(exact_components, member.model, member.model.factor())
+        assert member.draws is not None
+        return partial(_conditioned_components, member, member.model.factors(member.draws))
+
+
+def _conditioned_components(member: Any, factors: Any, x: Floats) -> Components:
+    with numerics():
+        mean, variance = member.model.marginals(member.draws, factors, x)
+    return Components(mean, variance, None, (np.zeros_like(mean), np.zeros_like(mean)))
 
 
 def exact_components(model: ExactPosterior, factor: Floats | None, x: Floats) -> Components:
@@ -114,5 +154,7 @@ def noisy_mixture(found: Components, likelihood: Likelihood, draws: Any) -> tupl
             mean, variance, flow = jax.tree.map(lambda a: a.repeat(len(draws), 1), found[:3])
         log_mean = log_mean + np.sqrt(log_variance) * draws
     variances, weights = parts(likelihood)[0].normals()
+    if variances.ndim == 2:  # by output
+        variances = np.tile(variances, (len(mean) // len(variances), 1))[:, None]
     mixture = Mixture(np.full(mean.shape[1], 1 / mean.shape[1]), mean, np.sqrt(variance), flow)
     return mixture, Noise(np.exp(log_mean)[..., None] * variances, weights)

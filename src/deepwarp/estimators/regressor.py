@@ -1,26 +1,39 @@
 """The deep transformed GP as a scikit-learn regressor."""
 
-from functools import partial
+import copy
+import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT, parts
-from deepwarp.core.quadrature import Floats, even_normals
+from deepwarp.core.likelihoods import Likelihood
+from deepwarp.core.quadrature import Floats
+from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP
-from deepwarp.dsvi.predict import fixed_draws
-from deepwarp.dsvi.problem import precision, with_precision
+from deepwarp.dsvi.problem import precision
+from deepwarp.estimators.arguments import as_count, as_flag, as_generator
+from deepwarp.estimators.columns import Dated, Numeric
 from deepwarp.estimators.doubts import warn_of_doubts
-from deepwarp.estimators.inputs import target_scaling
-from deepwarp.estimators.members import alongside, fit_deep, fit_exact, weighed
-from deepwarp.estimators.posterior import Member, Posterior
-from deepwarp.estimators.scaling import Scaling
-from deepwarp.estimators.settings import PAPER, Settings, settle
-from deepwarp.estimators.supervised import Regressor
+from deepwarp.estimators.encoding import Rows
+from deepwarp.estimators.frames import as_pandas, taken
+from deepwarp.estimators.functions import Functions, covariance
+from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.regression_fit import Plan, fit_posterior
+from deepwarp.estimators.settings import PAPER, same_model, settle
+from deepwarp.estimators.supervised import Regressor, row_count
+from deepwarp.estimators.targets import (
+    Targets,
+    check_repeats,
+    checked_bounds,
+    checked_noise,
+    checked_weights,
+)
+
+_JOINT_DRAWS = 1024
+_STEP = 1e-3  # of an input's spread
 
 Auto = Literal["auto"]
 FlowSpec = str | Flow | None
@@ -59,6 +72,12 @@ class DeepGPRegressor(Regressor):
         A learned warp of the target, such as "log", "boxcox" or "sinh_arcsinh".
     likelihood : str or an object from `deepwarp.likelihoods`, default="auto"
         The noise: "gaussian", "student_t", "heteroscedastic" or "heteroscedastic_student_t".
+        For counts, "poisson" or "negative_binomial".
+    noise : float or array of shape (rows,), default="auto"
+        The noise's standard deviation in the target's units, if it is known. With 0, the mean
+        passes through every row, as suits a deterministic simulator.
+    target_bounds : (low, high), default=None
+        The least and the most that a target can be, with None for an open end.
     n_members : int, default="auto"
         Deep GPs to fit from different starts, and blend.
     exact_gp : bool, default="auto"
@@ -84,6 +103,8 @@ class DeepGPRegressor(Regressor):
         "auto" trains the large products in float32 while that is safe. Prediction is float64.
     missing_values : list, default=None
         Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the fitted model, in fewer steps. Give it old and new rows.
     random_state : int, RandomState or None, default=None
         An integer makes the fit repeat.
     verbose : bool, default="auto"
@@ -109,8 +130,8 @@ class DeepGPRegressor(Regressor):
         How each input column was read.
     n_features_in_, feature_names_in_
         As in scikit-learn.
-    target_name_ : str or None
-        The name of `y`, if it had one.
+    target_name_ : str, tuple or None
+        The name of `y` or of its columns, if it had any.
     """
 
     _posterior: Posterior
@@ -128,6 +149,8 @@ class DeepGPRegressor(Regressor):
         output_flow: FlowSpec = "auto",
         target_warp: FlowSpec = "auto",
         likelihood: str | Likelihood = "auto",
+        noise: Any = "auto",
+        target_bounds: tuple[float | None, float | None] | None = None,
         n_members: int | Auto = "auto",
         exact_gp: bool | Auto = "auto",
         natural_gradients: bool | Auto = "auto",
@@ -140,6 +163,7 @@ class DeepGPRegressor(Regressor):
         n_predict_samples: int | Auto = "auto",
         precision: str = "auto",
         missing_values: Any = None,
+        warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -153,6 +177,8 @@ class DeepGPRegressor(Regressor):
         self.output_flow = output_flow
         self.target_warp = target_warp
         self.likelihood = likelihood
+        self.noise = noise
+        self.target_bounds = target_bounds
         self.n_members = n_members
         self.exact_gp = exact_gp
         self.natural_gradients = natural_gradients
@@ -165,6 +191,7 @@ class DeepGPRegressor(Regressor):
         self.n_predict_samples = n_predict_samples
         self.precision = precision
         self.missing_values = missing_values
+        self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
 
@@ -173,50 +200,60 @@ class DeepGPRegressor(Regressor):
         """The protocol of the 2023 paper. Keywords override it; `flow=None` is its DGP."""
         return cls(**(PAPER | arguments))
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from rows `X` and their targets `y`. A fit that fails changes nothing."""
-        return self._fitted(X, y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from rows `X` and their targets `y`. A fit that fails changes nothing.
 
-    def _prepare(self, inputs: Any, target: Any) -> tuple[Floats, Floats, Settings, Scaling]:
+        `y` may have a column for each of several outputs, with NaN where one was not measured.
+        A row of `sample_weight` 2 counts as two rows.
+        """
+        return self._fitted(X, y, sample_weight)
+
+    def _prepare(self, inputs: Any, target: Any, weights: Any = None) -> Plan:
         """Every check that comes before training."""
-        x, y = self._training_data(inputs, target, outputs=False)
-        settings = settle(self.get_params(deep=False), *x.shape)
-        plan = settings.architecture
-        robust = isinstance(parts(plan.likelihood)[0], StudentT)
-        return x, y, settings, target_scaling(y, plan.flows[-1], plan.target_warp, robust=robust)
-
-    def _fit(self, inputs: Any, target: Any) -> None:
-        x, y, settings, y_scaling = self._prepare(inputs, target)
-        plan, x_scaling = settings.architecture, self._encoding.scaling(x)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        x, y = x_scaling.apply(x), y_scaling.apply(y)
-        n_paths, rounds = settings.n_predict_samples, settings.exact_iterations
-        job = partial(fit_exact, plan.likelihood, x, y, seed, rounds)
-        with alongside(job if rounds else lambda tick: None) as exact:
-            seeds = range(seed, seed + settings.n_members)
-            outcomes = [fit_deep(settings, x, y, own, self.verbose) for own in seeds]
-            members = [
-                Member(with_precision(model, np.float64), fixed_draws(model, n_paths, own), 1.0)
-                for (model, *_), own in zip(outcomes, seeds, strict=True)
-            ]
-            members += [Member(exact(), None, 1.0)] if rounds else []
-        noise_draws = None
-        if isinstance(plan.likelihood, Heteroscedastic):
-            rng = np.random.default_rng([seed, 5])
-            noise_draws = rng.permutation(even_normals(n_paths, 1, rng)[:, 0])
-        first, *others = weighed(members, noise_draws)
-        assert isinstance(first.model, DeepGP) and first.draws is not None
-        self._posterior = Posterior(
-            first.model, first.draws, x_scaling, y_scaling, tuple(others), noise_draws
+        warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_posterior")
+        before = self._encoding if warm else None
+        table, target = taken(self, inputs), as_pandas(target)
+        y = self._targets(target, row_count(table))
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        weight, std = checked_weights(weights, len(y)), checked_noise(self.noise, len(y))
+        targets = Targets(y, weight, std, checked_bounds(self.target_bounds, y))
+        x = self._learn_encoding(table, target, y, y, before)
+        check_repeats(x, targets)
+        x, targets = targets.weighty(x)
+        arguments, task = self.get_params(deep=False), targets.task()
+        settings = settle(arguments, *x.shape, task)
+        plan = Plan(
+            settings,
+            x,
+            targets,
+            self._encoding.scaling(x),
+            targets.scaling(settings.architecture),
+            [],
         )
-        self.settings_ = settings.chosen
-        model, curve, value = outcomes[0]
-        log_scale = float(np.log(y_scaling.scale))
-        self.lower_bound_ = len(x) * (value - log_scale)
-        self.training_curve_ = len(x) * (curve - log_scale)
-        self.n_iter_ = len(curve)
+        if before is None:
+            return plan
+        same = before.labels() == self._encoding.labels() and same_model(self.settings_, settings)
+        if same and (
+            found := plan.warm(settle(arguments, *x.shape, task, warm=True), self._posterior)
+        ):
+            return found
+        warnings.warn(
+            "warm_start has started afresh, since the columns, their scale or the model's shape "
+            "have changed.",
+            stacklevel=5,
+        )
+        return plan
+
+    def _fit(self, *given: Any) -> None:
+        plan = self._prepare(*given)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        self._posterior, (model, curve, value), data = fit_posterior(plan, seed, self.verbose)
+        jacobian = plan.targets.densities() @ np.log(np.ravel(plan.y_scaling.scale))
+        self.lower_bound_ = float(data.total * value - jacobian)
+        self.training_curve_ = data.total * curve - jacobian
+        self.settings_, self.n_iter_ = plan.settings.chosen, len(curve)
         self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
-        warn_of_doubts(self._posterior, x, y, curve, settings)
+        warn_of_doubts(self._posterior, data.x, data.y, curve, plan.settings)
 
     @property
     def model_(self) -> DeepGP:
@@ -226,5 +263,57 @@ class DeepGPRegressor(Regressor):
     @property
     def weights_(self) -> dict[str, float]:
         check_is_fitted(self)
-        exact = sum(m.weight for m in self._posterior.others if not isinstance(m.model, DeepGP))
+        exact = sum(m.weight for m in self._posterior.others if isinstance(m.model, ExactPosterior))
         return {"deep": 1.0 - exact, "exact": float(exact)}
+
+    def predict(  # type: ignore[override]
+        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+    ) -> Floats | tuple[Floats, Floats]:
+        """The predictive mean, and on request its standard deviation or the rows' covariance.
+
+        They are those of new observations; with `noise=False`, those of the function itself. The
+        covariance has exact variances, and correlations from 1,024 drawn functions.
+        """
+        if not return_cov:
+            return super().predict(X, return_std, noise=noise)
+        if return_std:
+            raise ValueError(
+                "Ask for return_std or for return_cov, whose diagonal is the variance."
+            )
+        own = self.predict_dist(X, noise=noise)
+        draws = self.sample_functions(_JOINT_DRAWS, random_state=0)(X)
+        return own.mean(), covariance(draws, own.model_var(), own.var())
+
+    def sample_functions(self, n_samples: int = 1, random_state: Any = None) -> Functions:
+        """Whole functions, drawn through every layer and flow, to be called with any rows."""
+        check_is_fitted(self)
+        count, rng = as_count(n_samples, "n_samples"), as_generator(random_state)
+        return Functions(self._posterior, self._encoding, copy.copy(self)._rows, count, rng)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Floats:
+        """(rows, n_samples) new observations, joint over the rows and with noise."""
+        rows, rng = self._rows(X), as_generator(random_state)
+        return self.sample_functions(n_samples, rng)._at(rows, noise=rng)
+
+    def predict_gradient(self, X: Any) -> Floats:
+        """(rows, inputs): the slope of the mean along each input, by central differences.
+
+        It is by the day for a date, and 0 for a category or a missing cell. Several outputs add a
+        last axis.
+        """
+        (values, unseen), encoding = self._rows(X), self._encoding
+        outputs = np.shape(self._posterior.y_scaling.scale)
+        found, start = np.zeros((*values.shape, *outputs)), 0
+        for j, (column, labels) in enumerate(zip(encoding.columns, encoding.labels(), strict=True)):
+            if isinstance(column, Numeric | Dated):
+                step = (
+                    _STEP * self._posterior.x_scaling.scale[start] * (np.arange(len(values.T)) == j)
+                )
+                step = np.minimum(step, _STEP) if isinstance(column, Dated) else step
+                up, down = (
+                    self._distribution(Rows(values + s, unseen), noise=True).mean()
+                    for s in (step, -step)
+                )
+                found[:, j] = (up - down) / (2 * step[j])
+            start += len(labels)
+        return found

@@ -15,11 +15,12 @@ _COMMON = ("lower_bound", "n_iter", "n_features_in")
 _COLLAPSED = (*_COMMON, "restart_bounds", "bic", "layers")
 FITTED = {
     "DeepGPRegressor": (*_COMMON, "training_curve", "precision", "target_name", "settings"),
+    "DeepGPClassifier": (*_COMMON, "training_curve", "target_name", "settings", "classes"),
     "CollapsedDeepGPRegressor": (*_COLLAPSED, "target_name"),
     "DeepGPLVM": (*_COLLAPSED, "sample_ids"),
 }
 # Each is an attribute with a leading underscore, of the estimators that have it.
-PRIVATE = ("posterior", "encoding", "encodings", "fingerprints", "unnamed_width")
+PRIVATE = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
 
 
 def save_estimator(estimator: Any, path: PathLike) -> None:
@@ -31,6 +32,12 @@ def save_estimator(estimator: Any, path: PathLike) -> None:
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
     if arguments["missing_values"] is not None:
         arguments["missing_values"] = _plain(arguments["missing_values"])
+    if np.ndim(arguments.get("noise")):
+        arguments["noise"] = np.asarray(arguments["noise"], np.float64)
+    if (bounds := arguments.get("target_bounds")) is not None:  # JSON has no infinity
+        arguments["target_bounds"] = tuple(
+            b if b is not None and np.isfinite(b) else None for b in bounds
+        )
     names = getattr(estimator, "feature_names_in_", None)
     parts = {
         "arguments": arguments,

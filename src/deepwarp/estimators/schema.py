@@ -15,15 +15,18 @@ from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.collapsed.posterior import Link
 from deepwarp.core import kernels
+from deepwarp.core.discrete import NegativeBinomial, Poisson, Softmax
 from deepwarp.core.flows import base, elementary, network, spline
 from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, StudentT
+from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, Known, Outputs, StudentT
 from deepwarp.core.parameters import Positive
 from deepwarp.dsvi.exact import ExactPosterior
+from deepwarp.dsvi.interpolation import Conditioned
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.columns import Column
+from deepwarp.estimators.committee import Committee
 from deepwarp.estimators.embedding import Embedding
 from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.gaps import Gaps
@@ -42,6 +45,7 @@ _PARTS += [elementary.Exp, network.PointNetwork, network.BayesianNetwork, networ
 _PARTS += [Embedding, Cascade, Link, Normals, Dynamics, Clock, View, LatentLayer]
 _PARTS += [StudentT, Heteroscedastic, Member, ExactPosterior]
 _PARTS += [Encoding, Gaps, *get_args(Column)]
+_PARTS += [Known, Outputs, Poisson, NegativeBinomial, Softmax, Conditioned, Committee]
 _TYPES = {kind.__name__: kind for kind in _PARTS}
 
 
@@ -55,6 +59,8 @@ def encode(value: Any, path: str, arrays: Arrays) -> Any:
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OU":  # labels
+        return {"labels": encode(tuple(value), path, arrays)}
     if isinstance(value, np.ndarray | jax.Array):
         arrays[path] = np.asarray(value)
         return {"array": path}
@@ -82,6 +88,8 @@ def decode(node: Any, arrays: Arrays, custom: Iterable[type]) -> Any:
         return node
     if "array" in node:
         return arrays[node["array"]]
+    if "labels" in node:
+        return np.array(decode(node["labels"], arrays, custom), dtype=object)
     if "list" in node:
         return list(decode(node["list"], arrays, custom))
     fields = {name: decode(item, arrays, custom) for name, item in node["fields"].items()}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepwarp.core.discrete import Counts, Softmax
 from deepwarp.core.flows.layer_flow import check_layer_flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES
@@ -16,7 +17,7 @@ from deepwarp.core.names import look_up
 from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.model import check_last_flows, check_tails
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
-from deepwarp.estimators.efforts import FEW_ROWS, automatic, effort_named
+from deepwarp.estimators.efforts import FEW_ROWS, Task, automatic, effort_named, for_task
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, Any] = {
@@ -43,6 +44,8 @@ PAPER: dict[str, Any] = {
 
 # Whoever sets one of these has a model in mind, and gets no exact GP beside it unasked.
 _OWN_MODEL = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
+_FEW_ON_BOUNDS = 0.05  # of the targets, which an exact GP takes at face value
+_WARM = 0.25  # of the steps
 _MOST_EXACT = 8192  # rows
 
 _PRECISIONS = {"auto": np.float32, "float64": np.float64}
@@ -61,22 +64,41 @@ class Settings(NamedTuple):
     natural: bool
     n_members: int
     exact_iterations: int  # 0 for no exact GP
+    interpolates: bool
+    any_kernel: bool  # whether the user has left the kernel open
     chosen: dict[str, Any]  # the arguments, with every "auto" filled in
 
 
-def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings:
-    """Check the arguments and fill in the automatic ones."""
-    effort = effort_named(arguments["effort"])
+def settle(
+    arguments: Mapping[str, Any],
+    n_rows: int,
+    n_inputs: int,
+    task: Task | None = None,
+    *,
+    warm: bool = False,
+) -> Settings:
+    """Check the arguments and fill in the automatic ones. A `warm` start takes fewer steps."""
+    task, effort = task or Task(), effort_named(arguments["effort"])
     auto = automatic(effort, n_rows, n_inputs, _implied_layers(arguments))
-    mapped = any(
+    auto |= for_task(task, effort, n_rows, n_inputs)
+    mapped = task.shares is None and any(
         arguments[k] is not None and not is_auto(arguments[k])
         for k in ("output_flow", "target_warp")
     )
+    auto_noise = is_auto(arguments["likelihood"])
+    counts = not auto_noise and isinstance(as_likelihood(arguments["likelihood"]), Counts)
+    _check_kinds(task, n_rows, mapped, counts, auto_noise)
+    plain = not (mapped or counts or task.n_outputs > 1 or task.shares is not None)
+    own_model = not all(is_auto(arguments[k]) for k in _OWN_MODEL)
     auto["exact_gp"] = (
-        n_rows <= FEW_ROWS and not mapped and all(is_auto(arguments[k]) for k in _OWN_MODEL)
+        n_rows <= FEW_ROWS and plain and not own_model and task.on_bounds < _FEW_ON_BOUNDS
     )
-    if mapped:  # a flow or warp is the user's own account of the noise's shape
-        auto |= {"likelihood": "gaussian", "n_members": 1}
+    if mapped or task.known_noise:  # the user's own account of the noise's shape
+        auto["likelihood"] = "gaussian"
+    if mapped or counts:
+        auto["n_members"] = 1
+    if warm:
+        auto["max_iter"] = round(auto["max_iter"] * _WARM)
     given = {
         name: auto[name] if name in auto and is_auto(value) else value
         for name, value in arguments.items()
@@ -93,17 +115,24 @@ def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings
         as_flag(given["exact_gp"], "exact_gp"),
         as_count(given["n_members"], "n_members"),
     )
-    if mapped and (exact or n_members > 1):
-        raise ValueError("An output_flow or target_warp needs n_members=1 and exact_gp=False.")
+    if (mapped or counts) and (exact or n_members > 1):
+        raise ValueError(
+            "An output_flow, a target_warp or a likelihood of counts needs n_members=1 and "
+            "exact_gp=False."
+        )
+    if exact and not plain:
+        raise ValueError("exact_gp=True takes one output. Leave it out, or fit each on its own.")
     if exact and n_rows > _MOST_EXACT:
         raise ValueError(f"exact_gp takes at most {_MOST_EXACT} rows, not {n_rows}. Turn it off.")
-    architecture = _architecture(given, n_rows, n_inputs)
+    architecture = _architecture(given, n_rows, n_inputs, task)
     batch_size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
-    used = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
+    used: dict[str, Any] = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
+    used |= {"noise": "known"} if task.known_noise else {}
     return Settings(
         architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
-        early_stopping=as_flag(given["early_stopping"], "early_stopping"),
+        early_stopping=as_flag(given["early_stopping"], "early_stopping")
+        and not task.interpolates(n_rows),
         anneal=as_flag(given["anneal"], "anneal"),
         batch_size=batch_size,
         learning_rate=float(rate),
@@ -114,13 +143,42 @@ def settle(arguments: Mapping[str, Any], n_rows: int, n_inputs: int) -> Settings
         n_members=n_members,
         exact_iterations=exact
         * min(effort.exact_iterations * (1 + (n_rows <= 512)), given["max_iter"]),
+        interpolates=task.interpolates(n_rows),
+        any_kernel=is_auto(arguments["kernel"]),
         chosen={name: given[name] for name in auto} | used,
     )
 
 
-def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Architecture:
+def same_model(chosen: Mapping[str, Any] | None, settings: Settings) -> bool:
+    """Whether a model that was fitted with `chosen` has the shape that `settings` ask for."""
+    shape = (*_OWN_MODEL, "output_flow", "target_warp", "likelihood", "n_members", "noise")
+    return chosen is not None and all(
+        repr(chosen.get(k)) == repr(settings.chosen.get(k)) for k in shape
+    )
+
+
+def _check_kinds(task: Task, n_rows: int, mapped: bool, counts: bool, auto_noise: bool) -> None:
+    """Refuse accounts of the target that do not go together."""
+    kinds = {
+        "an output_flow or target_warp": mapped,
+        "a likelihood of counts": counts,
+        "several outputs": task.n_outputs > 1 and task.shares is None,
+        "target_bounds" if task.bounded else "a known noise": task.bounded or task.known_noise,
+    }
+    if len(given := [name for name, present in kinds.items() if present]) > 1:
+        raise ValueError(f"A model cannot have both {given[0]} and {given[1]}. Leave one out.")
+    if task.known_noise and not auto_noise:
+        raise ValueError("A known noise is normal, and takes no likelihood. Leave one of them out.")
+    if task.noise_free and n_rows > FEW_ROWS:
+        raise ValueError(
+            f"noise=0 takes at most {FEW_ROWS} rows, and there are {n_rows}. Give fewer, or a "
+            "small noise, under which the mean passes near the rows."
+        )
+
+
+def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int, task: Task) -> Architecture:
     n_layers = as_count(given["n_layers"], "n_layers")
-    widths = (*(as_count(w, "width") for w in _each(given, "width", n_layers - 1)), 1)
+    widths = (*(as_count(w, "width") for w in _each(given, "width", n_layers - 1)), task.n_outputs)
     sizes = (as_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
     kernels = _each(given, "kernel", n_layers)
     for kernel, inputs in zip(kernels, (n_inputs, *widths), strict=False):
@@ -134,7 +192,7 @@ def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int) -> Archi
             check_layer_flow(flow)
     warp = as_flow(given["target_warp"], "target_warp")
     check_last_flows(flows[-1], warp)
-    likelihood = as_likelihood(given["likelihood"])
+    likelihood = as_likelihood(given["likelihood"]) if task.shares is None else Softmax(task.shares)
     check_tails(likelihood, warp)
     look_up(str(given["flow_type"]), FLOW_TYPES, "flow_type")
     return Architecture(

@@ -6,19 +6,22 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+import pandas as pd
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators import fingerprints
-from deepwarp.estimators.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.estimators.distribution import Block, PredictiveDistribution, mean_and_std
 from deepwarp.estimators.encoding import Encoding, Rows, learned
-from deepwarp.estimators.frames import as_pandas, sentinels, taken, without_sentinels
-from deepwarp.estimators.inputs import refuse_values, targets
-from deepwarp.estimators.marginals import Marginals
+from deepwarp.estimators.frames import sentinels, taken, without_sentinels
+from deepwarp.estimators.inputs import NUMBERS, refuse_values, require_target
 from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.views import refuse_empty
 from deepwarp.storage.tables import Table
+
+_EXTREMES, _OTHERS = 32, 192
 
 
 class Supervised(BaseEstimator):
@@ -26,6 +29,7 @@ class Supervised(BaseEstimator):
     _posterior: Any
     _encoding: Encoding
     _fingerprints: Any
+    _runs: Floats  # some training rows, as the encoding reads them
     _unnamed_width: int | None = None  # of the file that the command read, if it had no header
 
     def __sklearn_tags__(self) -> Tags:
@@ -60,18 +64,19 @@ class Supervised(BaseEstimator):
     def _fit(self, *data: Any) -> None:
         raise NotImplementedError
 
-    def _training_data(self, inputs: Any, target: Any, *, outputs: bool) -> tuple[Floats, Floats]:
-        """The features and the targets. With `outputs`, those may have columns, and then gaps."""
-        table, target = taken(self, inputs), as_pandas(target)
-        y = targets(self, target, len(table.cells if isinstance(table, Table) else table), outputs)
-        y = without_sentinels(y, sentinels(self.missing_values))
-        refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
-        self._encoding, values, x = learned(table, y)
+    def _learn_encoding(
+        self, table: Table | Floats, target: Any, y: Floats, scores: Floats, like: Any = None
+    ) -> Floats:
+        """The features. `target` is what the user gave, and `scores` are numbers that order it."""
+        self._encoding, values, x = learned(table, scores, like)
         self._fingerprints = fingerprints.sketch(self._content(values, y))
-        self._unnamed_width = None
-        name = getattr(target, "name", None)
-        self.target_name_ = name if isinstance(name, str) and name else None
-        return x, y
+        self._runs, self._unnamed_width = _notable(values, scores), None
+        name = (
+            getattr(target, "name", None) if y.ndim == 1 else tuple(getattr(target, "columns", ()))
+        )
+        named = name and all(isinstance(part, str) for part in (name if y.ndim == 2 else [name]))
+        self.target_name_ = name if named else None
+        return x
 
     def _content(self, values: Floats, y: Any) -> Floats:
         return np.column_stack([values[:, self._encoding.used], y])
@@ -83,15 +88,26 @@ class Supervised(BaseEstimator):
             refuse_values(found.values, "X", self._encoding.names)
         return found
 
+
+class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
+    def _targets(self, target: Any, n_rows: int) -> Floats:
+        """Of several outputs, some cells may be missing."""
+        require_target(self, target)
+        y = check_array(target, ensure_2d=False, input_name="y", **NUMBERS)
+        require_target(self, y, n_rows)
+        y = without_sentinels(y, sentinels(self.missing_values))
+        refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
+        refuse_empty(y.reshape(n_rows, -1), getattr(target, "columns", None))
+        return y
+
     def _distribution(self, rows: Rows, *, noise: bool) -> PredictiveDistribution:
-        marginals = partial(_marginals, self._encoding, self._posterior.marginals(noise=noise))
-        packed = np.column_stack([rows.values, rows.unseen.any(axis=1)])
-        return PredictiveDistribution(
-            partial(marginals, self._posterior.scaled), packed, self._posterior.y_scaling
+        posterior = self._posterior
+        marginals = partial(
+            _marginals, self._encoding, posterior.marginals(noise=noise), posterior.scaled
         )
+        bounds = getattr(posterior, "bounds", None)
+        return PredictiveDistribution(marginals, np.hstack(rows), posterior.y_scaling, bounds)
 
-
-class Regressor(RegressorMixin, Supervised):
     def predict(
         self, X: Any, return_std: bool = False, *, noise: bool = True
     ) -> Floats | tuple[Floats, Floats]:
@@ -107,8 +123,19 @@ class Regressor(RegressorMixin, Supervised):
         return self._distribution(self._rows(X), noise=noise)
 
 
-def _marginals(encoding: Encoding, of_scaled: Any, scaled: Any, packed: Floats) -> Marginals:
-    features, unseen = encoding.features(packed[:, :-1]), packed[:, -1] > 0
-    if encoding.gaps is None:
-        return of_scaled(scaled(features))
-    return encoding.gaps.averaged(lambda x: of_scaled(scaled(x)), features, unseen)
+def row_count(table: Table | Floats) -> int:
+    return len(table.cells if isinstance(table, Table) else table)
+
+
+def _marginals(encoding: Encoding, of_scaled: Any, scaled: Any, packed: Floats) -> Block:
+    stacked, fills, smoothing = encoding.filled(Rows(*np.split(packed, 2, axis=1)))
+    found = of_scaled(scaled(stacked))
+    return found if len(stacked) == len(packed) else found.pooled(fills, smoothing, len(stacked))
+
+
+def _notable(values: Floats, scores: Floats) -> Floats:
+    """The rows with the lowest and the highest targets, and others at random. Gaps are filled."""
+    order = np.argsort(np.nan_to_num(scores.reshape(len(values), -1)[:, 0]), kind="stable")
+    middle = np.random.default_rng(0).permutation(order[_EXTREMES:-_EXTREMES])[:_OTHERS]
+    rows = values[np.unique(np.concatenate([order[:_EXTREMES], middle, order[-_EXTREMES:]]))]
+    return pd.DataFrame(rows).ffill().bfill().fillna(0).to_numpy(copy=True)

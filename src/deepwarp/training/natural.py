@@ -15,7 +15,7 @@ class Natural(NamedTuple):
 
     select: Callable[[Any], list[tuple[Any, Any]]]
     ratio: float
-    n_rows: int  # the objective is a row's share, and the step needs the whole
+    n_rows: float  # the objective is a row's share, and the step needs the whole
 
 
 def natural_step(

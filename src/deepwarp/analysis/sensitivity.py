@@ -1,0 +1,78 @@
+"""How much of the output's variance each input causes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+from sklearn.utils.validation import check_is_fitted
+
+from deepwarp.analysis.space import Choice, Space, check_regressor, one_output, space_of
+from deepwarp.estimators.arguments import as_count, as_generator
+from deepwarp.estimators.encoding import Rows
+
+_SHARING = 8  # functions share one set of points; so the intervals include the points' error
+_CORRELATED = 0.4
+
+
+def sobol_indices(
+    model: Any,
+    bounds: Any = None,
+    *,
+    level: float = 0.95,
+    n_functions: int = 64,
+    n_points: int = 1024,
+    output: Any = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """First-order and total Sobol indices of a fitted `DeepGPRegressor`, a row for each input.
+
+    The inputs are independent and uniform within `bounds`, which are given as to `suggest`. Each
+    of `n_functions` drawn functions gets its own indices, from `n_points` points. The columns
+    `first` and `total` are their means, and `*_lower` and `*_upper` hold the share `level` of them.
+    """
+    check_regressor(model)
+    check_is_fitted(model)
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+    space, rng = space_of(model, bounds), as_generator(random_state)
+    count, n_inputs = as_count(n_functions, "n_functions"), len(space.axes)
+    power = max(as_count(n_points, "n_points") - 1, 1).bit_length()
+    _warn_of_correlation(model, space)
+    found = []
+    for start in range(0, count, _SHARING):
+        a, b = np.split(qmc.Sobol(2 * n_inputs, rng=rng).random_base2(power), 2, axis=1)
+        u = np.vstack([a, b, *(np.where(own, b, a) for own in np.eye(n_inputs, dtype=bool))])
+        functions = model.sample_functions(min(_SHARING, count - start), random_state=rng)
+        f = one_output(model, functions._at(Rows.of(space.at(u))), output)
+        f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
+        variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
+        # The estimators of Saltelli et al. (2010) and of Jansen (1999).
+        found.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
+    columns = {}
+    for name, own in zip(("first", "total"), np.concatenate(found, axis=2), strict=True):
+        lower, upper = np.quantile(
+            own, [0.5 - level / 2, 0.5 + level / 2], axis=1, method="weibull"
+        )
+        columns |= {name: own.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
+    names = pd.Index([model._encoding.names[j] for j in space.axes], name="input")
+    return pd.DataFrame(columns, names).clip(0, 1)
+
+
+def _warn_of_correlation(model: Any, space: Space) -> None:
+    ranged = [j for j, axis in space.axes.items() if not isinstance(axis, Choice)]
+    if len(ranged) < 2 or len(runs := model._runs) < 5:
+        return
+    matrix = pd.DataFrame(runs[:, ranged]).corr("spearman").fillna(0).to_numpy() - np.eye(
+        len(ranged)
+    )
+    pair = np.unravel_index(np.abs(matrix).argmax(), matrix.shape)
+    if abs(matrix[pair]) > max(_CORRELATED, 3.5 / len(runs) ** 0.5):
+        first, second = (space.encoding.names[ranged[j]] for j in pair)
+        warnings.warn(
+            f"{first!r} and {second!r} are correlated in the training rows ({matrix[pair]:.2f}). "
+            "Sobol indices take the inputs as independent, so they rest on combinations that the "
+            "model has not seen, and may not describe your data.",
+            stacklevel=3,
+        )

@@ -1,0 +1,33 @@
+"""All that a fitted classifier needs in order to predict."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from deepwarp.core.quadrature import Floats
+from deepwarp.dsvi.model import DeepGP, Draws
+from deepwarp.dsvi.predict import class_probabilities
+from deepwarp.estimators.posterior import FAR
+from deepwarp.estimators.scaling import Scaling
+
+
+class Committee(NamedTuple):
+    """Deep GPs with an equal say."""
+
+    models: tuple[DeepGP, ...]
+    draws: tuple[Draws, ...]
+    x_scaling: Scaling
+
+    def scaled(self, x: Floats) -> Floats:
+        return np.clip(self.x_scaling.apply(x), -FAR, FAR)
+
+    def probabilities(self, x: Floats) -> Floats:
+        pairs = zip(self.models, self.draws, strict=True)
+        return np.mean([class_probabilities(*pair, self.scaled(x)) for pair in pairs], axis=0)
+
+    def check_shapes(self) -> None:
+        """Raise if the parts do not fit together. Tracing compiles nothing."""
+        row = self.scaled(np.zeros((1, len(self.x_scaling.scale))))
+        for model, draws in zip(self.models, self.draws, strict=True):
+            jax.eval_shape(DeepGP.propagate, model, row, draws)

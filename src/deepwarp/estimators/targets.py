@@ -1,0 +1,164 @@
+"""A regression's targets, with their known noise, bounds and weights, checked and scaled."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_array
+
+from deepwarp.core.discrete import Counts
+from deepwarp.core.likelihoods import Known, StudentT, parts
+from deepwarp.core.quadrature import Floats
+from deepwarp.dsvi.initialise import Architecture
+from deepwarp.dsvi.problem import Extras
+from deepwarp.estimators.arguments import is_auto
+from deepwarp.estimators.efforts import Task
+from deepwarp.estimators.inputs import target_scaling
+from deepwarp.estimators.scaling import Scaling
+
+Bounds = tuple[float | None, float | None]
+
+
+class Targets(NamedTuple):
+    """In the user's units."""
+
+    y: Floats
+    weight: Floats | None
+    std: Floats | None  # of each row's noise, if that is known
+    bounds: Bounds | None
+
+    @property
+    def side(self) -> Floats | None:
+        """-1 or 1 for a target on its lower or upper bound. None if there is no such target."""
+        low, high = self.bounds or (None, None)
+        side = 1.0 * (self.y == high) - (self.y == low)
+        return side if side.any() else None
+
+    def weighty(self, x: Floats) -> tuple[Floats, "Targets"]:
+        """Without the rows of no weight."""
+        if self.weight is None:
+            return x, self
+        rows = self.weight > 0
+        std = None if self.std is None else self.std[rows]
+        return x[rows], Targets(self.y[rows], self.weight[rows], std, self.bounds)
+
+    def task(self) -> Task:
+        return Task(
+            n_outputs=self.y[0].size,
+            known_noise=self.std is not None,
+            noise_free=self.std is not None and not self.std.all(),
+            bounded=self.bounds is not None,
+            on_bounds=0.0 if self.side is None else float(np.abs(self.side).mean()),
+        )
+
+    def densities(self) -> Floats:
+        """For each output, how many targets count by a density, which changes with their unit."""
+        dense = ~np.isnan(self.y) if self.side is None else self.side == 0
+        weight = np.ones(len(self.y)) if self.weight is None else self.weight
+        return weight @ dense.reshape(len(weight), -1)
+
+    def scaling(self, plan: Architecture) -> Scaling:
+        if isinstance(plan.likelihood, Counts):
+            _refuse(
+                self.y,
+                (self.y < 0) | (self.y % 1 != 0),
+                "are no counts",
+                "Give whole numbers from 0, or another likelihood",
+            )
+            return Scaling(np.zeros(()), np.ones(()))
+        if self.y.ndim == 2:
+            return Scaling.of(self.y, if_constant=1e-6)
+        robust = isinstance(parts(plan.likelihood)[0], StudentT)
+        return target_scaling(self.y, plan.flows[-1], plan.target_warp, robust=robust)
+
+    def scaled(self, plan: Architecture, scaling: Scaling) -> tuple[Architecture, Floats, Extras]:
+        """The plan with any known noise in it, the targets, and the rest, in the model's units."""
+        factor = None
+        if self.std is not None:
+            variance = (self.std / scaling.scale) ** 2
+            plan = plan._replace(likelihood=Known(variance.mean()))
+            factor = variance / variance.mean() if np.ptp(variance) else None
+        return plan, scaling.apply(self.y), Extras(self.weight, self.side, factor)
+
+
+def checked_weights(given: Any, n_rows: int) -> Floats | None:
+    if given is None:
+        return None
+    weight = _each_row(given, n_rows, "sample_weight")
+    _refuse(weight, weight < 0, "have a negative sample_weight", "Weights start at 0")
+    if not weight.any():
+        raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
+    return weight
+
+
+def checked_noise(given: Any, n_rows: int) -> Floats | None:
+    if is_auto(given):
+        return None
+    if given is None or isinstance(given, str | bool):
+        raise ValueError(
+            "noise must be 'auto', a standard deviation in the target's units, or one for each "
+            f"row; got {given!r}."
+        )
+    std = _each_row(given, n_rows, "noise")
+    _refuse(std, std < 0, "have a negative noise", "It is a standard deviation, from 0 up")
+    return std
+
+
+def checked_bounds(given: Any, y: Floats) -> Bounds | None:
+    if given is None:
+        return None
+    pair = isinstance(given, tuple | list) and len(given) == 2
+    if not pair or not all(end is None or isinstance(end, numbers.Real) for end in given):
+        raise ValueError(
+            f"target_bounds must be a pair such as (0, None) or (0, 1); got {given!r}."
+        )
+    low, high = (
+        side * np.inf if end is None else float(end)
+        for end, side in zip(given, (-1, 1), strict=True)
+    )
+    if not low < high:
+        raise ValueError(f"target_bounds must have its lower end below its upper; got {given!r}.")
+    outside = (y < low) | (y > high)
+    _refuse(
+        y,
+        outside,
+        f"have a target outside target_bounds={tuple(given)}",
+        "Correct them, or widen the bounds",
+    )
+    ends = tuple(end if np.isfinite(end) else None for end in (low, high))
+    return None if ends == (None, None) else (ends[0], ends[1])
+
+
+def check_repeats(x: Floats, targets: Targets) -> None:
+    """Without noise, equal inputs must have given equal targets."""
+    if targets.std is None or not len(exact := np.flatnonzero(targets.std == 0)):
+        return
+    _, first, group = np.unique(x[exact], axis=0, return_index=True, return_inverse=True)
+    y = targets.y[exact]
+    if (differ := np.abs(y - y[first][group]) > 1e-6 * y.std()).any():
+        row = int(np.argmax(differ))
+        raise ValueError(
+            f"Rows {exact[first[group[row]]]} and {exact[row]} (counted from 0) have the same "
+            "inputs but other targets, which noise=0 rules out. Add the input that differs, or "
+            "leave noise to be learned."
+        )
+
+
+def _each_row(given: Any, n_rows: int, name: str) -> Floats:
+    if isinstance(given, numbers.Real):
+        given = np.full(n_rows, given)
+    values = check_array(given, ensure_2d=False, dtype=np.float64, input_name=name, copy=True)
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has the shape {values.shape}. Give a value for each of the {n_rows} rows."
+        )
+    return values
+
+
+def _refuse(values: Floats, bad: Any, fault: str, remedy: str) -> None:
+    if bad.any():
+        place = tuple(np.argwhere(bad)[0])
+        raise ValueError(
+            f"{bad.sum()} row(s) {fault}, the first being {values[place]:g} at row {place[0]} "
+            f"(counted from 0). {remedy}."
+        )
