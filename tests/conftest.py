@@ -2,8 +2,9 @@ import os
 
 import matplotlib
 import pytest
-from helpers import sheet, small, small_lvm, wave
+from helpers import sheet, simulator, small, small_lvm, wave
 
+from deepwarp import DeepGPRegressor
 from deepwarp.core.runtime import numerics
 
 matplotlib.use("Agg")
@@ -33,3 +34,8 @@ def viewed():
 @pytest.fixture(scope="session")
 def deep():
     return small_lvm((4, 4)).fit(sheet()[1])
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    return DeepGPRegressor(noise=0, n_members=1, random_state=0).fit(*simulator())

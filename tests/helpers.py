@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepwarp import DeepGPLVM, DeepGPRegressor, nn
+from deepwarp import DeepGPClassifier, DeepGPLVM, DeepGPRegressor, nn
 from deepwarp.flows import Flow, Positive
 
 ROOT = Path(__file__).parent.parent
@@ -20,9 +20,23 @@ def wave(n=200, seed=0, noise=0.1):
     return x, np.sin(2 * x[:, 0]) + 0.5 * x[:, 1] + noise * rng.standard_normal(n)
 
 
+def simulator(n=30, seed=0):
+    return wave(n, seed, noise=0)
+
+
 def small(**arguments):
     shape = {"n_inducing": 16, "batch_size": 64, "n_predict_samples": 20, "likelihood": "gaussian"}
     return DeepGPRegressor(**shape | {"max_iter": 600, "random_state": 0} | arguments)
+
+
+def small_classifier(**arguments):
+    shape = {"n_inducing": 16, "batch_size": 64, "max_iter": 600, "random_state": 0}
+    return DeepGPClassifier(**shape | arguments)
+
+
+def unequal_weights(_):
+    reason = "weights and repeated rows make other minibatches"
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
 def sheet(n=64, seed=0):

@@ -38,20 +38,20 @@ def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
     x, y = wave(600)
     x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
     found = [
-        validate(small(), x, y, split, inputs=False)
+        validate(small(), x, y, split, inputs=False)[0]
         for split in (splits.at_random(600, None, 0), splits.by_time(np.arange(600), None, "t"))
     ]
     assert [len(list(cautions.of_scores(held))) for held in found] == [0, 1]
     assert "too narrow" in next(cautions.of_scores(found[1]))
     noise = pd.Series(rng.standard_normal(600))
-    held = validate(small(), x, noise, found[0].split, inputs=False)
+    (held,) = validate(small(), x, noise, found[0].split, inputs=False)
     assert "than always guessing the average" in " ".join(cautions.of_scores(held))
 
 
 def test_importance_matches_the_true_functions():
     x, _ = wave(1500)
     y = pd.Series(x[:, 1] + 0.01 * RNG.standard_normal(1500))
-    held = validate(
+    (held,) = validate(
         small(), pd.DataFrame(x, columns=["a", "b"]), y, splits.at_random(1500, 0.4, 0), inputs=True
     )
     costs = held.importance()

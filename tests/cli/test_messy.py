@@ -138,3 +138,43 @@ def test_a_split_by_group_leaves_the_groups_out_of_the_inputs(printed):
 def test_a_mistake_is_named_before_training(printed, options, message):
     code, out, error = run(f"fit trial.csv --target Yield -o x.dw {options}")
     assert (code, out) == (2, "") and message in error
+
+
+def test_a_target_of_text_gets_a_classifier(printed):
+    frame = table()[[ODD, "soil", "Yield"]].assign(soil=lambda t: t["soil"].replace("dry", "=dry"))
+    frame.to_csv("soils.csv", index=False)
+    options = "--n-layers 1 --n-inducing 16 --batch-size 64 --max-iter 300 --holdout 0.3"
+    code, out, error = run(f"fit soils.csv --target soil -o c.dw --report c.html {options}")
+    assert (code, "(2 classes)" in out, "Log loss" in out) == (0, True, True), error
+    assert Path("c.html").read_text().count("<img") == 5
+    found = pd.read_csv(io.StringIO(run("predict c.dw soils.csv -o - --raw")[1]))
+    np.testing.assert_allclose(found["p_wet"] + found["p_=dry"], 1)
+    scores = json.loads(run("evaluate c.dw soils.csv --json")[1])
+    assert scores["accuracy"] == np.mean(found["predicted"] == found["soil"]) > 0.95
+    assert "does not apply" in run("fit soils.csv --target soil -o x.dw --noise 0")[2]
+
+
+def test_several_targets_weights_and_a_warm_start(printed):
+    frame = table()[[ODD, "soil", "Yield"]].assign(twice=lambda t: 2 * t["Yield"][::4], n=2)
+    frame.to_csv("two.csv", index=False)
+    line = f"fit two.csv --target Yield --target twice --weights n {QUICK}"
+    _, out, error = run(f"{line} -o t.dw --holdout 0.3 --report t.html")
+    assert "n (read by --weights)" in out and out.count("deep GP") == 2, error
+    assert run(f"{line} --max-iter 50 --warm-start t.dw -o u.dw")[0] == 0
+    found = pd.read_csv(io.StringIO(run("predict u.dw two.csv -o - --samples 2 --gradients")[1]))
+    assert np.std(found["twice_mean"] - 2 * found["Yield"]) < 0.3
+    assert np.corrcoef(found[f"twice_slope_{ODD}"], np.cos(2 * found[ODD]))[0, 1] > 0.9
+    assert np.std(found["Yield_sample_2"] - found["Yield"]) < 0.3
+    assert json.loads(run("evaluate u.dw two.csv --json")[1])["twice"]["rows"] == 50
+
+
+def test_suggest_and_sobol(printed):
+    out = run(f"suggest m.dw -n 2 --goal maximize --bounds {ODD}=-2:0")[1]
+    best = pd.read_csv(io.StringIO(out)).iloc[0]
+    assert best["soil"] == "wet" and best[ODD] < -1.8
+    table()[:40].to_csv("some.csv", index=False)
+    chosen = pd.read_csv(io.StringIO(run("suggest m.dw --goal minimize --candidates some.csv")[1]))
+    assert chosen["Yield"][0] < table()["Yield"][:40].min() + 0.3
+    found = pd.read_csv(io.StringIO(run("sobol m.dw")[1]), index_col=0)
+    np.testing.assert_allclose(found["first"], [0.64, 0.36], atol=0.06)
+    assert "reversed" in run(f"suggest m.dw --bounds {ODD}=1:0")[2]

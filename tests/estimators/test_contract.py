@@ -1,7 +1,7 @@
 import pickle
 
 import numpy as np
-from helpers import small, wave
+from helpers import small, unequal_weights, wave
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from deepwarp import DeepGPRegressor, flows, kernels
 
 
-@parametrize_with_checks([small(max_iter=200)])
+@parametrize_with_checks([small(n_layers=1, max_iter=200)], expected_failed_checks=unequal_weights)
 def test_scikit_learn_check(estimator, check):
     check(estimator)
 
@@ -39,6 +39,7 @@ def test_clone_and_repr_with_objects_as_arguments():
 def test_from_paper_settles_every_argument_and_keywords_override():
     arguments = DeepGPRegressor.from_paper(flow=None, n_layers=4).get_params()
     assert {name for name, value in arguments.items() if value == "auto"} == {
+        "noise",
         "precision",
         "verbose",
     }

@@ -143,8 +143,7 @@ FRAME = pd.DataFrame(X, columns=["speed", "load"])
     [
         ({}, X, spoiled(Y, 3, np.nan), "y contains NaN at row 3"),
         ({}, X, spoiled(Y, 3, np.inf), "y contains infinity at row 3"),
-        ({}, FRAME.assign(load=spoiled(Y, 4, -np.inf)), Y, "infinity at row 4, column 'load'"),
-        ({}, FRAME.assign(site="north"), Y, "Column 'site' of X is not numeric"),
+        ({}, FRAME.assign(load=spoiled(Y, 4, -np.inf)), Y, "column 'load', row 4 .*infinity"),
         ({}, X, Y[:-1], "X has 200 rows and y has 199"),
         ({"kernel": "matern"}, X, Y, "Unknown kernel 'matern'.*rbf, matern12"),
         ({"flow": "tanh"}, X, Y, "Unknown flow 'tanh'.*affine, arcsinh"),

@@ -35,9 +35,10 @@ def test_everything_comes_back(fitted, path):
         np.testing.assert_equal(getattr(loaded, name), getattr(fitted, name))
 
 
-def test_the_file_does_not_grow_with_the_data(path):
-    small(n_layers=2).fit(*wave(5000)).save(path.with_name("more.dw"))
-    assert path.with_name("more.dw").stat().st_size < path.stat().st_size + 100
+def test_the_file_stops_growing_with_the_data(tmp_path):
+    for rows in (20_000, 60_000):
+        small().fit(*wave(rows)).save(tmp_path / str(rows))
+    assert (tmp_path / "60000").stat().st_size < (tmp_path / "20000").stat().st_size + 100
 
 
 def test_a_flow_of_ones_own_loads_through_custom_objects(tmp_path):

@@ -43,6 +43,8 @@ def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     found = [str(name) for name, column in x.items() if _agreement(column, y) > _GIVEAWAY]
     for name in found[:5]:
         yield f"{name!r} all but gives the target away, so the scores may flatter. {advice}"
+    if not types.is_numeric_dtype(y):
+        return
     numbers = x.select_dtypes("number").assign(**{"\0": y}).dropna()
     if found or not 3 < numbers.shape[1] + 1 < len(numbers) / 2:
         return
@@ -61,6 +63,11 @@ def _agreement(column: pd.Series, y: pd.Series) -> float:
     column, y = column[column.notna()], y[column.notna()]
     if len(y) < 20 or column.nunique() < 2 or y.nunique() < 2:
         return 0.0
+    if not types.is_numeric_dtype(y):  # the share of the best constant guess's errors that go
+        if column.nunique() > len(y) / 5:
+            return 0.0
+        wrong = len(y) - pd.crosstab(column, y).max(axis=1).sum()
+        return float(1 - wrong / (len(y) - y.value_counts().max()))
     if isinstance(column.dtype, pd.CategoricalDtype):
         groups = y.groupby(column, observed=True)
         others = (groups.transform("sum") - y) / (groups.transform("size") - 1)
@@ -79,7 +86,7 @@ def of_order(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
             how = "look ordered in time, by" if rising else "have a time,"
             yield f"The rows {how} {name!r}. {risk}: try --split {shlex.quote(f'time:{name}')}."
             return
-    if len(y) >= 30 and y.nunique() > 1 and not _is_sorted(y):
+    if len(y) >= 30 and types.is_numeric_dtype(y) and y.nunique() > 1 and not _is_sorted(y):
         alike = y.rank().autocorr()
         numbers = x.select_dtypes("number")
         by_input = x.shape[1] == 1 or any(
@@ -100,7 +107,7 @@ def _is_sorted(column: pd.Series) -> bool:
 
 
 def of_scores(held: HeldOut) -> Iterator[str]:
-    coverage, error = held.summaries()[OURS]["coverage"]
+    coverage, error = held.summaries()[OURS].get("coverage", (1.0, None))
     if coverage < min(0.92, 0.95 - 2 * (error or 0)):
         yield (
             f"The 95% intervals held only {coverage:.0%} of the held-out values. They are too "
@@ -108,9 +115,9 @@ def of_scores(held: HeldOut) -> Iterator[str]:
         )
     for baseline, what in (
         ("average", "always guessing the average"),
-        ("linear", "a straight line"),
+        ("linear", "a linear model"),
     ):
-        lead, error = held.lead(baseline, "crps")
+        lead, error = held.lead(baseline)
         if lead < (2 if baseline == "average" else -2) * (error or 0):
             verdict = "was not clearly better" if lead > -2 * (error or 0) else "did worse"
             yield f"On held-out rows the model {verdict} than {what}."

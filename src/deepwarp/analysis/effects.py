@@ -1,5 +1,6 @@
 """Which inputs a fitted model leans on, and what each does to its prediction."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from deepwarp.estimators.encoding import Rows
 _MOST_LEVELS = 12
 
 
-def at(model: Any, values: Floats, *, noise: bool = True) -> PredictiveDistribution:
+def at(
+    model: Any, values: Floats, *, noise: bool = True, output: int = 0
+) -> PredictiveDistribution:
     """The prediction for rows as the model's encoding reads them."""
-    return model._distribution(Rows.of(values), noise=noise)
+    return model._distribution(Rows.of(values), noise=noise)._output(output)
 
 
 def is_discrete(model: Any, column: int) -> bool:
@@ -41,12 +44,14 @@ def sweep(model: Any, values: Floats, column: int, count: int, margin: float = 0
     return rows
 
 
-def shuffling_costs(model: Any, values: Floats, y: Any, donors: Floats, seed: int) -> Floats:
+def shuffling_costs(
+    errors: Callable[[Floats], Floats], values: Floats, donors: Floats, seed: int
+) -> Floats:
     """(rows, columns): how far each row's error grows with a cell from one of the `donors`."""
-    rng, costs = np.random.default_rng(seed), np.zeros(values.shape)
-    before = np.abs(at(model, values).mean() - y)
-    for j in model._encoding.used:
-        shuffled = values.copy()
-        shuffled[:, j] = rng.choice(donors[~np.isnan(donors[:, j]), j], len(values))
-        costs[:, j] = np.abs(at(model, shuffled).mean() - y) - before
+    rng, costs, before = np.random.default_rng(seed), np.zeros(values.shape), errors(values)
+    for j, column in enumerate(donors.T):
+        if len(known := column[~np.isnan(column)]):
+            shuffled = values.copy()
+            shuffled[:, j] = rng.choice(known, len(values))
+            costs[:, j] = errors(shuffled) - before
     return costs

@@ -13,12 +13,12 @@ from deepwarp.estimators.posterior import Posterior
 def passes(posterior: Posterior, x: Floats) -> list[Pass]:
     """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
     with numerics():
-        run = compiled(DeepGP.propagate)
-        return jax.device_get(run(posterior.model, posterior.scaled(x), posterior.draws))
+        run, (model, draws) = compiled(DeepGP.propagate), posterior.first
+        return jax.device_get(run(model, posterior.scaled(x), draws))
 
 
 def layer_moments(posterior: Posterior, index: int, inputs: Floats) -> tuple[Any, Any]:
     """The mean and variance of one layer's GPs at inputs of its own."""
-    layer = posterior.model.layers[index]
+    layer = posterior.first[0].layers[index]
     with numerics():
         return jax.device_get(compiled(type(layer).marginals)(layer, inputs))

@@ -32,10 +32,14 @@ class Estimate(NamedTuple):
 def by_row(distribution: PredictiveDistribution, y: Any) -> pd.DataFrame:
     """Each row's scores. `level` is the quantile at which its target fell."""
     y = np.asarray(y, np.float64)
-    level = distribution.cdf(y)
+    at_most, mass = distribution.cdf(y), distribution._mass(y)
+    inside = (at_most >= 0.025) & (at_most - mass <= 0.975)
     scores = {"nll": -distribution.logpdf(y), "rmse": distribution.mean() - y}
-    scores |= {"crps": distribution.crps(y), "coverage": np.abs(level - 0.5) <= 0.475}
-    return pd.DataFrame(scores | {"level": level})
+    scores |= {"crps": distribution.crps(y), "coverage": inside}
+    # A count, or a target on its bound, takes up a range of quantiles.
+    return pd.DataFrame(
+        scores | {"level": at_most - mass * np.random.default_rng(0).random(len(y))}
+    )
 
 
 def estimate(values: Any, clusters: Any = None) -> Estimate:

@@ -101,6 +101,7 @@ def _axis(encoding: Any, j: int, spec: Any) -> Range | Choice:
         if levels:
             return Choice(np.arange(len(column.levels) if isinstance(column, Categorical) else 2.0))
         return Range(encoding.low[j], encoding.high[j])
+    levels = levels or isinstance(spec, set)
     one = isinstance(spec, str | numbers.Real) or not hasattr(spec, "__len__")
     cells = [spec] if one else list(spec)
     options = [] if levels or one else cells[2:]

@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.utils.validation import check_is_fitted
 
-from deepwarp.analysis.effects import at
 from deepwarp.analysis.space import Space, check_regressor, one_output, space_of
 from deepwarp.core.names import look_up
 from deepwarp.core.quadrature import Floats
@@ -66,9 +65,7 @@ def suggest(
     if bounds is not None and candidates is not None:
         raise ValueError("Give either bounds or candidates, not both.")
     space, runs = space_of(model, bounds), model._runs
-    waiting, lost = (
-        runs[:0] if t is None or not len(t) else model._rows(t).values for t in (pending, failed)
-    )
+    waiting, lost = _values(model, pending), _values(model, failed)
     functions = model.sample_functions(max(_FUNCTIONS, 2 * n), random_state=rng)
 
     def drawn(values: Floats) -> Floats:
@@ -80,12 +77,15 @@ def suggest(
         values, f = _search(space, drawn, made, of_made, n, rng, refine=bool(sign))
         index = np.arange(len(values))
     else:
-        if not len(candidates := as_pandas(candidates)):
+        if not len(values := _values(model, candidates := as_pandas(candidates))):
             raise ValueError("candidates has no rows. Give some, or bounds instead.")
-        values = model._rows(candidates).values
         index = np.sort(rng.permutation(len(values))[:_MOST_CANDIDATES])
         values, f = values[index], drawn(values[index])
-    noise = one_output(model, at(model, values).noise_var(), output) if not sign else None
+    noise = (
+        one_output(model, model.predict_dist(Rows.of(values)).noise_var(), output)
+        if not sign
+        else None
+    )
     u = space.place(values)
     allowed = _allowed(
         u, *map(space.place, (runs, waiting, lost)), repeat=not model._posterior.is_exact
@@ -102,8 +102,13 @@ def suggest(
     if candidates is None:
         return space.frame(values[chosen])
     if not isinstance(candidates, pd.DataFrame):
-        candidates = pd.DataFrame(candidates, columns=model._encoding.names)
+        cells = candidates.values if isinstance(candidates, Rows) else candidates
+        candidates = pd.DataFrame(cells, columns=model._encoding.names)
     return candidates.iloc[index[chosen]]
+
+
+def _values(model: Any, rows: Any) -> Floats:
+    return model._runs[:0] if rows is None or not len(rows) else model._rows(rows).values
 
 
 def _search(

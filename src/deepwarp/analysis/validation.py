@@ -3,12 +3,16 @@
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from deepwarp.analysis.effects import shuffling_costs
+from deepwarp.analysis import classes
+from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
 from deepwarp.analysis.splits import Split
+from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.encoding import Rows
 from deepwarp.storage.tables import spread
 
 OURS = "deep GP"
@@ -20,15 +24,20 @@ class HeldOut(NamedTuple):
 
     split: Split
     scores: dict[str, pd.DataFrame]  # by model
-    predictions: pd.DataFrame  # observed, mean, lower and upper
+    predictions: pd.DataFrame  # observed, mean, lower and upper; or observed, predicted and sure
     costs: pd.DataFrame  # of shuffling each input, on some of the rows
+
+    @property
+    def overall(self) -> str:
+        """The score by which models are compared."""
+        return "crps" if "crps" in self.scores[OURS] else "brier"
 
     def summaries(self) -> dict[str, dict[str, Estimate]]:
         return {name: summary(rows, self._clusters(rows)) for name, rows in self.scores.items()}
 
-    def lead(self, baseline: str, score: str) -> Estimate:
-        """How much lower our score is than the baseline's, on the same rows."""
-        gain = self.scores[baseline][score] - self.scores[OURS][score]
+    def lead(self, baseline: str) -> Estimate:
+        """How much lower our overall score is than the baseline's, on the same rows."""
+        gain = self.scores[baseline][self.overall] - self.scores[OURS][self.overall]
         return estimate(gain, self._clusters(gain))
 
     def importance(self) -> dict[str, Estimate]:
@@ -40,25 +49,74 @@ class HeldOut(NamedTuple):
         return None if self.split.clusters is None else self.split.clusters[rows.index]
 
 
-def validate(model: Any, x: pd.DataFrame, y: pd.Series, split: Split, *, inputs: bool) -> HeldOut:
-    """With `inputs`, their importance is measured too."""
+def validate(
+    model: Any, x: pd.DataFrame, y: Any, split: Split, weight: Any = None, *, inputs: bool
+) -> list[HeldOut | None]:
+    """For each output, or None if no held-out row has it. `inputs` asks for their importance."""
     each = max(min(_SHUFFLED_CELLS // x.shape[1], _SHUFFLED_ROWS) // len(split.folds), 4)
+    table = pd.DataFrame(y)
+    parts: list[list[Any]] = [[] for _ in table.columns]
     with warnings.catch_warnings(action="ignore"):  # the fit to all rows gives its own
-        folds = [_fold(clone(model), x, y, *rows, each * inputs) for rows in split.folds]
+        for train, test in split.folds:
+            fitted = _fitted(model, x, y, weight, train)
+            for output, found in enumerate(parts):
+                own = table.iloc[:, output]
+                old, new = (rows[own.iloc[rows].notna()] for rows in (train, test))
+                found += (
+                    [_scored(fitted, x, own, output, old, new, each * inputs)] if len(new) else []
+                )
+    return [_joined(split, found) if found else None for found in parts]
+
+
+def _fitted(model: Any, x: pd.DataFrame, y: Any, weight: Any, rows: Any) -> Any:
+    model = clone(model)
+    if np.ndim(getattr(model, "noise", None)):
+        model.noise = model.noise[rows]
+    try:
+        return model.fit(x.iloc[rows], y.iloc[rows], None if weight is None else weight[rows])
+    except ValueError as error:
+        raise ValueError(
+            f"Once some rows are held out, the rest cannot be fitted: {error} --holdout 0 skips "
+            "the scoring."
+        ) from None
+
+
+def _joined(split: Split, folds: list[Any]) -> HeldOut:
     scores = {name: pd.concat([fold[0][name] for fold in folds]) for name in folds[0][0]}
-    predictions, costs = (pd.concat([fold[part] for fold in folds]) for part in (1, 2))
-    return HeldOut(split, scores, predictions, costs)
+    return HeldOut(split, scores, *(pd.concat([fold[part] for fold in folds]) for part in (1, 2)))
 
 
-def _fold(model: Any, x: pd.DataFrame, y: pd.Series, train: Any, test: Any, shuffled: int) -> Any:
-    model.fit(x.iloc[train], y.iloc[train])
-    old, new = (model._rows(x.iloc[rows]).values for rows in (train, test))
-    y_old, y_new = y.iloc[train].to_numpy(), y.iloc[test].to_numpy()
-    ours, completed = model.predict_dist(x.iloc[test]), model._encoding.completed
-    rivals = baselines(completed(old), y_old, completed(new))
-    scores = {n: by_row(d, y_new).set_axis(test) for n, d in ({OURS: ours} | rivals).items()}
-    lower, upper = ours.interval(0.95)
-    predictions = {"observed": y_new, "mean": ours.mean(), "lower": lower, "upper": upper}
-    some = spread(len(test), shuffled)
-    costs = shuffling_costs(model, new[some], y_new[some], old, test[0]) if shuffled else None
-    return scores, pd.DataFrame(predictions, test), pd.DataFrame(costs, test[some], x.columns)
+def _scored(
+    model: Any, x: pd.DataFrame, y: pd.Series, output: int, train: Any, test: Any, shuffled: int
+) -> Any:
+    old, new = (model._rows(x.iloc[rows]) for rows in (train, test))
+    x_old, x_new = (model._encoding.completed(rows.values) for rows in (old, new))
+    y_old, y_new, some = (
+        y.iloc[train].to_numpy(),
+        y.iloc[test].to_numpy(),
+        spread(len(test), shuffled),
+    )
+    if is_classifier(model):
+        known, truth = (classes.positions(model.classes_, own) for own in (y_old, y_new))
+        p = model.predict_proba(new)
+        rivals = {OURS: p} | classes.baselines(x_old, known, x_new)
+        scores = {name: classes.by_row(own, truth) for name, own in rivals.items()}
+        shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
+
+        def errors(values: Floats) -> Floats:
+            own = classes.by_row(model.predict_proba(Rows.of(values)), truth[some])
+            return -np.exp(-own["log_loss"].to_numpy())
+    else:
+        ours = model.predict_dist(new)._output(output)
+        rivals = {OURS: ours} | baselines(x_old, y_old, x_new)
+        scores = {name: by_row(own, y_new) for name, own in rivals.items()}
+        lower, upper = ours.interval(0.95)
+        shown = {"mean": ours.mean(), "lower": lower, "upper": upper}
+
+        def errors(values: Floats) -> Floats:
+            return np.abs(at(model, values, output=output).mean() - y_new[some])
+
+    costs = shuffling_costs(errors, new.values[some], old.values, test[0]) if shuffled else None
+    scores = {name: own.set_axis(test) for name, own in scores.items()}
+    predictions = pd.DataFrame({"observed": y_new} | shown, test)
+    return scores, predictions, pd.DataFrame(costs, test[some], x.columns)

@@ -22,6 +22,9 @@ OutputPath = Annotated[
 ReportPath = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Write a report.", show_default=False)
 ]
+Seed = Annotated[
+    int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes all that is random.")
+]
 Raw = Annotated[
     bool, typer.Option("--raw", help="Keep text as it is, even if a spreadsheet would run it.")
 ]

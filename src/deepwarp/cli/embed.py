@@ -12,6 +12,7 @@ from deepwarp.cli.common import (
     OutputPath,
     Raw,
     ReportPath,
+    Seed,
     check_outputs,
     option,
     parsed,
@@ -60,9 +61,7 @@ def embed(
     scale: Annotated[str | None, option("column, or view for pixels and spectra.", "NAME")] = None,
     n_init: Annotated[int | None, option("Restarts.", "N")] = None,
     max_iter: Annotated[int | None, option("The most iterations of a stage.", "N")] = None,
-    seed: Annotated[
-        int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the fit.")
-    ] = 0,
+    seed: Seed = 0,
     raw: Raw = False,
 ) -> None:
     """Find the hidden dimensions of a table, or of several views of the same samples.
@@ -141,7 +140,7 @@ def embed(
         names = [f"latent_{name}" for name in names]
     table[names], table[[f"{name}_std" for name in names]] = mean, variance**0.5
     write_table(output, table, raw=raw)
-    tell(f"Wrote {len(table)} rows to {output}.")
+    tell(f"Wrote {len(table)} rows to {'standard output' if output == Path('-') else output}.")
     labels = None if label is None or reuse else _labels(samples, label)
     if plot is not None:
         from deepwarp.report.latents import overview

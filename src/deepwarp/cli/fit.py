@@ -1,13 +1,18 @@
 """`deepwarp fit`."""
 
+import copy
+import re
 import warnings
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from deepwarp.cli.common import (
     ReportPath,
+    Seed,
     TablePath,
     check_outputs,
     option,
@@ -25,7 +30,9 @@ if TYPE_CHECKING:
 def fit(
     reading: "Reading",
     table: TablePath,
-    target: Annotated[str, option("The column to predict, by name or position from 1.", "COLUMN")],
+    target: Annotated[
+        list[str], option("To predict, by name or position from 1. May repeat.", "COLUMN")
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
     ],
@@ -39,9 +46,16 @@ def fit(
     holdout: Annotated[
         float | None, option("Score once, on this share of the rows; 0 skips scoring.", "SHARE")
     ] = None,
-    seed: Annotated[
-        int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the split and the fit.")
-    ] = 0,
+    seed: Seed = 0,
+    weights: Annotated[str | None, option("How many rows each counts as.", "COLUMN")] = None,
+    noise: Annotated[
+        str | None, option("The noise's known std, or its column; 0 for a simulator.", "STD")
+    ] = None,
+    target_bounds: Annotated[
+        str | None, option("Such as 0:1, or 0: for no upper.", "LOW:HIGH")
+    ] = None,
+    warm_start: Annotated[Path | None, option("Go on from this model, unscored.", "MODEL")] = None,
+    last_layer: Annotated[str | None, option("Of a classifier: gps or flows.", "NAME")] = None,
     effort: Annotated[str | None, option("fast, balanced or best.", "NAME")] = None,
     n_layers: Annotated[int | None, option("GP layers.", "N")] = None,
     width: Annotated[str | None, option("Outputs of each hidden layer.", "N")] = None,
@@ -51,7 +65,7 @@ def fit(
     flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None,
     output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None,
     target_warp: Annotated[str | None, option("Such as log or boxcox.", "NAME")] = None,
-    likelihood: Annotated[str | None, option("Such as gaussian or student_t.", "NAME")] = None,
+    likelihood: Annotated[str | None, option("Such as student_t or poisson.", "NAME")] = None,
     max_iter: Annotated[int | None, option("The most gradient steps.", "N")] = None,
     batch_size: Annotated[int | None, option("Rows a step.", "N")] = None,
     learning_rate: Annotated[float | None, option("Adam's step size.", "RATE")] = None,
@@ -60,14 +74,16 @@ def fit(
 ) -> None:
     """Fit a model to a table, score it and save it.
 
+    A target of text, or one that is --categorical, gets a classifier.
+
     First fits are scored on held-out rows, beside simple models. The saved model then learns
     from all rows. Model options that are left out are chosen for you; --width, --n-inducing,
     --kernel and --flow also take a comma-separated value for each layer.
     """
     from deepwarp.analysis import cautions
     from deepwarp.analysis.validation import validate
-    from deepwarp.cli.problem import pose
-    from deepwarp.estimators.regressor import DeepGPRegressor
+    from deepwarp.cli.models import load_model, remembering
+    from deepwarp.cli.problem import Roles, pose
     from deepwarp.storage.reading import read_table
 
     options = {
@@ -85,30 +101,47 @@ def fit(
         "batch_size": batch_size,
         "learning_rate": learning_rate,
         "precision": precision,
+        "last_layer": last_layer,
     }
     given = {name: parsed(value) for name, value in options.items() if value is not None}
-    given |= {"early_stopping": early_stopping, "missing_values": reading.missing or None}
+    given |= {"early_stopping": early_stopping, "random_state": seed}
+    given |= {"missing_values": reading.missing} if reading.missing else {}
+    given |= {"target_bounds": _ends(target_bounds)} if target_bounds else {}
     with noting_warnings() as noted:
-        rows = read_table(table, reading, [target])
-        check_outputs({"-o": output, "--report": report}, [table])
-        problem = pose(rows, target, inputs, drop, categorical, split, holdout, seed)
-        x, y, held = problem.survey.x, problem.y, None
+        earlier = None if warm_start is None else load_model(warm_start)
+        rows = read_table(table, remembering(earlier, reading), target)
+        check_outputs({"-o": output, "--report": report}, [table, *filter(None, [warm_start])])
+        roles = Roles(target, inputs, drop, categorical, weights, noise, split)
+        problem = pose(
+            rows, roles, 0 if warm_start and holdout is None and not split else holdout, seed
+        )
+        given |= {} if problem.noise is None else {"noise": problem.noise}
+        x, y, weight = problem.survey.x, problem.y, problem.weight
         use_compilation_cache()
-        model = DeepGPRegressor(random_state=seed, **given)
-        model._prepare(x, y)  # a mistake in any row is found before the first fit
+        model = _estimator(problem.has_classes, earlier, given)
+        copy.copy(model)._prepare(
+            x, y, weight
+        )  # a mistake in any row is found before the first fit
         say("\n".join(problem.lines()))
-        for caution in (*cautions.of_table(x, y), *(() if split else cautions.of_order(x, y))):
-            warnings.warn(caution, stacklevel=1)
+        for own in problem.targets.values():
+            some = x[own.notna()], own.dropna()
+            _warn(chain(cautions.of_table(*some), () if split else cautions.of_order(*some)))
+        held: dict[str, Any] = dict.fromkeys(problem.targets)
         if problem.split is not None:
-            held = validate(model, x, y, problem.split, inputs=report is not None)
+            found = validate(model, x, y, problem.split, weight, inputs=report is not None)
+            held = dict(zip(held, found, strict=True))
             say(f"Scores on {problem.split.method}")
-            say("(± a standard error; lower is better, and coverage should be near 95%):")
-            print_scores(held.summaries())
-            for caution in cautions.of_scores(held):
-                warnings.warn(caution, stacklevel=1)
-        model.fit(x, y)
+            best = "but for accuracy" if problem.has_classes else "and coverage should be near 95%"
+            say(f"(± a standard error; lower is better, {best}):")
+            for name, scored in held.items():
+                if scored is not None:
+                    print_scores(scored.summaries(), name if len(held) > 1 else "")
+                    _warn(
+                        f"{name}: " * (len(held) > 1) + text for text in cautions.of_scores(scored)
+                    )
+        model.fit(x, y, weight)
     model._unnamed_width = None if rows.has_header else len(rows.columns)
-    model.save(output)
+    model.set_params(**{"warm_start": False} if earlier else {}).save(output)
     say(f"Saved {output}, fitted to all {len(x)} rows in {model.n_iter_} steps.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
@@ -116,5 +149,39 @@ def fit(
         columns = {
             name: (str(c), problem.survey.gaps(name)) for name, c in problem.survey.columns.items()
         }
-        write_fit_report(report, model, x, y, held, problem.lines()[0], columns, noted)
+        write_fit_report(report, model, x, held, problem.lines()[0], columns, noted)
         say(f"Wrote {report}.")
+
+
+def _warn(cautions: Iterable[str]) -> None:
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=1)
+
+
+def _ends(text: str) -> tuple[float | None, ...]:
+    try:
+        low, high = re.split("[:,]", text)
+        return tuple(
+            None if end.strip().lower() in ("", "none") else float(end) for end in (low, high)
+        )
+    except ValueError:
+        raise ValueError(f"--target-bounds must look like 0:1, 0: or :100; got {text!r}.") from None
+
+
+def _estimator(has_classes: bool, earlier: Any, given: dict[str, Any]) -> Any:
+    from deepwarp.estimators.classifier import DeepGPClassifier
+    from deepwarp.estimators.regressor import DeepGPRegressor
+
+    if earlier is not None and (has_classes or not isinstance(earlier, DeepGPRegressor)):
+        raise ValueError(
+            "--warm-start takes a model of numbers from `deepwarp fit`, and a like target."
+        )
+    model = DeepGPClassifier() if has_classes else DeepGPRegressor()
+    if foreign := [name for name in given if name not in model.get_params()]:
+        kind = "classes" if has_classes else "numbers"
+        raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to a target of {kind}.")
+    return (
+        model.set_params(**given)
+        if earlier is None
+        else earlier.set_params(warm_start=True, **given)
+    )

@@ -10,6 +10,7 @@ import typer
 import deepwarp
 from deepwarp.cli.embed import embed
 from deepwarp.cli.evaluate import evaluate
+from deepwarp.cli.experiments import sobol, suggest
 from deepwarp.cli.fit import fit
 from deepwarp.cli.predict import predict
 from deepwarp.cli.terminal import say
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, evaluate, embed):
+for command in (fit, predict, evaluate, embed, suggest, sobol):
     app.command()(command)
 
 

@@ -36,10 +36,10 @@ def noting_warnings() -> Iterator[list[str]]:
         yield noted
 
 
-def print_scores(scores: Mapping[str, Mapping[str, "Estimate"]]) -> None:
+def print_scores(scores: Mapping[str, Mapping[str, "Estimate"]], title: str = "") -> None:
     from deepwarp.report.wording import HEADINGS, with_error
 
-    rows = [["", *(HEADINGS[name] for name in next(iter(scores.values())))]]
+    rows = [[title, *(HEADINGS[name] for name in next(iter(scores.values())))]]
     rows += [[model, *(with_error(n, e) for n, e in own.items())] for model, own in scores.items()]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:

@@ -217,6 +217,14 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
     return fitted, features
 
 
+def as_levels(text: pd.Series) -> pd.Series:
+    """Each cell in the most common spelling of its level."""
+    keys = text.astype(object).map(_key, na_action="ignore")
+    column = Categorical(_levels(Counter(keys.dropna())))
+    places = column.read(Table("", pd.DataFrame({"": keys})), "")[0]
+    return pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+
+
 def _key(cell: str) -> str:
     """Without stray spaces, a spreadsheet's apostrophe, or the .0 of a whole number."""
     return re.sub(r"^'(?=[=+@-])|(?<=^\d)\.0+$|(?<=\d\d)\.0+$", "", " ".join(cell.split()))

@@ -19,6 +19,10 @@ class Committee(NamedTuple):
     draws: tuple[Draws, ...]
     x_scaling: Scaling
 
+    @property
+    def first(self) -> tuple[DeepGP, Draws]:
+        return self.models[0], self.draws[0]
+
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 

@@ -97,6 +97,20 @@ class PredictiveDistribution:
         draws = self._gather(lambda block: block.sample(size or 1, rng))
         return self._undo(draws[0] if size is None else draws)
 
+    def _output(self, index: int) -> "PredictiveDistribution":
+        """That of one output, if there are several."""
+        if len(self._layout) == 1:
+            return self
+
+        def marginals(x: Floats) -> Block:
+            block = self._marginals(x)
+            assert isinstance(block, Marginals)
+            return block.of_rows(slice(index, None, self._layout[1]))
+
+        return PredictiveDistribution(
+            marginals, self._x, Scaling(*(a[index] for a in self._scaling))
+        )
+
     def _undo(self, values: Floats) -> Floats:
         return unscaled(values, self._scaling, self._bounds)
 

@@ -33,6 +33,10 @@ class Marginals:
         """The same without what it has worked out, which may be large."""
         return Marginals(self.latent, self.noise, self._warp)
 
+    def of_rows(self, rows: slice) -> "Marginals":
+        noise = self.noise and self.noise._replace(variance=self.noise.variance[rows])
+        return Marginals(self.latent.of_rows(rows), noise, self._warp)
+
     def pooled(self, rows: Any, smoothing: Floats, n_rows: int) -> "Marginals":
         """For each row of `rows`, an even mixture of those that it lists, of the `n_rows` here.
 

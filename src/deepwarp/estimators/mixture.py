@@ -53,7 +53,7 @@ class Mixture(NamedTuple):
         high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
 
         def miss(value: Floats, rows: Any) -> Floats:
-            return np.clip(ndtri(self._rows(rows).cdf(value)), -40, 9) - z[rows]
+            return np.clip(ndtri(self.of_rows(rows).cdf(value)), -40, 9) - z[rows]
 
         result = np.where(level < 0.5, low, high)
         rows = np.flatnonzero(np.isfinite(z) & (low < high))
@@ -67,7 +67,7 @@ class Mixture(NamedTuple):
         """(rows, count) independent draws."""
         shape = (len(self.loc), count)
         index = np.arange(shape[0])[:, None], rng.choice(len(self.weight), shape, p=self.weight)
-        values = self._rows(index)._push(
+        values = self.of_rows(index)._push(
             self.loc[index] + self.scale[index] * rng.standard_normal(shape)
         )
         if noise is None:
@@ -97,7 +97,7 @@ class Mixture(NamedTuple):
         weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
         return Mixture(weight, loc, scale.reshape(loc.shape))
 
-    def _rows(self, index: Any) -> "Mixture":
+    def of_rows(self, index: Any) -> "Mixture":
         flow = None if self.flow is None else take(self.flow, index)
         return Mixture(self.weight, self.loc[index], self.scale[index], flow)
 

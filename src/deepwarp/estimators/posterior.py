@@ -53,6 +53,10 @@ class Posterior(NamedTuple):
         return [Member(self.model, self.draws, rest)] * (rest > 1e-9) + list(self.others)
 
     @property
+    def first(self) -> tuple[DeepGP, Draws]:
+        return self.model, self.draws
+
+    @property
     def interpolates(self) -> bool:
         return isinstance(self.members[0].model, Conditioned)
 

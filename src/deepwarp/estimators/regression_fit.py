@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from deepwarp.core.likelihoods import parts
+from deepwarp.core.likelihoods import Known, parts
 from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP
@@ -33,6 +33,8 @@ class Plan(NamedTuple):
         """This plan going on from `before`, or None if that was of another shape or scale."""
         models = [member.model for member in before.members]
         shallow = any(isinstance(model, ExactPosterior) for model in models)
+        if isinstance(before.model.likelihood, Known) != (self.targets.std is not None):
+            return None
         scalings = (self.x_scaling, before.x_scaling), (self.y_scaling, before.y_scaling)
         for new, old in scalings:
             if np.shape(new.scale) != np.shape(old.scale):

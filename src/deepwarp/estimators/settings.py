@@ -12,7 +12,7 @@ from deepwarp.core.flows.layer_flow import check_layer_flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES
 from deepwarp.core.kernels import as_kernel
-from deepwarp.core.likelihoods import as_likelihood
+from deepwarp.core.likelihoods import Gaussian, as_likelihood
 from deepwarp.core.names import look_up
 from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.model import check_last_flows, check_tails
@@ -85,9 +85,12 @@ def settle(
         arguments[k] is not None and not is_auto(arguments[k])
         for k in ("output_flow", "target_warp")
     )
-    auto_noise = is_auto(arguments["likelihood"])
-    counts = not auto_noise and isinstance(as_likelihood(arguments["likelihood"]), Counts)
-    _check_kinds(task, n_rows, mapped, counts, auto_noise)
+    noise = as_likelihood(
+        "gaussian" if is_auto(arguments["likelihood"]) else arguments["likelihood"]
+    )
+    _check_kinds(
+        task, n_rows, mapped, counts := isinstance(noise, Counts), isinstance(noise, Gaussian)
+    )
     plain = not (mapped or counts or task.n_outputs > 1 or task.shares is not None)
     own_model = not all(is_auto(arguments[k]) for k in _OWN_MODEL)
     auto["exact_gp"] = (
@@ -127,7 +130,6 @@ def settle(
     architecture = _architecture(given, n_rows, n_inputs, task)
     batch_size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
     used: dict[str, Any] = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
-    used |= {"noise": "known"} if task.known_noise else {}
     return Settings(
         architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
@@ -151,13 +153,13 @@ def settle(
 
 def same_model(chosen: Mapping[str, Any] | None, settings: Settings) -> bool:
     """Whether a model that was fitted with `chosen` has the shape that `settings` ask for."""
-    shape = (*_OWN_MODEL, "output_flow", "target_warp", "likelihood", "n_members", "noise")
+    shape = (*_OWN_MODEL, "output_flow", "target_warp", "likelihood", "n_members")
     return chosen is not None and all(
         repr(chosen.get(k)) == repr(settings.chosen.get(k)) for k in shape
     )
 
 
-def _check_kinds(task: Task, n_rows: int, mapped: bool, counts: bool, auto_noise: bool) -> None:
+def _check_kinds(task: Task, n_rows: int, mapped: bool, counts: bool, normal: bool) -> None:
     """Refuse accounts of the target that do not go together."""
     kinds = {
         "an output_flow or target_warp": mapped,
@@ -167,8 +169,8 @@ def _check_kinds(task: Task, n_rows: int, mapped: bool, counts: bool, auto_noise
     }
     if len(given := [name for name, present in kinds.items() if present]) > 1:
         raise ValueError(f"A model cannot have both {given[0]} and {given[1]}. Leave one out.")
-    if task.known_noise and not auto_noise:
-        raise ValueError("A known noise is normal, and takes no likelihood. Leave one of them out.")
+    if task.known_noise and not normal:
+        raise ValueError("A known noise is normal. Leave out either noise or likelihood.")
     if task.noise_free and n_rows > FEW_ROWS:
         raise ValueError(
             f"noise=0 takes at most {FEW_ROWS} rows, and there are {n_rows}. Give fewer, or a "

@@ -83,6 +83,8 @@ class Supervised(BaseEstimator):
 
     def _rows(self, rows: Any) -> Rows:
         check_is_fitted(self)
+        if isinstance(rows, Rows):
+            return rows
         found = self._encoding.read(taken(self, rows, self._encoding))
         if self._encoding.gaps is None:
             refuse_values(found.values, "X", self._encoding.names)

@@ -1,6 +1,6 @@
 """Figures of a fitted `DeepGPRegressor`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -42,15 +42,18 @@ def fit(
     """
     x, encoding = model._rows(X).values, model._encoding
     names = ["x"] if encoding.names == ("x0",) else list(encoding.names)
+    if np.ndim(model._posterior.y_scaling.scale):
+        raise ValueError("plot.fit draws one output. Draw the bands of predict_dist yourself.")
     if column not in [key for j in encoding.used for key in (j, names[j])]:
         raise ValueError(f"column must be a position from 0 or one of {names}; got {column!r}.")
     index = names.index(column) if isinstance(column, str) else column
     grid = sweep(model, x, index, _GRID, margin=0.05)
     distribution = at(model, grid, noise=noise)
     (ax,) = panels(1, ax, _WIDE)
-    along = draw_effect(ax, encoding.columns[index], grid[:, index], distribution)
+    draw_effect(ax, encoding.columns[index], grid[:, index], distribution)
     if y is not None:
-        ax.scatter(along(x[:, index]), np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
+        along = placed(encoding.columns[index], x[:, index])
+        ax.scatter(along, np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
     held = " (other inputs at typical values)" if len(names) > 1 else ""
     label(ax, names[index] + held, model.target_name_ or "y")
     ax.legend(frameon=False)
@@ -63,12 +66,9 @@ def draw_effect(
     values: Floats,
     distribution: PredictiveDistribution,
     levels: Sequence[float] = (0.95, 0.5),
-) -> Callable[[Floats], Any]:
-    """The mean and its bands. What is returned places other values of the column on the axis."""
-
-    def along(own: Floats) -> Any:
-        return pd.to_datetime(own, unit="D") if isinstance(column, Dated) else own
-
+) -> None:
+    """The mean and its bands."""
+    along = placed(column, values)
     discrete = isinstance(column, Boolean | Categorical)
     for level, alpha in zip(levels, (0.18, 0.35), strict=False):
         lower, upper = distribution.interval(level)
@@ -76,9 +76,17 @@ def draw_effect(
         if discrete:
             ax.bar(values, upper - lower, 0.5, lower, **style)
         else:
-            ax.fill_between(along(values), lower, upper, **style)
-    ax.plot(along(values), distribution.mean(), "o" if discrete else "-", color=BLUE, label="mean")
-    if discrete:
+            ax.fill_between(along, lower, upper, **style)
+    ax.plot(along, distribution.mean(), "o" if discrete else "-", color=BLUE, label="mean")
+    name_ticks(ax, column, values)
+
+
+def placed(column: Column, values: Floats) -> Any:
+    return pd.to_datetime(values, unit="D") if isinstance(column, Dated) else values
+
+
+def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
+    if isinstance(column, Boolean | Categorical):
         names = column.levels if isinstance(column, Categorical) else ("no", "yes")
         shown = [short(names[int(value)], 14) for value in values]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
@@ -87,7 +95,6 @@ def draw_effect(
     elif isinstance(column, Dated):
         ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
-    return along
 
 
 def layers(
@@ -167,8 +174,9 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
     n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
     rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
     mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
-    for unit, colour in enumerate(_colours(mean.shape[2])):
-        f = _span(np.array([(mean - reach)[..., unit], (mean + reach)[..., unit]]))
+    width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
+    for unit, colour in enumerate(_colours(width)):
+        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]])
         curves = take(flow, (rows % n_samples, rows, unit))
         g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
         ax.plot(

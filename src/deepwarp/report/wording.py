@@ -5,7 +5,8 @@ import math
 from deepwarp.analysis.scores import Estimate
 
 HEADINGS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "95% coverage"}
-_SHARES = ("coverage",)
+HEADINGS |= {"log_loss": "Log loss", "brier": "Brier", "accuracy": "Accuracy"}
+_SHARES = ("coverage", "accuracy")
 
 
 def plain(value: float, digits: int = 3) -> str:

@@ -1,0 +1,113 @@
+from copy import deepcopy
+
+import numpy as np
+import pytest
+from helpers import simulator, small, wave
+
+from deepwarp import DeepGPRegressor, kernels, load
+from deepwarp.core.kernels import as_kernel
+from deepwarp.dsvi.spectra import waves
+
+NEW = np.vstack([wave(6, seed=1)[0], [[3.0, 3.0], [3.1, 3.0]]])
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *("rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic"),
+        "rbf*periodic+linear+bias",
+        kernels.Matern32([0.5], 2.0, columns=[1]),
+    ],
+    ids=str,
+)
+def test_waves_have_the_kernels_covariance(kernel, x64):
+    kernel, rng = as_kernel(kernel).for_inputs(2), np.random.default_rng(0)
+    a, b = NEW[0], np.vstack([NEW, NEW[0] + 1e-2])
+    frequency, power, slope = waves(kernel, 2, 200_000, rng)
+    found, exact = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a), kernel(a[None], b)[0]
+    np.testing.assert_allclose(found, exact, atol=0.02)
+    assert found[0] - found[-1] == pytest.approx(float(exact[0] - exact[-1]), rel=0.05)
+
+
+def agree(draws, dist):
+    """Within four standard errors in the mean, and 15% in the spread."""
+    error = (draws.mean(axis=-1) - dist.mean()) / dist.std() * draws.shape[-1] ** 0.5
+    np.testing.assert_array_less(np.abs(error), 4)
+    np.testing.assert_allclose(draws.std(axis=-1), dist.std(), rtol=0.15)
+
+
+def test_functions_agree_with_the_distribution_and_with_themselves(fitted):
+    functions = fitted.sample_functions(600, random_state=0)
+    draws = functions(NEW)
+    agree(draws, fitted.predict_dist(NEW, noise=False))
+    np.testing.assert_allclose(functions(NEW[::-1][:3]), draws[::-1][:3], atol=1e-9)
+    agree(fitted.sample_y(NEW, 600), fitted.predict_dist(NEW))
+
+
+def test_the_covariance_of_one_layer_is_the_closed_form(x64):
+    model = small(n_layers=1).fit(*wave())
+    mean, cov = model.predict(NEW, return_cov=True)
+    layer, posterior = model.model_.layers[0], model._posterior
+    x, root = posterior.scaled(NEW), np.tril(layer.q_root[0])
+    a = np.linalg.solve(np.linalg.cholesky(layer.kuu()), layer.kernel(layer.inducing, x))
+    exact = layer.kernel(x, x) + a.T @ (root @ root.T - np.eye(len(a))) @ a
+    exact = (
+        exact + model.model_.likelihood.noise_variance * np.eye(8)
+    ) * posterior.y_scaling.scale**2
+    std = np.sqrt(np.diag(exact))
+    np.testing.assert_allclose(cov / np.outer(std, std), exact / np.outer(std, std), atol=0.1)
+    np.testing.assert_allclose([mean, np.diag(cov) ** 0.5], model.predict(NEW, return_std=True))
+    assert cov[-1, -2] > 0.5 * cov[-1, -1]
+
+
+def test_without_noise_the_mean_passes_through_the_runs(emulator, tmp_path):
+    x, y = simulator()
+    emulator.save(tmp_path / "m.dw")
+    mean, std = load(tmp_path / "m.dw").predict(x, return_std=True)
+    assert np.abs(mean - y).max() < 1e-3 and std.max() < 2e-3
+    new, truth = simulator(200, seed=1)
+    dist = emulator.predict_dist(new)
+    assert (
+        np.median(dist.std()) > 5 * std.max() and np.mean(abs(dist.cdf(truth) - 0.5) < 0.475) > 0.8
+    )
+    draws = emulator.sample_functions(800, random_state=0)(np.vstack([x, new[:8]]))
+    assert np.abs(draws[: len(x)] - y[:, None]).max() < 1e-2
+    error = (draws[len(x) :].mean(axis=1) - dist.mean()[:8]) / dist.std()[:8]
+    assert np.abs(error).max() < 0.15
+    assert np.median(draws[len(x) :].std(axis=1) / dist.std()[:8]) == pytest.approx(1, abs=0.15)
+
+
+def test_the_gradient_is_the_simulators(emulator):
+    x = 0.6 * simulator(20, seed=1)[0]
+    slopes = np.column_stack([2 * np.cos(2 * x[:, 0]), np.full(20, 0.5)])
+    np.testing.assert_allclose(emulator.predict_gradient(x), slopes, atol=0.1)
+
+
+def test_a_row_with_more_known_noise_counts_for_less(emulator):
+    x, y = simulator()
+    off = np.arange(len(y)) == 3
+    model = DeepGPRegressor(**emulator.get_params() | {"noise": 10.0 * off}).fit(x, y + 5 * off)
+    assert np.abs(model.predict(x) - y).max() < 0.3
+
+
+def test_known_noise_on_many_rows_is_not_learned():
+    x, y = wave(300)
+    std = np.where(x[:, 0] > 0, 0.05, 1.0)
+    noisy = wave(300, noise=0)[1] + std * np.random.default_rng(1).standard_normal(300)
+    dist = small(noise=std, likelihood="auto").fit(x, noisy).predict_dist(x)
+    np.testing.assert_allclose(dist.noise_var(), np.mean(std**2))
+    assert np.std((dist.mean() - y)[x[:, 0] > 0]) < 0.12
+
+
+def test_a_warm_start_goes_on_from_the_fitted_model(fitted):
+    x, y = wave(240)
+    warm = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x, y)
+    with pytest.warns(UserWarning, match="afresh"):
+        cold = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x + 1e3, y)
+    assert warm.lower_bound_ > cold.lower_bound_ + 50
+    assert warm.score(*wave(seed=1)) > 0.98
+
+
+def test_a_kernel_without_a_spectrum_is_named():
+    with pytest.raises(ValueError, match="White kernel"):
+        waves(kernels.White(), 2, 8, np.random.default_rng(0))

@@ -1,0 +1,156 @@
+"""Bounded targets, counts, several outputs and weights."""
+
+import numpy as np
+import pytest
+from helpers import compilations, random_model, small, wave
+from scipy import stats
+
+from deepwarp import load
+from deepwarp.core.discrete import NegativeBinomial, Poisson
+from deepwarp.core.likelihoods import Gaussian, StudentT, expected_log_beyond
+from deepwarp.core.runtime import compiled
+from deepwarp.dsvi import exact
+from deepwarp.dsvi.elbo import Batch, batch_elbo
+from deepwarp.dsvi.model import Draws
+
+X, SIGNAL = wave(400, noise=0)
+NEW, NEW_SIGNAL = wave(300, seed=1, noise=0)
+
+
+def one_story(dist, y):
+    """Every question agrees with 20,000 draws."""
+    draws = dist.rvs(20_000, random_state=0)
+    np.testing.assert_allclose(
+        (draws.mean(axis=0) - dist.mean()) / (dist.std() + 1e-3), 0, atol=0.04
+    )
+    np.testing.assert_allclose(draws.std(axis=0), dist.std(), rtol=0.05, atol=2e-3)
+    np.testing.assert_allclose(
+        dist.model_var() + dist.noise_var(), dist.var(), rtol=1e-6, atol=1e-12
+    )
+    np.testing.assert_allclose((draws <= y).mean(axis=0), dist.cdf(y), atol=0.015)
+    quantile = dist.ppf(0.8)
+    assert ((draws < quantile).mean(axis=0) < 0.815).all() and (
+        dist.cdf(quantile) > 0.8 - 1e-9
+    ).all()
+    crps = np.abs(draws - y).mean(axis=0) - np.abs(np.diff(draws, axis=0)).mean(axis=0) / 2
+    np.testing.assert_allclose(dist.crps(y), crps, rtol=0.05, atol=2e-3)
+    return draws
+
+
+def reloaded(model, tmp_path):
+    model.save(tmp_path / "m.dw")
+    return load(tmp_path / "m.dw")
+
+
+def test_a_bounded_target_may_lie_on_its_bounds(tmp_path):
+    rng = np.random.default_rng(2)
+    y, new_y = (np.clip(7 * rng.normal(s + 0.5, 0.3), 0, 10) for s in (SIGNAL, NEW_SIGNAL))
+    model = reloaded(small(target_bounds=(0, 10)).fit(X, y), tmp_path)
+    dist, on_zero = model.predict_dist(NEW), stats.norm.cdf(0, NEW_SIGNAL + 0.5, 0.3)
+    assert np.abs(np.exp(dist.logpdf(0)) - on_zero).mean() < 0.03
+    for values in (dist.interval(0.99), model.sample_y(NEW, 5)):
+        assert (np.min(values), np.max(values)) == (0, 10)
+    one_story(model.predict_dist(NEW[:20]), new_y[:20])
+
+
+@pytest.mark.parametrize("noise", [Gaussian(0.3), StudentT(0.3, df=4)], ids=["normal", "t"])
+def test_the_chance_beyond_a_bound_matches_scipy(noise, x64):
+    scipy = stats.norm(0, 0.3**0.5) if isinstance(noise, Gaussian) else stats.t(4, 0, 0.15**0.5)
+    lead = np.array([-1.0, 0.0, 0.7])
+    wanted = [stats.norm(m, 0.2).expect(scipy.logcdf, lb=m - 2, ub=m + 2) for m in lead]
+    found = expected_log_beyond(noise, lead, np.full(3, 0.04), np.zeros((3, 1)))
+    np.testing.assert_allclose(found, wanted, rtol=0.02)
+
+
+@pytest.mark.parametrize("likelihood", [Poisson(), NegativeBinomial(0.5)], ids=["poisson", "nb"])
+def test_the_expected_log_probability_of_a_count_matches_scipy(likelihood, x64):
+    def log_probability(f):
+        if isinstance(likelihood, Poisson):
+            return stats.poisson.logpmf(7, np.exp(f))
+        return stats.nbinom.logpmf(7, 2, 2 / (2 + np.exp(f)))
+
+    found = likelihood.expected_log_density(*np.array([[7], [1.5], [0.25]]))
+    assert found[0] == pytest.approx(
+        stats.norm(1.5, 0.5).expect(log_probability, lb=-4, ub=7), rel=1e-4
+    )
+
+
+def test_counts_are_learned_with_their_dispersion(tmp_path):
+    true, new = (stats.nbinom(5, 5 / (5 + np.exp(3 + s))) for s in (SIGNAL, NEW_SIGNAL))
+    model = small(likelihood="negative_binomial").fit(X, true.rvs(random_state=0))
+    model, y = reloaded(model, tmp_path), new.rvs(random_state=1)
+    assert model.model_.likelihood.dispersion == pytest.approx(0.2, rel=0.3)
+    assert model.predict_dist(NEW).logpdf(y).mean() > new.logpmf(y).mean() - 0.06
+    dist = model.predict_dist(NEW[:10])
+    draws = one_story(dist, y[:10])
+    np.testing.assert_allclose((draws == y[:10]).mean(axis=0), dist.pdf(y[:10]), atol=0.01)
+    np.testing.assert_allclose(model.predict(NEW[:10], noise=False), dist.mean(), rtol=1e-6)
+    assert (model.sample_y(NEW, 3) % 1 == 0).all()
+
+
+def test_a_scarce_output_learns_from_a_common_one(tmp_path):
+    noise = np.random.default_rng(2).normal(0, [0.1, 20], (400, 2))
+    y = np.column_stack([SIGNAL, 5 - 100 * SIGNAL]) + noise
+    y[12:, 1] = np.nan
+    model = reloaded(small(likelihood="heteroscedastic_student_t").fit(X, y), tmp_path)
+    dist, truth = model.predict_dist(NEW), 5 - 100 * NEW_SIGNAL
+    alone = small().fit(X[:12], y[:12, 1]).predict(NEW)
+    assert np.std(dist.mean()[:, 1] - truth) < 0.5 * np.std(alone - truth)
+    np.testing.assert_allclose(np.median(dist.noise_var(), axis=0) ** 0.5, [0.1, 20], rtol=0.5)
+    draws = model.sample_y(NEW[:4], 400)
+    np.testing.assert_allclose(draws.std(axis=2), dist.std()[:4], rtol=0.3)
+
+
+def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
+    model, rng = random_model(), np.random.default_rng(0)
+    weight, hidden = rng.integers(4, size=12), rng.standard_normal((3, 12, 2))
+
+    def elbo(rows, weight):
+        draws = Draws(hidden[:, rows], np.zeros((3, 0)))
+        return float(compiled(batch_elbo)(model, Batch(X[rows], SIGNAL[rows], weight, draws)))
+
+    repeated = np.arange(12).repeat(weight)
+    assert elbo(np.arange(12), weight) == pytest.approx(
+        elbo(repeated, np.ones(len(repeated))), rel=1e-12
+    )
+
+
+def test_whole_weights_give_the_exact_evidence_of_repeated_rows(x64):
+    counts = np.array([1, 3, 2, 1, 4])
+    model, rows = exact.start(X[:5], SIGNAL[:5], Gaussian(0.1)), np.arange(5).repeat(counts)
+    function, own, data = exact.terms(model, X[:5], SIGNAL[:5], counts)[1]
+    cov = model.kernel(X[rows], X[rows]) + 0.1 * np.eye(len(rows))
+    wanted = stats.multivariate_normal(cov=cov).logpdf(SIGNAL[rows])
+    assert compiled(function)(own, data) == pytest.approx(wanted, rel=1e-6)
+
+
+def test_weights_decide_between_rows_that_disagree():
+    x, y = wave(100)
+    model = small().fit(
+        np.vstack([x, x, x]), np.hstack([y, y + 1, y + 50]), np.repeat([3, 1, 0], 100)
+    )
+    assert np.mean(model.predict(x) - y) == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "y", "weight", "message"),
+    [
+        ({"likelihood": "poisson"}, [1, -2, 3], None, "no counts, the first being -2 at row 1"),
+        ({"likelihood": "poisson"}, [1, 2.5, 3], None, "no counts"),
+        ({}, [1, 2, 3], [1, -1, 1], "negative sample_weight"),
+        ({}, [1, 2, 3], [1, 1], "each of the 3 rows"),
+        ({"target_bounds": (0, 2)}, [1, 2, 3], None, "outside target_bounds.* 3 at row 2"),
+        ({"target_bounds": (2, 0)}, [1, 2, 3], None, "lower end below"),
+        ({"target_bounds": 0}, [1, 2, 3], None, "a pair"),
+        ({"noise": -1}, [1, 2, 3], None, "negative noise"),
+        ({"noise": 0, "likelihood": "student_t"}, [1, 2, 3], None, "known noise is normal"),
+        ({"noise": 0}, [1, 3, 2], None, "Rows 1 and 2 .* the same inputs"),
+        ({"target_bounds": (0, 9), "target_warp": "log"}, [1, 2, 3], None, "cannot have both"),
+        ({}, [[1, np.nan]] * 3, None, "no value at all"),
+    ],
+)
+def test_bad_targets_are_named_before_any_compiling(arguments, y, weight, message):
+    x = [[0], [1], [1 if y == [1, 3, 2] else 2]]
+    with compilations() as seen, pytest.raises(ValueError, match=message):
+        small(**arguments).fit(x, y, weight)
+    assert not seen
