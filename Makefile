@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 
 demo: .venv/installed
 	$(BIN)/python examples/coast.py build/demo
-	$(BIN)/deepwarp fit build/demo/coast.csv --target height -o build/demo/coast.dw
+	$(BIN)/deepwarp fit build/demo/coast.csv --target height -o build/demo/coast.dw --report build/demo/coast.html
 	$(BIN)/deepwarp predict build/demo/coast.dw build/demo/coast_new.csv -o build/demo/predicted.csv
 	@head -n 4 build/demo/predicted.csv
 

@@ -23,7 +23,7 @@ from step import HERE
 from deepwarp import DeepGPClassifier, DeepGPRegressor
 from deepwarp.analysis.scores import score
 
-FOLDS = {"breast_cancer": 5, "wine": 5, "oil": 1, "digits": 2}
+FOLDS = {"breast_cancer": 5, "wine": 5, "oil": 1, "digits": 5}
 
 
 def labelled(data, name, fold):

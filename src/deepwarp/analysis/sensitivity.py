@@ -50,7 +50,7 @@ def sobol_indices(
         variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
         # The estimators of Saltelli et al. (2010) and of Jansen (1999).
         found.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, own in zip(("first", "total"), np.concatenate(found, axis=2), strict=True):
         lower, upper = np.quantile(
             own, [0.5 - level / 2, 0.5 + level / 2], axis=1, method="weibull"

@@ -70,7 +70,7 @@ def validate(
 
 def _fitted(model: Any, x: pd.DataFrame, y: Any, weight: Any, rows: Any) -> Any:
     model = clone(model)
-    if np.ndim(getattr(model, "noise", None)):
+    if np.ndim(getattr(model, "noise", 0)):
         model.noise = model.noise[rows]
     try:
         return model.fit(x.iloc[rows], y.iloc[rows], None if weight is None else weight[rows])
@@ -99,7 +99,7 @@ def _scored(
     if is_classifier(model):
         known, truth = (classes.positions(model.classes_, own) for own in (y_old, y_new))
         p = model.predict_proba(new)
-        rivals = {OURS: p} | classes.baselines(x_old, known, x_new)
+        rivals: dict[str, Any] = {OURS: p} | classes.baselines(x_old, known, x_new)
         scores = {name: classes.by_row(own, truth) for name, own in rivals.items()}
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 

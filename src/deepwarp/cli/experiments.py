@@ -60,7 +60,7 @@ def suggest(
     given = {"candidates": candidates, "pending": pending, "failed": failed}
     tables = {name: table_for(fitted, path, reading) for name, path in given.items() if path}
     check_outputs({"-o": output}, [model, *filter(None, given.values())], may_print=True)
-    rows = {name: model_inputs(fitted, table) for name, table in tables.items()}
+    rows: dict[str, Any] = {name: model_inputs(fitted, table) for name, table in tables.items()}
     options: dict[str, Any] = {"goal": goal, "method": method or "auto", "bounds": _ranges(bounds)}
     chosen = suggestions.suggest(fitted, count, output=target, random_state=seed, **options | rows)
     inputs = chosen

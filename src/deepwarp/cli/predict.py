@@ -53,7 +53,7 @@ def predict(
     rows = table_for(fitted, table, reading)
     check_outputs({"-o": output}, [model, table], may_print=True)
     inputs = model_inputs(fitted, rows)
-    flags, more = fitted.flag_rows(inputs), {}
+    flags, more = fitted.flag_rows(inputs), dict[str, Any]()
     if samples is not None:
         draws = fitted.sample_y(inputs, samples, seed)
         more |= {f"sample_{s + 1}": draws[..., s] for s in range(samples)}

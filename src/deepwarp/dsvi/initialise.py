@@ -98,7 +98,7 @@ def _for_outputs(likelihood: Any, y: Floats) -> Outputs:
     mixing = (vectors * np.sqrt(np.maximum(values, 0.05)))[:, ::-1]
     noise, layer = parts(likelihood)
     noise = jax.tree.map(lambda leaf: np.full(y.shape[1], leaf), noise)
-    return Outputs(noise if layer is None else Heteroscedastic(noise, layer), mixing)  # type: ignore[arg-type]
+    return Outputs(noise if layer is None else Heteroscedastic(noise, layer), mixing)
 
 
 def _skip(x: Floats, width: int) -> Floats:

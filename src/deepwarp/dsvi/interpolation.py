@@ -57,6 +57,7 @@ def warped(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[Array, 
         cross = layer.kernel(h.reshape(-1, layer.n_inputs), layer.inducing).reshape(
             len(h), len(x), -1
         )
+        assert layer.skip is not None
         h = cross @ own.mT + h @ jax.lax.stop_gradient(layer.skip)
         if flow is not None:
             used, weights = jnp.split(weights, [flow.n_draws], axis=-1)
@@ -88,7 +89,7 @@ def bound_per_row(model: DeepGP, block: Block) -> Array:
         k = kernel(h, h) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
         return log_normal(k, seen * block.y) / seen.sum() - 0.5 * math.log(2 * math.pi)
 
-    hidden = (*model.layers[:-1], *(flow for flow in model.flows if flow is not None))
+    hidden: Any = (*model.layers[:-1], *(flow for flow in model.flows if flow is not None))
     prior = sum(lengthscale_prior(layer.kernel) for layer in model.layers)
     prior -= sum(part.kl() for part in hidden)
     return jax.vmap(evidence)(warped(model, block.x, block.draws)).mean() + prior / block.n_rows

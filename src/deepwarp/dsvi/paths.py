@@ -35,7 +35,7 @@ class Function(NamedTuple):
     amplitude: Floats  # (F, W)
     slope: Floats  # (D, W)
     kernel: Kernel
-    points: Floats  # (M, D)
+    points: Any  # (M, D)
     coefficient: Floats  # (M, W)
 
     def prior(self, x: Any) -> Any:

@@ -22,6 +22,7 @@ from deepwarp.estimators.encoding import Rows
 from deepwarp.estimators.frames import as_pandas, taken
 from deepwarp.estimators.inputs import require_target
 from deepwarp.estimators.members import Data, fit_members
+from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.settings import Settings, settle
 from deepwarp.estimators.supervised import Supervised, row_count
 from deepwarp.estimators.targets import checked_weights
@@ -31,6 +32,7 @@ FlowSpec = str | Flow | None
 
 MOST_CLASSES = 200
 _PIECE = 1024
+_SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
 
 
 class DeepGPClassifier(ClassifierMixin, Supervised):
@@ -113,7 +115,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
             table, labels, 1.0 * y, np.eye(len(counts))[y][:, np.argsort(-counts)]
         )
         by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
-        arguments = dict.fromkeys(
+        arguments: dict[str, Any] = dict.fromkeys(
             ("natural_gradients", "n_train_samples", "n_predict_samples"), "auto"
         )
         arguments |= {
@@ -121,7 +123,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
             "target_warp": None,
             "likelihood": "auto",
             "exact_gp": False,
-        }  # type: ignore[dict-item]
+        }
         arguments |= self.get_params(deep=False) | {"anneal": True}
         if by_flows and is_auto(self.flow_type):
             arguments["flow_type"] = "dropout"
@@ -141,7 +143,10 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
 
     def _fit(self, *given: Any) -> None:
         settings, data = self._prepare(*given)
-        scaling = self._encoding.scaling(data.x)
+        centre, scale = self._encoding.scaling(data.x)
+        # In a column that is nearly always the same, the rare other values must not lie far out.
+        reach = np.clip(np.ptp(data.x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH)
+        scaling = Scaling(centre, scale * reach)
         seed = int(check_random_state(self.random_state).randint(2**31))
         data = data._replace(x=scaling.apply(data.x))
         members, (_, curve, value) = fit_members(settings, data, seed, self.verbose, [])

@@ -62,7 +62,7 @@ class Counted(NamedTuple):
         low, middle, high = (self.ppf(np.full(len(y), q)) for q in (1e-4, 0.5, 1 - 1e-4))
         inside, spread = np.clip(y, low, high + 1), np.maximum(middle - low, 8) / 2
         ends = (np.arcsinh((end - middle) / spread) for end in (low, high + 1))
-        edges = np.round(middle + spread * np.sinh(np.linspace(*ends, _STEPS)))  # type: ignore[call-overload]
+        edges: Any = np.round(middle + spread * np.sinh(np.linspace(*ends, _STEPS)))  # type: ignore[call-overload]
         edges = np.sort(np.vstack([edges, inside]), axis=0)
         total, (weight, size, chance) = np.abs(y - inside), self._pieces()
         for start, length in zip(edges, np.diff(edges, axis=0), strict=False):
@@ -105,4 +105,4 @@ def draw_counts(rate: Floats, dispersion: float, rng: np.random.Generator) -> Fl
 
 def _cdf(weight: Floats, size: Floats, chance: Floats, y: Floats, *, whole: bool = True) -> Floats:
     count = np.clip(np.floor(y) if whole else y, 0, _LARGEST)[:, None]
-    return np.minimum(betainc(size, count + 1, chance) @ weight, 1) * (y >= 0)
+    return np.where(y >= 0, np.minimum(betainc(size, count + 1, chance) @ weight, 1), 0.0)

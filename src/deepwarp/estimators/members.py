@@ -34,6 +34,8 @@ from deepwarp.training.terms import SumOfTerms
 _NATURAL_RATE, _MOST_RATIO = 0.1, 10  # the second is to Adam's rate
 _TEMPERATURE = 0.25  # a lead of this many nats a row multiplies a weight by e
 _LEAST_WEIGHT = 0.02
+# With fewer rows than enough, the deep GP's score flatters it: this, over the rows, in log odds.
+_DOUBT, _ENOUGH = 30, 100
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight has a floor
 
 
@@ -126,7 +128,10 @@ def fit_exact(
         kernel, likelihood = earlier.kernel, likelihood if known else earlier.likelihood
     x, y, (counts, _, factor) = data.distinct()
     y = np.clip(y, -_FARTHEST, _FARTHEST)
-    own = {"counts": 1.0 if counts is None else counts, "factor": 1.0 if factor is None else factor}
+    own: Any = {
+        "counts": 1.0 if counts is None else counts,
+        "factor": 1.0 if factor is None else factor,
+    }
     with numerics():
         likelihood = with_noise_gp(likelihood, x, np.random.default_rng([seed, 4]))
         model = exact.start(x, y, likelihood, kernel)
@@ -165,6 +170,7 @@ def weighed(members: list[Member], noise_draws: Any) -> list[Member]:
     scores = [
         np.mean([_expected_score(m, x, y, noise_draws) for m in own]) for own in (deep, [shallow])
     ]
+    scores[0] -= _TEMPERATURE * max(_DOUBT / len(x) - _DOUBT / _ENOUGH, 0)
     share = float(
         np.clip(softmax(np.divide(scores, _TEMPERATURE))[0], _LEAST_WEIGHT, 1 - _LEAST_WEIGHT)
     )

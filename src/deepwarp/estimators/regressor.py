@@ -221,7 +221,7 @@ class DeepGPRegressor(Regressor):
         check_repeats(x, targets)
         x, targets = targets.weighty(x)
         arguments, task = self.get_params(deep=False), targets.task()
-        settings = settle(arguments, *x.shape, task)
+        settings = settle(arguments, len(x), x.shape[1], task)
         plan = Plan(
             settings,
             x,
@@ -234,7 +234,9 @@ class DeepGPRegressor(Regressor):
             return plan
         same = before.labels() == self._encoding.labels() and same_model(self.settings_, settings)
         if same and (
-            found := plan.warm(settle(arguments, *x.shape, task, warm=True), self._posterior)
+            found := plan.warm(
+                settle(arguments, len(x), x.shape[1], task, warm=True), self._posterior
+            )
         ):
             return found
         warnings.warn(
@@ -266,7 +268,7 @@ class DeepGPRegressor(Regressor):
         exact = sum(m.weight for m in self._posterior.others if isinstance(m.model, ExactPosterior))
         return {"deep": 1.0 - exact, "exact": float(exact)}
 
-    def predict(  # type: ignore[override]
+    def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Floats | tuple[Floats, Floats]:
         """The predictive mean, and on request its standard deviation or the rows' covariance.

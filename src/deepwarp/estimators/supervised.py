@@ -26,6 +26,7 @@ _EXTREMES, _OTHERS = 32, 192
 
 class Supervised(BaseEstimator):
     missing_values: Any
+    target_name_: Any
     _posterior: Any
     _encoding: Encoding
     _fingerprints: Any
