@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import matplotlib
 import pytest
@@ -8,6 +9,16 @@ from deepwarp import DeepGPRegressor
 from deepwarp.core.runtime import numerics
 
 matplotlib.use("Agg")
+
+
+def pytest_configure(config):
+    """Workers, and the commands that they start, share compiled programs and take a core each."""
+    if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder.name)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+        os.environ.setdefault("PJRT_NPROC", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -31,6 +31,7 @@ def folder(tmp_path_factory):
     arguments = f"fit train.csv --target y --drop id -o m.dw --holdout 0.2 {QUICK}".split()
     with (folder / "printed").open("w") as printed:
         environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         command = [sys.executable, "-m", "deepwarp", *arguments]
         subprocess.run(command, cwd=folder, env=environment, stdout=printed, check=True)
     return folder
