@@ -79,7 +79,7 @@ def targets(classes, outputs, bounded, counts):
         outputs.fill_between(line[:, 0], lower[:, k], upper[:, k], color=colour, alpha=0.2, lw=0)
         outputs.plot(x, y[:, k], ".", color=colour, ms=3)
     outputs.plot(line, 4 - 1.5 * np.sin(9 * line), ":", color=INK, lw=1)
-    outputs.set(title="Two outputs; the upper is measured on the left only")
+    outputs.set(title="Two outputs, one measured on the left only")
     rain = np.maximum(rng.normal(10 * wave + 2, 3), 0)
     plot.fit(DeepGPRegressor(target_bounds=(0, None), **quick).fit(x, rain), x, rain, ax=bounded)
     bounded.set(title="target_bounds=(0, None)")

@@ -90,6 +90,12 @@ def test_a_row_with_more_known_noise_counts_for_less(emulator):
     assert np.abs(model.predict(x) - y).max() < 0.3
 
 
+def test_runs_that_contradict_each_other_are_pointed_out(emulator):
+    x, y = simulator()
+    with pytest.warns(UserWarning, match="misses some rows"):
+        DeepGPRegressor(**emulator.get_params()).fit(np.r_[x, x[:1] + 1e-7], np.r_[y, y[0] + 1])
+
+
 def test_known_noise_on_many_rows_is_not_learned():
     x, y = wave(300)
     std = np.where(x[:, 0] > 0, 0.05, 1.0)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from helpers import DATA, Cubic, small, wave
@@ -119,3 +120,17 @@ def test_a_file_from_before_the_blend_keeps_its_way_of_fitting():
     model = load(DATA / "format-1.dw")
     assert (model.natural_gradients, model.exact_gp, model.settings_) == (False, False, None)
     assert model.weights_ == {"deep": 1.0, "exact": 0.0}
+
+
+@pytest.mark.parametrize("name", ["classes", "outputs", "counts", "surrogate"])
+def test_released_files_of_other_targets_give_their_answers(name):
+    folder = DATA / "format-1-targets"
+    model, kept = (
+        load(folder / f"{name}.dw"),
+        json.loads((folder / "answers.json").read_text())[name],
+    )
+    if name == "classes":
+        found = model.predict_proba(pd.DataFrame(kept["rows"]))
+    else:
+        found = model.predict(kept["rows"], return_std=True)
+    np.testing.assert_allclose(found, kept["answer"], rtol=1e-4, atol=1e-6)

@@ -100,6 +100,10 @@ def test_rows_that_are_no_data_are_left_out_with_a_word(read, content, message):
         same(read(content, ["y"]))
 
 
+def test_a_category_called_average_is_data(read):
+    assert list(read("state,y\ngood,1\naverage,2\n")["y"]) == [1, 2]
+
+
 def test_without_a_header_columns_go_by_position(read):
     for expected in ((), ("4",)):
         same(read("\n".join(BODY), expected), CLEAN.set_axis(list("1234"), axis=1))

@@ -67,10 +67,6 @@ def suggest(
     if candidates is not None:
         inputs = Rows(*(part[chosen.index] for part in rows["candidates"]))
         chosen = tables["candidates"].cells.iloc[chosen.index]
-    elif not hasattr(fitted, "feature_names_in_"):
-        inputs = chosen.reindex(columns=fitted._encoding.names).set_axis(
-            range(fitted.n_features_in_), axis=1
-        )
     mean, std = (one_output(fitted, own, target) for own in fitted.predict(inputs, True))
     write_table(output, with_columns(chosen, {"mean": mean, "std": std}), raw=raw)
     if output != Path("-"):

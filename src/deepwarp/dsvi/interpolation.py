@@ -90,7 +90,7 @@ def bound_per_row(model: DeepGP, block: Block) -> Array:
         return log_normal(k, seen * block.y) / seen.sum() - 0.5 * math.log(2 * math.pi)
 
     hidden: Any = (*model.layers[:-1], *(flow for flow in model.flows if flow is not None))
-    prior = sum(lengthscale_prior(layer.kernel) for layer in model.layers)
+    prior: Any = sum(lengthscale_prior(layer.kernel) for layer in model.layers)
     prior -= sum(part.kl() for part in hidden)
     return jax.vmap(evidence)(warped(model, block.x, block.draws)).mean() + prior / block.n_rows
 

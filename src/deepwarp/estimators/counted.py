@@ -97,7 +97,7 @@ class Counted(NamedTuple):
         return np.outer(weight, node_weights).ravel(), size, chance
 
 
-def draw_counts(rate: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
+def draw_counts(rate: Floats, dispersion: float, rng: np.random.Generator) -> Any:
     if dispersion:
         rate = rate * rng.gamma(1 / dispersion, dispersion, rate.shape)
     return 1.0 * rng.poisson(np.minimum(rate, _LARGEST))

@@ -11,6 +11,7 @@ from deepwarp.estimators.settings import Settings
 
 _ROWS = 256
 _NOTHING = 0.01  # of the target's variance, moved by the mean
+_MISSED = 0.02  # of the target's spread
 _RISING = 0.2  # nats a row, from the third quarter of the steps to the last
 
 
@@ -25,6 +26,12 @@ def warn_of_doubts(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
             "row, and takes the target for noise. Check that the inputs bear on the target, and "
             "that their rows are in the same order.",
+            stacklevel=5,
+        )
+    if posterior.is_exact and np.abs(mean[:, 0] - y[rows]).max() > _MISSED:
+        warnings.warn(
+            "The mean misses some rows, though noise=0: rows with almost the same inputs have "
+            "other targets. If the results scatter, leave noise to be learned.",
             stacklevel=5,
         )
     quarters = [np.median(part) for part in np.array_split(curve, 4) if len(part)]

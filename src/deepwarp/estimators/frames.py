@@ -54,7 +54,11 @@ def taken(estimator: Any, rows: Any, known: Encoding | None = None) -> Table | F
     rows = as_pandas(rows)
     if isinstance(rows, list | tuple | np.ndarray) and np.asarray(rows).dtype.kind in "OU":
         rows = pd.DataFrame(np.asarray(rows, object)) if np.ndim(rows) == 2 else rows
-    by_name = has_names(rows) and (known is None or hasattr(estimator, "feature_names_in_"))
+    by_name = has_names(rows) and (
+        known is None
+        or hasattr(estimator, "feature_names_in_")
+        or {known.names[j] for j in known.used} <= {*rows.columns}  # as `suggest` names them
+    )
     if isinstance(rows, pd.DataFrame) and not rows.empty:
         if known is None or not by_name:
             validate_data(estimator, rows, reset=known is None, skip_check_array=True)

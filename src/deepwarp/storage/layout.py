@@ -13,9 +13,8 @@ from deepwarp.storage.delimited import Row
 from deepwarp.storage.header import filled, first_row, is_value, is_word, valued_columns
 
 _TOP = 100  # rows in which the header is looked for
-_TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average|avg|median|sd|std|stdev)\W*", re.I
-)
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt)\W*", re.I)
+_STATISTIC = re.compile(r"(mean|average|avg|median|sd|std|stdev)\W*", re.I)
 
 
 def arranged(
@@ -74,8 +73,6 @@ def _without_comments(rows: list[Row], separator: str) -> list[Row]:
                 continue
             if cells[0] == "#" and separator == " ":
                 cells = cells[1:]
-            elif cells[0].startswith("# "):
-                cells = [cells[0][2:], *cells[1:]]
             if len(cells) != width:
                 continue
         kept.append((line, cells))
@@ -104,8 +101,13 @@ def _data(source: str, body: list[Row], names: list[str]) -> list[Row]:
     def is_note(cells: list[str]) -> bool:
         cells = [cell.strip() for cell in cells]
         lead = next(j for j, cell in enumerate(cells) if cell)
-        if _TOTAL.fullmatch(cells[lead]):
-            return sum(c[lead : lead + 1] == [cells[lead]] for _, c in body) <= 1
+        if _TOTAL.fullmatch(cells[lead]) or _STATISTIC.fullmatch(cells[lead]):
+            column = [own[lead].strip() for _, own in body if lead < len(own)]
+            # Among categories, "average" is one of them.
+            sure = (
+                _TOTAL.fullmatch(cells[lead]) or lead in valued or len({*column}) == len(body) > 9
+            )
+            return bool(sure) and column.count(cells[lead]) == 1
         ragged = len(cells) < len(names) or lead in valued or " " in cells[lead]
         alone = filled(cells) == 1 < len(names) and is_word(cells[lead])
         return bool(valued) and ragged and alone

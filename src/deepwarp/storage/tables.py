@@ -16,13 +16,14 @@ Kind = Literal["number", "date", "text"]
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat"})
 _NO_NUMBER = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # but perhaps a category
+_USUAL_GAPS = frozenset({"", "NA", "N/A", "?", None})
 _FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
 _PROBE = 2000  # cells that decide a column's kind, or a table's decimal mark
 
 
 def folded(name: str) -> str:
-    """A name without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A name without its letter case and stray spaces, or the mark that NumPy puts first."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 
 def spread(count: int, most: int) -> Any:
@@ -47,6 +48,8 @@ class Table(NamedTuple):
 
     def with_likely_marks(self, otherwise: str = ".") -> "Table":
         text = self.cells.select_dtypes(["object", "string"])
+        if text.empty:
+            return self._replace(likely_marks=otherwise)
         text = text.iloc[spread(len(text), 200), spread(text.shape[1], 200)]
         sample = _text(pd.Series(text.to_numpy().ravel(), dtype=object))
         shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
@@ -128,9 +131,14 @@ class Table(NamedTuple):
         if cells.dtype != object or (self.decimal or self.likely_marks) != ".":
             return None
         try:
-            if "_" in "".join(cells.dropna().to_numpy()):  # Python reads 1_2 as twelve
+            text = [
+                "nan" if cell in _USUAL_GAPS or cell != cell else cell for cell in cells.to_numpy()
+            ]
+            if "_" in "".join(text):  # Python reads 1_2 as twelve
                 return None
-            return cells.astype(np.float64)
+            return pd.Series(
+                np.array(text, object).astype(np.float64), cells.index, name=cells.name
+            )
         except (TypeError, ValueError):
             return None
 
