@@ -158,7 +158,7 @@ def test_sentinels_percentages_and_other_encodings(read):
         ("a,y\n1," + "x" * (limits.LONGEST_CELL + 1), "line 2: a cell is longer"),
         ("1," * limits.MOST_COLUMNS + "1", "100,001 columns"),
     ],
-    ids=lambda value: str(value)[:24],
+    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
 def test_a_fault_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
