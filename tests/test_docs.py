@@ -2,12 +2,13 @@
 
 import re
 import shlex
-import subprocess
 import sys
 import types
 
 import pytest
 from helpers import ROOT
+
+from deepwarp.cli.main import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,6 +20,7 @@ def blocks(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")  # leaves this process's JAX as it is
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for language, code in blocks(page):
@@ -26,7 +28,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), vars(module))
             continue
         for line in re.findall(r"^\$ (deepwarp .*)", code, re.M):
-            subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True)
+            with pytest.raises(SystemExit) as stop:
+                main(shlex.split(line)[1:])
+            assert stop.value.code == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -55,6 +55,11 @@ def test_to_learn_is_to_go_where_no_run_is(emulator):
         suggest(emulator, 2, candidates=candidates[:31], random_state=0)
 
 
+def test_runs_off_a_grid_do_not_use_it_up(emulator):
+    batch = suggest(emulator, 2, bounds={"x0": {-1, 1}, "x1": 0.5}, random_state=0)
+    assert sorted(batch.values.tolist()) == [[-1, 0.5], [1, 0.5]]
+
+
 def test_whole_and_logarithmic_inputs(emulator):
     bounds = {"x0": (-2, 2, "int"), "x1": (1e-4, 1, "log")}
     batch = suggest(emulator, 8, bounds=bounds, random_state=0)

@@ -42,7 +42,9 @@ class Choice(NamedTuple):
         return self.values[np.minimum((u * len(self.values)).astype(int), len(self.values) - 1)]
 
     def place(self, values: Floats) -> Floats:
-        return (np.abs(values[:, None] - self.values).argmin(axis=1) + 0.5) / len(self.values)
+        """A value that is no choice lies beside the nearest, so that it is not taken for it."""
+        gaps = np.abs(values[:, None] - self.values)
+        return (gaps.argmin(axis=1) + 0.5 + 0.01 * (gaps.min(axis=1) > 0)) / len(self.values)
 
 
 class Space(NamedTuple):

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -221,23 +222,13 @@ class DeepGPRegressor(Regressor):
         check_repeats(x, targets)
         x, targets = targets.weighty(x)
         arguments, task = self.get_params(deep=False), targets.task()
-        settings = settle(arguments, len(x), x.shape[1], task)
-        plan = Plan(
-            settings,
-            x,
-            targets,
-            self._encoding.scaling(x),
-            targets.scaling(settings.architecture),
-            [],
-        )
+        settled = partial(settle, arguments, len(x), x.shape[1], task)
+        settings, x_scaling = settled(), self._encoding.scaling(x)
+        plan = Plan(settings, x, targets, x_scaling, targets.scaling(settings.architecture), [])
         if before is None:
             return plan
         same = before.labels() == self._encoding.labels() and same_model(self.settings_, settings)
-        if same and (
-            found := plan.warm(
-                settle(arguments, len(x), x.shape[1], task, warm=True), self._posterior
-            )
-        ):
+        if same and (found := plan.warm(settled(warm=True), self._posterior)):
             return found
         warnings.warn(
             "warm_start has started afresh, since the columns, their scale or the model's shape "
