@@ -178,3 +178,12 @@ def test_suggest_and_sobol(printed):
     found = pd.read_csv(io.StringIO(run("sobol m.dw")[1]), index_col=0)
     np.testing.assert_allclose(found["first"], [0.64, 0.36], atol=0.06)
     assert "reversed" in run(f"suggest m.dw --bounds {ODD}=1:0")[2]
+
+
+def test_the_report_claims_no_lead_that_could_be_chance(printed):
+    x, y = wave()
+    line = {"a": x[:, 0], "b": x[:, 1], "y": x[:, 1] + 5 * (y - wave(noise=0)[1])}
+    pd.DataFrame(line).to_csv("line.csv", index=False)
+    run(f"fit line.csv --target y -o l.dw --report l.html --holdout 0.2 {QUICK}")
+    assert "the gap could be chance" in Path("l.html").read_text()
+    assert "the gap could be chance" not in Path("r.html").read_text()

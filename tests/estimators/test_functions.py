@@ -2,7 +2,8 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from helpers import simulator, small, wave
+from helpers import DATA, simulator, small, wave
+from scipy import stats
 
 from deepwarp import DeepGPRegressor, kernels, load
 from deepwarp.core.kernels import as_kernel
@@ -42,6 +43,15 @@ def test_functions_agree_with_the_distribution_and_with_themselves(fitted):
     agree(draws, fitted.predict_dist(NEW, noise=False))
     np.testing.assert_allclose(functions(NEW[::-1][:3]), draws[::-1][:3], atol=1e-9)
     agree(fitted.sample_y(NEW, 600), fitted.predict_dist(NEW))
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-bayesian", "format-1-blend"])
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_draws_pass_through_flows_warps_and_varying_noise(name):
+    model = load(DATA / f"{name}.dw")
+    dist, draws = model.predict_dist(NEW[:6]), model.sample_y(NEW[:6], 400)
+    levels = dist.cdf(draws.T)
+    assert max(stats.kstest(own, "uniform").statistic for own in levels.T) < 0.13
 
 
 def test_the_covariance_of_one_layer_is_the_closed_form(x64):

@@ -81,7 +81,7 @@ def _scored(held: HeldOut, target: str) -> dict[str, Any]:
     own |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
     own |= {
         "lead": lead / (scores["linear"][held.overall].value or 1),
-        "clear": abs(lead) > 2 * (error or np.inf),
+        "decided": abs(lead) > 2 * (error or np.inf),
     }
     return own | {name: picture(ax) for name, ax in axes.items()}
 
