@@ -5,14 +5,13 @@ Observed inputs need nothing here: they are exact, and have no KL term.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.collapsed.expectations import Normals
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.linalg import inverse_and_log_det
+from deepwarp.core.linalg import inverse_and_log_det, one_by_one
 
 
 def standard_kl(z: Normals, seen: Float[Array, " N"]) -> Float[Array, ""]:
@@ -53,19 +52,20 @@ def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals,
     so these `sites` are its parameters. K is never inverted, and times may repeat.
     """
 
-    def one_bin(rows: Array, times: Array, sequences: Array) -> tuple[Array, Array, Array]:
+    def one_bin(own: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, times, sequences = own
         t, used = times[:, None], sequences >= 0
         k = kernel(t, t) * ((sequences[:, None] == sequences) & used)
-        root = sites.variance[rows].T ** -0.5
+        root = jnp.asarray(sites.variance)[rows].T ** -0.5
         b = jnp.eye(len(t)) + root[:, :, None] * k * root[:, None, :]
         inverse, log_det = inverse_and_log_det(b)
-        alpha = root * jnp.einsum("qij,qj->qi", inverse, root * sites.mean[rows].T)
+        alpha = root * jnp.einsum("qij,qj->qi", inverse, root * jnp.asarray(sites.mean)[rows].T)
         mean, taken = alpha @ k, 1 - jnp.diagonal(inverse, axis1=1, axis2=2)
         kl = 0.5 * (jnp.sum(log_det) + jnp.sum(alpha * mean - taken))
         # diag(I - B^-1) = diag(B^-1 (B - I)), and only the second keeps its digits at weak sites.
         variance = jnp.sum(inverse * k * root[:, None, :], axis=2) / root
         return mean.T, variance.T, kl
 
-    mean, variance, kl = jax.vmap(one_bin)(timeline.rows, timeline.times, timeline.sequences)
+    mean, variance, kl = one_by_one(one_bin, timeline[:3])
     by_row = (a.reshape(-1, a.shape[-1])[timeline.places] for a in (mean, variance))
     return Normals(*by_row), jnp.sum(kl)

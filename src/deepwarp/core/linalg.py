@@ -1,5 +1,8 @@
 """Distances and factorisations that keep finite gradients."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -40,12 +43,12 @@ def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
     if odd or half < 32:
         return _inverse_lower(factor)
     # A solve does not know that the identity is mostly zeros. By blocks it takes half as long.
-    top, bottom = _inverse_lower(jnp.stack([factor[:half, :half], factor[half:, half:]]))
+    top, bottom = _inverse_lower(factor[:half, :half]), _inverse_lower(factor[half:, half:])
     return jnp.block([[top, jnp.zeros_like(top)], [-(bottom @ factor[half:, :half]) @ top, bottom]])
 
 
 def _inverse_lower(factor: Array) -> Array:
-    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+    identity = jnp.eye(len(factor), dtype=factor.dtype)
     return jax.lax.linalg.triangular_solve(factor, identity, lower=True, left_side=False)
 
 
@@ -69,9 +72,20 @@ def inverse_and_log_det(
     a: Float[Array, "*P M M"],
 ) -> tuple[Float[Array, "*P M M"], Float[Array, "*P"]]:
     """Both for positive definite matrices, with a gradient that takes two products."""
-    factor = jnp.linalg.cholesky(a)
-    root = _inverse_lower(factor)
-    return root.mT @ root, 2 * jnp.sum(jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)), axis=-1)
+    flat = a.reshape(-1, *a.shape[-2:])
+    root = one_by_one(lambda own: _inverse_lower(jnp.linalg.cholesky(own)), flat).reshape(a.shape)
+    return root.mT @ root, -2 * jnp.sum(jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
+
+
+def one_by_one(function: Callable[[Any], Any], stacked: Any) -> Any:
+    """`vmap` for a function that factorises or solves.
+
+    On a CPU, JAX 0.10 spreads a batch of these over XLA's threads and waits in one of them. With
+    as many fits at once as there are cores, every thread waits for good.
+    """
+    if jax.default_backend() != "cpu" or len(jax.tree.leaves(stacked)[0]) == 1:
+        return jax.vmap(function)(stacked)
+    return jax.lax.map(function, stacked)
 
 
 def _inverse_forward(a: Array) -> tuple[tuple[Array, Array], Array]:

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.layer import Layer
-from deepwarp.core.linalg import inverse_cholesky
+from deepwarp.core.linalg import inverse_cholesky, one_by_one
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled, in_pieces
 from deepwarp.dsvi.exact import JITTER, lengthscale_prior, log_normal, padded
@@ -92,7 +92,7 @@ def bound_per_row(model: DeepGP, block: Block) -> Array:
     hidden: Any = (*model.layers[:-1], *(flow for flow in model.flows if flow is not None))
     prior: Any = sum(lengthscale_prior(layer.kernel) for layer in model.layers)
     prior -= sum(part.kl() for part in hidden)
-    return jax.vmap(evidence)(warped(model, block.x, block.draws)).mean() + prior / block.n_rows
+    return one_by_one(evidence, warped(model, block.x, block.draws)).mean() + prior / block.n_rows
 
 
 @final
