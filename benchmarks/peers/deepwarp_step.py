@@ -13,10 +13,10 @@ import protocol
 from deepwarp import DeepGPRegressor
 from deepwarp.core.runtime import numerics
 from deepwarp.dsvi.initialise import initialise
-from deepwarp.dsvi.problem import TableProblem, with_precision
+from deepwarp.dsvi.problem import Data, TableProblem, with_precision
+from deepwarp.estimators.feeds import Feed
 from deepwarp.estimators.settings import settle
 from deepwarp.training.loop import Stepper
-from deepwarp.training.minibatches import Minibatches
 
 
 def make_burst(**arguments):
@@ -25,8 +25,8 @@ def make_burst(**arguments):
     settings = settle(DeepGPRegressor.from_paper(**arguments).get_params(), *x.shape)
     with numerics():
         model = with_precision(initialise(settings.architecture, x, y, 0), settings.precision)
-    rows = Minibatches(len(x), protocol.BATCH, 0).steps
-    problem = TableProblem(model, x, y, rows, n_samples=1, seed=0)
+    steps = Feed.of(Data(x, y)).steps(protocol.BATCH, 0)
+    problem = TableProblem(model, steps, len(x), n_samples=1, seed=0)
     stepper, length = Stepper(problem, model, settings.max_iter), problem.run_length
     starts = itertools.count(0, length)
 

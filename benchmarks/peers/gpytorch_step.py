@@ -46,6 +46,7 @@ class Model(DeepGP):
 
 def main():
     torch.set_num_threads(int(sys.argv[3]))
+    torch.set_default_device(protocol.DEVICE)
     x, y = (torch.tensor(a, dtype=torch.float32) for a in protocol.problem())
     model = Model(x[: protocol.INDUCING], protocol.widths())
     elbo = gpytorch.mlls.DeepApproximateMLL(

@@ -4,12 +4,17 @@ A worker builds its model, says "ready", and then times one burst of steps for e
 reads. The driver can so interleave the workers, and a noisy spell hits all of them alike.
 """
 
+import os
 import sys
 import time
 
 import numpy as np
 
-ROWS, INPUTS, INDUCING, BATCH, RATE = 5000, 8, 100, 200, 0.01
+INPUTS, RATE, SAMPLES = 8, 0.01, 100
+INDUCING, BATCH = (int(n) for n in os.environ.get("BENCHMARK_SIZE", "100 200").split())
+ROWS = max(5000, 4 * BATCH)
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # or cuda
+PREDICTED = 512 if DEVICE == "cpu" and INDUCING > 100 else 4096  # rows in a burst
 
 
 def problem():

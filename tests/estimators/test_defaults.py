@@ -1,7 +1,5 @@
 """The default blend, on tables of one shape so that it compiles once."""
 
-import threading
-
 import numpy as np
 import pytest
 from helpers import small, wave
@@ -9,7 +7,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
-from deepwarp.estimators.members import alongside
 from deepwarp.estimators.settings import settle
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
@@ -114,17 +111,3 @@ def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):
         small(max_iter=12).fit(X, Y)
     small().fit(X, Y)
     assert not recwarn
-
-
-def test_an_interrupt_stops_the_job_on_the_second_core():
-    finished = threading.Event()
-
-    def job(tick):
-        for _ in range(2000):
-            tick(0.0)
-            finished.wait(0.01)
-        finished.set()
-
-    with pytest.raises(KeyboardInterrupt), alongside(job):
-        raise KeyboardInterrupt
-    assert not finished.is_set()

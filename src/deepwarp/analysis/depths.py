@@ -1,13 +1,16 @@
 """Choosing the depth of a hierarchy by its bound."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 from sklearn.base import clone
 
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
+from deepwarp.estimators.harnessing import as_one_of_many, at_a_time
 from deepwarp.estimators.lvm import DeepGPLVM
+from deepwarp.training.jobs import each
 
 
 def rank_depths(
@@ -16,17 +19,23 @@ def rank_depths(
     """Fit the first 1, 2, ... layers of `estimator`, and list them with the highest bound first.
 
     The index is the depth. The columns are `latent_dims`, `lower_bound`, `bic`, `n_active` by
-    layer, the lowest `snr` of any layer, and the fitted `model`.
+    layer, the lowest `snr` of any layer, and the fitted `model`. `n_jobs` depths are fitted at
+    a time.
     """
     dims = getattr(estimator, "latent_dims", None)
     if not isinstance(dims, tuple | list) or not dims:
         raise ValueError(
             "rank_depths needs the deepest model to try, as in DeepGPLVM(latent_dims=(10, 6, 4))."
         )
-    rows = {}
-    for depth in range(len(dims), 0, -1):  # the deepest first, which checks every argument
-        model = clone(estimator).set_params(**_shallower(estimator.get_params(deep=False), depth))
-        model.fit(X, y, **fit_arguments)
+    depths = range(len(dims), 0, -1)  # the deepest first, which checks every argument
+    n_jobs, arguments, rows = at_a_time(estimator, len(dims)), estimator.get_params(deep=False), {}
+    jobs = []
+    for depth in depths:
+        model = clone(estimator).set_params(**_shallower(arguments, depth))
+        model = as_one_of_many(model, f"depth-{depth}", side_by_side=n_jobs > 1)
+        jobs.append(partial(model.fit, X, y, **fit_arguments))
+    for depth, model in zip(depths, each(jobs, n_jobs, estimator.verbose), strict=True):
+        model.set_params(n_jobs=estimator.n_jobs, verbose=estimator.verbose)
         rows[depth] = {
             "latent_dims": model.latent_dims,
             "lower_bound": model.lower_bound_,

@@ -1,5 +1,6 @@
 """How good a predictive distribution is, and simple models to hold it against."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,27 @@ def summary(rows: pd.DataFrame, clusters: Any = None) -> dict[str, Estimate]:
             found["rmse"] = Estimate(size, error and error * size / 2)
         else:
             found[str(name)] = estimate(values, clusters)
+    return found
+
+
+def pooled(parts: Sequence[tuple[int, dict[str, Estimate]]]) -> dict[str, Estimate]:
+    """The `summary` of all rows, from each block's number of rows and `summary`."""
+    if len(parts) == 1:
+        return parts[0][1]
+    counts, found = np.array([count for count, _ in parts], float), {}
+    total = counts.sum()
+    for name in parts[0][1]:
+        means, errors = np.array([(own[name].value, own[name].error or 0) for _, own in parts]).T
+        unit = max(np.abs(means).max(), errors.max()) or 1.0
+        means, errors = means / unit, errors / unit
+        if name == "rmse":
+            means, errors = means**2, 2 * means * errors
+        mean = counts @ means / total
+        squares = (counts * (counts - 1)) @ errors**2 + counts @ (means - mean) ** 2
+        error = np.sqrt(squares / (total * (total - 1)))
+        if name == "rmse":
+            mean, error = mean**0.5, error / (2 * mean**0.5 or 1)
+        found[name] = Estimate(float(unit * mean), float(unit * error))
     return found
 
 

@@ -1,6 +1,7 @@
 """Fits to some rows, scored on the others beside simple baselines."""
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,11 @@ from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
 from deepwarp.analysis.splits import Split
 from deepwarp.core.quadrature import Floats
+from deepwarp.estimators.checkpoints import checksum
 from deepwarp.estimators.encoding import Rows
+from deepwarp.estimators.harnessing import as_one_of_many, at_a_time
 from deepwarp.storage.tables import spread
+from deepwarp.training import jobs
 
 OURS = "deep GP"
 _SHUFFLED_CELLS, _SHUFFLED_ROWS = 20_000, 500  # the most, over all folds
@@ -54,22 +58,28 @@ def validate(
 ) -> list[HeldOut | None]:
     """For each output, or None if no held-out row has it. `inputs` asks for their importance."""
     each = max(min(_SHUFFLED_CELLS // x.shape[1], _SHUFFLED_ROWS) // len(split.folds), 4)
-    table = pd.DataFrame(y)
-    parts: list[list[Any]] = [[] for _ in table.columns]
+    n_jobs, folds = at_a_time(model, len(split.folds)), []
+    for train, test in split.folds:
+        own = as_one_of_many(clone(model), f"fold-{checksum(train):08x}", side_by_side=n_jobs > 1)
+        folds.append(partial(_fold, own, x, y, weight, train, test, each * inputs))
     with warnings.catch_warnings(action="ignore"):  # the fit to all rows gives its own
-        for train, test in split.folds:
-            fitted = _fitted(model, x, y, weight, train)
-            for output, found in enumerate(parts):
-                own = table.iloc[:, output]
-                old, new = (rows[own.iloc[rows].notna()] for rows in (train, test))
-                found += (
-                    [_scored(fitted, x, own, output, old, new, each * inputs)] if len(new) else []
-                )
+        by_fold = jobs.each(folds, n_jobs, model.verbose)
+    parts = ([found for found in own if found] for own in zip(*by_fold, strict=True))
     return [_joined(split, found) if found else None for found in parts]
 
 
+def _fold(
+    model: Any, x: pd.DataFrame, y: Any, weight: Any, train: Any, test: Any, shuffled: int
+) -> list[Any]:
+    """For each output, what `_scored` gives, or None."""
+    fitted, found = _fitted(model, x, y, weight, train), []
+    for output, (_, own) in enumerate(pd.DataFrame(y).items()):
+        old, new = (rows[own.iloc[rows].notna()] for rows in (train, test))
+        found.append(_scored(fitted, x, own, output, old, new, shuffled) if len(new) else None)
+    return found
+
+
 def _fitted(model: Any, x: pd.DataFrame, y: Any, weight: Any, rows: Any) -> Any:
-    model = clone(model)
     if np.ndim(getattr(model, "noise", 0)):
         model.noise = model.noise[rows]
     try:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,22 @@ Seed = Annotated[
 ]
 Raw = Annotated[
     bool, typer.Option("--raw", help="Keep text as it is, even if a spreadsheet would run it.")
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Independent fits at a time; -1 for all cores.", show_default=False
+    ),
+]
+Devices = Annotated[
+    str | None,
+    typer.Option(metavar="N", help="Split the rows between N devices, or all.", show_default=False),
+]
+CheckpointPath = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Keep the progress here, and go on from it.", show_default=False
+    ),
 ]
 
 
@@ -61,6 +78,22 @@ def use_compilation_cache() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def run_options(
+    n_jobs: int | None, devices: str | None, checkpoint: Path | None
+) -> tuple[dict[str, Any], bool]:
+    """The estimator's arguments, and whether this is the process that prints and writes."""
+    import jax
+
+    from deepwarp.training.devices import follows, mesh_of
+
+    count = parsed(devices)
+    if isinstance(count, int) and count > 1 and jax.config.values["jax_num_cpu_devices"] < 0:
+        with suppress(RuntimeError):  # too late, if JAX has started
+            jax.config.update("jax_num_cpu_devices", count)
+    leads = not follows(mesh_of(count))
+    return {"n_jobs": n_jobs, "devices": count, "checkpoint": checkpoint}, leads
 
 
 def check_outputs(

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from deepwarp.cli.common import (
+    CheckpointPath,
+    Devices,
+    Jobs,
     OutputPath,
     Raw,
     ReportPath,
@@ -16,10 +19,11 @@ from deepwarp.cli.common import (
     check_outputs,
     option,
     parsed,
+    run_options,
     use_compilation_cache,
 )
 from deepwarp.cli.reading import reads_tables
-from deepwarp.cli.terminal import noting_warnings, say
+from deepwarp.cli.terminal import noting_warnings, say, silent
 from deepwarp.storage.files import write_atomically
 
 if TYPE_CHECKING:
@@ -61,6 +65,10 @@ def embed(
     scale: Annotated[str | None, option("column, or view for pixels and spectra.", "NAME")] = None,
     n_init: Annotated[int | None, option("Restarts.", "N")] = None,
     max_iter: Annotated[int | None, option("The most iterations of a stage.", "N")] = None,
+    batch_size: Annotated[str | None, option("Rows a step, or none for all.", "N")] = None,
+    n_jobs: Jobs = None,
+    devices: Devices = None,
+    checkpoint: CheckpointPath = None,
     seed: Seed = 0,
     raw: Raw = False,
 ) -> None:
@@ -83,6 +91,7 @@ def embed(
         "scale": scale,
         "n_init": n_init,
         "max_iter": max_iter,
+        "batch_size": batch_size,
     }
     given = {name: parsed(value) for name, value in options.items() if value is not None}
     reuse = model is not None and model.exists() and not refit
@@ -95,13 +104,14 @@ def embed(
     if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf, got {plot}.")
     use_compilation_cache()
+    how, leads = run_options(n_jobs, devices, checkpoint)
     tell = partial(say, aside=output == Path("-"))
     if model is not None and reuse:
         if not isinstance(fitted := load(model), DeepGPLVM):
             raise ValueError(f"{model} is no embedding. Use it with `deepwarp predict`.")
         reading = reading._replace(missing=reading.missing + sentinels(fitted.missing_values))
     notes = list(dict.fromkeys(name for name in (label, time, sequence) if name is not None))
-    with noting_warnings() as noted:
+    with noting_warnings() as noted, silent(not leads):
         samples = read_samples(tables, reading, id_column, notes, transpose=transpose)
         written = {
             "-o": output,
@@ -109,7 +119,11 @@ def embed(
             "--report": report,
             "--model": None if reuse else model,
         }
-        check_outputs(written, [*tables, *([model] if model and reuse else [])], may_print=True)
+        check_outputs(
+            written if leads else {},
+            [*tables, *([model] if model and reuse else [])],
+            may_print=True,
+        )
         if reuse:
             views = samples.for_model(fitted)
             tell(f"Using {model}, with the view(s) {', '.join(views)}. Nothing is fitted.")
@@ -123,7 +137,9 @@ def embed(
             sizes = [_size(name, view) for name, view in views.items()]
             for size, own in zip(sizes, surveys.values(), strict=True):
                 tell("\n".join([size, *own.lines()]))
-            fitted = DeepGPLVM(random_state=seed, missing_values=reading.missing or None, **given)
+            fitted = DeepGPLVM(
+                random_state=seed, missing_values=reading.missing or None, **given, **how
+            )
             fitted.fit(
                 views if len(views) > 1 else next(iter(views.values())),
                 times=times,
@@ -131,9 +147,11 @@ def embed(
             )
             tell("\n".join(_structure(fitted)))
             mean, variance = fitted.layers_[layer][:2]
-            if model is not None:
+            if model is not None and leads:
                 fitted.save(model)
                 tell(f"Saved {model}.")
+    if not leads:
+        return
     names = [f"z{q}" for q in range(mean.shape[1])]
     table = samples.described()
     while any(name in table or f"{name}_std" in table for name in names):

@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -29,53 +31,75 @@ def evaluate(
     """Score a model on a table that holds the true values."""
     import numpy as np
 
-    from deepwarp.analysis import classes
-    from deepwarp.analysis.scores import by_row, summary
-    from deepwarp.cli.models import load_model, model_inputs, table_for, target_names, warn_of_flags
-    from deepwarp.cli.problem import with_targets
-    from deepwarp.estimators.encoding import Rows
-    from deepwarp.estimators.fingerprints import share_known
+    from deepwarp.analysis.scores import pooled, summary
+    from deepwarp.cli.models import load_model, model_inputs, pieces, warn_of_flags
+    from deepwarp.estimators.files import new_rows, no_target, target_names, with_targets
+    from deepwarp.training.progress import progress_bar
 
     use_compilation_cache()
     fitted = load_model(model)
-    rows, has_classes = table_for(fitted, table, reading), hasattr(fitted, "classes_")
-    names = [rows.find(name, fitted._encoding.names) for name in target or target_names(fitted)]
+    rows, has_classes = new_rows(fitted, table, reading), hasattr(fitted, "classes_")
+    names = [rows.table.find(n, fitted._encoding.names) for n in target or target_names(fitted)]
     if len(names) != (1 if has_classes else np.size(fitted._posterior.y_scaling.scale)):
         raise ValueError(f"Name each of the targets of {model} with --target, in their order.")
-    rows, y = with_targets(rows, names, "text" if has_classes else "number")
-    inputs = model_inputs(fitted, rows, names)
-    if has_classes:
-        y[names[0]] = truth = classes.positions(fitted.classes_, y[names[0]])
-        found = {names[0]: classes.by_row(fitted.predict_proba(inputs), truth)}
-        if unknown := (truth < 0).sum():
-            warnings.warn(f"{unknown} row(s) are of a class that the model lacks.", stacklevel=1)
+    found, counts = {name: list[Any]() for name in names}, Counter[str]()
+    with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Scoring") as bar:
+        for block in rows.blocks():
+            block, y = with_targets(block, names, "text" if has_classes else "number")
+            inputs = model_inputs(fitted, block, names)
+            for piece in pieces(len(y)):
+                for name, scored in _scored(fitted, inputs.some(piece), y.iloc[piece], counts):
+                    if not has_classes and np.isinf(scored["nll"]).any():
+                        raise ValueError(
+                            f"{table} holds a target that the model rules out, such as one beyond "
+                            "its bounds, a fraction for a count, or 0 under the warp 'log'. Remove "
+                            "that row, or fit another model."
+                        )
+                    found[name].append((len(scored), summary(scored)))
+            bar.update(len(block.cells))
+    if empty := [name for name in names if not found[name]]:
+        raise no_target(rows.source.name, empty[0])
+    _warn(counts, rows.n_rows)
+    warn_of_flags(counts["flagged"], counts["rows"], "`deepwarp predict` says which.")
+    results: dict[str, dict[str, Any]] = {}
+    for name, parts in found.items():
+        scores, count = pooled(parts), sum(count for count, _ in parts)
+        results[name] = {score: own.value for score, own in scores.items()} | {"rows": count}
+        results[name] |= {f"{score}_se": own.error for score, own in scores.items()}
+        if not as_json:
+            say(f"Scores on {count} rows (± a standard error):")
+            print_scores({"deep GP": scores}, name if len(found) > 1 else "")
+    if as_json:
+        say(json.dumps(results if len(found) > 1 else results[names[0]]))
+
+
+def _scored(model: Any, inputs: Any, y: Any, counts: Counter[str]) -> Iterator[tuple[str, Any]]:
+    """Each target's scores by row. `counts` gains what is worth a warning."""
+    from deepwarp.analysis import classes
+    from deepwarp.analysis.scores import by_row
+    from deepwarp.estimators.fingerprints import count_known
+
+    if hasattr(model, "classes_"):
+        name, y = y.columns[0], classes.positions(model.classes_, y.iloc[:, 0])
+        counts["unknown"] += (y < 0).sum()
+        yield name, classes.by_row(model.predict_proba(inputs), y)
     else:
-        found = {}
         for k, (name, own) in enumerate(y.items()):
-            distribution = fitted.predict_dist(Rows(*(part[own.notna()] for part in inputs)))
-            found[name] = by_row(distribution._output(k), own.dropna())
-            if np.isinf(found[name]["nll"]).any():
-                raise ValueError(
-                    f"{table} holds a target that the model rules out, such as one beyond its "
-                    "bounds, a fraction for a count, or 0 under the warp 'log'. Remove that row, "
-                    "or fit another model."
-                )
-    if aside := len(rows.cells) - len(y):
+            if (given := own.notna().to_numpy()).any():
+                yield name, by_row(model.predict_dist(inputs.some(given))._output(k), own[given])
+    known, compared = count_known(model._fingerprints, model._content(inputs.values, y))
+    flagged = sum(map(bool, model.flag_rows(inputs)))
+    counts.update(rows=len(y), known=known, compared=compared, flagged=flagged)
+
+
+def _warn(counts: Counter[str], n_rows: int) -> None:
+    if unknown := counts["unknown"]:
+        warnings.warn(f"{unknown} row(s) are of a class that the model lacks.", stacklevel=1)
+    if aside := n_rows - counts["rows"]:
         warnings.warn(f"{aside} row(s) without a target were set aside.", stacklevel=1)
-    if (known := share_known(fitted._fingerprints, fitted._content(inputs.values, y))) > _KNOWN:
+    if (known := counts["known"] / max(counts["compared"], 1)) > _KNOWN:
         warnings.warn(
             f"{known:.0%} of these rows are among the model's training rows, so the scores flatter "
             "it. Score on new rows, or read the held-out scores of `deepwarp fit`.",
             stacklevel=1,
         )
-    warn_of_flags(fitted._encoding.flags(inputs), "`deepwarp predict` says which.")
-    results: dict[str, dict[str, Any]] = {}
-    for name, scored in found.items():
-        scores = summary(scored)
-        results[name] = {score: own.value for score, own in scores.items()} | {"rows": len(scored)}
-        results[name] |= {f"{score}_se": own.error for score, own in scores.items()}
-        if not as_json:
-            say(f"Scores on {len(scored)} rows (± a standard error):")
-            print_scores({"deep GP": scores}, name if len(found) > 1 else "")
-    if as_json:
-        say(json.dumps(results if len(found) > 1 else results[names[0]]))

@@ -51,14 +51,20 @@ def suggest(
     """
     from deepwarp.analysis import suggestions
     from deepwarp.analysis.space import one_output
-    from deepwarp.cli.models import load_model, model_inputs, table_for, with_columns
+    from deepwarp.cli.models import load_model, model_inputs, with_columns
     from deepwarp.estimators.encoding import Rows
+    from deepwarp.estimators.files import expectations
+    from deepwarp.storage.reading import read_table
     from deepwarp.storage.writing import write_table
 
     use_compilation_cache()
     fitted = load_model(model)
     given = {"candidates": candidates, "pending": pending, "failed": failed}
-    tables = {name: table_for(fitted, path, reading) for name, path in given.items() if path}
+    tables = {
+        name: read_table(path, *expectations(fitted, reading))
+        for name, path in given.items()
+        if path
+    }
     check_outputs({"-o": output}, [model, *filter(None, given.values())], may_print=True)
     rows: dict[str, Any] = {name: model_inputs(fitted, table) for name, table in tables.items()}
     options: dict[str, Any] = {"goal": goal, "method": method or "auto", "bounds": _ranges(bounds)}

@@ -1,6 +1,5 @@
 """`deepwarp fit`."""
 
-import copy
 import re
 import warnings
 from collections.abc import Iterable
@@ -11,16 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from deepwarp.cli.common import (
+    CheckpointPath,
+    Devices,
+    Jobs,
     ReportPath,
     Seed,
     TablePath,
     check_outputs,
     option,
     parsed,
+    run_options,
     use_compilation_cache,
 )
 from deepwarp.cli.reading import reads_tables
-from deepwarp.cli.terminal import noting_warnings, print_scores, say
+from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
 
 if TYPE_CHECKING:
     from deepwarp.storage.reading import Reading
@@ -71,6 +74,9 @@ def fit(
     learning_rate: Annotated[float | None, option("Adam's step size.", "RATE")] = None,
     early_stopping: Annotated[bool, typer.Option(help="Stop once the ELBO levels off.")] = True,
     precision: Annotated[str | None, option("auto or float64.", "NAME")] = None,
+    n_jobs: Jobs = None,
+    devices: Devices = None,
+    checkpoint: CheckpointPath = None,
 ) -> None:
     """Fit a model to a table, score it and save it.
 
@@ -82,9 +88,10 @@ def fit(
     """
     from deepwarp.analysis import cautions
     from deepwarp.analysis.validation import validate
-    from deepwarp.cli.models import load_model, remembering
+    from deepwarp.cli.models import load_model
     from deepwarp.cli.problem import Roles, pose
-    from deepwarp.storage.reading import read_table
+    from deepwarp.estimators.files import remembering
+    from deepwarp.storage.sources import Source
 
     options = {
         "effort": effort,
@@ -107,21 +114,22 @@ def fit(
     given |= {"early_stopping": early_stopping, "random_state": seed}
     given |= {"missing_values": reading.missing} if reading.missing else {}
     given |= {"target_bounds": _ends(target_bounds)} if target_bounds else {}
-    with noting_warnings() as noted:
+    use_compilation_cache()
+    how, leads = run_options(n_jobs, devices, checkpoint)
+    with noting_warnings() as noted, silent(not leads):
         earlier = None if warm_start is None else load_model(warm_start)
-        rows = read_table(table, remembering(earlier, reading), target)
-        check_outputs({"-o": output, "--report": report}, [table, *filter(None, [warm_start])])
+        source = Source(table, remembering(earlier, reading), target)
+        head = source.head
+        written = {"-o": output, "--report": report} if leads else {}
+        check_outputs(written, [table, *filter(None, [warm_start])])
         roles = Roles(target, inputs, drop, categorical, weights, noise, split)
         problem = pose(
-            rows, roles, 0 if warm_start and holdout is None and not split else holdout, seed
+            source, roles, 0 if warm_start and holdout is None and not split else holdout, seed
         )
-        given |= {} if problem.noise is None else {"noise": problem.noise}
-        x, y, weight = problem.survey.x, problem.y, problem.weight
-        use_compilation_cache()
-        model = _estimator(problem.has_classes, earlier, given)
-        copy.copy(model)._prepare(
-            x, y, weight
-        )  # a mistake in any row is found before the first fit
+        x, y, weight, std, _ = problem.stream.sample
+        given |= {} if std is None else {"noise": std}
+        model = _estimator(problem.has_classes, earlier, given | how)
+        job = model._prepare(problem.stream)  # a mistake in any row is found before the first fit
         say("\n".join(problem.lines()))
         for own in problem.targets.values():
             some = x[own.notna()], own.dropna()
@@ -139,10 +147,12 @@ def fit(
                     _warn(
                         f"{name}: " * (len(held) > 1) + text for text in cautions.of_scores(scored)
                     )
-        model.fit(x, y, weight)
-    model._unnamed_width = None if rows.has_header else len(rows.columns)
+        model._train(job)
+    if not leads:
+        return
+    model._unnamed_width = None if head.has_header else len(head.columns)
     model.set_params(**{"warm_start": False} if earlier else {}).save(output)
-    say(f"Saved {output}, fitted to all {len(x)} rows in {model.n_iter_} steps.")
+    say(f"Saved {output}, fitted to all {problem.n_rows} rows in {model.n_iter_} steps.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
 

@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how a mistake is reported."""
 
+import os
 import sys
 import warnings
 from functools import partial
@@ -12,6 +13,7 @@ from deepwarp.cli.embed import embed
 from deepwarp.cli.evaluate import evaluate
 from deepwarp.cli.experiments import sobol, suggest
 from deepwarp.cli.fit import fit
+from deepwarp.cli.interrupts import stopping_promptly
 from deepwarp.cli.predict import predict
 from deepwarp.cli.terminal import say
 
@@ -50,11 +52,16 @@ def _print_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake exits with 2, a fit that fails with 1, and neither with a traceback."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), stopping_promptly():
             warnings.showwarning = partial(_print_warning, set())
             app(arguments, prog_name="deepwarp")
     except (ValueError, OSError, FloatingPointError) as error:
         unreadable = isinstance(error, OSError) and error.filename
         reason = f"Cannot read {error.filename}: {error.strerror}." if unreadable else error  # type: ignore[union-attr]
         say(f"Error: {reason}", aside=True)
+        if isinstance(error, ConnectionAbortedError):
+            os._exit(1)  # an orderly exit would wait for the process that has gone
         sys.exit(1 if isinstance(error, FloatingPointError) else 2)
+    except MemoryError:
+        say("Error: Out of memory. Give fewer rows or columns, or a smaller model.", aside=True)
+        sys.exit(1)

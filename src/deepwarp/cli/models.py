@@ -1,16 +1,16 @@
 """A saved model, and the columns of a new table that it reads."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from deepwarp.estimators.distribution import KEPT_ROWS
 from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.frames import sentinels
+from deepwarp.estimators.files import as_in_training
 from deepwarp.estimators.loading import load
-from deepwarp.storage.reading import Reading, read_table
 from deepwarp.storage.tables import Table
 
 
@@ -19,49 +19,6 @@ def load_model(path: Path) -> Any:
     if not hasattr(model := load(path), "predict"):
         raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
     return model
-
-
-def target_names(model: Any) -> list[str]:
-    """Empty if the model does not know them."""
-    names = model.target_name_ or ()
-    return [names] if isinstance(names, str) else list(names)
-
-
-def remembering(model: Any, reading: Reading) -> Reading:
-    """What marked a gap in training still does."""
-    marks = () if model is None else sentinels(model.missing_values)
-    return reading._replace(missing=reading.missing + marks)
-
-
-def table_for(model: Any, path: Path, reading: Reading) -> Table:
-    reading = remembering(model, reading)
-    names = list(getattr(model, "feature_names_in_", ()))
-    if names and model._unnamed_width is None and reading.header is None:
-        reading = reading._replace(header=all(map(str.isdecimal, names)) or None)
-    return read_table(path, reading, names)
-
-
-def model_inputs(model: Any, table: Table, targets: Sequence[str] = ()) -> Rows:
-    """By name or, if the model knows no names, all columns but the targets."""
-    targets = targets or target_names(model)
-    names, width = table.columns, model._unnamed_width
-    if not hasattr(model, "feature_names_in_"):
-        names = [name for name in names if name not in targets]
-        if len(names) != model.n_features_in_:
-            raise ValueError(
-                f"The model was fitted to {model.n_features_in_} unnamed columns, but "
-                f"{table.source} has {len(names)}. Give just those columns, in the same order."
-            )
-        table = table._replace(cells=table.cells[names].set_axis(model._encoding.names, axis=1))
-    elif width is not None and not table.has_header and len(names) != width:
-        if len(names) != width - len(targets):
-            raise ValueError(
-                f"The model was fitted to {width} columns without a header, but {table.source} has "
-                f"{len(names)}. Give the same columns in the same order, with the target or not."
-            )
-        names = [str(j) for j in range(1, width + 1) if str(j) not in targets]
-        table = table._replace(cells=table.cells.set_axis(names, axis=1))
-    return model._rows(table)
 
 
 def with_columns(cells: Any, *groups: dict[str, Any]) -> Any:
@@ -76,10 +33,19 @@ def with_columns(cells: Any, *groups: dict[str, Any]) -> Any:
     return cells
 
 
-def warn_of_flags(flags: Any, more: str) -> None:
-    if count := sum(map(bool, flags)):
+def model_inputs(model: Any, table: Table, targets: Sequence[str] = ()) -> Rows:
+    return model._rows(as_in_training(model, table, targets))
+
+
+def pieces(n_rows: int) -> Iterator[slice]:
+    """So few rows that each question about them finds their distribution still worked out."""
+    return (slice(start, start + KEPT_ROWS) for start in range(0, n_rows, KEPT_ROWS))
+
+
+def warn_of_flags(count: int, n_rows: int, more: str) -> None:
+    if count:
         warnings.warn(
-            f"{count} of {len(flags)} rows have a missing cell, an unseen category or an input "
+            f"{count} of {n_rows} rows have a missing cell, an unseen category or an input "
             f"outside the training range. {more}",
             stacklevel=1,
         )

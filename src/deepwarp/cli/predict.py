@@ -1,5 +1,6 @@
 """`deepwarp predict`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,8 +42,11 @@ def predict(
     A classifier adds the predicted class and each one's probability instead. The flag says why a
     row is less sure: a missing cell, an unseen category, or an input outside the training range.
     """
-    from deepwarp.cli.models import load_model, model_inputs, table_for, warn_of_flags, with_columns
-    from deepwarp.storage.writing import write_table
+    from deepwarp.cli.models import load_model, model_inputs, pieces, warn_of_flags, with_columns
+    from deepwarp.estimators.arguments import as_generator
+    from deepwarp.estimators.files import new_rows
+    from deepwarp.storage.writing import check_fits, write_blocks
+    from deepwarp.training.progress import progress_bar
 
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")
@@ -50,22 +54,49 @@ def predict(
     fitted = load_model(model)
     if (samples is not None or gradients) and not hasattr(fitted, "sample_y"):
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
-    rows = table_for(fitted, table, reading)
+    rows = new_rows(fitted, table, reading)
     check_outputs({"-o": output}, [model, table], may_print=True)
-    inputs = model_inputs(fitted, rows)
-    flags, more = fitted.flag_rows(inputs), dict[str, Any]()
-    if samples is not None:
-        draws = fitted.sample_y(inputs, samples, seed)
-        more |= {f"sample_{s + 1}": draws[..., s] for s in range(samples)}
-    if gradients:
-        slopes, encoding = fitted.predict_gradient(inputs), fitted._encoding
-        numeric = (j for j in encoding.used if encoding.columns[j].kind != "text")
-        more |= {f"slope_{encoding.names[j]}": slopes[:, j] for j in numeric}
-    groups = _predictions(fitted, inputs, level), {"flag": flags}, _by_output(fitted, more)
-    write_table(output, with_columns(rows.cells, *groups), raw=raw)
-    warn_of_flags(flags, "Their flag says why.")
+    check_fits(output, rows.n_rows)
+    for block in rows.blocks() if rows.source.is_long else ():  # a bad cell is found at once
+        model_inputs(fitted, block)
+    rng, flagged = as_generator(seed), []
+    functions = None if samples is None else fitted.sample_functions(samples, rng)
+
+    def predicted() -> Iterator[Any]:
+        with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Predicting") as bar:
+            for block in rows.blocks():
+                everything = model_inputs(fitted, block)
+                for piece in pieces(len(block.cells)):
+                    flags = fitted.flag_rows(inputs := everything.some(piece))
+                    more = _draws(functions, inputs, rng) | (
+                        _slopes(fitted, inputs) if gradients else {}
+                    )
+                    groups = (
+                        _predictions(fitted, inputs, level),
+                        {"flag": flags},
+                        _by_output(fitted, more),
+                    )
+                    flagged.append(sum(map(bool, flags)))
+                    bar.update(len(flags))
+                    yield with_columns(block.cells.iloc[piece], *groups)
+
+    write_blocks(output, predicted(), raw=raw)
+    warn_of_flags(sum(flagged), rows.n_rows, "Their flag says why.")
     if output != Path("-"):
-        say(f"Wrote {len(flags)} rows to {output}.")
+        say(f"Wrote {rows.n_rows} rows to {output}.")
+
+
+def _draws(functions: Any, inputs: Any, rng: Any) -> dict[str, Any]:
+    if functions is None:
+        return {}
+    draws = functions._at(inputs, noise=rng)
+    return {f"sample_{s + 1}": draws[..., s] for s in range(len(functions))}
+
+
+def _slopes(model: Any, inputs: Any) -> dict[str, Any]:
+    slopes, encoding = model.predict_gradient(inputs), model._encoding
+    numeric = (j for j in encoding.used if encoding.columns[j].kind != "text")
+    return {f"slope_{encoding.names[j]}": slopes[:, j] for j in numeric}
 
 
 def _predictions(model: Any, inputs: Any, level: float) -> dict[str, Any]:
@@ -82,7 +113,7 @@ def _predictions(model: Any, inputs: Any, level: float) -> dict[str, Any]:
 
 def _by_output(model: Any, columns: dict[str, Any]) -> dict[str, Any]:
     """Of several outputs, each name starts with its output's."""
-    from deepwarp.cli.models import target_names
+    from deepwarp.estimators.files import target_names
 
     first = next(iter(columns.values()), None)
     if first is None or first.ndim == 1:

@@ -1,9 +1,10 @@
 """What the commands print. A user's text never reaches the terminal as a control code."""
 
+import io
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -34,6 +35,18 @@ def noting_warnings() -> Iterator[list[str]]:
     with warnings.catch_warnings():
         warnings.showwarning = note
         yield noted
+
+
+@contextmanager
+def silent(wanted: bool) -> Iterator[None]:
+    """For all but the first of several processes, which would each say the same. Errors show."""
+    import warnings
+
+    with (
+        redirect_stdout(io.StringIO() if wanted else sys.stdout),
+        warnings.catch_warnings(action="ignore" if wanted else None),
+    ):
+        yield
 
 
 def print_scores(scores: Mapping[str, Mapping[str, "Estimate"]], title: str = "") -> None:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from deepwarp.collapsed.blocks import exp_sums
 from deepwarp.core.kernels import RBF, Bias, Kernel, Linear, Sum, White
+from deepwarp.core.sharding import summed
 
 
 class Normals(NamedTuple):
@@ -103,7 +104,7 @@ def _bump_pair(
     share = 0.5 if first is second else w2 / jnp.where(w > 0, w, 1)
     log_height = jnp.log(v1 * v2) - 0.5 * (right - left) ** 2 @ (w1 * share)
     a, b = _exponent(w, left + share * (right - left), log_height, x)
-    return jnp.exp(a @ b) if seen is None else exp_sums(seen, a, b)
+    return jnp.exp(a @ b) if seen is None else summed(exp_sums, seen, a, b)
 
 
 def _plane_pairs(

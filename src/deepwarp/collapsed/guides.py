@@ -56,7 +56,7 @@ def snr_floor(model: Hierarchy, data: Data, least: float, masks: list[Any]) -> l
     """
     return [
         (
-            _penalty,
+            floor_penalty,
             (model.latents[h].mean[:, dims], mapping.noise.log),
             (mask[dims], np.outer(mask[dims], mask[dims]) * (h > 0), np.log(least)),
         )
@@ -65,7 +65,7 @@ def snr_floor(model: Hierarchy, data: Data, least: float, masks: list[Any]) -> l
     ]
 
 
-def _penalty(parameters: tuple[Array, Array], constants: tuple[Array, Array, Array]) -> Array:
+def floor_penalty(parameters: tuple[Array, Array], constants: tuple[Array, Array, Array]) -> Array:
     (mean, log_noise), (mask, coupled, log_least) = parameters, constants
     centred, identity = mean - mean.mean(axis=0), jnp.eye(len(mask))
     covariance = centred.T @ centred / len(mean) * jnp.maximum(coupled, identity) + 1e-12 * identity

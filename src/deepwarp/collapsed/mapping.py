@@ -11,6 +11,7 @@ from deepwarp.collapsed.expectations import Normals, expectations, to_square
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky, transposed
 from deepwarp.core.parameters import Positive
+from deepwarp.core.sharding import by_rows
 
 # As a share of the kernel's variance, which grows without limit as a mapping turns linear.
 JITTER = 1e-6
@@ -51,11 +52,17 @@ class Collapse(NamedTuple):
     log_det: Float[Array, " P"]  # of its inverse
 
 
+def whitening(mapping: Mapping) -> tuple[Float[Array, ""], Float[Array, "M M"]]:
+    """The mean of diag K_uu, and L^-1."""
+    z = mapping.inducing
+    amplitude = jnp.mean(mapping.kernel.diagonal(z))
+    return amplitude, inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * jnp.eye(len(z)))
+
+
 def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collapse:
     z, identity = mapping.inducing, jnp.eye(len(mapping.inducing))
-    amplitude = jnp.mean(mapping.kernel.diagonal(z))
-    whiten = inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * identity)
-    psi0, psi1, psi2 = expectations(mapping.kernel, z, x, seen)
+    amplitude, whiten = whitening(mapping)
+    psi0, psi1, psi2 = expectations(mapping.kernel, z, by_rows(x), seen)
     a = whiten @ to_square(psi2, len(z)) @ whiten.T
     precision = identity + a / mapping.noise_variance[..., None, None]
     covariance, log_det = inverse_and_log_det(precision)

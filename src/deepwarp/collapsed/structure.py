@@ -42,19 +42,19 @@ def usages(model: Hierarchy, data: Data, layers: list[Normals]) -> list[Usage]:
     return found
 
 
-def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data]:
-    """The same model with each layer's dimensions sorted by their largest relevance."""
+def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, list[Any]]:
+    """The same model with each layer's dimensions sorted by their largest relevance, and how."""
     uses = usages(model, data, marginals(model, data))
     mappings, latents, groups = list(model.mappings), list(model.latents), list(data.groups)
-    for h in range(len(latents)):
-        order = np.argsort(-uses[h].relevance.max(axis=0), kind="stable")
+    orders = [np.argsort(-use.relevance.max(axis=0), kind="stable") for use in uses[: len(latents)]]
+    for h, order in enumerate(orders):
         mappings[h] = tuple(reordered(mapping, order) for mapping in mappings[h])
         latents[h] = jax.tree.map(lambda a, order=order: a[:, order], latents[h])
         if h < len(groups):
             moved = (np.argsort(order)[list(dims)] for dims in groups[h])
             groups[h] = tuple(tuple(sorted(dims.tolist())) for dims in moved)
     sorted_model = Hierarchy(tuple(mappings), tuple(latents), model.time_kernel)
-    return sorted_model, data._replace(groups=tuple(groups))
+    return sorted_model, data._replace(groups=tuple(groups)), orders
 
 
 def explained(model: Hierarchy, data: Data, layers: list[Normals], h: int) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -15,6 +16,7 @@ from deepwarp.core.likelihoods import parts
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled
+from deepwarp.core.sharding import dealt, to_all
 from deepwarp.dsvi.elbo import Batch, batch_elbo
 from deepwarp.dsvi.model import DeepGP, Draws
 
@@ -31,6 +33,31 @@ class Extras(NamedTuple):
     noise: Floats | None = None
 
 
+class Data(NamedTuple):
+    """Training rows, in the model's units."""
+
+    x: Floats
+    y: Floats
+    extras: Extras = Extras()
+
+    def distinct(self) -> "Data":
+        """Copies of a row are no proof that there is no noise, but an exact GP would think so."""
+        first = np.unique(np.column_stack([self.x, self.y]), axis=0, return_index=True)[1]
+        return self.rows(np.sort(first))
+
+    def rows(self, index: Any) -> "Data":
+        return jax.tree.map(lambda a: a[index], self)
+
+    @property
+    def total(self) -> float:
+        """How many rows they count as."""
+        return float(len(self.x) if self.extras.weight is None else self.extras.weight.sum())
+
+
+# From a first step and a count, each step's rows and how many rows each stands for.
+Steps = Callable[[int, int], tuple[Data, Floats]]
+
+
 def _elbo_per_row(model: DeepGP, step: tuple[Batch, Array]) -> Array:
     batch, n_rows = step
     return batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / n_rows
@@ -41,32 +68,28 @@ class TableProblem:
     """Random numbers are drawn here, in NumPy: inside the step they cost as much as a product."""
 
     def __init__(
-        self,
-        model: DeepGP,
-        x: Floats,
-        y: Floats,
-        rows: Callable[[int, int], tuple[Any, Floats]],
-        *,
-        n_samples: int,
-        seed: int,
-        extras: Extras | None = None,
+        self, model: DeepGP, steps: Steps, n_rows: float, *, n_samples: int, seed: int
     ) -> None:
-        self._extras = extras = extras or Extras()
-        self.n_rows = float(len(x) if extras.weight is None else extras.weight.sum())
-        self._x, self._y, self._rows, self._seed = x, y, rows, seed
-        size, (units, weights) = rows(0, 1)[0].size, model.draw_sizes
+        self._steps, self.n_rows, self._seed = steps, n_rows, seed
+        (_, size, n_inputs), (units, weights) = steps(0, 1)[0].x.shape, model.draw_sizes
         self._shapes = (n_samples, size, units), (n_samples, weights)
-        numbers = size * x.shape[1] + n_samples * (size * units + weights)
+        numbers = size * n_inputs + n_samples * (size * units + weights)
         self.objective: Callable[[Any, Any], Array] = _elbo_per_row
         self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
 
     def batches(self, start: int) -> Any:
-        rows, weight = self._rows(start, self.run_length)
+        (x, y, (own, side, noise)), weight = self._steps(start, self.run_length)
         rng = np.random.default_rng([self._seed, 1, start])
-        draws: Any = (rng.standard_normal((len(rows), *s), np.float32) for s in self._shapes)
-        own, side, noise = (None if a is None else a[rows] for a in self._extras)
-        data: Any = self._x[rows], self._y[rows], weight if own is None else weight * own
-        return Batch._make([*data, Draws(*draws), side, noise]), np.full(len(rows), self.n_rows)
+        draws: Any = (rng.standard_normal((len(x), *s), np.float32) for s in self._shapes)
+        data: Any = x, y, weight if own is None else weight * own
+        return Batch._make([*data, Draws(*draws), side, noise]), np.full(len(x), self.n_rows)
+
+    def shares(self, start: int, count: int) -> Any:
+        batch, n_rows = self.batches(start)
+        rows = jax.tree.map(lambda a: dealt(a, count, 1), batch._replace(weight=None, draws=None))
+        draws = Draws(dealt(batch.draws.hidden, count, 2), to_all(batch.draws.weights, count))
+        weight = dealt(batch.weight, count, 1, weights=True)
+        return rows._replace(weight=weight, draws=draws), to_all(n_rows, count)
 
     def review(self, model: DeepGP) -> DeepGP:
         if precision(model) == np.float32 and compiled(_headroom)(model) < _LEAST_HEADROOM:

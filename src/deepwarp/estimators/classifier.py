@@ -1,12 +1,13 @@
 """The deep transformed GP as a scikit-learn classifier."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
@@ -14,18 +15,25 @@ from deepwarp.core.kernels import Kernel
 from deepwarp.core.names import look_up
 from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.model import DeepGP
-from deepwarp.dsvi.problem import Extras
+from deepwarp.dsvi.problem import Data, Extras
 from deepwarp.estimators.arguments import is_auto
+from deepwarp.estimators.checkpoints import Digest
 from deepwarp.estimators.committee import Committee
+from deepwarp.estimators.doubts import warn_of_unused_rows
 from deepwarp.estimators.efforts import Task
 from deepwarp.estimators.encoding import Rows
+from deepwarp.estimators.feeds import Feed
 from deepwarp.estimators.frames import as_pandas, taken
-from deepwarp.estimators.inputs import require_target
-from deepwarp.estimators.members import Data, fit_members
+from deepwarp.estimators.harnessing import begin, digest_for, harness_of
+from deepwarp.estimators.inputs import RowError, require_target
+from deepwarp.estimators.members import fit_members
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.settings import Settings, settle
+from deepwarp.estimators.streams import Part, Stream, placing
 from deepwarp.estimators.supervised import Supervised, row_count
 from deepwarp.estimators.targets import checked_weights
+from deepwarp.storage.files import PathLike
+from deepwarp.training.harness import Harness
 
 Auto = Literal["auto"]
 FlowSpec = str | Flow | None
@@ -33,6 +41,14 @@ FlowSpec = str | Flow | None
 MOST_CLASSES = 200
 _PIECE = 1024
 _SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
+
+
+class _Job(NamedTuple):
+    settings: Settings
+    feed: Feed
+    scaling: Scaling
+    harness: Harness
+    seed: int
 
 
 class DeepGPClassifier(ClassifierMixin, Supervised):
@@ -43,7 +59,8 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
     last_layer : {"gps", "flows"}, default="gps"
         A GP for each class, or one GP with an input-dependent affine flow for each class.
     effort, n_layers, width, n_inducing, kernel, flow, flow_type, n_members, max_iter, \
-    early_stopping, batch_size, learning_rate, precision, missing_values, random_state, verbose
+    early_stopping, batch_size, learning_rate, precision, missing_values, n_jobs, devices, \
+    checkpoint, random_state, verbose
         As in `DeepGPRegressor`.
 
     Attributes
@@ -75,6 +92,9 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         learning_rate: float | Auto = "auto",
         precision: str = "auto",
         missing_values: Any = None,
+        n_jobs: int | None = None,
+        devices: int | Literal["all"] | None = None,
+        checkpoint: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -93,17 +113,51 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         self.learning_rate = learning_rate
         self.precision = precision
         self.missing_values = missing_values
+        self.n_jobs = n_jobs
+        self.devices = devices
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from rows `X` and their labels `y`. A row of weight 2 counts as two rows."""
+        """Learn from rows `X` and their labels `y`. A row of weight 2 counts as two rows.
+
+        `X` may be a memmap, or the path of a file whose columns `y` and `sample_weight` name.
+        """
         return self._fitted(X, y, sample_weight)
 
-    def _prepare(self, inputs: Any, target: Any, weights: Any = None) -> tuple[Settings, Data]:
-        """Every check that comes before training."""
-        table, labels = taken(self, inputs), as_pandas(target)
-        weight = checked_weights(weights, row_count(table))
+    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> _Job:
+        harness = harness_of(self)
+        stream, digest = self._stream(inputs, target, weights), digest_for(harness)
+        with placing(stream.sample.place):
+            settings, data = self._plan(stream, digest)
+        centre, scale = self._encoding.scaling(data.x)
+        # In a column that is nearly always the same, the rare other values must not lie far out.
+        reach = np.clip(np.ptp(data.x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH)
+        scaling = Scaling(centre, scale * reach)
+        feed = Feed.of(data._replace(x=scaling.apply(data.x)))
+        if stream.rest is not None:
+            rest = self._rest(stream.rest(), scaling, digest)
+            shared = harness.at_a_time(settings.n_members) > 1
+            feed = Feed.spooled(feed.sample, rest, stream.n_rows, shared=shared)
+        return _Job(settings, feed, scaling, harness, begin(self, harness, digest))
+
+    def _rest(
+        self, parts: Iterator[Part], scaling: Scaling, digest: Digest | None
+    ) -> Iterator[Data]:
+        for part in parts:
+            with placing(part.place):
+                labels = _labels(self, part.y, len(part.y))
+                y = 1.0 * pd.Index(self.classes_).get_indexer(labels)
+                if (y < 0).any():
+                    raise ValueError(f"y has over {MOST_CLASSES} classes. Merge the rare ones.")
+                weight = checked_weights(part.weight, len(y), whole=False)
+                x = scaling.apply(self._take_in(part.x, y, digest, weights=weight))
+            yield Data(x, y, Extras(weight)).rows(slice(None) if weight is None else weight > 0)
+
+    def _plan(self, stream: Stream, digest: Digest | None) -> tuple[Settings, Data]:
+        table, labels = taken(self, stream.sample.x), as_pandas(stream.sample.y)
+        weight = checked_weights(stream.sample.weight, row_count(table))
         self.classes_, y = _classes(self, labels, row_count(table))
         counts = np.bincount(y, weight, len(self.classes_))
         if np.count_nonzero(counts) < 2:
@@ -112,7 +166,12 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
                 "Give rows of at least two."
             )
         x = self._learn_encoding(
-            table, labels, 1.0 * y, np.eye(len(counts))[y][:, np.argsort(-counts)]
+            table,
+            labels,
+            1.0 * y,
+            np.eye(len(counts))[y][:, np.argsort(-counts)],
+            digest,
+            weights=weight,
         )
         by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
         arguments: dict[str, Any] = dict.fromkeys(
@@ -131,8 +190,9 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
             raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
         n_logits = 1 if by_flows or len(counts) == 2 else len(counts)
         kept = np.flatnonzero(np.ones(len(y)) if weight is None else weight)
+        n_rows = len(kept) if stream.rest is None else stream.n_rows
         settings = settle(
-            arguments, len(kept), x.shape[1], Task(n_logits, (counts + 1) / counts.sum())
+            arguments, n_rows, x.shape[1], Task(n_logits, (counts + 1) / counts.sum())
         )
         if by_flows:
             plan = settings.architecture
@@ -141,20 +201,15 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
             )
         return settings, Data(x, 1.0 * y, Extras(weight)).rows(kept)
 
-    def _fit(self, *given: Any) -> None:
-        settings, data = self._prepare(*given)
-        centre, scale = self._encoding.scaling(data.x)
-        # In a column that is nearly always the same, the rare other values must not lie far out.
-        reach = np.clip(np.ptp(data.x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH)
-        scaling = Scaling(centre, scale * reach)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        data = data._replace(x=scaling.apply(data.x))
-        members, (_, curve, value) = fit_members(settings, data, seed, self.verbose, [])
+    def _train(self, job: _Job) -> None:
+        settings, feed, scaling, harness, seed = job
+        members, (_, curve, value) = fit_members(settings, feed, seed, harness, [])
         models, draws, _ = zip(*members, strict=True)
         self._posterior = Committee(models, draws, scaling)
         self.settings_ = {name: v for name, v in settings.chosen.items() if name in vars(self)}
-        self.lower_bound_, self.training_curve_ = data.total * value, data.total * curve
+        self.lower_bound_, self.training_curve_ = feed.total * value, feed.total * curve
         self.n_iter_ = len(curve)
+        warn_of_unused_rows(settings, feed.n_rows)
 
     @property
     def model_(self) -> DeepGP:
@@ -163,7 +218,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes): the probability of each of `classes_`."""
-        return self._probabilities(self._rows(X))
+        return np.concatenate([self._probabilities(rows) for rows in self._blocks(X)])
 
     def predict(self, X: Any) -> Any:
         """The most probable class."""
@@ -173,9 +228,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
     def _probabilities(self, rows: Rows) -> Floats:
         found = []
         for start in range(0, len(rows.values), _PIECE):
-            stacked, fills, _ = self._encoding.filled(
-                Rows(*(a[start : start + _PIECE] for a in rows))
-            )
+            stacked, fills, _ = self._encoding.filled(rows.some(slice(start, start + _PIECE)))
             found.append(self._posterior.probabilities(stacked)[fills].mean(axis=1))
         if np.isnan(whole := np.concatenate(found)).any():
             raise FloatingPointError(
@@ -184,15 +237,20 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         return np.maximum(whole, 1e-15)  # no class is ever ruled out
 
 
-def _classes(estimator: Any, labels: Any, n_rows: int) -> tuple[Any, Any]:
+def _labels(estimator: Any, labels: Any, n_rows: int) -> Any:
     require_target(estimator, labels)
     labels = column_or_1d(np.asarray(labels), warn=True)
     require_target(estimator, labels, n_rows)
     if (gaps := pd.isna(labels)).any():
-        raise ValueError(
-            f"y contains NaN at row {gaps.argmax()} (counted from 0). Drop rows without a label."
+        raise RowError(
+            f"y contains NaN at row {gaps.argmax()} (counted from 0). Drop rows without a label.",
+            gaps.argmax(),
         )
-    check_classification_targets(labels)
+    return labels
+
+
+def _classes(estimator: Any, labels: Any, n_rows: int) -> tuple[Any, Any]:
+    check_classification_targets(labels := _labels(estimator, labels, n_rows))
     classes, y = np.unique(labels, return_inverse=True)
     if len(classes) > MOST_CLASSES:
         raise ValueError(

@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_random_state
 
-from deepwarp.collapsed.bound import Data, Hierarchy
+from deepwarp.collapsed.bound import Hierarchy
+from deepwarp.collapsed.encoder import Encoder
 from deepwarp.collapsed.expectations import Normals
-from deepwarp.collapsed.outputs import sheets
 from deepwarp.collapsed.parents import Timeline
 from deepwarp.collapsed.posterior import Levels, export, marginals
 from deepwarp.collapsed.structure import by_relevance
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
+from deepwarp.estimators import memory
 from deepwarp.estimators.latent_layer import describe
-from deepwarp.estimators.staging import Recipe, train_hierarchy
+from deepwarp.estimators.recipe import Recipe
+from deepwarp.estimators.staging import laid_out, train_hierarchy
 from deepwarp.estimators.views import View
+from deepwarp.training.harness import Harness
 
 _UNFINISHED = 0.01  # nats a cell, gained in the last round
 
@@ -38,25 +40,25 @@ class Fitted(NamedTuple):
     model: Hierarchy
     levels: Levels
     layers: list[Normals]
-    seed: int
+    encoder: Encoder | None
 
 
 def fit_collapsed(
     estimator: Any,
     recipe: Recipe,
     outputs: Outputs,
+    harness: Harness,
+    seed: int,
     inputs: Floats | None = None,
     timeline: Timeline | None = None,
 ) -> Fitted:
     """Train, and set the attributes that both estimators have."""
-    seed = int(check_random_state(estimator.random_state).randint(2**31))
     views = [outputs.values[:, columns] for columns in outputs.columns]
-    laid_out = tuple(sheets(view, shared_noise=recipe.plan.shared_noise) for view in views)
-    data = Data(laid_out, recipe.plan.groups, inputs, timeline)
+    data = laid_out(views, recipe, inputs=inputs, timeline=timeline)
     names = range(outputs.values.shape[1]) if outputs.names is None else outputs.names
+    restarts = train_hierarchy(recipe, views, data, seed, harness)
     with numerics():
-        restarts = train_hierarchy(recipe, views, data, seed, estimator.verbose)
-        model, data = by_relevance(restarts[0].model, data)
+        model, data, orders = by_relevance(restarts[0].model, data)
         layers = marginals(model, data)
         levels = export(model, data, layers, outputs.columns)
         view_names = [view.name for view in outputs.views]
@@ -76,4 +78,35 @@ def fit_collapsed(
             ConvergenceWarning,
             stacklevel=4,
         )
-    return Fitted(model, levels, layers, seed)
+    encoder = restarts[0].encoder
+    return Fitted(model, levels, layers, None if encoder is None else encoder.reordered(orders))
+
+
+def require_memory(
+    recipe: Recipe,
+    outputs: Outputs,
+    harness: Harness,
+    n_inputs: int = 0,
+    timeline: Timeline | None = None,
+) -> None:
+    plan, n_rows = recipe.plan, len(outputs.values)
+    dims, gapped = (*plan.dims, n_inputs), np.isnan(outputs.values.max(axis=0))
+    # With gaps or a noise of its own, an output has its own q(u).
+    shapes = [
+        [
+            (len(own), len(own) if gapped[own].any() or not plan.shared_noise else 1)
+            for own in outputs.columns
+        ]
+    ]
+    shapes += [[(len(own), 1) for own in groups] for groups in plan.groups]
+    needs = [
+        memory.of_latents(n_rows if recipe.batch_size is None else n_rows // 5, sum(plan.dims))
+    ]
+    for counts, level, n_dims in zip(plan.n_inducing, shapes, dims, strict=False):
+        each = [
+            memory.of_mapping(m, n_dims, n_rows, *own) for m, own in zip(counts, level, strict=True)
+        ]
+        needs += max(each, key=lambda own: sum(need.size for need in own))  # they take turns
+    if timeline is not None:
+        needs.append(memory.of_time_prior(len(timeline.rows), len(timeline.rows.T), plan.dims[-1]))
+    memory.require(needs, harness.at_a_time(recipe.n_init))

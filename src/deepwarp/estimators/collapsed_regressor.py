@@ -6,14 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.core.quadrature import even_normals
+from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, is_auto
 from deepwarp.estimators.cascade import Cascade
-from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
+from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
 from deepwarp.estimators.frames import as_pandas, taken
+from deepwarp.estimators.harnessing import begin, digest_for, harness_of
 from deepwarp.estimators.recipe import settle_recipe
 from deepwarp.estimators.scaling import Scaling
 from deepwarp.estimators.supervised import Regressor, row_count
 from deepwarp.estimators.views import chosen_views
+from deepwarp.storage.files import PathLike
 
 Auto = Literal["auto"]
 
@@ -32,7 +35,8 @@ class CollapsedDeepGPRegressor(Regressor):
     ----------
     latent_dims : int or tuple, default="auto"
         Dimensions of each hidden layer, starting next to the outputs.
-    n_inducing, kernel, views, groups, init, max_iter, missing_values, random_state, verbose
+    n_inducing, kernel, views, groups, init, max_iter, missing_values, n_jobs, devices, \
+    checkpoint, random_state, verbose
         As in `DeepGPLVM`, with the views among the columns of `y`. There is one more layer of
         mappings than of latents.
     shared_noise : bool, default=False
@@ -69,6 +73,9 @@ class CollapsedDeepGPRegressor(Regressor):
         max_iter: int | Auto = "auto",
         n_predict_samples: int | Auto = "auto",
         missing_values: Any = None,
+        n_jobs: int | None = None,
+        devices: int | Literal["all"] | None = None,
+        checkpoint: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -83,6 +90,9 @@ class CollapsedDeepGPRegressor(Regressor):
         self.max_iter = max_iter
         self.n_predict_samples = n_predict_samples
         self.missing_values = missing_values
+        self.n_jobs = n_jobs
+        self.devices = devices
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
 
@@ -90,11 +100,11 @@ class CollapsedDeepGPRegressor(Regressor):
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
         return self._fitted(X, y)
 
-    def _fit(self, *given: Any) -> None:
-        inputs, target = given
+    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> Any:
+        digest = digest_for(harness := harness_of(self))
         rows, target = taken(self, inputs), as_pandas(target)
         y = self._targets(target, row_count(rows))
-        x = self._learn_encoding(rows, target, y, y)
+        x = self._learn_encoding(rows, target, y, y, digest)
         table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
         views = chosen_views(self.views, table.shape[1], names)
         auto = {
@@ -109,7 +119,14 @@ class CollapsedDeepGPRegressor(Regressor):
         x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of(y, if_constant=1e-6)
         scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
         outputs = Outputs(scaled, scale, views, [view.columns for view in views], names)
-        fitted = fit_collapsed(self, recipe, outputs, inputs=x_scaling.apply(x))
-        normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(fitted.seed))
+        require_memory(recipe, outputs, harness, x.shape[1])
+        memory.require([memory.of_mixture(paths // 4)])
+        scalings = x_scaling, y_scaling
+        return recipe, outputs, harness, begin(self, harness, digest), x, scalings, paths
+
+    def _train(self, job: Any) -> None:
+        recipe, outputs, harness, seed, x, (x_scaling, y_scaling), paths = job
+        fitted = fit_collapsed(self, recipe, outputs, harness, seed, inputs=x_scaling.apply(x))
+        normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
         self._posterior = Cascade(fitted.levels, tuple(draws), x_scaling, y_scaling)

@@ -5,6 +5,7 @@ A gap reads as NaN. So does a category that training did not have, which is also
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -217,12 +218,17 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
     return fitted, features
 
 
-def as_levels(text: pd.Series) -> pd.Series:
-    """Each cell in the most common spelling of its level."""
-    keys = text.astype(object).map(_key, na_action="ignore")
-    column = Categorical(_levels(Counter(keys.dropna())))
-    places = column.read(Table("", pd.DataFrame({"": keys})), "")[0]
-    return pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+def as_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
+    """Each cell in the most common spelling of its level, or in that of `levels`."""
+    keys = (
+        text.astype(object)
+        .map({cell: _key(cell) for cell in text.dropna().unique()})
+        .astype(object)
+    )
+    column = Categorical(_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
+    places, unseen = column.read(Table("", pd.DataFrame({"": keys})), "")
+    found = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+    return found.mask(unseen, keys)
 
 
 def _key(cell: str) -> str:

@@ -13,11 +13,13 @@ from deepwarp.estimators.clipped import Clipped
 from deepwarp.estimators.counted import Counted
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.storage.spool import Spool
 
 Block = Marginals | Clipped | Counted
 
 _BLOCK = 256  # rows times outputs worked on at a time
 _KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
+KEPT_ROWS = _BLOCK * _KEPT_BLOCKS
 
 
 @final
@@ -29,7 +31,11 @@ class PredictiveDistribution:
     """
 
     def __init__(
-        self, marginals: Callable[[Floats], Block], x: Floats, scaling: Scaling, bounds: Any = None
+        self,
+        marginals: Callable[[Floats], Block],
+        x: Floats | Spool,
+        scaling: Scaling,
+        bounds: Any = None,
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
         self._bounds = bounds

@@ -47,6 +47,16 @@ def warn_of_doubts(
         )
 
 
+def warn_of_unused_rows(settings: Settings, n_rows: int) -> None:
+    if (used := settings.max_iter * settings.batch_size) < n_rows:
+        warnings.warn(
+            f"max_iter={settings.max_iter} steps of {settings.batch_size} rows took only {used} of "
+            f"the {n_rows} rows. Leave max_iter out, and every row has its turn.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+
+
 def _bulk_variance(y: Floats) -> Floats:
     """Without the outliers that the noise is right to absorb."""
     return np.nanvar(np.clip(y, *np.nanquantile(y, [0.05, 0.95], axis=0)), axis=0)

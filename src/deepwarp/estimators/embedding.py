@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from deepwarp.collapsed.encoder import Encoder
 from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.collapsed.posterior import Levels
@@ -31,11 +32,28 @@ class Embedding(NamedTuple):
     views: tuple[View, ...]
     dynamics: Dynamics | None
     clock: Clock | None
+    encoder: Encoder | None = None
 
     @property
     def varying(self) -> Any:
         """The columns that the model gives. The others are constant."""
-        return np.sort(np.concatenate([link.outputs for link in self.levels[0]]))
+        return np.sort(self._encoded)
+
+    def place(self, values: Floats) -> list[Normals]:
+        """Each row's q(x) in every layer: from any encoder, unless its gaps are new to that."""
+        if self.encoder is None:
+            return self.infer(values)[0]
+        cells = self._scaled(values)[:, self._encoded]
+        with numerics():
+            layers = list(map(rescaled, self.encoder.encode(cells), self.units))
+        if (new := ~self.encoder.knows(cells)).any():
+            for layer, found in zip(layers, self.infer(values[new])[0], strict=True):
+                layer.mean[new], layer.variance[new] = found
+        return layers
+
+    @property
+    def _encoded(self) -> Any:
+        return np.concatenate([link.outputs for link in self.levels[0]])
 
     def infer(self, values: Floats) -> tuple[list[Normals], Floats]:
         """Each row's own q(x) in every layer, and its bound on log p(y) in the data's units."""

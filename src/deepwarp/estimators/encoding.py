@@ -34,6 +34,9 @@ class Rows(NamedTuple):
     def of(cls, values: Floats) -> "Rows":
         return cls(values, np.zeros(values.shape, bool))
 
+    def some(self, index: Any) -> "Rows":
+        return Rows(self.values[index], self.unseen[index])
+
 
 class Encoding(NamedTuple):
     names: tuple[str, ...]
@@ -100,6 +103,11 @@ class Encoding(NamedTuple):
             start += len(labels)
         scale[start:] = _SWITCH
         return Scaling(centre, scale)
+
+    def widened(self, values: Floats) -> "Encoding":
+        """With a training range that takes in these rows."""
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        return self._replace(low=np.fmin(self.low, low), high=np.fmax(self.high, high))
 
     def flags(self, rows: Rows) -> Any:
         """For each row, why its prediction is less sure, or empty text."""

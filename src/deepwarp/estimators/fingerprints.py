@@ -20,12 +20,19 @@ def hashes(values: Floats) -> Any:
     return found.view(np.int64)
 
 
-def sketch(values: Floats) -> Any:
-    return np.unique(hashes(values))[:_KEPT]
-
-
-def share_known(kept: Any, values: Floats) -> float:
-    """The share of these rows that were among those of the sketch."""
+def sketch(values: Floats, earlier: Any = None) -> Any:
+    """Of these rows, and those of an `earlier` sketch."""
     found = hashes(values)
-    found = found[found <= kept[-1]] if len(kept) == _KEPT else found
-    return float(np.isin(found, kept).mean()) if len(found) else 0.0
+    if earlier is not None:
+        found = np.concatenate([earlier, _comparable(earlier, found)])
+    return np.unique(found)[:_KEPT]
+
+
+def count_known(kept: Any, values: Floats) -> tuple[int, int]:
+    """How many of these rows were among those of the sketch, out of how many it can tell."""
+    found = _comparable(kept, hashes(values))
+    return int(np.isin(found, kept).sum()), len(found)
+
+
+def _comparable(kept: Any, found: Any) -> Any:
+    return found[found <= kept[-1]] if len(kept) == _KEPT else found

@@ -50,6 +50,8 @@ def taken(estimator: Any, rows: Any, known: Encoding | None = None) -> Table | F
     """Rows to fit to or, with the encoding `known`, to predict for."""
     marks = sentinels(estimator.missing_values)
     if isinstance(rows, Table):
+        if known is None:
+            validate_data(estimator, rows.cells, skip_check_array=True)
         return rows._replace(missing=rows.missing + marks)
     rows = as_pandas(rows)
     if isinstance(rows, list | tuple | np.ndarray) and np.asarray(rows).dtype.kind in "OU":

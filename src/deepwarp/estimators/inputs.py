@@ -15,6 +15,14 @@ NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "ord
 _GROSS = 20  # times the range of the middle 80% of the targets
 
 
+class RowError(ValueError):
+    """Its message has the words "at row" and that row's position."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = int(row)
+
+
 def require_target(estimator: BaseEstimator, y: Any, n_rows: int | None = None) -> None:
     if y is None:
         raise ValueError(
@@ -49,19 +57,23 @@ def target_scaling(
         scaling = Scaling.of(bulk, centred=False)
     else:
         scaling = Scaling.of(bulk, if_constant=1e-6)
-    if warp is not None:
-        scaled = scaling.apply(y)
-        bad = ~np.isfinite(apply(warp, scaled)) | ~np.isfinite(
-            apply(warp, scaled, "log_derivative")
-        )
-        if bad.any():
-            row = int(np.argmax(bad))
-            raise ValueError(
-                f"{bad.sum()} target(s) lie outside the domain of target_warp, the first being "
-                f"{y[row]:g} at row {row} (counted from 0). 'log' needs targets above 0; "
-                "'boxcox' and 'sinh_arcsinh' take zeros and negative values."
-            )
+    refuse_outside(warp, y, scaling)
     return scaling
+
+
+def refuse_outside(warp: Flow | None, y: Floats, scaling: Scaling) -> None:
+    if warp is None:
+        return
+    scaled = scaling.apply(y)
+    bad = ~np.isfinite(apply(warp, scaled)) | ~np.isfinite(apply(warp, scaled, "log_derivative"))
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise RowError(
+            f"{bad.sum()} target(s) lie outside the domain of target_warp, the first being "
+            f"{y[row]:g} at row {row} (counted from 0). 'log' needs targets above 0; "
+            "'boxcox' and 'sinh_arcsinh' take zeros and negative values.",
+            row,
+        )
 
 
 def refuse_values(values: Floats, name: str, columns: Any, *, gaps: bool = False) -> None:
@@ -74,7 +86,8 @@ def refuse_values(values: Floats, name: str, columns: Any, *, gaps: bool = False
     if values.ndim == 2:
         place += f", column {first[1] if columns is None else repr(columns[first[1]])}"
     kind = "NaN" if np.isnan(values[first]) else "infinity"
-    raise ValueError(
+    raise RowError(
         f"{name} contains {kind} at {place} (counted from 0); {bad.sum()} value(s) in all are not "
-        "finite. Drop those rows or fill in the values."
+        "finite. Drop those rows or fill in the values.",
+        first[0],
     )

@@ -17,7 +17,7 @@ from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.arguments import as_count, as_flag
-from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed
+from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
 from deepwarp.estimators.embedding import Embedding
 from deepwarp.estimators.expansion import (
     Encodings,
@@ -29,6 +29,7 @@ from deepwarp.estimators.expansion import (
     with_given,
 )
 from deepwarp.estimators.frames import as_pandas, sentinels
+from deepwarp.estimators.harnessing import begin, digest_for, harness_of
 from deepwarp.estimators.latent_layer import (
     LatentLayer,
     in_units,
@@ -47,12 +48,14 @@ from deepwarp.estimators.views import (
     view_named,
     view_scaling,
 )
+from deepwarp.storage.files import PathLike
 
 Auto = Literal["auto"]
 
 _DIMS = 10
 _MIN_SNR = 10.0
 _ANCHORS = 4096
+_MANY_ROWS, _BATCH = 5000, 256
 
 
 class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -92,9 +95,18 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     min_snr : float or None, default="auto"
         The signal-to-noise ratio above which upper layers are held, to keep them from collapsing.
     max_iter : int, default="auto"
-        The most L-BFGS iterations of any one stage of training.
+        The most iterations of any one stage of training.
+    batch_size : int or None, default="auto"
+        Rows a step, with an encoder for their latents. None takes all rows, each with latents of
+        its own. "auto" is None up to 5,000 rows and with times.
     missing_values : list, default=None
         Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
+    n_jobs : int, default=None
+        How many restarts to fit at a time, through joblib. -1 takes every core.
+    devices : int, "all" or None, default=None
+        JAX devices to split the rows between. Processes that were launched together join in.
+    checkpoint : path, default=None
+        A folder that keeps the progress. The same fit goes on from there, to the same model.
     random_state : int, RandomState or None, default=None
         An integer makes the fit repeat.
     verbose : bool, default="auto"
@@ -138,7 +150,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         n_init: int | Auto = "auto",
         min_snr: float | Auto | None = "auto",
         max_iter: int | Auto = "auto",
+        batch_size: int | Auto | None = "auto",
         missing_values: Any = None,
+        n_jobs: int | None = None,
+        devices: int | Literal["all"] | None = None,
+        checkpoint: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -155,7 +171,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.n_init = n_init
         self.min_snr = min_snr
         self.max_iter = max_iter
+        self.batch_size = batch_size
         self.missing_values = missing_values
+        self.n_jobs = n_jobs
+        self.devices = devices
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
 
@@ -175,7 +195,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self
 
     def _fit(self, data: Any, times: Any, sequences: Any) -> None:
-        marks = sentinels(self.missing_values)
+        harness, marks = harness_of(self), sentinels(self.missing_values)
         self._encodings = encodings = encodings_of(data, marks)
         spec = expanded_views(self.views, encodings)
         values, views, index = training_table(self, expanded(data, encodings, marks), spec)
@@ -185,12 +205,19 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             encodings |= of_views(encodings[""], views)
         scaling, columns = view_scaling(values, views, self.scale, names)
         bearable = min(sum(map(len, columns)), len(values) - 1)
-        auto = {"latent_dims": min(_DIMS, bearable), "n_init": 1, "min_snr": _MIN_SNR}
+        auto: dict[str, Any] = {
+            "latent_dims": min(_DIMS, bearable),
+            "n_init": 1,
+            "min_snr": _MIN_SNR,
+        }
+        auto["batch_size"] = _BATCH if len(values) > _MANY_ROWS and times is None else None
         arguments = self.get_params(deep=False)
         recipe = settle_recipe(arguments, auto, [view.name for view in views], len(values))
         whiten = as_flag(self.whiten, "whiten")
         clock, timeline, dynamics = None, None, None
         if times is not None:
+            if recipe.batch_size is not None:
+                raise ValueError("A prior over time ties the rows together. Leave batch_size out.")
             clock, timeline = training_times(times, sequences, len(values))
             recipe = recipe._replace(time_kernel=time_kernel(self.time_kernel))
         elif sequences is not None:
@@ -202,7 +229,17 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 stacklevel=3,
             )
         outputs = Outputs(scaling.apply(values), scaling.scale, views, columns, names)
-        model, levels, layers, seed = fit_collapsed(self, recipe, outputs, timeline=timeline)
+        require_memory(recipe, outputs, harness, timeline=timeline)
+        if (digest := digest_for(harness)) is not None:
+            when = () if timeline is None else timeline.by_row()
+            labels = range(values.shape[1]) if names is None else names
+            digest.add(
+                values, labels, dict(zip(("the times", "the sequences"), when, strict=False))
+            )
+        seed = begin(self, harness, digest)
+        model, levels, layers, encoder = fit_collapsed(
+            self, recipe, outputs, harness, seed, timeline=timeline
+        )
         if timeline is not None:
             assert model.time_kernel is not None
             dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
@@ -210,9 +247,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         anchors = jax.tree.map(lambda a: a[kept], tuple(layers))
         units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in self.layers_)
         self.layers_ = tuple(map(in_units, self.layers_, units))
-        self._posterior = Embedding(levels, anchors, units, scaling, tuple(views), dynamics, clock)
+        self._posterior = Embedding(
+            levels, anchors, units, scaling, tuple(views), dynamics, clock, encoder
+        )
         if timeline is None:  # so that the training rows lie just where `transform` puts them
-            found = zip(self.layers_, self._posterior.infer(values)[0], strict=True)
+            found = zip(self.layers_, self._posterior.place(values), strict=True)
             self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in found)
         joined = by_view(data) and index is not None
         self.sample_ids_ = tuple(map(str, index)) if joined else None
@@ -240,7 +279,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Each row is placed on its own, from the cells and views that it has, and without a time.
         """
         layer = self._layer(layer)
-        mean, variance = self._posterior.infer(self._rows(X)[0])[0][layer]
+        mean, variance = self._posterior.place(self._rows(X)[0])[layer]
         return (mean, variance) if return_variance else mean
 
     def inverse_transform(

@@ -1,11 +1,7 @@
 """Fitting the GPs that a regressor blends, and weighing them."""
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,13 +16,15 @@ from deepwarp.dsvi import exact
 from deepwarp.dsvi.initialise import initialise, with_noise_gp
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import components, fixed_draws
-from deepwarp.dsvi.problem import Extras, TableProblem, inducing_distributions, with_precision
+from deepwarp.dsvi.problem import Data, TableProblem, inducing_distributions, with_precision
+from deepwarp.estimators.feeds import Feed
 from deepwarp.estimators.marginals import Marginals
 from deepwarp.estimators.posterior import Member, exact_components, noisy_mixture
 from deepwarp.estimators.settings import Settings
+from deepwarp.training.harness import Harness
+from deepwarp.training.jobs import alongside
 from deepwarp.training.lbfgs import climb
 from deepwarp.training.loop import Outcome, train
-from deepwarp.training.minibatches import Minibatches
 from deepwarp.training.natural import Natural
 from deepwarp.training.schedule import Schedule
 from deepwarp.training.terms import SumOfTerms
@@ -39,30 +37,9 @@ _DOUBT, _ENOUGH = 30, 100
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight has a floor
 
 
-class Data(NamedTuple):
-    """The training rows, in the model's units."""
-
-    x: Floats
-    y: Floats
-    extras: Extras = Extras()
-
-    def distinct(self) -> "Data":
-        """Copies of a row are no proof that there is no noise, but an exact GP would think so."""
-        first = np.unique(np.column_stack([self.x, self.y]), axis=0, return_index=True)[1]
-        return self.rows(np.sort(first))
-
-    def rows(self, index: Any) -> "Data":
-        return jax.tree.map(lambda a: a[index], self)
-
-    @property
-    def total(self) -> float:
-        """How many rows they count as."""
-        return float(len(self.x) if self.extras.weight is None else self.extras.weight.sum())
-
-
 def schedule_of(settings: Settings) -> Schedule:
     options = {"anneal": settings.anneal, "early_stopping": settings.early_stopping}
-    return Schedule(settings.max_iter, settings.learning_rate, **options)
+    return Schedule(settings.max_iter, settings.learning_rate, fewest=settings.epoch, **options)
 
 
 def natural_ratio(settings: Settings) -> float:
@@ -70,44 +47,52 @@ def natural_ratio(settings: Settings) -> float:
 
 
 def fit_members(
-    settings: Settings, data: Data, seed: int, verbose: Any, earlier: list[Any]
+    settings: Settings, feed: Feed, seed: int, harness: Harness, earlier: list[Any]
 ) -> tuple[list[Member], Outcome[DeepGP]]:
     """The members, the deep ones first, and how the first was trained, perhaps from `earlier`."""
-    starts = earlier or [None] * (settings.n_members + 1)
-    likelihood, rounds = settings.architecture.likelihood, settings.exact_iterations
-    job = partial(fit_exact, likelihood, data, seed, rounds, earlier=starts[-1])
-    with alongside(job if rounds else lambda tick: None) as shallow:
-        seeds = range(seed, seed + settings.n_members)
-        outcomes = [
-            _fit_deep(settings, data, s, verbose, m) for s, m in zip(seeds, starts, strict=False)
-        ]
+    count, rounds = settings.n_members, settings.exact_iterations
+    starts = earlier or [None] * (count + 1)
+    shallow = partial(
+        fit_exact,
+        settings.architecture.likelihood,
+        feed.sample,
+        seed,
+        rounds,
+        harness.at("exact"),
+        earlier=starts[-1],
+    )
+    with alongside(shallow if rounds else lambda: None) as wait:
+        outcomes = harness.each(partial(_fit_deep, settings, feed, seed, starts), "member", count)
         members = [
             Member(
                 with_precision(model, np.float64),
-                fixed_draws(model, settings.n_predict_samples, own),
-                1 / len(seeds),
+                fixed_draws(model, settings.n_predict_samples, seed + number),
+                1 / count,
             )
-            for (model, *_), own in zip(outcomes, seeds, strict=True)
+            for number, (model, *_) in enumerate(outcomes)
         ]
-        return members + ([Member(shallow(), None, 1.0)] if rounds else []), outcomes[0]
+        found: Any = wait()
+    return members + ([Member(found, None, 1.0)] if rounds else []), outcomes[0]
 
 
 def _fit_deep(
-    settings: Settings, data: Data, seed: int, verbose: Any, model: DeepGP | None
+    settings: Settings, feed: Feed, seed: int, starts: list[Any], number: int, harness: Harness
 ) -> Outcome[DeepGP]:
-    (x, y, extras), plan = data, settings.architecture
-    rows = Minibatches(len(x), settings.batch_size, seed).steps
+    plan, seed = settings.architecture, seed + number
     with numerics():
-        model = model or initialise(plan, x, y, seed)
+        model = starts[number] or initialise(plan, feed.sample.x, feed.sample.y, seed)
         if isinstance(plan.likelihood, Known):
             model = eqx.tree_at(lambda m: m.likelihood, model, plan.likelihood)
-        model = with_precision(model, settings.precision)
+        model, steps = (
+            with_precision(model, settings.precision),
+            feed.steps(settings.batch_size, seed),
+        )
         problem = TableProblem(
-            model, x, y, rows, n_samples=settings.n_train_samples, seed=seed, extras=extras
+            model, steps, feed.total, n_samples=settings.n_train_samples, seed=seed
         )
         natural = Natural(inducing_distributions, natural_ratio(settings), problem.n_rows)
         return train(
-            problem, model, schedule_of(settings), verbose, natural if settings.natural else None
+            problem, model, schedule_of(settings), harness, natural if settings.natural else None
         )
 
 
@@ -116,7 +101,7 @@ def fit_exact(
     data: Data,
     seed: int,
     max_iter: int,
-    tick: Any = lambda value: None,
+    harness: Harness,
     *,
     kernel: str | Kernel = "matern52",
     earlier: exact.ExactPosterior | None = None,
@@ -138,24 +123,9 @@ def fit_exact(
         objective = SumOfTerms(model, partial(exact.terms, x=x, y=y, **own), small=True)
         for settling in (True, False) if earlier is None else (False,):
             sizes = partial(exact.step_sizes, settling=settling)
-            model = climb(objective, model, sizes, max_iter, 0.0, tick).model
+            stage = harness.at("settling" if settling else "free")._replace(mesh=None)
+            model = climb(objective, model, sizes, max_iter, 0.0, harness=stage).model
         return exact.posterior(model, x, y, **own)
-
-
-@contextmanager
-def alongside(job: Callable[[Callable[[float], None]], Any]) -> Iterator[Callable[[], Any]]:
-    """Run `job(tick)` on a second core, and yield a way to wait for it. Leaving stops it."""
-    stop = threading.Event()
-
-    def tick(_: float) -> None:
-        if stop.is_set():
-            raise CancelledError
-
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            yield pool.submit(job, tick).result
-        finally:
-            stop.set()
 
 
 def weighed(members: list[Member], noise_draws: Any) -> list[Member]:

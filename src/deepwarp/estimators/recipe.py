@@ -4,19 +4,30 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from deepwarp.collapsed.bound import Groups
 from deepwarp.collapsed.expectations import summands
 from deepwarp.collapsed.initialise import Plan
 from deepwarp.collapsed.outputs import padded_rows
-from deepwarp.core.kernels import as_kernel
+from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.names import look_up
+from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
-from deepwarp.estimators.staging import Recipe
 
 _AUTO: dict[str, Any] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}
+_STEPS = 4000  # of minibatches
+
+
+class Recipe(NamedTuple):
+    plan: Plan
+    greedy: bool  # whether each layer is trained before the next one starts from it
+    n_init: int
+    max_iter: int
+    min_snr: float | None = None
+    time_kernel: str | Kernel | None = None
+    batch_size: int | None = None
 
 
 def settle_recipe(
@@ -30,10 +41,15 @@ def settle_recipe(
     auto = _AUTO | dict(auto)
     given = {k: auto[k] if k in auto and is_auto(v) else v for k, v in arguments.items()}
     check_verbose(given["verbose"])
+    if (batch_size := given.get("batch_size")) is not None:
+        batch_size = min(as_count(batch_size, "batch_size"), len(padded_rows(n_rows)[0]))
+        if is_auto(arguments["max_iter"]):
+            given["max_iter"] = max(_STEPS, -(-n_rows // batch_size))
     listed = given["latent_dims"] if _is_listed(given["latent_dims"]) else [given["latent_dims"]]
     dims = tuple(as_count(count, "latent_dims") for count in listed)
     if not dims:
         raise ValueError("latent_dims needs at least one layer, as in 5 or (10, 5).")
+    memory.require([memory.of_latents(0, sum(dims))])
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(own))] for own in groups)]
@@ -57,6 +73,7 @@ def settle_recipe(
         n_init=as_count(given["n_init"], "n_init"),
         max_iter=as_count(given["max_iter"], "max_iter"),
         min_snr=_floor(given.get("min_snr")),
+        batch_size=batch_size,
     )
 
 

@@ -2,11 +2,12 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.kernels import Kernel
@@ -15,15 +16,19 @@ from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.problem import precision
+from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, as_generator
+from deepwarp.estimators.checkpoints import Digest, checksum
 from deepwarp.estimators.columns import Dated, Numeric
-from deepwarp.estimators.doubts import warn_of_doubts
+from deepwarp.estimators.doubts import warn_of_doubts, warn_of_unused_rows
 from deepwarp.estimators.encoding import Rows
 from deepwarp.estimators.frames import as_pandas, taken
 from deepwarp.estimators.functions import Functions, covariance
+from deepwarp.estimators.harnessing import begin, digest_for, harness_of
 from deepwarp.estimators.posterior import Posterior
-from deepwarp.estimators.regression_fit import Plan, fit_posterior
+from deepwarp.estimators.regression_fit import Job, Plan, fit_posterior
 from deepwarp.estimators.settings import PAPER, same_model, settle
+from deepwarp.estimators.streams import Part, Stream, placing
 from deepwarp.estimators.supervised import Regressor, row_count
 from deepwarp.estimators.targets import (
     Targets,
@@ -32,6 +37,7 @@ from deepwarp.estimators.targets import (
     checked_noise,
     checked_weights,
 )
+from deepwarp.storage.files import PathLike
 
 _JOINT_DRAWS = 1024
 _STEP = 1e-3  # of an input's spread
@@ -87,7 +93,7 @@ class DeepGPRegressor(Regressor):
     natural_gradients : bool, default="auto"
         Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
     max_iter : int, default="auto"
-        The most gradient steps.
+        The most gradient steps. "auto" gives every row its turn.
     early_stopping : bool, default=True
         Whether to stop sooner once the ELBO levels off. No rows are held out for it.
     anneal : bool, default=True
@@ -106,6 +112,12 @@ class DeepGPRegressor(Regressor):
         Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
     warm_start : bool, default=False
         Whether `fit` goes on from the fitted model, in fewer steps. Give it old and new rows.
+    n_jobs : int, default=None
+        How many members to fit at a time, through joblib. -1 takes every core.
+    devices : int, "all" or None, default=None
+        JAX devices to split the rows between. Processes that were launched together join in.
+    checkpoint : path, default=None
+        A folder that keeps the progress. The same fit goes on from there, to the same model.
     random_state : int, RandomState or None, default=None
         An integer makes the fit repeat.
     verbose : bool, default="auto"
@@ -165,6 +177,9 @@ class DeepGPRegressor(Regressor):
         precision: str = "auto",
         missing_values: Any = None,
         warm_start: bool = False,
+        n_jobs: int | None = None,
+        devices: int | Literal["all"] | None = None,
+        checkpoint: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | Auto = "auto",
     ) -> None:
@@ -193,6 +208,9 @@ class DeepGPRegressor(Regressor):
         self.precision = precision
         self.missing_values = missing_values
         self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.devices = devices
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
 
@@ -205,24 +223,55 @@ class DeepGPRegressor(Regressor):
         """Learn from rows `X` and their targets `y`. A fit that fails changes nothing.
 
         `y` may have a column for each of several outputs, with NaN where one was not measured.
-        A row of `sample_weight` 2 counts as two rows.
+        A row of `sample_weight` 2 counts as two rows. `X` may be a memmap, or the path of a file
+        whose columns `y` and `sample_weight` name. Neither has to fit in memory.
         """
         return self._fitted(X, y, sample_weight)
 
-    def _prepare(self, inputs: Any, target: Any, weights: Any = None) -> Plan:
-        """Every check that comes before training."""
+    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> Job:
+        harness = harness_of(self)
+        stream, digest = self._stream(inputs, target, weights), digest_for(harness)
+        with placing(stream.sample.place):
+            plan = self._plan(stream, digest).with_noise()
+        if stream.rest is None:
+            feed, densities = plan.feed()
+        else:
+            shared = harness.at_a_time(plan.settings.n_members) > 1
+            rest = self._rest(stream.rest(), plan, digest)
+            feed, densities = plan.spooled(rest, stream.n_rows, shared=shared)
+        if digest is not None and plan.earlier:
+            digest.parts["the model that it goes on from"] = checksum(plan.earlier)
+        return Job(plan, feed, densities, harness, begin(self, harness, digest))
+
+    def _checked_targets(self, part: Part, n_rows: int, *, whole: bool) -> Targets:
+        y = self._targets(as_pandas(part.y), n_rows, whole=whole)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        weight = checked_weights(part.weight, n_rows, whole=whole)
+        std = checked_noise(self.noise if part.noise is None else part.noise, n_rows)
+        return Targets(y, weight, std, checked_bounds(self.target_bounds, y))
+
+    def _rest(
+        self, parts: Iterator[Part], plan: Plan, digest: Digest | None
+    ) -> Iterator[tuple[Floats, Targets]]:
+        for part in parts:
+            with placing(part.place):
+                y, weight, std, _ = targets = self._checked_targets(part, len(part.y), whole=False)
+                targets.check_under(plan.settings.architecture, plan.y_scaling)
+                x = self._take_in(part.x, y, digest, weights=weight, noise=std)
+            yield targets.weighty(x)
+
+    def _plan(self, stream: Stream, digest: Digest | None) -> Plan:
         warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_posterior")
         before = self._encoding if warm else None
-        table, target = taken(self, inputs), as_pandas(target)
-        y = self._targets(target, row_count(table))
-        y = y[:, 0] if y.shape[1:] == (1,) else y
-        weight, std = checked_weights(weights, len(y)), checked_noise(self.noise, len(y))
-        targets = Targets(y, weight, std, checked_bounds(self.target_bounds, y))
-        x = self._learn_encoding(table, target, y, y, before)
+        table, target = taken(self, stream.sample.x), as_pandas(stream.sample.y)
+        targets = self._checked_targets(stream.sample, row_count(table), whole=True)
+        y, weight, std, _ = targets
+        x = self._learn_encoding(table, target, y, y, digest, before, weights=weight, noise=std)
         check_repeats(x, targets)
         x, targets = targets.weighty(x)
+        n_rows = len(x) if stream.rest is None else stream.n_rows
         arguments, task = self.get_params(deep=False), targets.task()
-        settled = partial(settle, arguments, len(x), x.shape[1], task)
+        settled = partial(settle, arguments, n_rows, x.shape[1], task)
         settings, x_scaling = settled(), self._encoding.scaling(x)
         plan = Plan(settings, x, targets, x_scaling, targets.scaling(settings.architecture), [])
         if before is None:
@@ -233,20 +282,20 @@ class DeepGPRegressor(Regressor):
         warnings.warn(
             "warm_start has started afresh, since the columns, their scale or the model's shape "
             "have changed.",
-            stacklevel=5,
+            stacklevel=6,
         )
         return plan
 
-    def _fit(self, *given: Any) -> None:
-        plan = self._prepare(*given)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        self._posterior, (model, curve, value), data = fit_posterior(plan, seed, self.verbose)
-        jacobian = plan.targets.densities() @ np.log(np.ravel(plan.y_scaling.scale))
-        self.lower_bound_ = float(data.total * value - jacobian)
-        self.training_curve_ = data.total * curve - jacobian
-        self.settings_, self.n_iter_ = plan.settings.chosen, len(curve)
+    def _train(self, job: Job) -> None:
+        (settings, *_), feed, densities, *_ = job
+        self._posterior, (model, curve, value) = fit_posterior(job)
+        jacobian = densities @ np.log(np.ravel(job.plan.y_scaling.scale))
+        self.lower_bound_ = float(feed.total * value - jacobian)
+        self.training_curve_ = feed.total * curve - jacobian
+        self.settings_, self.n_iter_ = settings.chosen, len(curve)
         self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
-        warn_of_doubts(self._posterior, data.x, data.y, curve, plan.settings)
+        warn_of_doubts(self._posterior, feed.sample.x, feed.sample.y, curve, settings)
+        warn_of_unused_rows(settings, feed.n_rows)
 
     @property
     def model_(self) -> DeepGP:
@@ -274,6 +323,9 @@ class DeepGPRegressor(Regressor):
                 "Ask for return_std or for return_cov, whose diagonal is the variance."
             )
         own = self.predict_dist(X, noise=noise)
+        cells = len(own) * np.size(self._posterior.y_scaling.scale)
+        need = memory.Need(8 * cells * (len(own) + 4 * _JOINT_DRAWS), "Give fewer rows")
+        memory.require([need], what=f"The covariance of {len(own)} rows needs")
         draws = self.sample_functions(_JOINT_DRAWS, random_state=0)(X)
         return own.mean(), covariance(draws, own.model_var(), own.var())
 

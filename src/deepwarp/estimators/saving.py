@@ -21,26 +21,38 @@ FITTED = {
 }
 # Each is an attribute with a leading underscore, of the estimators that have it.
 PRIVATE = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
+# These say where a fit is run, which does not carry over to wherever its file is opened.
+_OF_THE_MACHINE = ("n_jobs", "devices", "checkpoint")
 
 
-def save_estimator(estimator: Any, path: PathLike) -> None:
-    kind = next(base.__name__ for base in type(estimator).__mro__ if base.__name__ in FITTED)
-    arguments = estimator.get_params(deep=False)
+def kind_of(estimator: Any) -> str:
+    return next(base.__name__ for base in type(estimator).__mro__ if base.__name__ in FITTED)
+
+
+def plain_arguments(estimator: Any) -> dict[str, Any]:
+    """As a file can hold them."""
+    arguments = {
+        k: v for k, v in estimator.get_params(deep=False).items() if k not in _OF_THE_MACHINE
+    }
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None
     if isinstance(views := arguments.get("views"), Mapping):  # a range or an index has no JSON
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
     if arguments["missing_values"] is not None:
         arguments["missing_values"] = _plain(arguments["missing_values"])
-    if np.ndim(arguments.get("noise")):
+    if np.ndim(arguments.get("noise", 0)):
         arguments["noise"] = np.asarray(arguments["noise"], np.float64)
     if (bounds := arguments.get("target_bounds")) is not None:  # JSON has no infinity
         arguments["target_bounds"] = tuple(
             b if b is not None and np.isfinite(b) else None for b in bounds
         )
-    names = getattr(estimator, "feature_names_in_", None)
+    return arguments
+
+
+def save_estimator(estimator: Any, path: PathLike) -> None:
+    kind, names = kind_of(estimator), getattr(estimator, "feature_names_in_", None)
     parts = {
-        "arguments": arguments,
+        "arguments": plain_arguments(estimator),
         "fitted": {name: getattr(estimator, f"{name}_") for name in FITTED[kind]},
         "feature_names": None if names is None else tuple(names),
     }

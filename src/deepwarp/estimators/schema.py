@@ -11,9 +11,14 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from deepwarp.collapsed.amortised import Amortised
+from deepwarp.collapsed.bound import Hierarchy, Latents
+from deepwarp.collapsed.encoder import Encoder
 from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
+from deepwarp.collapsed.mapping import Mapping
 from deepwarp.collapsed.posterior import Link
+from deepwarp.collapsed.stochastic import Inducing
 from deepwarp.core import kernels
 from deepwarp.core.discrete import NegativeBinomial, Poisson, Softmax
 from deepwarp.core.flows import base, elementary, network, spline
@@ -21,7 +26,7 @@ from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, Known, Outputs, StudentT
 from deepwarp.core.parameters import Positive
-from deepwarp.dsvi.exact import ExactPosterior
+from deepwarp.dsvi.exact import Exact, ExactPosterior
 from deepwarp.dsvi.interpolation import Conditioned
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.estimators.cascade import Cascade
@@ -46,6 +51,8 @@ _PARTS += [Embedding, Cascade, Link, Normals, Dynamics, Clock, View, LatentLayer
 _PARTS += [StudentT, Heteroscedastic, Member, ExactPosterior]
 _PARTS += [Encoding, Gaps, *get_args(Column)]
 _PARTS += [Known, Outputs, Poisson, NegativeBinomial, Softmax, Conditioned, Committee]
+_PARTS += [Encoder]
+_PARTS += [Exact, Hierarchy, Mapping, Latents, Amortised, Inducing]  # in checkpoints
 _TYPES = {kind.__name__: kind for kind in _PARTS}
 
 
@@ -100,6 +107,21 @@ def decode(node: Any, arrays: Arrays, custom: Iterable[type]) -> Any:
             f"The model uses {node['type']}, which a newer release added. Upgrade deepwarp."
         )
     return _build(_TYPES[node["type"]], fields) if "type" in node else fields
+
+
+def custom_types(value: Any) -> set[type]:
+    """The classes of the user's own among these modules."""
+    if isinstance(value, eqx.Module):
+        own = set() if type(value) in _PARTS else {type(value)}
+        return own | custom_types([getattr(value, name) for name in _field_names(type(value))])
+    inner = (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, tuple | list)
+        else ()
+    )
+    return set().union(*map(custom_types, inner))
 
 
 def _custom_class(name: str, fields: set[str], custom: Iterable[type]) -> type:

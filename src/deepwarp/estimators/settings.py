@@ -16,8 +16,10 @@ from deepwarp.core.likelihoods import Gaussian, as_likelihood
 from deepwarp.core.names import look_up
 from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.model import check_last_flows, check_tails
+from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
 from deepwarp.estimators.efforts import FEW_ROWS, Task, automatic, effort_named, for_task
+from deepwarp.training.jobs import workers
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, Any] = {
@@ -47,6 +49,7 @@ _OWN_MODEL = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
 _FEW_ON_BOUNDS = 0.05  # of the targets, which an exact GP takes at face value
 _WARM = 0.25  # of the steps
 _MOST_EXACT = 8192  # rows
+_COMPILING = 40e6  # bytes a layer
 
 _PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
@@ -54,6 +57,7 @@ _PRECISIONS = {"auto": np.float32, "float64": np.float64}
 class Settings(NamedTuple):
     architecture: Architecture
     max_iter: int
+    epoch: int  # steps in which every row has its turn
     early_stopping: bool
     anneal: bool
     batch_size: int
@@ -102,6 +106,9 @@ def settle(
         auto["n_members"] = 1
     if warm:
         auto["max_iter"] = round(auto["max_iter"] * _WARM)
+    wanted = auto["batch_size"] if is_auto(arguments["batch_size"]) else arguments["batch_size"]
+    batch_size = _capped(as_count(wanted, "batch_size"), n_rows, 256)
+    auto["max_iter"] = max(auto["max_iter"], epoch := -(-n_rows // batch_size))
     given = {
         name: auto[name] if name in auto and is_auto(value) else value
         for name, value in arguments.items()
@@ -127,12 +134,14 @@ def settle(
         raise ValueError("exact_gp=True takes one output. Leave it out, or fit each on its own.")
     if exact and n_rows > _MOST_EXACT:
         raise ValueError(f"exact_gp takes at most {_MOST_EXACT} rows, not {n_rows}. Turn it off.")
+    needs = _needs(given, batch_size, n_rows, n_inputs, task) + [memory.of_exact_gp(n_rows)] * exact
+    memory.require(needs, workers(given["n_jobs"], n_members))
     architecture = _architecture(given, n_rows, n_inputs, task)
-    batch_size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
     used: dict[str, Any] = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
     return Settings(
         architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
+        epoch=epoch,
         early_stopping=as_flag(given["early_stopping"], "early_stopping")
         and not task.interpolates(n_rows),
         anneal=as_flag(given["anneal"], "anneal"),
@@ -178,10 +187,36 @@ def _check_kinds(task: Task, n_rows: int, mapped: bool, counts: bool, normal: bo
         )
 
 
-def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int, task: Task) -> Architecture:
+def _sizes(given: Mapping[str, Any], n_rows: int, task: Task) -> tuple[tuple[int, ...], ...]:
+    """Each layer's width, and its inducing points."""
     n_layers = as_count(given["n_layers"], "n_layers")
     widths = (*(as_count(w, "width") for w in _each(given, "width", n_layers - 1)), task.n_outputs)
-    sizes = (as_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
+    counts = (as_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
+    return widths, tuple(_capped(m, n_rows, 128) for m in counts)
+
+
+def _needs(
+    given: Mapping[str, Any], batch_size: int, n_rows: int, n_inputs: int, task: Task
+) -> list[memory.Need]:
+    widths, counts = _sizes(given, n_rows, task)
+    samples, paths, members = (
+        as_count(given[k], k) for k in ("n_train_samples", "n_predict_samples", "n_members")
+    )
+    needs = [memory.of_mixture(paths * members)]
+    for h, (m, width, inputs) in enumerate(zip(counts, widths, (n_inputs, *widths), strict=False)):
+        # All paths agree until they have passed the first layer.
+        needs += memory.of_layer(
+            m, width, inputs, batch_size * (samples if h else 1), paths if h else 1
+        )
+        needs.append(
+            memory.Need(8 * members * width * m * m, "Lower n_members, n_inducing or width")
+        )
+    return needs
+
+
+def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int, task: Task) -> Architecture:
+    widths, n_inducing = _sizes(given, n_rows, task)
+    n_layers = len(widths)
     kernels = _each(given, "kernel", n_layers)
     for kernel, inputs in zip(kernels, (n_inputs, *widths), strict=False):
         as_kernel(kernel).for_inputs(inputs)
@@ -199,7 +234,7 @@ def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int, task: Ta
     look_up(str(given["flow_type"]), FLOW_TYPES, "flow_type")
     return Architecture(
         widths=widths,
-        n_inducing=tuple(_capped(m, n_rows, 128) for m in sizes),
+        n_inducing=n_inducing,
         kernels=kernels,
         flows=flows,
         flow_type=given["flow_type"],
@@ -210,7 +245,9 @@ def _architecture(given: Mapping[str, Any], n_rows: int, n_inputs: int, task: Ta
 
 def _implied_layers(arguments: Mapping[str, Any]) -> int | None:
     if not is_auto(arguments["n_layers"]):
-        return as_count(arguments["n_layers"], "n_layers")
+        count = as_count(arguments["n_layers"], "n_layers")
+        memory.require([memory.Need(_COMPILING * count, "Lower n_layers")])
+        return count
     for name, last in (("width", 1), ("flow", 1), ("kernel", 0), ("n_inducing", 0)):
         if isinstance(arguments[name], tuple | list):
             return len(arguments[name]) + last

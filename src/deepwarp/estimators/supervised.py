@@ -2,7 +2,9 @@
 
 import copy
 import os
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +15,26 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators import fingerprints
+from deepwarp.estimators.checkpoints import Digest
 from deepwarp.estimators.distribution import Block, PredictiveDistribution, mean_and_std
 from deepwarp.estimators.encoding import Encoding, Rows, learned
+from deepwarp.estimators.files import as_in_training, is_path, new_rows, path_stream
 from deepwarp.estimators.frames import sentinels, taken, without_sentinels
 from deepwarp.estimators.inputs import NUMBERS, refuse_values, require_target
 from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.streams import (
+    Part,
+    Stream,
+    copied,
+    is_long_map,
+    map_stream,
+    placing,
+    positions,
+    spans,
+)
 from deepwarp.estimators.views import refuse_empty
+from deepwarp.storage.reading import Reading
+from deepwarp.storage.spool import Spool
 from deepwarp.storage.tables import Table
 
 _EXTREMES, _OTHERS = 32, 192
@@ -48,7 +64,7 @@ class Supervised(BaseEstimator):
 
         The reasons are a missing cell, an unseen category and a value outside the training range.
         """
-        return self._encoding.flags(self._rows(X))
+        return np.concatenate([self._encoding.flags(rows) for rows in self._blocks(X)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `deepwarp.load` opens."""
@@ -56,20 +72,38 @@ class Supervised(BaseEstimator):
         save_estimator(self, path)
 
     def _fitted(self, *data: Any) -> Self:
-        """`_fit` on a copy, so that a fit that fails changes nothing."""
+        """Fitted on a copy, so that a fit that fails changes nothing."""
         draft = copy.copy(self)
-        draft._fit(*data)
+        draft._train(draft._prepare(*data))
         self.__dict__ = draft.__dict__
         return self
 
-    def _fit(self, *data: Any) -> None:
+    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> Any:
+        """Every check that comes before training, and then what `_train` takes."""
         raise NotImplementedError
 
+    def _train(self, job: Any) -> None:
+        raise NotImplementedError
+
+    def _stream(self, inputs: Any, target: Any, weights: Any) -> Stream:
+        if isinstance(inputs, Stream):
+            return inputs
+        whole = Part(inputs, target, weights, getattr(self, "noise", None))
+        return path_stream(self, whole) if is_path(inputs) else map_stream(self, whole)
+
     def _learn_encoding(
-        self, table: Table | Floats, target: Any, y: Floats, scores: Floats, like: Any = None
+        self,
+        table: Table | Floats,
+        target: Any,
+        y: Floats,
+        scores: Floats,
+        digest: Digest | None,
+        like: Any = None,
+        **others: Any,
     ) -> Floats:
         """The features. `target` is what the user gave, and `scores` are numbers that order it."""
         self._encoding, values, x = learned(table, scores, like)
+        self._note(digest, values, y, others)
         self._fingerprints = fingerprints.sketch(self._content(values, y))
         self._runs, self._unnamed_width = _notable(values, scores), None
         name = (
@@ -79,37 +113,69 @@ class Supervised(BaseEstimator):
         self.target_name_ = name if named else None
         return x
 
+    def _take_in(self, inputs: Any, y: Floats, digest: Digest | None, **others: Any) -> Floats:
+        """The features of more training rows, which the ranges and fingerprints then cover."""
+        values = self._read(inputs).values
+        self._encoding = self._encoding.widened(values)
+        self._fingerprints = fingerprints.sketch(self._content(values, y), self._fingerprints)
+        self._note(digest, values, y, others)
+        return self._encoding.completed(values)
+
+    def _note(self, digest: Digest | None, values: Floats, y: Floats, others: Any) -> None:
+        if digest is not None:
+            named = {f"the {name}": own for name, own in ({"target": y} | others).items()}
+            digest.add(values, self._encoding.names, named)
+
     def _content(self, values: Floats, y: Any) -> Floats:
         return np.column_stack([values[:, self._encoding.used], y])
 
     def _rows(self, rows: Any) -> Rows:
         check_is_fitted(self)
-        if isinstance(rows, Rows):
-            return rows
+        if is_path(rows):
+            return Rows(*map(np.vstack, zip(*self._blocks(rows), strict=True)))
+        return rows if isinstance(rows, Rows) else self._read(rows)
+
+    def _read(self, rows: Any) -> Rows:
         found = self._encoding.read(taken(self, rows, self._encoding))
         if self._encoding.gaps is None:
             refuse_values(found.values, "X", self._encoding.names)
         return found
 
+    def _blocks(self, rows: Any) -> Iterator[Rows]:
+        """A long file or memmap a block at a time, and anything else at once."""
+        check_is_fitted(self)
+        if is_path(rows):
+            for table in new_rows(self, rows, Reading()).blocks():
+                yield self._rows(as_in_training(self, table))
+        elif is_long_map(rows):
+            for span in spans(rows):
+                with placing(positions(range(span.start, span.stop))):
+                    block = self._rows(copied(rows, span))
+                yield block
+        else:
+            yield self._rows(rows)
+
 
 class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
-    def _targets(self, target: Any, n_rows: int) -> Floats:
+    def _targets(self, target: Any, n_rows: int, *, whole: bool = True) -> Floats:
         """Of several outputs, some cells may be missing."""
         require_target(self, target)
         y = check_array(target, ensure_2d=False, input_name="y", **NUMBERS)
         require_target(self, y, n_rows)
         y = without_sentinels(y, sentinels(self.missing_values))
         refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
-        refuse_empty(y.reshape(n_rows, -1), getattr(target, "columns", None))
+        if whole:
+            refuse_empty(y.reshape(n_rows, -1), getattr(target, "columns", None))
         return y
 
-    def _distribution(self, rows: Rows, *, noise: bool) -> PredictiveDistribution:
+    def _distribution(self, rows: Rows | Spool, *, noise: bool) -> PredictiveDistribution:
+        packed = rows if isinstance(rows, Spool) else np.hstack(rows)
         posterior = self._posterior
         marginals = partial(
             _marginals, self._encoding, posterior.marginals(noise=noise), posterior.scaled
         )
         bounds = getattr(posterior, "bounds", None)
-        return PredictiveDistribution(marginals, np.hstack(rows), posterior.y_scaling, bounds)
+        return PredictiveDistribution(marginals, packed, posterior.y_scaling, bounds)
 
     def predict(
         self, X: Any, return_std: bool = False, *, noise: bool = True
@@ -118,12 +184,20 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
 
         They are those of a new observation; with `noise=False`, those of the function itself.
         """
-        mean, std = mean_and_std(self.predict_dist(X, noise=noise))
+        parts = [mean_and_std(self._distribution(rows, noise=noise)) for rows in self._blocks(X)]
+        mean, std = map(np.concatenate, zip(*parts, strict=True))
         return (mean, std) if return_std else mean
 
     def predict_dist(self, X: Any, *, noise: bool = True) -> PredictiveDistribution:
         """Each row's distribution of a new observation or, with `noise=False`, of the function."""
-        return self._distribution(self._rows(X), noise=noise)
+        blocks = self._blocks(X)
+        first, second = next(blocks), next(blocks, None)
+        if second is None:
+            return self._distribution(first, noise=noise)
+        spool = Spool(0, 2 * first.values.shape[1])
+        for rows in chain([first, second], blocks):
+            spool.append(np.hstack(rows))
+        return self._distribution(spool, noise=noise)
 
 
 def row_count(table: Table | Floats) -> int:

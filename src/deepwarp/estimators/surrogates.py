@@ -1,5 +1,6 @@
 """Fitting the GPs that a regressor blends when its rows are few and their noise is known."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -15,9 +16,11 @@ from deepwarp.dsvi import interpolation
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.initialise import initialise
 from deepwarp.dsvi.model import DeepGP, Draws
-from deepwarp.estimators.members import Data, fit_exact, natural_ratio, schedule_of
+from deepwarp.dsvi.problem import Data
+from deepwarp.estimators.members import fit_exact, natural_ratio, schedule_of
 from deepwarp.estimators.posterior import Member
 from deepwarp.estimators.settings import Settings
+from deepwarp.training.harness import Harness
 from deepwarp.training.loop import Outcome, train
 from deepwarp.training.natural import Natural
 
@@ -31,7 +34,7 @@ _LEAST_WEIGHT = 0.005
 
 
 def fit_surrogate(
-    settings: Settings, data: Data, seed: int, verbose: Any, earlier: list[Any]
+    settings: Settings, data: Data, seed: int, harness: Harness, earlier: list[Any]
 ) -> tuple[DeepGP, list[Member], Outcome[DeepGP]]:
     """A model for figures; the members, the deep ones first; and how the first was trained."""
     likelihood: Any = settings.architecture.likelihood
@@ -39,19 +42,18 @@ def fit_surrogate(
     weight, _, factor = (np.ones(len(data.x)) if a is None else a for a in data.extras)
     noise = likelihood.variance * factor / weight
     n_draws = settings.n_predict_samples if len(noise) <= _MANY_ROWS else _FEW_DRAWS
-    members, outcomes, scores = list[Any](), [], []
+    members, scores = list[Any](), []
+    job = partial(_train, settings, data, noise, seed, earlier)
+    outcomes = harness.each(job, "member", settings.n_members)
     with numerics():
-        for number in range(settings.n_members):
-            model = earlier[number].model if earlier else _start(settings, data, seed, number)
-            model = eqx.tree_at(lambda m: m.likelihood, model, likelihood)
-            outcome = _train(settings, model, data, noise, seed + number, verbose, bool(earlier))
+        for number, outcome in enumerate(outcomes):
             deep = interpolation.Conditioned(outcome.model, data.x, data.y, noise)
             members.append(Member(deep, draws := _draws(outcome.model, n_draws, seed + number), 1))
-            outcomes.append(outcome)
             scores.append((outcome.value, _left_out_score(data.y, *deep.left_out(draws))))
         stand_in = members[0].model.sparse()
         for kernel in _KERNELS if settings.exact_iterations else ():
-            shallow = fit_exact(likelihood, data, seed, settings.exact_iterations, kernel=kernel)
+            rounds, stage = settings.exact_iterations, harness.at(f"exact-{kernel}")
+            shallow = fit_exact(likelihood, data, seed, rounds, stage, kernel=kernel)
             members.append(Member(shallow, None, 1))
             scores.append(_exact_scores(shallow))
     weights = softmax(np.nan_to_num(scores, nan=-1e3) @ (1 / _TEMPERATURES)) + _LEAST_WEIGHT
@@ -76,21 +78,24 @@ def _start(settings: Settings, data: Data, seed: int, number: int) -> DeepGP:
 
 def _train(
     settings: Settings,
-    model: DeepGP,
     data: Data,
     noise: Floats,
     seed: int,
-    verbose: Any,
-    warm: bool,
+    earlier: list[Any],
+    number: int,
+    harness: Harness,
 ) -> Outcome[DeepGP]:
-    cooling = round(_COOLING * settings.max_iter)
-    problem = interpolation.InterpolationProblem(model, data.x, data.y, noise, cooling, seed, warm)
-    natural = Natural(
-        interpolation.hidden_distributions, natural_ratio(settings), float(len(noise))
-    )
-    return train(
-        problem, model, schedule_of(settings), verbose, natural if settings.natural else None
-    )
+    """On one device, since the last layer ties the rows of a step together."""
+    cooling, ratio = round(_COOLING * settings.max_iter), natural_ratio(settings)
+    natural = Natural(interpolation.hidden_distributions, ratio, float(len(noise)))
+    with numerics():
+        model = earlier[number].model if earlier else _start(settings, data, seed, number)
+        model = eqx.tree_at(lambda m: m.likelihood, model, settings.architecture.likelihood)
+        problem = interpolation.InterpolationProblem(
+            model, data.x, data.y, noise, cooling, seed + number, bool(earlier)
+        )
+        schedule, harness = schedule_of(settings), harness._replace(mesh=None)
+        return train(problem, model, schedule, harness, natural if settings.natural else None)
 
 
 def _draws(model: DeepGP, count: int, seed: int) -> Draws:

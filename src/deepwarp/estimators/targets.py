@@ -10,10 +10,10 @@ from deepwarp.core.discrete import Counts
 from deepwarp.core.likelihoods import Known, StudentT, parts
 from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.initialise import Architecture
-from deepwarp.dsvi.problem import Extras
+from deepwarp.dsvi.problem import Data, Extras
 from deepwarp.estimators.arguments import is_auto
 from deepwarp.estimators.efforts import Task
-from deepwarp.estimators.inputs import target_scaling
+from deepwarp.estimators.inputs import RowError, refuse_outside, target_scaling
 from deepwarp.estimators.scaling import Scaling
 
 Bounds = tuple[float | None, float | None]
@@ -30,9 +30,7 @@ class Targets(NamedTuple):
     @property
     def side(self) -> Floats | None:
         """-1 or 1 for a target on its lower or upper bound. None if there is no such target."""
-        low, high = self.bounds or (None, None)
-        side = 1.0 * (self.y == high) - (self.y == low)
-        return side if side.any() else None
+        return side if (side := self._sides()).any() else None
 
     def weighty(self, x: Floats) -> tuple[Floats, "Targets"]:
         """Without the rows of no weight."""
@@ -55,38 +53,63 @@ class Targets(NamedTuple):
         """For each output, how many targets count by a density, which changes with their unit."""
         dense = ~np.isnan(self.y) if self.side is None else self.side == 0
         weight = np.ones(len(self.y)) if self.weight is None else self.weight
-        return weight @ dense.reshape(len(weight), -1)
+        return np.atleast_1d(weight @ dense)
 
     def scaling(self, plan: Architecture) -> Scaling:
         if isinstance(plan.likelihood, Counts):
-            _refuse(
-                self.y,
-                (self.y < 0) | (self.y % 1 != 0),
-                "are no counts",
-                "Give whole numbers from 0, or another likelihood",
-            )
+            self._require_counts()
             return Scaling(np.zeros(()), np.ones(()))
         if self.y.ndim == 2:
             return Scaling.of(self.y, if_constant=1e-6)
         robust = isinstance(parts(plan.likelihood)[0], StudentT)
         return target_scaling(self.y, plan.flows[-1], plan.target_warp, robust=robust)
 
-    def scaled(self, plan: Architecture, scaling: Scaling) -> tuple[Architecture, Floats, Extras]:
-        """The plan with any known noise in it, the targets, and the rest, in the model's units."""
+    def with_noise(self, plan: Architecture, scaling: Scaling) -> Architecture:
+        """The plan with any known noise in it."""
+        if self.std is None:
+            return plan
+        return plan._replace(likelihood=Known(np.mean((self.std / scaling.scale) ** 2)))
+
+    def data(self, x: Floats, plan: Architecture, scaling: Scaling) -> Data:
+        """With the scaled inputs `x`, in the model's units."""
         factor = None
+        if self.std is not None and np.ptp(self.std):
+            factor = self._factor(plan, scaling)
+        return Data(x, scaling.apply(self.y), Extras(self.weight, self.side, factor))
+
+    def part(self, x: Floats, plan: Architecture, scaling: Scaling) -> Data:
+        """The same for some rows of many. Every part gets the same extras, needed or not."""
+        side = None if self.bounds is None else self._sides()
+        factor = None if self.std is None else self._factor(plan, scaling)
+        return Data(x, scaling.apply(self.y), Extras(self.weight, side, factor))
+
+    def check_under(self, plan: Architecture, scaling: Scaling) -> None:
+        """Refuse targets that a plan made for other rows cannot take."""
+        if isinstance(plan.likelihood, Counts):
+            self._require_counts()
+        refuse_outside(plan.target_warp, self.y, scaling)
         if self.std is not None:
-            variance = (self.std / scaling.scale) ** 2
-            plan = plan._replace(likelihood=Known(variance.mean()))
-            factor = variance / variance.mean() if np.ptp(variance) else None
-        return plan, scaling.apply(self.y), Extras(self.weight, self.side, factor)
+            _refuse(self.std, self.std == 0, "have no noise", "So many rows need a noise above 0")
+
+    def _factor(self, plan: Architecture, scaling: Scaling) -> Floats:
+        assert isinstance(plan.likelihood, Known)
+        return (self.std / scaling.scale) ** 2 / plan.likelihood.variance
+
+    def _sides(self) -> Floats:
+        low, high = self.bounds or (None, None)
+        return 1.0 * (self.y == high) - (self.y == low)
+
+    def _require_counts(self) -> None:
+        remedy = "Give whole numbers from 0, or another likelihood"
+        _refuse(self.y, (self.y < 0) | (self.y % 1 != 0), "are no counts", remedy)
 
 
-def checked_weights(given: Any, n_rows: int) -> Floats | None:
+def checked_weights(given: Any, n_rows: int, *, whole: bool = True) -> Floats | None:
     if given is None:
         return None
     weight = _each_row(given, n_rows, "sample_weight")
     _refuse(weight, weight < 0, "have a negative sample_weight", "Weights start at 0")
-    if not weight.any():
+    if whole and not weight.any():
         raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
     return weight
 
@@ -158,7 +181,8 @@ def _each_row(given: Any, n_rows: int, name: str) -> Floats:
 def _refuse(values: Floats, bad: Any, fault: str, remedy: str) -> None:
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
-        raise ValueError(
+        raise RowError(
             f"{bad.sum()} row(s) {fault}, the first being {values[place]:g} at row {place[0]} "
-            f"(counted from 0). {remedy}."
+            f"(counted from 0). {remedy}.",
+            place[0],
         )

@@ -18,6 +18,10 @@ _KEY = "deepwarp"
 Arrays = dict[str, NDArray[Any]]
 
 
+class NewerFormatError(ValueError):
+    """The file may be sound, but is of a format that this release does not know."""
+
+
 def write_archive(path: PathLike, description: dict[str, Any], arrays: Arrays) -> None:
     # safetensors copies raw memory, and would scramble a transposed array without a word.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -44,7 +48,7 @@ def read_archive(path: PathLike) -> tuple[dict[str, Any], Arrays]:
     if header is None:
         raise foreign
     if header["version"] != VERSION:
-        raise ValueError(
+        raise NewerFormatError(
             f"{path} has format version {header['version']}, and this deepwarp reads version "
             f"{VERSION}. It comes from a newer release: upgrade deepwarp to open it."
         )

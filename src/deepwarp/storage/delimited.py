@@ -17,17 +17,18 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space":
 _SAMPLE = 200  # lines
 
 
-def split(source: str, text: str, separator: str | None) -> tuple[list[Row], str]:
-    """The rows, and the separator that was used."""
+def split(source: str, text: str, separator: str | None, first: int = 1) -> tuple[list[Row], str]:
+    """The rows, and the separator that was used. The text starts on line `first` of its file."""
     text = text.rstrip("\x1a")
-    if declared := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text):  # Excel's convention
+    declared = re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text)  # Excel's convention
+    if declared and first == 1:
         text, separator = text[declared.end() :], separator or declared[1]
     lines = list(io.StringIO(text, newline=""))
     if separator is None:
         head = list(islice((line for line in lines if line.strip()), _SAMPLE))
         # The first wins a tie: commas and spaces also stand inside cells.
         separator = max(SEPARATORS.values(), key=lambda mark: _agreeing(head, mark))
-    return list(_rows(source, lines, separator)), separator
+    return list(_rows(source, lines, separator, first)), separator
 
 
 def _reader(lines: list[str], separator: str) -> Any:
@@ -51,8 +52,8 @@ def _agreeing(lines: list[str], separator: str) -> float:
     return counts[width] + 0.5 * sum(n for other, n in counts.items() if other not in (1, width))
 
 
-def _rows(source: str, lines: list[str], separator: str) -> Iterator[Row]:
-    reader, line = _reader([*lines, "\n", "\0"], separator), 1
+def _rows(source: str, lines: list[str], separator: str, first: int) -> Iterator[Row]:
+    reader, line = _reader([*lines, "\n", "\0"], separator), first
     try:
         for cells in reader:
             if cells == ["\0"]:  # the end, which an open quotation mark would swallow
@@ -60,12 +61,12 @@ def _rows(source: str, lines: list[str], separator: str) -> Iterator[Row]:
             check_columns(source, len(cells))
             if reader.line_num > len(lines) + 1:
                 break
-            if reader.line_num > line:
+            if reader.line_num + first - 1 > line:
                 _check_quotes(source, line, cells, separator)
             if max(map(len, cells), default=0) > LONGEST_CELL:
                 raise long_cell(source, line)
             yield line, cells
-            line = reader.line_num + 1
+            line = reader.line_num + first
     except csv.Error:
         raise long_cell(source, line) from None
     raise _open_quote(source, line)

@@ -11,10 +11,16 @@ PathLike = str | os.PathLike[str]
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
-    """Whatever happens, `path` holds either what it held before or all of `content`."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Whatever happens, `path` holds either what it held before or all that is written here."""
     target = Path(path).resolve()
     with _draft(target) as file:
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
         file.close()
@@ -27,6 +33,12 @@ def check_writable(path: PathLike) -> None:
     """Raise now the error that writing would raise after a long fit."""
     with _draft(Path(path).resolve()):
         pass
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process has left."""
+    for draft in folder.glob(".deepwarp-*.tmp"):
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,26 @@ _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt)\W*", re.I)
 _STATISTIC = re.compile(r"(mean|average|avg|median|sd|std|stdev)\W*", re.I)
 
 
+class Shape(NamedTuple):
+    """What a file's first rows settle for the rest."""
+
+    names: list[str]  # as written, for every cell of a row
+    used: list[int]
+    labels: list[str]  # of the used
+    named: bool  # whether there is a header
+    separator: str
+
+
 def arranged(
-    source: str, rows: list[Row], header: bool | None, expected: Collection[str], separator: str
-) -> tuple[pd.DataFrame, bool]:
-    """The cells under their names, by line, and whether the file has a header.
+    source: str,
+    rows: list[Row],
+    header: bool | None,
+    expected: Collection[str],
+    separator: str,
+    *,
+    last: bool = True,
+) -> tuple[pd.DataFrame, Shape]:
+    """The cells of a file's first rows, which may also be its `last`, by line and name.
 
     A header that holds one of the `expected` names is known by that.
     """
@@ -39,17 +56,45 @@ def arranged(
         names = [""] * max(len(cells) for _, cells in body)
     elif separator and usual == len(names) + 1 and _has_row_names(body):
         names.insert(0, "")
-    body = _data(source, body, names)
+    body = _data(source, body, names, first=True, last=last)
     if not body:
         raise ValueError(f"{source} has a header but no rows.")
-    _check_lengths(source, body, len(names), separator)
-    grid = np.array([(cells + [""] * len(names))[: len(names)] for _, cells in body], dtype=object)
+    grid = _grid(source, body, len(names), separator)
     used = [j for j, name in enumerate(names) if name or any(map(str.strip, grid[:, j]))]
     if not named:  # an empty column between others keeps its position
         used = list(range(used[0] * (not separator), used[-1] + 1))
     labels = [names[j] if named else str(place + 1) for place, j in enumerate(used)]
-    lines = [line for line, _ in body]
-    return pd.DataFrame(grid[:, used], lines, unique(source, labels), dtype=object), named
+    shape = Shape(names, used, unique(source, labels), named, separator)
+    return _frame(grid, body, shape), shape
+
+
+def continued(source: str, rows: list[Row], shape: Shape, *, last: bool) -> pd.DataFrame:
+    """The cells of later rows."""
+    width = len(shape.names)
+
+    def is_comment(cells: list[str]) -> bool:
+        return cells[0].startswith("#") and (len(cells) != width or shape.separator == " ")
+
+    body = [row for row in rows if any(map(str.strip, row[1])) and not is_comment(row[1])]
+    body = _data(source, body, shape.names, first=False, last=last)
+    grid = _grid(source, body, width, shape.separator)
+    if any(map(str.strip, np.delete(grid, shape.used, axis=1).ravel())):
+        warnings.warn(
+            f"{source}: a column without a name was left out, as its first cells are empty. Name "
+            "it to have it read.",
+            stacklevel=1,
+        )
+    return _frame(grid, body, shape)
+
+
+def _grid(source: str, body: list[Row], width: int, separator: str) -> Any:
+    _check_lengths(source, body, width, separator)
+    padded = [(cells + [""] * width)[:width] for _, cells in body]
+    return np.array(padded, dtype=object).reshape(len(body), width)
+
+
+def _frame(grid: Any, body: list[Row], shape: Shape) -> pd.DataFrame:
+    return pd.DataFrame(grid[:, shape.used], [line for line, _ in body], shape.labels, dtype=object)
 
 
 def unique(source: str, names: list[str]) -> list[str]:
@@ -87,7 +132,7 @@ def _has_row_names(body: list[Row]) -> bool:
     return len(body) > 1 and (counted or named) and any(cells[-1].strip() for _, cells in body)
 
 
-def _data(source: str, body: list[Row], names: list[str]) -> list[Row]:
+def _data(source: str, body: list[Row], names: list[str], *, first: bool, last: bool) -> list[Row]:
     """Without units under the header, the header again, and totals or notes at the end."""
     valued = valued_columns([cells for _, cells in body[:_TOP]])
 
@@ -113,9 +158,9 @@ def _data(source: str, body: list[Row], names: list[str]) -> list[Row]:
         return bool(valued) and ragged and alone
 
     start, end = 0, len(body)
-    while start < min(end - 1, 3) and is_units(body[start][1]):
+    while first and start < min(end - 1, 3) and is_units(body[start][1]):
         start += 1
-    while end - start > 1 and is_note(body[end - 1][1]):
+    while last and end - start > 1 and is_note(body[end - 1][1]):
         end -= 1
     again = [row for row in body[start:end] if [c.strip() for c in row[1][:9]] == names[:9]]
     again = [row for row in again if any(map(is_word, names[:9]))]

@@ -3,6 +3,7 @@
 MOST_COLUMNS = 100_000
 LONGEST_CELL = 100_000  # characters
 MOST_BYTES = 2**31  # of a file that is read whole, once unpacked
+SHEET_ROWS = 2**20 - 1  # under a header, in Excel
 
 
 def check_columns(source: str, count: int) -> None:
@@ -25,4 +26,11 @@ def long_cell(source: str, line: int) -> ValueError:
     return ValueError(
         f"{source}, line {line}: a cell is longer than the limit of {LONGEST_CELL:,} characters. "
         "Look for a quotation mark that is never closed, or remove that column."
+    )
+
+
+def not_text(source: str) -> ValueError:
+    return ValueError(
+        f"{source} is not text, xlsx or Parquet. Save it as one of these or, if it is text, give "
+        "its --encoding."
     )

@@ -11,11 +11,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
-from deepwarp.storage import delimited, layout
+from deepwarp.storage import delimited, layout, parquet
 from deepwarp.storage.files import PathLike
-from deepwarp.storage.limits import MOST_BYTES, check_bytes, check_columns
+from deepwarp.storage.limits import MOST_BYTES, check_bytes, not_text
 from deepwarp.storage.tables import Table, folded
 
 
@@ -36,19 +34,24 @@ def read_table(path: PathLike, how: Reading, expected: Collection[str] = ()) -> 
     """`expected` are columns that the caller will ask for. They help to find the header."""
     source = "standard input" if str(path) == "-" else str(path)
     content = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
+    return table_from(source, content, how, expected)
+
+
+def table_from(source: str, content: bytes, how: Reading, expected: Collection[str]) -> Table:
     if content.startswith(b"\x1f\x8b"):
         content = _unpacked(source, content)
     named, separator = True, ""
     if content.startswith(b"PAR1"):
-        cells = _parquet(source, content)
+        cells = parquet.whole(source, content)
     else:
         if content.startswith(b"PK\x03\x04"):
             rows = _sheet(source, content, how.sheet, expected)
         else:
-            text = _decoded(source, content, how.encoding)
+            text = decoded(source, content, how.encoding)
             rows, separator = delimited.split(source, text, how.separator)
         rows = [row for row in rows if row[0] > how.skip]
-        cells, named = layout.arranged(source, rows, how.header, expected, separator)
+        cells, shape = layout.arranged(source, rows, how.header, expected, separator)
+        named = shape.named
     table = Table(source, cells, how.missing, how.decimal, how.date_order, "", named, is_file=True)
     # Semicolons are the sign of a language that writes a thousand as 1.000.
     return table.with_likely_marks("" if separator == ";" else ".")
@@ -63,12 +66,16 @@ def _unpacked(source: str, content: bytes) -> bytes:
                 if (size := size + len(piece)) > MOST_BYTES:
                     break
     except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{source} is a damaged gzip file ({error}). Copy it again.") from None
+        raise damaged_gzip(source, error) from None
     check_bytes(source, size)
     return b"".join(pieces)
 
 
-def _decoded(source: str, content: bytes, encoding: str | None) -> str:
+def damaged_gzip(source: str, error: Exception) -> ValueError:
+    return ValueError(f"{source} is a damaged gzip file ({error}). Copy it again.")
+
+
+def decoded(source: str, content: bytes, encoding: str | None) -> str:
     try:
         text = content.decode(encoding or json.detect_encoding(content))  # any kind of Unicode
     except (LookupError, UnicodeError) as error:
@@ -82,10 +89,7 @@ def _decoded(source: str, content: bytes, encoding: str | None) -> str:
                 stacklevel=1,
             )
     if "\0" in text:
-        raise ValueError(
-            f"{source} is not text, xlsx or Parquet. Save it as one of these or, if it is text, "
-            "give its --encoding."
-        )
+        raise not_text(source)
     return text.lstrip("\ufeff")
 
 
@@ -113,21 +117,3 @@ def _sheet(
             stacklevel=1,
         )
     return found.get(name, [])
-
-
-def _parquet(source: str, content: bytes) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        check_columns(source, file.metadata.num_columns)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_bytes(source, sum(group.total_byte_size for group in groups))
-        cells = file.read().to_pandas(integer_object_nulls=True, ignore_metadata=True)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{source} is a damaged Parquet file ({error}). Copy it again.") from None
-    if cells.empty:
-        raise ValueError(f"{source} has a header but no rows.")
-    names = ["" if name == "__index_level_0__" else name.strip() for name in cells.columns]
-    return cells.set_axis(layout.unique(source, names), axis=1)

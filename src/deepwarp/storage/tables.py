@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from deepwarp.storage import dates, numerals
@@ -41,6 +43,8 @@ class Table(NamedTuple):
     has_header: bool = True
     is_file: bool = False
     kept: Any = None  # whether `column` gives each row, if not all
+    counted_by: str = ""  # "line" or "row", which the index holds if these are not all the rows
+    witnesses: Any = None  # other rows of the same source, which show how its cells are written
 
     @property
     def columns(self) -> list[str]:
@@ -76,6 +80,14 @@ class Table(NamedTuple):
         shown = ", ".join(c[:40] for c in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
         raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
 
+    def renamed(self, old: Sequence[str], new: Sequence[str]) -> "Table":
+        """Just these columns, under other names."""
+        cells, witnesses = (
+            None if own is None else own[list(old)].set_axis(list(new), axis=1)
+            for own in (self.cells, self.witnesses)
+        )
+        return self._replace(cells=cells, witnesses=witnesses)
+
     def transposed(self) -> "Table":
         """The table whose header is this one's first column."""
         names = _text(self.cells.iloc[:, 0])
@@ -94,15 +106,31 @@ class Table(NamedTuple):
         whole = self._column(name, kind)
         return whole if self.kept is None else whole[self.kept]
 
+    def gaps(self, name: str) -> Any:
+        """Whether each cell is a gap, whatever the column's kind."""
+        if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
+            return self._checked(name, plain).isna().to_numpy()
+        return _text(cells).str.lower().isin(self._marks).to_numpy()
+
+    @property
+    def _marks(self) -> frozenset[str]:
+        return MISSING | {str(mark).strip().lower() for mark in self.missing}
+
     def _column(self, name: str, kind: Kind | None) -> pd.Series:
         cells = self.cells[name] if self.kept is None else self.cells[name].where(self.kept)
         if kind in (None, "number") and (plain := self._plain_numbers(cells)) is not None:
             return self._checked(name, plain)
         if kind in (None, "date") and types.is_datetime64_any_dtype(cells):
             return dates.in_utc(cells)
+        if self.witnesses is not None and kind != "text":
+            both = pd.concat([cells, self.witnesses[name]]).to_frame(name)
+            return (
+                self._replace(cells=both, kept=None, witnesses=None)
+                ._column(name, kind)
+                .iloc[: len(cells)]
+            )
         text = _text(cells).reset_index(drop=True)
-        marks = MISSING | {str(mark).strip().lower() for mark in self.missing}
-        text = text[~text.str.lower().isin(marks)]
+        text = text[~text.str.lower().isin(self._marks)]
         meant = isinstance(cells.dtype, pd.CategoricalDtype)
         kind = kind or ("text" if meant else _kind(text))
         if kind != "text":
@@ -112,9 +140,11 @@ class Table(NamedTuple):
         return self._checked(name, whole) if kind == "number" else whole
 
     def place(self, row: int) -> str:
-        if not self.is_file:
-            return f"row {row} (counted from 0)"
         label = self.cells.index[row]
+        if not self.is_file:
+            return f"row {label if self.counted_by else row} (counted from 0)"
+        if self.counted_by:
+            return f"{self.counted_by} {label + (self.counted_by == 'row')} of the file"
         if isinstance(label, str):
             return f"row {label!r}"
         by_line = not isinstance(self.cells.index, pd.RangeIndex)
@@ -128,7 +158,11 @@ class Table(NamedTuple):
             return pd.Series(
                 cells.to_numpy(np.float64, na_value=np.nan), cells.index, name=cells.name
             )
-        if cells.dtype != object or (self.decimal or self.likely_marks) != ".":
+        if (self.decimal or self.likely_marks) != ".":
+            return None
+        if isinstance(cells.dtype, pd.StringDtype):
+            return _cast(cells)
+        if cells.dtype != object:
             return None
         try:
             text = [
@@ -211,8 +245,20 @@ class Table(NamedTuple):
         )
 
 
+def _cast(cells: pd.Series) -> pd.Series | None:
+    text = pc.ascii_trim_whitespace(pa.array(cells))
+    text = pc.if_else(pc.is_in(text, pa.array(list(_USUAL_GAPS), text.type)), None, text)
+    try:
+        values = np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return pd.Series(values, cells.index, name=cells.name)
+
+
 def _text(cells: pd.Series) -> pd.Series:
     """Each cell as text, and the gaps as empty text."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.fillna("").astype("str").str.strip()
     cells = cells.astype(object)
     if types.infer_dtype(cells, skipna=True) != "string":
         cells = cells.map(_spelt, na_action="ignore").astype(object)

@@ -13,10 +13,10 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from deepwarp.storage.delimited import Row
-from deepwarp.storage.limits import check_bytes
+from deepwarp.storage.limits import SHEET_ROWS, check_bytes
 from deepwarp.storage.numerals import spelt
 
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST = 2**20 - 1, 2**14, 2**15 - 1  # Excel's own
+_MOST_COLUMNS, _LONGEST = 2**14, 2**15 - 1  # Excel's own
 
 
 def sheets(source: str, content: bytes) -> dict[str, list[Row]]:
@@ -63,7 +63,7 @@ def _text(value: Any) -> str:
 
 def workbook(frame: pd.DataFrame) -> bytes:
     """Text is stored as text, so that none of it is a formula."""
-    if len(frame) > _MOST_ROWS or frame.shape[1] > _MOST_COLUMNS:
+    if len(frame) > SHEET_ROWS or frame.shape[1] > _MOST_COLUMNS:
         raise ValueError(f"A sheet cannot hold a table of shape {frame.shape}. Write a CSV file.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()

@@ -1,14 +1,17 @@
 """Adam, with natural gradients for some parameters, compiled over a run of steps."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
+from deepwarp.core.sharding import ROWS
 from deepwarp.training.natural import Natural, natural_step
 
 Objective = Callable[[Any, Any], Float[Array, ""]]
@@ -66,12 +69,19 @@ class State(NamedTuple):
         zeros = [np.zeros_like(array) for array in parameters]
         return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
-    def moved(self, old: Layout, new: Layout) -> "State":
-        """The same state for a model that differs only in precision or static settings."""
-        count, mu, nu = jax.device_get(self.moments)
-        parts = (jax.device_get(self.parameters), mu, nu)
-        parameters, mu, nu = (new.pack(old.unpack(part)) for part in parts)
-        return State(parameters, optax.ScaleByAdamState(count, mu, nu))
+    def unpacked(self, layout: Layout) -> dict[str, Any]:
+        """With the parameters and each moment as a model."""
+        parameters, (count, mu, nu) = jax.device_get(self)
+        parts = {"model": parameters, "first_moment": mu, "second_moment": nu}
+        return {name: layout.unpack(part) for name, part in parts.items()} | {"count": int(count)}
+
+    @classmethod
+    def packed(cls, layout: Layout, parts: dict[str, Any]) -> "State":
+        """The inverse, also for a model that differs only in precision or static settings."""
+        parameters, mu, nu = (
+            layout.pack(parts[n]) for n in ("model", "first_moment", "second_moment")
+        )
+        return cls(parameters, optax.ScaleByAdamState(np.array(parts["count"], np.int32), mu, nu))
 
 
 def ascend(
@@ -82,6 +92,7 @@ def ascend(
     rates: Array,
     n_steps: int,
     natural: tuple[float, int],
+    pool: Callable[[Any], Any] = lambda tree: tree,
 ) -> tuple[State, Array, Array]:
     """Take the first `n_steps` of the stacked batches. Their number is not compiled in.
 
@@ -94,7 +105,9 @@ def ascend(
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (parameters, moments), values = carry
-        value, gradient = value_and_gradient(parameters, jax.tree.map(lambda a: a[i], batches))
+        value, gradient = pool(
+            value_and_gradient(parameters, jax.tree.map(lambda a: a[i], batches))
+        )
         _, mu, nu = moments
         direction, own = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
         moved = [
@@ -109,3 +122,18 @@ def ascend(
     state, values = jax.lax.fori_loop(0, n_steps, step, (state, jnp.zeros_like(rates)))
     watched = (*state.parameters, *state.moments.nu, values)
     return state, values, jnp.isfinite(sum(jnp.sum(array) for array in watched))
+
+
+def ascend_together(
+    mesh: Mesh, objective: Objective, layout: Layout, state: State, shares: PyTree, *rest: Any
+) -> tuple[State, Array, Array]:
+    """`ascend` with a share of each batch on each device. They all take the mean's step."""
+
+    def own(state: State, share: PyTree, rest: Any) -> tuple[State, Array, Array]:
+        batches, (rates, n_steps, natural) = jax.tree.map(lambda a: a[0], share), rest
+        pool = partial(jax.lax.pmean, axis_name=ROWS)
+        return ascend(objective, layout, state, batches, rates, n_steps, natural, pool)
+
+    every, split = PartitionSpec(), PartitionSpec(ROWS)
+    specs: Any = {"in_specs": (every, split, every), "out_specs": every}
+    return jax.shard_map(own, mesh=mesh, check_vma=False, **specs)(state, shares, rest)

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from deepwarp.core.quadrature import Floats
+from deepwarp.training.harness import Harness, Keeper, Progress
+from deepwarp.training.jobs import stop_if_abandoned
 from deepwarp.training.terms import Model, SumOfTerms, flatten
 
 ROUND = 100  # iterations between two choices of the coordinates
@@ -27,25 +29,38 @@ def climb(
     max_iter: int,
     tolerance: float,
     tick: Callable[[float], object] = lambda value: None,
+    harness: Harness | None = None,
 ) -> Climb[Model]:
     """Maximise until ROUND iterations gain less than `tolerance`.
 
     `step_sizes(model)` estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is
     held. `tick` gets the objective after each iteration.
     """
-    vector, lengths = flatten(model), iter(_FIRST_ROUNDS)
-    curve: list[float] = []
-    gain = np.inf
-    while len(curve) < max_iter and gain >= tolerance:
-        length = min(next(lengths, ROUND), max_iter - len(curve))
-        vector, values = _round(objective, vector, flatten(step_sizes(model)), length, tick)
-        model = objective.unflatten(vector)
+    keeper, curve, n_rounds = Keeper(harness or Harness()), list[float](), 0
+    gain: float | None = None
+    stuck = False  # whether no step helps
+
+    def progress() -> Progress:
+        state = {"n_rounds": n_rounds, "gain": gain, "stuck": stuck}
+        return {"model": model, "curve": np.array(curve), **state}
+
+    def going() -> bool:
+        return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stuck
+
+    if (kept := keeper.recall()) is not None:
+        model, curve = objective.unflatten(flatten(kept["model"])), kept["curve"].tolist()
+        n_rounds, gain, stuck = kept["n_rounds"], kept["gain"], kept["stuck"]
+        for value in curve:
+            tick(value)
+    while going():
+        length = min((*_FIRST_ROUNDS[n_rounds:], ROUND)[0], max_iter - len(curve))
+        vector, values = _round(objective, flatten(model), flatten(step_sizes(model)), length, tick)
+        model, n_rounds, stuck = objective.unflatten(vector), n_rounds + 1, len(values) == 1
         curve += values[1:]
-        if len(values) == 1:  # no step helps
-            return Climb(model, len(curve), 0.0)
         if len(curve) > ROUND:
             gain = curve[-1] - curve[-1 - ROUND]
-    return Climb(model, len(curve), gain)
+        keeper.offer(progress, last=not going())
+    return Climb(model, len(curve), 0.0 if stuck else np.inf if gain is None else gain)
 
 
 def _round(
@@ -62,6 +77,7 @@ def _round(
 
     def loss(u: Floats) -> tuple[float, Floats]:
         nonlocal best, highest
+        stop_if_abandoned()
         vector = start.copy()
         vector[moving] += sizes[moving] * u
         value, gradient = objective(vector, moving)

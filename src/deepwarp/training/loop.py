@@ -1,14 +1,20 @@
 """The loop around the compiled steps: rates, stopping, progress and recovery."""
 
-from typing import Generic, NamedTuple, Protocol, TypeVar, final
+from functools import partial
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast, final
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
 from deepwarp.core.runtime import compiled
-from deepwarp.training.adam import Layout, Objective, State, ascend
+from deepwarp.core.sharding import ROWS
+from deepwarp.training.adam import Layout, Objective, State, ascend, ascend_together
+from deepwarp.training.devices import naming_losses, placed
+from deepwarp.training.harness import Harness, Keeper, Progress
+from deepwarp.training.jobs import stop_if_abandoned
 from deepwarp.training.natural import Natural
 from deepwarp.training.progress import progress_bar
 from deepwarp.training.schedule import Schedule
@@ -36,6 +42,13 @@ class Problem(Protocol[Model]):
         """The same parameters in a safer form, after a failure."""
 
 
+class Divisible(Problem[Model], Protocol[Model]):
+    """A problem that can train on several devices."""
+
+    def shares(self, start: int, count: int) -> PyTree:
+        """`batches` split by rows, along a new first axis. The objective is the shares' mean."""
+
+
 class Outcome(NamedTuple, Generic[Model]):
     model: Model
     curve: NDArray[np.float64]
@@ -47,46 +60,82 @@ class Stepper(Generic[Model]):
     """A model under Adam. A run that is not finite leaves it as it was."""
 
     def __init__(
-        self, problem: Problem[Model], model: Model, max_steps: int, natural: Natural | None = None
+        self,
+        problem: Problem[Model],
+        model: Model,
+        max_steps: int,
+        natural: Natural | None = None,
+        mesh: Mesh | None = None,
     ) -> None:
-        self._problem, self._natural = problem, natural
-        self._ascend = compiled(ascend, 0, 1, long_run=max_steps >= _LONG_RUN)
+        self._problem, self._natural, self._mesh = problem, natural, mesh
+        long_run = max_steps >= _LONG_RUN
+        if mesh is None:
+            self._ascend = compiled(ascend, 0, 1, long_run=long_run)
+        else:
+            self._ascend = partial(compiled(ascend_together, 0, 1, 2, long_run=long_run), mesh)
         self._layout = Layout.of(model, natural)
-        self._state = State.start(self._layout.pack(model))
+        self._state = placed(State.start(self._layout.pack(model)), mesh)
 
     @property
     def model(self) -> Model:
         return self._layout.unpack(jax.device_get(self._state.parameters))
 
+    def progress(self) -> Progress:
+        return self._state.unpacked(self._layout)
+
+    def resume(self, progress: Progress) -> None:
+        self._layout = Layout.of(progress["model"], self._natural)
+        self._state = placed(State.packed(self._layout, progress), self._mesh)
+
     def run(self, start: int, rates: NDArray[np.float64], count: int) -> list[float] | None:
-        batches = self._problem.batches(start)
+        problem, mesh = self._problem, self._mesh
+        if mesh is None:
+            batches = problem.batches(start)
+        else:
+            batches = placed(cast(Divisible[Model], problem).shares(start, mesh.size), mesh, ROWS)
         natural = (0.0, 0) if self._natural is None else self._natural[1:]
-        state, values, finite = self._ascend(
-            self._problem.objective, self._layout, self._state, batches, rates, count, natural
-        )
-        if not finite:
-            return None
+        with naming_losses(mesh):
+            state, values, finite = self._ascend(
+                problem.objective, self._layout, self._state, batches, rates, count, natural
+            )
+            if not finite:
+                return None
         self._state = state
         return np.asarray(values)[:count].tolist()
 
     def review(self) -> None:
-        layout = Layout.of(self._problem.review(self.model), self._natural)
-        if layout != self._layout:
-            self._layout, self._state = layout, self._state.moved(self._layout, layout)
+        model = self._problem.review(self.model)
+        if Layout.of(model, self._natural) != self._layout:
+            self.resume(self.progress() | {"model": model})
 
 
 def train(
     problem: Problem[Model],
     model: Model,
     schedule: Schedule,
-    verbose: bool | str = False,
+    harness: Harness | None = None,
     natural: Natural | None = None,
 ) -> Outcome[Model]:
     """Maximise the objective. After a failure, go back, harden the model and slow down."""
-    stepper, length = Stepper(problem, model, schedule.end, natural), problem.run_length
+    harness = harness or Harness()
+    keeper, length, longest = Keeper(harness), problem.run_length, schedule.end
+    stepper = Stepper(problem, model, longest, natural, harness.mesh)
     curve: list[float] = []
     good, good_step, failures = model, 0, 0
-    with progress_bar(schedule.end, verbose) as bar:
+
+    def progress() -> Progress:
+        ends = {"end": schedule.end, "steady_end": schedule.steady_end}
+        retreat = {"good": good, "good_step": good_step, "failures": failures}
+        return stepper.progress() | ends | retreat | {"curve": np.array(curve)}
+
+    if (kept := keeper.recall()) is not None:
+        if "value" in kept:
+            return Outcome(kept["model"], kept["curve"], kept["value"])
+        stepper.resume(kept)
+        schedule.end, schedule.steady_end = kept["end"], kept["steady_end"]
+        good, good_step, failures = kept["good"], kept["good_step"], kept["failures"]
+        curve = kept["curve"].tolist()
+    with progress_bar(schedule.end, harness.verbose) as bar:
         while True:
             step, model = len(curve), stepper.model
             finished = step >= schedule.end
@@ -101,10 +150,12 @@ def train(
                     raise FloatingPointError(_failure(step))
                 # The very last step of the run before may be the one that went wrong.
                 good = problem.harden(good)
-                stepper = Stepper(problem, good, schedule.end, natural)
+                stepper = Stepper(problem, good, longest, natural, harness.mesh)
                 del curve[good_step:]
             elif finished:
-                return Outcome(model, np.array(curve), float(np.mean(values)))
+                outcome = Outcome(model, np.array(curve), float(np.mean(values)))
+                keeper.offer(outcome._asdict, last=True)
+                return outcome
             else:
                 good, good_step = model, step
                 curve += values
@@ -113,12 +164,14 @@ def train(
                 bar.total = schedule.end
                 bar.set_postfix_str(f"scaled ELBO a row {np.mean(values):.3f}", refresh=False)
                 bar.update(len(curve) - bar.n)
+            keeper.offer(progress)
 
 
 def _score(stepper: Stepper[Model], step: int, length: int) -> list[float] | None:
     """The objective over some steps at a rate of zero, which needs no second compilation."""
     values: list[float] = []
     while len(values) < min(step, _SCORING_STEPS):
+        stop_if_abandoned()
         more = stepper.run(step + len(values), np.zeros(length), min(step, length))
         if more is None:
             return None

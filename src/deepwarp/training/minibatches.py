@@ -1,10 +1,14 @@
 """Which rows enter each step. The batch has one shape whatever the number of rows."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
+
+_BLOCK_NUMBERS = 2**11
+_WINDOW = 2**11  # blocks that are in memory together, and whose rows are mixed
 
 
 @final
@@ -27,9 +31,53 @@ class Minibatches:
         if n <= self._size:
             rows = np.arange(self._size) % n
             return np.broadcast_to(rows, shape), np.broadcast_to(1 / np.bincount(rows)[rows], shape)
-        first, last = start * self._size, (start + count) * self._size
-        parts = [
-            self._epoch(epoch)[max(first - epoch * n, 0) : last - epoch * n]
-            for epoch in range(first // n, (last - 1) // n + 1)
-        ]
-        return np.concatenate(parts).reshape(shape), np.full(shape, n / self._size)
+        rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
+        return rows.reshape(shape), np.full(shape, n / self._size)
+
+    def _epoch_part(self, epoch: int, first: int, last: int) -> NDArray[np.int64]:
+        return self._epoch(epoch)[first:last]
+
+
+@final
+class ShuffledBlocks:
+    """The same for a table that is only read in slices, and has more rows than a batch.
+
+    An epoch takes short blocks in random order, many at a time, and shuffles the rows of those. A
+    window of that many is a fair sample even if the table is sorted.
+    """
+
+    def __init__(self, table: Any, size: int, seed: int) -> None:
+        self._table, self._size, self._seed = table, size, seed
+        self._length = max(_BLOCK_NUMBERS // table[0:1].size, 1)
+        self._plan, self._window = lru_cache(1)(self._planned), lru_cache(1)(self._read)
+
+    def steps(self, start: int, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The rows themselves, (count, size, columns), and their weights."""
+        n, shape = len(self._table), (count, self._size)
+        rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
+        return rows.reshape(*shape, -1), np.full(shape, n / self._size)
+
+    def _epoch_part(self, epoch: int, first: int, last: int) -> NDArray[np.float64]:
+        edges = self._plan(epoch)[1]
+        touched = np.flatnonzero((edges[:-1] < last) & (edges[1:] > first))
+        return np.concatenate(
+            [self._window(epoch, w)[max(first - edges[w], 0) : last - edges[w]] for w in touched]
+        )
+
+    def _planned(self, epoch: int) -> tuple[list[Any], Any]:
+        """Each window's blocks, by their first rows, and where in the epoch the windows start."""
+        n, rng = len(self._table), np.random.default_rng([self._seed, 0, epoch])
+        starts = rng.permutation(np.arange(0, n, self._length))
+        windows = np.array_split(starts, -(-len(starts) // _WINDOW))
+        return windows, np.cumsum([0, *(np.minimum(n - w, self._length).sum() for w in windows)])
+
+    def _read(self, epoch: int, number: int) -> NDArray[np.float64]:
+        starts = np.sort(self._plan(epoch)[0][number])
+        rows = np.concatenate([self._table[start : start + self._length] for start in starts])
+        return rows[np.random.default_rng([self._seed, 6, epoch, number]).permutation(len(rows))]
+
+
+def _end_to_end(part: Callable[[int, int, int], Any], n_rows: int, first: int, last: int) -> Any:
+    """From place `first` to `last` of all epochs, given `part(epoch, first, last)` of one."""
+    epochs = range(first // n_rows, (last - 1) // n_rows + 1)
+    return np.concatenate([part(e, max(first - e * n_rows, 0), last - e * n_rows) for e in epochs])

@@ -19,19 +19,26 @@ class Natural(NamedTuple):
 
 
 def natural_step(
-    mean: Float[Array, "W M"],
+    mean: Float[Array, "W *C M"],
     root: Float[Array, "W M M"],
-    d_mean: Float[Array, "W M"],
+    d_mean: Float[Array, "W *C M"],
     d_root: Float[Array, "W M M"],
     rate: Any,
     n_rows: Any,
 ) -> tuple[Array, Array]:
-    """Under a normal likelihood and near the best q, this moves the share `rate` of the way."""
-    m, root_t = mean.shape[1], jax.lax.optimization_barrier(root.mT)
+    """Under a normal likelihood and near the best q, this moves the share `rate` of the way.
+
+    Means that share a root have an axis of their own, after the first.
+    """
+    if mean.ndim == 3:
+        d_root = d_root / mean.shape[1]
+    m, root_t = mean.shape[-1], jax.lax.optimization_barrier(root.mT)
     lower = jnp.tri(m, dtype=root.dtype) - 0.5 * jnp.eye(m, dtype=root.dtype)
     change = jax.lax.optimization_barrier(lower * (root_t @ d_root))
     size = jnp.sqrt(jnp.sum(change**2, axis=(1, 2)))
     rate = jnp.minimum(rate * n_rows, _TRUST / (2 * size + 1e-30))
-    whitened = jnp.einsum("wij,wj->wi", root_t, d_mean.astype(root.dtype))
-    mean += rate[:, None] * jnp.einsum("wij,wj->wi", root, whitened)
+    whitened = jnp.einsum("wij,w...j->w...i", root_t, d_mean.astype(root.dtype))
+    mean += rate.reshape(-1, *[1] * (mean.ndim - 1)) * jnp.einsum(
+        "wij,w...j->w...i", root, whitened
+    )
     return mean, root + rate.astype(root.dtype)[:, None, None] * (root @ change)

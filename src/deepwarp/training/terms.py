@@ -1,15 +1,18 @@
 """An objective that is a sum of terms, each of which reads some of a model's parameters."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar, final
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled, compiled_wide
 from deepwarp.training.adam import Layout
+from deepwarp.training.devices import naming_losses, placed
 
 Model = TypeVar("Model")
 Term = tuple[Callable[[Any, Any], Array], Any, Any]
@@ -26,15 +29,22 @@ class SumOfTerms(Generic[Model]):
 
     `terms(model)` lists (function, parameters, constants). It may only select parameters: it is
     called once, on their positions in the vector. `small` prefers a quick compilation.
+    The terms run under the `mesh`, between whose devices they may split their sums.
     """
 
     def __init__(
-        self, model: Model, terms: Callable[[Model], Iterable[Term]], *, small: bool = False
+        self,
+        model: Model,
+        terms: Callable[[Model], Iterable[Term]],
+        *,
+        small: bool = False,
+        mesh: Mesh | None = None,
     ) -> None:
+        self._mesh, put = mesh, jax.device_put if mesh is None else lambda own: placed(own, mesh)
         self._layout, self._size = Layout.of(model), len(flatten(model))
         self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
         self._terms = [
-            (function, Layout.of(places), flatten(places), jax.device_put(constants))
+            (function, Layout.of(places), flatten(places), put(constants))
             for function, places, constants in terms(self.unflatten(np.arange(self._size)))
         ]
 
@@ -43,6 +53,11 @@ class SumOfTerms(Generic[Model]):
 
     def __call__(self, vector: Floats, moving: Any = None) -> tuple[float, Floats]:
         """With the mask `moving`, terms that read none of those parameters are left out."""
+        mesh = self._mesh
+        with nullcontext() if mesh is None else jax.set_mesh(mesh), naming_losses(mesh):
+            return self._summed(vector, moving)
+
+    def _summed(self, vector: Floats, moving: Any) -> tuple[float, Floats]:
         results = [
             (places, self._run(function, layout, vector[places], constants))
             for function, layout, places, constants in self._terms
@@ -58,7 +73,10 @@ class SumOfTerms(Generic[Model]):
 def _value_and_gradient(
     function: Callable[[Any, Any], Array], layout: Layout, vector: Array, constants: Any
 ) -> tuple[Array, Array]:
-    return jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
+    found = jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
+    if jax.sharding.get_abstract_mesh().empty:
+        return found
+    return jax.lax.with_sharding_constraint(found, PartitionSpec())  # every process needs it all
 
 
 def _unflatten(layout: Layout, vector: Any) -> Any:

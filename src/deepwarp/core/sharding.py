@@ -1,0 +1,52 @@
+"""Splitting rows between the devices of a mesh."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
+from jaxtyping import Array
+
+ROWS = "deepwarp_rows"  # the one axis of our meshes
+
+
+def dealt(array: Any, count: int, axis: int, *, weights: bool = False) -> Any:
+    """`axis` cut into `count` equal shares, which lie along a new first axis.
+
+    Copies of a row fill the last share. `weights` give those none, and the others so much that
+    the mean over the shares is the whole.
+    """
+    widths = [(0, -size % count * (own == axis)) for own, size in enumerate(array.shape)]
+    padded = np.pad(array * count, widths) if weights else np.pad(array, widths, "edge")
+    return np.stack(np.split(padded, count, axis))
+
+
+def to_all(tree: Any, count: int) -> Any:
+    """The same for each of `count` shares."""
+    return jax.tree.map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree)
+
+
+def by_rows(tree: Any) -> Any:
+    """Under a mesh, ask that each device take some rows of these arrays."""
+    if ROWS not in jax.sharding.get_abstract_mesh().axis_names:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS))
+
+
+def summed(function: Callable[..., Array], weights: Array, rows: Array, shared: Array) -> Array:
+    """`function(weights, rows, shared)`, a weighted sum over rows. Under a mesh, it is split.
+
+    The compiler would not split a loop over blocks of rows by itself.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    if ROWS not in mesh.axis_names:
+        return function(weights, rows, shared)
+    spare = -len(rows) % mesh.size
+    return jax.shard_map(
+        lambda *share: jax.lax.psum(function(*share), ROWS),
+        in_specs=(PartitionSpec(None, ROWS), PartitionSpec(ROWS), PartitionSpec()),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(jnp.pad(weights, ((0, 0), (0, spare))), jnp.pad(rows, ((0, spare), (0, 0))), shared)

@@ -1,0 +1,150 @@
+"""A folder that holds a fit's progress, and says which data and settings it belongs to.
+
+A fit is a fixed sequence of stages. Run again, it takes each stage up from that stage's file.
+"""
+
+import json
+import os
+import warnings
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+
+import deepwarp
+from deepwarp.estimators.schema import custom_types, decode, encode
+from deepwarp.storage.archive import Arrays, NewerFormatError, read_archive, write_archive
+from deepwarp.storage.files import check_writable, remove_drafts
+from deepwarp.training.harness import Progress
+
+_ABOUT = "fit"
+
+
+@final
+class Digest:
+    """A running checksum of each named part of the data."""
+
+    def __init__(self) -> None:
+        self.parts, self.n_rows = dict[str, int](), 0
+
+    def add(self, values: Any, names: Iterable[Any], others: Mapping[str, Any]) -> None:
+        """More rows. `others` are arrays or None, under the words that describe them."""
+        self.n_rows += len(values)
+        columns = {f"column {str(name)!r}": own for name, own in zip(names, values.T, strict=True)}
+        for name, own in (columns | dict(others)).items():
+            if own is not None:
+                plain = np.where(np.isnan(own), np.nan, own + 0.0)  # one kind of NaN, and of zero
+                self.parts[name] = zlib.crc32(
+                    plain.astype("<f8").tobytes(), self.parts.get(name, 0)
+                )
+
+
+def checksum(value: Any) -> int:
+    """Of anything that a model file can hold."""
+    arrays: Arrays = {}
+    found = zlib.crc32(json.dumps(encode(value, "its value", arrays)).encode())
+    for array in arrays.values():
+        found = zlib.crc32(array.tobytes(), found)
+    return found
+
+
+@final
+class Checkpoint:
+    """Of several processes, only one `writes`."""
+
+    def __init__(self, folder: Any, *, writes: bool) -> None:
+        if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+            raise ValueError(f"checkpoint must name a folder, or be None; got {folder!r}.")
+        self._folder, self._writes = Path(folder).absolute(), writes
+        self._custom, self._warned = set[type](), False
+
+    def claim(self, kind: str, arguments: dict[str, Any], digest: Digest, seed: int) -> int:
+        """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
+        self._custom = custom_types(arguments)
+        settings = {name: [checksum(own), repr(own)[:80]] for name, own in arguments.items()}
+        about = {"estimator": kind, "settings": settings, "n_rows": digest.n_rows}
+        about |= {"data": digest.parts, "seed": seed, "written_by": deepwarp.__version__}
+        path = self._path(_ABOUT)
+        if self._writes:
+            self._make_folder()
+        if not path.exists():
+            if any(self._folder.glob("*.checkpoint")) and self._writes:
+                raise self._refusal(f"has lost its {path.name}")
+            if self._writes:
+                write_archive(path, about, {})
+            return seed
+        try:
+            found = read_archive(path)[0]
+            difference, seed = _difference(found, about), int(found["seed"])
+        except NewerFormatError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise self._refusal("is damaged") from None
+        if difference:
+            raise self._refusal(difference)
+        return seed
+
+    def read(self, name: str) -> Progress | None:
+        if not (path := self._path(name)).exists():
+            return None
+        try:
+            content, arrays = read_archive(path)
+            return decode(content["progress"], arrays, self._custom)
+        except NewerFormatError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            warnings.warn(f"{path} is damaged, so that stage starts afresh.", stacklevel=1)
+            return None
+
+    def write(self, name: str, progress: Progress) -> None:
+        """A failure costs no more than the chance to resume, so the fit goes on."""
+        if not self._writes:
+            return
+        arrays: Arrays = {}
+        content = {"progress": encode(progress, "progress", arrays)}
+        try:
+            write_archive(self._path(name), content, arrays)
+        except OSError as error:
+            if not self._warned:
+                warnings.warn(
+                    f"{error} The fit goes on, but the checkpoint falls behind.", stacklevel=1
+                )
+            self._warned = True
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.checkpoint"
+
+    def _make_folder(self) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            remove_drafts(self._folder)
+        except OSError as error:
+            raise type(error)(
+                f"Cannot keep a checkpoint in {self._folder}: {error.strerror}. Name a folder that "
+                "can be written."
+            ) from None
+        check_writable(self._path(_ABOUT))
+
+    def _refusal(self, fault: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint in {self._folder} {fault}. Name another folder, or delete this one "
+            "to start afresh."
+        )
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
+    if old["estimator"] != new["estimator"]:
+        return f"is of a {old['estimator']}, not a {new['estimator']}"
+    # An argument that a later release adds is not in the checkpoint, and does not count.
+    pairs = ((name, own, new["settings"].get(name, own)) for name, own in old["settings"].items())
+    changed = [f"{n} was {was[1]} and is now {now[1]}" for n, was, now in pairs if was[0] != now[0]]
+    if old["n_rows"] != new["n_rows"]:
+        return f"is of other data: {old['n_rows']} rows, where these are {new['n_rows']}"
+    if changed:
+        return f"is of other settings: {'; '.join(changed)}"
+    names = [n for n in old["data"] | new["data"] if old["data"].get(n) != new["data"].get(n)]
+    if names:
+        return f"is of other data: it differs in {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+    return "" if list(old["data"]) == list(new["data"]) else "has the columns in another order"

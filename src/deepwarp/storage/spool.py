@@ -1,0 +1,68 @@
+"""Rows of numbers in a temporary file, for tables that should not be held in memory."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from typing import IO, Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@final
+class Spool:
+    """Append rows, then slice them. The file has no name, so that even kill -9 leaves nothing.
+
+    One that is `shared` has a name, by which a pickled copy in another process reads it.
+    """
+
+    def __init__(self, n_rows: int, width: int, *, shared: bool = False) -> None:
+        needed, free = 8 * n_rows * width, shutil.disk_usage(tempfile.gettempdir()).free
+        if needed > free:
+            raise _no_room(f"they take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+        make = tempfile.NamedTemporaryFile if shared else tempfile.TemporaryFile
+        self._open(make(prefix="deepwarp-"), width, 0)
+
+    def _open(self, file: IO[bytes], width: int, count: int) -> None:
+        self._file, self.width, self._count, self._lock = file, width, count, threading.Lock()
+        weakref.finalize(self, _close, file)
+
+    def __getstate__(self) -> tuple[Any, int, int]:
+        return self._file.name, self.width, self._count
+
+    def __setstate__(self, state: tuple[Any, int, int]) -> None:
+        self._open(open(os.fspath(state[0]), "rb"), *state[1:])  # noqa: SIM115
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, rows: NDArray[np.float64]) -> None:
+        try:
+            self._file.write(np.ascontiguousarray(rows, np.float64).tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise _no_room(error.strerror) from error
+        self._count += len(rows)
+
+    def __getitem__(self, rows: slice) -> NDArray[np.float64]:
+        # Read, and not mapped: mapped pages would count as this process's memory.
+        start, stop, _ = rows.indices(self._count)
+        with self._lock:
+            self._file.seek(8 * start * self.width)
+            content = self._file.read(8 * (stop - start) * self.width)
+        return np.frombuffer(content).reshape(-1, self.width)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk has been reported already
+        file.close()
+
+
+def _no_room(reason: Any) -> OSError:
+    return OSError(
+        f"Cannot keep the rows in {tempfile.gettempdir()} while they are used: {reason}. Set "
+        "TMPDIR to a folder with room."
+    )

@@ -1,0 +1,72 @@
+"""How a fit is run: where, how many at a time, and whether its progress is shown and kept."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol, final
+
+from jax.sharding import Mesh
+
+from deepwarp.training import jobs
+from deepwarp.training.devices import require_same
+
+Progress = dict[str, Any]
+
+_PAUSE = 2.0  # seconds between two writes, at least
+_WORK = 30  # times as long as a write took is spent training before the next
+
+
+class Store(Protocol):
+    def read(self, name: str) -> Progress | None: ...
+
+    def write(self, name: str, progress: Progress) -> None: ...
+
+
+class Harness(NamedTuple):
+    """None of this changes a fit's result, beyond rounding."""
+
+    verbose: bool | str = False
+    n_jobs: int | None = None
+    mesh: Mesh | None = None
+    store: Store | None = None
+    stage: str = ""  # under which the progress is stored
+
+    def at(self, name: str) -> "Harness":
+        """For one stage of this one."""
+        return self._replace(stage=f"{self.stage}.{name}".lstrip("."))
+
+    def at_a_time(self, count: int) -> int:
+        """Of `count` independent jobs. Those that share a mesh would meet in the wrong order."""
+        return jobs.workers(self.n_jobs if self.mesh is None else 1, count)
+
+    def each(self, job: Callable[[int, "Harness"], Any], name: str, count: int) -> list[Any]:
+        """`job(number, harness)` for `count` independent stages."""
+        n_jobs = self.at_a_time(count)
+        own = self if n_jobs == 1 else self._replace(verbose=False)
+        stages: Sequence[Any] = [partial(job, k, own.at(f"{name}-{k}")) for k in range(count)]
+        return jobs.each(stages, n_jobs, self.verbose)
+
+
+@final
+class Keeper:
+    """Stores one stage's progress now and then. The clock decides when, but never what."""
+
+    def __init__(self, harness: Harness) -> None:
+        self._harness, self._due = harness, 0.0
+
+    def recall(self) -> Progress | None:
+        _, _, mesh, store, stage = self._harness
+        if store is None:
+            return None
+        found = store.read(stage)
+        fault = "find different checkpoints. Give a folder that all of them see"
+        require_same(mesh, 0 if found is None else 1 + len(found["curve"]), fault)
+        return found
+
+    def offer(self, progress: Callable[[], Progress], *, last: bool = False) -> None:
+        start, store = time.monotonic(), self._harness.store
+        if store is not None and (last or start >= self._due or jobs.abandoned()):
+            store.write(self._harness.stage, progress())
+            end = time.monotonic()
+            self._due = end + max(_PAUSE, _WORK * (end - start))
+        jobs.stop_if_abandoned()

@@ -1,0 +1,93 @@
+"""Independent fits: side by side through joblib, and so that an interrupt is heard at once."""
+
+import contextvars
+import multiprocessing
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import joblib
+
+from deepwarp.training.progress import progress_bar
+
+Result = TypeVar("Result")
+
+_CACHE = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
+_signs = contextvars.ContextVar[tuple[Callable[[], bool], ...]]("signs", default=())
+
+
+def abandoned() -> bool:
+    """Whether nobody waits for this job any more."""
+    return any(sign() for sign in _signs.get())
+
+
+def stop_if_abandoned() -> None:
+    if abandoned():
+        raise CancelledError
+
+
+@contextmanager
+def alongside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Run `job` in a thread, and yield a way to wait for it. Leaving abandons it."""
+    left, device = threading.Event(), jax.config.values["jax_default_device"]
+
+    def run() -> Result:
+        _signs.set((*_signs.get(), left.is_set))
+        with jax.default_device(device):
+            return job()
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        yield pool.submit(contextvars.copy_context().run, run).result
+    finally:
+        left.set()
+        pool.shutdown(wait=False)
+
+
+def workers(n_jobs: int | None, count: int) -> int:
+    """How many of `count` jobs run at a time."""
+    return int(min(joblib.effective_n_jobs(n_jobs), count))
+
+
+def each(
+    jobs: Sequence[Callable[[], Result]], n_jobs: int | None, verbose: Any = False
+) -> list[Result]:
+    """Their results, in order."""
+    if (count := workers(n_jobs, len(jobs))) <= 1:
+        # The main thread only waits: inside the compiler, it would be deaf to Ctrl-C.
+        with alongside(lambda: [job() for job in jobs]) as wait:
+            return wait()
+    # XLA's CPU programs take turns within a process, and processes cannot share a GPU's memory.
+    prefer = "processes" if jax.default_backend() == "cpu" else "threads"
+    about = os.getpid(), max(joblib.cpu_count() // count, 1), [jax.config.values[n] for n in _CACHE]
+    running = joblib.Parallel(count, prefer=prefer, return_as="generator", batch_size=1)(
+        joblib.delayed(_in_worker)(job, *about) for job in jobs
+    )
+    results = []
+    with progress_bar(len(jobs), verbose, "fit") as bar:
+        for result, cautions in running:
+            for caution in cautions:
+                warnings.warn(caution, stacklevel=2)
+            results.append(result)
+            bar.update()
+    return results
+
+
+def _in_worker(
+    job: Callable[[], Result], caller: int, cores: int, cache: list[Any]
+) -> tuple[Result, list[Any]]:
+    """The result, and the warnings that another process would keep to itself."""
+    if os.getpid() == caller:
+        return job(), []
+    os.environ.setdefault("PJRT_NPROC", str(cores))  # joblib limits other threads, but not XLA's
+    for name, value in zip(_CACHE, cache, strict=True):
+        jax.config.update(name, value)
+    if (parent := multiprocessing.parent_process()) is not None and parent.pid == caller:
+        _signs.set((lambda: os.getppid() != caller,))  # a worker outlives kill -9
+    with warnings.catch_warnings(record=True) as caught:
+        return job(), [own.message for own in caught]
