@@ -1,3 +1,6 @@
+from deepwarp.storage import sampling, sources
+from deepwarp.estimators import streams
+from deepwarp.training import minibatches
 import os
 import tempfile
 
@@ -50,3 +53,16 @@ def deep():
 @pytest.fixture(scope="session")
 def emulator():
     return DeepGPRegressor(noise=0, n_members=1, random_state=0).fit(*simulator())
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    """A thousand rows then go the way of ten million."""
+    for module, sizes in {
+        sources: {"BLOCK_BYTES": 4096, "BLOCK_CELLS": 512, "_FEWEST_ROWS": 100},
+        sampling: {"MOST_ROWS": 300, "FEWEST_ROWS": 300},
+        streams: {"BLOCK_CELLS": 512},
+        minibatches: {"_BLOCK_NUMBERS": 32, "_WINDOW": 64},
+    }.items():
+        for name, size in sizes.items():
+            monkeypatch.setattr(module, name, size)

@@ -21,7 +21,11 @@ def main():
 
     def burst():
         parts = []
-        with torch.no_grad(), settings.num_likelihood_samples(protocol.SAMPLES), settings.debug(False):
+        with (
+            torch.no_grad(),
+            settings.num_likelihood_samples(protocol.SAMPLES),
+            settings.debug(False),
+        ):
             for rows in x[: protocol.PREDICTED].split(size):
                 f = model(rows)
                 assert f.mean.shape == (protocol.SAMPLES, len(rows))

@@ -15,7 +15,7 @@ from deepwarp.core.linalg import transposed
 from deepwarp.core.parameters import cast, real
 
 # Rounding can push a variance below zero, and the root of zero has no gradient.
-_LEAST_VARIANCE = 1e-12
+LEAST_VARIANCE = 1e-12
 
 
 @final
@@ -84,7 +84,7 @@ class Layer(eqx.Module):
         kernel, z, q_mean, q_root = cast(parameters, x.dtype)
         kuf = kernel(z, x).astype(x.dtype)
         mean, change = conditional(kuu, kuf, q_mean, q_root)
-        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, _LEAST_VARIANCE)
+        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, LEAST_VARIANCE)
         mean = transposed(mean)
         if self.skip is not None:
             mean += x @ jax.lax.stop_gradient(cast(self.skip, x.dtype))

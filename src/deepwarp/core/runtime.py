@@ -17,6 +17,7 @@ _CPU_OPTIONS = (
 )
 # XLA's older code generator takes a third less time, for a step that is about a tenth slower.
 _QUICK = ("xla_cpu_use_fusion_emitters", False)
+_AHEAD = 4  # pieces that are launched before the first is waited for
 
 
 @cache
@@ -59,8 +60,10 @@ def in_pieces(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     pieces = []
     for start in range(0, count, size):
         index = np.minimum(np.arange(start, start + size), count - 1)
-        pieces.append(jax.device_get(function(jax.tree.map(lambda a: a[index], rows))))  # noqa: B023
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
+        pieces.append(function(jax.tree.map(lambda a: a[index], rows)))  # noqa: B023
+        if len(pieces) > _AHEAD:
+            pieces[-1 - _AHEAD] = jax.device_get(pieces[-1 - _AHEAD])
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(pieces))
 
 
 class _OneBlasThread:

@@ -1,20 +1,24 @@
 """The components of Eq. 14 for any rows, from one fixed set of draws."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from deepwarp.core.discrete import Softmax
 from deepwarp.core.flows.base import Flow
+from deepwarp.core.frozen import Frozen
 from deepwarp.core.likelihoods import Outputs, by_output, log_factor
 from deepwarp.core.quadrature import Floats, even_normals
-from deepwarp.core.runtime import compiled, in_pieces, numerics
+from deepwarp.core.runtime import compiled, compiled_wide, in_pieces, numerics
 from deepwarp.dsvi.elbo import class_log_probabilities
 from deepwarp.dsvi.model import DeepGP, Draws
 
-_NUMBERS = 2**19  # in the largest array of one compiled call
+_POINTS = 512  # rows times paths in a tile, whose products then stay in the cache
+_TILES = 8  # to a compiled call
 _CLASS_NODES = 128
 
 
@@ -39,18 +43,37 @@ def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
     return Draws(hidden[:, None], of_weights)
 
 
-def components(model: DeepGP, draws: Draws, x: Floats) -> Components:
-    """Rows go through in pieces of one size, so nothing depends on how many there are."""
-    size = _piece_size(model, len(draws.hidden))
+def components(model: DeepGP, draws: Draws) -> Callable[[Floats], Components]:
+    """As a function of rows. They go through in tiles of one size, so none depends on another."""
+    run = _by_tiles(_last_layer, model, draws)
+    return lambda x: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), run(x))
+
+
+def class_probabilities(model: DeepGP, draws: Draws) -> Callable[[Floats], Floats]:
+    return _by_tiles(_classes, model, draws)
+
+
+def _by_tiles(function: Any, model: DeepGP, draws: Draws) -> Callable[[Floats], Any]:
+    paths = len(draws.hidden) if len(model.layers) > 1 else 1
+    tile = 1 << int(np.clip(np.log2(_POINTS / paths), 0, 5))
     with numerics():
-        found = in_pieces(partial(compiled(_last_layer), *jax.device_put((model, draws))), x, size)
+        fixed = compiled(_frozen)(model), jax.device_put(draws)
+    piece = partial(compiled_wide(_tiled, 0), function, *fixed)
+
+    def run(x: Floats) -> Any:
+        with numerics():
+            return in_pieces(piece, x, _TILES * tile)
+
+    return run
+
+
+def _frozen(model: DeepGP) -> DeepGP:
+    return eqx.tree_at(lambda m: list(m.gps), model, replace_fn=Frozen)
+
+
+def _tiled(function: Any, model: DeepGP, draws: Draws, x: Any) -> Any:
+    found = jax.lax.map(partial(function, model, draws), x.reshape(_TILES, -1, x.shape[1]))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
-
-
-def class_probabilities(model: DeepGP, draws: Draws, x: Floats) -> Floats:
-    size = _piece_size(model, len(draws.hidden))
-    with numerics():
-        return in_pieces(partial(compiled(_classes), *jax.device_put((model, draws))), x, size)
 
 
 def _classes(model: DeepGP, draws: Draws, x: Any) -> Any:
@@ -74,8 +97,3 @@ def _last_layer(model: DeepGP, draws: Draws, x: Any) -> Components:
         )
 
     return Components(*jax.tree.map(by_row, last))
-
-
-def _piece_size(model: DeepGP, n_samples: int) -> int:
-    first, *others = (layer.q_mean.size for layer in model.layers)
-    return int(np.clip(_NUMBERS // max([first, *(n_samples * n for n in others)]), 1, 256))

@@ -226,10 +226,10 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         return self.classes_[likeliest]
 
     def _probabilities(self, rows: Rows) -> Floats:
-        found = []
+        found, probabilities = [], self._posterior.probabilities()
         for start in range(0, len(rows.values), _PIECE):
             stacked, fills, _ = self._encoding.filled(rows.some(slice(start, start + _PIECE)))
-            found.append(self._posterior.probabilities(stacked)[fills].mean(axis=1))
+            found.append(probabilities(stacked)[fills].mean(axis=1))
         if np.isnan(whole := np.concatenate(found)).any():
             raise FloatingPointError(
                 "The prediction overflowed. Check that the inputs are in the units of training."

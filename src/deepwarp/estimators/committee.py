@@ -1,5 +1,6 @@
 """All that a fitted classifier needs in order to predict."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -26,9 +27,10 @@ class Committee(NamedTuple):
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 
-    def probabilities(self, x: Floats) -> Floats:
-        pairs = zip(self.models, self.draws, strict=True)
-        return np.mean([class_probabilities(*pair, self.scaled(x)) for pair in pairs], axis=0)
+    def probabilities(self) -> Callable[[Floats], Floats]:
+        """As a function of rows."""
+        each = list(map(class_probabilities, self.models, self.draws))
+        return lambda x: np.mean([own(self.scaled(x)) for own in each], axis=0)
 
     def check_shapes(self) -> None:
         """Raise if the parts do not fit together. Tracing compiles nothing."""

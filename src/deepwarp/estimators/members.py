@@ -155,7 +155,7 @@ def _expected_score(member: Member, x: Floats, y: Floats, noise_draws: Any) -> f
     model = member.model
     if isinstance(model, DeepGP):
         assert member.draws is not None
-        found, layers = components(model, member.draws, x), model.gps
+        found, layers = components(model, member.draws)(x), model.gps
     else:  # its rows are left out in turn, so only the noise has seen them
         assert isinstance(model, exact.ExactPosterior)
         of_noise = parts(model.likelihood)[1]

@@ -11,6 +11,9 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import Floats, gauss_hermite, narrow_normals
 
+_HALLEY_STEPS = 6
+_SETTLED = 1e-4  # a step, over the narrowest scale. The error after it is about its cube.
+
 
 class Noise(NamedTuple):
     """In row n and component c, the noise is N(0, variance_nck) with probability weight_k."""
@@ -48,6 +51,38 @@ class Mixture(NamedTuple):
     def ppf(self, level: Floats) -> Floats:
         """The root of the distribution function, on the probit scale where it is nearly a line."""
         z = ndtri(level)
+        if self.flow is not None:
+            return self.bracketed_ppf(z)
+        found = self._halley_ppf(z)
+        if (left := np.isnan(found)).any():
+            found[left] = self.of_rows(left).bracketed_ppf(z[left])
+        return found
+
+    @np.errstate(all="ignore")
+    def _halley_ppf(self, z: Floats) -> Floats:
+        """From the normal of the same moments. It is NaN where a few steps do not settle it."""
+        mean, spread = moments(self.loc, self.weight)
+        value = mean + z * np.sqrt(spread + np.sum(self.weight * self.scale**2, axis=1))
+        found, rows = np.full(len(z), np.nan), np.arange(len(z))
+        loc, sharpness = self.loc, 1 / self.scale
+        for _ in range(_HALLEY_STEPS):
+            u = (value[:, None] - loc) * sharpness
+            at = ndtri(np.einsum("nc,c->n", ndtr(u), self.weight))
+            heights = np.exp(0.5 * (at[:, None] ** 2 - u * u)) * sharpness * self.weight
+            slope = heights.sum(axis=1)
+            bend = at * slope - np.einsum("nc,nc,nc->n", heights, u, sharpness) / slope
+            newton = (z[rows] - at) / slope
+            value = value + newton / np.clip(1 + 0.5 * newton * bend, 0.5, 2)
+            going = ~(np.abs(newton) * sharpness.max(axis=1) < _SETTLED)
+            found[rows[~going]] = value[~going]
+            if not going.any():
+                break
+            if not going.all():
+                rows, value, loc, sharpness = (a[going] for a in (rows, value, loc, sharpness))
+        return found
+
+    def bracketed_ppf(self, z: Floats) -> Floats:
+        """The quantile at the level ndtr(z), by a search that always ends."""
         # The mixture's quantile lies among those of its components.
         low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
         high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
@@ -55,7 +90,7 @@ class Mixture(NamedTuple):
         def miss(value: Floats, rows: Any) -> Floats:
             return np.clip(ndtri(self.of_rows(rows).cdf(value)), -40, 9) - z[rows]
 
-        result = np.where(level < 0.5, low, high)
+        result = np.where(z < 0, low, high)
         rows = np.flatnonzero(np.isfinite(z) & (low < high))
         if rows.size:
             bracket = low[rows], high[rows]

@@ -119,7 +119,7 @@ def source(member: Member) -> Callable[[Floats], Components]:
     """A function from rows to the member's components."""
     if isinstance(member.model, DeepGP):
         assert member.draws is not None
-        return partial(components, member.model, member.draws)
+        return components(member.model, member.draws)
     with numerics():
         if isinstance(member.model, ExactPosterior):
             return partial(exact_components, member.model, member.model.factor())
