@@ -66,8 +66,9 @@ def test_each_pass_has_every_row_once_and_mixes_a_sorted_table():
 
 
 def test_too_few_steps_for_all_rows_are_mentioned(tmp_path):
-    with pytest.warns(UserWarning, match="rows"):
+    with pytest.warns(UserWarning) as caught:
         small(max_iter=10).fit(written(TABLE, tmp_path / "t.csv"), "y")
+    assert any("3000 rows" in str(warning.message) for warning in caught)
 
 
 def test_weights_reach_the_rows_beyond_the_sample(tmp_path):

@@ -164,7 +164,8 @@ def path_stream(estimator: Any, whole: Part) -> Stream:
         y = y.astype(np.int64)
     if aside := sample.n_rows - sample.n_usable + len(table.cells) - len(y):
         warnings.warn(f"{aside} row(s) without a target were set aside.", stacklevel=1)
-    if not (inputs := [name for name in table.columns if name not in (*names, weights)]):
+    # A column without a name is a data frame's index.
+    if not (inputs := [name for name in table.columns if name not in (*names, weights, "")]):
         raise ValueError(f"{source.name} has no column left to learn from. Add inputs.")
     x = table._replace(cells=table.cells.loc[table.kept, inputs], kept=None)
     return file_stream(sample, table, x, y, weights, noise)

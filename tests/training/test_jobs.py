@@ -1,0 +1,76 @@
+import gc
+import os
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+from fits import FITS, answer, fit, unfitted
+from helpers import compilations
+
+from deepwarp import rank_depths
+from deepwarp.training import jobs
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def test_jobs_run_in_other_processes_and_their_warnings_come_back():
+    def job():
+        warnings.warn("from afar", stacklevel=1)
+        return os.getpid()
+
+    with pytest.warns(UserWarning, match="from afar"):
+        assert os.getpid() not in jobs.each([job, job], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "many"), [("regressor", {"n_members": 2}), ("lvm", {"n_init": 2})]
+)
+def test_n_jobs_changes_no_result(name, many):
+    np.testing.assert_array_equal(answer(fit(name, **many)), answer(fit(name, **many, n_jobs=2)))
+
+
+def test_depths_are_ranked_side_by_side():
+    model, (y,) = unfitted("lvm", latent_dims=(2, 2), n_jobs=2), FITS["lvm"][2]
+    found = rank_depths(model, y)
+    assert found.loc[1, "lower_bound"] == fit("lvm").lower_bound_ != found.loc[2, "lower_bound"]
+
+
+def test_fits_in_threads_agree_with_serial_ones():
+    def run(case):
+        name, seed = case
+        return answer(unfitted(name, random_state=seed).fit(*FITS[name][2]))
+
+    cases = [(name, seed) for name in FITS for seed in (1, 2)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(run, cases))
+    np.testing.assert_equal(together, list(map(run, cases)))
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_another_fit_leaves_no_program_and_no_array_behind(name):
+    def held(seed):
+        answer(fit(name, random_state=seed))
+        gc.collect()
+        return len(jax.live_arrays())
+
+    before = held(1)
+    with compilations() as seen:
+        assert held(2) <= before
+    assert not seen
+
+
+def test_a_job_that_nobody_waits_for_stops():
+    begun, ended = threading.Event(), threading.Event()
+
+    def job():
+        begun.set()
+        while not jobs.abandoned():
+            ended.wait(0.01)
+        ended.set()
+
+    with jobs.alongside(job):
+        assert begun.wait(30) and not ended.is_set()
+    assert ended.wait(30)
