@@ -31,15 +31,6 @@ class Cascade(NamedTuple):
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 
-    def check_shapes(self) -> None:
-        """Raise if the parts do not fit together. Tracing compiles nothing."""
-        widths = [*(draws.shape[2] for draws in self.draws), len(self.x_scaling.scale)]
-        for level, width in zip(self.levels, widths, strict=True):
-            for link in level:
-                mean, _ = jax.eval_shape(Layer.marginals, link.layer, np.zeros((1, width)))
-                if not mean.shape[1:] == link.noise.shape == link.outputs.shape:
-                    raise ValueError("a mapping's outputs and noise differ in number")
-
     def _marginals(self, noise: bool, x: Floats) -> Marginals:
         last, count = self.levels[0], len(self.draws[0])
         with numerics():

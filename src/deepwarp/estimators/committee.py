@@ -31,9 +31,3 @@ class Committee(NamedTuple):
         """As a function of rows."""
         each = list(map(class_probabilities, self.models, self.draws))
         return lambda x: np.mean([own(self.scaled(x)) for own in each], axis=0)
-
-    def check_shapes(self) -> None:
-        """Raise if the parts do not fit together. Tracing compiles nothing."""
-        row = self.scaled(np.zeros((1, len(self.x_scaling.scale))))
-        for model, draws in zip(self.models, self.draws, strict=True):
-            jax.eval_shape(DeepGP.propagate, model, row, draws)

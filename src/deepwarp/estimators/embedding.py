@@ -92,14 +92,6 @@ class Embedding(NamedTuple):
             parent = self.dynamics.at(self.clock.read(times), self.clock.number(sequence))
         return rescaled(parent, self.units[-1])
 
-    def check_shapes(self) -> None:
-        """Raise if the parts do not fit together. Tracing compiles nothing."""
-        for level, anchor in zip(self.levels, self.anchors, strict=True):
-            for link in level:
-                mean, _ = jax.eval_shape(type(link.layer).marginals, link.layer, anchor.mean)
-                if not mean.shape[1:] == link.noise.shape == link.outputs.shape:
-                    raise ValueError("a mapping's outputs and noise differ in number")
-
     def _readouts(self, layer: int) -> list[list[Readout]]:
         return [[Readout.of(link) for link in level] for level in self.levels[: layer + 1]]
 

@@ -7,6 +7,7 @@ import equinox as eqx
 import numpy as np
 
 from deepwarp.core.runtime import numerics
+from deepwarp.estimators import soundness
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.encoding import Encoding
@@ -17,10 +18,13 @@ from deepwarp.estimators.schema import MissingClassError, decode
 from deepwarp.storage.archive import damaged, read_archive
 from deepwarp.storage.files import PathLike
 
-_ESTIMATORS = {
-    kind.__name__: kind
-    for kind in (DeepGPRegressor, DeepGPClassifier, CollapsedDeepGPRegressor, DeepGPLVM)
+_CHECKS = {
+    DeepGPRegressor: soundness.check_regressor,
+    DeepGPClassifier: soundness.check_classifier,
+    CollapsedDeepGPRegressor: soundness.check_collapsed_regressor,
+    DeepGPLVM: soundness.check_lvm,
 }
+_ESTIMATORS = {kind.__name__: kind for kind in _CHECKS}
 # How a regressor was fitted if its file is from before these arguments.
 _EARLIER = {"n_members": 1, "exact_gp": False, "natural_gradients": False}
 
@@ -43,11 +47,9 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
             decode(description[part], arrays, custom)
             for part in ("arguments", "fitted", "feature_names")
         )
-        private = _before_encodings(kind, names, fitted["n_features_in"]) | {
-            part: decode(description[part], arrays, custom)
-            for part in PRIVATE
-            if part in description
-        }
+        stored = (part for part in PRIVATE if part in description)
+        private = {part: decode(description[part], arrays, custom) for part in stored}
+        private = _lacking(kind, names, private) | private
         if kind == "DeepGPRegressor":
             arguments, fitted = _EARLIER | arguments, {"settings": None} | fitted
         estimator: Any = _ESTIMATORS[kind](**arguments)
@@ -56,21 +58,19 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
         if names is not None:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         with numerics():
-            private["posterior"].check_shapes()
+            _CHECKS[type(estimator)](estimator)
     except MissingClassError:
         raise
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except Exception as error:  # whatever a part raises on values that it was not made for
         raise damaged(path, f"{type(error).__name__}: {error}") from error
     return estimator
 
 
-def _before_encodings(kind: str, names: Any, count: int) -> dict[str, Any]:
+def _lacking(kind: str, names: Any, private: dict[str, Any]) -> dict[str, Any]:
     """What stands for the parts that an earlier file lacks: it read plain numbers."""
     if kind == "DeepGPLVM":
         return {"encodings": {}}
-    encoding = Encoding.of_numbers(names or [f"x{j}" for j in range(count)])
-    return {
-        "encoding": encoding,
-        "fingerprints": np.zeros(0, np.int64),
-        "runs": np.zeros((0, count)),
-    }
+    count = private["posterior"].x_scaling.scale.size
+    plain = Encoding.of_numbers(names or [f"x{j}" for j in range(count)])
+    runs = np.zeros((0, len(private.get("encoding", plain).names)))
+    return {"encoding": plain, "fingerprints": np.zeros(0, np.int64), "runs": runs}

@@ -20,6 +20,7 @@ from deepwarp.estimators.clipped import Clipped
 from deepwarp.estimators.counted import Counted
 from deepwarp.estimators.distribution import Block, PredictiveDistribution
 from deepwarp.estimators.marginals import Marginals
+from deepwarp.estimators.memory import Need, require
 from deepwarp.estimators.mixture import Mixture, Noise
 from deepwarp.estimators.scaling import Scaling
 
@@ -77,17 +78,6 @@ class Posterior(NamedTuple):
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 
-    def check_shapes(self) -> None:
-        """Raise if the parts do not fit together. Tracing compiles nothing."""
-        row = self.scaled(np.zeros((1, len(self.x_scaling.scale))))
-        for model, draws, weight in self.members:
-            if isinstance(model, DeepGP):
-                jax.eval_shape(DeepGP.propagate, model, row, draws)
-            elif not model.y.shape == model.noise.shape == model.x[:, 0].shape:
-                raise ValueError("the exact GP's rows differ in number")
-            if not weight > 0:
-                raise ValueError("a member's weight is not above 0")
-
     def _marginals(self, sources: list[Any], noise: bool, x: Floats) -> Block:
         if isinstance(counts := self.model.likelihood, Counts):
             mean, variance, *_ = sources[0](x)
@@ -120,6 +110,9 @@ def source(member: Member) -> Callable[[Floats], Components]:
     if isinstance(member.model, DeepGP):
         assert member.draws is not None
         return components(member.model, member.draws)
+    matrices = 1 if member.draws is None else len(member.draws.hidden)
+    need = Need(8 * (matrices + 2) * len(member.model.y) ** 2, "Use a machine with more")
+    require([need], what="This model's predictions need")
     with numerics():
         if isinstance(member.model, ExactPosterior):
             return partial(exact_components, member.model, member.model.factor())

@@ -34,6 +34,7 @@ from deepwarp.estimators.columns import Column
 from deepwarp.estimators.committee import Committee
 from deepwarp.estimators.embedding import Embedding
 from deepwarp.estimators.encoding import Encoding
+from deepwarp.estimators.field_types import check_fields
 from deepwarp.estimators.gaps import Gaps
 from deepwarp.estimators.latent_layer import LatentLayer
 from deepwarp.estimators.posterior import Member, Posterior
@@ -106,7 +107,10 @@ def decode(node: Any, arrays: Arrays, custom: Iterable[type]) -> Any:
         raise MissingClassError(
             f"The model uses {node['type']}, which a newer release added. Upgrade deepwarp."
         )
-    return _build(_TYPES[node["type"]], fields) if "type" in node else fields
+    if "type" not in node:
+        return fields
+    check_fields(_TYPES[node["type"]], fields)
+    return _build(_TYPES[node["type"]], fields)
 
 
 def custom_types(value: Any) -> set[type]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from deepwarp.storage.files import PathLike, write_atomically
 
 VERSION = 1
 _KEY = "deepwarp"
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+_MOST_EMPTY = 10**7  # along an axis of an empty array, whose shape the file's size does not limit
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -40,10 +43,11 @@ def read_archive(path: PathLike) -> tuple[dict[str, Any], Arrays]:
     try:
         with safetensors.safe_open(path, framework="np") as file:
             text = (file.metadata() or {}).get(_KEY)
-            header = None if text is None else json.loads(text)
+            header = None if text is None else json.loads(text, parse_float=_finite, parse_constant=_finite)
             if header is not None and header["version"] == VERSION:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+                digest = _digest(header["content"], arrays)
+    except (safetensors.SafetensorError, *_MALFORMED) as error:
         raise (damaged(path, str(error)) if ours else foreign) from None
     if header is None:
         raise foreign
@@ -52,9 +56,11 @@ def read_archive(path: PathLike) -> tuple[dict[str, Any], Arrays]:
             f"{path} has format version {header['version']}, and this deepwarp reads version "
             f"{VERSION}. It comes from a newer release: upgrade deepwarp to open it."
         )
-    if header.get("sha256") != _digest(header.get("content"), arrays):
+    if header.get("sha256") != digest:
         raise damaged(path, "its checksum does not match")
     for name, array in arrays.items():
+        if array.dtype.kind not in "fiub" or (not array.size and max(array.shape) > _MOST_EMPTY):
+            raise damaged(path, f"{name} is no array of a model")
         if not np.isfinite(array).all():
             raise damaged(path, f"{name} is not finite")
     return header["content"], arrays
@@ -64,6 +70,12 @@ def damaged(path: PathLike, reason: str) -> ValueError:
     return ValueError(
         f"{path} is truncated or damaged ({reason}). Copy it again, or fit the model anew."
     )
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not finite")
+    return number
 
 
 def _digest(description: Any, arrays: Arrays) -> str:
