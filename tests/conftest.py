@@ -1,6 +1,3 @@
-from deepwarp.storage import sampling, sources
-from deepwarp.estimators import streams
-from deepwarp.training import minibatches
 import os
 import tempfile
 
@@ -10,6 +7,9 @@ from helpers import sheet, simulator, small, small_lvm, wave
 
 from deepwarp import DeepGPRegressor
 from deepwarp.core.runtime import numerics
+from deepwarp.estimators import streams
+from deepwarp.storage import sampling, sources
+from deepwarp.training import minibatches
 
 matplotlib.use("Agg")
 

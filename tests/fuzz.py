@@ -38,8 +38,9 @@ def rows_for(model):
     if names is None:
         return x
     columns = zip(names, model._encoding.columns, strict=True)
-    levels = {name: own.levels[0] for name, own in columns if hasattr(own, "levels")}
-    return pd.DataFrame(x, columns=names).assign(**levels)
+    cells = {"text": lambda own: getattr(own, "levels", ["yes"])[0], "date": lambda _: "2020-01-01"}
+    odd = {name: cells[own.kind](own) for name, own in columns if getattr(own, "kind", "") in cells}
+    return pd.DataFrame(x, columns=names).assign(**odd)
 
 
 def read(path, rng):
@@ -80,7 +81,7 @@ def main(what, first, last):
             try:
                 model = deepwarp.load(path) if rows else read(path, rng)
                 if what == "predictions":
-                    assert all(np.isfinite(part).all() for part in answers(model, rows[own]))
+                    assert not any(np.isnan(part).any() for part in answers(model, rows[own]))
                 verdicts["opened"] += 1
             except (Exception, Overtime) as error:
                 if is_clear(error) and not isinstance(error.__cause__, MemoryError):

@@ -36,7 +36,9 @@ def case(request):
     data = Data((sheets(whole), sheets(gapped)), tuple((tuple(range(q)),) for q in dims[:-1]))
     model = Hierarchy(mappings, latents)
 
-    compiled = jax.jit(lambda q, views, *own: minibatch_bound(mappings, q, Data(views, data.groups), *own))
+    compiled = jax.jit(
+        lambda q, views, *own: minibatch_bound(mappings, q, Data(views, data.groups), *own)
+    )
 
     def placed(rows):
         layers = jax.tree.map(lambda a: a[rows], [own.normals for own in latents])
@@ -48,7 +50,9 @@ def case(request):
     return model, data, estimate
 
 
-def test_with_the_best_q_u_on_all_rows_and_on_average_over_minibatches_it_is_the_collapsed_bound(case):
+def test_with_the_best_q_u_on_all_rows_and_on_average_over_minibatches_it_is_the_collapsed_bound(
+    case,
+):
     model, data, estimate = case
     best, every = best_distributions(model, data), np.arange(ROWS)
     collapsed = float(jax.jit(lambda m: bound(m, data))(model))

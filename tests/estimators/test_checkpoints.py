@@ -131,7 +131,8 @@ def test_the_command_survives_ctrl_c_and_kill_9(tmp_path):
     words = f"{words} --likelihood gaussian --max-iter 3000 --no-early-stopping -o".split()
     resumed = [*words, str(tmp_path / "m.dw"), "--checkpoint", str(tmp_path / "c")]
     stage, stored = tmp_path / "c" / "member-0.checkpoint", 0
-    eager = "from deepwarp.training import harness; harness._PAUSE = 0; "
+    eager = "from deepwarp.training import harness; harness._PAUSE = harness._WORK = 0; "
+    eager += "import signal as s; s.signal(s.SIGINT, s.default_int_handler); "  # off under `&`
     eager += "from deepwarp.cli.main import main; main()"
     for sign, code in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         with subprocess.Popen([sys.executable, "-c", eager, *resumed], stderr=-1) as process:
@@ -140,7 +141,8 @@ def test_the_command_survives_ctrl_c_and_kill_9(tmp_path):
             process.send_signal(sign)
             assert b"Traceback" not in process.communicate(timeout=60)[1]
         assert process.returncode == code
-        assert stored < (stored := _steps(stage)) < 3000
+        assert stored < _steps(stage) < 3000
+        stored = _steps(stage)
     for command in (resumed, [*words, str(tmp_path / "unbroken.dw")]):
         with pytest.raises(SystemExit, match="0"):
             main(command)

@@ -15,7 +15,7 @@ from helpers import ROOT
 
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},
-    "lvm": {"max_iter": 20},
+    "collapsed": {"max_iter": 10},  # for each of two stages
     "minibatch": {"max_iter": 20, "latent_dims": (2, 2), "batch_size": 15, "init": "pca"},
 }
 FITTING = """

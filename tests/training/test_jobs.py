@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from fits import FITS, answer, fit, unfitted
 from helpers import compilations
+from threadpoolctl import threadpool_info
 
 from deepwarp import rank_depths
+from deepwarp.core.runtime import numerics
 from deepwarp.training import jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -36,6 +38,16 @@ def test_depths_are_ranked_side_by_side():
     model, (y,) = unfitted("lvm", latent_dims=(2, 2), n_jobs=2), FITS["lvm"][2]
     found = rank_depths(model, y)
     assert found.loc[1, "lower_bound"] == fit("lvm").lower_bound_ != found.loc[2, "lower_bound"]
+
+
+def test_blas_keeps_to_one_thread_whichever_thread_came_first():
+    def threads():
+        with numerics():
+            return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    before = threadpool_info()
+    assert [threads(), *jobs.each([threads], 1), threads()] == [{1}] * 3
+    assert threadpool_info() == before
 
 
 def test_fits_in_threads_agree_with_serial_ones():

@@ -77,14 +77,21 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._holders == 0:
-                self._limit = _libraries().limit(limits=1, user_api="blas")
+                with _letting_go():
+                    self._limit = _libraries().limit(limits=1, user_api="blas")
             self._holders += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._holders -= 1
             if self._holders == 0:
-                self._limit.restore_original_limits()
+                with _letting_go():
+                    self._limit.restore_original_limits()
+
+
+def _letting_go() -> Any:
+    """threadpoolctl heeds only the thread that set a limit, until that leaves a block like this."""
+    return _libraries().select(user_api="none").limit()
 
 
 _libraries = cache(ThreadpoolController)

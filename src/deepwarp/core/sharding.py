@@ -30,7 +30,7 @@ def to_all(tree: Any, count: int) -> Any:
 
 def by_rows(tree: Any) -> Any:
     """Under a mesh, ask that each device take some rows of these arrays."""
-    if ROWS not in jax.sharding.get_abstract_mesh().axis_names:
+    if ROWS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS))
 
@@ -41,7 +41,7 @@ def summed(function: Callable[..., Array], weights: Array, rows: Array, shared: 
     The compiler would not split a loop over blocks of rows by itself.
     """
     mesh = jax.sharding.get_abstract_mesh()
-    if ROWS not in mesh.axis_names:
+    if ROWS not in mesh.auto_axes:  # no mesh, or the rows are one device's share already
         return function(weights, rows, shared)
     spare = -len(rows) % mesh.size
     return jax.shard_map(

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from deepwarp.collapsed.posterior import Levels
 from deepwarp.collapsed.predict import joined, sampled, step
-from deepwarp.core.layer import Layer
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
 from deepwarp.estimators.marginals import Marginals

@@ -4,7 +4,6 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from deepwarp.collapsed.encoder import Encoder

@@ -32,7 +32,7 @@ def check_regressor(estimator: Any) -> None:
     noise = own.model.likelihood
     _outputs(own.y_scaling, len(noise.mixing) if isinstance(noise, Outputs) else 1)
     if own.noise_draws is not None:
-        _shaped("the noise's draws", (np.size(own.noise_draws),), own.noise_draws)
+        _shaped("the noise's draws", (max(np.size(own.noise_draws), 1),), own.noise_draws)
     if own.bounds is not None:
         low, high = own.bounds
         _hold(float(-np.inf if low is None else low) < float(np.inf if high is None else high))
@@ -95,6 +95,7 @@ def _inputs(estimator: Any, kind: type) -> Any:
 
 def _features(encoding: Encoding) -> int:
     widths, gaps = [len(labels) for labels in encoding.labels()], encoding.gaps
+    _hold(all(isinstance(name, str) for name in encoding.names), "a column's name is no text")
     _shaped("the columns' ranges", (len(widths),), encoding.low, encoding.high)
     for column in encoding.columns:
         if isinstance(column, Categorical) and column.means is not None:
@@ -141,8 +142,8 @@ def _deep(model: DeepGP, draws: Draws | None, row: Any) -> None:
 def _noise(likelihood: Any, row: Any) -> None:
     if parts(likelihood)[1] is not None:
         jax.eval_shape(log_factor, likelihood, row)
-    if not isinstance(likelihood, Outputs):
-        _hold(all(np.ndim(a) == 0 for a in jax.tree.leaves(parts(likelihood)[0])))
+    shapes = {(), (len(likelihood.mixing),)} if isinstance(likelihood, Outputs) else {()}
+    _hold({np.shape(a) for a in jax.tree.leaves(parts(likelihood)[0])} <= shapes)
 
 
 def _layer(layer: Layer) -> None:

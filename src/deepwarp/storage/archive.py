@@ -43,7 +43,11 @@ def read_archive(path: PathLike) -> tuple[dict[str, Any], Arrays]:
     try:
         with safetensors.safe_open(path, framework="np") as file:
             text = (file.metadata() or {}).get(_KEY)
-            header = None if text is None else json.loads(text, parse_float=_finite, parse_constant=_finite)
+            header = (
+                None
+                if text is None
+                else json.loads(text, parse_float=_finite, parse_constant=_finite)
+            )
             if header is not None and header["version"] == VERSION:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 digest = _digest(header["content"], arrays)

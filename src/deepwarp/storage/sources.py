@@ -9,7 +9,7 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
@@ -63,7 +63,7 @@ class Source:
             return
         how = self._how
         rules: Any = {"missing": how.missing, "decimal": how.decimal, "date_order": how.date_order}
-        table = partial(Table, self.name, is_file=True, **rules)
+        table: Callable[..., Table] = partial(Table, self.name, is_file=True, **rules)
         if self._is_parquet:
             for cells in parquet.blocks(self.name, self._file, BLOCK_CELLS, _FEWEST_ROWS):
                 yield table(cells, counted_by="row")

@@ -46,6 +46,8 @@ def _unreadable(source: str, error: Exception) -> ValueError:
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        if line > SHEET_ROWS + 1:  # the gap before a row's number would be filled row by row
+            raise ValueError("a row lies beyond Excel's last")
         cells = [_text(value) for value in values]
         while cells and not cells[-1]:
             cells.pop()
