@@ -118,3 +118,9 @@ def test_the_commands_stream(tmp_path, capsys):
     assert scores["nll"] == pytest.approx(losses.mean())
     assert scores["nll_se"] == pytest.approx(losses.std(ddof=1) / 1000**0.5)
     assert scores["rmse"] == pytest.approx(np.mean((model.predict(NEW) - NEW_Y) ** 2) ** 0.5)
+
+
+def test_a_late_target_beyond_the_bounds_is_found(tmp_path):
+    table = TABLE.assign(y=[*np.abs(Y[:-1]), -1])
+    with pytest.raises(ValueError, match="outside target_bounds"):
+        small(target_bounds=(0, None)).fit(written(table, tmp_path / "t.csv"), "y")

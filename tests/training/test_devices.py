@@ -8,10 +8,13 @@ import sys
 import time
 from contextlib import ExitStack, closing
 
+import jax
 import numpy as np
 import pytest
 from fits import answer, fit
 from helpers import ROOT
+
+from deepwarp.training.devices import mesh_of
 
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},
@@ -90,3 +93,12 @@ def test_two_processes_give_the_result_of_one_and_notice_a_death(launch, alone, 
 def test_devices_that_are_not_there_are_refused(devices, message):
     with pytest.raises(ValueError, match=message):
         fit("regressor", devices=devices)
+
+
+@pytest.mark.parametrize(("tasks", "joins"), [("4", True), ("1", False)])
+def test_the_tasks_of_a_slurm_step_are_left_for_jax_to_find(monkeypatch, tasks, joins):
+    calls = []
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", tasks)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **given: calls.append([*given]))
+    mesh_of("all")
+    assert calls == [["heartbeat_timeout_seconds"]] * joins
