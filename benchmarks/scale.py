@@ -3,6 +3,7 @@
     python benchmarks/scale.py FOLDER [--only NAME ...] [--again]
 
 FOLDER gets 4 GB of tables. Each run is a process of its own, with nothing compiled beforehand.
+A run named "predict-..." or "evaluate-..." is that command on the table, with the smallest fit.
 Runs that are already in results/scale.csv are skipped.
 """
 
@@ -31,6 +32,7 @@ RUNS = [
     "10000000.parquet",
     "10000000.csv",
     "10000000.npy",
+    *(f"{use}-{10**n}.parquet" for n in (5, 6, 7) for use in ("predict", "evaluate")),
 ]
 
 
@@ -104,10 +106,20 @@ def measured(*command):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{command} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, lines[-1]
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, b"".join(lines[-1:])
+
+
+def one_use(folder, name):
+    command, own = name.split("-")
+    words = [command, folder / f"{RUNS[0]}.dw", table(folder, own)]
+    words += ["-o", folder / "predicted.parquet"] if command == "predict" else []
+    seconds, peak, _ = measured("-m", "deepwarp", *words)
+    return {"run": name, "seconds": seconds, "peak_gb": peak}
 
 
 def one_run(folder, name):
+    if not name[0].isdigit():
+        return one_use(folder, name)
     path, model = table(folder, name), folder / f"{name}.dw"
     seconds, peak, line = measured(__file__, "--fit", path, model)
     steps = f"import deepwarp; m = deepwarp.load({str(model)!r}); "

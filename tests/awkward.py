@@ -115,7 +115,7 @@ def outcome(model, x, y):
         if is_classifier(model):
             assert found[0].min() >= 0
             np.testing.assert_allclose(found[0].sum(axis=1), 1)
-        elif is_regressor(model) and not any("though noise=0" in str(w.message) for w in caught):
+        elif is_regressor(model) and not any("The mean misses" in str(w.message) for w in caught):
             _check_regression(np.reshape(y, found[0].shape), *found)
         with tempfile.TemporaryDirectory() as folder:
             model.save(path := Path(folder) / "m.dw")

@@ -42,4 +42,5 @@ def make_burst(**arguments):
 
 if __name__ == "__main__":
     shape = {"n_layers": int(sys.argv[1]), "width": int(sys.argv[2])}
+    shape["n_inducing"] = protocol.INDUCING
     protocol.serve(make_burst(**shape, **json.loads(sys.argv[3])))

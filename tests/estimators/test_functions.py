@@ -106,6 +106,11 @@ def test_runs_that_contradict_each_other_are_pointed_out(emulator):
         DeepGPRegressor(**emulator.get_params()).fit(np.r_[x, x[:1] + 1e-7], np.r_[y, y[0] + 1])
 
 
+def test_a_known_noise_that_is_far_too_small_is_pointed_out():
+    with pytest.warns(UserWarning, match="more than the given noise allows"):
+        small(noise=0.02, likelihood="auto").fit(*wave(300, noise=0.5))
+
+
 def test_known_noise_on_many_rows_is_not_learned():
     x, y = wave(300)
     std = np.where(x[:, 0] > 0, 0.05, 1.0)

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from deepwarp.core.likelihoods import Known
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.posterior import Posterior
 from deepwarp.estimators.settings import Settings
@@ -12,6 +13,7 @@ from deepwarp.estimators.settings import Settings
 _ROWS = 256
 _NOTHING = 0.01  # of the target's variance, moved by the mean
 _MISSED = 0.02  # of the target's spread
+_FAR = 1.6  # standard deviations, where the median row should lie at 0.67
 _RISING = 0.2  # nats a row, from the third quarter of the steps to the last
 
 
@@ -20,7 +22,8 @@ def warn_of_doubts(
 ) -> None:
     """`x` and `y` are scaled, and `curve` is a row's share of the ELBO at each step."""
     rows = np.linspace(0, len(x) - 1, min(len(x), _ROWS)).astype(int)
-    mean = posterior.marginals(noise=False)(x[rows]).moments()[0].reshape(len(rows), -1)
+    moments = posterior.marginals(noise=False)(x[rows]).moments()
+    mean, variance = (own.reshape(len(rows), -1) for own in moments)
     if (mean.var(axis=0) < _NOTHING * _bulk_variance(y.reshape(len(y), -1))).all():
         warnings.warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
@@ -34,6 +37,14 @@ def warn_of_doubts(
             "other targets. If the results scatter, leave noise to be learned.",
             stacklevel=5,
         )
+    elif isinstance(noise := posterior.model.likelihood, Known) and noise.variance:
+        spread = np.sqrt(variance[:, 0] + noise.variance)
+        if np.median(np.abs(mean[:, 0] - y[rows]) / spread) > _FAR:
+            warnings.warn(
+                "The mean misses most rows by more than the given noise allows, so the intervals "
+                "are too narrow. Give a larger noise, or leave it to be learned.",
+                stacklevel=5,
+            )
     quarters = [np.median(part) for part in np.array_split(curve, 4) if len(part)]
     cut_short = len(curve) >= settings.max_iter and not (
         settings.exact_iterations or settings.interpolates

@@ -67,7 +67,7 @@ def of_layer(m: int, width: int, n_inputs: int, n_rows: int, n_paths: int) -> li
         Need(8 * n_inputs * (10 * m + 10 * width), "Lower width or n_inducing"),
         Need(
             n_rows * (m * (12 * width + 16) + 40 * (width + n_inputs)),
-            "Lower batch_size, n_train_samples or n_inducing",
+            "Lower batch_size, n_train_samples, width or n_inducing",
         ),
         Need(n_paths * m * 24 * (width + 2), "Lower n_predict_samples"),
     ]
