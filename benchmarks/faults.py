@@ -1,6 +1,6 @@
 """Kill and interrupt real fits at random moments, and watch the memory of many fits.
 
-    python benchmarks/faults.py [kills] [interrupts] [memory]
+python benchmarks/faults.py [kills] [interrupts] [memory]
 """
 
 import json

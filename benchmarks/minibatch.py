@@ -1,6 +1,6 @@
 """The latent model by minibatches: all of USPS beside PCA, and 100,000 generated rows.
 
-    python benchmarks/minibatch.py DATA
+python benchmarks/minibatch.py DATA
 """
 
 import argparse

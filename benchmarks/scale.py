@@ -126,7 +126,8 @@ def one_run(folder, name):
     steps += "print([m.n_iter_, m.n_iter_ * m.settings_['batch_size']])"
     n_iter, drawn = json.loads(measured("-c", steps)[2])
     test = table(folder, f"test-{TEST_ROWS}.parquet")
-    scores = json.loads(measured("-m", "deepwarp", "evaluate", model, test, "--json")[2])
+    words = ["evaluate", model, test, "--target", "y"]
+    scores = json.loads(measured("-m", "deepwarp", *words, "--json")[2])
     found = {"run": name, "seconds": seconds, "peak_gb": peak, **json.loads(line), "steps": n_iter}
     found["passes"] = drawn / int(path.stem.removesuffix("-sorted"))
     return found | {key: scores[key] for key in ("nll", "nll_se", "rmse", "coverage")}

@@ -80,7 +80,7 @@ class Cubic(Flow):
         self.bend = Positive(0.05)
 
     def __call__(self, f):
-        return f + self.bend.value * jnp.power(f, 3)
+        return f + self.bend.value * jnp.power(f, 3).astype(f.dtype)
 
 
 @contextmanager

@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 from fits import FITS, X, Y, answer, fit, unfitted
-from helpers import DATA
+from helpers import DATA, sheet
 
 from deepwarp import load
 from deepwarp.cli.main import main
@@ -92,6 +93,21 @@ def test_another_estimator_is_refused(kept):
         fit("classifier", checkpoint=kept[0])
 
 
+def test_the_same_numbers_in_other_roles_are_refused(writes, tmp_path):
+    writes.most, table = 0, sheet()[1]
+    codes = pd.DataFrame({"site": [0, 1, 2, 0] * 50})
+    for name, first, second, message in (
+        ("regressor", codes, codes.astype("category"), "the kind of 'site'"),
+        ("lvm", *({"a": table[:, :cut], "b": table[:, cut:]} for cut in (4, 6)), "the views"),
+    ):
+        model = unfitted(name, checkpoint=tmp_path / name)
+        model._train = lambda job: None
+        with suppress(CutError):
+            model.fit(first, Y)
+        with pytest.raises(ValueError, match=message):
+            model.fit(second, Y)
+
+
 def test_a_damaged_stage_is_done_again(kept, tmp_path):
     path = shutil.copytree(kept[0], tmp_path / "c") / "member-0.checkpoint"
     path.write_bytes(path.read_bytes()[:-5])
@@ -122,6 +138,9 @@ def test_a_disk_that_fills_up_costs_neither_the_fit_nor_the_checkpoint(
         model = unfitted("regressor", checkpoint=tmp_path).fit(X, Y)
     np.testing.assert_array_equal(answer(model), answer(kept[1]))
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.warns(UserWarning, match="goes on without a checkpoint"):
+        model = unfitted("regressor", checkpoint=tmp_path / "later").fit(X, Y)
+    np.testing.assert_array_equal(answer(model), answer(kept[1]))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends signals")

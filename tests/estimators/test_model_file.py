@@ -43,7 +43,8 @@ def test_the_file_stops_growing_with_the_data(tmp_path):
 
 
 def test_a_flow_of_ones_own_loads_through_custom_objects(tmp_path):
-    model = small(flow=Cubic(), kernel=kernels.RBF(2.0) + kernels.Linear()).fit(*wave())
+    kernel = kernels.RBF(2.0) + kernels.Linear()
+    model = small(flow=Cubic(), target_warp=Cubic(), kernel=kernel).fit(*wave())
     model.save(tmp_path / "m.dw")
     with pytest.raises(ValueError, match=r"custom_objects=\[Cubic\]"):
         load(tmp_path / "m.dw")

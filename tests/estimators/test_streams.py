@@ -7,6 +7,10 @@ from helpers import small, small_classifier, wave
 
 from deepwarp import load
 from deepwarp.cli.main import main
+from deepwarp.cli.survey import survey
+from deepwarp.storage.reading import Reading
+from deepwarp.storage.sampling import sampled
+from deepwarp.storage.sources import Source
 from deepwarp.training.minibatches import ShuffledBlocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -76,12 +80,40 @@ def test_weights_reach_the_rows_beyond_the_sample(tmp_path):
     assert nll(small().fit(written(both, tmp_path / "t.csv"), "y", sample_weight="w")) < -0.6
 
 
-def test_a_class_that_only_the_last_row_has_is_known(tmp_path):
+def test_a_class_that_only_the_last_row_has_is_known(tmp_path, capsys):
     classes = TABLE.assign(y=[*np.where(Y[:-1] > 0, "up", "down"), "odd"])
     path = written(classes, tmp_path / "t.csv")
     model = small_classifier().fit(path, "y")
     assert list(model.classes_) == ["down", "odd", "up"]
     assert np.mean(model.predict(path) == classes["y"]) > 0.9
+    classes.loc[2000:, "y"] = classes["y"].replace("down", "DOWN")
+    model.save(tmp_path / "m.dw")
+    assert not run("evaluate", tmp_path / "m.dw", written(classes, path), "--json")
+    assert json.loads(capsys.readouterr().out)["accuracy"] > 0.9
+
+
+def test_rows_without_a_target_are_counted_and_not_read(tmp_path, capsys):
+    table = TABLE.astype(object)
+    table.loc[::3, ["a", "y"]] = "broken", "-"
+    with pytest.warns(UserWarning, match="^1000 row.s. without a target"):
+        small().fit(written(table, tmp_path / "t.csv"), "y").save(tmp_path / "m.dw")
+    assert not run("evaluate", tmp_path / "m.dw", tmp_path / "t.csv", "--json")
+    assert json.loads(capsys.readouterr().out)["rows"] == 2000
+
+
+def test_a_file_without_a_header_is_predicted_as_it_was_fitted(tmp_path):
+    TABLE.to_csv(path := tmp_path / "t.csv", index=False, header=False)
+    TABLE[["a", "b"]].to_csv(new := tmp_path / "new.csv", index=False, header=False)
+    model = small().fit(path, "3")
+    np.testing.assert_array_equal(model.predict(path), model.predict(new))
+    assert model.score(path, Y) > 0.9
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_column_that_counts_the_rows_is_seen_in_the_sample(tmp_path, name):
+    source = Source(written(TABLE.assign(tick=range(3000)), tmp_path / name), Reading())
+    with pytest.warns(UserWarning, match="'tick' just counts the rows"):
+        survey(sampled(source, ["y"]).table, ["a", "tick"], False, {})
 
 
 def test_a_late_bad_cell_is_named_by_its_place(tmp_path):

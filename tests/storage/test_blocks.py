@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import sys
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import stats
 from deepwarp.storage import sampling, spool
 from deepwarp.storage.reading import Reading, read_table
 from deepwarp.storage.sources import Source
+from deepwarp.storage.writing import write_blocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
 
@@ -120,3 +122,23 @@ def test_the_sample_has_every_class():
 def test_rows_that_the_disk_cannot_hold_are_refused_at_once():
     with pytest.raises(OSError, match=r"GB are free\. Set TMPDIR"):
         spool.Spool(10**15, 10)
+
+
+def test_rows_on_disk_can_be_pickled():
+    rows = RNG.normal(size=(5, 3))
+    for shared in (False, True):
+        (kept := spool.Spool(5, 3, shared=shared)).append(rows)
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(kept))[1:4], rows[1:4])
+
+
+@pytest.mark.parametrize("skip", [3, 400, 1000])
+def test_more_lines_can_be_skipped_than_a_block_has(tmp_path, skip):
+    path, how = saved(tmp_path, "was,not,yet,on\n" * skip + CSV), Reading(skip=skip)
+    found = pd.concat(map(typed, sampling.sampled(Source(path, how)).blocks()))
+    pd.testing.assert_frame_equal(found, typed(read_table(path, how)))
+
+
+def test_a_block_of_midnights_keeps_its_times(tmp_path):
+    frame = pd.DataFrame({"at": pd.date_range("2020-01-01", periods=25, freq="h")})
+    write_blocks(tmp_path / "t.csv", iter([frame[:24], frame[24:]]))
+    assert (tmp_path / "t.csv").read_text() == frame.to_csv(index=False)

@@ -43,9 +43,10 @@ def evaluate(
     if len(names) != (1 if has_classes else np.size(fitted._posterior.y_scaling.scale)):
         raise ValueError(f"Name each of the targets of {model} with --target, in their order.")
     found, counts = {name: list[Any]() for name in names}, Counter[str]()
+    levels = list(map(str, fitted.classes_)) if has_classes else None
     with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Scoring") as bar:
         for block in rows.blocks():
-            block, y = with_targets(block, names, "text" if has_classes else "number")
+            block, y = with_targets(block, names, "text" if has_classes else "number", levels)
             inputs = model_inputs(fitted, block, names)
             for piece in pieces(len(y)):
                 for name, scored in _scored(fitted, inputs.some(piece), y.iloc[piece], counts):

@@ -119,7 +119,6 @@ def fit(
     with noting_warnings() as noted, silent(not leads):
         earlier = None if warm_start is None else load_model(warm_start)
         source = Source(table, remembering(earlier, reading), target)
-        head = source.head
         written = {"-o": output, "--report": report} if leads else {}
         check_outputs(written, [table, *filter(None, [warm_start])])
         roles = Roles(target, inputs, drop, categorical, weights, noise, split)
@@ -150,7 +149,6 @@ def fit(
         model._train(job)
     if not leads:
         return
-    model._unnamed_width = None if head.has_header else len(head.columns)
     model.set_params(**{"warm_start": False} if earlier else {}).save(output)
     say(f"Saved {output}, fitted to all {problem.n_rows} rows in {model.n_iter_} steps.")
     if report is not None:

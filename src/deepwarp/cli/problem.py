@@ -99,7 +99,7 @@ def pose(source: Source, roles: Roles, holdout: float | None, seed: int) -> Prob
     held = (
         _split(table, way, by, holdout, seed) if holdout != 0 and len(y) >= _FEWEST_ROWS else None
     )
-    n_rows = sample.n_usable - len(table.cells) + len(y)
+    n_rows = sample.count(y)
     return Problem(table.source, found, stream, n_rows, sample.n_rows - n_rows, held)
 
 

@@ -96,7 +96,7 @@ def survey(
             optional = not asked and (worded or not latent)
             if optional and cells.nunique(dropna=False) == 1 < min(len(names), len(cells)):
                 column = Ignored("the same in every row")
-            elif not asked and isinstance(column, Numeric) and _is_id(name, cells, len(names)):
+            elif not asked and isinstance(column, Numeric) and _is_id(table, cells, len(names)):
                 column = Ignored("row ids")
             else:
                 x[name] = cells
@@ -112,12 +112,16 @@ def survey(
     return Survey(pd.DataFrame(x).reset_index(drop=True), columns)
 
 
-def _is_id(name: str, cells: pd.Series, n_columns: int) -> bool:
+def _is_id(table: Table, cells: pd.Series, n_columns: int) -> bool:
+    name = str(cells.name)
     if n_columns == 1 or not (cells.is_unique and (cells % 1 == 0).all()):
         return False
     if _ID.fullmatch(name):
         return True
-    if len(cells) >= 20 and cells.iloc[0] in (0, 1) and (cells.diff().iloc[1:] == 1).all():
+    # A sample's index says where in the file each of its rows lay.
+    places = cells.index if table.counted_by else pd.RangeIndex(len(cells))
+    first_line = 1 + table.has_header if table.counted_by == "line" else 0
+    if len(cells) >= 20 and set(cells - places.to_numpy() + first_line) in ({0}, {1}):
         if name.isdecimal():
             return True
         warnings.warn(

@@ -3,11 +3,13 @@
 A fit is a fixed sequence of stages. Run again, it takes each stage up from that stage's file.
 """
 
+import errno
 import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, final
 
@@ -40,6 +42,10 @@ class Digest:
                     plain.astype("<f8").tobytes(), self.parts.get(name, 0)
                 )
 
+    def note(self, words: str, layout: Any) -> None:
+        """What the numbers alone do not show."""
+        self.parts[words] = checksum(layout)
+
 
 def checksum(value: Any) -> int:
     """Of anything that a model file can hold."""
@@ -67,13 +73,15 @@ class Checkpoint:
         about = {"estimator": kind, "settings": settings, "n_rows": digest.n_rows}
         about |= {"data": digest.parts, "seed": seed, "written_by": deepwarp.__version__}
         path = self._path(_ABOUT)
-        if self._writes:
-            self._make_folder()
+        with self._unless_full():
+            if self._writes:
+                self._make_folder()
         if not path.exists():
             if any(self._folder.glob("*.checkpoint")) and self._writes:
                 raise self._refusal(f"has lost its {path.name}")
-            if self._writes:
-                write_archive(path, about, {})
+            with self._unless_full():
+                if self._writes:
+                    write_archive(path, about, {})
             return seed
         try:
             found = read_archive(path)[0]
@@ -113,6 +121,17 @@ class Checkpoint:
                 )
             self._warned = True
 
+    @contextmanager
+    def _unless_full(self) -> Iterator[None]:
+        """A fold or a depth begins in the middle of the work, which a full disk should not end."""
+        try:
+            yield
+        except OSError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            warnings.warn(f"{error} The fit goes on without a checkpoint.", stacklevel=1)
+            self._writes = False
+
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.checkpoint"
 
@@ -124,7 +143,7 @@ class Checkpoint:
             raise type(error)(
                 f"Cannot keep a checkpoint in {self._folder}: {error.strerror}. Name a folder that "
                 "can be written."
-            ) from None
+            ) from error
         check_writable(self._path(_ABOUT))
 
     def _refusal(self, fault: str) -> ValueError:

@@ -77,6 +77,9 @@ def with_targets(
 ) -> tuple[Table, pd.DataFrame]:
     """The targets, on the rows that have any. The table keeps all, to name any by its place."""
     y = {}
+    if (others := table.witnesses) is not None:  # a row that is set aside may hold anything
+        usable = table._replace(cells=others).has_any(names, as_numbers=kind == "number")
+        table = table._replace(witnesses=others[usable])
     for name in names:
         own = kind or ("text" if types.is_bool_dtype(table.cells[name]) else None)
         if (cells := table.column(name, own)).dtype.kind == "M":
@@ -143,7 +146,8 @@ def file_stream(
             if len(targets):
                 yield part(own, own, targets if y.ndim == 2 else targets[names[0]])
 
-    return Stream(part(table, x, y), rest if sample.is_partial else None, sample.n_usable)
+    width = None if table.has_header else len(table.columns)
+    return Stream(part(table, x, y), rest if sample.is_partial else None, sample.count(y), width)
 
 
 def path_stream(estimator: Any, whole: Part) -> Stream:
@@ -162,7 +166,7 @@ def path_stream(estimator: Any, whole: Part) -> Stream:
     table, y = training_targets(sample.table, names, None if is_classifier(estimator) else "number")
     if is_classifier(estimator) and y.ndim == 1 and y.dtype.kind == "f" and not (y % 1).any():
         y = y.astype(np.int64)
-    if aside := sample.n_rows - sample.n_usable + len(table.cells) - len(y):
+    if aside := sample.n_rows - sample.count(y):
         warnings.warn(f"{aside} row(s) without a target were set aside.", stacklevel=1)
     # A column without a name is a data frame's index.
     if not (inputs := [name for name in table.columns if name not in (*names, weights, "")]):

@@ -236,6 +236,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             digest.add(
                 values, labels, dict(zip(("the times", "the sequences"), when, strict=False))
             )
+            if len(views) > 1:
+                digest.note("the views", [[view.name, *map(int, view.columns)] for view in views])
         seed = begin(self, harness, digest)
         model, levels, layers, encoder = fit_collapsed(
             self, recipe, outputs, harness, seed, timeline=timeline

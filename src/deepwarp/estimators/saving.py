@@ -66,6 +66,7 @@ def save_estimator(estimator: Any, path: PathLike) -> None:
 
 
 def _plain(members: Any) -> Any:
-    return (
-        list(members) if isinstance(members, Iterable) and not isinstance(members, str) else members
-    )
+    if not isinstance(members, Iterable) or isinstance(members, str):
+        return members
+    # A set's order differs from one process to the next.
+    return sorted(members, key=str) if isinstance(members, set | frozenset) else list(members)

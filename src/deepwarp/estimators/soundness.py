@@ -136,7 +136,7 @@ def _deep(model: DeepGP, draws: Draws | None, row: Any) -> None:
     if not isinstance(model.likelihood, Softmax):
         _noise(model.likelihood, np.zeros((1, model.layers[-1].n_inputs)))
     if model.target_warp is not None:
-        _hold(jax.eval_shape(lambda warp: warp(0.5), model.target_warp).shape == ())
+        _hold(jax.eval_shape(lambda warp, y: warp(y), model.target_warp, row[:, 0]).shape == (1,))
 
 
 def _noise(likelihood: Any, row: Any) -> None:
@@ -156,8 +156,8 @@ def _layer(layer: Layer) -> None:
 
 
 def _kernel(kernel: Any, rows: Any, axes: int = 0) -> None:
-    x = np.zeros(rows.shape[axes:])
-    _hold(jax.eval_shape(lambda k: k(x, x), kernel).shape == (1, 1))
+    row = np.zeros(rows.shape[axes:])
+    _hold(jax.eval_shape(lambda k, x: k(x, x), kernel, row).shape == (1, 1))
 
 
 def _levels(levels: Levels, count: int, widths: list[int]) -> Any:

@@ -45,6 +45,7 @@ class Stream(NamedTuple):
     sample: Part
     rest: Callable[[], Iterator[Part]] | None = None  # None if the sample is all
     n_rows: int = 0  # at most, in both
+    unnamed_width: int | None = None  # of a file without a header
 
 
 def is_long_map(rows: Any, more_columns: int = 0) -> bool:

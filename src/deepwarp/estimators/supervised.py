@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators import fingerprints
 from deepwarp.estimators.checkpoints import Digest
+from deepwarp.estimators.columns import Numeric
 from deepwarp.estimators.distribution import Block, PredictiveDistribution, mean_and_std
 from deepwarp.estimators.encoding import Encoding, Rows, learned
 from deepwarp.estimators.files import as_in_training, is_path, new_rows, path_stream
@@ -47,7 +48,7 @@ class Supervised(BaseEstimator):
     _encoding: Encoding
     _fingerprints: Any
     _runs: Floats  # some training rows, as the encoding reads them
-    _unnamed_width: int | None = None  # of the file that the command read, if it had no header
+    _unnamed_width: int | None = None  # of the training file, if it had no header
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -86,10 +87,11 @@ class Supervised(BaseEstimator):
         raise NotImplementedError
 
     def _stream(self, inputs: Any, target: Any, weights: Any) -> Stream:
-        if isinstance(inputs, Stream):
-            return inputs
-        whole = Part(inputs, target, weights, getattr(self, "noise", None))
-        return path_stream(self, whole) if is_path(inputs) else map_stream(self, whole)
+        if not isinstance(inputs, Stream):
+            whole = Part(inputs, target, weights, getattr(self, "noise", None))
+            inputs = path_stream(self, whole) if is_path(inputs) else map_stream(self, whole)
+        self._unnamed_width = inputs.unnamed_width
+        return inputs
 
     def _learn_encoding(
         self,
@@ -104,13 +106,12 @@ class Supervised(BaseEstimator):
         """The features. `target` is what the user gave, and `scores` are numbers that order it."""
         self._encoding, values, x = learned(table, scores, like)
         self._note(digest, values, y, others)
+        for name, column in zip(self._encoding.names, self._encoding.columns, strict=True):
+            if digest is not None and not isinstance(column, Numeric):
+                digest.note(f"the kind of {name!r}", [type(column).__name__, *column.labels(name)])
         self._fingerprints = fingerprints.sketch(self._content(values, y))
-        self._runs, self._unnamed_width = _notable(values, scores), None
-        name = (
-            getattr(target, "name", None) if y.ndim == 1 else tuple(getattr(target, "columns", ()))
-        )
-        named = name and all(isinstance(part, str) for part in (name if y.ndim == 2 else [name]))
-        self.target_name_ = name if named else None
+        self._runs = _notable(values, scores)
+        self.target_name_ = _name_of(target, several=y.ndim == 2)
         return x
 
     def _take_in(self, inputs: Any, y: Floats, digest: Digest | None, **others: Any) -> Floats:
@@ -202,6 +203,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
 
 def row_count(table: Table | Floats) -> int:
     return len(table.cells if isinstance(table, Table) else table)
+
+
+def _name_of(target: Any, *, several: bool) -> Any:
+    name = tuple(getattr(target, "columns", ())) if several else getattr(target, "name", None)
+    named = name and all(isinstance(part, str) for part in (name if several else [name]))
+    return name if named else None
 
 
 def _marginals(encoding: Encoding, of_scaled: Any, scaled: Any, packed: Floats) -> Block:

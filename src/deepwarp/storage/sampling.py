@@ -71,10 +71,17 @@ class Sample(NamedTuple):
     table: Table  # a short file whole; of a long one, rows that have a target
     n_rows: int  # in the file
     n_usable: int  # of them, those that `table` was drawn from
+    n_dashes: int = 0  # of those, with a target such as "-", which is a class but not a number
 
     @property
     def is_partial(self) -> bool:
         return self.n_usable > len(self.table.cells)
+
+    def count(self, y: Any) -> int:
+        """How many of the file's rows have a target, given those that `table` has."""
+        if not self.is_partial:
+            return len(y)
+        return self.n_usable - self.n_dashes * (np.asarray(y).dtype.kind in "fi")
 
     def blocks(self) -> Iterator[Table]:
         """All rows. The sample settles what a block alone cannot, such as the order of dates."""
@@ -92,15 +99,17 @@ def sampled(source: Source, targets: Sequence[str] | None = None) -> Sample:
     if not source.is_long:
         return Sample(source, head, len(head.cells), len(head.cells))
     reservoir = Reservoir(sample_size(len(head.columns)) if targets else _WITNESSES)
-    level, n_rows = targets[0] if targets and len(targets) == 1 else None, 0
+    level, n_rows, n_dashes = targets[0] if targets and len(targets) == 1 else None, 0, 0
     for block in source.blocks():
         block, n_rows = block._replace(likely_marks=head.likely_marks), n_rows + len(block.cells)
-        usable = np.any([~block.gaps(name) for name in targets or ()], axis=0)
-        reservoir.add(block.cells[usable] if targets else block.cells, level)
+        if targets:
+            block = block._replace(cells=block.cells[block.has_any(targets)])
+            n_dashes += int(np.sum(~block.has_any(targets, as_numbers=True)))
+        reservoir.add(block.cells, level)
     if targets and not reservoir.count:
         raise ValueError(f"{source.name} has no value of {targets[0]!r}. Name another target.")
     cells = reservoir.rows(level)
     # Blocks with different categories join as plain text.
     declared = dict.fromkeys(head.cells.select_dtypes("category"), "category")
     table = head._replace(cells=cells.astype(declared)).with_likely_marks(source.usual_mark)
-    return Sample(source, table, n_rows, reservoir.count)
+    return Sample(source, table, n_rows, reservoir.count, n_dashes)

@@ -1,6 +1,5 @@
 """Rows of numbers in a temporary file, for tables that should not be held in memory."""
 
-import os
 import shutil
 import tempfile
 import threading
@@ -16,7 +15,8 @@ from numpy.typing import NDArray
 class Spool:
     """Append rows, then slice them. The file has no name, so that even kill -9 leaves nothing.
 
-    One that is `shared` has a name, by which a pickled copy in another process reads it.
+    One that is `shared` has a name, by which a pickled copy in another process reads it. A
+    copy of any other is an array.
     """
 
     def __init__(self, n_rows: int, width: int, *, shared: bool = False) -> None:
@@ -24,17 +24,20 @@ class Spool:
         if needed > free:
             raise _no_room(f"they take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
         make = tempfile.NamedTemporaryFile if shared else tempfile.TemporaryFile
-        self._open(make(prefix="deepwarp-"), width, 0)
+        self._open(make(prefix="deepwarp-"), width, 0, shared=shared)
 
-    def _open(self, file: IO[bytes], width: int, count: int) -> None:
+    def _open(self, file: IO[bytes], width: int, count: int, *, shared: bool) -> None:
+        self._shared = shared
         self._file, self.width, self._count, self._lock = file, width, count, threading.Lock()
         weakref.finalize(self, _close, file)
 
-    def __getstate__(self) -> tuple[Any, int, int]:
-        return self._file.name, self.width, self._count
+    def __reduce__(self) -> Any:
+        if not self._shared:
+            return np.asarray, (self[:],)
+        return object.__new__, (Spool,), (self._file.name, self.width, self._count)
 
-    def __setstate__(self, state: tuple[Any, int, int]) -> None:
-        self._open(open(os.fspath(state[0]), "rb"), *state[1:])  # noqa: SIM115
+    def __setstate__(self, state: tuple[str, int, int]) -> None:
+        self._open(open(state[0], "rb"), *state[1:], shared=True)  # noqa: SIM115
 
     def __len__(self) -> int:
         return self._count

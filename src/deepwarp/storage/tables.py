@@ -106,11 +106,15 @@ class Table(NamedTuple):
         whole = self._column(name, kind)
         return whole if self.kept is None else whole[self.kept]
 
-    def gaps(self, name: str) -> Any:
-        """Whether each cell is a gap, whatever the column's kind."""
+    def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Any:
+        """Whether each row has a value in one of these columns. Among numbers, a dash is none."""
+        marks = self._marks | _NO_NUMBER if as_numbers else self._marks
+        return ~np.all([self._gaps(name, marks) for name in names], axis=0)
+
+    def _gaps(self, name: str, marks: frozenset[str]) -> Any:
         if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
             return self._checked(name, plain).isna().to_numpy()
-        return _text(cells).str.lower().isin(self._marks).to_numpy()
+        return _text(cells).str.lower().isin(marks).to_numpy()
 
     @property
     def _marks(self) -> frozenset[str]:

@@ -22,12 +22,17 @@ def text_blocks(
 ) -> Iterator[tuple[pd.DataFrame, layout.Shape]]:
     """The cells of about `size` characters at a time, by line."""
     pieces = _pieces(source, file, size)
-    text, last = next(pieces)
-    rows, separator = delimited.split(source, text.lstrip("\ufeff"), how.separator)
+    (text, last), line = next(pieces), 1
+    while not last and line + (count := _count_lines(text)) <= how.skip + 1:
+        (text, last), line = next(pieces), line + count
+    if how.skip and not last:  # what is left of this piece may be too little to find the header in
+        more, last = next(pieces)
+        text += more
+    rows, separator = delimited.split(source, text.lstrip("\ufeff"), how.separator, line)
     rows = [row for row in rows if row[0] > how.skip]
     cells, shape = layout.arranged(source, rows, how.header, expected, separator, last=last)
     yield cells, shape
-    line = 1 + _count_lines(text)
+    line += _count_lines(text)
     for text, last in pieces:
         count = _count_lines(text)
         plain = None if last else _plain(text, shape, range(line, line + count))

@@ -40,11 +40,7 @@ def write_blocks(path: PathLike, frames: Iterator[pd.DataFrame], *, raw: bool = 
         elif _kind(path) == ".parquet":
             _write_parquet(file, frames)
         else:
-            mark = "\t" if _kind(path) == ".tsv" else ","
-            for number, frame in enumerate(frames):
-                if not raw:
-                    frame = frame.apply(_disarmed).set_axis(_disarmed(frame.columns), axis=1)
-                file.write(frame.to_csv(index=False, header=not number, sep=mark).encode())
+            _write_text(file, frames, "\t" if _kind(path) == ".tsv" else ",", raw=raw)
 
 
 def check_fits(path: PathLike, n_rows: int) -> None:
@@ -62,6 +58,20 @@ def _opened(path: PathLike) -> Iterator[Any]:
         packed = str(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as own:
             yield own
+
+
+def _write_text(file: Any, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
+    timed = set[Any]()  # pandas leaves out the times of a block that has only midnights
+    for number, frame in enumerate(frames):
+        for name, cells in frame.select_dtypes("datetime").items():
+            if (cells > cells.dt.normalize()).any():
+                timed.add(name)
+            elif name in timed:
+                frame = frame.copy()
+                frame[name] = cells.dt.strftime("%Y-%m-%d %H:%M:%S")
+        if not raw:
+            frame = frame.apply(_disarmed).set_axis(_disarmed(frame.columns), axis=1)
+        file.write(frame.to_csv(index=False, header=not number, sep=mark).encode())
 
 
 def _write_parquet(file: Any, frames: Iterator[pd.DataFrame]) -> None:
