@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
+from deepwarp.estimators.members import schedule_of
 from deepwarp.estimators.settings import settle
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
@@ -111,3 +112,17 @@ def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):
         small(max_iter=12).fit(X, Y)
     small().fit(X, Y)
     assert not recwarn
+
+
+def test_a_long_table_gets_more_steps_and_keeps_them():
+    def plan(rows, **arguments):
+        return settle(DeepGPRegressor(**arguments).get_params(), rows, 4)
+
+    steps = [plan(rows).max_iter for rows in (10**5, 10**6, 10**8)]
+    assert steps == [6000, 10**6 // 64, -(-(10**8) // 512)]
+    assert plan(10**6, max_iter=50).max_iter == 50
+    schedule = schedule_of(plan(10**6, max_iter=60_000))
+    schedule.observe([0.0] * 3000)
+    assert schedule.end == 60_000
+    schedule.observe([0.0] * 12_000)
+    assert schedule.end == 18_000

@@ -8,6 +8,7 @@ FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is no
 _MANY_ROWS = 20_000
 _SURROGATE_ROWS = 256
 _WIDEST = 16
+_ROWS_A_STEP, _MOST_REPAID = 64, 16_000
 
 
 class Effort(NamedTuple):
@@ -26,6 +27,11 @@ _EFFORTS = {
 
 def effort_named(name: Any) -> Effort:
     return look_up(str(name), _EFFORTS, "effort")
+
+
+def steps_repaid(effort: Effort, n_rows: int) -> int:
+    """On a long table the bound can look level for thousands of steps, and then rise again."""
+    return round(effort.steps * min(n_rows // _ROWS_A_STEP, _MOST_REPAID))
 
 
 class Task(NamedTuple):

@@ -39,7 +39,7 @@ _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight h
 
 def schedule_of(settings: Settings) -> Schedule:
     options = {"anneal": settings.anneal, "early_stopping": settings.early_stopping}
-    return Schedule(settings.max_iter, settings.learning_rate, fewest=settings.epoch, **options)
+    return Schedule(settings.max_iter, settings.learning_rate, fewest=settings.fewest, **options)
 
 
 def natural_ratio(settings: Settings) -> float:
@@ -91,6 +91,7 @@ def _fit_deep(
             model, steps, feed.total, n_samples=settings.n_train_samples, seed=seed
         )
         natural = Natural(inducing_distributions, natural_ratio(settings), problem.n_rows)
+        harness = harness._replace(frugal=feed.spool is not None)
         return train(
             problem, model, schedule_of(settings), harness, natural if settings.natural else None
         )

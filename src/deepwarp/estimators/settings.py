@@ -18,7 +18,14 @@ from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.model import check_last_flows, check_tails
 from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
-from deepwarp.estimators.efforts import FEW_ROWS, Task, automatic, effort_named, for_task
+from deepwarp.estimators.efforts import (
+    FEW_ROWS,
+    Task,
+    automatic,
+    effort_named,
+    for_task,
+    steps_repaid,
+)
 from deepwarp.training.jobs import workers
 
 # The protocol of the 2023 paper, section 5.
@@ -57,7 +64,7 @@ _PRECISIONS = {"auto": np.float32, "float64": np.float64}
 class Settings(NamedTuple):
     architecture: Architecture
     max_iter: int
-    epoch: int  # steps in which every row has its turn
+    fewest: int  # steps that early stopping leaves
     early_stopping: bool
     anneal: bool
     batch_size: int
@@ -108,7 +115,9 @@ def settle(
         auto["max_iter"] = round(auto["max_iter"] * _WARM)
     wanted = auto["batch_size"] if is_auto(arguments["batch_size"]) else arguments["batch_size"]
     batch_size = _capped(as_count(wanted, "batch_size"), n_rows, 256)
-    auto["max_iter"] = max(auto["max_iter"], epoch := -(-n_rows // batch_size))
+    epoch = -(-n_rows // batch_size)  # in which every row has its turn
+    fewest = epoch if warm else max(epoch, steps_repaid(effort, n_rows))
+    auto["max_iter"] = max(auto["max_iter"], fewest)
     given = {
         name: auto[name] if name in auto and is_auto(value) else value
         for name, value in arguments.items()
@@ -141,7 +150,7 @@ def settle(
     return Settings(
         architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
-        epoch=epoch,
+        fewest=fewest,
         early_stopping=as_flag(given["early_stopping"], "early_stopping")
         and not task.interpolates(n_rows),
         anneal=as_flag(given["anneal"], "anneal"),

@@ -30,6 +30,7 @@ class Harness(NamedTuple):
     mesh: Mesh | None = None
     store: Store | None = None
     stage: str = ""  # under which the progress is stored
+    frugal: bool = False  # with memory: the compiler's faster code takes 0.5 GB more to make
 
     def at(self, name: str) -> "Harness":
         """For one stage of this one."""
@@ -55,7 +56,7 @@ class Keeper:
         self._harness, self._due = harness, 0.0
 
     def recall(self) -> Progress | None:
-        _, _, mesh, store, stage = self._harness
+        _, _, mesh, store, stage, _ = self._harness
         if store is None:
             return None
         found = store.read(stage)

@@ -5,7 +5,6 @@ from typing import Generic, NamedTuple, Protocol, TypeVar, cast, final
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
@@ -65,10 +64,11 @@ class Stepper(Generic[Model]):
         model: Model,
         max_steps: int,
         natural: Natural | None = None,
-        mesh: Mesh | None = None,
+        harness: Harness | None = None,
     ) -> None:
+        harness = harness or Harness()
+        mesh, long_run = harness.mesh, max_steps >= _LONG_RUN and not harness.frugal
         self._problem, self._natural, self._mesh = problem, natural, mesh
-        long_run = max_steps >= _LONG_RUN
         if mesh is None:
             self._ascend = compiled(ascend, 0, 1, long_run=long_run)
         else:
@@ -119,7 +119,7 @@ def train(
     """Maximise the objective. After a failure, go back, harden the model and slow down."""
     harness = harness or Harness()
     keeper, length, longest = Keeper(harness), problem.run_length, schedule.end
-    stepper = Stepper(problem, model, longest, natural, harness.mesh)
+    stepper = Stepper(problem, model, longest, natural, harness)
     curve: list[float] = []
     good, good_step, failures = model, 0, 0
 
@@ -150,7 +150,7 @@ def train(
                     raise FloatingPointError(_failure(step))
                 # The very last step of the run before may be the one that went wrong.
                 good = problem.harden(good)
-                stepper = Stepper(problem, good, longest, natural, harness.mesh)
+                stepper = Stepper(problem, good, longest, natural, harness)
                 del curve[good_step:]
             elif finished:
                 outcome = Outcome(model, np.array(curve), float(np.mean(values)))
