@@ -6,6 +6,7 @@ import pytest
 from helpers import random_model, wave
 from scipy import integrate, stats
 
+from deepwarp.core import threads
 from deepwarp.core.flows.named import as_flow
 from deepwarp.dsvi.predict import components, fixed_draws
 from deepwarp.estimators import distribution, marginals
@@ -140,3 +141,14 @@ def test_memory_does_not_grow_with_rows_times_components(fitted, monkeypatch):
     tracemalloc.stop()
     assert peak < len(x) * fitted.n_predict_samples * 8
     np.testing.assert_allclose(mean[:1000], first)
+
+
+def test_threads_give_the_answers_of_one(fitted, monkeypatch):
+    x, y = wave(3000)
+
+    def answers(count):
+        monkeypatch.setattr(threads, "thread_count", lambda: count)
+        found = fitted.predict_dist(x)
+        return [found.rvs(random_state=0), found.std(), found.logpdf(y), *found.interval()]
+
+    np.testing.assert_array_equal(answers(3), answers(1))

@@ -17,6 +17,7 @@ _CPU_OPTIONS = (
 )
 # XLA's older code generator takes a third less time, for a step that is about a tenth slower.
 _QUICK = ("xla_cpu_use_fusion_emitters", False)
+_WIDE = ("xla_cpu_prefer_vector_width", 512)
 _AHEAD = 4  # pieces that are launched before the first is waited for
 
 
@@ -32,7 +33,13 @@ def compiled(
 @cache
 def compiled_wide(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
     """The same for loops that are long enough to share between cores."""
-    return _jit(function, static, (("xla_cpu_prefer_vector_width", 512),))
+    return _jit(function, static, (_WIDE,))
+
+
+@cache
+def compiled_tiles(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+    """And for long loops of which several run at a time, each on its own core."""
+    return _jit(function, static, (*_CPU_OPTIONS, _WIDE))
 
 
 def _jit(

@@ -13,12 +13,12 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.frozen import Frozen
 from deepwarp.core.likelihoods import Outputs, by_output, log_factor
 from deepwarp.core.quadrature import Floats, even_normals
-from deepwarp.core.runtime import compiled, compiled_wide, in_pieces, numerics
+from deepwarp.core.runtime import compiled, compiled_tiles, in_pieces, numerics
 from deepwarp.dsvi.elbo import class_log_probabilities
 from deepwarp.dsvi.model import DeepGP, Draws
 
 _POINTS = 512  # rows times paths in a tile, whose products then stay in the cache
-_TILES = 8  # to a compiled call
+_ROWS, _FEWEST, _MOST = 128, 8, 32  # rows to a compiled call, and the limits on its tiles
 _CLASS_NODES = 128
 
 
@@ -58,11 +58,12 @@ def _by_tiles(function: Any, model: DeepGP, draws: Draws) -> Callable[[Floats], 
     tile = 1 << int(np.clip(np.log2(_POINTS / paths), 0, 5))
     with numerics():
         fixed = compiled(_frozen)(model), jax.device_put(draws)
-    piece = partial(compiled_wide(_tiled, 0), function, *fixed)
+    piece = partial(compiled_tiles(_tiled, 0, 1), function, tile, *fixed)
+    size = tile * int(np.clip(_ROWS // tile, _FEWEST, _MOST))
 
     def run(x: Floats) -> Any:
         with numerics():
-            return in_pieces(piece, x, _TILES * tile)
+            return in_pieces(piece, x, size)
 
     return run
 
@@ -71,8 +72,8 @@ def _frozen(model: DeepGP) -> DeepGP:
     return eqx.tree_at(lambda m: list(m.gps), model, replace_fn=Frozen)
 
 
-def _tiled(function: Any, model: DeepGP, draws: Draws, x: Any) -> Any:
-    found = jax.lax.map(partial(function, model, draws), x.reshape(_TILES, -1, x.shape[1]))
+def _tiled(function: Any, tile: int, model: DeepGP, draws: Draws, x: Any) -> Any:
+    found = jax.lax.map(partial(function, model, draws), x.reshape(-1, tile, x.shape[1]))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
 
 

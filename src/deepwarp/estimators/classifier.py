@@ -14,6 +14,7 @@ from deepwarp.core.flows.named import as_flow
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.names import look_up
 from deepwarp.core.quadrature import Floats
+from deepwarp.core.threads import in_threads
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.problem import Data, Extras
 from deepwarp.estimators.arguments import is_auto
@@ -226,10 +227,13 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         return self.classes_[likeliest]
 
     def _probabilities(self, rows: Rows) -> Floats:
-        found, probabilities = [], self._posterior.probabilities()
-        for start in range(0, len(rows.values), _PIECE):
+        probabilities = self._posterior.probabilities()
+
+        def piece(start: int) -> Floats:
             stacked, fills, _ = self._encoding.filled(rows.some(slice(start, start + _PIECE)))
-            found.append(probabilities(stacked)[fills].mean(axis=1))
+            return probabilities(stacked)[fills].mean(axis=1)
+
+        found = list(in_threads(piece, range(0, len(rows.values), _PIECE)))
         if np.isnan(whole := np.concatenate(found)).any():
             raise FloatingPointError(
                 "The prediction overflowed. Check that the inputs are in the units of training."

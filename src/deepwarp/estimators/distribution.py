@@ -1,13 +1,14 @@
 """What `predict_dist` returns."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.core.quadrature import Floats
+from deepwarp.core.threads import in_threads
 from deepwarp.estimators.arguments import as_generator
 from deepwarp.estimators.clipped import Clipped
 from deepwarp.estimators.counted import Counted
@@ -100,7 +101,8 @@ class PredictiveDistribution:
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
         rng = as_generator(random_state)
-        draws = self._gather(lambda block: block.sample(size or 1, rng))
+        blocks = self._by_block(lambda block, _: block)  # one generator serves them in turn
+        draws = self._joined(block.sample(size or 1, rng) for block in blocks)
         return self._undo(draws[0] if size is None else draws)
 
     def _output(self, index: int) -> "PredictiveDistribution":
@@ -123,26 +125,36 @@ class PredictiveDistribution:
     def _mass(self, y: ArrayLike) -> Floats:
         return self._at("mass", self._scaled(y))
 
-    def _blocks(self) -> Iterator[tuple[slice, Block]]:
+    def _by_block(self, job: Callable[[Block, slice], Any]) -> Iterator[Any]:
+        """`job` of each block and its place in the flat layout, in the order of the rows."""
         outputs = np.size(self._scaling.scale)
         size = max(_BLOCK // outputs, 16)
-        for number, start in enumerate(range(0, len(self), size)):
-            block = self._kept.get(number) or self._marginals(self._x[start : start + size])
-            if number < _KEPT_BLOCKS:
-                self._kept[number] = block
-            yield slice(start * outputs, (start + size) * outputs), block.fresh()
+
+        def run(start: int) -> Any:
+            block = self._kept.get(start) or self._marginals(self._x[start : start + size])
+            if start < _KEPT_BLOCKS * size:
+                self._kept[start] = block
+            return job(block.fresh(), slice(start * outputs, (start + size) * outputs))
+
+        return in_threads(run, range(0, len(self), size))
 
     def _gather(self, question: Callable[[Block], Any]) -> Floats:
-        flat = np.concatenate([question(block) for _, block in self._blocks()], axis=-1)
+        return self._joined(self._by_block(lambda block, _: question(block)))
+
+    def _joined(self, answers: Iterable[Any]) -> Floats:
+        flat = np.concatenate(list(answers), axis=-1)
         return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
 
     def _at(self, question: str, values: Floats) -> Floats:
         shape = self._shape(values)
         values = np.broadcast_to(values, shape).reshape(-1, math.prod(self._layout))
         answers = np.empty(values.shape)
-        for rows, block in self._blocks():
-            for answer, value in zip(answers, values, strict=True):
-                answer[rows] = getattr(block, question)(value[rows])
+
+        def answer(block: Block, rows: slice) -> None:
+            for own, value in zip(answers, values, strict=True):
+                own[rows] = getattr(block, question)(value[rows])
+
+        list(self._by_block(answer))
         return self._checked(answers).reshape(shape)
 
     def _shape(self, values: Floats) -> tuple[int, ...]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import jax
 
+from deepwarp.core.threads import thread_count
+
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SMALL = 2**28  # bytes, which need no look at the machine
 
@@ -74,8 +76,8 @@ def of_layer(m: int, width: int, n_inputs: int, n_rows: int, n_paths: int) -> li
 
 
 def of_mixture(n_paths: int) -> Need:
-    """A block of rows' predictive distributions."""
-    return Need(n_paths * 256 * 16 * 8 * 6, "Lower n_predict_samples or n_members")
+    """The predictive distributions of a block of rows in each thread."""
+    return Need(thread_count() * n_paths * 256 * 16 * 8 * 6, "Lower n_predict_samples or n_members")
 
 
 def of_exact_gp(n_rows: int) -> Need:
