@@ -79,5 +79,6 @@ def test_cautions_about_a_table():
 def test_a_sketch_tells_the_share_of_training_rows():
     rows = RNG.standard_normal((60_000, 3))
     kept = fingerprints.sketch(rows[:40_000])
-    assert fingerprints.share_known(kept, rows[30_000:50_000]) == pytest.approx(0.5, abs=0.03)
-    assert fingerprints.share_known(kept, rows[40_000:]) == 0
+    known, told = fingerprints.count_known(kept, rows[30_000:50_000])
+    assert known / told == pytest.approx(0.5, abs=0.03)
+    assert fingerprints.count_known(kept, rows[40_000:])[0] == 0

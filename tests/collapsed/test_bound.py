@@ -251,4 +251,5 @@ def test_the_estimator_reports_the_plain_bound_in_the_units_of_the_data(monkeypa
     model = DeepGPLVM((2, 2), n_inducing=8, min_snr=1e9, max_iter=2, random_state=0)
     with pytest.warns(Warning):
         model.fit(y)
-    assert model.lower_bound_ == pytest.approx(value(*seen[0]) - 30 * np.log(y.std(axis=0)).sum())
+    plain = value(*seen[0][:2])
+    assert model.lower_bound_ == pytest.approx(plain - 30 * np.log(y.std(axis=0)).sum())
