@@ -1,5 +1,6 @@
 """Tables of the kinds that break other GP libraries, and what counts as coping with one."""
 
+import re
 import tempfile
 import traceback
 import warnings
@@ -99,6 +100,9 @@ def answers(model, x):
     return [model.transform(x), np.asarray(model.impute(x), float)]
 
 
+WARNED = "The mean misses|far too narrow"  # of a poor fit
+
+
 def outcome(model, x, y):
     """A clear refusal's text, or None after a fit with finite, sensible answers that it keeps."""
     with warnings.catch_warnings(record=True) as caught:
@@ -115,7 +119,7 @@ def outcome(model, x, y):
         if is_classifier(model):
             assert found[0].min() >= 0
             np.testing.assert_allclose(found[0].sum(axis=1), 1)
-        elif is_regressor(model) and not any("The mean misses" in str(w.message) for w in caught):
+        elif is_regressor(model) and not any(re.search(WARNED, str(w.message)) for w in caught):
             _check_regression(np.reshape(y, found[0].shape), *found)
         with tempfile.TemporaryDirectory() as folder:
             model.save(path := Path(folder) / "m.dw")

@@ -6,6 +6,7 @@ import pytest
 from helpers import sheet, simulator, small, small_lvm, wave
 
 from deepwarp import DeepGPRegressor
+from deepwarp.core import runtime
 from deepwarp.core.runtime import numerics
 from deepwarp.estimators import streams
 from deepwarp.storage import sampling, sources
@@ -16,6 +17,7 @@ matplotlib.use("Agg")
 
 def pytest_configure(config):
     """Workers, and the commands that they start, share compiled programs and take a core each."""
+    runtime._MOST_PROGRAMS *= 2
     if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -1,8 +1,12 @@
+import functools
 import subprocess
 import sys
+import weakref
 
+import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from deepwarp.core import runtime
 from deepwarp.core.runtime import _one_blas_thread as limit
 from deepwarp.core.runtime import numerics
 
@@ -32,3 +36,20 @@ assert model.fit(np.eye(5), np.arange(5)).predict(np.eye(5)).dtype == np.float64
 assert look() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_programs_are_shared_and_let_go_when_there_are_many(monkeypatch):
+    monkeypatch.setattr(runtime, "_kept", functools.cache(runtime._kept.__wrapped__))
+    monkeypatch.setattr(runtime, "_programs", [])
+    monkeypatch.setattr(runtime, "_MOST_PROGRAMS", 3)
+    shapes = []
+
+    def total(x):
+        shapes.append(len(x))
+        return x.sum()
+
+    first = weakref.ref(runtime.compiled(total))
+    for size in (1, 2, 1, 3, 4, 1):
+        assert runtime.compiled(total)(np.ones(size)) == size
+    assert shapes == [1, 2, 3, 4, 1]
+    assert first() is None

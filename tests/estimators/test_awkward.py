@@ -1,10 +1,14 @@
 """The tables keep to the shapes of `fits`, so that few of them need compiling."""
 
+import numpy as np
 import pytest
 from awkward import FORMS, TWISTS, outcome, table
 from fits import FITS, unfitted
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
+
+from deepwarp.core.inducing import inducing_points
 
 KINDS = ["regressor", "classifier", "collapsed", "lvm"]
 RESHAPING = ["one row", "two rows", "some gaps", "mostly gaps", "empty column", "all constant"]
@@ -32,3 +36,16 @@ def test_an_awkward_table_gives_a_sensible_answer_or_a_clear_error(kind, twists,
 def test_what_breaks_a_cholesky_factor_elsewhere_is_fitted(kind):
     for twist in ("copied rows", "rows 1e-8 apart", "unlike scales", "huge inputs", "one spike"):
         assert tried(kind, [twist]) is None, twist
+
+
+def test_too_few_paths_for_honest_intervals_are_mentioned():
+    with pytest.warns(UserWarning) as caught:
+        unfitted("collapsed", n_predict_samples=1).fit(*FITS["collapsed"][2])
+    assert any("far too narrow" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_a_hair_apart_get_distinct_inducing_points():
+    rng = np.random.default_rng(0)
+    x = np.arange(60.0)[:, None] % 5 + 1e-8 * rng.standard_normal((60, 2))
+    assert pdist(inducing_points(x, 12, rng)).min() > 1e-3

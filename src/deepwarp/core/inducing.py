@@ -9,10 +9,10 @@ from deepwarp.core.quadrature import Floats
 
 def inducing_points(x: Floats, count: int, rng: np.random.Generator) -> Floats:
     """The centres of k-means or, when rows are too few, the rows and points around them."""
-    distinct = np.unique(x.round(9), axis=0)
-    if len(distinct) <= count:
-        extra = distinct[rng.integers(len(distinct), size=count - len(distinct))]
-        return np.vstack([distinct, extra + 0.3 * rng.standard_normal(extra.shape)])
+    for digits in (9, 6):  # k-means cannot tell rows apart that are any closer
+        if len(distinct := np.unique(x.round(digits), axis=0)) <= count:
+            extra = distinct[rng.integers(len(distinct), size=count - len(distinct))]
+            return np.vstack([distinct, extra + 0.3 * rng.standard_normal(extra.shape)])
     # Threads would add in any order, and a seed would no longer repeat.
     with threadpool_limits(1, "openmp"):
         means = KMeans(count, n_init=1, max_iter=20, random_state=int(rng.integers(2**31)))

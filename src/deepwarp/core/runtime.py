@@ -1,9 +1,10 @@
 """How our programs are compiled and run, without touching the user's global settings."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -19,9 +20,11 @@ _CPU_OPTIONS = (
 _QUICK = ("xla_cpu_use_fusion_emitters", False)
 _WIDE = ("xla_cpu_prefer_vector_width", 512)
 _AHEAD = 4  # pieces that are launched before the first is waited for
+# JAX never drops a program, and XLA aborts once they fill the 65,530 mappings that Linux allows.
+_MOST_PROGRAMS = 150
+_programs: list[str] = []
 
 
-@cache
 def compiled(
     function: Callable[..., Any], *static: int, long_run: bool = False
 ) -> Callable[..., Any]:
@@ -30,13 +33,11 @@ def compiled(
     return _jit(function, static, wanted)
 
 
-@cache
 def compiled_wide(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
     """The same for loops that are long enough to share between cores."""
     return _jit(function, static, (_WIDE,))
 
 
-@cache
 def compiled_tiles(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
     """And for long loops of which several run at a time, each on its own core."""
     return _jit(function, static, (*_CPU_OPTIONS, _WIDE))
@@ -45,8 +46,24 @@ def compiled_tiles(function: Callable[..., Any], *static: int) -> Callable[..., 
 def _jit(
     function: Callable[..., Any], static: tuple[int, ...], wanted: tuple[tuple[str, Any], ...]
 ) -> Callable[..., Any]:
+    if len(_programs) > _MOST_PROGRAMS:
+        _programs.clear()
+        _kept.cache_clear()  # those in use live on with their holders
+        gc.collect()
+    return _kept(function, static, wanted)
+
+
+@cache
+def _kept(
+    function: Callable[..., Any], static: tuple[int, ...], wanted: tuple[tuple[str, Any], ...]
+) -> Callable[..., Any]:
+    @wraps(function)
+    def counted(*arguments: Any, **named: Any) -> Any:
+        _programs.append(function.__name__)  # this runs once for each shape
+        return function(*arguments, **named)
+
     options = {name: value for name, value in wanted if _known(name, value)}
-    return jax.jit(function, static_argnums=static, compiler_options=options)
+    return jax.jit(counted, static_argnums=static, compiler_options=options)
 
 
 @cache

@@ -1,9 +1,12 @@
 """Checks of single arguments."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
+
+_FEWEST_PATHS = 8
 
 
 def is_auto(value: Any) -> bool:
@@ -31,3 +34,12 @@ def as_generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+def warn_of_few_paths(count: int) -> None:
+    if count < _FEWEST_PATHS:
+        warnings.warn(
+            f"n_predict_samples={count} cannot carry the hidden layers' uncertainty, so intervals "
+            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out.",
+            stacklevel=3,
+        )

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from deepwarp.core.quadrature import even_normals
 from deepwarp.estimators import memory
-from deepwarp.estimators.arguments import as_count, is_auto
+from deepwarp.estimators.arguments import as_count, is_auto, warn_of_few_paths
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
 from deepwarp.estimators.frames import as_pandas, taken
@@ -115,7 +115,7 @@ class CollapsedDeepGPRegressor(Regressor):
         arguments, view_names = self.get_params(deep=False), [view.name for view in views]
         recipe = settle_recipe(arguments, auto, view_names, *x.shape)
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
-        paths = as_count(paths, "n_predict_samples")
+        warn_of_few_paths(paths := as_count(paths, "n_predict_samples"))
         x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of(y, if_constant=1e-6)
         scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
         outputs = Outputs(scaled, scale, views, [view.columns for view in views], names)

@@ -13,6 +13,7 @@ from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import fixed_draws
 from deepwarp.dsvi.problem import Data
+from deepwarp.estimators.arguments import warn_of_few_paths
 from deepwarp.estimators.feeds import Feed
 from deepwarp.estimators.members import fit_members, weighed
 from deepwarp.estimators.posterior import Posterior
@@ -93,6 +94,8 @@ def fit_posterior(job: Job) -> tuple[Posterior, Outcome[DeepGP]]:
     """Also how its first deep GP was trained."""
     plan, feed, _, harness, seed = job
     settings, n_paths = plan.settings, plan.settings.n_predict_samples
+    if len(settings.architecture.widths) > 1:
+        warn_of_few_paths(n_paths)
     noise_draws = None
     if settings.interpolates:
         model, others, outcome = fit_surrogate(settings, feed.sample, seed, harness, plan.earlier)
