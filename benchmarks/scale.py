@@ -32,7 +32,7 @@ RUNS = [
     "10000000.parquet",
     "10000000.csv",
     "10000000.npy",
-    *(f"{use}-{10**n}.parquet" for n in (5, 6, 7) for use in ("predict", "evaluate")),
+    *(f"{use}-{10**n}.parquet" for n in (5, 6) for use in ("predict", "evaluate")),
 ]
 
 

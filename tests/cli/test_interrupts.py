@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import signal, time
+from deepwarp.cli.interrupts import stopping_promptly
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def in_a_finaliser():
+    Finalised()
+    time.sleep(60)
+
+def in_an_import():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt as error:
+        raise ImportError("initialization failed") from error
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with stopping_promptly():
+    {}()
+"""
+
+
+@pytest.mark.parametrize("where", ["in_a_finaliser", "in_an_import"])
+def test_ctrl_c_at_an_awkward_moment_ends_quietly(where):
+    done = subprocess.run([sys.executable, "-c", SCRIPT.format(where)], capture_output=True)
+    assert done.returncode == 130
+    assert b"Traceback" not in done.stderr
