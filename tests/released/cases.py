@@ -1,0 +1,182 @@
+"""The fits that are frozen, and the questions that are asked of them. Public names only."""
+
+import numpy as np
+import pandas as pd
+from fits import FITS, unfitted
+from helpers import Cubic, sheet, wave
+from sklearn.base import is_classifier, is_regressor
+
+from deepwarp import CollapsedDeepGPRegressor, DeepGPClassifier, DeepGPLVM, DeepGPRegressor
+from deepwarp import kernels as k
+
+CUSTOM = [Cubic]
+X, Y = (a.round(3) for a in wave(40))
+SHEET = sheet(24)[1][:, 3:9].round(3)
+TINY = {"n_inducing": 4, "max_iter": 50, "batch_size": 16, "random_state": 0}
+FEW = TINY | {"n_predict_samples": 8}
+LATENT = {"n_inducing": 6, "n_init": 1, "max_iter": 60, "random_state": 0}
+
+
+def mixed(n_rows=80):
+    """Every kind of column: one with gaps, one of many levels, and one that is left out."""
+    rows = np.arange(n_rows)
+    days = pd.date_range("2022-01-01 06:00", periods=n_rows, freq="180h")
+    return pd.DataFrame(
+        {
+            "dose": np.where(rows % 9 == 0, -999, np.sin(rows).round(3)),
+            "day": days.strftime("%Y-%m-%d %H:%M"),
+            "wet": np.where(rows % 3 == 0, "yes", "no"),
+            "site": np.array(["north", "south", "east"])[rows // 2 % 3],
+            "lot": [f"lot {row % 34}" for row in rows],
+            "note": [f"n{row}" for row in rows],
+        }
+    )
+
+
+def models(folder):
+    """By name: an estimator, what it is fitted to, and new rows."""
+    frame, few = mixed(), mixed(24).drop(columns="lot")
+    target = pd.Series(np.sin(np.arange(80)).round(3) + (frame.wet == "yes"), name="gain")
+    odd = frame[:4].assign(site=["west", "north", None, "east"])
+    classes, new = np.array(["low", "mid", "top"])[np.digitize(Y, [-0.5, 0.5])], X[:4] + 0.1
+    counts, times = np.round(np.exp(Y + 1)), np.linspace(0, 6, 24)
+    outputs = pd.DataFrame({"a": Y, "b": np.where(X[:, 0] > 1, np.nan, Y**2)})
+    np.savetxt(folder / "bare.csv", np.c_[X, Y], "%g", ",")
+    every_kernel = (
+        k.Periodic(columns=[0]) * k.RBF() + k.Linear() + k.Matern12() + k.White(0.01),
+        k.RationalQuadratic() + k.Matern32(2.0) + k.Bias(),
+    )
+    every_flow = "arcsinh+sinh_arcsinh+steptanh+spline+inverse_boxcox+affine+softplus"
+    views = {"a": range(3), "b": range(3, 6)}
+    return {
+        "default": (DeepGPRegressor(random_state=0), (X, Y), new),
+        "columns": (
+            DeepGPRegressor(width=2, n_members=2, exact_gp=True, missing_values=[-999], **FEW),
+            (frame, target),
+            odd,
+        ),
+        "flows": (
+            DeepGPRegressor(kernel=every_kernel, flow=every_flow, output_flow="exp", **FEW),
+            (X, np.exp(Y)),
+            new,
+        ),
+        "warp": (
+            DeepGPRegressor(width=1, flow_type="input", target_warp="log+affine", **FEW),
+            (X, np.exp(Y)),
+            new,
+        ),
+        "custom": (
+            DeepGPRegressor(width=1, flow=Cubic(), flow_type="bayesian", **FEW),
+            (X, Y),
+            new,
+        ),
+        "poisson": (DeepGPRegressor(n_layers=1, likelihood="poisson", **FEW), (X, counts), new),
+        "negative-binomial": (
+            DeepGPRegressor(n_layers=1, likelihood="negative_binomial", **FEW),
+            (X, counts),
+            new,
+        ),
+        "outputs": (DeepGPRegressor(n_layers=1, **FEW), (X, outputs), new),
+        "no-header": (
+            DeepGPRegressor(n_layers=1, likelihood="student_t", **FEW),
+            (folder / "bare.csv", "3"),
+            pd.DataFrame(new, columns=["1", "2"]),
+        ),
+        "surrogate": (
+            DeepGPRegressor(
+                noise=np.where(X[:, 0] > 0, 0.1, 0.05),
+                target_bounds=(-1, None),
+                n_members=1,
+                exact_gp=True,
+                **FEW,
+            ),
+            (X, np.maximum(Y, -1)),
+            new,
+        ),
+        "classes": (DeepGPClassifier(**TINY), (X, classes), new),
+        "classes-by-flows": (
+            DeepGPClassifier(n_layers=1, last_layer="flows", **TINY),
+            (X, np.digitize(Y, [-0.5, 0.5])),
+            new,
+        ),
+        "collapsed": (
+            CollapsedDeepGPRegressor(2, n_predict_samples=8, **LATENT),
+            (X, outputs),
+            new,
+        ),
+        "latent-time": (
+            DeepGPLVM((2, 2), kernel=("rbf+bias+white", "rbf+linear"), views=views, **LATENT),
+            (SHEET, {"times": times, "sequences": np.repeat(["one", "two"], 12)}),
+            SHEET[:2],
+        ),
+        "latent-categories": (
+            DeepGPLVM(2, missing_values=[-999], **LATENT),
+            ({"sheet": few, "assay": pd.DataFrame(SHEET).add_prefix("c")},),
+            {"sheet": few[:2]},
+        ),
+        "latent-encoder": (
+            DeepGPLVM(2, batch_size=8, **LATENT),
+            (np.where(SHEET > 0.7, np.nan, SHEET),),
+            SHEET[:2],
+        ),
+    }
+
+
+def checkpoints():
+    """By name: an estimator, what it is fitted to, and the stages that are cut off halfway."""
+    rounded = {
+        name: [a.round(3) if a.dtype == float else a for a in FITS[name][2]] for name in FITS
+    }
+    blend = {"likelihood": "auto", "exact_gp": True}
+    surrogate = DeepGPRegressor(noise=0, n_members=1, n_inducing=8, exact_gp=True, max_iter=200)
+    return {
+        "blend": (unfitted("regressor", **blend), rounded["regressor"], ["member-0", "exact.free"]),
+        "surrogate": (
+            surrogate.set_params(random_state=0),
+            [a.round(3) for a in wave(30, noise=0)],
+            ["member-0"],
+        ),
+        "classifier": (unfitted("classifier"), rounded["classifier"], ["member-0"]),
+        "collapsed": (unfitted("collapsed"), rounded["collapsed"], ["restart-0.stage-1"]),
+        "latent": (unfitted("lvm"), rounded["lvm"], ["restart-0.stage-1"]),
+        "latent-time": (
+            DeepGPLVM(2, **LATENT),
+            [SHEET, {"times": np.linspace(0, 6, 24)}],
+            ["restart-0.stage-1"],
+        ),
+        "minibatch": (unfitted("minibatch"), rounded["minibatch"], []),
+    }
+
+
+def fitted(model, data):
+    """A dict after the table holds keywords."""
+    named = data[-1] if len(data) == 2 and isinstance(data[-1], dict) else {}
+    return model.fit(*data[: len(data) - bool(named)], **named)
+
+
+def answers(model, rows):
+    found = {"lower_bound": model.lower_bound_}
+    if is_classifier(model):
+        return found | {"probabilities": model.predict_proba(rows)}
+    if is_regressor(model):
+        dist = model.predict_dist(rows)
+        return found | {"moments": [dist.mean(), dist.std()], "interval": dist.interval(0.9)}
+    found |= {"relevance": model.layers_[0].relevance, "transform": model.transform(rows)}
+    found["decoded"] = model.inverse_transform(model.embedding_[:2], return_std=True)
+    if len(model.layers_) > 1:
+        found["forecast"] = model.forecast([2.5, 7], sequence="two", return_std=True)
+    return found
+
+
+def results(models):
+    """One of each kind of object that the library hands back."""
+    regressor, latent = models["columns"], models["latent-categories"]
+    return {
+        "regressor": regressor,
+        "classifier": models["classes"],
+        "collapsed": models["collapsed"],
+        "latent": latent,
+        "latent.layers_[0]": latent.layers_[0],
+        "distribution": regressor.predict_dist(mixed(2)),
+        "functions": regressor.sample_functions(1),
+    }
