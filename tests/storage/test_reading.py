@@ -153,7 +153,7 @@ def test_sentinels_percentages_and_other_encodings(read):
         ('a,y\n1,2\n"3,4\n5,6\n', "line 3: a quotation mark"),
         (FORMS["gzip"][:-9], "damaged gzip"),
         (FORMS["parquet"][:-9], "damaged Parquet"),
-        (FORMS["xlsx"][:-99], "no sound xlsx"),
+        (FORMS["xlsx"][:-99], "cannot read as a workbook"),
         (bytes(range(256)) + b"\0", "not text"),
         ("a,y\n1," + "x" * (limits.LONGEST_CELL + 1), "line 2: a cell is longer"),
         ("1," * limits.MOST_COLUMNS + "1", "100,001 columns"),

@@ -25,6 +25,7 @@ from deepwarp.cli.common import (
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, say, silent
 from deepwarp.storage.files import write_atomically
+from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
     from deepwarp.cli.samples import Samples
@@ -46,7 +47,7 @@ def embed(
         str | None, typer.Option("--id", metavar="COLUMN", help="The sample id to join on.")
     ] = None,
     label: Annotated[
-        str | None, option("Copied to the output, not learned from.", "COLUMN")
+        list[str] | None, option("Copied to the output, not learned from. May repeat.", "COLUMN")
     ] = None,
     drop: Annotated[list[str] | None, option("Leave a column out. May repeat.", "COLUMN")] = None,
     categorical: Annotated[list[str] | None, option("Read as categories.", "COLUMN")] = None,
@@ -101,6 +102,11 @@ def embed(
             f"{model} exists, so it would be used as it is, but --{flag} belongs to a fit. Drop "
             "that option, or add --refit to replace the model."
         )
+    for flag, value in {"--drop": drop, "--categorical": categorical}.items() if reuse else ():
+        if value:
+            warn_of_unused(flag, f"{model} exists, and has settled how columns are read")
+    if refit and model is None:
+        warn_of_unused("--refit", "there is no --model to replace")
     if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf, got {plot}.")
     use_compilation_cache()
@@ -110,7 +116,9 @@ def embed(
         if not isinstance(fitted := load(model), DeepGPLVM):
             raise ValueError(f"{model} is no embedding. Use it with `deepwarp predict`.")
         reading = reading._replace(missing=reading.missing + sentinels(fitted.missing_values))
-    notes = list(dict.fromkeys(name for name in (label, time, sequence) if name is not None))
+    notes = list(
+        dict.fromkeys(name for name in (*(label or ()), time, sequence) if name is not None)
+    )
     with noting_warnings() as noted, silent(not leads):
         samples = read_samples(tables, reading, id_column, notes, transpose=transpose)
         written = {
@@ -159,7 +167,7 @@ def embed(
     table[names], table[[f"{name}_std" for name in names]] = mean, variance**0.5
     write_table(output, table, raw=raw)
     tell(f"Wrote {len(table)} rows to {'standard output' if output == Path('-') else output}.")
-    labels = None if label is None or reuse else _labels(samples, label)
+    labels = {} if reuse else {name: _labels(samples, name) for name in label or ()}
     if plot is not None:
         from deepwarp.report.latents import overview
 

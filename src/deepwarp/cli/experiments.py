@@ -1,5 +1,6 @@
 """`deepwarp suggest` and `deepwarp sobol`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -111,6 +112,8 @@ def _ranges(texts: list[str] | None) -> dict[str, Any] | None:
             raise ValueError(
                 f"--bounds must look like speed=1:10 or site=north,south; got {text!r}."
             )
+        if name in found:
+            warnings.warn(f"--bounds names {name!r} again. Only {spec!r} is used.", stacklevel=1)
         found[name] = (
             spec.split(":") if ":" in spec else set(spec.split(",")) if "," in spec else spec
         )

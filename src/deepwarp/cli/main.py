@@ -15,6 +15,7 @@ from deepwarp.cli.experiments import sobol, suggest
 from deepwarp.cli.fit import fit
 from deepwarp.cli.interrupts import stopping_promptly
 from deepwarp.cli.predict import predict
+from deepwarp.cli.repeats import Command
 from deepwarp.cli.terminal import say
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (fit, predict, evaluate, embed, suggest, sobol):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:

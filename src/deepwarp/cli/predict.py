@@ -18,9 +18,12 @@ from deepwarp.cli.common import (
 )
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import say
+from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
     from deepwarp.storage.reading import Reading
+
+_LEVEL = 0.95
 
 
 @reads_tables
@@ -31,7 +34,7 @@ def predict(
     output: OutputPath,
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
-    ] = 0.95,
+    ] = _LEVEL,
     samples: Annotated[int | None, option("Add so many draws, joint over the rows.", "N")] = None,
     gradients: Annotated[bool, typer.Option("--gradients", help="Add the mean's slopes.")] = False,
     seed: Seed = 0,
@@ -54,6 +57,8 @@ def predict(
     fitted = load_model(model)
     if (samples is not None or gradients) and not hasattr(fitted, "sample_y"):
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
+    if level != _LEVEL and hasattr(fitted, "classes_"):
+        warn_of_unused("--level", "a classifier gives probabilities, and no interval")
     rows = new_rows(fitted, table, reading)
     check_outputs({"-o": output}, [model, table], may_print=True)
     check_fits(output, rows.n_rows)

@@ -12,6 +12,7 @@ from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.inputs import NUMBERS, refuse_values
 from deepwarp.storage.layout import unique
 from deepwarp.storage.tables import Table
+from deepwarp.storage.typed import without_arrow
 
 
 def sentinels(given: Any) -> tuple[Any, ...]:
@@ -31,8 +32,9 @@ def without_sentinels(values: Floats, marks: tuple[Any, ...]) -> Floats:
 
 
 def as_pandas(rows: Any) -> Any:
-    """A frame of Polars or Arrow as one of pandas. Anything else stays as it is."""
-    return rows.to_pandas() if hasattr(rows, "to_pandas") else rows
+    """A frame or column of Polars or Arrow as a plain one of pandas. All else stays as it is."""
+    rows = rows.to_pandas() if hasattr(rows, "to_pandas") else rows
+    return without_arrow(rows) if isinstance(rows, pd.DataFrame | pd.Series) else rows
 
 
 def has_names(rows: Any) -> bool:

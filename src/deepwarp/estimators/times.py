@@ -9,6 +9,7 @@ from deepwarp.collapsed.parents import Timeline
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.arguments import is_auto
+from deepwarp.estimators.frames import as_pandas
 from deepwarp.estimators.inputs import refuse_values
 
 _KERNEL = "matern32+white"
@@ -76,6 +77,7 @@ def time_kernel(spec: Any) -> str | Kernel:
 
 def _as_numbers(times: Any) -> tuple[Floats, bool]:
     try:
+        times = as_pandas(times)
         series = pd.Series(np.ravel(times) if np.shape(times)[1:] in ((), (1,)) else None)
         dates = pd.api.types.infer_dtype(series) in ("datetime64", "datetime", "date")
         if dates:

@@ -1,7 +1,10 @@
 """The report of `deepwarp embed`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from deepwarp.estimators.latent_layer import LatentLayer
 from deepwarp.report import latents
@@ -12,7 +15,11 @@ _MOST_VIEWS = 8  # to get a column each
 
 
 def write_embed_report(
-    path: PathLike, model: Any, labels: Any, sources: Sequence[str], cautions: Sequence[str]
+    path: PathLike,
+    model: Any,
+    labels: Mapping[str, ArrayLike],
+    sources: Sequence[str],
+    cautions: Sequence[str],
 ) -> None:
     with drawing():
         layers = [_layer(model, h, labels) for h in range(len(model.layers_))]
@@ -23,12 +30,14 @@ def write_embed_report(
     write_page(path, "embed.html", sources=sources, cautions=cautions, **content)
 
 
-def _layer(model: Any, h: int, labels: Any) -> dict[str, Any]:
+def _layer(model: Any, h: int, labels: Mapping[str, ArrayLike]) -> dict[str, Any]:
     layer: LatentLayer = model.layers_[h]
     pairs = [(0, 1), *([(0, 2)] if layer.n_active == 3 else [(2, 3)] * (layer.n_active > 3))]
-    axes = canvas(len(pairs), (4.4, 3.8))
-    for ax, pair in zip(axes, pairs, strict=True):
-        latents.latent_space(model, labels, layer=h, dims=pair, ax=ax).set_title("", loc="left")
+    pictures = list(product(latents.colourings(labels), pairs))
+    axes = canvas(len(pictures), (4.4, 3.8), across=2)
+    for ax, ((title, own), pair) in zip(axes, pictures, strict=True):
+        latents.latent_space(model, own, layer=h, dims=pair, ax=ax)
+        ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
     dims = [
         {
             "shares": layer.variance_explained[:_MOST_VIEWS, dim],

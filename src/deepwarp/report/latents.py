@@ -1,6 +1,6 @@
 """Figures of a fitted hierarchy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.collapsed.structure import ACTIVE
@@ -124,14 +125,22 @@ def samples(
     return chosen
 
 
-def overview(model: Any, labels: Any = None) -> Figure:
-    """Each layer's relevances beside its latent space, on a figure that needs no display."""
-    figure = Figure((9, 3.6 * len(model.layers_)), layout="constrained")
-    axes = figure.subplots(len(model.layers_), 2, squeeze=False)
+def overview(model: Any, labels: Mapping[str, ArrayLike]) -> Figure:
+    """Each layer's relevances beside its latent space under each label. It needs no display."""
+    shown, n_layers = colourings(labels), len(model.layers_)
+    figure = Figure((4.2 + 4.8 * len(shown), 3.6 * n_layers), layout="constrained")
+    axes = figure.subplots(n_layers, 1 + len(shown), squeeze=False)
     relevance(model, axes=axes[:, 0])
-    for layer, ax in enumerate(axes[:, 1]):
-        latent_space(model, labels, layer=layer, ax=ax)
+    for layer, row in enumerate(axes[:, 1:]):
+        for ax, (title, own) in zip(row, shown, strict=True):
+            latent_space(model, own, layer=layer, ax=ax)
+            ax.set_title(f"Layer {layer} {title}", loc="left", fontsize="medium", parse_math=False)
     return figure
+
+
+def colourings(labels: Mapping[str, ArrayLike]) -> list[tuple[str, ArrayLike | None]]:
+    """A title and the rows' values for each picture of a latent space."""
+    return [(f"by {short(name)}", own) for name, own in labels.items()] or [("", None)]
 
 
 def _layers(model: Any) -> tuple[LatentLayer, ...]:

@@ -11,10 +11,9 @@ _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _YEAR_FIRST = rf"[12]\d{{3}}(?:[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_THEN}|-(?:0[1-9]|1[0-2]))"
 _DIGITS = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](\d{{4}}|\d\d)({_THEN})"
-_NAMED = (
-    rf"(?:[A-Z][a-z]{{2,8}},? )?(?:{_DAY}[- ]{_MONTH},?[- ]|{_MONTH} {_DAY},? )(?:\d{{4}}|\d\d)"
-    rf"{_THEN}|{_MONTH}[- ]\d{{4}}"
-)
+_BEFORE_YEAR = rf"(?:[A-Z][a-z]{{2,8}},? )?(?:{_DAY}[- ]{_MONTH},?[- ]|{_MONTH} {_DAY},? )"
+_SHORT_YEAR = rf"({_BEFORE_YEAR})(\d\d)({_THEN})"
+_NAMED = rf"{_BEFORE_YEAR}(?:\d{{4}}|\d\d){_THEN}|{_MONTH}[- ]\d{{4}}"
 _ANY = "|".join((_YEAR_FIRST, _DIGITS, _NAMED, _TIME))
 
 
@@ -45,12 +44,15 @@ def moments(text: pd.Series, order: str) -> pd.Series:
 
     def year_first(match: re.Match[str]) -> str:
         year, month, day = (int(match[1 + order.index(part)]) for part in "ymd")
-        year += 0 if year > 99 else 2000 if year < 69 else 1900
-        return f"{year}-{month:02}-{day:02}{match[4]}"
+        return f"{_in_full(year)}-{month:02}-{day:02}{match[4]}"
 
     text = text.where(look_like_dates(text))
     if without_order(text).any():
         text = text.str.replace(f"^{_DIGITS}$", year_first, regex=True)
+    if text.str.fullmatch(_SHORT_YEAR).any():  # the lenient parser would go by today's date
+        text = text.str.replace(
+            f"^{_SHORT_YEAR}$", lambda m: f"{m[1]}{_in_full(int(m[2]))}{m[3]}", regex=True
+        )
     text = text.str.replace(f"^({_TIME})$", r"1970-01-01 \1", regex=True)
     found = _parsed(text, "ISO8601")
     if (rest := found.isna() & text.notna()).any():
@@ -58,6 +60,11 @@ def moments(text: pd.Series, order: str) -> pd.Series:
         swapped = text.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)")
         found = found.where(~rest, _parsed(text[rest & ~swapped], "mixed"))
     return found
+
+
+def _in_full(year: int) -> int:
+    """As in POSIX, 69 is 1969 and 68 is 2068."""
+    return year + (0 if year > 99 else 2000 if year < 69 else 1900)
 
 
 def _parsed(text: pd.Series, form: str) -> pd.Series:

@@ -46,6 +46,13 @@ def _opened(source: str, raw: Any) -> Iterator[Any]:
         if not file.metadata.num_columns:
             raise _empty(source)
         yield file
+    except MemoryError:
+        raise
+    except pa.ArrowNotImplementedError as error:
+        raise ValueError(
+            f"{source} uses a part of Parquet that pyarrow {pa.__version__} lacks ({error}). "
+            "Upgrade pyarrow, or save the table without it."
+        ) from None
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
         raise ValueError(f"{source} is a damaged Parquet file ({error}). Copy it again.") from None
 

@@ -15,6 +15,13 @@ from deepwarp.storage import delimited, layout, parquet
 from deepwarp.storage.files import PathLike
 from deepwarp.storage.limits import MOST_BYTES, check_bytes, not_text
 from deepwarp.storage.tables import Table, folded
+from deepwarp.unused import warn_of_unused
+
+_NO_USE = {
+    "text": ["sheet"],
+    "a workbook": ["separator", "encoding"],
+    "Parquet": ["separator", "encoding", "sheet", "skip"],
+}
 
 
 class Reading(NamedTuple):
@@ -29,6 +36,11 @@ class Reading(NamedTuple):
     encoding: str | None = None
     sheet: str | None = None
 
+    def warn_of_unused(self, source: str, kind: str) -> None:
+        for name in _NO_USE[kind]:
+            if getattr(self, name):
+                warn_of_unused(f"--{name}", f"{source} is {kind}")
+
 
 def read_table(path: PathLike, how: Reading, expected: Collection[str] = ()) -> Table:
     """`expected` are columns that the caller will ask for. They help to find the header."""
@@ -42,11 +54,14 @@ def table_from(source: str, content: bytes, how: Reading, expected: Collection[s
         content = _unpacked(source, content)
     named, separator = True, ""
     if content.startswith(b"PAR1"):
+        how.warn_of_unused(source, "Parquet")
         cells = parquet.whole(source, content)
     else:
         if content.startswith(b"PK\x03\x04"):
+            how.warn_of_unused(source, "a workbook")
             rows = _sheet(source, content, how.sheet, expected)
         else:
+            how.warn_of_unused(source, "text")
             text = decoded(source, content, how.encoding)
             rows, separator = delimited.split(source, text, how.separator)
         rows = [row for row in rows if row[0] > how.skip]

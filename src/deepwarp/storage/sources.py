@@ -61,7 +61,7 @@ class Source:
         if not self.is_long:
             yield self.head
             return
-        how = self._how
+        (how := self._how).warn_of_unused(self.name, "Parquet" if self._is_parquet else "text")
         rules: Any = {"missing": how.missing, "decimal": how.decimal, "date_order": how.date_order}
         table: Callable[..., Table] = partial(Table, self.name, is_file=True, **rules)
         if self._is_parquet:

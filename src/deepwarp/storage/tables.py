@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api import types
 
-from deepwarp.storage import dates, numerals
+from deepwarp.storage import dates, numerals, typed
 
 Kind = Literal["number", "date", "text"]
 
@@ -55,7 +54,9 @@ class Table(NamedTuple):
         if text.empty:
             return self._replace(likely_marks=otherwise)
         text = text.iloc[spread(len(text), 200), spread(text.shape[1], 200)]
-        sample = _text(pd.Series(text.to_numpy().ravel(), dtype=object))
+        sample = typed.as_text(
+            pd.Series([*filter(typed.is_text, text.to_numpy().flat)], dtype=object)
+        )
         shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
         # Nothing says that the comma of 1,234 is not a decimal one.
         commas = sample.str.fullmatch(numerals.TWO_WAYS) & sample.str.contains(",")
@@ -90,7 +91,7 @@ class Table(NamedTuple):
 
     def transposed(self) -> "Table":
         """The table whose header is this one's first column."""
-        names = _text(self.cells.iloc[:, 0])
+        names = typed.as_text(self.cells.iloc[:, 0])
         if names.duplicated().any():
             repeated = names[names.duplicated()].iloc[0]
             raise ValueError(
@@ -114,7 +115,7 @@ class Table(NamedTuple):
     def _gaps(self, name: str, marks: frozenset[str]) -> Any:
         if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
             return self._checked(name, plain).isna().to_numpy()
-        return _text(cells).str.lower().isin(marks).to_numpy()
+        return typed.as_text(cells).str.lower().isin(marks).to_numpy()
 
     @property
     def _marks(self) -> frozenset[str]:
@@ -124,8 +125,8 @@ class Table(NamedTuple):
         cells = self.cells[name] if self.kept is None else self.cells[name].where(self.kept)
         if kind in (None, "number") and (plain := self._plain_numbers(cells)) is not None:
             return self._checked(name, plain)
-        if kind in (None, "date") and types.is_datetime64_any_dtype(cells):
-            return dates.in_utc(cells)
+        if kind in (None, "date") and (moments := typed.as_dates(cells)) is not None:
+            return dates.in_utc(moments)
         if self.witnesses is not None and kind != "text":
             both = pd.concat([cells, self.witnesses[name]]).to_frame(name)
             return (
@@ -133,13 +134,18 @@ class Table(NamedTuple):
                 ._column(name, kind)
                 .iloc[: len(cells)]
             )
-        text = _text(cells).reset_index(drop=True)
+        text = typed.as_text(cells).reset_index(drop=True)
         text = text[~text.str.lower().isin(self._marks)]
         meant = isinstance(cells.dtype, pd.CategoricalDtype)
         kind = kind or ("text" if meant else _kind(text))
         if kind != "text":
             text = text[~text.str.lower().isin(_NO_NUMBER)]
-            text = self._numbers(name, text) if kind == "number" else self._dates(name, text)
+        if kind == "number":
+            given = typed.numbers_among(cells)
+            is_given = text.index.isin(given.index)
+            text = pd.concat([self._numbers(name, text[~is_given]), given[text.index[is_given]]])
+        elif kind == "date":
+            text = self._dates(name, text)
         whole = text.reindex(range(len(cells))).set_axis(cells.index).rename(name)
         return self._checked(name, whole) if kind == "number" else whole
 
@@ -156,12 +162,8 @@ class Table(NamedTuple):
 
     def _plain_numbers(self, cells: pd.Series) -> pd.Series | None:
         """The quick way, for a column that holds nothing unusual."""
-        if types.is_timedelta64_dtype(cells):
-            return cells.dt.total_seconds()
-        if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
-            return pd.Series(
-                cells.to_numpy(np.float64, na_value=np.nan), cells.index, name=cells.name
-            )
+        if (given := typed.as_numbers(cells)) is not None:
+            return given
         if (self.decimal or self.likely_marks) != ".":
             return None
         if isinstance(cells.dtype, pd.StringDtype):
@@ -257,25 +259,6 @@ def _cast(cells: pd.Series) -> pd.Series | None:
     except pa.ArrowInvalid:
         return None
     return pd.Series(values, cells.index, name=cells.name)
-
-
-def _text(cells: pd.Series) -> pd.Series:
-    """Each cell as text, and the gaps as empty text."""
-    if isinstance(cells.dtype, pd.StringDtype):
-        return cells.fillna("").astype("str").str.strip()
-    cells = cells.astype(object)
-    if types.infer_dtype(cells, skipna=True) != "string":
-        cells = cells.map(_spelt, na_action="ignore").astype(object)
-    return cells.where(cells.notna(), "").astype("str").str.strip()
-
-
-def _spelt(value: Any) -> str:
-    if isinstance(value, dict | list | set | np.ndarray | complex):
-        raise TypeError(
-            f"A cell holds a {type(value).__name__}, but the argument must be a string or a real "
-            "number, a date or a gap. Leave that column out."
-        )
-    return numerals.spelt(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 def _kind(text: pd.Series) -> Kind:

@@ -15,6 +15,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from deepwarp.storage.delimited import Row
 from deepwarp.storage.limits import SHEET_ROWS, check_bytes
 from deepwarp.storage.numerals import spelt
+from deepwarp.storage.typed import Numeral
 
 _MOST_COLUMNS, _LONGEST = 2**14, 2**15 - 1  # Excel's own
 
@@ -30,37 +31,46 @@ def sheets(source: str, content: bytes) -> dict[str, list[Row]]:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             ordered = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-            found = {sheet.title: list(_rows(sheet)) for sheet in ordered}
+            found = {sheet.title: list(_values(sheet)) for sheet in ordered}
+    except MemoryError:
+        raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
-        raise _unreadable(source, error) from None
-    return {name: rows for name, rows in found.items() if rows}
+        raise _unreadable(source, error) from error
+    return {name: [*map(_row, rows)] for name, rows in found.items() if rows}
 
 
 def _unreadable(source: str, error: Exception) -> ValueError:
     return ValueError(
-        f"{source} is an archive, but no sound xlsx workbook ({error}). Unpack it, or save it "
-        "again as xlsx or CSV."
+        f"{source} is an archive that openpyxl {openpyxl.__version__} cannot read as a workbook "
+        f"({error}). Unpack it, or save it again as xlsx or CSV."
     )
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _values(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    """Each row that has any, without the empty cells at its end."""
     sheet.reset_dimensions()  # some programs record a wrong size
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
         if line > SHEET_ROWS + 1:  # the gap before a row's number would be filled row by row
             raise ValueError("a row lies beyond Excel's last")
-        cells = [_text(value) for value in values]
-        while cells and not cells[-1]:
+        cells = list(values)
+        while cells and cells[-1] in (None, ""):
             cells.pop()
         if cells:
             yield line, cells
 
 
-def _text(value: Any) -> str:
+def _row(row: tuple[int, list[object]]) -> Row:
+    return row[0], [_text(value) for value in row[1]]
+
+
+def _text(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else spelt(value) if isinstance(value, float) else str(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Numeral(spelt(value))
+    return "" if value is None else str(value)
 
 
 def workbook(frame: pd.DataFrame) -> bytes:

@@ -1,0 +1,11 @@
+"""An argument that can have no effect. It is no error, since a search may well give one."""
+
+import warnings
+
+
+class UnusedArgumentWarning(UserWarning):
+    pass
+
+
+def warn_of_unused(name: str, reason: str) -> None:
+    warnings.warn(f"{name} has no effect: {reason}. Leave it out.", UnusedArgumentWarning, 2)
