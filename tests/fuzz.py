@@ -81,7 +81,7 @@ def main(what, first, last):
             try:
                 model = deepwarp.load(path) if rows else read(path, rng)
                 if what == "predictions":
-                    assert not any(np.isnan(part).any() for part in answers(model, rows[own]))
+                    assert all(np.isfinite(part).all() for part in answers(model, rows[own]))
                 verdicts["opened"] += 1
             except (Exception, Overtime) as error:
                 if is_clear(error) and not isinstance(error.__cause__, MemoryError):

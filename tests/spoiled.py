@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from deepwarp.storage import archive
+from deepwarp.persistence import archive
 
 VALUES = [None, True, 0, -1, 3, 10**12, 10**400, 0.5, -1e308, float("nan"), "", "os.system", []]
 VALUES += [[1, 2], {}, {"fields": {}}, {"array": "none"}, {"list": 1}, {"labels": [[1], [2]]}]

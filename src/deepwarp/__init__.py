@@ -47,5 +47,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'deepwarp' has no attribute {name!r}")
 
 
+def _unfitted(name: str) -> object:
+    """An estimator for a pickle to fill. Pickles name this function, so it stays here for good."""
+    return object.__new__(__getattr__(name))
+
+
 def __dir__() -> list[str]:
     return [*__all__, *_MODULES, "__version__"]

@@ -29,7 +29,7 @@ def test_splits_keep_times_and_groups_apart(n_rows):
         assert keys[train].max() < keys[test].min()
     for train, test in (by_group := splits.by_group(keys, None, 0, "g")).folds:
         assert not set(keys[train]) & set(keys[test])
-    for split in (by_time, by_group, splits.at_random(n_rows, None, 0)):
+    for split in (by_time, by_group, splits.at_random(np.arange(n_rows), None, 0)):
         assert len(split.folds) == (5 if n_rows == 120 else 1)
 
 
@@ -39,7 +39,10 @@ def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
     x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
     found = [
         validate(small(), x, y, split, inputs=False)[0]
-        for split in (splits.at_random(600, None, 0), splits.by_time(np.arange(600), None, "t"))
+        for split in (
+            splits.at_random(np.arange(600), None, 0),
+            splits.by_time(np.arange(600), None, "t"),
+        )
     ]
     assert [len(list(cautions.of_scores(held))) for held in found] == [0, 1]
     assert "too narrow" in next(cautions.of_scores(found[1]))
@@ -52,7 +55,11 @@ def test_importance_matches_the_true_functions():
     x, _ = wave(1500)
     y = pd.Series(x[:, 1] + 0.01 * RNG.standard_normal(1500))
     (held,) = validate(
-        small(), pd.DataFrame(x, columns=["a", "b"]), y, splits.at_random(1500, 0.4, 0), inputs=True
+        small(),
+        pd.DataFrame(x, columns=["a", "b"]),
+        y,
+        splits.at_random(np.arange(1500), 0.4, 0),
+        inputs=True,
     )
     costs = held.importance()
     assert costs["b"].value == pytest.approx(4 / 3, abs=3 * costs["b"].error)  # E|U - U'|

@@ -130,7 +130,9 @@ def test_the_best_bound_lies_just_below_the_log_evidence():
     objective = SumOfTerms(model, partial(terms, data=data), small=True)
     best = objective(flatten(climb(objective, model, only_variational, 500, 1e-6).model))[0]
     assert value(model, data) + 2 < best < evidence
-    assert best > evidence - 2.5  # independent normals leave a gap of 1.9
+    # Other starts and 14 inducing points end here too. Independent normals alone would leave 0.7;
+    # the rest comes from q(u) being independent of the latents.
+    assert evidence - best == pytest.approx(1.91, abs=0.05)
 
 
 def test_observed_inputs_at_the_inducing_points_give_the_exact_gp():

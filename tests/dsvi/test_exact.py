@@ -16,10 +16,11 @@ from deepwarp.training.terms import SumOfTerms, flatten
 pytestmark = pytest.mark.usefixtures("x64")
 
 X, Y = wave(9)
+ROWS = exact.Readings.of(X, Y)
 
 
 def bound(model):
-    _, (term, *of_term) = exact.terms(model, X, Y)
+    _, (term, *of_term) = exact.terms(model, ROWS)
     return float(jax.jit(term)(*of_term))
 
 
@@ -27,7 +28,7 @@ def test_normal_noise_gives_scikit_learns_gp():
     model = exact.start(X, Y, Gaussian(0.1))
     peer = GaussianProcessRegressor(Matern(2**0.5, nu=2.5), alpha=0.1, optimizer=None)
     assert bound(model) == pytest.approx(peer.fit(X, Y).log_marginal_likelihood_value_)
-    posterior, new = exact.posterior(model, X, Y), wave(4, seed=1)[0]
+    posterior, new = exact.posterior(model, ROWS), wave(4, seed=1)[0]
     mean, std = peer.predict(new, return_std=True)
     np.testing.assert_allclose(posterior.marginals(posterior.factor(), new), [mean, std**2], 1e-5)
     mean, std = peer.fit(X[1:], Y[1:]).predict(X[:1], return_std=True)
@@ -43,7 +44,7 @@ def test_the_bound_under_varying_heavy_noise_matches_monte_carlo():
     """f, g and each row's precision are drawn from q, and log p / q is averaged."""
     model, rng, shape = varying(), np.random.default_rng(0), (200_000, 9)
     noise, layer = model.likelihood.noise, model.likelihood.layer
-    k, r = np.asarray(model.kernel(X, X)), exact.posterior(model, X, Y).noise
+    k, r = np.asarray(model.kernel(X, X)), exact.posterior(model, ROWS).noise
     gain = k @ np.linalg.inv(k + np.diag(r))
     q_f = stats.multivariate_normal(gain @ Y, k - gain @ k)
     q_tau = stats.gamma((noise.df + 1) / 2, scale=2 * model.weight.value / (noise.df + 1))
@@ -64,7 +65,7 @@ def test_gradients_match_finite_differences_over_several_blocks(monkeypatch):
     monkeypatch.setattr(exact, "_BLOCK", 5)
     model = varying()
     objective, vector = (
-        SumOfTerms(model, partial(exact.terms, x=X, y=Y), small=True),
+        SumOfTerms(model, partial(exact.terms, readings=ROWS), small=True),
         flatten(model),
     )
     steps = 1e-5 * np.eye(len(vector))

@@ -59,8 +59,8 @@ def test_mixed_precision_steps_aside_on_noise_free_data():
     options = {"n_layers": 1, "kernel": "rbf", "max_iter": 9000, "early_stopping": False}
     auto, exact = (small(precision=p, **options).fit(x[::2], y[::2]) for p in ("auto", "float64"))
     assert auto.precision_ == "float64"
-    assert nll(auto, x, y) < nll(exact, x, y) + 0.5  # with no noise, runs differ by this much
-    assert nll(auto, x, y) < -4
+    assert nll(auto, x, y) == pytest.approx(nll(exact, x, y), abs=0.2)  # seeds differ by 0.1
+    assert nll(auto, x, y) < -5.5
 
 
 def test_other_row_and_step_counts_compile_nothing(fitted):

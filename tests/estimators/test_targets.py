@@ -118,7 +118,7 @@ def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
 def test_whole_weights_give_the_exact_evidence_of_repeated_rows(x64):
     counts = np.array([1, 3, 2, 1, 4])
     model, rows = exact.start(X[:5], SIGNAL[:5], Gaussian(0.1)), np.arange(5).repeat(counts)
-    function, own, data = exact.terms(model, X[:5], SIGNAL[:5], counts)[1]
+    function, own, data = exact.terms(model, exact.Readings.of(X[:5], SIGNAL[:5], 1.0 * counts))[1]
     cov = model.kernel(X[rows], X[rows]) + 0.1 * np.eye(len(rows))
     wanted = stats.multivariate_normal(cov=cov).logpdf(SIGNAL[rows])
     assert compiled(function)(own, data) == pytest.approx(wanted, rel=1e-6)

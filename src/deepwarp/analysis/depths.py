@@ -51,10 +51,12 @@ def rank_depths(
 def _shallower(arguments: dict[str, Any], depth: int) -> dict[str, Any]:
     """Each argument with an entry a layer loses those of the dropped layers."""
     full = len(arguments["latent_dims"])
-    cut = {}
+    cut: dict[str, object] = {}
     for name in ("latent_dims", "n_inducing", "kernel", "groups"):
         if isinstance(value := arguments[name], Sequence) and not isinstance(value, str):
             # What follows the latent layers' entries belongs to the mapping from the inputs.
             kept = depth - max(full - len(value), 0)
             cut[name] = (*value[:kept], *value[full:])
+    if depth == 1 < full and "min_snr" in arguments:  # these are about upper layers
+        cut |= {"init": "auto", "min_snr": "auto", "groups": None}
     return cut

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
 
+from deepwarp.estimators.copies import Groups
 from deepwarp.storage.tables import spread
 
 FEW_ROWS = 500  # below this, one held-out fifth says too little
@@ -22,16 +23,24 @@ class Split(NamedTuple):
     method: str  # in words
 
 
-def at_random(n_rows: int, share: float | None, seed: int) -> Split:
-    rows = np.arange(n_rows)
-    if share is None and n_rows < FEW_ROWS:
-        folds = list(KFold(_FOLDS, shuffle=True, random_state=seed).split(rows))
+def at_random(readings: Groups, share: float | None, seed: int) -> Split:
+    """Rows with the same number among `readings` are copies, and are held out together."""
+    distinct = np.arange(readings.max() + 1)
+    clusters = None if len(distinct) == len(readings) else readings
+
+    def rows(chosen: Groups) -> Groups:
+        return chosen if clusters is None else np.flatnonzero(np.isin(readings, chosen))
+
+    if share is None and len(distinct) < FEW_ROWS:
+        folds = KFold(_FOLDS, shuffle=True, random_state=seed).split(distinct)
+        method = f"all {len(readings)} rows, each held out in one of {_FOLDS} random folds"
         return Split(
-            folds, None, f"all {n_rows} rows, each held out in one of {_FOLDS} random folds"
+            [(rows(train), _sample(rows(test))) for train, test in folds], clusters, method
         )
-    count = min(max(round((share or _SHARE) * n_rows), 1), _MOST_SCORED)
-    train, test = train_test_split(rows, test_size=count, random_state=seed)
-    return Split([(train, test)], None, f"{count} held-out rows, drawn at random")
+    count = min(max(round((share or _SHARE) * len(distinct)), 1), _MOST_SCORED)
+    train, test = map(rows, train_test_split(distinct, test_size=count, random_state=seed))
+    test = _sample(test)
+    return Split([(train, test)], clusters, f"{len(test)} held-out rows, drawn at random")
 
 
 def by_time(times: Any, share: float | None, name: str) -> Split:

@@ -9,12 +9,14 @@ from pandas.api import types
 from deepwarp.analysis import splits
 from deepwarp.cli.survey import Survey, as_categories, listed, survey
 from deepwarp.estimators.columns import as_levels
+from deepwarp.estimators.copies import sources
 from deepwarp.estimators.files import file_stream, training_targets, without_gaps
 from deepwarp.estimators.streams import Stream
 from deepwarp.storage.numerals import is_number
 from deepwarp.storage.sampling import sampled
 from deepwarp.storage.sources import Source
 from deepwarp.storage.tables import Table
+from deepwarp.unused import warn_of_unused
 
 _FEWEST_ROWS = 10  # below this, held-out scores say nothing
 
@@ -72,6 +74,8 @@ def pose(source: Source, roles: Roles, holdout: float | None, seed: int) -> Prob
         raise ValueError(
             f"--split must be random, time, time:COLUMN or group:COLUMN; got {roles.split!r}."
         )
+    if holdout == 0 and roles.split and way != "group":
+        warn_of_unused("--split", "--holdout 0 scores no rows")
     table = source.head
     targets = listed(table, [_by_position(table, name) for name in roles.targets])
     by, chosen, dropped = (
@@ -96,9 +100,13 @@ def pose(source: Source, roles: Roles, holdout: float | None, seed: int) -> Prob
     spoken_for |= {name: reason for name, reason in pairs if name is not None}
     found = survey(table, names, bool(chosen), spoken_for)
     stream = file_stream(sample, table, found.x, y, weights, known, noise)
-    held = (
-        _split(table, way, by, holdout, seed) if holdout != 0 and len(y) >= _FEWEST_ROWS else None
-    )
+    held = None
+    if holdout != 0 and len(y) >= _FEWEST_ROWS:
+        held = (
+            splits.at_random(sources(found.x, pd.DataFrame(y)), holdout, seed)
+            if way == "random"
+            else _split(table, way, by, holdout, seed)
+        )
     n_rows = sample.count(y)
     return Problem(table.source, found, stream, n_rows, sample.n_rows - n_rows, held)
 
@@ -109,8 +117,6 @@ def _by_position(table: Table, name: str) -> str:
 
 
 def _split(table: Table, way: str, by: str, share: float | None, seed: int) -> splits.Split:
-    if way == "random":
-        return splits.at_random(int(table.kept.sum()), share, seed)
     if not by:
         return splits.by_time(np.arange(table.kept.sum()), share, "their order in the file")
     cells = without_gaps(table, by, "text" if way == "group" else None, "--split")

@@ -4,16 +4,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from deepwarp.core.discrete import Counts, Softmax, normal_rule
+from deepwarp.core.discrete import Counts, Softmax
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.likelihoods import Outputs, expected_log_beyond, expected_log_density
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import Floats, gauss_hermite
 from deepwarp.dsvi.model import DeepGP, Draws, Pass
 
-_NODES, _CLASS_NODES = 20, 16
+_NODES = 20
+_LOGIT_PAIRS = 2  # of a draw and its mirror image, for each row and path
 
 
 class Batch(NamedTuple):
@@ -25,6 +27,14 @@ class Batch(NamedTuple):
     draws: Draws
     side: Any = None  # -1 or 1 for a target on its lower or upper bound, and otherwise 0
     noise: Any = None  # a factor on each row's noise variance
+    logits: Float[Array, "B S W K"] | None = None  # standard normals, if classes have a GP each
+
+
+def logit_shape(model: DeepGP, n_samples: int, n_rows: int) -> tuple[int, ...] | None:
+    """That of `Batch.logits`. One logit needs none, since quadrature serves."""
+    width = model.layers[-1].width
+    several = isinstance(model.likelihood, Softmax) and width > 1
+    return (n_rows, n_samples, width, _LOGIT_PAIRS) if several else None
 
 
 def elbo(
@@ -43,7 +53,10 @@ def elbo(
             f"got {x.shape} and {y.shape}."
         )
     weight = jnp.full(len(y), 1.0 if n_data is None else n_data / len(y))
-    return batch_elbo(model, Batch(x, y, weight, model.draw(key, n_samples, len(y))))
+    batch = Batch(x, y, weight, model.draw(key, n_samples, len(y)))
+    if (shape := logit_shape(model, n_samples, len(y))) is not None:
+        batch = batch._replace(logits=jax.random.normal(jax.random.fold_in(key, 2), shape))
+    return batch_elbo(model, batch)
 
 
 def batch_elbo(model: DeepGP, batch: Batch) -> Float[Array, ""]:
@@ -56,7 +69,8 @@ def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
     last = model.propagate(batch.x, batch.draws)[-1]
     likelihood, y = model.likelihood, jnp.asarray(batch.y, jnp.float64)
     if isinstance(likelihood, Softmax):
-        log, weights = class_log_probabilities(likelihood, last, _CLASS_NODES)
+        nodes, weights = _logit_rule(batch.logits)
+        log = class_log_probabilities(likelihood, last, nodes)
         right = jax.nn.one_hot(y.astype(int), log.shape[-1], dtype=log.dtype)[:, None]
         return (jnp.sum(log * right, axis=-1).astype(jnp.float64) @ weights).mean(axis=0)
     if isinstance(likelihood, Outputs):
@@ -82,12 +96,20 @@ def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
     return log.mean(axis=0)
 
 
-def class_log_probabilities(likelihood: Softmax, last: Pass, count: int) -> tuple[Array, Floats]:
-    """(S, B, nodes, classes) at about `count` nodes of the last layer, and the nodes' weights."""
-    nodes, weights = normal_rule(last.mean.shape[-1], count)
+def class_log_probabilities(likelihood: Softmax, last: Pass, nodes: Array | Floats) -> Array:
+    """(S, B, K, classes), with the last layer's standard normals at (#S, #B, W, K) `nodes`."""
     f = last.mean[..., None] + jnp.sqrt(last.variance)[..., None] * cast(nodes, last.mean.dtype)
     logits = f if last.flow is None else elementwise(last.flow, f, axes=3)
-    return likelihood.log_probabilities(logits.mT), weights
+    return likelihood.log_probabilities(logits.mT)
+
+
+def _logit_rule(normals: Array | None) -> tuple[Array | Floats, Floats]:
+    """Nodes and weights. Fixed nodes would let training hide variance where none of them looks."""
+    if normals is None:
+        nodes, weights = gauss_hermite(_NODES)
+        return nodes[None, None, None], weights
+    mirrored = jnp.swapaxes(jnp.concatenate([normals, -normals], axis=-1), 0, 1)
+    return mirrored, np.full(mirrored.shape[-1], 1 / mirrored.shape[-1])
 
 
 def _output_moments(last: Pass) -> tuple[Float[Array, "S B"], Float[Array, "S B"]]:

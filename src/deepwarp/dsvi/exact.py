@@ -42,8 +42,12 @@ class ExactPosterior(NamedTuple):
     noise: Floats
 
     def factor(self) -> Floats:
+        return cholesky(self.covariance(), lower=True, check_finite=False)
+
+    def covariance(self) -> Floats:
+        """Of the rows' targets."""
         k = np.array(compiled(_gram)(self.kernel, padded(self.x)))[: len(self.x), : len(self.x)]
-        return cholesky(k + np.diag(self.noise), lower=True, check_finite=False)
+        return k + np.diag(self.noise)
 
     def marginals(self, factor: Floats, x: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of f at `x`."""
@@ -52,11 +56,32 @@ class ExactPosterior(NamedTuple):
         a = solve_triangular(factor, stacked, lower=True, check_finite=False)
         return a[:, :-1].T @ a[:, -1], np.maximum(prior - np.sum(a[:, :-1] ** 2, axis=0), 1e-12)
 
-    def left_out(self) -> tuple[Floats, Floats]:
-        """The mean and variance of f at each training row, given all the others."""
+    def left_out(self, share: Floats | float = 1.0) -> tuple[Floats, Floats]:
+        """The mean and variance of f at each training row, without this `share` of that row."""
         inverse = cho_solve((self.factor(), True), np.eye(len(self.y)), check_finite=False)
         spread = 1 / np.diag(inverse)
-        return self.y - spread * (inverse @ self.y), np.maximum(spread - self.noise, 1e-12)
+        variance = np.maximum(spread - self.noise, 1e-12)
+        trust = self.noise / (
+            self.noise + (1 - share) * variance
+        )  # in the others, against the rest
+        return self.y - trust * spread * (inverse @ self.y), trust * variance
+
+
+class Readings(NamedTuple):
+    """The training rows. Each may count several times."""
+
+    x: Floats
+    y: Floats
+    counts: Floats
+    factor: Floats  # on its noise variance
+    added: Floats  # to that, for a row that stands for a censored one
+
+    @classmethod
+    def of(
+        cls, x: Floats, y: Floats, counts: Floats | None = None, factor: Floats | None = None
+    ) -> "Readings":
+        counts, factor = (np.ones(len(x)) if own is None else own for own in (counts, factor))
+        return cls(x, y, counts, factor, np.zeros(len(x)))
 
 
 def start(x: Floats, y: Floats, likelihood: Likelihood, kernel: str | Kernel = "matern52") -> Exact:
@@ -69,21 +94,17 @@ def start(x: Floats, y: Floats, likelihood: Likelihood, kernel: str | Kernel = "
     )
 
 
-def terms(model: Exact, x: Floats, y: Floats, counts: Any = 1.0, factor: Any = 1.0) -> list[Any]:
-    """The bound, and a weak prior that keeps a few rows from making too much of ARD.
-
-    A row may count several times, and have a `factor` on its noise variance.
-    """
-    counts, factor = (np.broadcast_to(a, len(x)) for a in (counts, factor))
-    count = -(-len(x) // _BLOCK)
-    size = _rounded(-(-len(x) // count))
+def terms(model: Exact, readings: Readings) -> list[Any]:
+    """The bound, and a weak prior that keeps a few rows from making too much of ARD."""
+    n_rows = len(readings.y)
+    count = -(-n_rows // _BLOCK)
+    size = _rounded(-(-n_rows // count))
     found: list[Any] = [(_prior, (model.kernel, parts(model.likelihood)[1]), ())]
     for block in range(count):
-        own = np.arange(block, len(x), count)
+        own = np.arange(block, n_rows, count)
         rows, seen = np.resize(own, size), 1.0 * (np.arange(size) < len(own))
-        weight = jax.tree.map(lambda a, rows=rows: a[rows], model.weight)
-        data = x[rows], seen * y[rows], seen, counts[rows], factor[rows]
-        found.append((_bound, model._replace(weight=weight), data))
+        weight, some = jax.tree.map(lambda a, rows=rows: a[rows], (model.weight, readings))
+        found.append((_bound, model._replace(weight=weight), (some, seen)))
     return found
 
 
@@ -112,17 +133,15 @@ def step_sizes(model: Exact, *, settling: bool = False) -> Any:
     return filled(model.kernel, 0.2), of_noise, rest
 
 
-def posterior(
-    model: Exact, x: Floats, y: Floats, counts: Any = 1.0, factor: Any = 1.0
-) -> ExactPosterior:
-    filled = model._replace(weight=jax.tree.map(padded, model.weight))
-    own = (padded(np.broadcast_to(a, len(x))) for a in (counts, factor))
-    noise = np.asarray(compiled(_noise)(filled, padded(x), *own)[0])[: len(x)]
-    return ExactPosterior(model.kernel, model.likelihood, x, y, noise)
+def posterior(model: Exact, readings: Readings) -> ExactPosterior:
+    weight, rows = jax.tree.map(padded, (model.weight, readings))
+    noise = np.asarray(compiled(_noise)(model._replace(weight=weight), rows)[0])[: len(readings.y)]
+    return ExactPosterior(model.kernel, model.likelihood, readings.x, readings.y, noise)
 
 
-def _noise(model: Exact, x: Array, counts: Array, factor: Array) -> tuple[Array, Array]:
+def _noise(model: Exact, readings: Readings) -> tuple[Array, Array]:
     """The variance that each row counts with, and what the bound pays for its being uncertain."""
+    x, _, counts, factor, added = map(jnp.asarray, readings)
     noise, (mean, variance) = parts(model.likelihood)[0], log_factor(model.likelihood, x)
     effective = noise.noise_variance * jnp.exp(mean - variance / 2) * factor
     cost = variance / 4
@@ -135,16 +154,16 @@ def _noise(model: Exact, x: Array, counts: Array, factor: Array) -> tuple[Array,
         cost += (df + 1) / 2 * (ratio - 1 - jnp.log(ratio)) + 0.5 * jnp.log(weight * df / (df - 2))
         cost -= peak
     # A density to the power c is a normal of a c-th of the variance, times a constant.
-    cost = counts * cost + 0.5 * jnp.log(counts)
-    cost += 0.5 * (counts - 1) * jnp.log(2 * math.pi * effective + 1e-100)
-    return effective / counts + JITTER * model.kernel.diagonal(x), cost
+    constant = 0.5 * (jnp.log(counts) + (counts - 1) * jnp.log(2 * math.pi * effective + 1e-100))
+    cost = counts * cost + jnp.where(added > 0, 0, constant)
+    return effective / counts + added + JITTER * model.kernel.diagonal(x), cost
 
 
-def _bound(model: Exact, data: tuple[Array, ...]) -> Array:
-    x, y, seen, counts, factor = data
-    noise, cost = _noise(model, x, counts, factor)
+def _bound(model: Exact, data: tuple[Readings, Array]) -> Array:
+    readings, seen = data
+    (x, y, *_), (noise, cost) = jax.tree.map(jnp.asarray, readings), _noise(model, readings)
     k = model.kernel(x, x) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
-    return log_normal(k, y) - jnp.sum(seen * (cost + 0.5 * math.log(2 * math.pi)))
+    return log_normal(k, seen * y) - jnp.sum(seen * (cost + 0.5 * math.log(2 * math.pi)))
 
 
 def _prior(parameters: Any, _: Any) -> Array:

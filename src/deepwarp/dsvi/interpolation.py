@@ -22,11 +22,12 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.linalg import inverse_cholesky, one_by_one
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled, in_pieces
+from deepwarp.dsvi.censoring import log_evidence
 from deepwarp.dsvi.exact import JITTER, lengthscale_prior, log_normal, padded
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.dsvi.problem import hardened
 
-_BLOCK = 128  # rows to a step
+_SHOWN = 128  # rows behind the model for figures
 _PIECE = 64
 # Shares of the kernel's variance. Below the last, the gradients are too wild to learn from.
 _FIRST_NUGGET, _WARM_NUGGET, _LAST_NUGGET = 1e-2, 1e-3, 1e-5
@@ -89,42 +90,48 @@ def bound_per_row(model: DeepGP, block: Block) -> Array:
         k = kernel(h, h) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
         return log_normal(k, seen * block.y) / seen.sum() - 0.5 * math.log(2 * math.pi)
 
-    hidden: Any = (*model.layers[:-1], *(flow for flow in model.flows if flow is not None))
-    prior: Any = sum(lengthscale_prior(layer.kernel) for layer in model.layers)
-    prior -= sum(part.kl() for part in hidden)
+    prior = sum(lengthscale_prior(layer.kernel) for layer in model.layers) - _hidden_kl(model)
     return one_by_one(evidence, warped(model, block.x, block.draws)).mean() + prior / block.n_rows
+
+
+def _hidden_kl(model: DeepGP) -> Array:
+    flows = (flow.kl() for flow in model.flows if flow is not None)
+    return jnp.asarray(sum(layer.kl() for layer in model.layers[:-1]) + sum(flows), jnp.float64)
+
+
+class Steps(NamedTuple):
+    """A nugget smooths the bound at first, and has all but gone after `cooling` steps."""
+
+    batch_size: int
+    n_samples: int  # pairs of a draw and its mirror image
+    cooling: int
+    warm: bool
+
+    def nuggets(self, start: int, count: int) -> Floats:
+        first = _WARM_NUGGET if self.warm else _FIRST_NUGGET
+        cooled = np.minimum((start + 1 + np.arange(count)) / max(self.cooling, 1), 1)
+        return first * (_LAST_NUGGET / first) ** cooled
 
 
 @final
 class InterpolationProblem:
-    """A nugget smooths the bound at first, and has all but gone after `cooling` steps."""
+    """Its objective only guides training. `Conditioned.lower_bound` is the bound."""
 
     run_length = 50
 
-    def __init__(
-        self,
-        model: DeepGP,
-        x: Floats,
-        y: Floats,
-        noise: Floats,
-        cooling: int,
-        seed: int,
-        warm: bool,
-    ) -> None:
-        self._nugget = _WARM_NUGGET if warm else _FIRST_NUGGET
-        self._data, self._cooling, self._seed = (x, y, noise), cooling, seed
+    def __init__(self, start: "Conditioned", steps: Steps, seed: int) -> None:
+        model, *self._data = start
+        self._steps, self._seed = steps, seed
         self._sizes = draw_sizes(model)
         self.objective: Callable[[Any, Any], Array] = bound_per_row
 
     def batches(self, start: int) -> Any:
         rng, count = np.random.default_rng([self._seed, 1, start]), self.run_length
-        n_rows = len(self._data[0])
-        size = min(n_rows + -n_rows % 32, _BLOCK)
+        n_rows, steps = len(self._data[0]), self._steps
+        size, nugget = min(n_rows + -n_rows % 32, steps.batch_size), steps.nuggets(start, count)
         rows = np.array([np.resize(rng.permutation(n_rows), size) for _ in range(count)])
         seen = np.broadcast_to(1.0 * (np.arange(size) < n_rows), rows.shape)
-        cooled = np.minimum((start + 1 + np.arange(count)) / max(self._cooling, 1), 1)
-        nugget = self._nugget * (_LAST_NUGGET / self._nugget) ** cooled
-        hidden, weights = (rng.standard_normal((count, 1, size)) for size in self._sizes)
+        hidden, weights = (rng.standard_normal((count, steps.n_samples, n)) for n in self._sizes)
         # A draw and its mirror image cancel most of each other's noise.
         draws: Any = np.hstack([hidden, -hidden])[:, :, None], np.hstack([weights, -weights])
         data: Any = (*(a[rows] for a in self._data), seen, nugget, np.full(count, 1.0 * n_rows))
@@ -164,16 +171,26 @@ class Conditioned(NamedTuple):
         run = partial(compiled(_marginals), self.model, draws, factors, padded(self.y))
         return in_pieces(run, x, _PIECE)
 
+    def roots(self, draws: Draws) -> Floats:
+        """For each draw, the factor of the covariance of the rows' targets."""
+        return np.asarray(self.factors(draws)[1])[:, : len(self.y), : len(self.y)]
+
     def left_out(self, draws: Draws) -> tuple[Floats, Floats]:
         """The mean and variance of y at each training row, given the others; each (rows, S)."""
-        n = len(self.y)
-        root = np.linalg.inv(np.asarray(self.factors(draws)[1])[:, :n, :n])
+        root = np.linalg.inv(self.roots(draws))
         spread = 1 / np.sum(root**2, axis=1)
         return (self.y - spread * np.einsum("si,sij->sj", root @ self.y, root)).T, spread.T
 
+    def lower_bound(self, draws: Draws, side: Floats, rng: np.random.Generator) -> float:
+        """On log p(y), of all rows together. Those with a `side` are censored at their target."""
+        order = np.argsort(side != 0, kind="stable")
+        rows = Conditioned(self.model, self.x[order], self.y[order], self.noise[order])
+        each = [log_evidence(root, rows.y, side[order], rng) for root in rows.roots(draws)]
+        return float(np.mean(each) - compiled(_hidden_kl)(self.model))
+
     def sparse(self) -> DeepGP:
         """An ordinary model that stands for this one in figures: the mean draw, on some rows."""
-        rows = np.linspace(0, len(self.x) - 1, min(len(self.x), _BLOCK)).astype(int)
+        rows = np.linspace(0, len(self.x) - 1, min(len(self.x), _SHOWN)).astype(int)
         some = Conditioned(self.model, self.x[rows], self.y[rows], self.noise[rows] + 1e-6)
         hidden, weights = (np.zeros((1, size)) for size in draw_sizes(self.model))
         h, factor, _ = jax.device_get(some.factors(Draws(hidden[:, None], weights)))  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from deepwarp.core.discrete import Softmax
+from deepwarp.core.discrete import Counts, Softmax
 from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.flows.named import as_flow
@@ -85,7 +85,14 @@ class DeepGP(eqx.Module):
                     f"Layer {index} has width {below.width}, but the inducing points of layer "
                     f"{index + 1} have {above.n_inputs} columns. Make them equal."
                 )
-        if isinstance(self.likelihood, Softmax):
+        plain = isinstance(self.likelihood, Counts | Outputs)  # they read the last GP as it is
+        if isinstance(self.likelihood, Softmax) or plain:
+            if self.target_warp is not None or (plain and self.flows[-1] is not None):
+                what = "a last flow" if self.target_warp is None else "target_warp"
+                raise ValueError(
+                    f"A {type(self.likelihood).__name__} likelihood cannot take {what}. Give None "
+                    "for it, or use likelihood='gaussian'."
+                )
             return
         check_last_flows(None if self.flows[-1] is None else self.flows[-1].units, self.target_warp)
         check_tails(self.likelihood, self.target_warp)

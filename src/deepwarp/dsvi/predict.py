@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from deepwarp.core.discrete import Softmax
+from deepwarp.core.discrete import Softmax, normal_rule
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.frozen import Frozen
 from deepwarp.core.likelihoods import Outputs, by_output, log_factor
@@ -80,7 +80,8 @@ def _tiled(function: Any, tile: int, model: DeepGP, draws: Draws, x: Any) -> Any
 def _classes(model: DeepGP, draws: Draws, x: Any) -> Any:
     assert isinstance(model.likelihood, Softmax)
     last = model.propagate(x, draws)[-1]
-    log, weights = class_log_probabilities(model.likelihood, last, _CLASS_NODES)
+    nodes, weights = normal_rule(last.mean.shape[-1], _CLASS_NODES)
+    log = class_log_probabilities(model.likelihood, last, nodes[None, None])
     return jax.numpy.einsum("snkc,k->nc", jax.numpy.exp(log), weights) / len(log)
 
 

@@ -1,6 +1,7 @@
 """The ELBO of a table, as the training loop wants it: batches, precision and safeguards."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -17,7 +18,7 @@ from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import compiled
 from deepwarp.core.sharding import dealt, to_all
-from deepwarp.dsvi.elbo import Batch, batch_elbo
+from deepwarp.dsvi.elbo import Batch, batch_elbo, logit_shape
 from deepwarp.dsvi.model import DeepGP, Draws
 
 _EPSILON = float(np.finfo(np.float32).eps)
@@ -40,10 +41,9 @@ class Data(NamedTuple):
     y: Floats
     extras: Extras = Extras()
 
-    def distinct(self) -> "Data":
-        """Copies of a row are no proof that there is no noise, but an exact GP would think so."""
-        first = np.unique(np.column_stack([self.x, self.y]), axis=0, return_index=True)[1]
-        return self.rows(np.sort(first))
+    def weighted(self, factor: Floats | float) -> "Data":
+        weight = np.ones(len(self.x)) if self.extras.weight is None else self.extras.weight
+        return self._replace(extras=self.extras._replace(weight=weight * factor))
 
     def rows(self, index: Any) -> "Data":
         return jax.tree.map(lambda a: a[index], self)
@@ -73,7 +73,8 @@ class TableProblem:
         self._steps, self.n_rows, self._seed = steps, n_rows, seed
         (_, size, n_inputs), (units, weights) = steps(0, 1)[0].x.shape, model.draw_sizes
         self._shapes = (n_samples, size, units), (n_samples, weights)
-        numbers = size * n_inputs + n_samples * (size * units + weights)
+        self._of_logits = logit_shape(model, n_samples, size)
+        numbers = size * n_inputs + sum(map(math.prod, (*self._shapes, self._of_logits or (0,))))
         self.objective: Callable[[Any, Any], Array] = _elbo_per_row
         self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
 
@@ -81,8 +82,9 @@ class TableProblem:
         (x, y, (own, side, noise)), weight = self._steps(start, self.run_length)
         rng = np.random.default_rng([self._seed, 1, start])
         draws: Any = (rng.standard_normal((len(x), *s), np.float32) for s in self._shapes)
-        data: Any = x, y, weight if own is None else weight * own
-        return Batch._make([*data, Draws(*draws), side, noise]), np.full(len(x), self.n_rows)
+        data: Any = x, y, weight if own is None else weight * own, Draws(*draws), side, noise
+        logits = self._of_logits and rng.standard_normal((len(x), *self._of_logits), np.float32)
+        return Batch._make([*data, logits]), np.full(len(x), self.n_rows)
 
     def shares(self, start: int, count: int) -> Any:
         batch, n_rows = self.batches(start)

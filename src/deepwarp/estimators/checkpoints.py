@@ -11,13 +11,18 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, final
+from typing import Any, cast, final
 
 import numpy as np
 
 import deepwarp
-from deepwarp.estimators.schema import custom_types, decode, encode
-from deepwarp.storage.archive import Arrays, NewerFormatError, read_archive, write_archive
+from deepwarp.estimators.parts import CLASSES
+from deepwarp.persistence.archive import read_archive, write_archive
+from deepwarp.persistence.checking import check
+from deepwarp.persistence.codec import Reader, Writer
+from deepwarp.persistence.faults import DamagedFileError, FormatError, opening
+from deepwarp.persistence.schema import STAGE_FILE
+from deepwarp.persistence.values import Json
 from deepwarp.storage.files import check_writable, remove_drafts
 from deepwarp.training.harness import Progress
 
@@ -47,11 +52,11 @@ class Digest:
         self.parts[words] = checksum(layout)
 
 
-def checksum(value: Any) -> int:
+def checksum(value: object) -> int:
     """Of anything that a model file can hold."""
-    arrays: Arrays = {}
-    found = zlib.crc32(json.dumps(encode(value, "its value", arrays)).encode())
-    for array in arrays.values():
+    writer = Writer(CLASSES)
+    found = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
+    for array in writer.arrays.values():
         found = zlib.crc32(array.tobytes(), found)
     return found
 
@@ -64,13 +69,14 @@ class Checkpoint:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise ValueError(f"checkpoint must name a folder, or be None; got {folder!r}.")
         self._folder, self._writes = Path(folder).absolute(), writes
-        self._custom, self._warned = set[type](), False
+        self._custom, self._warned = list[type](), False
 
     def claim(self, kind: str, arguments: dict[str, Any], digest: Digest, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
-        self._custom = custom_types(arguments)
+        (writer := Writer(CLASSES)).encode(arguments, "arguments")
+        self._custom = writer.custom
         settings = {name: [checksum(own), repr(own)[:80]] for name, own in arguments.items()}
-        about = {"estimator": kind, "settings": settings, "n_rows": digest.n_rows}
+        about: dict[str, Any] = {"estimator": kind, "settings": settings, "n_rows": digest.n_rows}
         about |= {"data": digest.parts, "seed": seed, "written_by": deepwarp.__version__}
         path = self._path(_ABOUT)
         with self._unless_full():
@@ -84,11 +90,9 @@ class Checkpoint:
                     write_archive(path, about, {})
             return seed
         try:
-            found = read_archive(path)[0]
-            difference, seed = _difference(found, about), int(found["seed"])
-        except NewerFormatError:
-            raise
-        except (AttributeError, KeyError, TypeError, ValueError):
+            with opening(path):
+                difference, seed = _compared(read_archive(path).content, about)
+        except DamagedFileError:
             raise self._refusal("is damaged") from None
         if difference:
             raise self._refusal(difference)
@@ -98,11 +102,13 @@ class Checkpoint:
         if not (path := self._path(name)).exists():
             return None
         try:
-            content, arrays = read_archive(path)
-            return decode(content["progress"], arrays, self._custom)
-        except NewerFormatError:
-            raise
-        except (KeyError, TypeError, ValueError):
+            with opening(path):
+                check(stored := read_archive(path), STAGE_FILE)
+                progress = Reader(CLASSES, stored.arrays, self._custom).decode(
+                    stored.content["progress"]
+                )
+                return cast(Progress, progress)
+        except DamagedFileError:
             warnings.warn(f"{path} is damaged, so that stage starts afresh.", stacklevel=1)
             return None
 
@@ -110,10 +116,10 @@ class Checkpoint:
         """A failure costs no more than the chance to resume, so the fit goes on."""
         if not self._writes:
             return
-        arrays: Arrays = {}
-        content = {"progress": encode(progress, "progress", arrays)}
+        writer = Writer(CLASSES)
+        content = {"progress": writer.encode(progress, "progress")}
         try:
-            write_archive(self._path(name), content, arrays)
+            write_archive(self._path(name), content, writer.arrays)
         except OSError as error:
             if not self._warned:
                 warnings.warn(
@@ -151,6 +157,20 @@ class Checkpoint:
             f"The checkpoint in {self._folder} {fault}. Name another folder, or delete this one "
             "to start afresh."
         )
+
+
+def _compared(old: dict[str, Json], new: dict[str, Any]) -> tuple[str, int]:
+    """How the fit of a checkpoint differs from this one, if it does; and its seed."""
+    match old:
+        case {
+            "estimator": str(),
+            "n_rows": int(),
+            "data": dict(),
+            "settings": dict(settings),
+            "seed": int(seed),
+        } if all(isinstance(own, list) and len(own) == 2 for own in settings.values()):
+            return _difference(old, new), seed
+    raise FormatError("it does not say which fit it is of")
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ from deepwarp.dsvi.problem import Data, Extras
 from deepwarp.estimators.arguments import is_auto
 from deepwarp.estimators.checkpoints import Digest
 from deepwarp.estimators.committee import Committee
+from deepwarp.estimators.copies import independence
 from deepwarp.estimators.doubts import warn_of_unused_rows
 from deepwarp.estimators.efforts import Task
 from deepwarp.estimators.encoding import Rows
@@ -73,6 +74,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         As in `DeepGPRegressor`.
     """
 
+    _name_on_disk = "DeepGPClassifier"
     _posterior: Committee
 
     def __init__(
@@ -136,11 +138,16 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         # In a column that is nearly always the same, the rare other values must not lie far out.
         reach = np.clip(np.ptp(data.x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH)
         scaling = Scaling(centre, scale * reach)
-        feed = Feed.of(data._replace(x=scaling.apply(data.x)))
-        if stream.rest is not None:
+        data = data._replace(x=scaling.apply(data.x))
+        if stream.rest is None:
+            # Every row is discounted alike, since a rare class may be copied on purpose.
+            weight = data.extras.weight
+            share = np.average(independence(data.x, data.y, weight), weights=weight)
+            feed = Feed.counted(data, float(share))
+        else:
             rest = self._rest(stream.rest(), scaling, digest)
             shared = harness.at_a_time(settings.n_members) > 1
-            feed = Feed.spooled(feed.sample, rest, stream.n_rows, shared=shared)
+            feed = Feed.spooled(data, rest, stream.n_rows, shared=shared)
         return _Job(settings, feed, scaling, harness, begin(self, harness, digest))
 
     def _rest(
@@ -193,7 +200,7 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         kept = np.flatnonzero(np.ones(len(y)) if weight is None else weight)
         n_rows = len(kept) if stream.rest is None else stream.n_rows
         settings = settle(
-            arguments, n_rows, x.shape[1], Task(n_logits, (counts + 1) / counts.sum())
+            arguments, n_rows, x.shape[1], Task(n_logits, (counts + 1) / counts.sum(), by_flows)
         )
         if by_flows:
             plan = settings.architecture

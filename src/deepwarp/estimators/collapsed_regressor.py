@@ -10,10 +10,12 @@ from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, is_auto, warn_of_few_paths
 from deepwarp.estimators.cascade import Cascade
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
+from deepwarp.estimators.copies import thinned
 from deepwarp.estimators.frames import as_pandas, taken
 from deepwarp.estimators.harnessing import begin, digest_for, harness_of
+from deepwarp.estimators.latent_layer import LatentLayer
 from deepwarp.estimators.recipe import settle_recipe
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.scaling import Scaling, is_constant
 from deepwarp.estimators.supervised import Regressor, row_count
 from deepwarp.estimators.views import chosen_views
 from deepwarp.storage.files import PathLike
@@ -57,7 +59,9 @@ class CollapsedDeepGPRegressor(Regressor):
         The name of `y` or of its columns, if it had any.
     """
 
+    _name_on_disk = "CollapsedDeepGPRegressor"
     _posterior: Cascade
+    layers_: tuple[LatentLayer, ...]
 
     def __init__(
         self,
@@ -116,17 +120,27 @@ class CollapsedDeepGPRegressor(Regressor):
         recipe = settle_recipe(arguments, auto, view_names, *x.shape)
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
         warn_of_few_paths(paths := as_count(paths, "n_predict_samples"))
-        x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of(y, if_constant=1e-6)
+        x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of_target(y)
         scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
-        outputs = Outputs(scaled, scale, views, [view.columns for view in views], names)
+        x = x_scaling.apply(x)
+        kept, places = thinned(x, scaled)
+        outputs = Outputs(scaled[kept], scale, views, [view.columns for view in views], names)
         require_memory(recipe, outputs, harness, x.shape[1])
         memory.require([memory.of_mixture(paths // 4)])
-        scalings = x_scaling, y_scaling
-        return recipe, outputs, harness, begin(self, harness, digest), x, scalings, paths
+        seed, scalings = begin(self, harness, digest), (x_scaling, y_scaling)
+        return recipe, outputs, harness, seed, x[kept], places, scalings, paths, is_constant(table)
 
     def _train(self, job: Any) -> None:
-        recipe, outputs, harness, seed, x, (x_scaling, y_scaling), paths = job
-        fitted = fit_collapsed(self, recipe, outputs, harness, seed, inputs=x_scaling.apply(x))
+        recipe, outputs, harness, seed, x, places, scalings, paths, constant = job
+        fitted = fit_collapsed(self, recipe, outputs, harness, seed, inputs=x)
+        self.layers_ = tuple(
+            own._replace(mean=own.mean[places], variance=own.variance[places])
+            for own in self.layers_
+        )
+        # The scale of equal targets is a guess at their spread, which training takes away.
+        last = [
+            a._replace(noise=np.maximum(a.noise, constant[a.outputs])) for a in fitted.levels[0]
+        ]
         normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
-        self._posterior = Cascade(fitted.levels, tuple(draws), x_scaling, y_scaling)
+        self._posterior = Cascade((tuple(last), *fitted.levels[1:]), tuple(draws), *scalings)

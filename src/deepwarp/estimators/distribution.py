@@ -187,7 +187,9 @@ class PredictiveDistribution:
 def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
     """Both in one pass over the rows."""
     mean, variance = distribution._gather(lambda block: block.moments())
-    return distribution._undo(mean), np.sqrt(variance) * distribution._scaling.scale
+    moments = np.array([distribution._undo(mean), np.sqrt(variance) * distribution._scaling.scale])
+    distribution._checked(np.where(np.isinf(moments), np.nan, moments).reshape(2, -1))
+    return moments[0], moments[1]
 
 
 def unscaled(values: Floats, scaling: Scaling, bounds: Any) -> Floats:

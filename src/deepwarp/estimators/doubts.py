@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from deepwarp.core.likelihoods import Known
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.posterior import Posterior
+from deepwarp.estimators.scaling import is_constant
 from deepwarp.estimators.settings import Settings
 
 _ROWS = 256
@@ -54,6 +55,23 @@ def warn_of_doubts(
             f"Training stopped at max_iter={settings.max_iter} while the bound was still rising "
             "fast. Raise max_iter or effort for a better fit.",
             ConvergenceWarning,
+            stacklevel=5,
+        )
+
+
+def warn_of_missed_mean() -> None:
+    warnings.warn(
+        "The mean misses the targets' average, since this likelihood takes their skew or second "
+        "mode for noise. Leave likelihood out, or give 'gaussian'.",
+        stacklevel=5,
+    )
+
+
+def warn_of_equal_targets(y: Floats) -> None:
+    if is_constant(y).any():
+        warnings.warn(
+            "Every row has the same target, so nothing shows how much it varies, and the "
+            "intervals are a guess. Give rows with other results.",
             stacklevel=5,
         )
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from deepwarp.core.names import look_up
+from deepwarp.estimators.tails import NOISES
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
 _MANY_ROWS = 20_000
@@ -39,10 +40,10 @@ class Task(NamedTuple):
 
     n_outputs: int = 1
     shares: Any = None  # of the classes, if the target is a class
+    by_flows: bool = False  # whether each class has a flow of one last GP
     known_noise: bool = False
     noise_free: bool = False  # in any row
     bounded: bool = False
-    on_bounds: float = 0.0  # the share of the targets
 
     def interpolates(self, n_rows: int) -> bool:
         """Whether the last layer is exact."""
@@ -63,6 +64,8 @@ def for_task(task: Task, effort: Effort, n_rows: int, n_inputs: int) -> dict[str
             "flow": None,  # with no noise to stop it, a flow folds rows of like targets together
             "n_members": effort.n_members + (effort.steps >= 1),
             "max_iter": round(700 * effort.steps),
+            "batch_size": 128,
+            "n_predict_samples": 32 if n_rows <= _SURROGATE_ROWS else 8,  # each keeps a factor
         }
     return {}
 
@@ -84,7 +87,7 @@ def automatic(effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None) 
         "flow_type": "fixed",
         "output_flow": None,
         "target_warp": None,
-        "likelihood": "heteroscedastic_student_t",
+        "likelihood": NOISES[0],
         "n_members": effort.n_members,
         "natural_gradients": True,
         "max_iter": round(effort.steps * steps),

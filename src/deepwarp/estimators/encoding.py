@@ -17,7 +17,7 @@ from deepwarp.estimators.columns import (
     with_means,
 )
 from deepwarp.estimators.gaps import Gaps, as_they_are
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.scaling import Scaling, as_single
 from deepwarp.storage.tables import Table
 
 _SWITCH = 0.5  # the scale of a feature that is 0 or 1: a rare level is no farther than a common one
@@ -112,10 +112,11 @@ class Encoding(NamedTuple):
     def flags(self, rows: Rows) -> Any:
         """For each row, why its prediction is less sure, or empty text."""
         used = np.isin(range(len(self.names)), self.used)
+        low, high = np.fmin(self.low, as_single(self.low)), np.fmax(self.high, as_single(self.high))
         reasons = {
             "missing": np.isnan(rows.values) & ~rows.unseen,
             "unseen category": rows.unseen,
-            "outside training range": (rows.values < self.low) | (rows.values > self.high),
+            "outside training range": (rows.values < low) | (rows.values > high),
         }
         found = np.full(len(rows.values), "", dtype=object)
         for reason, cells in reasons.items():

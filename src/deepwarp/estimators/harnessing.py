@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_random_state
 
 from deepwarp.estimators.checkpoints import Checkpoint, Digest, checksum
-from deepwarp.estimators.saving import kind_of, plain_arguments
+from deepwarp.estimators.saving import plain_arguments
 from deepwarp.training.devices import follows, mesh_of, of_first, require_same
 from deepwarp.training.harness import Harness
 
@@ -45,7 +45,7 @@ def begin(estimator: Any, harness: Harness, digest: Digest | None) -> int:
         require_same(mesh, checksum(digest.parts), "have different data. Give each the whole table")
         require_same(mesh, checksum(arguments), "have different settings. Give each the same")
     if isinstance(harness.store, Checkpoint):
-        seed = harness.store.claim(kind_of(estimator), arguments, digest, seed)
+        seed = harness.store.claim(estimator._name_on_disk, arguments, digest, seed)
     return of_first(mesh, seed)
 
 

@@ -10,9 +10,9 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply
 from deepwarp.core.quadrature import Floats
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.tails import Fences
 
 NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
-_GROSS = 20  # times the range of the middle 80% of the targets
 
 
 class RowError(ValueError):
@@ -48,15 +48,10 @@ def target_scaling(
 
     `robust` suits noise with heavy tails: a gross outlier then does not squash the other targets.
     """
-    low, high = np.quantile(y, [0.1, 0.9])
-    gross = (y < low - _GROSS * (high - low)) | (y > high + _GROSS * (high - low))
-    bulk = y[~gross] if robust and low < high else y
+    bulk = y[~Fences.of(y, 0.1).exclude(y)] if robust else y
     positive = output_flow is not None and not output_flow.traits.whole_range
     anchored = warp is not None and (warp.traits.anchored or not warp.traits.whole_domain)
-    if positive or anchored:
-        scaling = Scaling.of(bulk, centred=False)
-    else:
-        scaling = Scaling.of(bulk, if_constant=1e-6)
+    scaling = Scaling.of_target(bulk, centred=not (positive or anchored))
     refuse_outside(warp, y, scaling)
     return scaling
 

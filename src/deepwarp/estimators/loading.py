@@ -1,6 +1,6 @@
 """A fitted estimator, out of its file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
@@ -12,19 +12,24 @@ from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.lvm import DeepGPLVM
+from deepwarp.estimators.parts import CLASSES
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.saving import FITTED, PRIVATE
-from deepwarp.estimators.schema import MissingClassError, decode
-from deepwarp.storage.archive import damaged, read_archive
+from deepwarp.estimators.saving import Saveable, attributes_of
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.persistence.archive import read_archive
+from deepwarp.persistence.checking import check
+from deepwarp.persistence.codec import Reader
+from deepwarp.persistence.faults import hold, newer, opening
+from deepwarp.persistence.schema import model_file
 from deepwarp.storage.files import PathLike
 
-_CHECKS = {
+_CHECKS: dict[type[Saveable], Callable[[Saveable], None]] = {
     DeepGPRegressor: soundness.check_regressor,
     DeepGPClassifier: soundness.check_classifier,
     CollapsedDeepGPRegressor: soundness.check_collapsed_regressor,
     DeepGPLVM: soundness.check_lvm,
 }
-_ESTIMATORS = {kind.__name__: kind for kind in _CHECKS}
+_ESTIMATORS = {kind._name_on_disk: kind for kind in _CHECKS}
 # How a regressor was fitted if its file is from before these arguments.
 _EARLIER = {"n_members": 1, "exact_gp": False, "natural_gradients": False}
 
@@ -37,40 +42,31 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
     custom = tuple(custom_objects)
     if not all(isinstance(kind, type) and issubclass(kind, eqx.Module) for kind in custom):
         raise ValueError(f"custom_objects must list classes, such as [MyFlow]; got {custom!r}.")
-    description, arrays = read_archive(path)
-    try:
-        if (kind := description["estimator"]) not in _ESTIMATORS:
-            raise MissingClassError(
-                f"{path} holds a {kind}, which a newer release added. Upgrade deepwarp."
-            )
-        arguments, fitted, names = (
-            decode(description[part], arrays, custom)
-            for part in ("arguments", "fitted", "feature_names")
-        )
-        stored = (part for part in PRIVATE if part in description)
-        private = {part: decode(description[part], arrays, custom) for part in stored}
-        private = _lacking(kind, names, private) | private
-        if kind == "DeepGPRegressor":
-            arguments, fitted = _EARLIER | arguments, {"settings": None} | fitted
-        estimator: Any = _ESTIMATORS[kind](**arguments)
-        vars(estimator).update({f"{name}_": fitted[name] for name in FITTED[kind]})
-        vars(estimator).update({f"_{name}": part for name, part in private.items()})
-        if names is not None:
-            estimator.feature_names_in_ = np.array(names, dtype=object)
+    content, arrays = stored = read_archive(path)
+    with opening(path):
+        hold(isinstance(name := content.get("estimator"), str), "it names no estimator")
+        if (kind := _ESTIMATORS.get(str(name))) is None:
+            raise newer(f"a {str(name)[:80]!r}")
+        check(stored, model_file(kind._name_on_disk))
+        arguments, fitted = attributes_of(content, Reader(CLASSES, arrays, custom))
+        for unknown in arguments.keys() - kind().get_params().keys():
+            raise newer(f"an argument {unknown[:80]!r}")
+        estimator = kind().set_params(**_EARLIER if kind is DeepGPRegressor else {})
+        vars(estimator).update(arguments | fitted)
+        _fill_in(estimator)
         with numerics():
-            _CHECKS[type(estimator)](estimator)
-    except MissingClassError:
-        raise
-    except Exception as error:  # whatever a part raises on values that it was not made for
-        raise damaged(path, f"{type(error).__name__}: {error}") from error
+            _CHECKS[kind](estimator)
     return estimator
 
 
-def _lacking(kind: str, names: Any, private: dict[str, Any]) -> dict[str, Any]:
+def _fill_in(estimator: Saveable) -> None:
     """What stands for the parts that an earlier file lacks: it read plain numbers."""
-    if kind == "DeepGPLVM":
-        return {"encodings": {}}
-    count = private["posterior"].x_scaling.scale.size
-    plain = Encoding.of_numbers(names or [f"x{j}" for j in range(count)])
-    runs = np.zeros((0, len(private.get("encoding", plain).names)))
-    return {"encoding": plain, "fingerprints": np.zeros(0, np.int64), "runs": runs}
+    lacking: dict[str, object] = {"_encodings": {}}
+    if isinstance(estimator, Supervised):
+        count = np.size(estimator._posterior.x_scaling.scale)
+        names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(count)])
+        encoding = getattr(estimator, "_encoding", None) or Encoding.of_numbers(names)
+        lacking = {"_encoding": encoding, "_runs": np.zeros((0, len(encoding.names)))}
+        lacking |= {"_fingerprints": np.zeros(0, np.int64)}
+        lacking |= {"settings_": None} if isinstance(estimator, DeepGPRegressor) else {}
+    estimator.__dict__ = lacking | estimator.__dict__

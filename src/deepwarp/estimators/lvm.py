@@ -1,14 +1,13 @@
 """The latent deep GP as a scikit-learn transformer."""
 
 import copy
-import os
 import warnings
 from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
@@ -16,8 +15,9 @@ from deepwarp.collapsed.expectations import Normals
 from deepwarp.collapsed.forecast import Dynamics
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.arguments import as_count, as_flag
+from deepwarp.estimators.arguments import as_count, as_flag, is_auto
 from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
+from deepwarp.estimators.copies import thinned_samples
 from deepwarp.estimators.embedding import Embedding
 from deepwarp.estimators.expansion import (
     Encodings,
@@ -38,7 +38,7 @@ from deepwarp.estimators.latent_layer import (
     warn_of_collapse,
 )
 from deepwarp.estimators.recipe import settle_recipe
-from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.saving import Saveable
 from deepwarp.estimators.times import time_kernel, training_times
 from deepwarp.estimators.views import (
     by_view,
@@ -49,6 +49,7 @@ from deepwarp.estimators.views import (
     view_scaling,
 )
 from deepwarp.storage.files import PathLike
+from deepwarp.unused import warn_of_unused
 
 Auto = Literal["auto"]
 
@@ -58,7 +59,7 @@ _ANCHORS = 4096
 _MANY_ROWS, _BATCH = 5000, 256
 
 
-class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
     """A deep Gaussian process latent variable model: the hidden structure of a table.
 
     Give it raw units, with NaN for a missing cell: one table, or a dict with a table for each
@@ -130,6 +131,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         As in scikit-learn.
     """
 
+    _name_on_disk = "DeepGPLVM"
     _posterior: Embedding
     _encodings: Encodings
     layers_: tuple[LatentLayer, ...]
@@ -228,7 +230,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"columns span at most {bearable}. The surplus ones start switched off.",
                 stacklevel=3,
             )
-        outputs = Outputs(scaling.apply(values), scaling.scale, views, columns, names)
+        if times is None and not is_auto(self.time_kernel):
+            warn_of_unused("time_kernel", "fit was given no times")
+        scaled = scaling.apply(values)
+        if timeline is None and recipe.batch_size is None:  # every row is placed again below
+            scaled = scaled[thinned_samples(scaled)]
+        outputs = Outputs(scaled, scaling.scale, views, columns, names)
         require_memory(recipe, outputs, harness, timeline=timeline)
         if (digest := digest_for(harness)) is not None:
             when = () if timeline is None else timeline.by_row()
@@ -245,7 +252,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if timeline is not None:
             assert model.time_kernel is not None
             dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
-        kept = np.sort(np.random.default_rng(seed).permutation(len(values))[:_ANCHORS])
+        kept = np.sort(np.random.default_rng(seed).permutation(len(scaled))[:_ANCHORS])
         anchors = jax.tree.map(lambda a: a[kept], tuple(layers))
         units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in self.layers_)
         self.layers_ = tuple(map(in_units, self.layers_, units))
@@ -392,11 +399,6 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         low, high = np.quantile(own.mean[:, dim], [0.02, 0.98])
         points[:, dim] = np.linspace(low, high, count)
         return self.inverse_transform(points, layer=layer, view=view)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `deepwarp.load` opens."""
-        check_is_fitted(self)
-        save_estimator(self, path)
 
     def _layer(self, layer: Any) -> int:
         check_is_fitted(self)

@@ -75,6 +75,12 @@ class Posterior(NamedTuple):
         """A function from scaled rows to their distribution in scaled units."""
         return partial(self._marginals, [source(member) for member in self.members], noise)
 
+    def scaled_mean(self, x: Floats) -> Floats:
+        """Of scaled rows."""
+        marginals = self.marginals(noise=self.bounds is not None)  # which alone moves no mean
+        ones = np.ones_like(self.y_scaling.scale)
+        return PredictiveDistribution(marginals, x, Scaling(0 * ones, ones)).mean()
+
     def scaled(self, x: Floats) -> Floats:
         return np.clip(self.x_scaling.apply(x), -FAR, FAR)
 
@@ -115,7 +121,7 @@ def source(member: Member) -> Callable[[Floats], Components]:
     require([need], what="This model's predictions need")
     with numerics():
         if isinstance(member.model, ExactPosterior):
-            return partial(exact_components, member.model, member.model.factor())
+            return partial(_exact_components, member.model, member.model.factor())
         assert member.draws is not None
         return partial(_conditioned_components, member, member.model.factors(member.draws))
 
@@ -126,16 +132,21 @@ def _conditioned_components(member: Any, factors: Any, x: Floats) -> Components:
     return Components(mean, variance, None, (np.zeros_like(mean), np.zeros_like(mean)))
 
 
-def exact_components(model: ExactPosterior, factor: Floats | None, x: Floats) -> Components:
-    """Without a factor, `x` are the training rows, and each is predicted from the others."""
+def left_out_components(model: ExactPosterior, share: Floats | float) -> Components:
+    """Of the training rows, each without this share of itself."""
     with numerics():
-        if factor is None:
-            mean, variance = model.left_out()
-        else:
-            mean, variance = in_pieces(partial(model.marginals, factor), x, _PIECE)
-        noise = np.zeros((2, len(x)))
-        if parts(model.likelihood)[1] is not None:
-            noise[:] = in_pieces(partial(compiled(log_factor), model.likelihood), x, _PIECE)
+        return _with_noise(model, model.x, *model.left_out(share))
+
+
+def _exact_components(model: ExactPosterior, factor: Floats, x: Floats) -> Components:
+    with numerics():
+        return _with_noise(model, x, *in_pieces(partial(model.marginals, factor), x, _PIECE))
+
+
+def _with_noise(model: ExactPosterior, x: Floats, mean: Floats, variance: Floats) -> Components:
+    noise = np.zeros((2, len(x)))
+    if parts(model.likelihood)[1] is not None:
+        noise[:] = in_pieces(partial(compiled(log_factor), model.likelihood), x, _PIECE)
     return Components(
         mean[:, None], variance[:, None], None, (noise[0, :, None], noise[1, :, None])
     )

@@ -14,6 +14,7 @@ from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.names import look_up
 from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, check_verbose, is_auto
+from deepwarp.unused import warn_of_unused
 
 _AUTO: dict[str, Any] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}
@@ -66,6 +67,10 @@ def settle_recipe(
         tuple(min(as_count(m, "n_inducing"), most) for m in level)
         for level in _by_mapping(given["n_inducing"], "n_inducing", names)
     )
+    if len(dims) == 1 and n_inputs is None:
+        for name in ("init", "min_snr", "groups"):
+            if not (arguments[name] is None or is_auto(arguments[name])):
+                warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),

@@ -7,24 +7,30 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from deepwarp.core.likelihoods import Known, parts
+from deepwarp.core.discrete import Counts
+from deepwarp.core.likelihoods import Known, StudentT, parts
 from deepwarp.core.quadrature import Floats, even_normals
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.model import DeepGP
 from deepwarp.dsvi.predict import fixed_draws
 from deepwarp.dsvi.problem import Data
 from deepwarp.estimators.arguments import warn_of_few_paths
+from deepwarp.estimators.copies import independence
 from deepwarp.estimators.feeds import Feed
-from deepwarp.estimators.members import fit_members, weighed
-from deepwarp.estimators.posterior import Posterior
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.members import fit_members
+from deepwarp.estimators.posterior import Posterior, left_out_components
+from deepwarp.estimators.scaling import Scaling, guessed_spread
 from deepwarp.estimators.settings import Settings
 from deepwarp.estimators.surrogates import fit_surrogate
+from deepwarp.estimators.tails import Fences, misses_the_mean
 from deepwarp.estimators.targets import Targets
+from deepwarp.estimators.weighing import weighed
+from deepwarp.storage.tables import spread
 from deepwarp.training.harness import Harness
 from deepwarp.training.loop import Outcome
 
 _FARTHEST_DRIFT = 10  # times the old scale, up to which a warm start keeps it
+_CHECKED_ROWS = 4096
 
 
 class Plan(NamedTuple):
@@ -34,6 +40,7 @@ class Plan(NamedTuple):
     x_scaling: Scaling
     y_scaling: Scaling
     earlier: list[Any]  # the members to go on from, if any
+    fences: Fences | None  # beyond which a target is taken for a slip, and left out
 
     def warm(self, settings: Settings, before: Posterior) -> "Plan | None":
         """This plan going on from `before`, or None if that was of another shape or scale."""
@@ -52,7 +59,12 @@ class Plan(NamedTuple):
             or before.interpolates != settings.interpolates
         ):
             return None
-        return Plan(settings, self.x, self.targets, before.x_scaling, before.y_scaling, models)
+        return self._replace(
+            settings=settings,
+            x_scaling=before.x_scaling,
+            y_scaling=before.y_scaling,
+            earlier=models,
+        )
 
     def with_noise(self) -> "Plan":
         architecture = self.targets.with_noise(self.settings.architecture, self.y_scaling)
@@ -61,8 +73,16 @@ class Plan(NamedTuple):
     def feed(self) -> tuple[Feed, Floats]:
         """Of its own rows, and their densities."""
         x = self.x_scaling.apply(self.x)
-        data = self.targets.data(x, self.settings.architecture, self.y_scaling)
-        return Feed.of(data), self.targets.densities()
+        targets, likelihood = self.targets.with_runs_once(x), self.settings.architecture.likelihood
+        data = targets.data(x, self.settings.architecture, self.y_scaling)
+        # Under a known noise, a weight says how precise a row is, and there is no noise to mistake.
+        share = independence(x, data.y, data.extras.weight if targets.std is None else None)
+        feed = Feed.counted(data, share if targets.std is None else np.where(targets.std, share, 1))
+        densities = targets._replace(weight=feed.sample.extras.weight).densities()
+        learns_noise = targets.std is None and not isinstance(likelihood, Counts)
+        if learns_noise and (guess := guessed_spread(targets.y)).any():  # or it would learn none
+            feed = feed.scattered(guess / self.y_scaling.scale)
+        return feed, densities
 
     def spooled(
         self, rest: Iterable[tuple[Floats, Targets]], n_rows: int, *, shared: bool
@@ -89,23 +109,69 @@ class Job(NamedTuple):
     harness: Harness
     seed: int
 
+    def with_lighter_noise(self) -> "Job":
+        """The same fit from the start, under the next noise in turn."""
+        settings, feed = self.plan.settings.with_lighter_noise(), self.feed
+        scaling = Scaling.of(feed.sample.y)  # of all targets, and no longer of their bulk
+        plan = self.plan._replace(
+            settings=settings, y_scaling=self.plan.y_scaling.then(scaling), earlier=[]
+        )
+        harness = self.harness.at(settings.chosen["likelihood"])
+        return self._replace(plan=plan, feed=feed.rescaled(scaling), harness=harness)
 
-def fit_posterior(job: Job) -> tuple[Posterior, Outcome[DeepGP]]:
-    """Also how its first deep GP was trained."""
+
+class Result(NamedTuple):
+    job: Job  # as it was run in the end
+    posterior: Posterior
+    first: Outcome[DeepGP]  # how the first deep GP was trained
+    misses_the_mean: bool
+
+
+def fit_posterior(job: Job) -> Result:
+    """A noise that was left open keeps its heavy tails only if the mean is right under them."""
+    while True:
+        posterior, first = _fitted(job)
+        missed = _misses_the_mean(posterior, job.feed)
+        if not (missed and job.plan.settings.lighter):
+            return Result(job, posterior, first, missed)
+        job = job.with_lighter_noise()
+
+
+def _misses_the_mean(posterior: Posterior, feed: Feed) -> bool:
+    """On training rows. An exact GP could hold them by heart, so it leaves each out in turn."""
+    noise, of_noise = parts(posterior.model.likelihood)
+    follows_the_mode = of_noise is not None or isinstance(noise, StudentT)
+    if not follows_the_mode or posterior.model.target_warp is not None:
+        return False
+    some, last = spread(len(feed.sample.y), _CHECKED_ROWS), posterior.members[-1]
+    x, y, (weight, *_) = feed.sample.weighted(1.0).rows(some)
+    y, mean = y.reshape(len(x), -1), posterior.scaled_mean(x).reshape(len(x), -1)
+    if isinstance(last.model, ExactPosterior):
+        rows = feed.merged()
+        out, kept = (left_out_components(last.model, share).mean for share in (rows.held_out, 0.0))
+        mean += last.weight * (out - kept)[rows.group[some]]
+    assert weight is not None
+    outputs = zip(y.T, mean.T, ~np.isnan(y.T), strict=True)
+    return any(misses_the_mean(a[has], b[has], weight[has]) for a, b, has in outputs if has.any())
+
+
+def _fitted(job: Job) -> tuple[Posterior, Outcome[DeepGP]]:
     plan, feed, _, harness, seed = job
     settings, n_paths = plan.settings, plan.settings.n_predict_samples
     if len(settings.architecture.widths) > 1:
         warn_of_few_paths(n_paths)
     noise_draws = None
     if settings.interpolates:
-        model, others, outcome = fit_surrogate(settings, feed.sample, seed, harness, plan.earlier)
+        model, others, outcome = fit_surrogate(settings, feed, seed, harness, plan.earlier)
         draws = fixed_draws(model, n_paths, seed)
     else:
         members, outcome = fit_members(settings, feed, seed, harness, plan.earlier)
         if parts(outcome.model.likelihood)[1] is not None:
             rng = np.random.default_rng([seed, 5])
             noise_draws = rng.permutation(even_normals(n_paths, 1, rng)[:, 0])
-        first, *others = weighed(members, noise_draws)
+        if settings.exact_iterations:
+            members = weighed(members, feed.merged(), noise_draws)
+        first, *others = members
         model, draws = jax.device_get(first[:2])
     scalings, bounds = (plan.x_scaling, plan.y_scaling), plan.targets.bounds
     return Posterior(model, draws, *scalings, tuple(others), noise_draws, bounds), outcome

@@ -20,16 +20,18 @@ from deepwarp.estimators import memory
 from deepwarp.estimators.arguments import as_count, as_flag, as_generator
 from deepwarp.estimators.checkpoints import Digest, checksum
 from deepwarp.estimators.columns import Dated, Numeric
-from deepwarp.estimators.doubts import warn_of_doubts, warn_of_unused_rows
+from deepwarp.estimators.doubts import warn_of_doubts, warn_of_missed_mean, warn_of_unused_rows
 from deepwarp.estimators.encoding import Rows
 from deepwarp.estimators.frames import as_pandas, taken
 from deepwarp.estimators.functions import Functions, covariance
 from deepwarp.estimators.harnessing import begin, digest_for, harness_of
 from deepwarp.estimators.posterior import Posterior
 from deepwarp.estimators.regression_fit import Job, Plan, fit_posterior
+from deepwarp.estimators.scaling import is_constant
 from deepwarp.estimators.settings import PAPER, same_model, settle
 from deepwarp.estimators.streams import Part, Stream, placing
 from deepwarp.estimators.supervised import Regressor, row_count
+from deepwarp.estimators.tails import Fences
 from deepwarp.estimators.targets import (
     Targets,
     check_repeats,
@@ -147,7 +149,9 @@ class DeepGPRegressor(Regressor):
         The name of `y` or of its columns, if it had any.
     """
 
+    _name_on_disk = "DeepGPRegressor"
     _posterior: Posterior
+    settings_: dict[str, Any] | None
 
     def __init__(
         self,
@@ -258,7 +262,8 @@ class DeepGPRegressor(Regressor):
                 y, weight, std, _ = targets = self._checked_targets(part, len(part.y), whole=False)
                 targets.check_under(plan.settings.architecture, plan.y_scaling)
                 x = self._take_in(part.x, y, digest, weights=weight, noise=std)
-            yield targets.weighty(x)
+            x, targets = targets.weighty(x)
+            yield targets.within(x, plan.fences)
 
     def _plan(self, stream: Stream, digest: Digest | None) -> Plan:
         warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_posterior")
@@ -272,12 +277,16 @@ class DeepGPRegressor(Regressor):
         n_rows = len(x) if stream.rest is None else stream.n_rows
         arguments, task = self.get_params(deep=False), targets.task()
         settled = partial(settle, arguments, n_rows, x.shape[1], task)
-        settings, x_scaling = settled(), self._encoding.scaling(x)
-        plan = Plan(settings, x, targets, x_scaling, targets.scaling(settings.architecture), [])
+        settings = settled()
+        fences = Fences.of_slips(targets.y) if settings.noise_is_open else None
+        x, targets = targets.within(x, fences)
+        scalings = self._encoding.scaling(x), targets.scaling(settings.architecture)
+        plan = Plan(settings, x, targets, *scalings, [], fences)
         if before is None:
             return plan
+        settings = settled(warm=True, noise_found=(self.settings_ or {}).get("likelihood"))
         same = before.labels() == self._encoding.labels() and same_model(self.settings_, settings)
-        if same and (found := plan.warm(settled(warm=True), self._posterior)):
+        if same and (found := plan.warm(settings, self._posterior)):
             return found
         warnings.warn(
             "warm_start has started afresh, since the columns, their scale or the model's shape "
@@ -287,14 +296,17 @@ class DeepGPRegressor(Regressor):
         return plan
 
     def _train(self, job: Job) -> None:
+        job, self._posterior, (model, curve, value), missed = fit_posterior(job)
         (settings, *_), feed, densities, *_ = job
-        self._posterior, (model, curve, value) = fit_posterior(job)
         jacobian = densities @ np.log(np.ravel(job.plan.y_scaling.scale))
         self.lower_bound_ = float(feed.total * value - jacobian)
         self.training_curve_ = feed.total * curve - jacobian
         self.settings_, self.n_iter_ = settings.chosen, len(curve)
         self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
-        warn_of_doubts(self._posterior, feed.sample.x, feed.sample.y, curve, settings)
+        if not is_constant(job.plan.targets.y).all():  # which has had its own warning
+            warn_of_doubts(self._posterior, feed.sample.x, feed.sample.y, curve, settings)
+        if missed:
+            warn_of_missed_mean()
         warn_of_unused_rows(settings, feed.n_rows)
 
     @property

@@ -1,35 +1,104 @@
-"""A fitted estimator, into its file."""
+"""An estimator, into a model file or a pickle."""
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import ClassVar, NamedTuple, Self
 
+import equinox as eqx
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
-from deepwarp.estimators.schema import encode
-from deepwarp.storage.archive import Arrays, write_archive
-from deepwarp.storage.files import PathLike
+from deepwarp.estimators.parts import CLASSES
+from deepwarp.persistence.archive import write_archive
+from deepwarp.persistence.codec import Reader, Writer
+from deepwarp.persistence.migrations import Stored, current_version, migrated
+from deepwarp.persistence.schema import FITTED, STATE
+from deepwarp.persistence.values import Json
 
-# Each is an attribute of the estimator, with a trailing underscore.
-_COMMON = ("lower_bound", "n_iter", "n_features_in")
-_COLLAPSED = (*_COMMON, "restart_bounds", "bic", "layers")
-FITTED = {
-    "DeepGPRegressor": (*_COMMON, "training_curve", "precision", "target_name", "settings"),
-    "DeepGPClassifier": (*_COMMON, "training_curve", "target_name", "settings", "classes"),
-    "CollapsedDeepGPRegressor": (*_COLLAPSED, "target_name"),
-    "DeepGPLVM": (*_COLLAPSED, "sample_ids"),
-}
-# Each is an attribute with a leading underscore, of the estimators that have it.
-PRIVATE = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
+Attributes = dict[str, object]
+
 # These say where a fit is run, which does not carry over to wherever its file is opened.
 _OF_THE_MACHINE = ("n_jobs", "devices", "checkpoint")
+_IN_PICKLES = "deepwarp model"  # a key among the attributes
 
 
-def kind_of(estimator: Any) -> str:
-    return next(base.__name__ for base in type(estimator).__mro__ if base.__name__ in FITTED)
+class Saveable(BaseEstimator):
+    """A pickle holds what a model file would, so that it too outlives any change of classes."""
+
+    _name_on_disk: ClassVar[str]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `deepwarp.load` opens."""
+        check_is_fitted(self)
+        writer, attributes = Writer(CLASSES), dict(vars(self))
+        content = _content(self._name_on_disk, plain_arguments(self), attributes, writer)
+        write_archive(path, content, writer.arrays)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if type(self) is getattr(deepwarp, name := self._name_on_disk):
+            return deepwarp._unfitted, (name,), self.__getstate__()
+        return object.__new__, (type(self),), self.__getstate__()
+
+    def __getstate__(self) -> Attributes:
+        others, kept = dict(super().__getstate__()), list[object]()
+        modules = [k for k, own in others.items() if _is_argument(k) and _has_modules(own)]
+        arguments, writer = {k: others.pop(k) for k in modules}, Writer(CLASSES, kept)
+        content = _content(self._name_on_disk, arguments, others, writer)
+        packed = current_version(), content, writer.arrays, writer.custom, kept
+        return others | {_IN_PICKLES: packed}
+
+    def __setstate__(self, state: Attributes) -> None:
+        state = dict(state)
+        # The first release pickled every attribute as it was.
+        if isinstance(packed := state.pop(_IN_PICKLES, None), tuple):
+            version, content, arrays, custom, kept = packed
+            content, arrays = migrated(Stored(content, arrays), version)
+            arguments, fitted = attributes_of(content, Reader(CLASSES, arrays, custom, kept))
+            state |= arguments | fitted
+        super().__setstate__(state)
 
 
-def plain_arguments(estimator: Any) -> dict[str, Any]:
+class Opened(NamedTuple):
+    arguments: Attributes
+    fitted: Attributes
+
+
+def attributes_of(content: dict[str, Json], reader: Reader) -> Opened:
+    """The inverse of `_content`."""
+    parts, name = reader.record(content), str(content["estimator"])
+    arguments, fitted, names = parts["arguments"], parts["fitted"], parts["feature_names"]
+    assert isinstance(arguments, dict) and isinstance(fitted, dict)
+    attributes = {f"{key}_": own for key, own in fitted.items()}
+    attributes |= {f"_{key}": parts[key] for key in STATE[name] if key in parts}
+    if names is not None:
+        attributes["feature_names_in_"] = np.array(names, dtype=object)
+    return Opened(arguments, attributes)
+
+
+def _content(
+    name: str, arguments: Attributes, attributes: Attributes, writer: Writer
+) -> dict[str, Json]:
+    """What it writes is taken out of `attributes`."""
+    names = attributes.pop("feature_names_in_", None)
+    parts: dict[str, object] = {
+        "estimator": name,
+        "written_by": deepwarp.__version__,
+        "arguments": arguments,
+        "fitted": {k: attributes.pop(f"{k}_") for k in FITTED[name] if f"{k}_" in attributes},
+        "feature_names": tuple(names) if isinstance(names, Iterable) else None,
+    }
+    parts |= {k: attributes.pop(f"_{k}") for k in STATE[name] if f"_{k}" in attributes}
+    return {key: writer.encode(part, key) for key, part in parts.items()}
+
+
+def plain_arguments(estimator: BaseEstimator) -> Attributes:
     """As a file can hold them."""
     arguments = {
         k: v for k, v in estimator.get_params(deep=False).items() if k not in _OF_THE_MACHINE
@@ -49,24 +118,19 @@ def plain_arguments(estimator: Any) -> dict[str, Any]:
     return arguments
 
 
-def save_estimator(estimator: Any, path: PathLike) -> None:
-    kind, names = kind_of(estimator), getattr(estimator, "feature_names_in_", None)
-    parts = {
-        "arguments": plain_arguments(estimator),
-        "fitted": {name: getattr(estimator, f"{name}_") for name in FITTED[kind]},
-        "feature_names": None if names is None else tuple(names),
-    }
-    parts |= {
-        name: vars(estimator)[f"_{name}"] for name in PRIVATE if f"_{name}" in vars(estimator)
-    }
-    arrays: Arrays = {}
-    description = {name: encode(part, name, arrays) for name, part in parts.items()}
-    about = {"estimator": kind, "written_by": deepwarp.__version__}
-    write_archive(path, about | description, arrays)
-
-
-def _plain(members: Any) -> Any:
+def _plain(members: object) -> object:
     if not isinstance(members, Iterable) or isinstance(members, str):
         return members
     # A set's order differs from one process to the next.
     return sorted(members, key=str) if isinstance(members, set | frozenset) else list(members)
+
+
+def _is_argument(name: str) -> bool:
+    return name == name.strip("_")
+
+
+def _has_modules(value: object) -> bool:
+    inner = value.values() if isinstance(value, dict) else value
+    if isinstance(value, dict | tuple | list) and isinstance(inner, Iterable):
+        return any(map(_has_modules, inner))
+    return isinstance(value, eqx.Module)

@@ -26,7 +26,10 @@ from deepwarp.estimators.efforts import (
     for_task,
     steps_repaid,
 )
+from deepwarp.estimators.idle import idle_arguments
+from deepwarp.estimators.tails import NOISES
 from deepwarp.training.jobs import workers
+from deepwarp.unused import warn_of_unused
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, Any] = {
@@ -53,7 +56,6 @@ PAPER: dict[str, Any] = {
 
 # Whoever sets one of these has a model in mind, and gets no exact GP beside it unasked.
 _OWN_MODEL = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
-_FEW_ON_BOUNDS = 0.05  # of the targets, which an exact GP takes at face value
 _WARM = 0.25  # of the steps
 _MOST_EXACT = 8192  # rows
 _COMPILING = 40e6  # bytes a layer
@@ -76,8 +78,21 @@ class Settings(NamedTuple):
     n_members: int
     exact_iterations: int  # 0 for no exact GP
     interpolates: bool
+    noise_is_open: bool  # whether the user has left the likelihood to us
     any_kernel: bool  # whether the user has left the kernel open
     chosen: dict[str, Any]  # the arguments, with every "auto" filled in
+
+    @property
+    def lighter(self) -> tuple[str, ...]:
+        """The noises that are left to try."""
+        return NOISES[NOISES.index(self.chosen["likelihood"]) + 1 :] if self.noise_is_open else ()
+
+    def with_lighter_noise(self) -> "Settings":
+        name = self.lighter[0]
+        return self._replace(
+            architecture=self.architecture._replace(likelihood=as_likelihood(name)),
+            chosen=self.chosen | {"likelihood": name},
+        )
 
 
 def settle(
@@ -87,8 +102,12 @@ def settle(
     task: Task | None = None,
     *,
     warm: bool = False,
+    noise_found: object = None,
 ) -> Settings:
-    """Check the arguments and fill in the automatic ones. A `warm` start takes fewer steps."""
+    """Check the arguments and fill in the automatic ones.
+
+    A `warm` start takes fewer steps, and keeps the noise that the fit before it has found.
+    """
     task, effort = task or Task(), effort_named(arguments["effort"])
     auto = automatic(effort, n_rows, n_inputs, _implied_layers(arguments))
     auto |= for_task(task, effort, n_rows, n_inputs)
@@ -104,9 +123,9 @@ def settle(
     )
     plain = not (mapped or counts or task.n_outputs > 1 or task.shares is not None)
     own_model = not all(is_auto(arguments[k]) for k in _OWN_MODEL)
-    auto["exact_gp"] = (
-        n_rows <= FEW_ROWS and plain and not own_model and task.on_bounds < _FEW_ON_BOUNDS
-    )
+    auto["exact_gp"] = n_rows <= FEW_ROWS and plain and not own_model
+    if isinstance(noise_found, str) and noise_found in NOISES:
+        auto["likelihood"] = noise_found
     if mapped or task.known_noise:  # the user's own account of the noise's shape
         auto["likelihood"] = "gaussian"
     if mapped or counts:
@@ -146,13 +165,14 @@ def settle(
     needs = _needs(given, batch_size, n_rows, n_inputs, task) + [memory.of_exact_gp(n_rows)] * exact
     memory.require(needs, workers(given["n_jobs"], n_members))
     architecture = _architecture(given, n_rows, n_inputs, task)
+    for name, reason in idle_arguments(arguments, architecture, task, n_rows):
+        warn_of_unused(name, reason)
     used: dict[str, Any] = {"n_inducing": architecture.n_inducing, "batch_size": batch_size}
     return Settings(
         architecture=architecture,
         max_iter=as_count(given["max_iter"], "max_iter"),
         fewest=fewest,
-        early_stopping=as_flag(given["early_stopping"], "early_stopping")
-        and not task.interpolates(n_rows),
+        early_stopping=as_flag(given["early_stopping"], "early_stopping"),
         anneal=as_flag(given["anneal"], "anneal"),
         batch_size=batch_size,
         learning_rate=float(rate),
@@ -164,6 +184,7 @@ def settle(
         exact_iterations=exact
         * min(effort.exact_iterations * (1 + (n_rows <= 512)), given["max_iter"]),
         interpolates=task.interpolates(n_rows),
+        noise_is_open=is_auto(arguments["likelihood"]) and not (mapped or task.known_noise),
         any_kernel=is_auto(arguments["kernel"]),
         chosen={name: given[name] for name in auto} | used,
     )
@@ -212,6 +233,8 @@ def _needs(
         as_count(given[k], k) for k in ("n_train_samples", "n_predict_samples", "n_members")
     )
     needs = [memory.of_mixture(paths * members)]
+    if task.interpolates(n_rows):  # each path has a factor of all rows
+        needs.append(memory.Need(8 * 3 * paths * n_rows**2, "Lower n_predict_samples"))
     for h, (m, width, inputs) in enumerate(zip(counts, widths, (n_inputs, *widths), strict=False)):
         # All paths agree until they have passed the first layer.
         needs += memory.of_layer(

@@ -1,7 +1,6 @@
 """What the estimators that predict a target share: reading rows, and the way to a distribution."""
 
 import copy
-import os
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -9,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
@@ -18,11 +17,13 @@ from deepwarp.estimators import fingerprints
 from deepwarp.estimators.checkpoints import Digest
 from deepwarp.estimators.columns import Numeric
 from deepwarp.estimators.distribution import Block, PredictiveDistribution, mean_and_std
+from deepwarp.estimators.doubts import warn_of_equal_targets
 from deepwarp.estimators.encoding import Encoding, Rows, learned
 from deepwarp.estimators.files import as_in_training, is_path, new_rows, path_stream
 from deepwarp.estimators.frames import sentinels, taken, without_sentinels
 from deepwarp.estimators.inputs import NUMBERS, refuse_values, require_target
-from deepwarp.estimators.saving import save_estimator
+from deepwarp.estimators.parts import NAMES
+from deepwarp.estimators.saving import Saveable
 from deepwarp.estimators.streams import (
     Part,
     Stream,
@@ -41,7 +42,7 @@ from deepwarp.storage.tables import Table
 _EXTREMES, _OTHERS = 32, 192
 
 
-class Supervised(BaseEstimator):
+class Supervised(Saveable):
     missing_values: Any
     target_name_: Any
     _posterior: Any
@@ -66,11 +67,6 @@ class Supervised(BaseEstimator):
         The reasons are a missing cell, an unseen category and a value outside the training range.
         """
         return np.concatenate([self._encoding.flags(rows) for rows in self._blocks(X)])
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `deepwarp.load` opens."""
-        check_is_fitted(self)
-        save_estimator(self, path)
 
     def _fitted(self, *data: Any) -> Self:
         """Fitted on a copy, so that a fit that fails changes nothing."""
@@ -108,7 +104,7 @@ class Supervised(BaseEstimator):
         self._note(digest, values, y, others)
         for name, column in zip(self._encoding.names, self._encoding.columns, strict=True):
             if digest is not None and not isinstance(column, Numeric):
-                digest.note(f"the kind of {name!r}", [type(column).__name__, *column.labels(name)])
+                digest.note(f"the kind of {name!r}", [NAMES[type(column)], *column.labels(name)])
         self._fingerprints = fingerprints.sketch(self._content(values, y))
         self._runs = _notable(values, scores)
         self.target_name_ = _name_of(target, several=y.ndim == 2)
@@ -167,6 +163,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
         refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
         if whole:
             refuse_empty(y.reshape(n_rows, -1), getattr(target, "columns", None))
+            warn_of_equal_targets(y)
         return y
 
     def _distribution(self, rows: Rows | Spool, *, noise: bool) -> PredictiveDistribution:

@@ -1,11 +1,10 @@
 """Fitting the GPs that a regressor blends when its rows are few and their noise is known."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
@@ -13,10 +12,13 @@ from deepwarp.core.kernels import as_kernel
 from deepwarp.core.quadrature import Floats
 from deepwarp.core.runtime import numerics
 from deepwarp.dsvi import interpolation
+from deepwarp.dsvi.censoring import stand_ins
 from deepwarp.dsvi.exact import ExactPosterior
 from deepwarp.dsvi.initialise import initialise
 from deepwarp.dsvi.model import DeepGP, Draws
 from deepwarp.dsvi.problem import Data
+from deepwarp.estimators.copies import merged
+from deepwarp.estimators.feeds import Feed
 from deepwarp.estimators.members import fit_exact, natural_ratio, schedule_of
 from deepwarp.estimators.posterior import Member
 from deepwarp.estimators.settings import Settings
@@ -26,39 +28,78 @@ from deepwarp.training.natural import Natural
 
 _KERNELS = ("matern52", "rbf")  # for simulators that are rough, and smooth
 _HIDDEN_VARIANCE, _HIDDEN_REACH = 0.5, 0.5  # the second is of the usual starting lengthscale
-_COOLING = 0.5  # of the steps
-_MANY_ROWS, _FEW_DRAWS = 256, 8  # each draw keeps a factor of all the rows
-# Leads a row, in the bound and in the left-out rows' log density, that multiply a weight by e.
-_TEMPERATURES = np.array([0.1, 0.5])
+_COOLING, _STEADY = 0.5, 0.9  # of the steps
+_GUIDING = 20  # iterations of each stage of an exact GP that only finds stand-ins
+_SLACK = 1e-6  # a variance that keeps those stand-ins from being too sharp to learn from
+_TEMPERATURE = 0.2  # a lead of this many nats a left-out row multiplies a weight by e
+_WORST = -50.0  # log density of such a row
 _LEAST_WEIGHT = 0.005
 
 
 def fit_surrogate(
-    settings: Settings, data: Data, seed: int, harness: Harness, earlier: list[Any]
+    settings: Settings, feed: Feed, seed: int, harness: Harness, earlier: list[Any]
 ) -> tuple[DeepGP, list[Member], Outcome[DeepGP]]:
     """A model for figures; the members, the deep ones first; and how the first was trained."""
     likelihood: Any = settings.architecture.likelihood
-    data = data.distinct()
-    weight, _, factor = (np.ones(len(data.x)) if a is None else a for a in data.extras)
-    noise = likelihood.variance * factor / weight
-    n_draws = settings.n_predict_samples if len(noise) <= _MANY_ROWS else _FEW_DRAWS
-    members, scores = list[Any](), []
-    job = partial(_train, settings, data, noise, seed, earlier)
-    outcomes = harness.each(job, "member", settings.n_members)
+    data = merged(feed.sample).data
+    weight, side, factor = (np.ones(len(data.x)) if a is None else a for a in data.extras)
+    noise, side = likelihood.variance * factor / weight, side * (data.extras.side is not None)
+    # From equal targets, training would learn that the function is flat. So the prior is kept.
+    flat = bool(np.ptp(data.y) < _SLACK)
+    rounds = 0 if flat else settings.exact_iterations
+    kernels = _KERNELS if flat or rounds else ()
+    shallow = [
+        fit_exact(likelihood, data, seed, rounds, harness.at(f"exact-{kernel}"), kernel=kernel)
+        for kernel in kernels
+    ]
+    y, added = data.y, 0 * noise
+    if side.any():  # the deep GPs learn from the stand-ins that an exact one finds
+        guide = shallow or [fit_exact(likelihood, data, seed, _GUIDING, harness.at("guide"))]
+        with numerics():
+            covariance = guide[0]._replace(noise=noise + _SLACK).covariance()
+        y, added = stand_ins(covariance, data.y, side)
+    job = partial(_train, settings, Data(data.x, y), noise + added, seed, earlier)
+    first, *_ = outcomes = harness.each(job, "member", settings.n_members)
+    members = []
     with numerics():
-        for number, outcome in enumerate(outcomes):
-            deep = interpolation.Conditioned(outcome.model, data.x, data.y, noise)
-            members.append(Member(deep, draws := _draws(outcome.model, n_draws, seed + number), 1))
-            scores.append((outcome.value, _left_out_score(data.y, *deep.left_out(draws))))
-        stand_in = members[0].model.sparse()
-        for kernel in _KERNELS if settings.exact_iterations else ():
-            rounds, stage = settings.exact_iterations, harness.at(f"exact-{kernel}")
-            shallow = fit_exact(likelihood, data, seed, rounds, stage, kernel=kernel)
-            members.append(Member(shallow, None, 1))
-            scores.append(_exact_scores(shallow))
-    weights = softmax(np.nan_to_num(scores, nan=-1e3) @ (1 / _TEMPERATURES)) + _LEAST_WEIGHT
+        for number, (model, *_) in enumerate(outcomes):
+            draws = _draws(model, settings.n_predict_samples, seed + number)
+            deep = interpolation.Conditioned(model, data.x, data.y, noise)
+            if number == 0:
+                bound = deep.lower_bound(draws, side, np.random.default_rng([seed, 7]))
+                bound += _of_copies(feed.sample, likelihood.variance, noise, side)
+            members.append(Member(_censored(deep, draws, side), draws, 1))
+        stand_in = cast(interpolation.Conditioned, members[0].model).sparse()
+        members += [Member(model, None, 1) for model in shallow]
+        scores = [_left_out_score(member, data.y, noise, side) for member in members]
+    if flat:
+        scores = [0.0 if member.draws is None else _WORST for member in members]
+    weights = softmax(np.nan_to_num(scores, nan=-1e3) / _TEMPERATURE) + _LEAST_WEIGHT
     shares = zip(members, weights / weights.sum(), strict=True)
-    return stand_in, [member._replace(weight=float(w)) for member, w in shares], outcomes[0]
+    members = [member._replace(weight=float(w)) for member, w in shares]
+    return stand_in, members, first._replace(value=bound / feed.total)
+
+
+def _censored(
+    deep: interpolation.Conditioned, draws: Draws, side: Floats
+) -> interpolation.Conditioned:
+    """With stand-ins that suit its own hidden layers."""
+    if not side.any():
+        return deep
+    roots = deep.roots(draws)
+    y, added = stand_ins(np.mean(roots @ roots.mT, axis=0), deep.y, side, deep.noise == 0)
+    return deep._replace(y=y, noise=deep.noise + added)
+
+
+def _of_copies(rows: Data, variance: float, noise: Floats, side: Floats) -> float:
+    """The log density of the `rows`, less that of their merged readings with this `noise`."""
+    weight, own_side, factor = (np.ones(len(rows.x)) if a is None else a for a in rows.extras)
+    own_side = own_side * (rows.extras.side is not None)
+
+    def log_peaks(variances: Floats, side: Floats) -> Floats:
+        return -0.5 * np.log(np.where((variances > 0) & (side == 0), 2 * np.pi * variances, 1))
+
+    return float(weight @ log_peaks(variance * factor, own_side) - log_peaks(noise, side).sum())
 
 
 def _start(settings: Settings, data: Data, seed: int, number: int) -> DeepGP:
@@ -91,10 +132,14 @@ def _train(
     with numerics():
         model = earlier[number].model if earlier else _start(settings, data, seed, number)
         model = eqx.tree_at(lambda m: m.likelihood, model, settings.architecture.likelihood)
-        problem = interpolation.InterpolationProblem(
-            model, data.x, data.y, noise, cooling, seed + number, bool(earlier)
+        steps = interpolation.Steps(
+            settings.batch_size, settings.n_train_samples, cooling, bool(earlier)
         )
-        schedule, harness = schedule_of(settings), harness._replace(mesh=None)
+        start = interpolation.Conditioned(model, data.x, data.y, noise)
+        problem = interpolation.InterpolationProblem(start, steps, seed + number)
+        # The objective cannot be seen to level off while the nugget still changes it.
+        schedule = schedule_of(settings._replace(fewest=round(_STEADY * settings.max_iter)))
+        harness = harness._replace(mesh=None)
         return train(problem, model, schedule, harness, natural if settings.natural else None)
 
 
@@ -105,13 +150,17 @@ def _draws(model: DeepGP, count: int, seed: int) -> Draws:
     return Draws(*mirrored)
 
 
-def _exact_scores(model: ExactPosterior) -> tuple[float, float]:
-    root, (mean, variance) = model.factor(), model.left_out()
-    evidence = norm.logpdf(solve_triangular(root, model.y, lower=True)) - np.log(np.diag(root))
-    left_out = _left_out_score(model.y, mean[:, None], (variance + model.noise)[:, None])
-    return float(evidence.mean()), left_out
-
-
-def _left_out_score(y: Floats, mean: Floats, variance: Floats) -> float:
-    log = logsumexp(norm.logpdf(y[:, None], mean, np.sqrt(variance)), axis=1)
-    return float(np.maximum(log - np.log(mean.shape[1]), -50).mean())
+def _left_out_score(member: Member, y: Floats, noise: Floats, side: Floats) -> float:
+    """The mean log density of a row, or its chance to lie beyond its bound, given the others."""
+    model = member.model
+    if isinstance(model, ExactPosterior):
+        mean, variance = model.left_out()
+        mean, variance = mean[:, None], (variance + model.noise)[:, None]
+    else:
+        assert isinstance(model, interpolation.Conditioned) and member.draws is not None
+        mean, variance = model.left_out(member.draws)
+    of_stand_in = np.abs(side) * (model.noise - noise)
+    std = np.sqrt(np.maximum(variance - of_stand_in[:, None], 1e-12))
+    lead, side = (mean - y[:, None]) / std, side[:, None]
+    log = np.where(side == 0, norm.logpdf(lead) - np.log(std), norm.logcdf(side * lead))
+    return float(np.maximum(logsumexp(log, axis=1) - np.log(mean.shape[1]), _WORST).mean())

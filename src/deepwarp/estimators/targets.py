@@ -1,9 +1,11 @@
 """A regression's targets, with their known noise, bounds and weights, checked and scaled."""
 
 import numbers
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
 from deepwarp.core.discrete import Counts
@@ -12,9 +14,11 @@ from deepwarp.core.quadrature import Floats
 from deepwarp.dsvi.initialise import Architecture
 from deepwarp.dsvi.problem import Data, Extras
 from deepwarp.estimators.arguments import is_auto
+from deepwarp.estimators.copies import groups
 from deepwarp.estimators.efforts import Task
 from deepwarp.estimators.inputs import RowError, refuse_outside, target_scaling
 from deepwarp.estimators.scaling import Scaling
+from deepwarp.estimators.tails import Fences
 
 Bounds = tuple[float | None, float | None]
 
@@ -34,11 +38,23 @@ class Targets(NamedTuple):
 
     def weighty(self, x: Floats) -> tuple[Floats, "Targets"]:
         """Without the rows of no weight."""
-        if self.weight is None:
+        return (x, self) if self.weight is None else self._rows(x, self.weight > 0)
+
+    def within(self, x: Floats, fences: Fences | None) -> tuple[Floats, "Targets"]:
+        """Without gross outliers. One alone would give every row's noise the heaviest tails."""
+        if fences is None or not len(x) or not (gross := fences.exclude(self.y)).any():
             return x, self
-        rows = self.weight > 0
-        std = None if self.std is None else self.std[rows]
-        return x[rows], Targets(self.y[rows], self.weight[rows], std, self.bounds)
+        warnings.warn(
+            f"Left out {gross.sum()} row(s) whose target lies very far from all others, the first "
+            f"being {self.y[gross][0]}. If such targets are real, give target_warp='log' or "
+            "likelihood='gaussian'.",
+            stacklevel=1,
+        )
+        return self._rows(x, ~gross)
+
+    def _rows(self, x: Floats, rows: NDArray[np.bool_]) -> tuple[Floats, "Targets"]:
+        weight, std = (None if own is None else own[rows] for own in (self.weight, self.std))
+        return x[rows], Targets(self.y[rows], weight, std, self.bounds)
 
     def task(self) -> Task:
         return Task(
@@ -46,8 +62,15 @@ class Targets(NamedTuple):
             known_noise=self.std is not None,
             noise_free=self.std is not None and not self.std.all(),
             bounded=self.bounds is not None,
-            on_bounds=0.0 if self.side is None else float(np.abs(self.side).mean()),
         )
+
+    def with_runs_once(self, x: Floats) -> "Targets":
+        """A run without noise tells no more when it is repeated, or has more weight."""
+        if self.std is None or self.std.all():
+            return self
+        run = groups(x, self.std)
+        weight = np.ones(len(x)) if self.weight is None else self.weight
+        return self._replace(weight=np.where(self.std == 0, 1 / np.bincount(run)[run], weight))
 
     def densities(self) -> Floats:
         """For each output, how many targets count by a density, which changes with their unit."""
@@ -60,7 +83,7 @@ class Targets(NamedTuple):
             self._require_counts()
             return Scaling(np.zeros(()), np.ones(()))
         if self.y.ndim == 2:
-            return Scaling.of(self.y, if_constant=1e-6)
+            return Scaling.of_target(self.y)
         robust = isinstance(parts(plan.likelihood)[0], StudentT)
         return target_scaling(self.y, plan.flows[-1], plan.target_warp, robust=robust)
 

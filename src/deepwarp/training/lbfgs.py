@@ -1,5 +1,6 @@
 """L-BFGS in rounds, each in coordinates where every parameter has about the same curvature."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
@@ -47,7 +48,13 @@ def climb(
     def going() -> bool:
         return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stuck
 
-    if (kept := keeper.recall()) is not None:
+    kept = keeper.recall()
+    if kept is not None and len(flatten(kept["model"])) != len(flatten(model)):
+        warnings.warn(
+            "A stage of the checkpoint starts afresh, since its release fitted other rows.",
+            stacklevel=1,
+        )
+    elif kept is not None:
         model, curve = objective.unflatten(flatten(kept["model"])), kept["curve"].tolist()
         n_rounds, gain, stuck = kept["n_rounds"], kept["gain"], kept["stuck"]
         for value in curve:

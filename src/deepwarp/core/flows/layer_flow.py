@@ -14,6 +14,7 @@ from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES, Network
 from deepwarp.core.names import look_up
 from deepwarp.core.parameters import cast, real
+from deepwarp.unused import warn_of_unused
 
 
 @final
@@ -45,6 +46,8 @@ class LayerFlow(eqx.Module):
         self.units = jax.tree.map(lambda leaf: real([leaf] * width, "A flow's parameter"), one)
         size = sum(leaf.size for leaf in jax.tree.leaves(self.units))
         network = look_up(flow_type, FLOW_TYPES, "flow_type")
+        if network is not None and size == 0:
+            warn_of_unused(f"flow_type={flow_type!r}", f"{type(one).__name__} has no parameters")
         if network is None or size == 0:
             self.network = None
         elif n_inputs is None:

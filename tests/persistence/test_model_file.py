@@ -11,7 +11,7 @@ import safetensors.numpy
 from helpers import DATA, Cubic, small, wave
 
 from deepwarp import kernels, load
-from deepwarp.storage import archive
+from deepwarp.persistence import archive
 
 NEW = wave(20, seed=1)[0]
 

@@ -1,0 +1,86 @@
+"""One safetensors file of named arrays, with a JSON description in its header."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from deepwarp.persistence.faults import DamagedFileError, FormatError, hold, opening
+from deepwarp.persistence.migrations import Stored, current_version, migrated, require_known
+from deepwarp.persistence.values import Arrays, Json
+from deepwarp.storage.files import PathLike, write_atomically
+
+_KEY = "deepwarp"
+_DTYPES = {"BOOL", "F16", "F32", "F64", *(f"{sign}{8 << n}" for sign in "IU" for n in range(4))}
+_MOST_EMPTY = 10**7  # along an axis of an empty array, whose shape the file's size does not limit
+
+
+def write_archive(path: PathLike, content: dict[str, Json], arrays: Arrays) -> None:
+    # safetensors copies raw memory, and would scramble a transposed array without a word.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"version": current_version(), "sha256": _digest(content, arrays), "content": content}
+    metadata = {_KEY: json.dumps(header, allow_nan=False)}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read_archive(path: PathLike) -> Stored:
+    """Whole, finite, and brought to the current version."""
+    with Path(path).open("rb") as raw:
+        looks_ours = f'{{"__metadata__":{{"{_KEY}"'.encode() in raw.read(64)
+    with opening(path):
+        try:
+            file = safetensors.safe_open(path, framework="np")
+        except safetensors.SafetensorError as error:
+            raise (FormatError(error) if looks_ours else _foreign(path)) from None
+        with file:
+            if (text := (file.metadata() or {}).get(_KEY)) is None:
+                raise _foreign(path)
+            version, digest, content = _header(text)
+            arrays = {name: _array(file, name) for name in file.keys()}  # noqa: SIM118
+        hold(digest == _digest(content, arrays), "its checksum does not match")
+        for name, array in arrays.items():
+            hold(np.isfinite(array).all(), f"{name} is not finite")
+        return migrated(Stored(content, arrays), version)
+
+
+def _foreign(path: PathLike) -> DamagedFileError:
+    return DamagedFileError(
+        f"{path} is not a deepwarp model file. Give one written by `deepwarp fit` or `save`."
+    )
+
+
+def _header(text: str) -> tuple[int, Json, dict[str, Json]]:
+    try:
+        header = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"its header is no JSON: {error}") from None
+    version = header.get("version") if isinstance(header, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise FormatError("its header has no version")
+    require_known(version)  # whose header may be another
+    hold(isinstance(header.get("content"), dict), "its header has no content")
+    return version, header.get("sha256"), header["content"]
+
+
+def _array(file: safetensors.safe_open, name: str) -> np.ndarray:
+    layout = file.get_slice(name)
+    shape = layout.get_shape()
+    sane = all(shape) or max(shape) <= _MOST_EMPTY
+    hold(layout.get_dtype() in _DTYPES and sane, f"{name} is no array of a model")
+    return file.get_tensor(name)
+
+
+def _finite(text: str) -> float:
+    hold(math.isfinite(number := float(text)), f"{text[:20]} is not finite")
+    return number
+
+
+def _digest(content: Json, arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
