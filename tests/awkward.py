@@ -85,11 +85,7 @@ def is_clear(error):
     """Whether we, or scikit-learn's checks of input, raised it on purpose."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     meant = {"deepwarp", "sklearn"} & set(Path(last.filename).parts[-4:])
-    return (
-        isinstance(error, ValueError | TypeError | FloatingPointError)
-        and bool(meant)
-        and "raise" in last.line
-    )
+    return isinstance(error, ValueError | TypeError) and bool(meant) and "raise" in last.line
 
 
 def answers(model, x):

@@ -4,7 +4,9 @@ import re
 import shlex
 import sys
 import types
+from contextlib import nullcontext
 
+import jax
 import pytest
 from helpers import ROOT
 
@@ -25,7 +27,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", module)
     for language, code in blocks(page):
         if language == "python":
-            exec(compile(code, str(page), "exec"), vars(module))
+            with jax.numpy_dtype_promotion("standard") if "optax" in code else nullcontext():
+                exec(compile(code, str(page), "exec"), vars(module))
             continue
         for line in re.findall(r"^\$ (deepwarp .*)", code, re.M):
             with pytest.raises(SystemExit) as stop:

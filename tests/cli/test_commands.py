@@ -142,3 +142,18 @@ def test_help_does_not_import_jax(arguments):
     assert "deepwarp" in result.stdout
     assert "typer" in imported
     assert not imported & {"jax", "pandas", "sklearn"}
+
+
+def test_a_flag_given_twice_drops_no_value_in_silence(run):
+    code, _, said = run("predict m.dw new.csv -o twice.csv --level 0.5 --level 0.8")
+    assert code == 0 and "--level was given 2 times" in said
+
+
+def test_a_column_of_lists_can_be_dropped(run):
+    table(0).assign(tags=[["a", "b"]] * 200).to_parquet("lists.parquet")
+    line = f"fit lists.parquet --target y --drop id -o l.dw --holdout 0 {QUICK}"
+    code, _, said = run(line)
+    assert code == 2 and "'tags' holds a list" in said
+    assert run(f"{line} --drop tags")[0] == 0
+    for output in ("lists.csv", "lists.xlsx", "out.parquet"):
+        assert run(f"predict l.dw lists.parquet -o {output}")[0] == 0

@@ -69,6 +69,12 @@ def test_a_saved_model_embeds_tables_with_samples_in_columns(folder, capsys):
     assert (folder / "m.dw").read_bytes() == before
 
 
+def test_no_label_of_several_is_learned_from(folder):
+    run(f"embed rna.csv --id sample --label a --label b -o l.csv --model l.dw --plot l.png {FIT}")
+    assert list(load("l.dw").feature_names_in_) == list("cdef")
+    assert list(pd.read_csv("l.csv"))[:4] == ["sample", "a", "b", "z0"]
+
+
 def test_one_table_with_gaps_and_dates(folder, capsys):
     table = pd.DataFrame(sheet()[1]).add_prefix("c").astype(object)
     table.iloc[3], table["day"] = ["", "NA"] * 6, pd.date_range("2024-01-01", periods=64)

@@ -123,7 +123,7 @@ def test_weight_kl_agrees_with_monte_carlo(x64):
     network = eqx.tree_at(lambda n: [s.log for s in n.std], network, replace_fn=lambda a: a + 4)
     network = jiggled(network)
     first, second = sampled_weights(network, 20_000)
-    weights = first, second / network.gain.value
+    weights = first, second / network.gain.value[None, None]
     ratio = sum(
         (stats.norm.logpdf(w, mean, std.value) - stats.norm.logpdf(w)).sum(axis=(1, 2))
         for w, mean, std in zip(weights, network.mean, network.std, strict=True)

@@ -27,7 +27,7 @@ def test_squared_distances_and_their_gradient_equal_the_plain_ones(columns):
     a, b = POINTS[:5, :columns], POINTS[5:, :columns]
     cotangent = np.arange(15.0).reshape(5, 3)
     fast, pull_fast = jax.vjp(squared_distances, a, b)
-    plain, pull_plain = jax.vjp(lambda a, b: jnp.sum((a[:, None] - b) ** 2, axis=-1), a, b)
+    plain, pull_plain = jax.vjp(lambda a, b: jnp.sum((a[:, None] - b[None]) ** 2, axis=-1), a, b)
     np.testing.assert_allclose(fast, plain, atol=1e-12)
     np.testing.assert_allclose(np.vstack(pull_fast(cotangent)), np.vstack(pull_plain(cotangent)))
 

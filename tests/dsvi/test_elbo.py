@@ -2,13 +2,15 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from helpers import random_model, wave
+from helpers import jiggled, random_model, wave
 from jax.flatten_util import ravel_pytree
 from scipy import stats
+from scipy.special import log_softmax
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 from deepwarp import flows, kernels, likelihoods, nn
+from deepwarp.core.discrete import Softmax
 from deepwarp.core.flows.host import apply, take
 from deepwarp.dsvi.elbo import Batch, batch_elbo
 
@@ -108,3 +110,15 @@ def test_shapes_that_do_not_fit_are_named():
         nn.DeepGP([nn.Layer(X, 3), nn.Layer(X)])
     with pytest.raises(ValueError, match="LayerFlow of width 2"):
         nn.DeepGP(model.layers, [nn.LayerFlow("affine", 3), None])
+
+
+def test_the_elbo_of_many_classes_agrees_with_monte_carlo():
+    rng, labels = np.random.default_rng(0), np.arange(12)
+    layer = jiggled(nn.Layer(X[:5], 24, kernel=kernels.RBF(variance=9.0)), 0.1)
+    model = nn.DeepGP([layer], likelihood=Softmax(np.full(24, 1 / 24)))
+    mean, variance = map(np.asarray, layer.marginals(X))
+    log = log_softmax(rng.normal(mean, np.sqrt(variance), (20_000, 12, 24)), axis=-1)
+    wanted = log[:, labels, labels].sum(axis=1)
+    found = [elbo(model, X, 1.0 * labels, jax.random.key(k)) + layer.kl() for k in range(1000)]
+    error = np.hypot(stats.sem(wanted), stats.sem(found))
+    assert np.mean(found) == pytest.approx(wanted.mean(), abs=4 * error) and error < 0.2

@@ -1,5 +1,7 @@
 """The tables keep to the shapes of `fits`, so that few of them need compiling."""
 
+import re
+
 import numpy as np
 import pytest
 from awkward import FORMS, TWISTS, outcome, table
@@ -15,27 +17,59 @@ RESHAPING = ["one row", "two rows", "some gaps", "mostly gaps", "empty column", 
 USUAL = [name for name in TWISTS if name not in RESHAPING]
 
 
-def tried(kind, twists, form="array", seed=0):
-    data = table(twists, form, seed, FITS[kind][2][0].shape, labels=kind == "classifier")
-    return outcome(unfitted(kind), *data)
+# What must be refused, by whom, and in which words. Every other table must be fitted.
+REFUSED = {
+    "infinite input": (KINDS, "inf"),
+    "no rows": (KINDS, "0 sample|no rows"),
+    "missing target": (["regressor", "collapsed"], "NaN at row 0"),
+    "constant target": (["classifier"], "one class"),
+    "target of zeros": (["classifier"], "one class"),
+    "tiny target": (["classifier"], "one class"),
+    "far from zero": (["classifier"], "one class"),
+    "one row": (["classifier", "lvm"], "one class|constant"),
+    "all constant": (["lvm"], "constant"),
+    "empty column": (["lvm"], "no value at all"),
+}
+
+
+def awkward(kind, twists, form="array", seed=0):
+    return table(twists, form, seed, FITS[kind][2][0].shape, labels=kind == "classifier")
+
+
+def is_unusable(kind, x, y):
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    if not len(x) or np.isinf(x).any():
+        return True
+    if kind == "lvm":
+        return not np.ptp(x, axis=0).any()
+    return len(np.unique(y)) < 2 if kind == "classifier" else not np.isfinite(y).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "twist"),
+    [
+        (kind, twist)
+        for kind in KINDS
+        for twist in TWISTS
+        if twist in USUAL or kind == "regressor" or kind in REFUSED.get(twist, [()])[0]
+    ],
+)
+def test_each_awkward_table_is_fitted_or_refused_as_it_must_be(kind, twist):
+    refusal = outcome(unfitted(kind), *awkward(kind, [twist]))
+    kinds, words = REFUSED.get(twist, ([], ""))
+    assert re.search(words, refusal or "fitted") if kind in kinds else refusal is None
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@settings(max_examples=6, derandomize=True, deadline=None, database=None)
 @given(
-    twists=st.sets(st.sampled_from(USUAL), min_size=1, max_size=3),
+    twists=st.sets(st.sampled_from(USUAL), min_size=2, max_size=3),
     form=st.sampled_from(list(FORMS)),
     seed=st.integers(0, 1000),
 )
-def test_an_awkward_table_gives_a_sensible_answer_or_a_clear_error(kind, twists, form, seed):
-    refusal = tried(kind, twists, form, seed)
-    assert refusal is None or len(refusal.split()) > 5
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_what_breaks_a_cholesky_factor_elsewhere_is_fitted(kind):
-    for twist in ("copied rows", "rows 1e-8 apart", "unlike scales", "huge inputs", "one spike"):
-        assert tried(kind, [twist]) is None, twist
+def test_only_a_table_that_cannot_be_used_is_refused(kind, twists, form, seed):
+    data = awkward(kind, twists, form, seed)
+    assert (outcome(unfitted(kind), *data) is not None) == is_unusable(kind, *data)
 
 
 def test_too_few_paths_for_honest_intervals_are_mentioned():

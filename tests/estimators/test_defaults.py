@@ -23,18 +23,20 @@ def widening():
     return default(wave(noise=0)[1] + noise)
 
 
-def test_defaults_come_near_the_true_noise_and_ignore_a_gross_outlier():
-    model = default(np.r_[1e9, Y[1:]])
+def test_defaults_come_near_the_true_noise_and_leave_out_a_gross_outlier():
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        model = default(np.r_[1e9, Y[1:]])
     scores = score(model.predict_dist(NEW), TRUTH)
-    assert scores.nll < -0.6  # the truth scores -0.88
-    assert scores.coverage > 0.91
+    assert scores.nll < -0.75  # the truth scores -0.88
+    assert 0.92 < scores.coverage < 0.97
+    assert model.settings_["likelihood"] == "heteroscedastic_student_t"
 
 
 def test_noise_follows_the_input_and_model_uncertainty_grows_away_from_the_data(widening):
     dist = widening.predict_dist([[0, -1.5], [0, 1.5], [30, 30]])
     np.testing.assert_allclose(dist.noise_var()[:2] ** 0.5, 0.03 * np.exp([-1.5, 1.5]), rtol=0.45)
     assert dist.model_var()[2] > 100 * dist.model_var()[1]
-    assert widening.lower_bound_ == pytest.approx(widening.training_curve_[-50:].mean(), abs=5)
+    assert widening.lower_bound_ == pytest.approx(widening.training_curve_[-50:].mean(), abs=3)
 
 
 def test_the_blend_is_one_consistent_distribution(widening):

@@ -86,9 +86,10 @@ def test_awkward_tables_just_work():
     assert small().fit(constant_column, Y).score(constant_column, Y) > 0.4
     assert small().fit(np.tile(X[:9], (9, 1)), np.tile(Y[:9], 9)).score(X[:9], Y[:9]) > 0.95
     for value in (0, 7.5):
-        mean, std = small().fit(X, np.full(len(X), value)).predict(NEW, return_std=True)
+        with pytest.warns(UserWarning, match="intervals are a guess"):
+            mean, std = small().fit(X, np.full(len(X), value)).predict(NEW, return_std=True)
         np.testing.assert_allclose(mean, value, atol=1e-6)
-        assert 0 < std.min() <= std.max() < 1e-5
+        np.testing.assert_allclose(std, 0.5 * (value or 1) / len(X) ** 2, rtol=0.1)
     assert small().fit(X[:1], Y[:1]).predict(X[:1]) == pytest.approx(Y[:1])
     assert small().fit(X.astype("float32"), (10 * Y).astype(int)).score(X, 10 * Y) > 0.9
 
@@ -116,7 +117,7 @@ class Indefinite(kernels.Kernel):
     fault: float = eqx.field(static=True)
 
     def __call__(self, a, b):
-        r2 = jnp.sum((a[:, None] - b) ** 2, axis=-1)
+        r2 = jnp.sum((a[:, None] - b[None]) ** 2, axis=-1)
         return jnp.exp(-r2 / 50) - self.fault * (r2 == 0)
 
     def diagonal(self, a):

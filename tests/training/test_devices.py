@@ -19,6 +19,7 @@ from deepwarp.training.devices import mesh_of
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},
     "collapsed": {"max_iter": 10},  # for each of two stages
+    "lvm": {"max_iter": 10},
     "minibatch": {"max_iter": 20, "latent_dims": (2, 2), "batch_size": 15, "init": "pca"},
 }
 FITTING = """
@@ -62,7 +63,9 @@ def check(process, alone):
     count, found = json.loads(next(line for line in process.stdout if line.startswith(b"[2, ")))
     assert count == 2
     for name, own in found.items():
-        np.testing.assert_allclose(own, alone[name], rtol=1e-6, atol=1e-6, err_msg=name)
+        assert own[-1] == pytest.approx(alone[name][-1], rel=1e-6), f"the bound of {name}"
+        # The search that places each row ends at a tolerance, so it magnifies any rounding.
+        np.testing.assert_allclose(own, alone[name], 1e-6, 1e-4 if name == "lvm" else 1e-6)
 
 
 def test_two_devices_give_the_result_of_one(launch, alone):

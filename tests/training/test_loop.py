@@ -48,7 +48,8 @@ def test_compiled_runs_equal_a_plain_optax_loop(x64):
     adam, model = optax.adam(0.05), START
     state = adam.init(model)
     for _ in range(73):
-        updates, state = adam.update(jax.grad(lambda m: -bowl(m, 1.0))(model), state)
+        with jax.numpy_dtype_promotion("standard"):
+            updates, state = adam.update(jax.grad(lambda m: -bowl(m, 1.0))(model), state)
         model = optax.apply_updates(model, updates)
     assert len(outcome.curve) == 73
     assert outcome.value == pytest.approx(float(bowl(model, 1.0)))

@@ -28,7 +28,7 @@ class Encoder(eqx.Module):
     """
 
     hidden: tuple[Array, ...]
-    readouts: tuple[Float[Array, "F 2Q"], ...]  # for each layer, means and then log variances
+    readouts: tuple[Float[Array, "F moments"], ...]  # for each layer, means and then log variances
     gapped: tuple[int, ...] = eqx.field(static=True)
 
     def __call__(self, cells: Float[Array, "N D"]) -> list[Normals]:
@@ -40,10 +40,11 @@ class Encoder(eqx.Module):
 
     def features(self, cells: Float[Array, "N D"]) -> Float[Array, "N F"]:
         gaps = jnp.isnan(cells)
-        x = jnp.hstack([jnp.where(gaps, 0, cells), gaps[:, np.array(self.gapped, int)]])
+        marks = gaps[:, np.array(self.gapped, int)].astype(cells.dtype)
+        x = jnp.hstack([jnp.where(gaps, 0, cells), marks])
         units = x
         for weights in self.hidden:
-            units = jax.nn.silu(units @ weights[:-1] / units.shape[1] ** 0.5 + weights[-1])
+            units = jax.nn.silu(units @ weights[:-1] / units.shape[1] ** 0.5 + weights[-1:])
         return jnp.hstack([x / x.shape[1] ** 0.5, units / _UNITS**0.5, jnp.ones((len(x), 1))])
 
     def knows(self, cells: Floats) -> Any:

@@ -64,7 +64,7 @@ def expectations(
         lines = (k.variance.value * k.weights(n_dims) for k in terms if isinstance(k, Linear))
         slopes = sum(lines, jnp.zeros(n_dims))
         bias = sum(k.variance.value for k in terms if isinstance(k, Bias))
-        plane = jnp.hstack([z * slopes, jnp.full((len(z), 1), bias)])
+        plane = jnp.hstack([z * slopes[None], jnp.full((len(z), 1), bias)])
         psi0 += x.variance @ slopes
         psi1 += _with_ones(x.mean) @ plane.T
         psi2 += _plane_pairs(plane, [w for _, w in bumps], heights, z, x, seen)
@@ -86,8 +86,8 @@ def to_square(pairs: Any, size: int) -> Any:
 
 def _exponent(w: Array, centres: Array, log_height: Array, x: Normals) -> tuple[Array, Array]:
     """Two factors of log <height_t exp(-|x_n - centre_t|_w^2 / 2)>, by row and by centre."""
-    spread = 1 + w * x.variance
-    pull = w / spread
+    spread = 1 + w[None] * x.variance
+    pull = w[None] / spread
     offset = -0.5 * jnp.sum(jnp.log(spread) + pull * x.mean**2, axis=1, keepdims=True)
     by_row = jnp.hstack([pull * x.mean, -0.5 * pull, _with_ones(offset)])
     ones = jnp.ones(len(centres))
@@ -103,7 +103,7 @@ def _bump_pair(
     w = w1 + w2
     share = 0.5 if first is second else w2 / jnp.where(w > 0, w, 1)
     log_height = jnp.log(v1 * v2) - 0.5 * (right - left) ** 2 @ (w1 * share)
-    a, b = _exponent(w, left + share * (right - left), log_height, x)
+    a, b = _exponent(w, left + jnp.reshape(share, (1, -1)) * (right - left), log_height, x)
     return jnp.exp(a @ b) if seen is None else summed(exp_sums, seen, a, b)
 
 
@@ -113,12 +113,12 @@ def _plane_pairs(
     """Psi2 of the plane with itself and with each RBF."""
     spread = jnp.pad(x.variance if seen is None else seen @ x.variance, ((0, 0), (0, 1)))
     moments = _outer(seen, _with_ones(x.mean), _with_ones(x.mean))
-    half = 0.5 * plane @ (moments + spread[:, None] * jnp.eye(plane.shape[1]))
+    half = 0.5 * plane @ (moments + spread[:, None] * jnp.eye(plane.shape[1])[None])
     for w, height in zip(weights, heights, strict=True):
         # Weighted by an RBF, x is still normal, with its mean drawn toward z_i.
-        kept = 1 / (1 + w * x.variance)
+        kept = 1 / (1 + w[None] * x.variance)
         half += _outer(seen, height, _with_ones(kept * x.mean))
-        half += jnp.pad(z * _outer(seen, height, 1 - kept), ((0, 0), (0, 0), (0, 1)))
+        half += jnp.pad(z[None] * _outer(seen, height, 1 - kept), ((0, 0), (0, 0), (0, 1)))
     square = half @ plane.T
     return to_pairs(square + square.mT)
 
@@ -126,7 +126,7 @@ def _plane_pairs(
 def _outer(seen: Any, left: Array, right: Array) -> Array:
     if seen is None:
         return left[:, :, None] * right[:, None, :]
-    return (seen[:, None, :] * right.T @ left).mT
+    return (seen[:, None, :] * right.T[None] @ left).mT
 
 
 def _with_ones(a: Array) -> Array:

@@ -67,11 +67,13 @@ def snr_floor(model: Hierarchy, data: Data, least: float, masks: list[Any]) -> l
 
 def floor_penalty(parameters: tuple[Array, Array], constants: tuple[Array, Array, Array]) -> Array:
     (mean, log_noise), (mask, coupled, log_least) = parameters, constants
-    centred, identity = mean - mean.mean(axis=0), jnp.eye(len(mask))
-    covariance = centred.T @ centred / len(mean) * jnp.maximum(coupled, identity) + 1e-12 * identity
+    centred, identity = mean - mean.mean(axis=0, keepdims=True), jnp.eye(len(mask))
+    covariance = (
+        centred.T @ centred / len(mean) * jnp.where(coupled, 1, identity) + 1e-12 * identity
+    )
     log_own = -jnp.log(jnp.diagonal(inverse_and_log_det(covariance)[0]))
     shortfall = jnp.maximum(log_least + log_noise - log_own, 0)
-    return -_STIFFNESS * len(mean) * jnp.sum(mask * shortfall**2)
+    return -_STIFFNESS * len(mean) * jnp.sum(jnp.where(mask, shortfall**2, 0))
 
 
 def _of_mapping(mapping: Mapping, n_outputs: int, n_rows: int, settling: bool) -> Any:

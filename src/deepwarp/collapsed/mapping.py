@@ -64,7 +64,7 @@ def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collaps
     amplitude, whiten = whitening(mapping)
     psi0, psi1, psi2 = expectations(mapping.kernel, z, by_rows(x), seen)
     a = whiten @ to_square(psi2, len(z)) @ whiten.T
-    precision = identity + a / mapping.noise_variance[..., None, None]
+    precision = identity[None] + a / mapping.noise_variance.reshape(-1, 1, 1)
     covariance, log_det = inverse_and_log_det(precision)
     unexplained = seen @ psi0 - jnp.trace(a, axis1=1, axis2=2)
     return Collapse(amplitude, unexplained, psi1 @ whiten.T, covariance, log_det)

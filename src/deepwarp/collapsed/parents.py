@@ -55,15 +55,15 @@ def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals,
     def one_bin(own: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows, times, sequences = own
         t, used = times[:, None], sequences >= 0
-        k = kernel(t, t) * ((sequences[:, None] == sequences) & used)
+        k = jnp.where((sequences[:, None] == sequences[None]) & used[None], kernel(t, t), 0)
         root = jnp.asarray(sites.variance)[rows].T ** -0.5
-        b = jnp.eye(len(t)) + root[:, :, None] * k * root[:, None, :]
+        b = jnp.eye(len(t))[None] + root[:, :, None] * k[None] * root[:, None, :]
         inverse, log_det = inverse_and_log_det(b)
         alpha = root * jnp.einsum("qij,qj->qi", inverse, root * jnp.asarray(sites.mean)[rows].T)
         mean, taken = alpha @ k, 1 - jnp.diagonal(inverse, axis1=1, axis2=2)
         kl = 0.5 * (jnp.sum(log_det) + jnp.sum(alpha * mean - taken))
         # diag(I - B^-1) = diag(B^-1 (B - I)), and only the second keeps its digits at weak sites.
-        variance = jnp.sum(inverse * k * root[:, None, :], axis=2) / root
+        variance = jnp.sum(inverse * k[None] * root[:, None, :], axis=2) / root
         return mean.T, variance.T, kl
 
     mean, variance, kl = one_by_one(one_bin, timeline[:3])

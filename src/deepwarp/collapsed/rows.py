@@ -82,5 +82,5 @@ def _of_function(
 ) -> tuple[Array, Array]:
     """Each row's sum over outputs of (y <f> - <f^2> / 2) / noise."""
     psi0, psi1, psi2 = expectations(kernel, z, Normals(x[0], jnp.exp(x[1])))
-    square = flat * psi0 + jnp.sum(psi2 * quadratic, axis=1)
+    square = flat * psi0 + jnp.sum(psi2 * jnp.atleast_2d(quadratic), axis=1)
     return jnp.sum(psi1 * linear, axis=1) - 0.5 * square, psi1

@@ -57,7 +57,8 @@ def hidden_term(mapping: Mapping, q: Inducing, rows: Passage, others: Passage) -
     unsure = (weight * (1 - 2 * leverage)) @ jnp.sum(variance, axis=1)
     psi1 = expectations(mapping.kernel, mapping.inducing, others.inputs).psi1
     gain = psi1 @ whiten.T @ covariance / noise
-    moved = transposed(gain) * (others.weight * jnp.sum(others.outputs.variance, axis=1)) @ gain
+    doubt = others.weight * jnp.sum(others.outputs.variance, axis=1)
+    moved = transposed(gain) * doubt[None] @ gain
     cost = jnp.trace(moved) + jnp.sum(moved * spread) / noise
     entropy = jnp.sum(weight @ jnp.log(2 * math.pi * math.e * variance))
     return value + 0.5 * (entropy - unsure / noise - cost)
@@ -67,14 +68,15 @@ def _term(
     mapping: Mapping, q: Inducing, x: Normals, sheet: Sheet, weight: Array
 ) -> tuple[Array, _Statistics]:
     (values, seen, count), noise, m = sheet, mapping.noise_variance, len(mapping.inducing)
-    seen, root, whiten = seen * weight, jnp.tril(q.root), whitening(mapping)[1]
+    seen, root, whiten = seen * weight[None], jnp.tril(q.root), whitening(mapping)[1]
     psi0, psi1, psi2 = expectations(mapping.kernel, mapping.inducing, x, seen)
     projection, spread = psi1 @ whiten.T, whiten @ to_square(psi2, m) @ whiten.T
     covariance = root @ root.mT
     pull = transposed(projection * weight[:, None]) @ values
-    squares = jnp.sum(weight[:, None] * values**2, axis=(1, 2))
+    squares = jnp.sum(weight[None, :, None] * values**2, axis=(1, 2))
     misfit = squares + jnp.sum(q.mean * (q.mean @ spread - 2 * pull.mT), axis=(1, 2))
-    misfit += count * (seen @ psi0 + jnp.sum(spread * (covariance - jnp.eye(m)), axis=(1, 2)))
+    change = covariance - jnp.eye(m)[None]
+    misfit += count * (seen @ psi0 + jnp.sum(spread * change, axis=(1, 2)))
     volume = jnp.sum(seen, axis=1) * jnp.log(2 * math.pi * noise)
     log_det = jnp.sum(jnp.log(jnp.diagonal(root, axis1=1, axis2=2) ** 2), axis=1)
     kl = count * (jnp.sum(root**2, axis=(1, 2)) - log_det - m) + jnp.sum(q.mean**2, axis=(1, 2))

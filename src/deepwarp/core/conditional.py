@@ -15,18 +15,18 @@ from jaxtyping import Array, Float
 
 from deepwarp.core.linalg import inner, inverse_cholesky, transposed
 
-Moments = tuple[Float[Array, "W N"], Float[Array, "W N"]]
+Moments = tuple[Float[Array, "W N"], Float[Array, "#W N"]]
 
 
 def plain_conditional(
     kuu: Float[Array, "M M"],
     kuf: Float[Array, "M N"],
     mean: Float[Array, "W M"],
-    root: Float[Array, "W M M"],
+    root: Float[Array, "#W M M"],
 ) -> Moments:
     """The formulas as they stand: the twin that tests hold `conditional` to."""
     a = solve_triangular(jnp.linalg.cholesky(kuu), kuf, lower=True)
-    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2, axis=1) - jnp.sum(a**2, axis=0)
+    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2 - a[None] ** 2, axis=1)
 
 
 @jax.custom_vjp
@@ -43,10 +43,10 @@ def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments,
     inverse = inverse_cholesky(kuu)
     a = inverse.astype(kuf.dtype) @ kuf
     root = jnp.tril(root)
-    change = jnp.einsum("wik,wjk->wij", root, root) - jnp.eye(m, dtype=a.dtype)
+    change = jnp.einsum("wik,wjk->wij", root, root) - jnp.eye(m, dtype=a.dtype)[None]
     c = (change.reshape(width * m, m) @ a).reshape(width, m, -1)
     # XLA's CPU sums are ten times slower when a broadcast is fused into them.
-    terms = jax.lax.optimization_barrier(c * a)
+    terms = jax.lax.optimization_barrier(c * a[None])
     return (mean @ a, jnp.sum(terms, axis=1)), (inverse, a, c, mean, root, change)
 
 
@@ -55,7 +55,7 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     d_f, d_var = jax.lax.optimization_barrier(cotangents)
     width, m, _ = root.shape
     twice = 2 * d_var[:, None, :]
-    d_change = ((twice * a).reshape(width * m, -1) @ a.T).reshape(width, m, m)
+    d_change = ((twice * a[None]).reshape(width * m, -1) @ a.T).reshape(width, m, m)
     d_a = sum((twice[w] * c[w] for w in range(width)), inner(mean, d_f))
     inverse_t = transposed(inverse)
     # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.

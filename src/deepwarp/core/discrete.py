@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Float
 
+from deepwarp.core.axes import at_nodes, trailing
 from deepwarp.core.parameters import Positive, real
 from deepwarp.core.quadrature import Floats, even_normals, gauss_hermite
 
@@ -62,7 +63,7 @@ class NegativeBinomial(eqx.Module):
     def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
         size, (nodes, weights) = 1 / self.dispersion, gauss_hermite(_NODES)
         odds = self.offset + mean - jnp.log(size)
-        softplus = jax.nn.softplus(odds[..., None] + jnp.sqrt(variance)[..., None] * nodes)
+        softplus = jax.nn.softplus(at_nodes(odds, jnp.sqrt(variance), nodes))
         ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
         return ways + y * odds - (y + size) * (softplus @ weights)
 
@@ -84,7 +85,7 @@ class Softmax(eqx.Module):
     def log_probabilities(self, logits: Float[Array, "*S W"]) -> Float[Array, "*S C"]:
         if logits.shape[-1] == 1:
             logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
-        return jax.nn.log_softmax(logits + self.bias.astype(logits.dtype))
+        return jax.nn.log_softmax(logits + trailing(self.bias.astype(logits.dtype), logits.ndim))
 
 
 @cache

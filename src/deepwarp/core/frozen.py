@@ -28,7 +28,8 @@ class Frozen(eqx.Module):
     def __init__(self, layer: Layer) -> None:
         self.kernel, self.inducing, self.skip = layer.kernel, layer.inducing, layer.skip
         whiten, root = inverse_cholesky(layer.kuu()), jnp.tril(layer.q_root).astype(jnp.float64)
-        self.values, vectors = one_by_one(jnp.linalg.eigh, root @ root.mT - jnp.eye(len(whiten)))
+        change = root @ root.mT - jnp.eye(len(whiten))[None]
+        self.values, vectors = one_by_one(jnp.linalg.eigh, change)
         self.coefficients, self.axes = layer.q_mean @ whiten, vectors.mT @ whiten
 
     @property
@@ -43,6 +44,6 @@ class Frozen(eqx.Module):
         kuf = self.kernel(self.inducing, x)
         along = (self.axes.reshape(-1, len(kuf)) @ kuf).reshape(*self.values.shape, -1)
         change = jnp.einsum("wm,wmn->wn", self.values, along**2)
-        variance = jnp.maximum(self.kernel.diagonal(x) + change, LEAST_VARIANCE)
+        variance = jnp.maximum(self.kernel.diagonal(x)[None] + change, LEAST_VARIANCE)
         mean = transposed(self.coefficients @ kuf) + (0 if self.skip is None else x @ self.skip)
         return mean, jnp.broadcast_to(variance.T, mean.shape)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from deepwarp.core.axes import trailing
 from deepwarp.core.linalg import distance, squared_distances
 from deepwarp.core.names import look_up
 from deepwarp.core.parameters import Positive
@@ -73,7 +74,9 @@ class _ARD(Kernel):
 
     def _scaled(self, a: Array) -> Array:
         """The selected columns of `a`, or features of them, over the lengthscales."""
-        return a / (math.sqrt(a.shape[-1]) if self.lengthscale is None else self.lengthscale.value)
+        if self.lengthscale is None:
+            return a / math.sqrt(a.shape[-1])
+        return a / trailing(self.lengthscale.value, 2)
 
     def weights(self, n_inputs: int) -> Float[Array, " D"]:
         """1 / lengthscale^2 for every input, and 0 for those that are not selected."""
@@ -177,7 +180,7 @@ class Periodic(_ARD):
         return self.variance.value * jnp.exp(-0.5 * r2)
 
     def _on_circle(self, a: Array) -> Array:
-        angle = 2 * math.pi * self._selected(a) / self.period.value
+        angle = 2 * math.pi * self._selected(a) / trailing(self.period.value, 2)
         return jnp.hstack([self._scaled(jnp.cos(angle)), self._scaled(jnp.sin(angle))])
 
 

@@ -84,7 +84,7 @@ class Layer(eqx.Module):
         kernel, z, q_mean, q_root = cast(parameters, x.dtype)
         kuf = kernel(z, x).astype(x.dtype)
         mean, change = conditional(kuu, kuf, q_mean, q_root)
-        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype) + change, LEAST_VARIANCE)
+        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype)[None] + change, LEAST_VARIANCE)
         mean = transposed(mean)
         if self.skip is not None:
             mean += x @ jax.lax.stop_gradient(cast(self.skip, x.dtype))
@@ -94,5 +94,5 @@ class Layer(eqx.Module):
         """KL(q(u) || p(u)), summed over the outputs."""
         trace = jnp.sum(jnp.tril(self.q_root) ** 2)
         log_det = jnp.sum(jnp.log(jnp.diagonal(self.q_root, axis1=1, axis2=2) ** 2))
-        of_roots = (trace - log_det) * (self.width // len(self.q_root))
+        of_roots = (trace - log_det).astype(self.q_mean.dtype) * (self.width // len(self.q_root))
         return 0.5 * (of_roots + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size)

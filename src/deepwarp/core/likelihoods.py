@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln, log_ndtr
 from jaxtyping import Array, Float
 from scipy.special import gammainccinv, ndtr
 
+from deepwarp.core.axes import at_nodes, trailing
 from deepwarp.core.discrete import Counts, NegativeBinomial, Poisson, Softmax
 from deepwarp.core.layer import Layer
 from deepwarp.core.names import look_up
@@ -42,7 +43,7 @@ class Gaussian(eqx.Module):
 
     def of_square(self, square: Array) -> Array:
         """The log density of noise whose square is this."""
-        noise = self.noise_variance
+        noise = trailing(self.noise_variance, square.ndim)
         return -0.5 * (jnp.log(2 * math.pi * noise) + square / noise)
 
     def normal_score(self, noise: Array) -> Array:
@@ -77,7 +78,8 @@ class StudentT(eqx.Module):
 
     def of_square(self, square: Array) -> Array:
         """The log density. It is convex, so at a mean square it bounds the mean from below."""
-        df, spread = self.df, self.noise_variance * (self.df - 2)
+        df, variance = (trailing(own, square.ndim) for own in (self.df, self.noise_variance))
+        spread = variance * (df - 2)
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(math.pi * spread)
         return constant - (df + 1) / 2 * jnp.log1p(square / spread)
 
@@ -215,8 +217,8 @@ def expected_log_beyond(
 ) -> Array:
     """E[log P(f + noise lies beyond a bound)], where the mean of f is beyond it by `lead`."""
     (nodes, weights), (few, few_weights) = gauss_hermite(10), gauss_hermite(3)
-    log_mean, log_variance = (jnp.expand_dims(m, -1) for m in log_factor(likelihood, inputs))
-    shrink = jnp.exp(-0.5 * (log_mean + jnp.sqrt(log_variance) * few))
-    f = lead[..., None] + jnp.sqrt(variance)[..., None] * nodes
+    log_mean, log_variance = (m + jnp.zeros_like(lead) for m in log_factor(likelihood, inputs))
+    shrink = jnp.exp(-0.5 * at_nodes(log_mean, jnp.sqrt(log_variance), few))
+    f = at_nodes(lead, jnp.sqrt(variance), nodes)
     score = parts(likelihood)[0].normal_score(f[..., None] * shrink[..., None, :])
     return log_ndtr(score) @ few_weights @ weights

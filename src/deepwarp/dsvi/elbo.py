@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from deepwarp.core.axes import at_nodes
 from deepwarp.core.discrete import Counts, Softmax
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.likelihoods import Outputs, expected_log_beyond, expected_log_density
@@ -22,7 +23,7 @@ class Batch(NamedTuple):
     """Rows, how many rows of the data each stands for, and their random numbers."""
 
     x: Float[Array, "B D"]
-    y: Float[Array, " B"]
+    y: Float[Array, " B *T"]
     weight: Float[Array, " B"]
     draws: Draws
     side: Any = None  # -1 or 1 for a target on its lower or upper bound, and otherwise 0
@@ -39,8 +40,8 @@ def logit_shape(model: DeepGP, n_samples: int, n_rows: int) -> tuple[int, ...] |
 
 def elbo(
     model: DeepGP,
-    x: Float[Array, "B D"],
-    y: Float[Array, " B"],
+    x: Array,
+    y: Array,
     key: PRNGKeyArray,
     *,
     n_data: int | Array | None = None,
@@ -61,23 +62,25 @@ def elbo(
 
 def batch_elbo(model: DeepGP, batch: Batch) -> Float[Array, ""]:
     """The bound as a function of given draws. The precision of `batch.x` is that of the layers."""
-    return jnp.sum(batch.weight * expected_log_likelihood(model, batch)) - model.kl()
+    weight, kl = cast((batch.weight, model.kl()), jnp.float64)
+    return jnp.sum(weight * expected_log_likelihood(model, batch)) - kl
 
 
 def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
     """Each row's E[log p(y | f)], averaged over the samples."""
     last = model.propagate(batch.x, batch.draws)[-1]
-    likelihood, y = model.likelihood, jnp.asarray(batch.y, jnp.float64)
+    likelihood, y = model.likelihood, jnp.asarray(batch.y, jnp.float64)[None]
+    side, noise = (None if own is None else own[None] for own in (batch.side, batch.noise))
     if isinstance(likelihood, Softmax):
         nodes, weights = _logit_rule(batch.logits)
         log = class_log_probabilities(likelihood, last, nodes)
-        right = jax.nn.one_hot(y.astype(int), log.shape[-1], dtype=log.dtype)[:, None]
+        right = jax.nn.one_hot(y.astype(int), log.shape[-1], dtype=log.dtype)[:, :, None]
         return (jnp.sum(log * right, axis=-1).astype(jnp.float64) @ weights).mean(axis=0)
     if isinstance(likelihood, Outputs):
         mean, variance = likelihood.mixed(*cast((last.mean, last.variance), jnp.float64))
         square = (jnp.nan_to_num(y) - mean) ** 2 + variance
         log = expected_log_density(likelihood, square, last.inputs)
-        return jnp.sum(log * ~jnp.isnan(y), axis=-1).mean(axis=0)
+        return jnp.sum(jnp.where(jnp.isnan(y), 0, log), axis=-1).mean(axis=0)
     mean, variance = cast(_output_moments(last), jnp.float64)
     if isinstance(likelihood, Counts):
         return likelihood.expected_log_density(y, mean, variance).mean(axis=0)
@@ -86,19 +89,19 @@ def expected_log_likelihood(model: DeepGP, batch: Batch) -> Float[Array, " B"]:
         log_jacobian = elementwise(model.target_warp, y, "log_derivative")
         y = elementwise(model.target_warp, y)
     error = mean - y
-    if batch.noise is not None:
-        error, variance = error / jnp.sqrt(batch.noise), variance / batch.noise
-        log_jacobian -= 0.5 * jnp.log(batch.noise)
+    if noise is not None:
+        error, variance = error / jnp.sqrt(noise), variance / noise
+        log_jacobian -= 0.5 * jnp.log(noise)
     log = expected_log_density(likelihood, error**2 + variance, last.inputs) + log_jacobian
-    if batch.side is not None:
-        beyond = expected_log_beyond(likelihood, batch.side * error, variance, last.inputs)
-        log = jnp.where(batch.side == 0, log, beyond)
+    if side is not None:
+        beyond = expected_log_beyond(likelihood, side * error, variance, last.inputs)
+        log = jnp.where(side == 0, log, beyond)
     return log.mean(axis=0)
 
 
 def class_log_probabilities(likelihood: Softmax, last: Pass, nodes: Array | Floats) -> Array:
     """(S, B, K, classes), with the last layer's standard normals at (#S, #B, W, K) `nodes`."""
-    f = last.mean[..., None] + jnp.sqrt(last.variance)[..., None] * cast(nodes, last.mean.dtype)
+    f = at_nodes(last.mean, jnp.sqrt(last.variance), cast(nodes, last.mean.dtype))
     logits = f if last.flow is None else elementwise(last.flow, f, axes=3)
     return likelihood.log_probabilities(logits.mT)
 
@@ -117,7 +120,7 @@ def _output_moments(last: Pass) -> tuple[Float[Array, "S B"], Float[Array, "S B"
     if last.flow is None:
         return last.mean[..., 0], last.variance[..., 0]
     nodes, weights = cast(gauss_hermite(_NODES), last.mean.dtype)
-    f = last.mean[..., None] + jnp.sqrt(last.variance)[..., None] * nodes
-    g = elementwise(last.flow, f, axes=3)[:, :, 0]
+    f = at_nodes(last.mean, jnp.sqrt(last.variance), nodes)
+    g, weights = elementwise(last.flow, f, axes=3)[:, :, 0], weights[None, None]
     mean = jnp.sum(weights * g, axis=-1)
     return mean, jnp.sum(weights * (g - mean[..., None]) ** 2, axis=-1)

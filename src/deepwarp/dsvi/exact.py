@@ -162,7 +162,7 @@ def _noise(model: Exact, readings: Readings) -> tuple[Array, Array]:
 def _bound(model: Exact, data: tuple[Readings, Array]) -> Array:
     readings, seen = data
     (x, y, *_), (noise, cost) = jax.tree.map(jnp.asarray, readings), _noise(model, readings)
-    k = model.kernel(x, x) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
+    k = model.kernel(x, x) * jnp.outer(seen, seen) + jnp.diag(seen * noise + (1 - seen))
     return log_normal(k, seen * y) - jnp.sum(seen * (cost + 0.5 * math.log(2 * math.pi)))
 
 

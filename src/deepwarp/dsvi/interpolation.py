@@ -46,11 +46,11 @@ def coefficients(model: DeepGP, normals: Float[Array, "S E"]) -> list[Float[Arra
         spread = jnp.einsum(
             "wij,swj->swi", jnp.tril(layer.q_root), own.reshape(-1, *layer.q_mean.shape)
         )
-        found.append((layer.q_mean + spread) @ inverse_cholesky(layer.kuu()))
+        found.append((layer.q_mean[None] + spread) @ inverse_cholesky(layer.kuu()))
     return found
 
 
-def warped(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[Array, "S N W"]:
+def warped(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[Array, "#S N W"]:
     """The last layer's inputs."""
     h, weights = x[None], draws.weights
     hidden = coefficients(model, draws.hidden[:, 0])
@@ -87,7 +87,7 @@ def bound_per_row(model: DeepGP, block: Block) -> Array:
 
     def evidence(h: Array) -> Array:
         noise = block.noise + block.nugget * kernel.diagonal(h)
-        k = kernel(h, h) * (seen[:, None] * seen) + jnp.diag(seen * noise + (1 - seen))
+        k = kernel(h, h) * jnp.outer(seen, seen) + jnp.diag(seen * noise + (1 - seen))
         return log_normal(k, seen * block.y) / seen.sum() - 0.5 * math.log(2 * math.pi)
 
     prior = sum(lengthscale_prior(layer.kernel) for layer in model.layers) - _hidden_kl(model)
@@ -224,7 +224,7 @@ def _factors(model: DeepGP, draws: Draws, x: Array, noise: Array, seen: Array) -
 
     def factor(h: Array) -> Array:
         added = noise + JITTER * kernel.diagonal(h)
-        k = kernel(h, h) * (seen[:, None] * seen) + jnp.diag(seen * added + (1 - seen))
+        k = kernel(h, h) * jnp.outer(seen, seen) + jnp.diag(seen * added + (1 - seen))
         return jnp.linalg.cholesky(k)
 
     return hidden, jax.lax.map(factor, hidden)

@@ -40,7 +40,7 @@ class Function(NamedTuple):
 
     def prior(self, x: Any) -> Any:
         cos = x.__array_namespace__().cos
-        return cos(x @ self.frequency.T + self.phase) @ self.amplitude + x @ self.slope
+        return cos(x @ self.frequency.T + self.phase[None]) @ self.amplitude + x @ self.slope
 
 
 class Path(NamedTuple):

@@ -135,7 +135,8 @@ def _headroom(model: DeepGP) -> Array:
     for layer in model.layers:
         kernel, z = cast((layer.kernel, layer.inducing), jnp.float32)
         exact = layer.kernel.diagonal(layer.inducing)
-        error += jnp.mean(jnp.abs(jnp.diagonal(kernel(z, z)) - exact) + _EPSILON * exact)
+        rounded = jnp.diagonal(kernel(z, z)).astype(exact.dtype)
+        error += jnp.mean(jnp.abs(rounded - exact) + _EPSILON * exact)
     of_noise = parts(model.likelihood)[1]
     lowest = 0 if of_noise is None else jnp.min(of_noise.marginals(of_noise.inducing)[0])
     return model.likelihood.noise_variance * jnp.exp(0.5 * lowest) / error

@@ -134,7 +134,7 @@ def _deep(model: DeepGP, draws: Draws | None, row: Any) -> None:
     if not isinstance(model.likelihood, Softmax):
         _noise(model.likelihood, np.zeros((1, model.layers[-1].n_inputs)))
     if model.target_warp is not None:
-        hold(jax.eval_shape(lambda warp, y: warp(y), model.target_warp, row[:, 0]).shape == (1,))
+        hold(jax.eval_shape(lambda warp, y: warp(y), model.target_warp, row[0, 0]).shape == ())
 
 
 def _noise(likelihood: Any, row: Any) -> None:

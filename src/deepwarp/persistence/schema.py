@@ -228,12 +228,12 @@ _SUPERVISED: Fields = {
     "encoding": Later(_part("Encoding")),
     "fingerprints": Later(POSITIONS),
     "runs": Later(MATRIX),
-    "unnamed_width": Later(WHOLE | NULL),
 }
+_OF_FILES: Fields = _SUPERVISED | {"unnamed_width": Later(WHOLE | NULL)}
 # And what else it needs in order to predict.
 STATE: dict[str, Fields] = {
-    "DeepGPRegressor": {"posterior": _part("Posterior")} | _SUPERVISED,
-    "DeepGPClassifier": {"posterior": _part("Committee")} | _SUPERVISED,
+    "DeepGPRegressor": {"posterior": _part("Posterior")} | _OF_FILES,
+    "DeepGPClassifier": {"posterior": _part("Committee")} | _OF_FILES,
     "CollapsedDeepGPRegressor": {"posterior": _part("Cascade")} | _SUPERVISED,
     "DeepGPLVM": {
         "posterior": _part("Embedding"),

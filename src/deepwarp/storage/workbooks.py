@@ -83,7 +83,7 @@ def workbook(frame: pd.DataFrame) -> bytes:
     def cell(value: Any) -> Any:
         if isinstance(value, bool | int | float):
             return None if pd.isna(value) else value
-        if value is None or value is pd.NA or value is pd.NaT or value == "":
+        if value is None or value is pd.NA or value is pd.NaT or not str(value):
             return None
         text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value))[:_LONGEST])
         text.data_type = "s"

@@ -109,7 +109,8 @@ def ascend(
             value_and_gradient(parameters, jax.tree.map(lambda a: a[i], batches))
         )
         _, mu, nu = moments
-        direction, own = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
+        with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to its count's power
+            direction, own = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
         moved = [
             p + rates[i].astype(p.dtype) * d for p, d in zip(parameters, direction, strict=False)
         ]
@@ -121,7 +122,11 @@ def ascend(
 
     state, values = jax.lax.fori_loop(0, n_steps, step, (state, jnp.zeros_like(rates)))
     watched = (*state.parameters, *state.moments.nu, values)
-    return state, values, jnp.isfinite(sum(jnp.sum(array) for array in watched))
+    return (
+        state,
+        values,
+        jnp.isfinite(sum(jnp.sum(array).astype(values.dtype) for array in watched)),
+    )
 
 
 def ascend_together(

@@ -34,11 +34,10 @@ def natural_step(
         d_root = d_root / mean.shape[1]
     m, root_t = mean.shape[-1], jax.lax.optimization_barrier(root.mT)
     lower = jnp.tri(m, dtype=root.dtype) - 0.5 * jnp.eye(m, dtype=root.dtype)
-    change = jax.lax.optimization_barrier(lower * (root_t @ d_root))
-    size = jnp.sqrt(jnp.sum(change**2, axis=(1, 2)))
+    change = jax.lax.optimization_barrier(lower[None] * (root_t @ d_root))
+    size = jnp.sqrt(jnp.sum(change**2, axis=(1, 2))).astype(mean.dtype)
     rate = jnp.minimum(rate * n_rows, _TRUST / (2 * size + 1e-30))
     whitened = jnp.einsum("wij,w...j->w...i", root_t, d_mean.astype(root.dtype))
-    mean += rate.reshape(-1, *[1] * (mean.ndim - 1)) * jnp.einsum(
-        "wij,w...j->w...i", root, whitened
-    )
+    direction = jnp.einsum("wij,w...j->w...i", root, whitened).astype(mean.dtype)
+    mean += rate.reshape(-1, *[1] * (mean.ndim - 1)) * direction
     return mean, root + rate.astype(root.dtype)[:, None, None] * (root @ change)

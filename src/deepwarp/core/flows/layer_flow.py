@@ -70,9 +70,9 @@ class LayerFlow(eqx.Module):
         offsets = jax.vmap(network, in_axes=(None, 0))(x, draws if self.n_draws else draws[:1])
         leaves, structure = jax.tree.flatten(units)
         parts = jnp.split(offsets, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
-        return jax.tree.unflatten(
-            structure,
-            [a + b.reshape(*b.shape[:2], *a.shape) for a, b in zip(leaves, parts, strict=True)],
+        pairs = zip(leaves, parts, strict=True)
+        return structure.unflatten(
+            a[None, None] + b.reshape(*b.shape[:2], *a.shape) for a, b in pairs
         )
 
 

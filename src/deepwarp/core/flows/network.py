@@ -15,7 +15,7 @@ from deepwarp.core.parameters import Positive, real
 HIDDEN_UNITS = 32
 DROPOUT = 0.25
 
-Weights = tuple[Float[Array, "D+1 H"], Float[Array, "H P"]]
+Weights = tuple[Float[Array, "inputs_and_bias H"], Float[Array, "H P"]]
 
 
 class Network(eqx.Module):
@@ -33,7 +33,7 @@ class Network(eqx.Module):
 
     def __call__(self, x: Float[Array, "N D"], draws: Float[Array, " E"]) -> Float[Array, "N P"]:
         first, second = self.sample(draws)
-        hidden = jnp.tanh(x @ first[:-1] / math.sqrt(x.shape[1]) + first[-1])
+        hidden = jnp.tanh(x @ first[:-1] / math.sqrt(x.shape[1]) + first[-1:])
         return hidden @ second / math.sqrt(len(second))
 
     @property
@@ -85,7 +85,7 @@ class BayesianNetwork(Network):
     def sample(self, draws: Array) -> Weights:
         parts = zip(self.mean, self.std, jnp.split(draws, [self.mean[0].size]), strict=True)
         first, second = (mean + std.value * e.reshape(mean.shape) for mean, std, e in parts)
-        return first, second * self.gain.value
+        return first, second * self.gain.value[None]
 
     def kl(self) -> Array:
         first, second = (

@@ -1,0 +1,52 @@
+"""Fit, save, load and predict, with whatever is installed beside this Python. It needs no pytest.
+
+`.ci/installs` runs it in a scratch folder.
+"""
+
+import json
+import pickle
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from released import cases
+
+from deepwarp import DeepGPRegressor, load
+
+
+def command(line):
+    subprocess.run([Path(sys.executable).with_name("deepwarp"), *line.split()], check=True)
+
+
+def main():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"dose": rng.uniform(0, 4, 80), "site": rng.choice(["a", "b"], 80)})
+    y = np.sin(table.dose) + (table.site == "b") + rng.normal(0, 0.05, 80)
+    model = DeepGPRegressor(effort="fast", random_state=0).fit(table[:64], y[:64])
+    assert model.score(table[64:], y[64:]) > 0.9
+    model.save("model.dw")
+    for twin in (load("model.dw"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(twin.predict(table), model.predict(table))
+
+    table.assign(y=y).to_excel("table.xlsx", index=False)
+    brief = "--n-layers 1 --likelihood gaussian --max-iter 50 --holdout 0"
+    command(f"fit table.xlsx --target y -o brief.dw --report brief.html {brief}")
+    command("predict model.dw table.xlsx -o predicted.parquet")
+    np.testing.assert_allclose(pd.read_parquet("predicted.parquet")["mean"], model.predict(table))
+
+    with tempfile.TemporaryDirectory() as folder:
+        rows = cases.models(Path(folder))["columns"][2]
+    for path in Path(cases.__file__).parent.glob("*/models/*.dw"):
+        released = load(path, custom_objects=cases.CUSTOM)
+        if path.stem == "columns":
+            wanted = json.loads((path.parent / "answers.json").read_text())["columns"]
+            np.testing.assert_allclose(released.predict(rows, True), wanted["moments"], 1e-6)
+    print(f"The main job runs on Python {platform.python_version()} with NumPy {np.__version__}.")
+
+
+if __name__ == "__main__":
+    main()
