@@ -118,7 +118,7 @@ class Indefinite(kernels.Kernel):
 
     def __call__(self, a, b):
         r2 = jnp.sum((a[:, None] - b[None]) ** 2, axis=-1)
-        return jnp.exp(-r2 / 50) - self.fault * (r2 == 0)
+        return jnp.exp(-r2 / 50) - jnp.where(r2 == 0, self.fault, 0)
 
     def diagonal(self, a):
         return jnp.ones(len(a))

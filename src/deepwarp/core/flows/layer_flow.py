@@ -71,9 +71,8 @@ class LayerFlow(eqx.Module):
         leaves, structure = jax.tree.flatten(units)
         parts = jnp.split(offsets, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
         pairs = zip(leaves, parts, strict=True)
-        return structure.unflatten(
-            a[None, None] + b.reshape(*b.shape[:2], *a.shape) for a, b in pairs
-        )
+        moved = [a[None, None] + b.reshape(*b.shape[:2], *a.shape) for a, b in pairs]
+        return jax.tree.unflatten(structure, moved)
 
 
 def check_layer_flow(flow: Flow) -> None:
