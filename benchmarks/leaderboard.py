@@ -23,10 +23,10 @@ import common
 
 from deepwarp import DeepGPRegressor
 from deepwarp.analysis.scores import score
-from deepwarp.estimators.distribution import PredictiveDistribution
-from deepwarp.estimators.marginals import Marginals
-from deepwarp.estimators.mixture import Mixture
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.core.marginals.continuous import Marginals
+from deepwarp.core.marginals.mixture import Mixture
+from deepwarp.data.scaling import Scaling
+from deepwarp.predictive.distribution import PredictiveDistribution
 
 RESULTS = HERE / "results" / "leaderboard.csv"
 SPLITS = dict.fromkeys(["boston", "concrete", "energy"], 10) | {"kin8nm": 5, "power": 5}

@@ -6,10 +6,10 @@ import pytest
 from helpers import sheet, simulator, small, small_lvm, wave
 
 from deepwarp import DeepGPRegressor
-from deepwarp.core import runtime
-from deepwarp.core.runtime import numerics
-from deepwarp.estimators import streams
-from deepwarp.storage import sampling, sources
+from deepwarp.data import sampling, streams
+from deepwarp.data.files import sources
+from deepwarp.runtime import compiling as runtime
+from deepwarp.runtime.compiling import numerics
 from deepwarp.training import minibatches
 
 matplotlib.use("Agg")

@@ -20,9 +20,9 @@ import spoiled
 from awkward import answers, is_clear
 
 import deepwarp
-from deepwarp.estimators.encoding import columns_of
-from deepwarp.storage import sources
-from deepwarp.storage.reading import Reading
+from deepwarp.data.columns.encoding import columns_of
+from deepwarp.data.files import sources
+from deepwarp.data.files.reading import Reading
 
 MODELS = sorted((Path(__file__).parent / "data").rglob("*.dw"))
 SECONDS, MORE_BYTES = 20, 2**30

@@ -11,7 +11,7 @@ import typing
 import jaxtyping
 import numpy as np
 
-PACKAGES = [f"deepwarp.{name}" for name in ("core", "dsvi", "collapsed", "training")]
+PACKAGES = [f"deepwarp.{name}" for name in ("core", "models", "training")]
 
 
 def checked(function):

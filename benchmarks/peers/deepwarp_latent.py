@@ -10,11 +10,11 @@ import numpy as np
 from protocol import serve
 
 from deepwarp import DeepGPLVM
-from deepwarp.collapsed.bound import Data, Hierarchy, terms
-from deepwarp.collapsed.initialise import Plan, with_layer
-from deepwarp.collapsed.outputs import sheets
-from deepwarp.core.runtime import numerics
-from deepwarp.estimators import staging
+from deepwarp.inference.collapsed import staging
+from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
+from deepwarp.models.collapsed.initialise import Plan, with_layer
+from deepwarp.models.collapsed.outputs import sheets
+from deepwarp.runtime.compiling import numerics
 from deepwarp.training.lbfgs import climb
 from deepwarp.training.terms import SumOfTerms, flatten
 

@@ -11,11 +11,11 @@ import numpy as np
 import protocol
 
 from deepwarp import DeepGPRegressor
-from deepwarp.core.runtime import numerics
-from deepwarp.dsvi.initialise import initialise
-from deepwarp.dsvi.problem import Data, TableProblem, with_precision
-from deepwarp.estimators.feeds import Feed
-from deepwarp.estimators.settings import settle
+from deepwarp.data.dataset import Feed
+from deepwarp.inference.spec import settle
+from deepwarp.models.dsvi.initialise import initialise
+from deepwarp.models.dsvi.problem import Data, TableProblem, with_precision
+from deepwarp.runtime.compiling import numerics
 from deepwarp.training.loop import Stepper
 
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from deepwarp.moved import leave_forwarders
+
 if TYPE_CHECKING:
     from deepwarp.analysis.depths import rank_depths
     from deepwarp.analysis.sensitivity import sobol_indices
@@ -37,6 +39,8 @@ _HOMES = {
     "suggest": "analysis.suggestions",
 }
 _MODULES = ("flows", "kernels", "likelihoods", "nn", "plot")
+
+leave_forwarders()
 
 
 def __getattr__(name: str) -> Any:

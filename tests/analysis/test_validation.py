@@ -7,7 +7,7 @@ from scipy import stats
 from deepwarp.analysis import cautions, splits
 from deepwarp.analysis.scores import estimate, summary
 from deepwarp.analysis.validation import validate
-from deepwarp.estimators import fingerprints
+from deepwarp.data import fingerprints
 
 RNG = np.random.default_rng(0)
 

@@ -12,7 +12,7 @@ from deepwarp import flows, nn
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.flows.named import FLOWS, as_flow
-from deepwarp.core.runtime import numerics
+from deepwarp.runtime.compiling import numerics
 
 TABLE = {name: as_flow(name) for name in [*FLOWS, "sinh_arcsinh+affine+steptanh", "log+spline"]}
 TABLE |= {"own": Cubic(), "inverse of own": flows.Inverse(Cubic())}

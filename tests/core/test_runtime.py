@@ -6,9 +6,9 @@ import weakref
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from deepwarp.core import runtime
-from deepwarp.core.runtime import _one_blas_thread as limit
-from deepwarp.core.runtime import numerics
+from deepwarp.runtime import compiling as runtime
+from deepwarp.runtime.compiling import _one_blas_thread as limit
+from deepwarp.runtime.compiling import numerics
 
 
 def blas_threads():

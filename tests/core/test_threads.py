@@ -1,6 +1,6 @@
 import pytest
 
-from deepwarp.core import threads
+from deepwarp.runtime import threads
 
 
 def test_an_error_comes_through_and_stops_the_rest(monkeypatch):

@@ -11,7 +11,7 @@ sys.path.insert(0, str(HERE.parent))
 
 from fits import FITS, unfitted  # noqa: E402
 
-from deepwarp.estimators.checkpoints import Checkpoint  # noqa: E402
+from deepwarp.persistence.checkpoints import Checkpoint  # noqa: E402
 from deepwarp.training import harness  # noqa: E402
 
 harness._PAUSE = harness._WORK = 0

@@ -15,7 +15,7 @@ from helpers import DATA, sheet
 
 from deepwarp import load
 from deepwarp.cli.main import main
-from deepwarp.estimators.checkpoints import Checkpoint
+from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.training import harness, loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

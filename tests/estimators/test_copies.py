@@ -7,8 +7,8 @@ from fits import FITS, unfitted
 from helpers import small, wave
 
 from deepwarp.analysis.splits import at_random
-from deepwarp.dsvi.problem import Data, Extras
-from deepwarp.estimators.copies import independence, merged, sources, thinned_samples
+from deepwarp.data.copies import independence, merged, sources, thinned_samples
+from deepwarp.models.dsvi.problem import Data, Extras
 
 X, Y = wave(60, noise=0.5)
 ROWS, RNG = np.arange(60), np.random.default_rng(0)

@@ -7,8 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
-from deepwarp.estimators.members import schedule_of
-from deepwarp.estimators.settings import settle
+from deepwarp.inference.dsvi import schedule_of
+from deepwarp.inference.spec import settle
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
 

@@ -6,13 +6,14 @@ import pytest
 from helpers import random_model, wave
 from scipy import integrate, stats
 
-from deepwarp.core import threads
 from deepwarp.core.flows.named import as_flow
-from deepwarp.dsvi.predict import components, fixed_draws
-from deepwarp.estimators import distribution, marginals
-from deepwarp.estimators.mixture import Mixture, Noise
-from deepwarp.estimators.posterior import Posterior
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.core.marginals import continuous as marginals
+from deepwarp.core.marginals.mixture import Mixture, Noise
+from deepwarp.data.scaling import Scaling
+from deepwarp.models.dsvi.predict import components, fixed_draws
+from deepwarp.predictive import distribution
+from deepwarp.predictive.posterior import Posterior
+from deepwarp.runtime import threads
 
 ROWS = np.array([[0.3, -0.5], [4.0, 3.0]])
 KINDS = {

@@ -7,9 +7,9 @@ import pytest
 from helpers import sheet, small, small_lvm, wave
 
 from deepwarp import load
-from deepwarp.estimators import columns
-from deepwarp.estimators.encoding import learned
-from deepwarp.estimators.frames import table_of
+from deepwarp.data.columns import kinds as columns
+from deepwarp.data.columns.encoding import learned
+from deepwarp.data.frames import table_of
 
 
 def sites(n=200, seed=0):

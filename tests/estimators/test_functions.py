@@ -7,7 +7,7 @@ from scipy import stats
 
 from deepwarp import DeepGPRegressor, kernels, load
 from deepwarp.core.kernels import as_kernel
-from deepwarp.dsvi.spectra import waves
+from deepwarp.models.dsvi.spectra import waves
 
 NEW = np.vstack([wave(6, seed=1)[0], [[3.0, 3.0], [3.1, 3.0]]])
 

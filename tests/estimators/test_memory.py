@@ -3,7 +3,7 @@ from fits import fit
 from helpers import DATA, compilations
 
 from deepwarp import load
-from deepwarp.estimators import memory
+from deepwarp.runtime import memory
 
 
 @pytest.fixture(autouse=True)

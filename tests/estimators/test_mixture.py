@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from deepwarp.estimators.mixture import Mixture
+from deepwarp.core.marginals.mixture import Mixture
 
 
 @pytest.mark.parametrize("spread", [0.1, 1, 30], ids=["one bump", "ragged", "far apart"])

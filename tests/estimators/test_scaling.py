@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import small, wave
 
-from deepwarp.estimators.scaling import is_constant
+from deepwarp.data.scaling import is_constant
 
 JITTER, SINGLE = np.random.default_rng(0).uniform(-1, 1, 200), np.float32(0.3)
 

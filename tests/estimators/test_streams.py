@@ -8,9 +8,9 @@ from helpers import small, small_classifier, wave
 from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.cli.survey import survey
-from deepwarp.storage.reading import Reading
-from deepwarp.storage.sampling import sampled
-from deepwarp.storage.sources import Source
+from deepwarp.data.files.reading import Reading
+from deepwarp.data.files.sources import Source
+from deepwarp.data.sampling import sampled
 from deepwarp.training.minibatches import ShuffledBlocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")

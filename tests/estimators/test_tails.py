@@ -5,7 +5,7 @@ import pytest
 from helpers import small, wave
 from scipy import stats
 
-from deepwarp.estimators.tails import Fences, misses_the_mean
+from deepwarp.inference.tails import Fences, misses_the_mean
 
 N = 400
 

@@ -8,10 +8,10 @@ from scipy import stats
 from deepwarp import load
 from deepwarp.core.discrete import NegativeBinomial, Poisson
 from deepwarp.core.likelihoods import Gaussian, StudentT, expected_log_beyond
-from deepwarp.core.runtime import compiled
-from deepwarp.dsvi import exact
-from deepwarp.dsvi.elbo import Batch, batch_elbo
-from deepwarp.dsvi.model import Draws
+from deepwarp.models.dsvi import exact
+from deepwarp.models.dsvi.elbo import Batch, batch_elbo
+from deepwarp.models.dsvi.model import Draws
+from deepwarp.runtime.compiling import compiled
 
 X, SIGNAL = wave(400, noise=0)
 NEW, NEW_SIGNAL = wave(300, seed=1, noise=0)

@@ -18,10 +18,11 @@ from helpers import ROOT, Cubic, small
 from released import cases
 
 from deepwarp import DeepGPRegressor, kernels, load
-from deepwarp.estimators import loading, parts, soundness
-from deepwarp.estimators.checkpoints import Checkpoint
-from deepwarp.estimators.scaling import Scaling
-from deepwarp.persistence import archive, migrations
+from deepwarp.data.scaling import Scaling
+from deepwarp.estimators import loading
+from deepwarp.persistence import archive, migrations, parts
+from deepwarp.persistence import consistency as soundness
+from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.persistence.codec import Reader
 from deepwarp.persistence.schema import PARTS
 

@@ -24,7 +24,7 @@ from released import cases  # noqa: E402
 from released.surface import surface  # noqa: E402
 
 from deepwarp import DeepGPRegressor, flows, kernels, likelihoods  # noqa: E402
-from deepwarp.estimators.checkpoints import Checkpoint  # noqa: E402
+from deepwarp.persistence.checkpoints import Checkpoint  # noqa: E402
 from deepwarp.training import harness  # noqa: E402
 
 

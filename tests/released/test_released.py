@@ -17,8 +17,8 @@ from released import cases
 from released.surface import losses, surface
 
 from deepwarp import load
-from deepwarp.estimators.checkpoints import Checkpoint
 from deepwarp.persistence.archive import read_archive
+from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.persistence.schema import FITTED, PARTS, STATE
 
 HERE = Path(__file__).parent

@@ -12,7 +12,7 @@ from helpers import compilations
 from threadpoolctl import threadpool_info
 
 from deepwarp import rank_depths
-from deepwarp.core.runtime import numerics
+from deepwarp.runtime.compiling import numerics
 from deepwarp.training import jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.analysis.validation import OURS, HeldOut
-from deepwarp.storage.tables import spread
+from deepwarp.data.files.tables import spread
 
 _ROWS = 5000
 _GIVEAWAY = 0.99  # a correlation with the target

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.arrays import Floats
+from deepwarp.data.scaling import Scaling
 
 _UNKNOWN = 1e-3  # the probability that counts for a class which training did not have
 

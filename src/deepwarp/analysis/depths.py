@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
-from deepwarp.estimators.harnessing import as_one_of_many, at_a_time
 from deepwarp.estimators.lvm import DeepGPLVM
+from deepwarp.estimators.running import as_one_of_many, at_a_time
 from deepwarp.training.jobs import each
 
 

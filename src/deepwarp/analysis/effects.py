@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.columns import Boolean, Categorical, Dated
-from deepwarp.estimators.distribution import PredictiveDistribution
-from deepwarp.estimators.encoding import Rows
+from deepwarp.arrays import Floats
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.kinds import Boolean, Categorical, Dated
+from deepwarp.predictive.distribution import PredictiveDistribution
 
 _MOST_LEVELS = 12
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import compiled, numerics
-from deepwarp.dsvi.model import DeepGP, Pass
-from deepwarp.estimators.posterior import Posterior
+from deepwarp.arrays import Floats
+from deepwarp.models.dsvi.model import DeepGP, Pass
+from deepwarp.predictive.posterior import Posterior
+from deepwarp.runtime.compiling import compiled, numerics
 
 
 def passes(posterior: Posterior, x: Floats) -> list[Pass]:

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.linalg import norm
 from sklearn.linear_model import BayesianRidge
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.distribution import PredictiveDistribution
-from deepwarp.estimators.marginals import Marginals
-from deepwarp.estimators.mixture import Mixture
-from deepwarp.estimators.scaling import Scaling
+from deepwarp.arrays import Floats
+from deepwarp.core.marginals.continuous import Marginals
+from deepwarp.core.marginals.mixture import Mixture
+from deepwarp.data.scaling import Scaling
+from deepwarp.predictive.distribution import PredictiveDistribution
 
 
 class Scores(NamedTuple):

@@ -9,8 +9,8 @@ from scipy.stats import qmc
 from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.analysis.space import Choice, Space, check_regressor, one_output, space_of
-from deepwarp.estimators.arguments import as_count, as_generator
-from deepwarp.estimators.encoding import Rows
+from deepwarp.core.arguments import as_count, as_generator
+from deepwarp.data.columns.encoding import Rows
 
 _SHARING = 8  # functions share one set of points; so the intervals include the points' error
 _CORRELATED = 0.4

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.columns import Boolean, Categorical, Dated
-from deepwarp.estimators.frames import table_of
-from deepwarp.storage.tables import Table
+from deepwarp.arrays import Floats
+from deepwarp.data.columns.kinds import Boolean, Categorical, Dated
+from deepwarp.data.files.tables import Table
+from deepwarp.data.frames import table_of
 
 
 class Range(NamedTuple):

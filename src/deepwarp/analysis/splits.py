@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
 
-from deepwarp.estimators.copies import Groups
-from deepwarp.storage.tables import spread
+from deepwarp.data.copies import Groups
+from deepwarp.data.files.tables import spread
 
 FEW_ROWS = 500  # below this, one held-out fifth says too little
 _FOLDS, _SHARE = 5, 0.2

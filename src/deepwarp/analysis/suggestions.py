@@ -10,11 +10,11 @@ from scipy.stats import qmc
 from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.analysis.space import Space, check_regressor, one_output, space_of
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import as_count, as_generator
 from deepwarp.core.names import look_up
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.arguments import as_count, as_generator
-from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.frames import as_pandas
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.frames import as_pandas
 
 _SIGNS = {"learn": 0, "minimize": 1, "minimise": 1, "maximize": -1, "maximise": -1}
 _FUNCTIONS = 128

@@ -12,11 +12,11 @@ from deepwarp.analysis import classes
 from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
 from deepwarp.analysis.splits import Split
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.checkpoints import checksum
-from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.harnessing import as_one_of_many, at_a_time
-from deepwarp.storage.tables import spread
+from deepwarp.arrays import Floats
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.files.tables import spread
+from deepwarp.estimators.running import as_one_of_many, at_a_time
+from deepwarp.persistence.checkpoints import checksum
 from deepwarp.training import jobs
 
 OURS = "deep GP"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from deepwarp.storage.files import check_writable
+from deepwarp.data.files.paths import check_writable
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `deepwarp fit`.")]
 TablePath = Annotated[
@@ -86,7 +86,7 @@ def run_options(
     """The estimator's arguments, and whether this is the process that prints and writes."""
     import jax
 
-    from deepwarp.training.devices import follows, mesh_of
+    from deepwarp.runtime.devices import follows, mesh_of
 
     count = parsed(devices)
     if isinstance(count, int) and count > 1 and jax.config.values["jax_num_cpu_devices"] < 0:

@@ -24,13 +24,13 @@ from deepwarp.cli.common import (
 )
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, say, silent
-from deepwarp.storage.files import write_atomically
+from deepwarp.data.files.paths import write_atomically
 from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
     from deepwarp.cli.samples import Samples
+    from deepwarp.data.files.reading import Reading
     from deepwarp.estimators.lvm import DeepGPLVM
-    from deepwarp.storage.reading import Reading
 
 _MOST_VIEWS = 8  # to list one by one
 
@@ -79,11 +79,11 @@ def embed(
     latents, the most relevant first, and then their standard deviations.
     """
     from deepwarp.cli.samples import read_samples
-    from deepwarp.estimators.frames import sentinels
-    from deepwarp.estimators.latent_layer import position
+    from deepwarp.data.files.writing import write_table
+    from deepwarp.data.frames import sentinels
     from deepwarp.estimators.loading import load
     from deepwarp.estimators.lvm import DeepGPLVM
-    from deepwarp.storage.writing import write_table
+    from deepwarp.predictive.latent.layers import position
 
     options = {
         "latent_dims": latent_dims,

@@ -13,7 +13,7 @@ from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import print_scores, say
 
 if TYPE_CHECKING:
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.reading import Reading
 
 _KNOWN = 0.02  # of the rows; fewer flatter no score
 
@@ -33,7 +33,7 @@ def evaluate(
 
     from deepwarp.analysis.scores import pooled, summary
     from deepwarp.cli.models import load_model, model_inputs, pieces, warn_of_flags
-    from deepwarp.estimators.files import new_rows, no_target, target_names, with_targets
+    from deepwarp.data.from_files import new_rows, no_target, target_names, with_targets
     from deepwarp.training.progress import progress_bar
 
     use_compilation_cache()
@@ -78,7 +78,7 @@ def _scored(model: Any, inputs: Any, y: Any, counts: Counter[str]) -> Iterator[t
     """Each target's scores by row. `counts` gains what is worth a warning."""
     from deepwarp.analysis import classes
     from deepwarp.analysis.scores import by_row
-    from deepwarp.estimators.fingerprints import count_known
+    from deepwarp.data.fingerprints import count_known
 
     if hasattr(model, "classes_"):
         name, y = y.columns[0], classes.positions(model.classes_, y.iloc[:, 0])

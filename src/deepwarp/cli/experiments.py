@@ -19,7 +19,7 @@ from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import say
 
 if TYPE_CHECKING:
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.reading import Reading
 
 Bounds = Annotated[
     list[str] | None,
@@ -53,10 +53,10 @@ def suggest(
     from deepwarp.analysis import suggestions
     from deepwarp.analysis.space import one_output
     from deepwarp.cli.models import load_model, model_inputs, with_columns
-    from deepwarp.estimators.encoding import Rows
-    from deepwarp.estimators.files import expectations
-    from deepwarp.storage.reading import read_table
-    from deepwarp.storage.writing import write_table
+    from deepwarp.data.columns.encoding import Rows
+    from deepwarp.data.files.reading import read_table
+    from deepwarp.data.files.writing import write_table
+    from deepwarp.data.from_files import expectations
 
     use_compilation_cache()
     fitted = load_model(model)
@@ -95,7 +95,7 @@ def sobol(
     """
     from deepwarp.analysis.sensitivity import sobol_indices
     from deepwarp.cli.models import load_model
-    from deepwarp.storage.writing import write_table
+    from deepwarp.data.files.writing import write_table
 
     use_compilation_cache()
     fitted = load_model(model)

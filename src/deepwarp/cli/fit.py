@@ -26,7 +26,7 @@ from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
 
 if TYPE_CHECKING:
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.reading import Reading
 
 
 @reads_tables
@@ -90,8 +90,8 @@ def fit(
     from deepwarp.analysis.validation import validate
     from deepwarp.cli.models import load_model
     from deepwarp.cli.problem import Roles, pose
-    from deepwarp.estimators.files import remembering
-    from deepwarp.storage.sources import Source
+    from deepwarp.data.files.sources import Source
+    from deepwarp.data.from_files import remembering
 
     options = {
         "effort": effort,

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from deepwarp.estimators.distribution import KEPT_ROWS
-from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.files import as_in_training
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.files.tables import Table
+from deepwarp.data.from_files import as_in_training
 from deepwarp.estimators.loading import load
-from deepwarp.storage.tables import Table
+from deepwarp.predictive.distribution import KEPT_ROWS
 
 
 def load_model(path: Path) -> Any:

@@ -21,7 +21,7 @@ from deepwarp.cli.terminal import say
 from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.reading import Reading
 
 _LEVEL = 0.95
 
@@ -46,9 +46,9 @@ def predict(
     row is less sure: a missing cell, an unseen category, or an input outside the training range.
     """
     from deepwarp.cli.models import load_model, model_inputs, pieces, warn_of_flags, with_columns
-    from deepwarp.estimators.arguments import as_generator
-    from deepwarp.estimators.files import new_rows
-    from deepwarp.storage.writing import check_fits, write_blocks
+    from deepwarp.core.arguments import as_generator
+    from deepwarp.data.files.writing import check_fits, write_blocks
+    from deepwarp.data.from_files import new_rows
     from deepwarp.training.progress import progress_bar
 
     if not 0 < level < 1:
@@ -105,7 +105,7 @@ def _slopes(model: Any, inputs: Any) -> dict[str, Any]:
 
 
 def _predictions(model: Any, inputs: Any, level: float) -> dict[str, Any]:
-    from deepwarp.estimators.distribution import mean_and_std
+    from deepwarp.predictive.distribution import mean_and_std
 
     if hasattr(model, "classes_"):
         p = model.predict_proba(inputs)
@@ -118,7 +118,7 @@ def _predictions(model: Any, inputs: Any, level: float) -> dict[str, Any]:
 
 def _by_output(model: Any, columns: dict[str, Any]) -> dict[str, Any]:
     """Of several outputs, each name starts with its output's."""
-    from deepwarp.estimators.files import target_names
+    from deepwarp.data.from_files import target_names
 
     first = next(iter(columns.values()), None)
     if first is None or first.ndim == 1:

@@ -8,14 +8,14 @@ from pandas.api import types
 
 from deepwarp.analysis import splits
 from deepwarp.cli.survey import Survey, as_categories, listed, survey
-from deepwarp.estimators.columns import as_levels
-from deepwarp.estimators.copies import sources
-from deepwarp.estimators.files import file_stream, training_targets, without_gaps
-from deepwarp.estimators.streams import Stream
-from deepwarp.storage.numerals import is_number
-from deepwarp.storage.sampling import sampled
-from deepwarp.storage.sources import Source
-from deepwarp.storage.tables import Table
+from deepwarp.data.columns.kinds import as_levels
+from deepwarp.data.copies import sources
+from deepwarp.data.files.numerals import is_number
+from deepwarp.data.files.sources import Source
+from deepwarp.data.files.tables import Table
+from deepwarp.data.from_files import file_stream, training_targets, without_gaps
+from deepwarp.data.sampling import sampled
+from deepwarp.data.streams import Stream
 from deepwarp.unused import warn_of_unused
 
 _FEWEST_ROWS = 10  # below this, held-out scores say nothing

@@ -10,7 +10,7 @@ import typer
 from deepwarp.cli.common import option
 
 if TYPE_CHECKING:
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.reading import Reading
 
 
 def _options(
@@ -28,9 +28,9 @@ def _options(
     encoding: Annotated[str | None, option("Of a text file, such as cp1251.", "NAME")] = None,
     sheet: Annotated[str | None, option("Of a workbook.", "NAME")] = None,
 ) -> "Reading":
-    from deepwarp.storage.dates import ORDERS
-    from deepwarp.storage.delimited import SEPARATORS
-    from deepwarp.storage.reading import Reading
+    from deepwarp.data.files.dates import ORDERS
+    from deepwarp.data.files.delimited import SEPARATORS
+    from deepwarp.data.files.reading import Reading
 
     if separator is None or len(separator) != 1 or separator in '"\r\n':
         separator = _choice("--separator", "tab" if separator == r"\t" else separator, SEPARATORS)

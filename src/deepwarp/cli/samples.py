@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from deepwarp.cli.survey import Survey, as_categories, survey
-from deepwarp.storage.dates import is_date
-from deepwarp.storage.numerals import is_number
-from deepwarp.storage.reading import Reading, read_table
-from deepwarp.storage.tables import Table, folded
+from deepwarp.data.files.dates import is_date
+from deepwarp.data.files.numerals import is_number
+from deepwarp.data.files.reading import Reading, read_table
+from deepwarp.data.files.tables import Table, folded
 
 
 class Samples(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from deepwarp.estimators.columns import (
+from deepwarp.data.columns.kinds import (
     Boolean,
     Categorical,
     Column,
@@ -17,7 +17,7 @@ from deepwarp.estimators.columns import (
     Numeric,
     column_of,
 )
-from deepwarp.storage.tables import Table
+from deepwarp.data.files.tables import Table
 
 _ID = re.compile(
     r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"

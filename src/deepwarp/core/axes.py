@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 from jaxtyping import Array
 
-from deepwarp.core.quadrature import Floats
+from deepwarp.arrays import Floats
 
 Values = TypeVar("Values", Array, Floats)
 

@@ -10,9 +10,10 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Float
 
+from deepwarp.arrays import Floats
 from deepwarp.core.axes import at_nodes, trailing
 from deepwarp.core.parameters import Positive, real
-from deepwarp.core.quadrature import Floats, even_normals, gauss_hermite
+from deepwarp.core.quadrature import even_normals, gauss_hermite
 
 _NODES = 20
 _LEAST_DISPERSION = 1e-6  # any less, and digits cancel

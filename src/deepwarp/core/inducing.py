@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
-from deepwarp.core.quadrature import Floats
+from deepwarp.arrays import Floats
 
 
 def inducing_points(x: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -11,12 +11,13 @@ from jax.scipy.special import gammaln, log_ndtr
 from jaxtyping import Array, Float
 from scipy.special import gammainccinv, ndtr
 
+from deepwarp.arrays import Floats
 from deepwarp.core.axes import at_nodes, trailing
 from deepwarp.core.discrete import Counts, NegativeBinomial, Poisson, Softmax
 from deepwarp.core.layer import Layer
 from deepwarp.core.names import look_up
 from deepwarp.core.parameters import Positive, real
-from deepwarp.core.quadrature import Floats, gauss_hermite
+from deepwarp.core.quadrature import gauss_hermite
 
 # On noise-free data the bound would otherwise grow without limit.
 _LEAST_NOISE = 1e-8

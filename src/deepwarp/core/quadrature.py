@@ -3,11 +3,10 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri, roots_hermitenorm
 from scipy.stats import qmc
 
-Floats = NDArray[np.float64]
+from deepwarp.arrays import Floats
 
 
 @cache

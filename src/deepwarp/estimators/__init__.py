@@ -1,1 +1,1 @@
-"""The scikit-learn front: checks, scaling and predictive distributions; NumPy in and out."""
+"""The scikit-learn contract: arguments in, a fitted model out."""

@@ -9,32 +9,32 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import is_auto
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.names import look_up
-from deepwarp.core.quadrature import Floats
-from deepwarp.core.threads import in_threads
-from deepwarp.dsvi.model import DeepGP
-from deepwarp.dsvi.problem import Data, Extras
-from deepwarp.estimators.arguments import is_auto
-from deepwarp.estimators.checkpoints import Digest
-from deepwarp.estimators.committee import Committee
-from deepwarp.estimators.copies import independence
-from deepwarp.estimators.doubts import warn_of_unused_rows
-from deepwarp.estimators.efforts import Task
-from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.feeds import Feed
-from deepwarp.estimators.frames import as_pandas, taken
-from deepwarp.estimators.harnessing import begin, digest_for, harness_of
-from deepwarp.estimators.inputs import RowError, require_target
-from deepwarp.estimators.members import fit_members
-from deepwarp.estimators.scaling import Scaling
-from deepwarp.estimators.settings import Settings, settle
-from deepwarp.estimators.streams import Part, Stream, placing
+from deepwarp.data.checks import RowError, require_target
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.copies import independence
+from deepwarp.data.dataset import Feed
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.frames import as_pandas, taken
+from deepwarp.data.scaling import Scaling
+from deepwarp.data.streams import Part, Stream, placing
+from deepwarp.data.targets import checked_weights
+from deepwarp.estimators.running import begin, digest_for, harness_of
 from deepwarp.estimators.supervised import Supervised, row_count
-from deepwarp.estimators.targets import checked_weights
-from deepwarp.storage.files import PathLike
+from deepwarp.inference.diagnostics import warn_of_unused_rows
+from deepwarp.inference.dsvi import fit_members
+from deepwarp.inference.efforts import Task
+from deepwarp.inference.spec import Settings, settle
+from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.models.dsvi.problem import Data, Extras
+from deepwarp.persistence.checkpoints import Digest
+from deepwarp.predictive.committee import Committee
+from deepwarp.runtime.threads import in_threads
 from deepwarp.training.harness import Harness
 
 Auto = Literal["auto"]

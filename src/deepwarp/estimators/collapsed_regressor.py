@@ -5,20 +5,20 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepwarp.core.arguments import as_count, is_auto, warn_of_few_paths
 from deepwarp.core.quadrature import even_normals
-from deepwarp.estimators import memory
-from deepwarp.estimators.arguments import as_count, is_auto, warn_of_few_paths
-from deepwarp.estimators.cascade import Cascade
-from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
-from deepwarp.estimators.copies import thinned
-from deepwarp.estimators.frames import as_pandas, taken
-from deepwarp.estimators.harnessing import begin, digest_for, harness_of
-from deepwarp.estimators.latent_layer import LatentLayer
-from deepwarp.estimators.recipe import settle_recipe
-from deepwarp.estimators.scaling import Scaling, is_constant
+from deepwarp.data.columns.views import chosen_views
+from deepwarp.data.copies import thinned
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.frames import as_pandas, taken
+from deepwarp.data.scaling import Scaling, is_constant
+from deepwarp.estimators.running import begin, digest_for, harness_of
 from deepwarp.estimators.supervised import Regressor, row_count
-from deepwarp.estimators.views import chosen_views
-from deepwarp.storage.files import PathLike
+from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
+from deepwarp.inference.collapsed.recipe import settle_recipe
+from deepwarp.predictive.cascade import Cascade
+from deepwarp.predictive.latent.layers import LatentLayer
+from deepwarp.runtime import memory
 
 Auto = Literal["auto"]
 

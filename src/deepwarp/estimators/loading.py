@@ -6,22 +6,22 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from deepwarp.core.runtime import numerics
-from deepwarp.estimators import soundness
+from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.files.paths import PathLike
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
-from deepwarp.estimators.encoding import Encoding
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.estimators.parts import CLASSES
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.saving import Saveable, attributes_of
 from deepwarp.estimators.supervised import Supervised
+from deepwarp.persistence import consistency as soundness
 from deepwarp.persistence.archive import read_archive
 from deepwarp.persistence.checking import check
 from deepwarp.persistence.codec import Reader
 from deepwarp.persistence.faults import hold, newer, opening
+from deepwarp.persistence.parts import CLASSES
 from deepwarp.persistence.schema import model_file
-from deepwarp.storage.files import PathLike
+from deepwarp.runtime.compiling import numerics
 
 _CHECKS: dict[type[Saveable], Callable[[Saveable], None]] = {
     DeepGPRegressor: soundness.check_regressor,

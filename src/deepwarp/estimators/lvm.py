@@ -11,15 +11,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
-from deepwarp.collapsed.expectations import Normals
-from deepwarp.collapsed.forecast import Dynamics
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import as_count, as_flag, is_auto
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators.arguments import as_count, as_flag, is_auto
-from deepwarp.estimators.collapsed_fit import Outputs, fit_collapsed, require_memory
-from deepwarp.estimators.copies import thinned_samples
-from deepwarp.estimators.embedding import Embedding
-from deepwarp.estimators.expansion import (
+from deepwarp.data.columns.expansion import (
     Encodings,
     contracted,
     encodings_of,
@@ -28,19 +23,7 @@ from deepwarp.estimators.expansion import (
     of_views,
     with_given,
 )
-from deepwarp.estimators.frames import as_pandas, sentinels
-from deepwarp.estimators.harnessing import begin, digest_for, harness_of
-from deepwarp.estimators.latent_layer import (
-    LatentLayer,
-    in_units,
-    metric,
-    position,
-    warn_of_collapse,
-)
-from deepwarp.estimators.recipe import settle_recipe
-from deepwarp.estimators.saving import Saveable
-from deepwarp.estimators.times import time_kernel, training_times
-from deepwarp.estimators.views import (
+from deepwarp.data.columns.views import (
     by_view,
     like,
     new_table,
@@ -48,7 +31,24 @@ from deepwarp.estimators.views import (
     view_named,
     view_scaling,
 )
-from deepwarp.storage.files import PathLike
+from deepwarp.data.copies import thinned_samples
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.frames import as_pandas, sentinels
+from deepwarp.estimators.running import begin, digest_for, harness_of
+from deepwarp.estimators.saving import Saveable
+from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
+from deepwarp.inference.collapsed.recipe import settle_recipe
+from deepwarp.models.collapsed.expectations import Normals
+from deepwarp.models.collapsed.forecast import Dynamics
+from deepwarp.predictive.latent.embedding import Embedding
+from deepwarp.predictive.latent.layers import (
+    LatentLayer,
+    in_units,
+    metric,
+    position,
+    warn_of_collapse,
+)
+from deepwarp.predictive.latent.times import time_kernel, training_times
 from deepwarp.unused import warn_of_unused
 
 Auto = Literal["auto"]

@@ -9,37 +9,37 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import as_count, as_flag, as_generator
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood
-from deepwarp.core.quadrature import Floats
-from deepwarp.dsvi.exact import ExactPosterior
-from deepwarp.dsvi.model import DeepGP
-from deepwarp.dsvi.problem import precision
-from deepwarp.estimators import memory
-from deepwarp.estimators.arguments import as_count, as_flag, as_generator
-from deepwarp.estimators.checkpoints import Digest, checksum
-from deepwarp.estimators.columns import Dated, Numeric
-from deepwarp.estimators.doubts import warn_of_doubts, warn_of_missed_mean, warn_of_unused_rows
-from deepwarp.estimators.encoding import Rows
-from deepwarp.estimators.frames import as_pandas, taken
-from deepwarp.estimators.functions import Functions, covariance
-from deepwarp.estimators.harnessing import begin, digest_for, harness_of
-from deepwarp.estimators.posterior import Posterior
-from deepwarp.estimators.regression_fit import Job, Plan, fit_posterior
-from deepwarp.estimators.scaling import is_constant
-from deepwarp.estimators.settings import PAPER, same_model, settle
-from deepwarp.estimators.streams import Part, Stream, placing
-from deepwarp.estimators.supervised import Regressor, row_count
-from deepwarp.estimators.tails import Fences
-from deepwarp.estimators.targets import (
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.kinds import Dated, Numeric
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.frames import as_pandas, taken
+from deepwarp.data.scaling import is_constant
+from deepwarp.data.streams import Part, Stream, placing
+from deepwarp.data.targets import (
     Targets,
     check_repeats,
     checked_bounds,
     checked_noise,
     checked_weights,
 )
-from deepwarp.storage.files import PathLike
+from deepwarp.estimators.running import begin, digest_for, harness_of
+from deepwarp.estimators.supervised import Regressor, row_count
+from deepwarp.inference.diagnostics import warn_of_doubts, warn_of_missed_mean, warn_of_unused_rows
+from deepwarp.inference.plan import Job, Plan, fit_posterior
+from deepwarp.inference.spec import PAPER, same_model, settle
+from deepwarp.inference.tails import Fences
+from deepwarp.models.dsvi.exact import ExactPosterior
+from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.models.dsvi.problem import precision
+from deepwarp.persistence.checkpoints import Digest, checksum
+from deepwarp.predictive.functions import Functions, covariance
+from deepwarp.predictive.posterior import Posterior
+from deepwarp.runtime import memory
 
 _JOINT_DRAWS = 1024
 _STEP = 1e-3  # of an input's spread

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
-from deepwarp.estimators.parts import CLASSES
 from deepwarp.persistence.archive import write_archive
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.migrations import Stored, current_version, migrated
+from deepwarp.persistence.parts import CLASSES
 from deepwarp.persistence.schema import FITTED, STATE
 from deepwarp.persistence.values import Json
 

@@ -12,19 +12,18 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.estimators import fingerprints
-from deepwarp.estimators.checkpoints import Digest
-from deepwarp.estimators.columns import Numeric
-from deepwarp.estimators.distribution import Block, PredictiveDistribution, mean_and_std
-from deepwarp.estimators.doubts import warn_of_equal_targets
-from deepwarp.estimators.encoding import Encoding, Rows, learned
-from deepwarp.estimators.files import as_in_training, is_path, new_rows, path_stream
-from deepwarp.estimators.frames import sentinels, taken, without_sentinels
-from deepwarp.estimators.inputs import NUMBERS, refuse_values, require_target
-from deepwarp.estimators.parts import NAMES
-from deepwarp.estimators.saving import Saveable
-from deepwarp.estimators.streams import (
+from deepwarp.arrays import Floats
+from deepwarp.data import fingerprints
+from deepwarp.data.checks import NUMBERS, refuse_values, require_target
+from deepwarp.data.columns.encoding import Encoding, Rows, learned
+from deepwarp.data.columns.kinds import Numeric
+from deepwarp.data.columns.views import refuse_empty
+from deepwarp.data.files.reading import Reading
+from deepwarp.data.files.tables import Table
+from deepwarp.data.frames import sentinels, taken, without_sentinels
+from deepwarp.data.from_files import as_in_training, is_path, new_rows, path_stream
+from deepwarp.data.spool import Spool
+from deepwarp.data.streams import (
     Part,
     Stream,
     copied,
@@ -34,10 +33,11 @@ from deepwarp.estimators.streams import (
     positions,
     spans,
 )
-from deepwarp.estimators.views import refuse_empty
-from deepwarp.storage.reading import Reading
-from deepwarp.storage.spool import Spool
-from deepwarp.storage.tables import Table
+from deepwarp.estimators.saving import Saveable
+from deepwarp.inference.diagnostics import warn_of_equal_targets
+from deepwarp.persistence.checkpoints import Digest
+from deepwarp.persistence.parts import NAMES
+from deepwarp.predictive.distribution import Block, PredictiveDistribution, mean_and_std
 
 _EXTREMES, _OTHERS = 32, 192
 

@@ -9,10 +9,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from deepwarp.data.files.paths import PathLike, write_atomically
 from deepwarp.persistence.faults import DamagedFileError, FormatError, hold, opening
 from deepwarp.persistence.migrations import Stored, current_version, migrated, require_known
 from deepwarp.persistence.values import Arrays, Json
-from deepwarp.storage.files import PathLike, write_atomically
 
 _KEY = "deepwarp"
 _DTYPES = {"BOOL", "F16", "F32", "F64", *(f"{sign}{8 << n}" for sign in "IU" for n in range(4))}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from deepwarp.storage.files import PathLike
+from deepwarp.data.files.paths import PathLike
 
 
 class FormatError(Exception):

@@ -9,8 +9,8 @@ from matplotlib.ticker import PercentFormatter
 from scipy.stats import binom
 
 from deepwarp.analysis.scores import Estimate
+from deepwarp.data.files.tables import spread
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short
-from deepwarp.storage.tables import spread
 
 _MISS = SERIES[3]
 _BARS = 150  # more intervals than this only blur

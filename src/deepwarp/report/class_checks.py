@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from deepwarp.core.quadrature import Floats
+from deepwarp.arrays import Floats
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, legend, short
 
 _MOST_CLASSES, _BINS = 12, 8

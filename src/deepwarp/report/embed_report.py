@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from deepwarp.estimators.latent_layer import LatentLayer
+from deepwarp.data.files.paths import PathLike
+from deepwarp.predictive.latent.layers import LatentLayer
 from deepwarp.report import latents
 from deepwarp.report.page import canvas, drawing, picture, write_page
-from deepwarp.storage.files import PathLike
 
 _MOST_VIEWS = 8  # to get a column each
 

@@ -9,12 +9,12 @@ from sklearn.base import is_classifier
 
 from deepwarp.analysis.effects import at, is_discrete, sweep
 from deepwarp.analysis.validation import OURS, HeldOut
-from deepwarp.estimators.encoding import Rows
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.files.tables import spread
 from deepwarp.report import checks, class_checks, regression
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import INK, label, short
-from deepwarp.storage.files import PathLike
-from deepwarp.storage.tables import spread
 
 _RANKED, _EFFECTS, _GRID, _RUG = 15, 6, 80, 300
 

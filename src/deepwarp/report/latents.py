@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from deepwarp.collapsed.structure import ACTIVE
-from deepwarp.estimators.latent_layer import LatentLayer, position
 from deepwarp.estimators.lvm import DeepGPLVM
+from deepwarp.models.collapsed.structure import ACTIVE
+from deepwarp.predictive.latent.layers import LatentLayer, position
 from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels, short
 
 _MOST_BARS, _MOST_CLASSES = 4, 20

@@ -13,8 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import deepwarp
+from deepwarp.data.files.paths import PathLike, write_atomically
 from deepwarp.report.wording import HEADINGS, plain, with_error
-from deepwarp.storage.files import PathLike, write_atomically
 
 _LOOK: Any = {
     "svg.fonttype": "none",  # the browser has the letters of every language

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.analysis.effects import at, sweep
 from deepwarp.analysis.layers import layer_moments, passes
+from deepwarp.arrays import Floats
 from deepwarp.core.flows.host import apply, take
-from deepwarp.core.quadrature import Floats
-from deepwarp.dsvi.model import Pass
-from deepwarp.estimators.columns import Boolean, Categorical, Column, Dated
-from deepwarp.estimators.distribution import PredictiveDistribution
+from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Dated
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.models.dsvi.model import Pass
+from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.report.style import BLUE, GREY, INK, label, panels, short
 
 _WIDE, _SQUARE = (6.4, 3.8), (3.8, 3.3)

@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
-from deepwarp.core.sharding import ROWS
+from deepwarp.runtime.sharding import ROWS
 from deepwarp.training.natural import Natural, natural_step
 
 Objective = Callable[[Any, Any], Float[Array, ""]]

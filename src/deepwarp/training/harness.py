@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, final
 
 from jax.sharding import Mesh
 
+from deepwarp.runtime.devices import require_same
 from deepwarp.training import jobs
-from deepwarp.training.devices import require_same
 
 Progress = dict[str, Any]
 

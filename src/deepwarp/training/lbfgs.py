@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from deepwarp.core.quadrature import Floats
+from deepwarp.arrays import Floats
 from deepwarp.training.harness import Harness, Keeper, Progress
 from deepwarp.training.jobs import stop_if_abandoned
 from deepwarp.training.terms import Model, SumOfTerms, flatten

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import NDArray
 
-from deepwarp.core.runtime import compiled
-from deepwarp.core.sharding import ROWS
+from deepwarp.runtime.compiling import compiled
+from deepwarp.runtime.devices import naming_losses, placed
+from deepwarp.runtime.sharding import ROWS
 from deepwarp.training.adam import Layout, Objective, State, ascend, ascend_together
-from deepwarp.training.devices import naming_losses, placed
 from deepwarp.training.harness import Harness, Keeper, Progress
 from deepwarp.training.jobs import stop_if_abandoned
 from deepwarp.training.natural import Natural

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepwarp.core.quadrature import Floats
+from deepwarp.arrays import Floats
 
 _EVALUATIONS = 300
 _GAIN = 1e-7  # a problem is solved once its next step promises less

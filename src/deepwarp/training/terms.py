@@ -9,10 +9,10 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import compiled, compiled_wide
+from deepwarp.arrays import Floats
+from deepwarp.runtime.compiling import compiled, compiled_wide
+from deepwarp.runtime.devices import naming_losses, placed
 from deepwarp.training.adam import Layout
-from deepwarp.training.devices import naming_losses, placed
 
 Model = TypeVar("Model")
 Term = tuple[Callable[[Any, Any], Array], Any, Any]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from deepwarp.core.flows.base import Flow, Growth
-from deepwarp.core.runtime import compiled, numerics
+from deepwarp.runtime.compiling import compiled, numerics
 
 _TRIALS = 10
 

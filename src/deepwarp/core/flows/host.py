@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from deepwarp.arrays import Floats
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import elementwise
-from deepwarp.core.quadrature import Floats
-from deepwarp.core.runtime import compiled, numerics
+from deepwarp.runtime.compiling import compiled, numerics
 
 _PIECE = 4096
 

@@ -1,0 +1,1 @@
+"""Each row's predictive distribution, in NumPy and in the model's units."""

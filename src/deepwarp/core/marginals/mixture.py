@@ -1,0 +1,162 @@
+"""A mixture of normals for each row, perhaps each pushed through its own flow."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import logsumexp, ndtr, ndtri
+
+from deepwarp.arrays import Floats
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.host import apply, take
+from deepwarp.core.quadrature import gauss_hermite, narrow_normals
+
+_HALLEY_STEPS = 6
+_SETTLED = 1e-4  # a step, over the narrowest scale. The error after it is about its cube.
+
+
+class Noise(NamedTuple):
+    """In row n and component c, the noise is N(0, variance_nck) with probability weight_k."""
+
+    variance: Floats  # (rows, C, K); either of the first two axes may be 1
+    weight: Floats
+
+    @classmethod
+    def normal(cls, variance: Any) -> "Noise":
+        """Of one variance, or one for each row."""
+        return cls(np.reshape(variance, (-1, 1, 1)), np.ones(1))
+
+
+class Mixture(NamedTuple):
+    """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c. Values come one a row."""
+
+    weight: Floats
+    loc: Floats
+    scale: Floats
+    flow: Flow | None = None
+
+    def cdf(self, value: Floats) -> Floats:
+        return np.minimum(np.sum(self.weight * ndtr(self._standardised(value)[0]), axis=1), 1)
+
+    def logpdf(self, value: Floats) -> Floats:
+        u, f = self._standardised(value)
+        with np.errstate(over="ignore"):
+            log = -0.5 * u**2 - np.log(self.scale) - 0.5 * math.log(2 * math.pi)
+        if self.flow is not None:
+            inside = np.isfinite(f)
+            slope = apply(self.flow, np.where(inside, f, self.loc), "log_derivative", axes=2)
+            log = log - slope
+        return logsumexp(log + np.log(self.weight), axis=1)
+
+    def ppf(self, level: Floats) -> Floats:
+        """The root of the distribution function, on the probit scale where it is nearly a line."""
+        z = ndtri(level)
+        if self.flow is not None:
+            return self.bracketed_ppf(z)
+        found = self._halley_ppf(z)
+        if (left := np.isnan(found)).any():
+            found[left] = self.of_rows(left).bracketed_ppf(z[left])
+        return found
+
+    @np.errstate(all="ignore")
+    def _halley_ppf(self, z: Floats) -> Floats:
+        """From the normal of the same moments. It is NaN where a few steps do not settle it."""
+        mean, spread = moments(self.loc, self.weight)
+        value = mean + z * np.sqrt(spread + np.sum(self.weight * self.scale**2, axis=1))
+        found, rows = np.full(len(z), np.nan), np.arange(len(z))
+        loc, sharpness = self.loc, 1 / self.scale
+        for _ in range(_HALLEY_STEPS):
+            u = (value[:, None] - loc) * sharpness
+            at = ndtri(np.einsum("nc,c->n", ndtr(u), self.weight))
+            heights = np.exp(0.5 * (at[:, None] ** 2 - u * u)) * sharpness * self.weight
+            slope = heights.sum(axis=1)
+            bend = at * slope - np.einsum("nc,nc,nc->n", heights, u, sharpness) / slope
+            newton = (z[rows] - at) / slope
+            value = value + newton / np.clip(1 + 0.5 * newton * bend, 0.5, 2)
+            going = ~(np.abs(newton) * sharpness.max(axis=1) < _SETTLED)
+            found[rows[~going]] = value[~going]
+            if not going.any():
+                break
+            if not going.all():
+                rows, value, loc, sharpness = (a[going] for a in (rows, value, loc, sharpness))
+        return found
+
+    def bracketed_ppf(self, z: Floats) -> Floats:
+        """The quantile at the level ndtr(z), by a search that always ends."""
+        # The mixture's quantile lies among those of its components.
+        low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
+        high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
+
+        def miss(value: Floats, rows: Any) -> Floats:
+            return np.clip(ndtri(self.of_rows(rows).cdf(value)), -40, 9) - z[rows]
+
+        result = np.where(z < 0, low, high)
+        rows = np.flatnonzero(np.isfinite(z) & (low < high))
+        if rows.size:
+            bracket = low[rows], high[rows]
+            root = find_root(miss, bracket, args=(rows,), tolerances={"fatol": 1e-12}).x
+            result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
+        return result
+
+    def sample(self, count: int, rng: np.random.Generator, noise: Noise | None = None) -> Floats:
+        """(rows, count) independent draws."""
+        shape = (len(self.loc), count)
+        index = np.arange(shape[0])[:, None], rng.choice(len(self.weight), shape, p=self.weight)
+        values = self.of_rows(index)._push(
+            self.loc[index] + self.scale[index] * rng.standard_normal(shape)
+        )
+        if noise is None:
+            return values
+        kinds = len(noise.weight)
+        kind = rng.choice(kinds, shape, p=noise.weight) if kinds > 1 else 0
+        variance = np.broadcast_to(noise.variance, (*self.loc.shape, kinds))[*index, kind]
+        return values + np.sqrt(variance) * rng.standard_normal(shape)
+
+    def nodes(self, count: int) -> tuple[Floats, Floats]:
+        """A quadrature rule for each row, with `count` nodes a component: values and weights."""
+        nodes, weights = gauss_hermite(count)
+        values = self._push(self.loc[..., None] + self.scale[..., None] * nodes)
+        return values.reshape(len(values), -1), np.outer(self.weight, weights).ravel()
+
+    def plus_noise(self, noise: Noise, pieces: int, reach: float) -> "Mixture":
+        """The mixture of value + noise. Under a flow, each normal first becomes `pieces`."""
+        mean, spread, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
+        if self.flow is not None:
+            centres, weights, std = narrow_normals(pieces, reach)
+            nodes, node_weights = gauss_hermite(3)
+            grid = centres[:, None] + std * nodes
+            values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
+            mean, spread = moments(values, node_weights)
+        scale = np.sqrt(spread[..., None] + noise.variance[:, :, None])
+        loc = np.broadcast_to(mean[..., None], scale.shape).reshape(len(scale), -1)
+        weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
+        return Mixture(weight, loc, scale.reshape(loc.shape))
+
+    def of_rows(self, index: Any) -> "Mixture":
+        flow = None if self.flow is None else take(self.flow, index)
+        return Mixture(self.weight, self.loc[index], self.scale[index], flow)
+
+    def _push(self, f: Floats) -> Floats:
+        return f if self.flow is None else apply(self.flow, f, axes=2)
+
+    def _standardised(self, value: Floats) -> tuple[Floats, Floats]:
+        """Where `value` lies under each component's normal: in standard units, and as f."""
+        f = np.broadcast_to(value[:, None], self.loc.shape)
+        if self.flow is not None:
+            f = apply(self.flow, f, "inverse", axes=2)
+            if np.isnan(f).any():
+                f = off_the_end(f, value[:, None] > self._push(self.loc))
+        with np.errstate(over="ignore"):
+            return (f - self.loc) / self.scale, f
+
+
+def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean and variance over the last axis."""
+    mean = np.sum(weights * values, axis=-1)
+    return mean, np.sum(weights * (values - mean[..., None]) ** 2, axis=-1)
+
+
+def off_the_end(mapped: Floats, above: Any) -> Floats:
+    """A map gives NaN outside its domain. Such a value lies beyond one end of the line."""
+    return np.where(np.isnan(mapped), np.where(above, np.inf, -np.inf), mapped)

@@ -1,0 +1,257 @@
+"""The kinds of column. Each reads its cells as one number a row, and makes features of those.
+
+A gap reads as NaN. So does a category that training did not have, which is also `unseen`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from deepwarp.arrays import Floats
+from deepwarp.data.files.tables import Kind, Table, folded
+
+MOST_LEVELS = 10_000
+_ONE_HOT, _COMMON = 32, 16  # all levels get a feature up to the first; beyond it, so many do
+_PRIOR_ROWS, _FOLDS = 5, 5  # of a level's mean target
+_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "on", "wahr", "ja", "vrai", "oui", "1"], 1.0)
+_TRUTH |= dict.fromkeys(["false", "f", "no", "n", "off", "falsch", "nein", "faux", "non", "0"], 0.0)
+# In days: each cycle, and the span that the data need in order to tell it from a trend.
+_CYCLES = {"time of day": (1.0, 3), "day of the week": (7.0, 28), "season": (365.2425, 540)}
+_EPOCH, _DAY = pd.Timestamp(0).as_unit("us"), pd.Timedelta(days=1).as_unit("us")
+
+
+class Numeric(NamedTuple):
+    @property
+    def kind(self) -> Kind:
+        return "number"
+
+    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+        return table.column(name, "number").to_numpy(np.float64), False
+
+    def features(self, values: Floats) -> Floats:
+        return values[:, None]
+
+    def labels(self, name: str) -> list[str]:
+        return [name]
+
+    def cells(self, features: Floats) -> Any:
+        return features[:, 0]
+
+    def __str__(self) -> str:
+        return "number"
+
+
+class Boolean(NamedTuple):
+    @property
+    def kind(self) -> Kind:
+        return "text"
+
+    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+        text = table.column(name, "text")
+        values = text.map(lambda cell: _TRUTH.get(_key(cell).lower()), na_action="ignore")
+        return values.to_numpy(np.float64, na_value=np.nan), (values.isna() & text.notna()).values
+
+    def features(self, values: Floats) -> Floats:
+        return values[:, None]
+
+    def labels(self, name: str) -> list[str]:
+        return [name]
+
+    def cells(self, features: Floats) -> Any:
+        return features[:, 0] > 0.5
+
+    def __str__(self) -> str:
+        return "yes or no"
+
+
+class Dated(NamedTuple):
+    """Days since 1970, and a point on the circle of each cycle."""
+
+    cycles: tuple[str, ...]
+
+    @property
+    def kind(self) -> Kind:
+        return "date"
+
+    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+        return days(table.column(name, "date")), False
+
+    def features(self, values: Floats) -> Floats:
+        angles = [2 * np.pi * values / _CYCLES[cycle][0] for cycle in self.cycles]
+        return np.column_stack([values, *(f(a) for a in angles for f in (np.sin, np.cos))])
+
+    def labels(self, name: str) -> list[str]:
+        return [name, *(f"{name} ({f} of {c})" for c in self.cycles for f in ("sine", "cosine"))]
+
+    def in_step(self, grid: Floats, origin: float) -> Floats:
+        """`grid` at one point of the cycles that it is too coarse to show."""
+        periods = [_CYCLES[cycle][0] for cycle in self.cycles]
+        hidden = max((p for p in periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
+        return grid if hidden is None else origin + hidden * np.round((grid - origin) / hidden)
+
+    def cells(self, features: Floats) -> Any:
+        return np.round(features[:, 0] * 86_400).astype("datetime64[s]")
+
+    def __str__(self) -> str:
+        return "date" + (f" (with {', '.join(self.cycles)})" if self.cycles else "")
+
+
+class Categorical(NamedTuple):
+    levels: tuple[str, ...]  # the most common first
+    means: Any = None  # (levels, outputs), where too many levels cannot each have a feature
+
+    @property
+    def kind(self) -> Kind:
+        return "text"
+
+    @property
+    def own(self) -> int:
+        """How many levels have a feature of their own."""
+        count = len(self.levels)
+        return 1 if count == 2 else count if count <= _ONE_HOT else _COMMON
+
+    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+        text = table.column(name, "text")
+        exact = {level: i for i, level in enumerate(self.levels)}
+        alike = Counter(map(folded, self.levels))
+        loose = {folded(level): i for level, i in exact.items() if alike[folded(level)] == 1}
+        keys = {cell: _key(cell) for cell in text.dropna().unique()}
+        places = {
+            cell: exact.get(key, loose.get(folded(key), np.nan)) for cell, key in keys.items()
+        }
+        values = text.map(places).to_numpy(np.float64, na_value=np.nan)
+        return values, np.isnan(values) & text.notna().to_numpy()
+
+    def features(self, values: Floats) -> Floats:
+        found = 1.0 * (values[:, None] == np.arange(self.own))
+        if self.means is not None:
+            found = np.hstack([found, self.means[np.nan_to_num(values).astype(int)]])
+        return np.where(np.isnan(values)[:, None], np.nan, found)
+
+    def labels(self, name: str) -> list[str]:
+        means = range(0 if self.means is None else self.means.shape[1])
+        return [f"{name}={v}" for v in self.levels[: self.own]] + [f"{name} ({k})" for k in means]
+
+    def cells(self, features: Floats) -> Any:
+        shares = features[:, : self.own]
+        if len(self.levels) == 2:
+            shares = np.hstack([shares, 1 - shares])
+        return np.array(self.levels, dtype=object)[shares.argmax(axis=1)]
+
+    def __str__(self) -> str:
+        shown = ", ".join(level[:20] for level in self.levels[:4]) + ", ..." * (
+            len(self.levels) > 4
+        )
+        return f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown})"
+
+
+class Ignored(NamedTuple):
+    reason: str
+
+    def features(self, values: Floats) -> Floats:
+        return np.empty((len(values), 0))
+
+    def labels(self, name: str) -> list[str]:
+        return []
+
+    def __str__(self) -> str:
+        return f"left out ({self.reason})"
+
+
+Column = Numeric | Boolean | Dated | Categorical | Ignored
+
+
+def days(dates: pd.Series) -> Floats:
+    return ((dates - _EPOCH) / _DAY).to_numpy(np.float64)
+
+
+def column_of(table: Table, name: str) -> Column:
+    cells = table.column(name).dropna()
+    if cells.empty:
+        return Ignored("empty")
+    if types.is_bool_dtype(table.cells[name]):
+        return Boolean()
+    if types.is_numeric_dtype(cells):
+        return Numeric()
+    if types.is_datetime64_any_dtype(cells):
+        return _dated(days(cells))
+    counts = Counter[str]()
+    for cell, count in cells.value_counts().items():
+        counts[_key(cell)] += count
+    if all(level.lower() in _TRUTH for level in counts):
+        return Boolean()
+    if not isinstance(table.cells[name].dtype, pd.CategoricalDtype):
+        wordy = np.mean([len(level.split()) for level in counts]) > 3
+        unrepeated = len(counts) == len(cells) > 3
+        if unrepeated or len(counts) > max(20, 0 if wordy else len(cells) / 2):
+            return Ignored("free text" if wordy else "names or ids")
+    if len(counts) > MOST_LEVELS:
+        raise ValueError(
+            f"{table.source}, column {name!r} has {len(counts):,} categories, and the limit is "
+            f"{MOST_LEVELS:,}. Merge the rare ones, or leave the column out."
+        )
+    return Categorical(_levels(counts))
+
+
+def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:
+    """The column and its training features, in which no row's mean has seen its own target."""
+    if not isinstance(column, Categorical) or len(column.levels) <= _ONE_HOT:
+        return column, column.features(values)
+    level, known = np.nan_to_num(values).astype(int), ~np.isnan(values)
+    fold = np.random.default_rng(0).permutation(len(values)) % _FOLDS
+
+    def means(rows: Any) -> Floats:
+        sums = np.zeros((len(column.levels), targets.shape[1]))
+        np.add.at(sums, level[rows], targets[rows])
+        return sums / (np.bincount(level[rows], minlength=len(sums))[:, None] + _PRIOR_ROWS)
+
+    fitted = column._replace(means=means(known))
+    features = fitted.features(values)
+    for k in range(_FOLDS):
+        rows = known & (fold == k)
+        features[rows, column.own :] = means(known & ~rows)[level[rows]]
+    return fitted, features
+
+
+def as_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
+    """Each cell in the most common spelling of its level, or in that of `levels`."""
+    keys = (
+        text.astype(object)
+        .map({cell: _key(cell) for cell in text.dropna().unique()})
+        .astype(object)
+    )
+    column = Categorical(_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
+    places, unseen = column.read(Table("", pd.DataFrame({"": keys})), "")
+    found = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+    return found.mask(unseen, keys)
+
+
+def _key(cell: str) -> str:
+    """Without stray spaces, a spreadsheet's apostrophe, or the .0 of a whole number."""
+    return re.sub(r"^'(?=[=+@-])|(?<=^\d)\.0+$|(?<=\d\d)\.0+$", "", " ".join(cell.split()))
+
+
+def _levels(counts: Counter[str]) -> tuple[str, ...]:
+    """North and north are one, but short codes such as Aa and AA are not."""
+    spelling, merged = dict[str, str](), Counter[str]()
+    for level in sorted(counts, key=lambda level: (-counts[level], level)):
+        first = spelling.setdefault(folded(level) if len(level) > 3 else level, level)
+        merged[first] += counts[level]
+    return tuple(sorted(merged, key=lambda level: (-merged[level], folded(level), level)))
+
+
+def _dated(values: Floats) -> Dated:
+    distinct = np.unique(values)
+    step = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
+    return Dated(
+        tuple(
+            name
+            for name, (period, span) in _CYCLES.items()
+            if np.ptp(distinct) >= span and step < period / 2 and np.ptp(distinct % period) > 1e-6
+        )
+    )

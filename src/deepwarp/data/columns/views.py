@@ -1,0 +1,229 @@
+"""A table of outputs, cut into views: from what the user gives to one array and back."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array
+
+from deepwarp.arrays import Floats
+from deepwarp.core.names import look_up
+from deepwarp.data.checks import NUMBERS, refuse_values, table_with_gaps
+from deepwarp.data.scaling import Scaling
+
+_ROUNDING = 1e-11  # of a view's typical spread: a column that varies less holds only rounding
+
+
+class View(NamedTuple):
+    name: str
+    columns: Any  # positions in the table
+    labels: tuple[str, ...] | None  # the names that its columns have in a table of their own
+
+
+def by_view(data: Any) -> bool:
+    """Whether `data` holds a table for each view. One kind of sparse matrix is a dict too."""
+    return isinstance(data, Mapping) and not issparse(data)
+
+
+def training_table(
+    estimator: BaseEstimator, data: Any, spec: Any
+) -> tuple[Floats, list[View], Any]:
+    """All columns side by side, the views among them, and the rows' labels if they have any."""
+    if not by_view(data):
+        values = table_with_gaps(estimator, data, reset=True)
+        names = getattr(estimator, "feature_names_in_", None)
+        return values, chosen_views(spec, values.shape[1], names), getattr(data, "index", None)
+    if spec is not None:
+        raise ValueError("Give either a table for each view or the argument views, not both.")
+    if not data or not all(isinstance(name, str) for name in data):
+        raise ValueError("Name each view with text, as in {'rna': table1, 'protein': table2}.")
+    tables, index = _aligned(data)
+    ends = np.cumsum([table.shape[1] for table in tables.values()])
+    views = [
+        View(name, np.arange(end - table.shape[1], end), _labels(data[name]))
+        for (name, table), end in zip(tables.items(), ends, strict=True)
+    ]
+    estimator.n_features_in_ = int(ends[-1])
+    vars(estimator).pop("feature_names_in_", None)
+    if all(view.labels for view in views):
+        names = [f"{view.name}:{label}" for view in views for label in view.labels or ()]
+        estimator.feature_names_in_ = np.array(names, dtype=object)
+    return np.hstack(list(tables.values())), views, index
+
+
+def new_table(estimator: Any, data: Any, views: Sequence[View]) -> tuple[Floats, Any]:
+    """New rows in the training layout, and their labels. A view that is left out is missing."""
+    if not by_view(data):
+        return table_with_gaps(estimator, data, reset=False), getattr(data, "index", None)
+    if not data:
+        raise ValueError("Give a table for at least one view.")
+    chosen = {name: view_named(views, name) for name in data}
+    tables, index = _aligned({name: _in_order(data[name], view) for name, view in chosen.items()})
+    values = np.full((len(next(iter(tables.values()))), sum(len(v.columns) for v in views)), np.nan)
+    for name, view in chosen.items():
+        if tables[name].shape[1] != len(view.columns):
+            raise ValueError(
+                f"View {name!r} was fitted with {len(view.columns)} columns, but now has "
+                f"{tables[name].shape[1]}. Give the same columns, with NaN where there is no value."
+            )
+        values[:, view.columns] = tables[name]
+    return values, index
+
+
+def like(data: Any, values: Floats, views: Sequence[View], index: Any) -> Any:
+    """`values` in the kind of container that `data` came in."""
+    if isinstance(data, pd.DataFrame):
+        return pd.DataFrame(values, data.index, data.columns)
+    if not by_view(data):
+        return values
+    if index is None:
+        return {view.name: values[:, view.columns] for view in views}
+    return {view.name: pd.DataFrame(values[:, view.columns], index, view.labels) for view in views}
+
+
+def view_named(views: Sequence[View], name: Any) -> View:
+    known = {view.name: view for view in views}
+    return known[name] if name in known else look_up(str(name), known, "view")
+
+
+def chosen_views(spec: Any, n_columns: int, names: Any) -> list[View]:
+    """The views that the argument `views` asks for. They must cover each column once."""
+    labels = [str(c) for c in (range(n_columns) if names is None else names)]
+    if spec is None:
+        spec = {"all": range(n_columns)}
+    elif isinstance(spec, str) and spec == "each":
+        spec = {label: [position] for position, label in enumerate(labels)}
+    if not isinstance(spec, Mapping) or not spec:
+        raise ValueError(
+            "views must be None, 'each', or a dict from a view's name to its columns, such as "
+            f"{{'a': range(0, 5), 'b': range(5, 8)}}; got {spec!r}."
+        )
+    places = {} if names is None else {name: i for i, name in enumerate(names)}
+    views, owners = [], dict[int, str]()
+    for name, members in spec.items():
+        columns = _positions(str(name), members, n_columns, places)
+        for column in columns:
+            if column in owners:
+                raise ValueError(
+                    f"Column {labels[column]} is listed in view {owners[column]!r} and again in "
+                    f"view {name!r}. Each column belongs to one view."
+                )
+            owners[column] = name
+        own = None if names is None else tuple(labels[c] for c in columns)
+        views.append(View(str(name), np.array(columns), own))
+    if left := [labels[c] for c in range(n_columns) if c not in owners]:
+        raise ValueError(
+            f"{len(left)} column(s) are in no view: {_some(left)}. Add them to a view, or drop "
+            "them from the table."
+        )
+    return views
+
+
+def view_scaling(
+    values: Floats, views: Sequence[View], scale: str, names: Any
+) -> tuple[Scaling, list[Any]]:
+    """To a mean variance of 1 in each view, and the columns of each that are not constant."""
+    by_column = look_up(str(scale), {"column": True, "view": False}, "scale")
+    labels = np.arange(values.shape[1]) if names is None else names
+    refuse_empty(values, names)
+    centre, spread = Scaling.of(values, if_constant=0.0)
+    scales, varying = np.ones_like(spread), []
+    for view in views:
+        own = spread[view.columns]
+        if not own.any():
+            raise ValueError(
+                f"Every column of view {view.name!r} is constant over the {len(values)} sample(s), "
+                "so there is nothing to learn from it. Drop it, or give more rows."
+            )
+        kept = own > _ROUNDING * np.median(own[own > 0])
+        if (faint := view.columns[~kept & (own > 0)]).size:
+            warnings.warn(
+                f"Taken as constant, since they vary by under {_ROUNDING:g} of the other columns' "
+                f"spread: {_some(labels[faint])}. If that is only their unit, rescale them.",
+                stacklevel=4,
+            )
+        overall = own.max() * np.sqrt(np.mean((own[kept] / own.max()) ** 2))
+        scales[view.columns[kept]] = own[kept] if by_column else overall
+        varying.append(view.columns[kept])
+    return Scaling(centre, scales), varying
+
+
+def refuse_empty(values: Floats, names: Any) -> None:
+    if (empty := np.flatnonzero(np.isnan(values).all(axis=0))).size:
+        labels = empty if names is None else np.asarray(names)[empty]
+        raise ValueError(
+            f"{len(empty)} column(s) have no value at all: {_some(labels)}. Drop them."
+        )
+
+
+def _positions(view: str, members: Any, n_columns: int, places: dict[str, int]) -> list[int]:
+    listed = [members] if isinstance(members, str) or not isinstance(members, Iterable) else members
+    columns = [
+        places.get(member, member) if isinstance(member, str) else member for member in listed
+    ]
+    for column in columns:
+        if isinstance(column, bool | np.bool_) or not (
+            isinstance(column, int | np.integer) and 0 <= column < n_columns
+        ):
+            raise ValueError(
+                f"View {view!r} lists {column!r}, which is no column. Give positions from 0 to "
+                f"{n_columns - 1} or, for a data frame, names of its columns."
+            )
+    if not columns:
+        raise ValueError(f"View {view!r} has no columns. Give it some, or leave it out.")
+    return [int(column) for column in columns]
+
+
+def _aligned(data: Mapping[str, Any]) -> tuple[dict[str, Floats], Any]:
+    """Data frames are joined on their index, and anything else row by row."""
+    frames = [table for table in data.values() if isinstance(table, pd.DataFrame)]
+    index = frames[0].index if len(frames) == len(data) else None
+    lengths = {name: len(table) for name, table in data.items()}
+    unlabelled = index is None or all(isinstance(f.index, pd.RangeIndex) for f in frames)
+    if unlabelled and len(set(lengths.values())) > 1:
+        raise ValueError(
+            f"The views have different numbers of rows, {lengths}, and no sample ids. Give data "
+            "frames whose index is the id, or fill an absent sample's row with NaN."
+        )
+    if index is not None and not all(frame.index.equals(index) for frame in frames):
+        for name, frame in data.items():
+            if frame.index.has_duplicates:
+                repeated = frame.index[frame.index.duplicated()][0]
+                raise ValueError(f"View {name!r} has sample {repeated!r} twice. Keep one row.")
+            if not any(frame.index.isin(f.index).any() for f in frames if f is not frame):
+                warnings.warn(
+                    f"View {name!r} shares no sample id with another view. Check that the ids "
+                    "are written the same way.",
+                    stacklevel=6,
+                )
+        index = index.append([frame.index for frame in frames[1:]]).unique()
+        data = {name: frame.reindex(index) for name, frame in data.items()}
+    tables = {}
+    for name, table in data.items():
+        tables[name] = check_array(table, **NUMBERS)
+        refuse_values(tables[name], f"View {name!r}", _labels(table), gaps=True)
+    return tables, index
+
+
+def _in_order(table: Any, view: View) -> Any:
+    if view.labels is None or _labels(table) is None:
+        return table
+    if absent := [label for label in view.labels if label not in table.columns]:
+        raise ValueError(
+            f"View {view.name!r} lacks the column(s) {_some(absent)}. Add them, with NaN if they "
+            "were not measured."
+        )
+    return table[list(view.labels)]
+
+
+def _labels(table: Any) -> tuple[str, ...] | None:
+    columns = tuple(getattr(table, "columns", ()))
+    return columns if columns and all(isinstance(c, str) for c in columns) else None
+
+
+def _some(labels: Any) -> str:
+    return ", ".join(map(str, labels[:8])) + (", ..." if len(labels) > 8 else "")

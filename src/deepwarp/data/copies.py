@@ -1,0 +1,129 @@
+"""Rows that are the same: replicates that agree by chance, or a table that was pasted twice.
+
+A setting is a row of inputs, and a reading is a setting with its target. Where a setting shows
+different targets, its copies are readings like any other. Where none does, copies are more likely
+one reading written down again, which cannot show that there is no noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from deepwarp.arrays import Floats
+from deepwarp.models.dsvi.problem import Data, Extras
+
+Groups = NDArray[np.intp]
+
+_DIGITS = 5  # of scaled values, so that a copy that went through float32 is still one
+_SURE = 1 / 3  # if this share of repeated settings show different targets, ties are chance
+HARMLESS = 1.25  # rows for each independent reading: so few mislead an exact GP, but no sparse one
+_FEW_READINGS = 16  # with many copies each, so few are an experiment and no slip
+
+
+def groups(*columns: ArrayLike) -> Groups:
+    """A number for each row, the same for equal rows, in order of first appearance."""
+    table = np.nan_to_num(np.column_stack(columns).astype(np.float64) + 0.0, nan=np.pi * 1e300)
+    _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[group]
+
+
+def independence(x: Floats, y: Floats, weight: Floats | None = None) -> Floats:
+    """For each scaled row, how much of an independent reading a unit of its weight is."""
+    setting, reading = _readings(x, y)
+    copies = _totals(reading)
+    share = (_independent(copies, setting, reading) / copies)[reading]
+    if weight is None:
+        return share
+    # Weights keep their proportions, but cannot make more readings than as many copies would.
+    most = _independent(_totals(reading, weight), setting, reading).sum()
+    return share * min(most / (weight @ share), 1)
+
+
+def _readings(x: Floats, y: Floats) -> tuple[Groups, Groups]:
+    """Each row's setting, and its reading."""
+    setting = groups(np.round(x, _DIGITS))
+    return setting, groups(setting, np.round(y, _DIGITS))
+
+
+def _independent(counts: Floats, setting: Groups, reading: Groups) -> Floats:
+    """Of each reading's `counts`, how many are believed."""
+    least = counts / len(counts) if len(counts) <= _FEW_READINGS else 1.0
+    if (counts % 1 == 0).all() and counts.max() < 2**53:  # the whole table may be repeated
+        counts = counts / np.gcd.reduce(counts.astype(np.int64))
+    varied = _varied(setting, reading)
+    n_varied, n_tied = len(np.unique(setting[varied[reading]])), int(np.sum(counts[~varied] > 1))
+    by_chance = min(n_varied / max(n_varied + n_tied, 1) / _SURE, 1)
+    believed = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
+    return np.maximum(believed, least)
+
+
+def sources(table: pd.DataFrame, y: pd.DataFrame) -> Groups:
+    """A number for each row, shared by those that seem to be one reading written down again."""
+    x, targets = (
+        np.column_stack([pd.factorize(c)[0] for _, c in own.items()]) for own in (table, y)
+    )
+    reading = _readings(1.0 * x, 1.0 * targets)[1]
+    copied = independence(1.0 * x, 1.0 * targets) < 1 / HARMLESS
+    found = groups(np.where(copied, reading, -1 - np.arange(len(x))))
+    return found if found.max() >= _FEW_READINGS else np.arange(len(x))
+
+
+def thinned(x: Floats, y: Floats) -> tuple[Groups, Groups]:
+    """For a model without weights: the rows to fit to, and where among them each row has a copy."""
+    share, reading = independence(x, y), _readings(x, y)[1]
+    if len(share) < HARMLESS * share.sum():
+        return np.arange(len(x)), np.arange(len(x))
+    turn = pd.Series(reading).groupby(reading).cumcount().to_numpy()
+    kept = np.flatnonzero(turn < np.round(_totals(reading, share))[reading])
+    return kept, _firsts(reading[kept])[reading]
+
+
+def thinned_samples(values: Floats) -> Groups:
+    """The same without a target. Only a column that hardly repeats shows that copies are such."""
+    n_distinct = groups(values).max() + 1
+    if len(values) < HARMLESS * n_distinct or pd.DataFrame(values).nunique().max() < n_distinct / 2:
+        return np.arange(len(values))
+    return thinned(values, np.zeros(len(values)))[0]
+
+
+class Merged(NamedTuple):
+    """Each distinct row once, with the weight of all its copies."""
+
+    data: Data
+    group: Groups  # where each of the given rows has gone
+    held_out: Floats  # the share of a row that leaves when it is left out to be scored
+
+    @property
+    def weight(self) -> Floats:
+        assert self.data.extras.weight is not None
+        return self.data.extras.weight
+
+
+def merged(data: Data) -> Merged:
+    group, (weight, side, factor) = groups(data.x, data.y), data.extras
+    weight, first = np.ones(len(group)) if weight is None else weight, _firsts(group)
+    total = _totals(group, weight)
+    if factor is not None:
+        with np.errstate(divide="ignore"):
+            factor = total / _totals(group, weight / factor)
+    extras = Extras(total, None if side is None else side[first], factor)
+    # Beside other targets at its setting, a copy is a reading of its own. Otherwise all leave.
+    varied = _varied(groups(data.x), group)
+    held_out = np.where(varied, np.minimum(1 / total, 1), 1.0)
+    return Merged(Data(data.x[first], data.y[first], extras), group, held_out)
+
+
+def _totals(group: Groups, weight: Floats | None = None) -> Floats:
+    return np.bincount(group, weight).astype(np.float64)
+
+
+def _firsts(group: Groups) -> Groups:
+    return np.unique(group, return_index=True)[1]
+
+
+def _varied(setting: Groups, reading: Groups) -> NDArray[np.bool_]:
+    """For each distinct reading, whether its setting has another."""
+    own = setting[_firsts(reading)]
+    return np.bincount(own)[own] > 1

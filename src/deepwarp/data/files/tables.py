@@ -1,0 +1,271 @@
+"""A table whose cells stay as they came until a column is asked for as numbers, dates or words."""
+
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deepwarp.data.files import dates, numerals, typed
+
+Kind = Literal["number", "date", "text"]
+
+MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat"})
+_NO_NUMBER = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # but perhaps a category
+_USUAL_GAPS = frozenset({"", "NA", "N/A", "?", None})
+_FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
+_PROBE = 2000  # cells that decide a column's kind, or a table's decimal mark
+
+
+def folded(name: str) -> str:
+    """A name without its letter case and stray spaces, or the mark that NumPy puts first."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
+
+
+def spread(count: int, most: int) -> Any:
+    """At most so many positions, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+class Table(NamedTuple):
+    source: str
+    cells: pd.DataFrame
+    missing: tuple[Any, ...] = ()  # what marks a gap, beside MISSING
+    decimal: str | None = None  # as the user has stated them
+    date_order: str | None = None
+    likely_marks: str = ""  # the decimal marks that the table as a whole shows
+    has_header: bool = True
+    is_file: bool = False
+    kept: Any = None  # whether `column` gives each row, if not all
+    counted_by: str = ""  # "line" or "row", which the index holds if these are not all the rows
+    witnesses: Any = None  # other rows of the same source, which show how its cells are written
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def with_likely_marks(self, otherwise: str = ".") -> "Table":
+        text = self.cells.select_dtypes(["object", "string"])
+        if text.empty:
+            return self._replace(likely_marks=otherwise)
+        text = text.iloc[spread(len(text), 200), spread(text.shape[1], 200)]
+        sample = typed.as_text(
+            pd.Series([*filter(typed.is_text, text.to_numpy().flat)], dtype=object)
+        )
+        shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
+        # Nothing says that the comma of 1,234 is not a decimal one.
+        commas = sample.str.fullmatch(numerals.TWO_WAYS) & sample.str.contains(",")
+        return self._replace(likely_marks=shown or ("" if commas.any() else otherwise))
+
+    def find(self, name: str, others: Sequence[str] = ()) -> str:
+        """The column that `name` means. `others` are spoken for, and are not suggested."""
+        if name in self.cells.columns:
+            return name
+        free = [column for column in self.columns if column not in others]
+        if len(same := [column for column in free if folded(column) == folded(name)]) == 1:
+            return same[0]
+        if not self.has_header:
+            raise ValueError(
+                f"{self.source} has no column {name!r}: it seems to have no header, so its columns "
+                f"go by position, from 1 to {len(self.columns)}. If it has one, give --header."
+            )
+        by_fold = {folded(column): column for column in free}
+        near = get_close_matches(folded(name), by_fold, n=1)
+        near = near or [column for column in by_fold if folded(name) in column.split()]
+        hint = f" Did you mean {by_fold[near[0]]!r}?" if near else ""
+        shown = ", ".join(c[:40] for c in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
+        raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
+
+    def renamed(self, old: Sequence[str], new: Sequence[str]) -> "Table":
+        """Just these columns, under other names."""
+        cells, witnesses = (
+            None if own is None else own[list(old)].set_axis(list(new), axis=1)
+            for own in (self.cells, self.witnesses)
+        )
+        return self._replace(cells=cells, witnesses=witnesses)
+
+    def transposed(self) -> "Table":
+        """The table whose header is this one's first column."""
+        names = typed.as_text(self.cells.iloc[:, 0])
+        if names.duplicated().any():
+            repeated = names[names.duplicated()].iloc[0]
+            raise ValueError(
+                f"{self.source} has two rows named {repeated!r}. Rename or remove one."
+            )
+        rows = self.cells.iloc[:, 1:].T.set_axis(list(names), axis=1)
+        corner = self.columns[0] if self.columns[0] not in rows else ""
+        cells = rows.rename_axis(corner).reset_index()
+        return self._replace(source=f"{self.source} (transposed)", cells=cells)
+
+    def column(self, name: str, kind: Kind | None = None) -> pd.Series:
+        """Floats, datetimes or text, with NaN in the gaps. Without a `kind`, most cells decide."""
+        whole = self._column(name, kind)
+        return whole if self.kept is None else whole[self.kept]
+
+    def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Any:
+        """Whether each row has a value in one of these columns. Among numbers, a dash is none."""
+        marks = self._marks | _NO_NUMBER if as_numbers else self._marks
+        return ~np.all([self._gaps(name, marks) for name in names], axis=0)
+
+    def _gaps(self, name: str, marks: frozenset[str]) -> Any:
+        if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
+            return self._checked(name, plain).isna().to_numpy()
+        return typed.as_text(cells).str.lower().isin(marks).to_numpy()
+
+    @property
+    def _marks(self) -> frozenset[str]:
+        return MISSING | {str(mark).strip().lower() for mark in self.missing}
+
+    def _column(self, name: str, kind: Kind | None) -> pd.Series:
+        cells = self.cells[name] if self.kept is None else self.cells[name].where(self.kept)
+        if kind in (None, "number") and (plain := self._plain_numbers(cells)) is not None:
+            return self._checked(name, plain)
+        if kind in (None, "date") and (moments := typed.as_dates(cells)) is not None:
+            return dates.in_utc(moments)
+        if self.witnesses is not None and kind != "text":
+            both = pd.concat([cells, self.witnesses[name]]).to_frame(name)
+            return (
+                self._replace(cells=both, kept=None, witnesses=None)
+                ._column(name, kind)
+                .iloc[: len(cells)]
+            )
+        text = typed.as_text(cells).reset_index(drop=True)
+        text = text[~text.str.lower().isin(self._marks)]
+        meant = isinstance(cells.dtype, pd.CategoricalDtype)
+        kind = kind or ("text" if meant else _kind(text))
+        if kind != "text":
+            text = text[~text.str.lower().isin(_NO_NUMBER)]
+        if kind == "number":
+            given = typed.numbers_among(cells)
+            is_given = text.index.isin(given.index)
+            text = pd.concat([self._numbers(name, text[~is_given]), given[text.index[is_given]]])
+        elif kind == "date":
+            text = self._dates(name, text)
+        whole = text.reindex(range(len(cells))).set_axis(cells.index).rename(name)
+        return self._checked(name, whole) if kind == "number" else whole
+
+    def place(self, row: int) -> str:
+        label = self.cells.index[row]
+        if not self.is_file:
+            return f"row {label if self.counted_by else row} (counted from 0)"
+        if self.counted_by:
+            return f"{self.counted_by} {label + (self.counted_by == 'row')} of the file"
+        if isinstance(label, str):
+            return f"row {label!r}"
+        by_line = not isinstance(self.cells.index, pd.RangeIndex)
+        return f"row {row + 1}" + f" (line {label} of the file)" * by_line
+
+    def _plain_numbers(self, cells: pd.Series) -> pd.Series | None:
+        """The quick way, for a column that holds nothing unusual."""
+        if (given := typed.as_numbers(cells)) is not None:
+            return given
+        if (self.decimal or self.likely_marks) != ".":
+            return None
+        if isinstance(cells.dtype, pd.StringDtype):
+            return _cast(cells)
+        if cells.dtype != object:
+            return None
+        try:
+            text = [
+                "nan" if cell in _USUAL_GAPS or cell != cell else cell for cell in cells.to_numpy()
+            ]
+            if "_" in "".join(text):  # Python reads 1_2 as twelve
+                return None
+            return pd.Series(
+                np.array(text, object).astype(np.float64), cells.index, name=cells.name
+            )
+        except (TypeError, ValueError):
+            return None
+
+    def _checked(self, name: str, values: pd.Series) -> pd.Series:
+        if self.missing:
+            marks = [str(mark).replace(",", ".") for mark in self.missing]
+            values = values.mask(values.isin(pd.to_numeric(marks, errors="coerce")))
+        if (endless := np.isinf(values.to_numpy())).any():
+            raise self._stray(name, np.flatnonzero(endless), "a finite number, not infinity")
+        return values
+
+    def _numbers(self, name: str, text: pd.Series) -> pd.Series:
+        if suffix := numerals.common_suffix(text.iloc[spread(len(text), _PROBE)]):
+            text = text.str.removesuffix(suffix)
+            warnings.warn(f"{self.source}: {name!r} was read in {suffix.strip()!r}.", stacklevel=1)
+        bare = numerals.bare(text)
+        fits = numerals.fitting(bare)
+        mark = self.decimal or numerals.marks_shown(fits)[:1] or self.likely_marks
+        if len(mark) != 1 and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
+            raise self._ambiguous(
+                name,
+                unsure.idxmax(),
+                "may have a decimal mark or a thousands separator",
+                "--decimal comma or --decimal point",
+            )
+        mark = mark[:1] or "."
+        if not fits[mark].all():
+            raise self._stray(name, text.index[~fits[mark]], "a number")
+        values = numerals.values(bare, mark)
+        if bare.equals(text):
+            return values
+        units = numerals.units(text)
+        shown = units[(values != 0) & ((units != "") | (units == "%").any())]
+        if shown.nunique() > 1:
+            other = shown.index[shown != shown.mode()[0]]
+            raise self._stray(name, other, "a number in the unit of the others")
+        return values.where(units != "%", (values / 100).map("{:.15g}".format).astype(np.float64))
+
+    def _dates(self, name: str, text: pd.Series) -> pd.Series:
+        order = self.date_order or dates.order_shown(text)
+        if order is None:
+            raise self._ambiguous(
+                name,
+                dates.without_order(text).idxmax(),
+                "may have the day or the month first",
+                "--dates dmy or --dates mdy",
+            )
+        found = dates.moments(text, order)
+        if found.isna().any():
+            raise self._stray(name, text.index[found.isna()], "a date")
+        return found
+
+    def _cell(self, name: str, row: int) -> tuple[str, str]:
+        where = f"{self.source}, column {name!r}, {self.place(row)}"
+        return where, str(self.cells[name].iloc[row]).strip()[:40]
+
+    def _ambiguous(self, name: str, row: int, doubt: str, flags: str) -> ValueError:
+        where, cell = self._cell(name, row)
+        remedy = f"Say which with {flags}" if self.is_file else "Convert the column first"
+        return ValueError(f"{where}: {cell!r} {doubt}, and no other cell tells. {remedy}.")
+
+    def _stray(self, name: str, rows: Any, wanted: str) -> ValueError:
+        where, cell = self._cell(name, rows[0])
+        remedy = f"give --missing={cell!r}" if self.is_file else f"give missing_values=[{cell!r}]"
+        categories = "--categorical" if self.is_file else "the dtype 'category'"
+        return ValueError(
+            f"{where}: expected {wanted}, found {cell!r} ({len(rows)} such cell(s) in the "
+            f"column). Correct it or, if it marks a gap, {remedy}. A column of categories is "
+            f"declared with {categories}."
+        )
+
+
+def _cast(cells: pd.Series) -> pd.Series | None:
+    text = pc.ascii_trim_whitespace(pa.array(cells))
+    text = pc.if_else(pc.is_in(text, pa.array(list(_USUAL_GAPS), text.type)), None, text)
+    try:
+        values = np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return pd.Series(values, cells.index, name=cells.name)
+
+
+def _kind(text: pd.Series) -> Kind:
+    sample = text.iloc[spread(len(text), _PROBE)]
+    sample = sample[~sample.str.lower().isin(_NO_NUMBER)]
+    if sample.nunique() > _FEW_LEVELS:
+        sample = sample.str.removesuffix(numerals.common_suffix(sample) or "\0")
+    if numerals.fitting(numerals.bare(sample)).any(axis=1).sum() >= len(sample) / 2:
+        return "number"
+    return "date" if dates.look_like_dates(sample).mean() >= 0.5 else "text"

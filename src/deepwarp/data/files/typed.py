@@ -1,0 +1,105 @@
+"""Cells that come with a type. Their values never depend on how other cells are written."""
+
+import datetime
+import numbers
+from decimal import Decimal
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api import types
+
+from deepwarp.data.files.numerals import spelt
+
+Cells = TypeVar("Cells", pd.DataFrame, pd.Series)
+
+_NUMBERS = ("decimal", "floating", "integer", "mixed-integer-float")
+
+
+class Numeral(str):
+    """A workbook's number. It is text for finding the header, and is always read as `float`."""
+
+
+class CompoundCellError(TypeError, ValueError):
+    """scikit-learn asks for the first, and all other bad input raises the second."""
+
+
+def without_arrow(cells: Cells) -> Cells:
+    """Arrow-backed columns in the types that they would have from a Parquet file."""
+    if isinstance(cells, pd.Series):
+        if not isinstance(cells.dtype, pd.ArrowDtype):
+            return cells
+        return (
+            pa.chunked_array(pa.array(cells)).to_pandas().set_axis(cells.index).rename(cells.name)
+        )
+    if not any(isinstance(dtype, pd.ArrowDtype) for dtype in cells.dtypes):
+        return cells
+    columns = {j: without_arrow(own).array for j, (_, own) in enumerate(cells.items())}
+    return pd.DataFrame(columns, cells.index).set_axis(cells.columns, axis=1)
+
+
+def is_text(cell: object) -> bool:
+    return isinstance(cell, str) and not isinstance(cell, Numeral)
+
+
+def as_numbers(cells: pd.Series) -> pd.Series | None:
+    """A column of nothing but numbers, or of durations, which count in seconds."""
+    if types.is_timedelta64_dtype(cells):
+        return cells.dt.total_seconds()
+    real = types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells)
+    if not real and not (cells.dtype == object and types.infer_dtype(cells) in _NUMBERS):
+        return None
+    return pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index, name=cells.name)
+
+
+def as_dates(cells: pd.Series) -> pd.Series | None:
+    """A column of nothing but dates."""
+    if types.is_datetime64_any_dtype(cells):
+        return cells
+    if cells.dtype != object or types.infer_dtype(cells) not in ("date", "datetime"):
+        return None
+    utc = [np.datetime64("NaT") if pd.isna(cell) else _in_utc(cell) for cell in cells]
+    return pd.Series(np.array(utc, "datetime64[us]"), cells.index, name=cells.name)
+
+
+def numbers_among(cells: pd.Series) -> pd.Series:
+    """Those cells of a mixed column that are numbers already, by position."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return pd.Series(dtype=np.float64)
+    return pd.Series([_number(cell) for cell in cells.astype(object)], dtype=np.float64).dropna()
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Each cell as text, and the gaps as empty text."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.fillna("").astype("str").str.strip()
+    cells = cells.astype(object)
+    if types.infer_dtype(cells, skipna=True) != "string":
+        cells = cells.map(lambda cell: _spelt(cell, cells.name), na_action="ignore").astype(object)
+    return cells.where(cells.notna(), "").astype("str").str.strip()
+
+
+def _in_utc(cell: datetime.date) -> np.datetime64:
+    if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(cell, "us")
+
+
+def _number(cell: object) -> float:
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    is_number = isinstance(cell, numbers.Real | Decimal | Numeral) and not isinstance(cell, bool)
+    return float(cell) if is_number else np.nan  # type: ignore[arg-type]
+
+
+def _spelt(cell: object, column: object) -> str:
+    if isinstance(cell, dict | list | set | np.ndarray | complex):
+        kind = "list" if isinstance(cell, np.ndarray) else type(cell).__name__
+        raise CompoundCellError(
+            f"Column {column!r} holds a {kind} in a cell, where the argument must be a string or a "
+            "real number, a date or a gap. Leave that column out, which in the command is --drop."
+        )
+    if isinstance(cell, float | np.floating | datetime.timedelta):
+        return spelt(_number(cell))
+    return str(cell)

@@ -1,0 +1,129 @@
+"""A table into the kind of file that its name asks for."""
+
+import gzip
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pandas.api import types
+
+from deepwarp.data.files.limits import SHEET_ROWS
+from deepwarp.data.files.numerals import is_number
+from deepwarp.data.files.paths import PathLike, replacing
+
+_FORMULA = r"(?s)\s*[=+@-].|[\t\r]"
+_PLAIN = r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?)?"
+
+
+def write_table(path: PathLike, frame: pd.DataFrame, *, raw: bool = False) -> None:
+    """Unless `raw`, text that a spreadsheet would run as a formula gets an apostrophe first."""
+    write_blocks(path, iter([frame]), raw=raw)
+
+
+def write_blocks(path: PathLike, frames: Iterator[pd.DataFrame], *, raw: bool = False) -> None:
+    """The same for a table that comes some rows at a time. Only a workbook needs them all."""
+    frames = chain([next(frames)], frames)  # the slowest to make, so before there is a draft
+    with _opened(path) as file:
+        if _kind(path) == ".xlsx":
+            from deepwarp.data.files.workbooks import workbook
+
+            whole = pd.concat(frames)
+            file.write(workbook(_typed(whole, _numeric(whole))))
+        elif _kind(path) == ".parquet":
+            _write_parquet(file, frames)
+        else:
+            _write_text(file, frames, "\t" if _kind(path) == ".tsv" else ",", raw=raw)
+
+
+def check_fits(path: PathLike, n_rows: int) -> None:
+    if _kind(path) == ".xlsx" and n_rows > SHEET_ROWS:
+        raise ValueError(f"A sheet cannot hold {n_rows} rows. Write a CSV or Parquet file.")
+
+
+def _kind(path: PathLike) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
+    with nullcontext(sys.stdout.buffer) if str(path) == "-" else replacing(path) as file:
+        packed = str(path).lower().endswith(".gz")
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as own:
+            yield own
+
+
+def _write_text(file: Any, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
+    timed = set[Any]()  # pandas leaves out the times of a block that has only midnights
+    for number, frame in enumerate(frames):
+        for name, cells in frame.select_dtypes("datetime").items():
+            if (cells > cells.dt.normalize()).any():
+                timed.add(name)
+            elif name in timed:
+                frame = frame.copy()
+                frame[name] = cells.dt.strftime("%Y-%m-%d %H:%M:%S")
+        if not raw:
+            frame = frame.apply(_disarmed).set_axis(_disarmed(frame.columns), axis=1)
+        file.write(frame.to_csv(index=False, header=not number, sep=mark).encode())
+
+
+def _write_parquet(file: Any, frames: Iterator[pd.DataFrame]) -> None:
+    """A column's type is known only after its last cell, so the blocks wait in a temporary file."""
+    numeric, schemas, sizes = None, [], []
+    with tempfile.TemporaryFile() as waiting:
+        for frame in frames:
+            numeric = _numeric(frame) if numeric is None else _numeric(frame[numeric])
+            table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+            with pa.ipc.new_stream(content := pa.BufferOutputStream(), table.schema) as stream:
+                stream.write(table)
+            schemas.append(table.schema)
+            sizes.append(waiting.write(content.getvalue()))
+        fields = pa.unify_schemas(schemas, promote_options="permissive")
+        schema = pa.schema(
+            f.with_type(pa.float64()) if f.name in (numeric or ()) else f for f in fields
+        )
+        waiting.seek(0)
+        with pq.ParquetWriter(file, schema) as writer:
+            for size in sizes:
+                table = pa.ipc.open_stream(waiting.read(size)).read_all()
+                columns = [
+                    _without_blanks(own) if name in (numeric or ()) else own
+                    for name, own in zip(table.column_names, table.columns, strict=True)
+                ]
+                writer.write_table(pa.table(columns, table.column_names).cast(schema))
+
+
+def _without_blanks(text: Any) -> Any:
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _disarmed(cells: Any) -> Any:
+    cells = pd.Series(cells)
+    if types.is_numeric_dtype(cells) or types.is_datetime64_any_dtype(cells):
+        return cells
+    text = cells.astype(object).map(str, na_action="ignore").astype(object).fillna("")
+
+    def safe(cell: str) -> str:
+        return cell if "=" not in cell and is_number(cell.strip()) else f"'{cell}"
+
+    risky = text.str.match(_FORMULA).astype(bool)
+    return text.mask(risky, text[risky].map(safe))
+
+
+def _numeric(frame: pd.DataFrame) -> list[str]:
+    """The columns of plain numbers as text. They become numbers where the file can tell."""
+    text = (name for name, cells in frame.items() if types.infer_dtype(cells) == "string")
+    return [
+        name for name in text if frame[name].fillna("").astype("str").str.fullmatch(_PLAIN).all()
+    ]
+
+
+def _typed(frame: pd.DataFrame, numeric: list[str]) -> pd.DataFrame:
+    return frame.assign(**{name: frame[name].replace("", None).astype(float) for name in numeric})

@@ -1,0 +1,115 @@
+"""A fair sample of a long table's rows, from one pass."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, final
+
+import numpy as np
+import pandas as pd
+
+from deepwarp.data.files.sources import Source
+from deepwarp.data.files.tables import Table, spread
+
+MOST_ROWS, FEWEST_ROWS, _CELLS = 100_000, 10_000, 2**21
+_WITNESSES = 2000
+_MOST_LEVELS = 1000  # a target with more is no class
+
+
+def sample_size(n_columns: int) -> int:
+    return int(np.clip(_CELLS // n_columns, FEWEST_ROWS, MOST_ROWS))
+
+
+@final
+class Reservoir:
+    """The rows with the lowest random keys, and the first of each level that those would lack.
+
+    Which they are does not depend on how the table is cut into blocks.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._rng, self._bar = size, np.random.default_rng(0), 1.0
+        self._keys, self._rows = list[Any](), list[pd.DataFrame]()
+        self._firsts: list[pd.DataFrame] | None = []
+        self._levels = set[Any]()
+        self.count = 0
+
+    def add(self, rows: pd.DataFrame, level: Any = None) -> None:
+        """`level` names a column. The index must rise from block to block."""
+        keys, self.count = self._rng.random(len(rows)), self.count + len(rows)
+        self._keys.append(keys[keys <= self._bar])
+        self._rows.append(rows[keys <= self._bar])
+        if sum(map(len, self._keys)) > 1.25 * self._size or len(self._keys) > 100:
+            self._trim()
+        if level is not None and self._firsts is not None:
+            firsts = rows[~rows[level].duplicated()]
+            if (
+                len(new := firsts[~firsts[level].isin(self._levels)]) + len(self._levels)
+                > _MOST_LEVELS
+            ):
+                self._firsts = None
+            elif len(new):
+                self._levels.update(new[level])
+                self._firsts.append(new)
+
+    def rows(self, level: Any = None) -> pd.DataFrame:
+        """In their order."""
+        self._trim()
+        (rows,) = self._rows
+        if not self._firsts:
+            return rows
+        firsts = pd.concat(self._firsts)
+        return pd.concat([rows, firsts[~firsts[level].isin(rows[level])]]).sort_index()
+
+    def _trim(self) -> None:
+        keys, rows = np.concatenate(self._keys), pd.concat(self._rows)
+        if len(keys) > self._size:
+            self._bar = np.partition(keys, self._size - 1)[self._size - 1]
+        self._keys, self._rows = [keys[keys <= self._bar]], [rows[keys <= self._bar]]
+
+
+class Sample(NamedTuple):
+    source: Source
+    table: Table  # a short file whole; of a long one, rows that have a target
+    n_rows: int  # in the file
+    n_usable: int  # of them, those that `table` was drawn from
+    n_dashes: int = 0  # of those, with a target such as "-", which is a class but not a number
+
+    @property
+    def is_partial(self) -> bool:
+        return self.n_usable > len(self.table.cells)
+
+    def count(self, y: Any) -> int:
+        """How many of the file's rows have a target, given those that `table` has."""
+        if not self.is_partial:
+            return len(y)
+        return self.n_usable - self.n_dashes * (np.asarray(y).dtype.kind in "fi")
+
+    def blocks(self) -> Iterator[Table]:
+        """All rows. The sample settles what a block alone cannot, such as the order of dates."""
+        if not self.source.is_long:
+            yield self.table
+            return
+        witnesses = self.table.cells.iloc[spread(len(self.table.cells), _WITNESSES)]
+        for block in self.source.blocks():
+            yield block._replace(likely_marks=self.table.likely_marks, witnesses=witnesses)
+
+
+def sampled(source: Source, targets: Sequence[str] | None = None) -> Sample:
+    """To learn the `targets` from or, without any, just to see how cells are written."""
+    head = source.head
+    if not source.is_long:
+        return Sample(source, head, len(head.cells), len(head.cells))
+    reservoir = Reservoir(sample_size(len(head.columns)) if targets else _WITNESSES)
+    level, n_rows, n_dashes = targets[0] if targets and len(targets) == 1 else None, 0, 0
+    for block in source.blocks():
+        block, n_rows = block._replace(likely_marks=head.likely_marks), n_rows + len(block.cells)
+        if targets:
+            block = block._replace(cells=block.cells[block.has_any(targets)])
+            n_dashes += int(np.sum(~block.has_any(targets, as_numbers=True)))
+        reservoir.add(block.cells, level)
+    if targets and not reservoir.count:
+        raise ValueError(f"{source.name} has no value of {targets[0]!r}. Name another target.")
+    cells = reservoir.rows(level)
+    # Blocks with different categories join as plain text.
+    declared = dict.fromkeys(head.cells.select_dtypes("category"), "category")
+    table = head._replace(cells=cells.astype(declared)).with_likely_marks(source.usual_mark)
+    return Sample(source, table, n_rows, reservoir.count, n_dashes)

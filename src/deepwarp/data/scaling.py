@@ -1,0 +1,74 @@
+"""Between the user's units and the model's."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from deepwarp.arrays import Floats
+
+# What arithmetic may leave of a constant, as a share of it.
+_ROUNDING, _ROUNDING_32 = 5e-13, 2 * float(np.finfo(np.float32).eps)
+_LEAST_GUESS = 1e-6
+
+
+class Scaling(NamedTuple):
+    """(value - centre) / scale, by column."""
+
+    centre: Any
+    scale: Any
+
+    @classmethod
+    def of(cls, values: Floats, *, centred: bool = True, if_constant: ArrayLike = 1.0) -> "Scaling":
+        """To unit variance. A constant column is measured in `if_constant` times its size."""
+        size = np.nanmax(np.abs(values), axis=0)
+        size = np.where(size > 0, size, 1.0)
+        unit = values / size  # the squares of 1e200 or 1e-200 would not fit a float
+        mean = np.nanmean(unit, axis=0)
+        mean = mean + np.nanmean(unit - mean, axis=0)  # takes out the rounding of a long sum
+        spread = np.sqrt(np.nanmean(np.square(unit - mean), axis=0))
+        scale = size * np.where(is_constant(values), if_constant, spread)
+        return cls(np.asarray(size * mean * centred), np.asarray(scale))
+
+    @classmethod
+    def of_target(cls, y: Floats, *, centred: bool = True) -> "Scaling":
+        return cls.of(y, centred=centred, if_constant=_guessed_share(y) if centred else 1.0)
+
+    def then(self, second: "Scaling") -> "Scaling":
+        return Scaling(np.asarray(self.undo(second.centre)), np.asarray(self.scale * second.scale))
+
+    def apply(self, values: Any) -> Floats:
+        with np.errstate(over="ignore"):
+            return (values - self.centre) / self.scale
+
+    def undo(self, values: Any) -> Floats:
+        return values * self.scale + self.centre
+
+
+def guessed_spread(y: Floats) -> Floats:
+    """By column, 0 unless all targets are equal. Those show no spread, so a guess stands for it."""
+    return Scaling.of_target(y).scale * is_constant(y)
+
+
+def _guessed_share(y: Floats) -> Floats:
+    """Of their size: half for one row, and less the more rows agree."""
+    return np.maximum(0.5 * np.sum(~np.isnan(y), axis=0) ** -2.0, _LEAST_GUESS)
+
+
+def is_constant(values: Floats) -> NDArray[np.bool_]:
+    """By column, whether its values differ by no more than their rounding."""
+    ends = np.array([np.fmax.reduce(values), np.fmin.reduce(values)])
+    rounding = np.abs(ends) * np.where(_is_single(ends), _ROUNDING_32, _ROUNDING)
+    return ends[0] - rounding[0] <= ends[1] + rounding[1]
+
+
+def as_single(values: Floats) -> Floats:
+    """As they come out of float32, where it can hold them."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32).astype(np.float64)
+    return np.where(np.isfinite(rounded), rounded, values)
+
+
+def _is_single(values: Floats) -> NDArray[np.bool_]:
+    """Whether each seems to have been a float32. Halves and quarters would be so by nature."""
+    return (as_single(values) == values) & (values % 0.25 != 0)

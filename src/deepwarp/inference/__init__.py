@@ -1,0 +1,1 @@
+"""The ways to fit, the plan that picks them, and the stacking of their results."""

@@ -1,0 +1,1 @@
+"""Fitting the 2013 model."""

@@ -1,0 +1,141 @@
+"""From the arguments of the 2013 model's estimators to a checked recipe."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from deepwarp.core.arguments import as_count, as_flag, check_verbose, is_auto
+from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.core.names import look_up
+from deepwarp.models.collapsed.bound import Groups
+from deepwarp.models.collapsed.expectations import summands
+from deepwarp.models.collapsed.initialise import Plan
+from deepwarp.models.collapsed.outputs import padded_rows
+from deepwarp.runtime import memory
+from deepwarp.unused import warn_of_unused
+
+_AUTO: dict[str, Any] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
+_GREEDY = {"gplvm": True, "pca": False}
+_STEPS = 4000  # of minibatches
+
+
+class Recipe(NamedTuple):
+    plan: Plan
+    greedy: bool  # whether each layer is trained before the next one starts from it
+    n_init: int
+    max_iter: int
+    min_snr: float | None = None
+    time_kernel: str | Kernel | None = None
+    batch_size: int | None = None
+
+
+def settle_recipe(
+    arguments: Mapping[str, Any],
+    auto: Mapping[str, Any],
+    view_names: Sequence[str],
+    n_rows: int,
+    n_inputs: int | None = None,
+) -> Recipe:
+    """Check the arguments, and fill in those that are "auto". `n_inputs` are observed ones."""
+    auto = _AUTO | dict(auto)
+    given = {k: auto[k] if k in auto and is_auto(v) else v for k, v in arguments.items()}
+    check_verbose(given["verbose"])
+    if (batch_size := given.get("batch_size")) is not None:
+        batch_size = min(as_count(batch_size, "batch_size"), len(padded_rows(n_rows)[0]))
+        if is_auto(arguments["max_iter"]):
+            given["max_iter"] = max(_STEPS, -(-n_rows // batch_size))
+    listed = given["latent_dims"] if _is_listed(given["latent_dims"]) else [given["latent_dims"]]
+    dims = tuple(as_count(count, "latent_dims") for count in listed)
+    if not dims:
+        raise ValueError("latent_dims needs at least one layer, as in 5 or (10, 5).")
+    memory.require([memory.of_latents(0, sum(dims))])
+    inputs = dims if n_inputs is None else (*dims, n_inputs)
+    groups = _groups(given["groups"], dims[: len(inputs) - 1])
+    names = [list(view_names), *([str(g) for g in range(len(own))] for own in groups)]
+    # With a linear part, an upper layer that has little to add can pass its input on cheaply.
+    kernels = tuple(
+        tuple(("rbf+linear" if h else "rbf") if is_auto(kernel) else kernel for kernel in level)
+        for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
+    )
+    for level, count in zip(kernels, inputs, strict=True):
+        for kernel in level:
+            summands(as_kernel(kernel).for_inputs(count))
+    most = len(padded_rows(n_rows)[0])
+    n_inducing = tuple(
+        tuple(min(as_count(m, "n_inducing"), most) for m in level)
+        for level in _by_mapping(given["n_inducing"], "n_inducing", names)
+    )
+    if len(dims) == 1 and n_inputs is None:
+        for name in ("init", "min_snr", "groups"):
+            if not (arguments[name] is None or is_auto(arguments[name])):
+                warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
+    shared_noise = as_flag(given["shared_noise"], "shared_noise")
+    return Recipe(
+        plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
+        greedy=look_up(str(given["init"]), _GREEDY, "init"),
+        n_init=as_count(given["n_init"], "n_init"),
+        max_iter=as_count(given["max_iter"], "max_iter"),
+        min_snr=_floor(given.get("min_snr")),
+        batch_size=batch_size,
+    )
+
+
+def _groups(spec: Any, dims: tuple[int, ...]) -> tuple[Groups, ...]:
+    if _is_listed(spec) and len(spec) != len(dims):
+        raise ValueError(
+            f"groups has {len(spec)} entries, but {len(dims)} latent layer(s) have a layer above "
+            "them. Give an entry for each: None, 'each', or sizes, as in groups=((3, 2),)."
+        )
+    found = []
+    for h, (entry, count) in enumerate(
+        zip(spec if _is_listed(spec) else [spec] * len(dims), dims, strict=True)
+    ):
+        if entry is None or (isinstance(entry, str) and entry == "each"):
+            entry = [count] if entry is None else [1] * count
+        if not _is_listed(entry) or sum(as_count(size, "groups") for size in entry) != count:
+            raise ValueError(
+                f"The groups of layer {h} must be None, 'each', or sizes that add up to its "
+                f"{count} dimensions; got {entry!r}."
+            )
+        found.append(tuple(tuple(range(*ends)) for ends in pairwise((0, *accumulate(entry)))))
+    return tuple(found)
+
+
+def _by_mapping(value: Any, what: str, names: list[list[str]]) -> tuple[tuple[Any, ...], ...]:
+    """One value for all, or an entry a layer, which may in turn have an entry a mapping."""
+    if isinstance(value, Mapping) and len(names) == 1:
+        value = [value]
+    levels = _each(value, len(names), what, "layer(s) of mappings, counted from the data")
+    if isinstance(levels[0], Mapping) and set(levels[0]) == set(names[0]):
+        levels = ([levels[0][name] for name in names[0]], *levels[1:])
+    if any(isinstance(level, Mapping) for level in levels):
+        raise ValueError(
+            f"A dict in {what} stands for the first layer, and needs an entry for each view: "
+            f"{names[0]}. With more layers, write ({{...}}, value for the next, ...)."
+        )
+    return tuple(
+        _each(level, len(own), what, f"mapping(s) in layer {h}")
+        for h, (level, own) in enumerate(zip(levels, names, strict=True))
+    )
+
+
+def _each(value: Any, count: int, what: str, things: str) -> tuple[Any, ...]:
+    if _is_listed(value) and len(value) != count:
+        raise ValueError(
+            f"{what} has {len(value)} entries, but the model has {count} {things}. Give one "
+            "value for all, or one for each."
+        )
+    return tuple(value) if _is_listed(value) else (value,) * count
+
+
+def _floor(value: Any) -> float | None:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and 0 < value < math.inf):
+        raise ValueError(f"min_snr must be a number above 0, such as 10, or None; got {value!r}.")
+    return None if value is None else float(value)
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, tuple | list)

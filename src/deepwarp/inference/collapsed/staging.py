@@ -1,0 +1,157 @@
+"""Training a hierarchy: grow it a layer at a time, let each settle, then free everything."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.inference.collapsed.amortising import amortised, pilot_rows
+from deepwarp.inference.collapsed.recipe import Recipe
+from deepwarp.models.collapsed import initialise
+from deepwarp.models.collapsed.amortised.encoder import Encoder
+from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
+from deepwarp.models.collapsed.guides import leading, snr_floor, step_sizes
+from deepwarp.models.collapsed.outputs import compressed, sheets
+from deepwarp.runtime.compiling import compiled_wide, numerics
+from deepwarp.training.harness import Harness
+from deepwarp.training.lbfgs import ROUND, climb
+from deepwarp.training.progress import progress_bar
+from deepwarp.training.terms import SumOfTerms, flatten
+
+_SETTLING, _GROWING = 100, 300  # iterations
+_TOLERANCE = 0.005  # nats a row, gained in a round
+_SHAKE = 0.3  # the noise that a restart adds to means of variance 1
+_SMALL = 50_000  # rows times pairs of inducing points, under which compiling is most of the time
+
+
+class Trained(NamedTuple):
+    model: Hierarchy
+    bound: float  # without any penalty, in scaled units
+    n_iter: int
+    gain: float  # nats a row in the last round
+    encoder: Encoder | None = None
+
+
+def laid_out(views: Sequence[Floats], recipe: Recipe, **parent: Any) -> Data:
+    own = tuple(sheets(view, shared_noise=recipe.plan.shared_noise) for view in views)
+    return Data(own, recipe.plan.groups, **parent)
+
+
+def train_hierarchy(
+    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, harness: Harness
+) -> list[Trained]:
+    """Every restart, with the highest bound first."""
+    job = partial(_restart, recipe, views, data, seed)
+    return sorted(harness.each(job, "restart", recipe.n_init), key=lambda result: -result.bound)
+
+
+def _restart(
+    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, number: int, harness: Harness
+) -> Trained:
+    rng = np.random.default_rng([seed, number])
+    with numerics():
+        if recipe.batch_size is None:
+            return _collapsed(recipe, views, data, harness, number, rng)
+        # The collapsed bound finds the layers' shapes, and switches dimensions off, far sooner.
+        rows, cells = pilot_rows(views, recipe, rng), np.hstack(views)
+        some, brief = (
+            [view[rows] for view in views],
+            recipe._replace(max_iter=min(recipe.max_iter, _GROWING)),
+        )
+        pilot = _collapsed(brief, some, laid_out(some, recipe), harness, number, rng)
+        model, curve, _ = amortised(
+            pilot.model, rows, cells, data, recipe, harness.at("minibatches"), rng
+        )
+        whole = model.on(cells)
+        value = float(sum(compiled_wide(term)(*given) for term, *given in terms(whole, data)))
+        return Trained(whole, value, pilot.n_iter + len(curve), _late_gain(curve), model.encoder)
+
+
+def _late_gain(curve: Floats) -> float:
+    """Of as many steps as a round has iterations."""
+    if len(curve) < 4 * ROUND:
+        return np.inf
+    *_, third, last = np.array_split(curve, 4)
+    return float(last.mean() - third.mean()) * ROUND / len(last)
+
+
+def _collapsed(
+    recipe: Recipe,
+    views: Sequence[Floats],
+    data: Data,
+    harness: Harness,
+    number: int,
+    rng: np.random.Generator,
+) -> Trained:
+    smaller = tuple(
+        [(columns, compressed(sheet)) for columns, sheet in view] for view in data.views
+    )
+    stages = [_SETTLING, _GROWING] * (len(recipe.plan.dims) - 1) * recipe.greedy + [_SETTLING]
+    most = recipe.max_iter + sum(min(length, recipe.max_iter) for length in stages)
+    with progress_bar(most, harness.verbose) as bar:
+        return _Attempt(recipe, views, data._replace(views=smaller), harness, bar).run(number, rng)
+
+
+@final
+class _Attempt:
+    def __init__(
+        self, recipe: Recipe, views: Sequence[Floats], data: Data, harness: Harness, bar: Any
+    ) -> None:
+        self._recipe, self._views, self._data, self._bar = recipe, views, data, bar
+        self._n_rows, self._n_iter, self._gain = len(views[0]), 0, 0.0
+        self._stages = (harness.at(f"stage-{number}") for number in count())
+        pairs = max(map(max, recipe.plan.n_inducing)) ** 2 // 2
+        self._sum = partial(SumOfTerms, small=self._n_rows * pairs < _SMALL, mesh=harness.mesh)
+
+    def run(self, attempt: int, rng: np.random.Generator) -> Trained:
+        recipe, data = self._recipe, self._data
+        # Restarts take these starts in turn, and shake them from the second time on.
+        starts = ["pca", "isomap"]
+        if data.inputs is None and len(recipe.plan.dims) > 1:
+            starts.insert(1, "isomap above pca")
+        if data.inputs is not None:  # they come first if the layers are wide enough to hold them
+            starts.insert(int(min(recipe.plan.dims) < data.inputs.shape[1]), "inputs")
+        start, shake = starts[attempt % len(starts)], _SHAKE * (attempt >= len(starts))
+        source = data.inputs if start == "inputs" else None
+        greedy = recipe.greedy and source is None
+        model = Hierarchy((), ())
+        for h in range(len(recipe.plan.dims)):
+            if h and greedy:
+                alone = Data(data.views, data.groups)
+                model = self._climb(model, alone, _SETTLING, settling=True, lowest=h - 1)
+                model = self._climb(model, alone, _GROWING)
+            unroll = start == "isomap" or (h > 0 and start == "isomap above pca")
+            model = initialise.with_layer(
+                model, recipe.plan, self._views, rng, source=source, unroll=unroll, shake=shake
+            )
+        if data.inputs is not None:
+            model = initialise.with_inputs(model, recipe.plan, data.inputs, rng)
+        if data.timeline is not None:
+            assert recipe.time_kernel is not None
+            model = initialise.with_time(model, recipe.time_kernel, data.timeline)
+        lowest = (len(model.latents) - 1) * greedy
+        model = self._climb(model, data, _SETTLING, settling=True, lowest=lowest)
+        model = self._climb(model, data, recipe.max_iter)
+        plain = self._sum(model, partial(terms, data=data))
+        return Trained(model, plain(flatten(model))[0], self._n_iter, self._gain)
+
+    def _climb(self, model: Hierarchy, data: Data, length: int, **held: Any) -> Hierarchy:
+        least, masks = self._recipe.min_snr, leading(model)
+
+        def guided(m: Hierarchy) -> list[Any]:
+            return terms(m, data) + (snr_floor(m, data, least, masks) if least else [])
+
+        model, n_iter, gain = climb(
+            self._sum(model, guided),
+            model,
+            partial(step_sizes, data=data, **held),
+            min(length, self._recipe.max_iter),
+            _TOLERANCE * self._n_rows,
+            lambda value: self._bar.update(),
+            next(self._stages),
+        )
+        self._n_iter, self._gain = self._n_iter + n_iter, gain / self._n_rows
+        return model

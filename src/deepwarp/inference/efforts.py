@@ -1,0 +1,99 @@
+"""What "auto" stands for. It depends on the effort, the task and the table's size alone."""
+
+from typing import Any, NamedTuple
+
+from deepwarp.core.names import look_up
+from deepwarp.inference.tails import NOISES
+
+FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
+_MANY_ROWS = 20_000
+_SURROGATE_ROWS = 256
+_WIDEST = 16
+_ROWS_A_STEP, _MOST_REPAID = 64, 16_000
+
+
+class Effort(NamedTuple):
+    steps: float  # as a multiple of the balanced number
+    inducing: float
+    n_members: int  # deep GPs
+    exact_iterations: int  # of each of its two stages, and twice that on very few rows
+
+
+_EFFORTS = {
+    "fast": Effort(0.3, 2 / 3, 1, 8),
+    "balanced": Effort(1, 1, 1, 20),
+    "best": Effort(2, 4 / 3, 3, 25),
+}
+
+
+def effort_named(name: Any) -> Effort:
+    return look_up(str(name), _EFFORTS, "effort")
+
+
+def steps_repaid(effort: Effort, n_rows: int) -> int:
+    """On a long table the bound can look level for thousands of steps, and then rise again."""
+    return round(effort.steps * min(n_rows // _ROWS_A_STEP, _MOST_REPAID))
+
+
+class Task(NamedTuple):
+    """What is to be learned, as far as it bears on the model."""
+
+    n_outputs: int = 1
+    shares: Any = None  # of the classes, if the target is a class
+    by_flows: bool = False  # whether each class has a flow of one last GP
+    known_noise: bool = False
+    noise_free: bool = False  # in any row
+    bounded: bool = False
+
+    def interpolates(self, n_rows: int) -> bool:
+        """Whether the last layer is exact."""
+        return self.noise_free or (self.known_noise and n_rows <= _SURROGATE_ROWS)
+
+
+def for_task(task: Task, effort: Effort, n_rows: int, n_inputs: int) -> dict[str, Any]:
+    """Where a task departs from `automatic`."""
+    if task.shares is not None:
+        return {
+            "kernel": "matern52",
+            "max_iter": round(effort.steps * (1000 if n_rows <= FEW_ROWS else 3500)),
+        }
+    if task.interpolates(n_rows):
+        return {
+            "width": min(n_inputs, _WIDEST) + 2,  # the spare units can tell regimes apart
+            "n_inducing": min(n_rows + -n_rows % 32, 96),
+            "flow": None,  # with no noise to stop it, a flow folds rows of like targets together
+            "n_members": effort.n_members + (effort.steps >= 1),
+            "max_iter": round(700 * effort.steps),
+            "batch_size": 128,
+            "n_predict_samples": 32 if n_rows <= _SURROGATE_ROWS else 8,  # each keeps a factor
+        }
+    return {}
+
+
+def automatic(effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None) -> dict[str, Any]:
+    few, many = n_rows <= FEW_ROWS, n_rows > _MANY_ROWS
+    n_layers = n_layers or (2 if few else 3)
+    # A hidden layer costs its width times the square of its points, so it gets fewer.
+    hidden, last = (48, 96) if few else (96, 192) if many else (64, 160)
+    steps = 2000 if few else 6000 if many else 3500
+    return {
+        "n_layers": n_layers,
+        "width": min(n_inputs, _WIDEST),
+        "n_inducing": tuple(
+            8 * round(effort.inducing * m / 8) for m in [hidden] * (n_layers - 1) + [last]
+        ),
+        "kernel": "matern52" if few else "matern32",
+        "flow": "sinh_arcsinh",
+        "flow_type": "fixed",
+        "output_flow": None,
+        "target_warp": None,
+        "likelihood": NOISES[0],
+        "n_members": effort.n_members,
+        "natural_gradients": True,
+        "max_iter": round(effort.steps * steps),
+        "batch_size": 512 if many else 256,
+        # Faster, and two hidden layers switch off inputs before they have learned to use them.
+        "learning_rate": 0.03 if few else 0.015,
+        "n_train_samples": 1,
+        "n_predict_samples": 32,
+    }

@@ -1,0 +1,66 @@
+"""Whether a fit's mean is the mean. Heavy tails follow the mode, and so does noise that varies."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepwarp.arrays import Floats
+
+# Each is tried if the one before has missed the mean.
+NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
+
+_MOST_OUTLIERS = 0.02  # of the rows; any more are a part of the distribution
+_OUTLYING = 6.0  # times the other rows' root mean square error
+_GROSS = 20  # times the range of the other targets
+_NOTABLE = 0.1  # a bias, as a share of that error
+_SURE, _SURE_OF_HALF = 3.0, 4.0  # standard errors
+_GAP_VARIANCE = np.pi / 2 - 1  # of a normal sample's mean less its median, over that of its mean
+
+
+class Fences(NamedTuple):
+    """By output, where gross outliers begin."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, y: Floats, share: float) -> "Fences":
+        """If they are under this `share` of the values on either side."""
+        low, high = np.nanquantile(y, [share, 1 - share], axis=0, method="nearest")
+        reach = np.where(low < high, _GROSS * (high - low), np.inf)
+        return cls(low - reach, high + reach)
+
+    @classmethod
+    def of_slips(cls, y: Floats) -> "Fences":
+        """Among distinct values, or all that lie off a pile would be gross."""
+        return cls(*np.apply_along_axis(lambda a: cls.of(np.unique(a), _MOST_OUTLIERS), 0, y))
+
+    def exclude(self, y: Floats) -> NDArray[np.bool_]:
+        """By row."""
+        return np.asarray(((y < self.low) | (y > self.high)).reshape(len(y), -1).any(axis=1))
+
+
+def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
+    """Whether the errors lean to one side: in all rows, or where the mean is low or high."""
+    error, excess = y - mean, np.abs(y - np.median(y))
+    if np.mean(excess == 0) > 0.5:  # beside such a pile, every other target passes for an outlier
+        return bool(abs(weight @ error) > _NOTABLE * (weight @ excess) > 0)
+    kept = np.argsort(np.abs(error))[: len(y) - int(_MOST_OUTLIERS * len(y))]
+    usual = np.abs(error) <= max(_OUTLYING * _rms(error[kept]), np.abs(error[kept]).max())
+    low = mean <= np.mean(mean[usual])
+    tests = (usual, _SURE), (usual & low, _SURE_OF_HALF), (usual & ~low, _SURE_OF_HALF)
+    return any(_leans(error[rows], weight[rows], sure) for rows, sure in tests if rows.any())
+
+
+def _leans(error: Floats, weight: Floats, sure: float) -> bool:
+    """Whether they are biased, and surely skewed (Cabilio and Masaro 1996)."""
+    bias, square = (np.average(own, weights=weight) for own in (error, error**2))
+    gap = bias - np.quantile(error, 0.5, weights=weight, method="inverted_cdf")
+    count = max(weight.sum(), len(error))
+    biased = bias**2 > square * max(_NOTABLE**2, 1 / count)
+    return bool(biased and gap**2 > sure**2 * _GAP_VARIANCE * square / count)
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))

@@ -1,0 +1,133 @@
+"""Kernel expectations under q(x_n) = N(mean_n, diag variance_n) (Titsias and Lawrence 2010).
+
+    psi0_n = <k(x_n, x_n)>     Psi1_ni = <k(x_n, z_i)>     Psi2_nij = <k(x_n, z_i) k(x_n, z_j)>
+
+Psi2 is symmetric, so only its T = M (M + 1) / 2 pairs i <= j are worked out.
+"""
+
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from deepwarp.core.kernels import RBF, Bias, Kernel, Linear, Sum, White
+from deepwarp.models.collapsed.blocks import exp_sums
+from deepwarp.runtime.sharding import summed
+
+
+class Normals(NamedTuple):
+    """An independent normal for each row and dimension. Exact values have no variance."""
+
+    mean: Any
+    variance: Any = None
+
+
+class Expectations(NamedTuple):
+    psi0: Float[Array, " N"]
+    psi1: Float[Array, "N M"]
+    psi2: Float[Array, "P T"]
+
+
+def summands(kernel: Kernel) -> list[RBF | Linear | Bias | White]:
+    """The terms of a sum, or an error if one has no closed form."""
+    if isinstance(kernel, Sum):
+        return summands(kernel.left) + summands(kernel.right)
+    if not isinstance(kernel, RBF | Linear | Bias | White):
+        raise ValueError(
+            f"The collapsed bound needs kernel expectations in closed form, which "
+            f"{type(kernel).__name__} does not have. Use 'rbf', 'linear', 'bias', 'white' or a "
+            "sum of them, such as 'rbf+linear'."
+        )
+    return [kernel]
+
+
+def expectations(
+    kernel: Kernel, z: Float[Array, "M Q"], x: Normals, seen: Float[Array, "P N"] | None = None
+) -> Expectations:
+    """Psi2 is summed under each of P weightings of the rows or, with none, given row by row."""
+    if x.variance is None:
+        psi1 = kernel(x.mean, z)
+        return Expectations(kernel.diagonal(x.mean), psi1, to_pairs(_outer(seen, psi1, psi1)))
+    terms, n_dims = summands(kernel), z.shape[1]
+    bumps = [(k.variance.value, k.weights(n_dims)) for k in terms if isinstance(k, RBF)]
+    heights = [jnp.exp(jnp.matmul(*_exponent(w, z, jnp.log(v), x))) for v, w in bumps]
+    psi0, psi1 = kernel.diagonal(x.mean), sum(heights, jnp.zeros((len(x.mean), len(z))))
+    psi2 = jnp.zeros((len(x.mean if seen is None else seen), len(z) * (len(z) + 1) // 2))
+    for first, second in combinations_with_replacement(bumps, 2):
+        psi2 += _bump_pair(first, second, z, x, seen)
+        if first is not second:
+            psi2 += _bump_pair(second, first, z, x, seen)
+    if any(isinstance(k, Linear | Bias) for k in terms):
+        # Together they are one plane: k(x, z_i) = plane_i . (x, 1).
+        lines = (k.variance.value * k.weights(n_dims) for k in terms if isinstance(k, Linear))
+        slopes = sum(lines, jnp.zeros(n_dims))
+        bias = sum(k.variance.value for k in terms if isinstance(k, Bias))
+        plane = jnp.hstack([z * slopes[None], jnp.full((len(z), 1), bias)])
+        psi0 += x.variance @ slopes
+        psi1 += _with_ones(x.mean) @ plane.T
+        psi2 += _plane_pairs(plane, [w for _, w in bumps], heights, z, x, seen)
+    return Expectations(psi0, psi1, psi2)
+
+
+def to_pairs(square: Any) -> Any:
+    """The entries i <= j of the last two axes."""
+    i, j = np.triu_indices(square.shape[-1])
+    return square[..., i, j]
+
+
+def to_square(pairs: Any, size: int) -> Any:
+    """The symmetric matrices that have these pairs."""
+    place = np.zeros((size, size), np.int32)
+    place[np.triu_indices(size)] = np.arange(pairs.shape[-1])
+    return pairs[..., np.maximum(place, place.T)]
+
+
+def _exponent(w: Array, centres: Array, log_height: Array, x: Normals) -> tuple[Array, Array]:
+    """Two factors of log <height_t exp(-|x_n - centre_t|_w^2 / 2)>, by row and by centre."""
+    spread = 1 + w[None] * x.variance
+    pull = w[None] / spread
+    offset = -0.5 * jnp.sum(jnp.log(spread) + pull * x.mean**2, axis=1, keepdims=True)
+    by_row = jnp.hstack([pull * x.mean, -0.5 * pull, _with_ones(offset)])
+    ones = jnp.ones(len(centres))
+    return by_row, jnp.vstack([centres.T, centres.T**2, ones, log_height * ones])
+
+
+def _bump_pair(
+    first: tuple[Array, Array], second: tuple[Array, Array], z: Array, x: Normals, seen: Any
+) -> Array:
+    """The product of two RBFs at z_i and z_j is a third, with its centre between them."""
+    (v1, w1), (v2, w2) = first, second
+    left, right = (z[index] for index in np.triu_indices(len(z)))
+    w = w1 + w2
+    share = 0.5 if first is second else w2 / jnp.where(w > 0, w, 1)
+    log_height = jnp.log(v1 * v2) - 0.5 * (right - left) ** 2 @ (w1 * share)
+    a, b = _exponent(w, left + jnp.reshape(share, (1, -1)) * (right - left), log_height, x)
+    return jnp.exp(a @ b) if seen is None else summed(exp_sums, seen, a, b)
+
+
+def _plane_pairs(
+    plane: Array, weights: list[Array], heights: list[Array], z: Array, x: Normals, seen: Any
+) -> Array:
+    """Psi2 of the plane with itself and with each RBF."""
+    spread = jnp.pad(x.variance if seen is None else seen @ x.variance, ((0, 0), (0, 1)))
+    moments = _outer(seen, _with_ones(x.mean), _with_ones(x.mean))
+    half = 0.5 * plane @ (moments + spread[:, None] * jnp.eye(plane.shape[1])[None])
+    for w, height in zip(weights, heights, strict=True):
+        # Weighted by an RBF, x is still normal, with its mean drawn toward z_i.
+        kept = 1 / (1 + w[None] * x.variance)
+        half += _outer(seen, height, _with_ones(kept * x.mean))
+        half += jnp.pad(z[None] * _outer(seen, height, 1 - kept), ((0, 0), (0, 0), (0, 1)))
+    square = half @ plane.T
+    return to_pairs(square + square.mT)
+
+
+def _outer(seen: Any, left: Array, right: Array) -> Array:
+    if seen is None:
+        return left[:, :, None] * right[:, None, :]
+    return (seen[:, None, :] * right.T[None] @ left).mT
+
+
+def _with_ones(a: Array) -> Array:
+    return jnp.hstack([a, jnp.ones((len(a), 1))])

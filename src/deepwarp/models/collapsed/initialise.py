@@ -1,0 +1,152 @@
+"""Starting values, a layer at a time from the data upward (2013, section 4)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.core.inducing import inducing_points
+from deepwarp.core.kernels import Kernel, Periodic, White, as_kernel
+from deepwarp.core.parameters import Positive
+from deepwarp.models.collapsed.ard import each_term, slopes, stretched, with_lengthscale
+from deepwarp.models.collapsed.bound import Groups, Hierarchy, Latents
+from deepwarp.models.collapsed.mapping import Mapping
+from deepwarp.models.collapsed.parents import Timeline
+from deepwarp.models.collapsed.scores import principal_scores, unrolled, view_scores
+
+_SNR = 100.0
+_VARIANCE = 0.1  # of q(X), beside means of variance 1
+_LEAST_SHARE = 1e-3  # of a mapping's ARD weights, so that no dimension starts out of reach
+_MOST_UNROLLED = 2000  # rows
+_WHITE = 0.01  # of the variance of a named kernel's other terms
+
+
+class Plan(NamedTuple):
+    """The shape of a hierarchy. The middle two have an entry for each mapping of each layer."""
+
+    dims: tuple[int, ...]
+    kernels: tuple[tuple[str | Kernel, ...], ...]
+    n_inducing: tuple[tuple[int, ...], ...]
+    groups: tuple[Groups, ...]
+    shared_noise: bool = True
+
+
+def with_layer(
+    model: Hierarchy,
+    plan: Plan,
+    views: Sequence[Floats],
+    rng: np.random.Generator,
+    *,
+    source: Floats | None = None,
+    unroll: bool = False,
+    shake: float = 0.0,
+) -> Hierarchy:
+    """One more layer, at the principal components of what lies below or else of `source`."""
+    h, seed = len(model.latents), int(rng.integers(2**31))
+    if h:
+        model = _rescaled_top(model)
+        views = _below(model, plan)
+        source = np.asarray(model.latents[-1].mean) if source is None else source
+    if source is None:
+        scores, readable = view_scores(views, plan.dims[h], seed)
+    else:
+        scores = principal_scores([source], plan.dims[h], seed)
+        readable = np.ones((len(views), plan.dims[h]), bool)
+    if unroll and readable.all() and len(scores) <= _MOST_UNROLLED:
+        scores = unrolled(views if source is None else [source], plan.dims[h], 3 + seed % 6)
+        scores = principal_scores([scores], plan.dims[h], seed)
+    empty = ~scores.any(axis=0)  # such a dimension starts at its prior
+    mean: Any = scores + np.where(empty, 0.1, shake) * rng.standard_normal(scores.shape)
+    latents = Latents(mean, Positive(np.where(empty, 1.0, _VARIANCE) * np.ones_like(mean)))
+    mappings = tuple(
+        _mapping(plan, (h, number), mean, y, _shares(scores, y) * readable[number], rng)
+        for number, y in enumerate(views)
+    )
+    if h and (blur := model.latents[-1].variance.value.mean()) > np.mean(np.hstack(views) ** 2):
+        # The layer below has collapsed: there is nothing but noise to explain.
+        mappings = tuple(Mapping(m.kernel, m.inducing, Positive(blur)) for m in mappings)
+    return Hierarchy((*model.mappings, mappings), (*model.latents, latents))
+
+
+def with_inputs(model: Hierarchy, plan: Plan, x: Floats, rng: np.random.Generator) -> Hierarchy:
+    """Observed inputs as the parent."""
+    h, shares = len(model.latents), np.full(x.shape[1], 1 / x.shape[1])
+    mappings = [
+        _mapping(plan, (h, g), x, y, shares, rng) for g, y in enumerate(_below(model, plan))
+    ]
+    return model._replace(mappings=(*model.mappings, tuple(mappings)))
+
+
+def with_time(model: Hierarchy, spec: str | Kernel, timeline: Timeline) -> Hierarchy:
+    """A GP over time as the parent's prior. A lengthscale left open spans a few steps."""
+    times = [timeline.times[timeline.sequences == s] for s in range(timeline.sequences.max() + 1)]
+    gaps = np.concatenate([np.diff(np.unique(t)) for t in times])
+    span = max(np.ptp(t) for t in times)
+    length = np.array([np.sqrt(np.median(gaps) * span)])
+
+    def start(term: Any) -> Kernel:
+        is_open = getattr(term, "lengthscale", 0) is None and not isinstance(term, Periodic)
+        return with_lengthscale(term, length) if is_open else term
+
+    return model._replace(time_kernel=each_term(_kernel(spec, 1.0), start).for_inputs(1))
+
+
+def _rescaled_top(model: Hierarchy) -> Hierarchy:
+    """The top layer stretched by its relevance, which leaves the terms below as they are.
+
+    One noise is about to serve all its dimensions, and should blur the least relevant most.
+    """
+    top = model.latents[-1]
+    weights = np.max([slopes(m) / max(slopes(m).max(), 1e-30) for m in model.mappings[-1]], axis=0)
+    factors = np.maximum(weights, 1e-3) ** 0.5
+    factors /= np.sqrt(
+        np.max((top.mean.var(axis=0) + top.variance.value.mean(axis=0)) * factors**2)
+    )
+    latents = Latents(top.mean * factors, Positive(top.variance.value * factors**2))
+    mappings = tuple(stretched(mapping, factors) for mapping in model.mappings[-1])
+    return Hierarchy((*model.mappings[:-1], mappings), (*model.latents[:-1], latents))
+
+
+def _below(model: Hierarchy, plan: Plan) -> list[Floats]:
+    top = np.asarray(model.latents[-1].mean)
+    return [top[:, list(dims)] for dims in plan.groups[len(model.latents) - 1]]
+
+
+def _mapping(
+    plan: Plan, place: tuple[int, int], x: Floats, y: Floats, shares: Floats, rng: Any
+) -> Mapping:
+    """`shares` are the starting ARD weights. An input without one is closed to the mapping."""
+    h, number = place
+    variance = max(float(np.nanmean(y**2)), 1e-4)
+    stretch = np.sqrt(np.maximum(shares, _LEAST_SHARE))
+
+    def start(term: Any) -> Kernel:
+        if getattr(term, "lengthscale", 0) is not None:
+            return term
+        if term.columns is None and not shares.all():
+            term = type(term)(None, term.variance.value, np.flatnonzero(shares))
+        return with_lengthscale(term, 1 / stretch)
+
+    kernel = each_term(_kernel(plan.kernels[h][number], variance), start).for_inputs(x.shape[1])
+    rows = x[~np.isnan(y).all(axis=1)] * stretch
+    z: Any = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
+    noise = np.full(() if h or plan.shared_noise else y.shape[1], variance / _SNR)
+    return Mapping(kernel, z, Positive(noise))
+
+
+def _shares(x: Floats, y: Floats) -> Floats:
+    """How much of y each column of x explains by a line, as shares of their sum."""
+    explained = np.sum((x.T @ np.nan_to_num(y)) ** 2, axis=1) + 1e-30
+    return np.maximum(explained / explained.sum(), _LEAST_SHARE)
+
+
+def _kernel(spec: str | Kernel, variance: float) -> Kernel:
+    if isinstance(spec, Kernel):
+        return spec
+    faint = Positive(_WHITE * variance)
+    return each_term(
+        as_kernel(spec, variance),
+        lambda k: eqx.tree_at(lambda w: w.variance, k, faint) if isinstance(k, White) else k,
+    )

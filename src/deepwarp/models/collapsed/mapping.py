@@ -1,0 +1,95 @@
+"""One GP between two layers, and its term of the bound: g_Y or r_X of Eq. 14."""
+
+import math
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky, transposed
+from deepwarp.core.parameters import Positive
+from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
+from deepwarp.runtime.sharding import by_rows
+
+# As a share of the kernel's variance, which grows without limit as a mapping turns linear.
+JITTER = 1e-6
+_LEAST_NOISE = 1e-7  # on noise-free data the bound would otherwise grow without limit
+
+
+@final
+class Mapping(eqx.Module):
+    """Outputs that share a kernel and inducing points. They have one noise variance or one each."""
+
+    kernel: Kernel
+    inducing: Float[Array, "M Q"]
+    noise: Positive
+
+    @property
+    def noise_variance(self) -> Array:
+        return (self.noise.value**2 + _LEAST_NOISE**2) ** 0.5
+
+
+class Sheet(NamedTuple):
+    """Outputs in P sets. The columns of a set are observed on the same rows.
+
+    Only Y Y^T matters, so `values` may have more or fewer columns than the `count` they stand for.
+    """
+
+    values: Any  # (P, N, C), with 0 where `seen` is 0
+    seen: Any  # (P, N)
+    count: Any  # (P,)
+
+
+class Collapse(NamedTuple):
+    """The whitened statistics of a mapping, from which its term and its best q(u) follow."""
+
+    amplitude: Float[Array, ""]  # the mean of diag K_uu
+    unexplained: Float[Array, " P"]  # psi0 - tr(K_uu^-1 Psi2)
+    projection: Float[Array, "N M"]  # Psi1 L^-T, where K_uu = L L^T
+    covariance: Float[Array, "P M M"]  # (I + L^-1 Psi2 L^-T / noise)^-1
+    log_det: Float[Array, " P"]  # of its inverse
+
+
+def whitening(mapping: Mapping) -> tuple[Float[Array, ""], Float[Array, "M M"]]:
+    """The mean of diag K_uu, and L^-1."""
+    z = mapping.inducing
+    amplitude = jnp.mean(mapping.kernel.diagonal(z))
+    return amplitude, inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * jnp.eye(len(z)))
+
+
+def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collapse:
+    z, identity = mapping.inducing, jnp.eye(len(mapping.inducing))
+    amplitude, whiten = whitening(mapping)
+    psi0, psi1, psi2 = expectations(mapping.kernel, z, by_rows(x), seen)
+    a = whiten @ to_square(psi2, len(z)) @ whiten.T
+    precision = identity[None] + a / mapping.noise_variance.reshape(-1, 1, 1)
+    covariance, log_det = inverse_and_log_det(precision)
+    unexplained = seen @ psi0 - jnp.trace(a, axis1=1, axis2=2)
+    return Collapse(amplitude, unexplained, psi1 @ whiten.T, covariance, log_det)
+
+
+def observed_term(mapping: Mapping, x: Normals, sheet: Sheet) -> Float[Array, ""]:
+    """g_Y, at the best q(u). A cell that is not seen is integrated out."""
+    return _term(collapse(mapping, x, sheet.seen), mapping.noise_variance, sheet)
+
+
+def hidden_term(
+    mapping: Mapping, x: Normals, outputs: Normals, seen: Float[Array, " N"]
+) -> Float[Array, ""]:
+    """r_X, in which <X X^T> stands for Y Y^T, plus the entropy of q(X)."""
+    parts, noise = collapse(mapping, x, seen[None]), mapping.noise_variance
+    sheet = Sheet((seen[:, None] * outputs.mean)[None], seen[None], outputs.mean.shape[1])
+    leverage = jnp.sum(parts.projection @ parts.covariance[0] * parts.projection, axis=1) / noise
+    spread = (seen * (1 - leverage)) @ jnp.sum(outputs.variance, axis=1)
+    entropy = 0.5 * jnp.sum(seen @ jnp.log(2 * math.pi * math.e * outputs.variance))
+    return _term(parts, noise, sheet) - 0.5 * spread / noise + entropy
+
+
+def _term(parts: Collapse, noise: Array, sheet: Sheet) -> Array:
+    pull = transposed(parts.projection) @ sheet.values
+    fitted = jnp.sum(parts.covariance @ pull * pull, axis=(1, 2)) / noise
+    misfit = jnp.sum(sheet.values**2, axis=(1, 2)) - fitted + sheet.count * parts.unexplained
+    volume = jnp.sum(sheet.seen, axis=1) * jnp.log(2 * math.pi * noise) + parts.log_det
+    return -0.5 * jnp.sum(sheet.count * volume + misfit / noise)

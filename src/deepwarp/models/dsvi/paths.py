@@ -1,0 +1,146 @@
+"""Whole functions drawn from a posterior by pathwise conditioning (Wilson et al. 2020).
+
+A layer's function is a draw from its prior, plus the kernel's interpolation of what that draw
+misses at the inducing points: f(x) = g(x) + k(x, Z) K_uu^-1 (u - g(Z)).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.linalg import cho_solve, cholesky
+
+from deepwarp.arrays import Floats
+from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods import Likelihood, by_output, log_factor
+from deepwarp.models.dsvi import interpolation
+from deepwarp.models.dsvi.exact import ExactPosterior, padded
+from deepwarp.models.dsvi.model import DeepGP, Draws
+from deepwarp.models.dsvi.spectra import waves
+from deepwarp.runtime.compiling import compiled
+
+_WAVES = 256
+
+
+class Function(NamedTuple):
+    """One draw of a layer's outputs."""
+
+    frequency: Floats  # (F, D)
+    phase: Floats  # (F,)
+    amplitude: Floats  # (F, W)
+    slope: Floats  # (D, W)
+    kernel: Kernel
+    points: Any  # (M, D)
+    coefficient: Floats  # (M, W)
+
+    def prior(self, x: Any) -> Any:
+        cos = x.__array_namespace__().cos
+        return cos(x @ self.frequency.T + self.phase[None]) @ self.amplitude + x @ self.slope
+
+
+class Path(NamedTuple):
+    functions: tuple[Function, ...]
+    flows: tuple[LayerFlow | None, ...]
+    weights: Floats  # (1, E): the normals behind the flows' networks
+    likelihood: Likelihood
+
+
+def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Any]:
+    """G(f) of the last layer, and the mean and variance of its noise's log factor."""
+    h, weights = x, path.weights
+    for function, flow in zip(path.functions, path.flows, strict=True):
+        inputs = h
+        h = function.prior(h) + function.kernel(h, function.points) @ function.coefficient
+        if flow is not None:
+            own, weights = jnp.split(weights, [flow.n_draws], axis=-1)  # type: ignore[assignment]
+            h = elementwise(flow.at(x, own), h[None], axes=3)[0]
+    of_noise = log_factor(path.likelihood, inputs)
+    return h, tuple(jnp.broadcast_to(by_output(m, 1), h.shape) for m in of_noise)
+
+
+Sampler = Callable[[np.random.Generator], Path]
+
+
+def sampler(model: DeepGP | ExactPosterior | interpolation.Conditioned, draws: Any) -> Sampler:
+    """What all of a model's paths share is worked out once."""
+    if isinstance(model, DeepGP):
+        return _sparse(model)
+    return _exact(model) if isinstance(model, ExactPosterior) else _conditioned(model, draws)
+
+
+def _sparse(model: DeepGP) -> Sampler:
+    roots = [cholesky(np.asarray(compiled(Layer.kuu)(layer)), lower=True) for layer in model.layers]
+
+    def function(layer: Layer, root: Floats, rng: np.random.Generator) -> Function:
+        normals = rng.standard_normal((*layer.q_mean.shape, 1))
+        u = root @ (layer.q_mean + (np.tril(layer.q_root) @ normals)[..., 0]).T
+        drawn = _through(layer.kernel, np.asarray(layer.inducing), u, layer.jitter, root, rng)
+        return drawn if layer.skip is None else drawn._replace(slope=drawn.slope + layer.skip)
+
+    def draw(rng: np.random.Generator) -> Path:
+        functions = tuple(function(*own, rng) for own in zip(model.layers, roots, strict=True))
+        weights = rng.standard_normal((1, model.draw_sizes[1]))
+        return Path(functions, model.flows, weights, model.likelihood)
+
+    return draw
+
+
+def _exact(model: ExactPosterior) -> Sampler:
+    root = model.factor()
+
+    def draw(rng: np.random.Generator) -> Path:
+        function = _through(
+            model.kernel, model.x, model.y[:, None], model.noise[:, None], root, rng
+        )
+        return Path((_padded(function),), (None,), np.zeros((1, 0)), model.likelihood)
+
+    return draw
+
+
+def _conditioned(posterior: interpolation.Conditioned, draws: Draws) -> Sampler:
+    """The hidden functions are those of the model's own draws, as in its predictions."""
+    model, n = posterior.model, len(posterior.y)
+    inputs, roots, _ = jax.device_get(posterior.factors(draws))
+    hidden = jax.device_get(compiled(interpolation.coefficients)(model, draws.hidden[:, 0]))
+    y, noise = posterior.y[:, None], posterior.noise[:, None]
+
+    def draw(rng: np.random.Generator) -> Path:
+        s, functions = rng.integers(len(inputs)), []
+        for layer, own in zip(model.layers, hidden, strict=False):
+            none = np.zeros((0, layer.n_inputs)), np.zeros(0), np.zeros((0, layer.width))
+            functions.append(
+                Function._make([*none, layer.skip, layer.kernel, layer.inducing, own[s].T])
+            )
+        last = _through(model.layers[-1].kernel, inputs[s, :n], y, noise, roots[s, :n, :n], rng)
+        weights = np.asarray(draws.weights[s : s + 1])
+        return Path((*functions, _padded(last)), model.flows, weights, model.likelihood)
+
+    return draw
+
+
+def _through(
+    kernel: Kernel, points: Floats, values: Any, noise: Any, root: Floats, rng: np.random.Generator
+) -> Function:
+    """A function that had these `values` at the points. `root` factors their covariance."""
+    n_inputs, width = points.shape[1], values.shape[1]
+    frequency, power, slope = waves(kernel, n_inputs, _WAVES, rng)
+    amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), width))
+    slope = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, width))
+    drawn = Function(
+        frequency, rng.uniform(0, 2 * np.pi, len(power)), amplitude, slope, kernel, points, values
+    )
+    missed = values - drawn.prior(points) - np.sqrt(noise) * rng.standard_normal(values.shape)
+    return drawn._replace(coefficient=cho_solve((root, True), missed, check_finite=False))
+
+
+def _padded(function: Function) -> Function:
+    points = padded(function.points)
+    spare = len(points) - len(function.points)
+    return function._replace(
+        points=points, coefficient=np.pad(function.coefficient, ((0, spare), (0, 0)))
+    )

@@ -1,0 +1,208 @@
+"""What `predict_dist` returns."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import as_generator
+from deepwarp.core.marginals.clipped import Clipped
+from deepwarp.core.marginals.continuous import Marginals
+from deepwarp.core.marginals.counted import Counted
+from deepwarp.data.scaling import Scaling
+from deepwarp.data.spool import Spool
+from deepwarp.runtime.threads import in_threads
+
+Block = Marginals | Clipped | Counted
+
+_BLOCK = 256  # rows times outputs worked on at a time
+_KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
+KEPT_ROWS = _BLOCK * _KEPT_BLOCKS
+
+
+@final
+class PredictiveDistribution:
+    """Each row's own predictive distribution, in the target's units.
+
+    The methods follow a frozen `scipy.stats` distribution with a parameter for each row: an
+    argument is broadcast against `(rows,)`, or against `(rows, outputs)` if there are several.
+    """
+
+    def __init__(
+        self,
+        marginals: Callable[[Floats], Block],
+        x: Floats | Spool,
+        scaling: Scaling,
+        bounds: Any = None,
+    ) -> None:
+        self._marginals, self._x, self._scaling = marginals, x, scaling
+        self._bounds = bounds
+        self._kept: dict[int, Block] = {}
+        self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
+
+    def __len__(self) -> int:
+        return len(self._x)
+
+    def __repr__(self) -> str:
+        return f"<PredictiveDistribution of {len(self)} rows>"
+
+    def mean(self) -> Floats:
+        """The mean."""
+        return mean_and_std(self)[0]
+
+    def std(self) -> Floats:
+        """The standard deviation, which includes the spread of the components' means."""
+        return mean_and_std(self)[1]
+
+    def var(self) -> Floats:
+        """The variance: `model_var() + noise_var()`."""
+        return self.std() ** 2
+
+    def model_var(self) -> Floats:
+        """The part of the variance that comes from not knowing the function."""
+        return self._gather(lambda block: block.variance_parts()[0]) * self._scaling.scale**2
+
+    def noise_var(self) -> Floats:
+        """The part of the variance that more data would not remove."""
+        return self._gather(lambda block: block.variance_parts()[1]) * self._scaling.scale**2
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        """The log density. For a count, or on a bound, it is the log of a probability."""
+        return self._at("logpdf", self._scaled(y)) - np.log(self._scaling.scale)
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        """The density."""
+        return np.exp(self.logpdf(y))
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """The probability of a value at or below `y`."""
+        return self._at("cdf", self._scaled(y))
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        """The quantile: the value with probability `q` at or below it."""
+        return self._undo(self._at("ppf", _probability(q, "q")))
+
+    def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
+        """The central interval that holds the value with this probability."""
+        tail = (1 - _probability(confidence, "confidence")) / 2
+        tail = np.broadcast_to(tail, self._shape(tail))
+        lower, upper = self.ppf([tail, 1 - tail])
+        return lower, upper
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The continuous ranked probability score of `y`, in its units. Lower is better."""
+        return self._at("crps", self._scaled(y)) * self._scaling.scale
+
+    def rvs(self, size: int | None = None, random_state: Any = None) -> Floats:
+        """`(size, rows)` draws, independent across rows; `(rows,)` without a size."""
+        if size is not None and (not isinstance(size, int | np.integer) or size < 1):
+            raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
+        rng = as_generator(random_state)
+        blocks = self._by_block(lambda block, _: block)  # one generator serves them in turn
+        draws = self._joined(block.sample(size or 1, rng) for block in blocks)
+        return self._undo(draws[0] if size is None else draws)
+
+    def _output(self, index: int) -> "PredictiveDistribution":
+        """That of one output, if there are several."""
+        if len(self._layout) == 1:
+            return self
+
+        def marginals(x: Floats) -> Block:
+            block = self._marginals(x)
+            assert isinstance(block, Marginals)
+            return block.of_rows(slice(index, None, self._layout[1]))
+
+        return PredictiveDistribution(
+            marginals, self._x, Scaling(*(a[index] for a in self._scaling))
+        )
+
+    def _undo(self, values: Floats) -> Floats:
+        return unscaled(values, self._scaling, self._bounds)
+
+    def _mass(self, y: ArrayLike) -> Floats:
+        return self._at("mass", self._scaled(y))
+
+    def _by_block(self, job: Callable[[Block, slice], Any]) -> Iterator[Any]:
+        """`job` of each block and its place in the flat layout, in the order of the rows."""
+        outputs = np.size(self._scaling.scale)
+        size = max(_BLOCK // outputs, 16)
+
+        def run(start: int) -> Any:
+            block = self._kept.get(start) or self._marginals(self._x[start : start + size])
+            if start < _KEPT_BLOCKS * size:
+                self._kept[start] = block
+            return job(block.fresh(), slice(start * outputs, (start + size) * outputs))
+
+        return in_threads(run, range(0, len(self), size))
+
+    def _gather(self, question: Callable[[Block], Any]) -> Floats:
+        return self._joined(self._by_block(lambda block, _: question(block)))
+
+    def _joined(self, answers: Iterable[Any]) -> Floats:
+        flat = np.concatenate(list(answers), axis=-1)
+        return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
+
+    def _at(self, question: str, values: Floats) -> Floats:
+        shape = self._shape(values)
+        values = np.broadcast_to(values, shape).reshape(-1, math.prod(self._layout))
+        answers = np.empty(values.shape)
+
+        def answer(block: Block, rows: slice) -> None:
+            for own, value in zip(answers, values, strict=True):
+                own[rows] = getattr(block, question)(value[rows])
+
+        list(self._by_block(answer))
+        return self._checked(answers).reshape(shape)
+
+    def _shape(self, values: Floats) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(values.shape, self._layout)
+        except ValueError:
+            raise ValueError(
+                f"Got values of shape {values.shape} for {len(self)} rows. Give one number, shape "
+                f"{self._layout}, or shape (k{', 1' * len(self._layout)}) to ask k questions of "
+                "every row."
+            ) from None
+
+    def _checked(self, flat: Floats) -> Floats:
+        if np.isnan(flat).any():
+            row = np.argwhere(np.isnan(flat))[0, -1] // np.size(self._scaling.scale)
+            raise FloatingPointError(
+                f"The prediction overflowed at row {row} (counted from 0). Check that its inputs "
+                "are in the units of the training data."
+            )
+        return flat
+
+    def _scaled(self, y: ArrayLike) -> Floats:
+        values = np.asarray(y, np.float64)
+        if np.isnan(values).any():
+            raise ValueError("y contains NaN. Leave out the rows that have no target.")
+        self._shape(values)
+        return self._scaling.apply(values)
+
+
+def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
+    """Both in one pass over the rows."""
+    mean, variance = distribution._gather(lambda block: block.moments())
+    moments = np.array([distribution._undo(mean), np.sqrt(variance) * distribution._scaling.scale])
+    distribution._checked(np.where(np.isinf(moments), np.nan, moments).reshape(2, -1))
+    return moments[0], moments[1]
+
+
+def unscaled(values: Floats, scaling: Scaling, bounds: Any) -> Floats:
+    """In the user's units, where a value on or beyond a bound is exactly that bound."""
+    found = scaling.undo(values)
+    for end, beyond in zip(bounds or (), (np.less_equal, np.greater_equal), strict=False):
+        if end is not None:
+            found = np.where(beyond(values, scaling.apply(end)) | beyond(found, end), end, found)
+    return found
+
+
+def _probability(value: ArrayLike, name: str) -> Floats:
+    array = np.asarray(value, np.float64)
+    if not ((array >= 0) & (array <= 1)).all():
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95; got {value!r}.")
+    return array

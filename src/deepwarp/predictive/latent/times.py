@@ -1,0 +1,95 @@
+"""The times and sequences of the training rows, and those asked about later."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import is_auto
+from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.data.checks import refuse_values
+from deepwarp.data.frames import as_pandas
+from deepwarp.models.collapsed.parents import Timeline
+
+_KERNEL = "matern32+white"
+_LONGEST = 3000  # rows in a sequence: each latent dimension holds several such squares
+
+
+class Clock(NamedTuple):
+    """The model counts time from `origin`, and dates in days."""
+
+    origin: float
+    dates: bool
+    names: tuple[str, ...]  # of the sequences
+
+    def read(self, times: Any) -> Floats:
+        values, dates = _as_numbers(times)
+        if dates != self.dates:
+            kind = "dates" if self.dates else "numbers"
+            raise ValueError(f"The model was fitted with {kind} as times. Give {kind} here too.")
+        return values - self.origin
+
+    def number(self, sequence: Any) -> int:
+        if sequence is None and len(self.names) == 1:
+            return 0
+        if str(sequence) not in self.names:
+            raise ValueError(
+                f"sequence must be one of those in training, {list(self.names[:10])}; got "
+                f"{sequence!r}."
+            )
+        return self.names.index(str(sequence))
+
+
+def training_times(times: Any, sequences: Any, n_rows: int) -> tuple[Clock, Timeline]:
+    """Times may come in any order, and may repeat."""
+    values, dates = _as_numbers(times)
+    ids = np.zeros(n_rows, int) if sequences is None else np.asarray(sequences)
+    if values.shape != (n_rows,) or ids.shape != (n_rows,):
+        raise ValueError(
+            f"times and sequences need one entry for each of the {n_rows} rows; got shapes "
+            f"{values.shape} and {ids.shape}."
+        )
+    numbers, names = pd.factorize(ids)
+    if (numbers < 0).any():
+        raise ValueError(f"sequences has no value at row {np.argmin(numbers)}. Give it one.")
+    if pd.Series(values).groupby(numbers).nunique().max() == 1:
+        raise ValueError("No sequence has two different times. Fit without times.")
+    if (longest := np.bincount(numbers).max()) > _LONGEST:
+        raise ValueError(
+            f"A sequence has {longest} rows. The time prior costs the cube of that, and takes at "
+            f"most {_LONGEST}. Cut it into several with sequences=, or thin it."
+        )
+    clock = Clock(float(values.min()), dates, tuple(map(str, names)))
+    return clock, Timeline.of(values - clock.origin, numbers)
+
+
+def time_kernel(spec: Any) -> str | Kernel:
+    if isinstance(spec, str) and "periodic" in spec.lower():
+        raise ValueError(
+            "A periodic time_kernel needs its period, in the unit of the times: give an object, "
+            "such as kernels.Periodic(period=12) + kernels.White(0.01)."
+        )
+    spec = _KERNEL if is_auto(spec) else spec
+    as_kernel(spec).for_inputs(1)
+    return spec
+
+
+def _as_numbers(times: Any) -> tuple[Floats, bool]:
+    try:
+        times = as_pandas(times)
+        series = pd.Series(np.ravel(times) if np.shape(times)[1:] in ((), (1,)) else None)
+        dates = pd.api.types.infer_dtype(series) in ("datetime64", "datetime", "date")
+        if dates:
+            series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")
+        if series.dtype.kind == "m":
+            series = series / pd.Timedelta(days=1)
+        values = series.to_numpy(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"times must be numbers or dates ({error}). Convert text with pandas.to_datetime."
+        ) from None
+    if not len(values):
+        raise ValueError("times must be a flat list with at least one entry.")
+    refuse_values(values, "times", None)
+    return values, dates

@@ -1,0 +1,1 @@
+"""Precision, threads, devices and memory: how programs run, whatever they compute."""

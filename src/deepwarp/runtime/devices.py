@@ -1,0 +1,111 @@
+"""Several devices and several processes, through JAX's sharding and distributed runtime."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from deepwarp.runtime.sharding import ROWS
+
+_LAUNCHERS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")  # whose settings JAX finds itself
+_BY_HAND = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
+_SILENCE = 30  # seconds, after which a process counts as dead
+_LOSSES = ("gloo", "nccl", "unavailable", "deadline_exceeded", "coordination")
+
+
+def mesh_of(devices: Any) -> Mesh | None:
+    """The mesh that the argument `devices` asks for, or None for one device."""
+    if devices is None:
+        return None
+    every = isinstance(devices, str) and devices == "all"
+    if not every and (
+        type(devices) is bool or not isinstance(devices, int | np.integer) or devices < 1
+    ):
+        raise ValueError(f"devices must be None, 'all' or a whole number from 1; got {devices!r}.")
+    _join()
+    found = jax.devices()
+    count = len(found) if every else int(devices)
+    if count > len(found):
+        raise ValueError(
+            f"devices={count}, but JAX has {len(found)}. Ask for fewer or, to split a CPU, set "
+            f"JAX_NUM_CPU_DEVICES={count} before Python starts."
+        )
+    if count < len(found) and jax.process_count() > 1:
+        raise ValueError("With several processes every device takes part. Give devices='all'.")
+    return Mesh(np.array(found[:count]), (ROWS,)) if count > 1 else None
+
+
+def _join() -> None:
+    """Meet the other processes, if this one was launched as one of several."""
+    by_hand = "DEEPWARP_PROCESSES" in os.environ
+    launched = any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS)
+    if jax.distributed.is_initialized() or not (by_hand or launched):
+        return
+    where: dict[str, Any] = {}
+    if by_hand:
+        address, count, number = (os.environ.get(name, "") for name in _BY_HAND)
+        if not (":" in address and count.isdecimal() and number.isdecimal()):
+            raise ValueError(f"Set all of {', '.join(_BY_HAND)}, as in 127.0.0.1:7878, 2 and 0.")
+        where = {"num_processes": int(count), "process_id": int(number)}
+        if address.startswith(("127.", "localhost:", "[::1]:")):  # JAX would listen everywhere
+            where["coordinator_bind_address"] = address
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=_SILENCE, **where)
+    except RuntimeError as error:
+        raise ConnectionError(
+            f"Cannot join the other processes: {error} Start the fit, or call "
+            "jax.distributed.initialize, before anything else uses JAX."
+        ) from None
+
+
+def follows(mesh: Mesh | None) -> bool:
+    """Whether this is one of several processes, and not the first, which writes the files."""
+    return mesh is not None and jax.process_index() > 0
+
+
+def of_first(mesh: Mesh | None, value: int) -> int:
+    """The first process's `value`, which is under 2**32."""
+    return int(_gathered(mesh, value)[0])
+
+
+def require_same(mesh: Mesh | None, value: int, fault: str) -> None:
+    """Processes that have drifted apart would wait for each other for good."""
+    if np.ptp(_gathered(mesh, value)):
+        raise ValueError(f"The processes {fault}.")
+
+
+def _gathered(mesh: Mesh | None, value: int) -> Any:
+    if mesh is None or jax.process_count() == 1:
+        return np.array([value])
+    from jax.experimental.multihost_utils import process_allgather
+
+    with naming_losses(mesh):
+        return np.asarray(process_allgather(np.uint32(value)))
+
+
+def placed(tree: Any, mesh: Mesh | None, *axes: str) -> Any:
+    """On every device or, with the mesh's axis, split by the first. Each process gives its own."""
+    if mesh is None:
+        return tree
+    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+    return jax.tree.map(
+        lambda a: jax.make_array_from_callback(np.shape(a), sharding, np.asarray(a).__getitem__),
+        tree,
+    )
+
+
+@contextmanager
+def naming_losses(mesh: Mesh | None) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if mesh is None or not any(sign in str(error).lower() for sign in _LOSSES):
+            raise
+        raise ConnectionAbortedError(
+            "Another process of this fit has died, or cannot be reached. Start them all again: "
+            "with a checkpoint, they go on from there."
+        ) from error

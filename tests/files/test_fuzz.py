@@ -1,0 +1,30 @@
+import ast
+import io
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import spoiled
+from helpers import ROOT
+
+from deepwarp.data.files.reading import Reading, table_from
+
+
+@pytest.mark.parametrize(("what", "count"), [("models", 300), ("tables", 150)])
+def test_spoiled_files_give_only_clear_errors(what, count):
+    command = [sys.executable, ROOT / "tests" / "fuzz.py", what, "1", str(count)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    verdicts = ast.literal_eval(printed.splitlines()[-1])
+    assert verdicts.keys() == {"opened", "refused"}, printed
+
+
+def test_a_row_number_beyond_any_sheet_is_not_counted_up_to():
+    with (
+        zipfile.ZipFile(io.BytesIO(spoiled.tables()["xlsx"])) as old,
+        zipfile.ZipFile(content := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'<row r="9"', b'<row r="999999999999"'))
+    with pytest.raises(ValueError, match="beyond Excel's last"):
+        table_from("t.xlsx", content.getvalue(), Reading(), ())

@@ -1,0 +1,71 @@
+from itertools import product
+
+import jax
+import numpy as np
+import pytest
+
+from deepwarp.core.parameters import Positive
+from deepwarp.kernels import RBF, Linear
+from deepwarp.models.collapsed.amortised.model import (
+    Placed,
+    best_distributions,
+    minibatch_bound,
+    rows_of,
+)
+from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound
+from deepwarp.models.collapsed.mapping import Mapping
+from deepwarp.models.collapsed.outputs import sheets
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+ROWS = 12
+
+
+@pytest.fixture(scope="module", params=[(2,), (3, 2, 2)], ids=["depth 1", "depth 3"])
+def case(request):
+    """Two views, one with gaps, and latents at random."""
+    dims, rng = request.param, np.random.default_rng(0)
+
+    def mapping(q, plus_linear):
+        kernel = RBF(rng.uniform(1, 2, q), 1.2)
+        kernel = kernel + Linear(np.ones(q)) if plus_linear else kernel
+        return Mapping(kernel, rng.normal(size=(5, q)), Positive(rng.uniform(0.2, 0.4)))
+
+    mappings = tuple(tuple(mapping(q, h) for _ in range(1 if h else 2)) for h, q in enumerate(dims))
+    latents = tuple(
+        Latents(rng.normal(size=(ROWS, q)), Positive(rng.uniform(0.1, 0.4, (ROWS, q))))
+        for q in dims
+    )
+    whole, gapped = rng.normal(size=(2, ROWS, 3))
+    gapped[rng.random(gapped.shape) < 0.2] = np.nan
+    data = Data((sheets(whole), sheets(gapped)), tuple((tuple(range(q)),) for q in dims[:-1]))
+    model = Hierarchy(mappings, latents)
+
+    compiled = jax.jit(
+        lambda q, views, *own: minibatch_bound(mappings, q, Data(views, data.groups), *own)
+    )
+
+    def placed(rows):
+        layers = jax.tree.map(lambda a: a[rows], [own.normals for own in latents])
+        return Placed(layers, np.full(len(rows), ROWS / len(rows)))
+
+    def estimate(inducing, rows, others):
+        return compiled(inducing, rows_of(data, rows).views, placed(rows), placed(others))
+
+    return model, data, estimate
+
+
+def test_with_the_best_q_u_on_all_rows_and_on_average_over_minibatches_it_is_the_collapsed_bound(
+    case,
+):
+    model, data, estimate = case
+    best, every = best_distributions(model, data), np.arange(ROWS)
+    collapsed = float(jax.jit(lambda m: bound(m, data))(model))
+    assert float(estimate(best, every, every)) == pytest.approx(collapsed, abs=1e-8, rel=0)
+    for factor in (0.99, 1.01):
+        assert estimate(jax.tree.map(lambda a, f=factor: a * f, best), every, every) < collapsed
+
+    batches = np.random.default_rng(1).permutation(ROWS).reshape(3, -1)
+    estimates = [float(estimate(best, *pair)) for pair in product(batches, repeat=2)]
+    assert np.std(estimates) > 0.1
+    assert np.mean(estimates) == pytest.approx(collapsed, abs=1e-8, rel=0)
