@@ -5,7 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any, Self, final
+from typing import Self, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from deepwarp.arrays import Tensor
 from deepwarp.core.axes import trailing
 from deepwarp.core.linalg import distance, squared_distances
 from deepwarp.core.names import look_up
@@ -43,7 +44,7 @@ class Kernel(eqx.Module):
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
 
-class _ARD(Kernel):
+class ARDKernel(Kernel):
     """A kernel of some columns, each with a lengthscale that starts at sqrt(D) unless given."""
 
     lengthscale: Positive | None
@@ -69,7 +70,7 @@ class _ARD(Kernel):
         lengthscale = _per_column(start, size, "lengthscale")
         return eqx.tree_at(lambda k: k.lengthscale, self, lengthscale, is_leaf=lambda x: x is None)
 
-    def _selected(self, a: Any) -> Array:
+    def _selected(self, a: Tensor) -> Array:
         return a if self.columns is None else a[:, np.array(self.columns)]
 
     def _scaled(self, a: Array) -> Array:
@@ -86,7 +87,7 @@ class _ARD(Kernel):
         return jnp.full(len(a), self.variance.value)
 
 
-class _Radial(_ARD):
+class _Radial(ARDKernel):
     """A function of r, the distance in lengthscales."""
 
     @abstractmethod
@@ -145,7 +146,7 @@ class RationalQuadratic(_Radial):
         *,
         alpha: float = 1.0,
     ) -> None:
-        _ARD.__init__(self, lengthscale, variance, columns)
+        ARDKernel.__init__(self, lengthscale, variance, columns)
         self.alpha = Positive(float(alpha), "alpha")
 
     def _correlation(self, r2: Array) -> Array:
@@ -154,7 +155,7 @@ class RationalQuadratic(_Radial):
 
 
 @final
-class Periodic(_ARD):
+class Periodic(ARDKernel):
     """k = variance exp(-2 sum_d sin^2(pi (a_d - b_d) / period_d) / lengthscale_d^2)."""
 
     period: Positive
@@ -185,7 +186,7 @@ class Periodic(_ARD):
 
 
 @final
-class Linear(_ARD):
+class Linear(ARDKernel):
     """k = variance sum_d a_d b_d / lengthscale_d^2: planes through the origin."""
 
     def __call__(self, a: Array, b: Array) -> Array:
@@ -254,7 +255,7 @@ class Product(_Pair):
         return self.left.diagonal(a) * self.right.diagonal(a)
 
 
-KERNELS: dict[str, type[_ARD | _Level]] = {
+KERNELS: dict[str, type[ARDKernel | _Level]] = {
     "rbf": RBF,
     "matern12": Matern12,
     "matern32": Matern32,
@@ -267,7 +268,7 @@ KERNELS: dict[str, type[_ARD | _Level]] = {
 }
 
 
-def as_kernel(spec: str | Kernel, variance: float = 1.0) -> Kernel:
+def as_kernel(spec: object, variance: float = 1.0) -> Kernel:
     """The kernel behind a name such as "rbf*periodic+linear", each term with `variance`."""
     if isinstance(spec, Kernel):
         return spec
@@ -288,7 +289,7 @@ def _positions(columns: Iterable[int]) -> tuple[int, ...]:
     return tuple(int(c) for c in chosen)
 
 
-def _per_column(value: Any, size: int, name: str) -> Positive:
+def _per_column(value: ArrayLike, size: int, name: str) -> Positive:
     if np.shape(value) not in ((), (1,), (size,)):
         raise ValueError(
             f"{name} has {np.size(value)} entries, but the kernel reads {size} column(s). "

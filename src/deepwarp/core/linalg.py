@@ -1,11 +1,13 @@
 """Distances and factorisations that keep finite gradients."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
+
+Result = TypeVar("Result")
 
 
 @jax.custom_vjp
@@ -73,11 +75,11 @@ def inverse_and_log_det(
 ) -> tuple[Float[Array, "*P M M"], Float[Array, "*P"]]:
     """Both for positive definite matrices, with a gradient that takes two products."""
     flat = a.reshape(-1, *a.shape[-2:])
-    root = one_by_one(lambda own: _inverse_lower(jnp.linalg.cholesky(own)), flat).reshape(a.shape)
+    root = one_by_one(lambda k: _inverse_lower(jnp.linalg.cholesky(k)), flat).reshape(a.shape)
     return root.mT @ root, -2 * jnp.sum(jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
 
 
-def one_by_one(function: Callable[[Any], Any], stacked: Any) -> Any:
+def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
     """`vmap` for a function that factorises or solves.
 
     On a CPU, JAX 0.10 spreads a batch of these over XLA's threads and waits in one of them. With

@@ -11,13 +11,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
+from deepwarp.arrays import Tensor
+
 Tree = TypeVar("Tree")
 
 # Products of two such values stay finite in float32, and none underflows to zero.
 _LOG_LIMIT = 30.0
 
 
-def real(value: ArrayLike, name: str) -> Any:
+def real(value: ArrayLike, name: str) -> Tensor:
     """A finite parameter. It is NumPy's, which stays float64 whatever mode JAX is in."""
     array = np.array(value, dtype=np.float64)
     if not np.isfinite(array).all():

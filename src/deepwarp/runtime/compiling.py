@@ -3,14 +3,20 @@
 import gc
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, wraps
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
+from jaxtyping import PyTree
 from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+Rows = TypeVar("Rows")
+Program = Callable[..., Result]  # once compiled, it takes NumPy's arrays for JAX's too
+_Options = tuple[tuple[str, str | int], ...]
 
 _CPU_OPTIONS = (
     ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),  # stays in the cache
@@ -25,27 +31,23 @@ _MOST_PROGRAMS = 150
 _programs: list[str] = []
 
 
-def compiled(
-    function: Callable[..., Any], *static: int, long_run: bool = False
-) -> Callable[..., Any]:
+def compiled(function: Program[Result], *static: int, long_run: bool = False) -> Program[Result]:
     """`jax.jit(function)` under our options. Call it outside any other transformation."""
     wanted = _CPU_OPTIONS if long_run else (*_CPU_OPTIONS, _QUICK)
     return _jit(function, static, wanted)
 
 
-def compiled_wide(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+def compiled_wide(function: Program[Result], *static: int) -> Program[Result]:
     """The same for loops that are long enough to share between cores."""
     return _jit(function, static, (_WIDE,))
 
 
-def compiled_tiles(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
+def compiled_tiles(function: Program[Result], *static: int) -> Program[Result]:
     """And for long loops of which several run at a time, each on its own core."""
     return _jit(function, static, (*_CPU_OPTIONS, _WIDE))
 
 
-def _jit(
-    function: Callable[..., Any], static: tuple[int, ...], wanted: tuple[tuple[str, Any], ...]
-) -> Callable[..., Any]:
+def _jit(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
     if len(_programs) > _MOST_PROGRAMS:
         _programs.clear()
         _kept.cache_clear()  # those in use live on with their holders
@@ -54,11 +56,9 @@ def _jit(
 
 
 @cache
-def _kept(
-    function: Callable[..., Any], static: tuple[int, ...], wanted: tuple[tuple[str, Any], ...]
-) -> Callable[..., Any]:
+def _kept(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
     @wraps(function)
-    def counted(*arguments: Any, **named: Any) -> Any:
+    def counted(*arguments: object, **named: object) -> Result:
         _programs.append(function.__name__)  # this runs once for each shape
         return function(*arguments, **named)
 
@@ -67,18 +67,18 @@ def _kept(
 
 
 @cache
-def _known(name: str, value: Any) -> bool:
+def _known(name: str, value: str | int) -> bool:
     """Whether the option applies here: they come and go between XLA's releases."""
     if jax.default_backend() != "cpu":
         return False
     try:
-        jax.jit(lambda x: x).lower(0).compile({name: value})
+        jax.jit(lambda x: x).lower(0).compile({name: value})  # type: ignore[dict-item]
     except jax.errors.JaxRuntimeError:
         return False
     return True
 
 
-def in_pieces(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+def in_pieces(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
     """`function` of `size` rows at a time. The last piece is filled up with copies."""
     count = len(jax.tree.leaves(rows)[0])
     pieces = []
@@ -96,7 +96,6 @@ class _OneBlasThread:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limit: Any = None
 
     def __enter__(self) -> None:
         with self._lock:
@@ -113,7 +112,7 @@ class _OneBlasThread:
                     self._limit.restore_original_limits()
 
 
-def _letting_go() -> Any:
+def _letting_go() -> AbstractContextManager[object]:
     """threadpoolctl heeds only the thread that set a limit, until that leaves a block like this."""
     return _libraries().select(user_api="none").limit()
 

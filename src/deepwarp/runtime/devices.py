@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
 
-from deepwarp.runtime.sharding import ROWS
+from deepwarp.runtime.sharding import ROWS, Tree
 
 _LAUNCHERS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")  # whose settings JAX finds itself
 _BY_HAND = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
@@ -17,7 +18,7 @@ _SILENCE = 30  # seconds, after which a process counts as dead
 _LOSSES = ("gloo", "nccl", "unavailable", "deadline_exceeded", "coordination")
 
 
-def mesh_of(devices: Any) -> Mesh | None:
+def mesh_of(devices: object) -> Mesh | None:
     """The mesh that the argument `devices` asks for, or None for one device."""
     if devices is None:
         return None
@@ -27,16 +28,16 @@ def mesh_of(devices: Any) -> Mesh | None:
     ):
         raise ValueError(f"devices must be None, 'all' or a whole number from 1; got {devices!r}.")
     _join()
-    found = jax.devices()
-    count = len(found) if every else int(devices)
-    if count > len(found):
+    present = jax.devices()
+    count = int(devices) if isinstance(devices, int | np.integer) else len(present)
+    if count > len(present):
         raise ValueError(
-            f"devices={count}, but JAX has {len(found)}. Ask for fewer or, to split a CPU, set "
+            f"devices={count}, but JAX has {len(present)}. Ask for fewer or, to split a CPU, set "
             f"JAX_NUM_CPU_DEVICES={count} before Python starts."
         )
-    if count < len(found) and jax.process_count() > 1:
+    if count < len(present) and jax.process_count() > 1:
         raise ValueError("With several processes every device takes part. Give devices='all'.")
-    return Mesh(np.array(found[:count]), (ROWS,)) if count > 1 else None
+    return Mesh(np.array(present[:count]), (ROWS,)) if count > 1 else None
 
 
 def _join() -> None:
@@ -78,7 +79,7 @@ def require_same(mesh: Mesh | None, value: int, fault: str) -> None:
         raise ValueError(f"The processes {fault}.")
 
 
-def _gathered(mesh: Mesh | None, value: int) -> Any:
+def _gathered(mesh: Mesh | None, value: int) -> NDArray[np.integer]:
     if mesh is None or jax.process_count() == 1:
         return np.array([value])
     from jax.experimental.multihost_utils import process_allgather
@@ -87,7 +88,7 @@ def _gathered(mesh: Mesh | None, value: int) -> Any:
         return np.asarray(process_allgather(np.uint32(value)))
 
 
-def placed(tree: Any, mesh: Mesh | None, *axes: str) -> Any:
+def placed(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
     """On every device or, with the mesh's axis, split by the first. Each process gives its own."""
     if mesh is None:
         return tree

@@ -1,7 +1,7 @@
 """Splitting rows between the devices of a mesh."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,26 +9,28 @@ import numpy as np
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
+Tree = TypeVar("Tree")
+
 ROWS = "deepwarp_rows"  # the one axis of our meshes
 
 
-def dealt(array: Any, count: int, axis: int, *, weights: bool = False) -> Any:
+def dealt(array: np.ndarray, count: int, axis: int, *, weights: bool = False) -> np.ndarray:
     """`axis` cut into `count` equal shares, which lie along a new first axis.
 
     Copies of a row fill the last share. `weights` give those none, and the others so much that
     the mean over the shares is the whole.
     """
-    widths = [(0, -size % count * (own == axis)) for own, size in enumerate(array.shape)]
+    widths = [(0, -size % count * (place == axis)) for place, size in enumerate(array.shape)]
     padded = np.pad(array * count, widths) if weights else np.pad(array, widths, "edge")
     return np.stack(np.split(padded, count, axis))
 
 
-def to_all(tree: Any, count: int) -> Any:
+def to_all(tree: Tree, count: int) -> Tree:
     """The same for each of `count` shares."""
     return jax.tree.map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree)
 
 
-def by_rows(tree: Any) -> Any:
+def by_rows(tree: Tree) -> Tree:
     """Under a mesh, ask that each device take some rows of these arrays."""
     if ROWS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PyTree, PyTreeDef
 
+from deepwarp.arrays import Tensor
 from deepwarp.runtime.sharding import ROWS
 from deepwarp.training.natural import Natural, natural_step
 
-Objective = Callable[[Any, Any], Float[Array, ""]]
+Objective = Callable[[PyTree, PyTree], Float[Array, ""]]
 
 # Below this size a parameter's update costs more to compile and to launch than to compute.
 _SMALL = 4096
+_PARTS = ("model", "first_moment", "second_moment")  # their names in a checkpoint
 
 
 class Layout(NamedTuple):
     """Where a model's parameters lie among a few arrays: the small ones share the first."""
 
-    structure: Any
+    structure: PyTreeDef
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     pairs: tuple[tuple[int, int], ...] = ()  # of leaves that take natural gradients
 
@@ -42,18 +44,18 @@ class Layout(NamedTuple):
         large = (i for i, a in enumerate(self.leaves) if a.size >= _SMALL or a.dtype != np.float64)
         return [index for index in large if index not in paired] + paired
 
-    def pack(self, tree: PyTree) -> list[Any]:
+    def pack(self, tree: PyTree) -> list[Tensor]:
         pairs, apart = zip(jax.tree.leaves(tree), self.leaves, strict=True), self.apart
         arrays = [np.asarray(array, leaf.dtype) for array, leaf in pairs]
         small = np.concatenate([a.ravel() for i, a in enumerate(arrays) if i not in apart])
         return [small, *(arrays[index] for index in apart)]
 
-    def unpack(self, arrays: list[Any]) -> PyTree:
-        own = dict(zip(self.apart, arrays[1:], strict=True))
-        ends = np.cumsum([leaf.size for i, leaf in enumerate(self.leaves) if i not in own])
+    def unpack(self, arrays: list[Tensor]) -> PyTree:
+        large = dict(zip(self.apart, arrays[1:], strict=True))
+        ends = np.cumsum([leaf.size for i, leaf in enumerate(self.leaves) if i not in large])
         small = iter(arrays[0].__array_namespace__().split(arrays[0], ends[:-1]))
         return self.structure.unflatten(
-            own[i] if i in own else next(small).reshape(leaf.shape)
+            large[i] if i in large else next(small).reshape(leaf.shape)
             for i, leaf in enumerate(self.leaves)
         )
 
@@ -61,26 +63,24 @@ class Layout(NamedTuple):
 class State(NamedTuple):
     """The packed parameters and Adam's moments of their gradients."""
 
-    parameters: list[Any]
+    parameters: list[Tensor]
     moments: optax.ScaleByAdamState
 
     @classmethod
-    def start(cls, parameters: list[Any]) -> "State":
+    def start(cls, parameters: list[Tensor]) -> "State":
         zeros = [np.zeros_like(array) for array in parameters]
         return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
-    def unpacked(self, layout: Layout) -> dict[str, Any]:
+    def unpacked(self, layout: Layout) -> dict[str, PyTree]:
         """With the parameters and each moment as a model."""
         parameters, (count, mu, nu) = jax.device_get(self)
-        parts = {"model": parameters, "first_moment": mu, "second_moment": nu}
-        return {name: layout.unpack(part) for name, part in parts.items()} | {"count": int(count)}
+        models = map(layout.unpack, (parameters, mu, nu))
+        return dict(zip(_PARTS, models, strict=True)) | {"count": int(count)}
 
     @classmethod
-    def packed(cls, layout: Layout, parts: dict[str, Any]) -> "State":
+    def packed(cls, layout: Layout, parts: dict[str, PyTree]) -> "State":
         """The inverse, also for a model that differs only in precision or static settings."""
-        parameters, mu, nu = (
-            layout.pack(parts[n]) for n in ("model", "first_moment", "second_moment")
-        )
+        parameters, mu, nu = (layout.pack(parts[name]) for name in _PARTS)
         return cls(parameters, optax.ScaleByAdamState(np.array(parts["count"], np.int32), mu, nu))
 
 
@@ -92,7 +92,7 @@ def ascend(
     rates: Array,
     n_steps: int,
     natural: tuple[float, int],
-    pool: Callable[[Any], Any] = lambda tree: tree,
+    pool: Callable[[PyTree], PyTree] = lambda tree: tree,
 ) -> tuple[State, Array, Array]:
     """Take the first `n_steps` of the stacked batches. Their number is not compiled in.
 
@@ -105,40 +105,38 @@ def ascend(
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (parameters, moments), values = carry
-        value, gradient = pool(
-            value_and_gradient(parameters, jax.tree.map(lambda a: a[i], batches))
-        )
+        batch = jax.tree.map(lambda a: a[i], batches)
+        value, gradient = pool(value_and_gradient(parameters, batch))
         _, mu, nu = moments
         with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to its count's power
-            direction, own = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
+            direction, updated = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
         moved = [
             p + rates[i].astype(p.dtype) * d for p, d in zip(parameters, direction, strict=False)
         ]
         for j in range(n, len(parameters), 2):
             (mean, root), (d_mean, d_root) = parameters[j : j + 2], gradient[j : j + 2]
             moved += natural_step(mean, root, d_mean, d_root, ratio * rates[i], n_rows)
-        moments = own._replace(mu=own.mu + mu[n:], nu=own.nu + nu[n:])
+        moments = updated._replace(mu=updated.mu + mu[n:], nu=updated.nu + nu[n:])
         return State(moved, moments), values.at[i].set(value)
 
     state, values = jax.lax.fori_loop(0, n_steps, step, (state, jnp.zeros_like(rates)))
     watched = (*state.parameters, *state.moments.nu, values)
-    return (
-        state,
-        values,
-        jnp.isfinite(sum(jnp.sum(array).astype(values.dtype) for array in watched)),
-    )
+    total = sum(jnp.sum(array).astype(values.dtype) for array in watched)
+    return state, values, jnp.isfinite(total)
 
 
 def ascend_together(
-    mesh: Mesh, objective: Objective, layout: Layout, state: State, shares: PyTree, *rest: Any
+    mesh: Mesh, objective: Objective, layout: Layout, state: State, shares: PyTree, *rest: PyTree
 ) -> tuple[State, Array, Array]:
     """`ascend` with a share of each batch on each device. They all take the mean's step."""
 
-    def own(state: State, share: PyTree, rest: Any) -> tuple[State, Array, Array]:
+    def on_device(state: State, share: PyTree, rest: PyTree) -> tuple[State, Array, Array]:
         batches, (rates, n_steps, natural) = jax.tree.map(lambda a: a[0], share), rest
         pool = partial(jax.lax.pmean, axis_name=ROWS)
         return ascend(objective, layout, state, batches, rates, n_steps, natural, pool)
 
     every, split = PartitionSpec(), PartitionSpec(ROWS)
-    specs: Any = {"in_specs": (every, split, every), "out_specs": every}
-    return jax.shard_map(own, mesh=mesh, check_vma=False, **specs)(state, shares, rest)
+    run = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(every, split, every), out_specs=every, check_vma=False
+    )
+    return run(state, shares, rest)

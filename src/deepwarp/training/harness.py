@@ -1,16 +1,18 @@
 """How a fit is run: where, how many at a time, and whether its progress is shown and kept."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol, final
+from typing import NamedTuple, Protocol, final
 
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from deepwarp.runtime.devices import require_same
 from deepwarp.training import jobs
+from deepwarp.training.jobs import Result
 
-Progress = dict[str, Any]
+Progress = dict[str, PyTree]
 
 _PAUSE = 2.0  # seconds between two writes, at least
 _WORK = 30  # times as long as a write took is spent training before the next
@@ -40,11 +42,11 @@ class Harness(NamedTuple):
         """Of `count` independent jobs. Those that share a mesh would meet in the wrong order."""
         return jobs.workers(self.n_jobs if self.mesh is None else 1, count)
 
-    def each(self, job: Callable[[int, "Harness"], Any], name: str, count: int) -> list[Any]:
+    def each(self, job: Callable[[int, "Harness"], Result], name: str, count: int) -> list[Result]:
         """`job(number, harness)` for `count` independent stages."""
         n_jobs = self.at_a_time(count)
-        own = self if n_jobs == 1 else self._replace(verbose=False)
-        stages: Sequence[Any] = [partial(job, k, own.at(f"{name}-{k}")) for k in range(count)]
+        harness = self if n_jobs == 1 else self._replace(verbose=False)
+        stages = [partial(job, k, harness.at(f"{name}-{k}")) for k in range(count)]
         return jobs.each(stages, n_jobs, self.verbose)
 
 
@@ -59,10 +61,10 @@ class Keeper:
         _, _, mesh, store, stage, _ = self._harness
         if store is None:
             return None
-        found = store.read(stage)
+        progress = store.read(stage)
         fault = "find different checkpoints. Give a folder that all of them see"
-        require_same(mesh, 0 if found is None else 1 + len(found["curve"]), fault)
-        return found
+        require_same(mesh, 0 if progress is None else 1 + len(progress["curve"]), fault)
+        return progress
 
     def offer(self, progress: Callable[[], Progress], *, last: bool = False) -> None:
         start, store = time.monotonic(), self._harness.store

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import joblib
@@ -55,7 +55,7 @@ def workers(n_jobs: int | None, count: int) -> int:
 
 
 def each(
-    jobs: Sequence[Callable[[], Result]], n_jobs: int | None, verbose: Any = False
+    jobs: Sequence[Callable[[], Result]], n_jobs: int | None, verbose: bool | str = False
 ) -> list[Result]:
     """Their results, in order."""
     if (count := workers(n_jobs, len(jobs))) <= 1:
@@ -79,8 +79,8 @@ def each(
 
 
 def _in_worker(
-    job: Callable[[], Result], caller: int, cores: int, cache: list[Any]
-) -> tuple[Result, list[Any]]:
+    job: Callable[[], Result], caller: int, cores: int, cache: list[object]
+) -> tuple[Result, list[Warning | str]]:
     """The result, and the warnings that another process would keep to itself."""
     if os.getpid() == caller:
         return job(), []
@@ -90,4 +90,4 @@ def _in_worker(
     if (parent := multiprocessing.parent_process()) is not None and parent.pid == caller:
         _signs.set((lambda: os.getppid() != caller,))  # a worker outlives kill -9
     with warnings.catch_warnings(record=True) as caught:
-        return job(), [own.message for own in caught]
+        return job(), [warning.message for warning in caught]

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 from scipy.optimize import minimize
 
 from deepwarp.arrays import Floats
@@ -26,7 +27,7 @@ class Climb(NamedTuple, Generic[Model]):
 def climb(
     objective: SumOfTerms[Model],
     model: Model,
-    step_sizes: Callable[[Model], Any],
+    step_sizes: Callable[[Model], PyTree],
     max_iter: int,
     tolerance: float,
     tick: Callable[[float], object] = lambda value: None,

@@ -1,13 +1,13 @@
 """The loop around the compiled steps: rates, stopping, progress and recovery."""
 
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar, cast, final
+from typing import Generic, NamedTuple, Protocol, cast, final
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
-from numpy.typing import NDArray
 
+from deepwarp.arrays import Floats
 from deepwarp.runtime.compiling import compiled
 from deepwarp.runtime.devices import naming_losses, placed
 from deepwarp.runtime.sharding import ROWS
@@ -17,8 +17,7 @@ from deepwarp.training.jobs import stop_if_abandoned
 from deepwarp.training.natural import Natural
 from deepwarp.training.progress import progress_bar
 from deepwarp.training.schedule import Schedule
-
-Model = TypeVar("Model")
+from deepwarp.training.terms import Model
 
 _RETRIES = 6
 _LONG_RUN = 10_000  # steps from which better code repays a slower compilation
@@ -50,7 +49,7 @@ class Divisible(Problem[Model], Protocol[Model]):
 
 class Outcome(NamedTuple, Generic[Model]):
     model: Model
-    curve: NDArray[np.float64]
+    curve: Floats
     value: float  # the objective at the final parameters
 
 
@@ -87,7 +86,7 @@ class Stepper(Generic[Model]):
         self._layout = Layout.of(progress["model"], self._natural)
         self._state = placed(State.packed(self._layout, progress), self._mesh)
 
-    def run(self, start: int, rates: NDArray[np.float64], count: int) -> list[float] | None:
+    def run(self, start: int, rates: Floats, count: int) -> list[float] | None:
         problem, mesh = self._problem, self._mesh
         if mesh is None:
             batches = problem.batches(start)

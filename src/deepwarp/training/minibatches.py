@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, final
+from typing import Protocol, TypeVar, final
 
 import numpy as np
-from numpy.typing import NDArray
+
+from deepwarp.arrays import Floats, Ints
+
+Rows = TypeVar("Rows", Ints, Floats)  # positions, or the rows themselves
 
 _BLOCK_NUMBERS = 2**11
 _WINDOW = 2**11  # blocks that are in memory together, and whose rows are mixed
@@ -25,7 +28,7 @@ class Minibatches:
             lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(n_rows)
         )
 
-    def steps(self, start: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def steps(self, start: int, count: int) -> tuple[Ints, Floats]:
         """Rows and weights, each (count, size). A step's weights add up to the number of rows."""
         n, shape = self._n_rows, (count, self._size)
         if n <= self._size:
@@ -34,8 +37,14 @@ class Minibatches:
         rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
         return rows.reshape(shape), np.full(shape, n / self._size)
 
-    def _epoch_part(self, epoch: int, first: int, last: int) -> NDArray[np.int64]:
+    def _epoch_part(self, epoch: int, first: int, last: int) -> Ints:
         return self._epoch(epoch)[first:last]
+
+
+class Sliced(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> Floats: ...
 
 
 @final
@@ -46,38 +55,38 @@ class ShuffledBlocks:
     window of that many is a fair sample even if the table is sorted.
     """
 
-    def __init__(self, table: Any, size: int, seed: int) -> None:
+    def __init__(self, table: Sliced, size: int, seed: int) -> None:
         self._table, self._size, self._seed = table, size, seed
         self._length = max(_BLOCK_NUMBERS // table[0:1].size, 1)
         self._plan, self._window = lru_cache(1)(self._planned), lru_cache(1)(self._read)
 
-    def steps(self, start: int, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def steps(self, start: int, count: int) -> tuple[Floats, Floats]:
         """The rows themselves, (count, size, columns), and their weights."""
         n, shape = len(self._table), (count, self._size)
         rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
         return rows.reshape(*shape, -1), np.full(shape, n / self._size)
 
-    def _epoch_part(self, epoch: int, first: int, last: int) -> NDArray[np.float64]:
+    def _epoch_part(self, epoch: int, first: int, last: int) -> Floats:
         edges = self._plan(epoch)[1]
         touched = np.flatnonzero((edges[:-1] < last) & (edges[1:] > first))
         return np.concatenate(
             [self._window(epoch, w)[max(first - edges[w], 0) : last - edges[w]] for w in touched]
         )
 
-    def _planned(self, epoch: int) -> tuple[list[Any], Any]:
+    def _planned(self, epoch: int) -> tuple[list[Ints], Ints]:
         """Each window's blocks, by their first rows, and where in the epoch the windows start."""
         n, rng = len(self._table), np.random.default_rng([self._seed, 0, epoch])
         starts = rng.permutation(np.arange(0, n, self._length))
         windows = np.array_split(starts, -(-len(starts) // _WINDOW))
         return windows, np.cumsum([0, *(np.minimum(n - w, self._length).sum() for w in windows)])
 
-    def _read(self, epoch: int, number: int) -> NDArray[np.float64]:
+    def _read(self, epoch: int, number: int) -> Floats:
         starts = np.sort(self._plan(epoch)[0][number])
         rows = np.concatenate([self._table[start : start + self._length] for start in starts])
         return rows[np.random.default_rng([self._seed, 6, epoch, number]).permutation(len(rows))]
 
 
-def _end_to_end(part: Callable[[int, int, int], Any], n_rows: int, first: int, last: int) -> Any:
+def _end_to_end(part: Callable[[int, int, int], Rows], n_rows: int, first: int, last: int) -> Rows:
     """From place `first` to `last` of all epochs, given `part(epoch, first, last)` of one."""
     epochs = range(first // n_rows, (last - 1) // n_rows + 1)
     return np.concatenate([part(e, max(first - e * n_rows, 0), last - e * n_rows) for e in epochs])

@@ -1,11 +1,13 @@
 """Natural gradients for q = N(mean, R R^T), taken on R itself (Tan 2021), with no factorisation."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
+
+from deepwarp.arrays import Tensor
 
 _TRUST = 1.0  # the largest relative change of R in a step, as a Frobenius norm
 
@@ -13,7 +15,7 @@ _TRUST = 1.0  # the largest relative change of R in a step, as a Frobenius norm
 class Natural(NamedTuple):
     """`select(model)` lists the (mean, R) pairs. Their rate is `ratio` times Adam's."""
 
-    select: Callable[[Any], list[tuple[Any, Any]]]
+    select: Callable[[PyTree], Sequence[tuple[Tensor, Tensor]]]
     ratio: float
     n_rows: float  # the objective is a row's share, and the step needs the whole
 
@@ -23,8 +25,8 @@ def natural_step(
     root: Float[Array, "W M M"],
     d_mean: Float[Array, "W *C M"],
     d_root: Float[Array, "W M M"],
-    rate: Any,
-    n_rows: Any,
+    rate: Array | float,
+    n_rows: float,
 ) -> tuple[Array, Array]:
     """Under a normal likelihood and near the best q, this moves the share `rate` of the way.
 

@@ -2,14 +2,13 @@
 
 import multiprocessing
 import sys
-from typing import Any
 
 from tqdm import tqdm
 
 
 def progress_bar(
     total: int, verbose: bool | str, unit: str = "step", doing: str = "Fitting"
-) -> "tqdm[Any]":
+) -> tqdm:
     """A bar on standard error. With "auto" it shows where a person is watching."""
     if verbose == "auto":
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from typing import Any, Generic, TypeVar, final
+from typing import Generic, TypeVar, final
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.runtime.compiling import compiled, compiled_wide
 from deepwarp.runtime.devices import naming_losses, placed
 from deepwarp.training.adam import Layout
 
 Model = TypeVar("Model")
-Term = tuple[Callable[[Any, Any], Array], Any, Any]
+Term = tuple[Callable[[PyTree, PyTree], Array], PyTree, PyTree]
 
 
-def flatten(tree: Any) -> Any:
+def flatten(tree: PyTree) -> np.ndarray:
     """All the leaves in one vector."""
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
@@ -40,7 +40,7 @@ class SumOfTerms(Generic[Model]):
         small: bool = False,
         mesh: Mesh | None = None,
     ) -> None:
-        self._mesh, put = mesh, jax.device_put if mesh is None else lambda own: placed(own, mesh)
+        self._mesh, put = mesh, jax.device_put if mesh is None else lambda tree: placed(tree, mesh)
         self._layout, self._size = Layout.of(model), len(flatten(model))
         self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
         self._terms = [
@@ -48,16 +48,16 @@ class SumOfTerms(Generic[Model]):
             for function, places, constants in terms(self.unflatten(np.arange(self._size)))
         ]
 
-    def unflatten(self, vector: Any) -> Model:
+    def unflatten(self, vector: Floats | Ints) -> Model:
         return _unflatten(self._layout, vector)
 
-    def __call__(self, vector: Floats, moving: Any = None) -> tuple[float, Floats]:
+    def __call__(self, vector: Floats, moving: Mask | None = None) -> tuple[float, Floats]:
         """With the mask `moving`, terms that read none of those parameters are left out."""
         mesh = self._mesh
         with nullcontext() if mesh is None else jax.set_mesh(mesh), naming_losses(mesh):
             return self._summed(vector, moving)
 
-    def _summed(self, vector: Floats, moving: Any) -> tuple[float, Floats]:
+    def _summed(self, vector: Floats, moving: Mask | None) -> tuple[float, Floats]:
         results = [
             (places, self._run(function, layout, vector[places], constants))
             for function, layout, places, constants in self._terms
@@ -71,15 +71,15 @@ class SumOfTerms(Generic[Model]):
 
 
 def _value_and_gradient(
-    function: Callable[[Any, Any], Array], layout: Layout, vector: Array, constants: Any
+    function: Callable[[PyTree, PyTree], Array], layout: Layout, vector: Array, constants: PyTree
 ) -> tuple[Array, Array]:
-    found = jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
+    result = jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
     if jax.sharding.get_abstract_mesh().empty:
-        return found
-    return jax.lax.with_sharding_constraint(found, PartitionSpec())  # every process needs it all
+        return result
+    return jax.lax.with_sharding_constraint(result, PartitionSpec())  # every process needs it all
 
 
-def _unflatten(layout: Layout, vector: Any) -> Any:
+def _unflatten(layout: Layout, vector: Tensor) -> PyTree:
     ends = np.cumsum([leaf.size for leaf in layout.leaves])
     pieces = vector.__array_namespace__().split(vector, ends[:-1])
     shaped = (piece.reshape(leaf.shape) for piece, leaf in zip(pieces, layout.leaves, strict=True))

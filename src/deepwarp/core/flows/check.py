@@ -1,12 +1,11 @@
 """The check that our flows and a user's own are held to."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from deepwarp.arrays import Floats
 from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.runtime.compiling import compiled, numerics
 
@@ -34,7 +33,7 @@ def check_flow(flow: Flow, *, random_state: int = 0) -> None:
                 raise ValueError(f"{type(flow).__name__} {fault}, with {where}.")
 
 
-def _points(flow: Flow) -> Any:
+def _points(flow: Flow) -> Floats:
     gentle = flow.traits.whole_range and flow.traits.growth <= Growth.POWER
     half = np.r_[np.linspace(0.03, 5, 40), np.geomspace(6, 1e6 if gentle else 20, 12)]
     return np.r_[-half[::-1], 0, half] if flow.traits.whole_domain else half
@@ -42,25 +41,25 @@ def _points(flow: Flow) -> Any:
 
 def _probe(flow: Flow, points: Array) -> tuple[Array, ...]:
     def at(f: Array) -> tuple[Array, ...]:
-        g, (by_flow, slope) = jax.value_and_grad(lambda one, f: one(f), (0, 1))(flow, f)
+        g, (by_flow, slope) = jax.value_and_grad(lambda flow, f: flow(f), (0, 1))(flow, f)
         gradients = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(by_flow)) + slope
         return g, slope, flow.log_derivative(f), flow.inverse(g), gradients
 
     return jax.vmap(at)(points)
 
 
-def _fault(f: Any, g: Any, slope: Any, log_slope: Any, back: Any, gradients: Any) -> str | None:
+def _fault(
+    f: Floats, g: Floats, slope: Floats, log_slope: Floats, back: Floats, gradients: Floats
+) -> str | None:
     with np.errstate(all="ignore"):
         rounding = 1e-12 * (1 + np.abs(g))
+        agrees = np.abs(log_slope - np.log(slope)) < 1e-6
+        undone = np.abs(back - f) < 1e-7 * (1 + np.abs(f)) + rounding / slope
         faults = {
             "is not finite": ~np.isfinite(g),
             "has a gradient that is not finite": ~np.isfinite(gradients),
             "is not strictly increasing": (slope <= 0) | (np.diff(g, prepend=-np.inf) < -rounding),
-            "has a log_derivative that disagrees with its slope": ~(
-                np.abs(log_slope - np.log(slope)) < 1e-6
-            ),
-            "is not undone by its inverse": ~(
-                np.abs(back - f) < 1e-7 * (1 + np.abs(f)) + rounding / slope
-            ),
+            "has a log_derivative that disagrees with its slope": ~agrees,
+            "is not undone by its inverse": ~undone,
         }
     return next((f"{text} at f = {f[bad][0]:g}" for text, bad in faults.items() if bad.any()), None)

@@ -1,11 +1,10 @@
 """Flows applied to NumPy arrays of any length, through a few compiled shapes."""
 
-from typing import Any
-
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Index
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.runtime.compiling import compiled, numerics
@@ -13,7 +12,7 @@ from deepwarp.runtime.compiling import compiled, numerics
 _PIECE = 4096
 
 
-def apply(flow: Flow, values: Any, method: str = "__call__", axes: int = 0) -> Floats:
+def apply(flow: Flow, values: ArrayLike, method: str = "__call__", axes: int = 0) -> Floats:
     """A method of `flow` at each value. Its parameters lead with the first `axes` of `values`."""
     values = np.asarray(values, np.float64)
     shape = values.shape
@@ -30,6 +29,6 @@ def apply(flow: Flow, values: Any, method: str = "__call__", axes: int = 0) -> F
     return out.reshape(shape)
 
 
-def take(flow: Flow, index: Any) -> Flow:
+def take(flow: Flow, index: Index | int | tuple[Index | int | None, ...]) -> Flow:
     """Some of the flows whose parameters are stacked in `flow`."""
     return jax.tree.map(lambda leaf: leaf[index], flow)

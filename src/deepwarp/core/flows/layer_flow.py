@@ -1,7 +1,7 @@
 """The flows of one layer: a set of parameters for each unit, and perhaps for each row."""
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -38,16 +38,16 @@ class LayerFlow(eqx.Module):
         n_inputs: int | None = None,
         seed: int = 0,
     ) -> None:
-        one = as_flow(flow)
-        if one is None:
+        unit = as_flow(flow)
+        if unit is None:
             raise ValueError("LayerFlow needs a flow. For the identity, give DeepGP None instead.")
-        check_layer_flow(one)
+        check_layer_flow(unit)
         self.width = width
-        self.units = jax.tree.map(lambda leaf: real([leaf] * width, "A flow's parameter"), one)
+        self.units = jax.tree.map(lambda leaf: real([leaf] * width, "A flow's parameter"), unit)
         size = sum(leaf.size for leaf in jax.tree.leaves(self.units))
         network = look_up(flow_type, FLOW_TYPES, "flow_type")
         if network is not None and size == 0:
-            warn_of_unused(f"flow_type={flow_type!r}", f"{type(one).__name__} has no parameters")
+            warn_of_unused(f"flow_type={flow_type!r}", f"{type(unit).__name__} has no parameters")
         if network is None or size == 0:
             self.network = None
         elif n_inputs is None:
@@ -88,13 +88,13 @@ def elementwise(flow: Flow, f: Array, method: str = "__call__", axes: int = 0) -
 
     The first `axes` axes of the flow's parameters are broadcast against those of `f`.
     """
-    call: Callable[[Any, Array], Array] = lambda one, value: getattr(one, method)(value)  # noqa: E731
+    call: Callable[[Flow, Array], Array] = lambda unit, value: getattr(unit, method)(value)  # noqa: E731
     leaves = jax.tree.leaves(flow)
     sizes = leaves[0].shape[:axes] if leaves else ()
-    own = [axis < len(sizes) and sizes[axis] > 1 for axis in range(f.ndim)]
-    for mapped in reversed(own):
+    varies = [axis < len(sizes) and sizes[axis] > 1 for axis in range(f.ndim)]
+    for mapped in reversed(varies):
         call = jax.vmap(call, in_axes=(0 if mapped else None, 0))
     shared = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    shape = [sizes[axis] if own[axis] else size for axis, size in enumerate(f.shape)]
+    shape = [sizes[axis] if varies[axis] else size for axis, size in enumerate(f.shape)]
     flow = jax.tree.map(lambda leaf: jnp.squeeze(leaf, shared), flow)
     return call(flow, jnp.broadcast_to(f, shape)).astype(f.dtype)
