@@ -1,11 +1,12 @@
 """A fair sample of a long table's rows, from one pass."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
 import pandas as pd
 
+from deepwarp.arrays import Floats
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table, spread
 
@@ -27,12 +28,12 @@ class Reservoir:
 
     def __init__(self, size: int) -> None:
         self._size, self._rng, self._bar = size, np.random.default_rng(0), 1.0
-        self._keys, self._rows = list[Any](), list[pd.DataFrame]()
+        self._keys, self._rows = list[Floats](), list[pd.DataFrame]()
         self._firsts: list[pd.DataFrame] | None = []
-        self._levels = set[Any]()
+        self._levels = set[object]()
         self.count = 0
 
-    def add(self, rows: pd.DataFrame, level: Any = None) -> None:
+    def add(self, rows: pd.DataFrame, level: str | int | None = None) -> None:
         """`level` names a column. The index must rise from block to block."""
         keys, self.count = self._rng.random(len(rows)), self.count + len(rows)
         self._keys.append(keys[keys <= self._bar])
@@ -41,16 +42,14 @@ class Reservoir:
             self._trim()
         if level is not None and self._firsts is not None:
             firsts = rows[~rows[level].duplicated()]
-            if (
-                len(new := firsts[~firsts[level].isin(self._levels)]) + len(self._levels)
-                > _MOST_LEVELS
-            ):
+            new = firsts[~firsts[level].isin(self._levels)]
+            if len(new) + len(self._levels) > _MOST_LEVELS:
                 self._firsts = None
             elif len(new):
                 self._levels.update(new[level])
                 self._firsts.append(new)
 
-    def rows(self, level: Any = None) -> pd.DataFrame:
+    def rows(self, level: str | int | None = None) -> pd.DataFrame:
         """In their order."""
         self._trim()
         (rows,) = self._rows
@@ -77,7 +76,7 @@ class Sample(NamedTuple):
     def is_partial(self) -> bool:
         return self.n_usable > len(self.table.cells)
 
-    def count(self, y: Any) -> int:
+    def count(self, y: np.ndarray | pd.Series) -> int:
         """How many of the file's rows have a target, given those that `table` has."""
         if not self.is_partial:
             return len(y)

@@ -5,10 +5,11 @@ import tempfile
 import threading
 import weakref
 from contextlib import suppress
-from typing import IO, Any, final
+from typing import IO, final
 
 import numpy as np
-from numpy.typing import NDArray
+
+from deepwarp.arrays import Floats
 
 
 @final
@@ -31,7 +32,7 @@ class Spool:
         self._file, self.width, self._count, self._lock = file, width, count, threading.Lock()
         weakref.finalize(self, _close, file)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         if not self._shared:
             return np.asarray, (self[:],)
         return object.__new__, (Spool,), (self._file.name, self.width, self._count)
@@ -42,7 +43,7 @@ class Spool:
     def __len__(self) -> int:
         return self._count
 
-    def append(self, rows: NDArray[np.float64]) -> None:
+    def append(self, rows: Floats) -> None:
         try:
             self._file.write(np.ascontiguousarray(rows, np.float64).tobytes())
             self._file.flush()
@@ -50,7 +51,7 @@ class Spool:
             raise _no_room(error.strerror) from error
         self._count += len(rows)
 
-    def __getitem__(self, rows: slice) -> NDArray[np.float64]:
+    def __getitem__(self, rows: slice) -> Floats:
         # Read, and not mapped: mapped pages would count as this process's memory.
         start, stop, _ = rows.indices(self._count)
         with self._lock:
@@ -64,7 +65,7 @@ def _close(file: IO[bytes]) -> None:
         file.close()
 
 
-def _no_room(reason: Any) -> OSError:
+def _no_room(reason: str | None) -> OSError:
     return OSError(
         f"Cannot keep the rows in {tempfile.gettempdir()} while they are used: {reason}. Set "
         "TMPDIR to a folder with room."

@@ -1,11 +1,11 @@
 """Rows with missing inputs: filled in for training, and averaged over in prediction."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.scaling import Scaling
 
 FILLS = 32
@@ -15,7 +15,7 @@ _TRUSTED_GAPS = 30  # with so many, what training learned of them counts for hal
 _SMOOTHING, _UNSEEN_SMOOTHING = 0.35, 0.8  # of the spread between the fills
 
 
-def as_they_are(rows: Floats) -> tuple[Floats, Any, Floats]:
+def as_they_are(rows: Floats) -> tuple[Floats, Ints, Floats]:
     return rows, np.arange(len(rows))[:, None], np.zeros(len(rows))
 
 
@@ -23,13 +23,13 @@ class Gaps(NamedTuple):
     """A gap takes its values from the most similar `donors`, which are training rows."""
 
     donors: Floats  # features
-    known: Any  # whether each of those is no gap
+    known: Mask  # whether each of those is no gap
     scaling: Scaling
-    owner: Any  # each feature's column
-    counts: Any  # each column's gaps in training
+    owner: Ints  # each feature's column
+    counts: Ints  # each column's gaps in training
 
     @classmethod
-    def of(cls, features: Floats, owner: Any, n_columns: int) -> "Gaps":
+    def of(cls, features: Floats, owner: Ints, n_columns: int) -> "Gaps":
         rows = np.random.default_rng(0).permutation(len(features))[:_DONORS]
         counts = np.zeros(n_columns, np.int64)
         counts[owner] = np.isnan(features).sum(axis=0)
@@ -41,24 +41,26 @@ class Gaps(NamedTuple):
         filled, rows = features.copy(), np.flatnonzero(np.isnan(features).any(axis=1))
         size = max(1, _PIECE * 32 // features.shape[1])
         for start in range(0, len(rows), size):
-            own = features[piece := rows[start : start + size]]
-            filled[piece] = np.where(np.isnan(own), self._fills(own).mean(axis=1), own)
+            partial = features[piece := rows[start : start + size]]
+            filled[piece] = np.where(np.isnan(partial), self._fills(partial).mean(axis=1), partial)
         return np.hstack([filled, self._marks(features)])
 
-    def filled(self, features: Floats, unseen: Any) -> tuple[Floats, Any, Floats]:
+    def filled(self, features: Floats, unseen: Mask) -> tuple[Floats, Ints, Floats]:
         """Rows without gaps; for each given row, the ones that stand for it; and its smoothing."""
         gapped, whole = np.isnan(features).any(axis=1), self.completed(features)
         if not gapped.any():
             return as_they_are(whole)
-        own, unseen = features[gapped], unseen[gapped]
-        fills = np.pad(self._fills(own), ((0, 0), (0, 0), (0, whole.shape[1] - own.shape[1])))
+        partial, unseen = features[gapped], unseen[gapped]
+        fills = np.pad(
+            self._fills(partial), ((0, 0), (0, 0), (0, whole.shape[1] - partial.shape[1]))
+        )
         # Where training had many such gaps, the model has learned what they mean.
-        seen = np.where(np.isnan(own), self.counts[self.owner], np.inf).min(axis=1)
+        seen = np.where(np.isnan(partial), self.counts[self.owner], np.inf).min(axis=1)
         trust = np.where(unseen | (seen < _FEWEST_GAPS), 0, seen / (seen + _TRUSTED_GAPS))
         learned = np.arange(FILLS)[::-1] < np.floor(trust * FILLS)[:, None]
         fills = np.where(learned[..., None], whole[gapped][:, None], fills)
         rows = np.tile(np.arange(len(whole))[:, None], FILLS)
-        rows[gapped] = len(whole) + np.arange(len(own) * FILLS).reshape(-1, FILLS)
+        rows[gapped] = len(whole) + np.arange(len(partial) * FILLS).reshape(-1, FILLS)
         smoothing = np.zeros(len(whole))
         smoothing[gapped] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
         return np.vstack([whole, fills.reshape(-1, whole.shape[1])]), rows, smoothing

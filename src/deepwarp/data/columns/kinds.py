@@ -6,13 +6,13 @@ A gap reads as NaN. So does a category that training did not have, which is also
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 from deepwarp.data.files.tables import Kind, Table, folded
 
 MOST_LEVELS = 10_000
@@ -30,7 +30,7 @@ class Numeric(NamedTuple):
     def kind(self) -> Kind:
         return "number"
 
-    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+    def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         return table.column(name, "number").to_numpy(np.float64), False
 
     def features(self, values: Floats) -> Floats:
@@ -39,7 +39,7 @@ class Numeric(NamedTuple):
     def labels(self, name: str) -> list[str]:
         return [name]
 
-    def cells(self, features: Floats) -> Any:
+    def cells(self, features: Floats) -> np.ndarray:
         return features[:, 0]
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ class Boolean(NamedTuple):
     def kind(self) -> Kind:
         return "text"
 
-    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+    def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         text = table.column(name, "text")
         values = text.map(lambda cell: _TRUTH.get(_key(cell).lower()), na_action="ignore")
         return values.to_numpy(np.float64, na_value=np.nan), (values.isna() & text.notna()).values
@@ -62,7 +62,7 @@ class Boolean(NamedTuple):
     def labels(self, name: str) -> list[str]:
         return [name]
 
-    def cells(self, features: Floats) -> Any:
+    def cells(self, features: Floats) -> np.ndarray:
         return features[:, 0] > 0.5
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ class Dated(NamedTuple):
     def kind(self) -> Kind:
         return "date"
 
-    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+    def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         return days(table.column(name, "date")), False
 
     def features(self, values: Floats) -> Floats:
@@ -94,7 +94,7 @@ class Dated(NamedTuple):
         hidden = max((p for p in periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
         return grid if hidden is None else origin + hidden * np.round((grid - origin) / hidden)
 
-    def cells(self, features: Floats) -> Any:
+    def cells(self, features: Floats) -> np.ndarray:
         return np.round(features[:, 0] * 86_400).astype("datetime64[s]")
 
     def __str__(self) -> str:
@@ -103,7 +103,9 @@ class Dated(NamedTuple):
 
 class Categorical(NamedTuple):
     levels: tuple[str, ...]  # the most common first
-    means: Any = None  # (levels, outputs), where too many levels cannot each have a feature
+    means: Floats | None = (
+        None  # (levels, outputs), where too many levels cannot each have a feature
+    )
 
     @property
     def kind(self) -> Kind:
@@ -115,38 +117,34 @@ class Categorical(NamedTuple):
         count = len(self.levels)
         return 1 if count == 2 else count if count <= _ONE_HOT else _COMMON
 
-    def read(self, table: Table, name: str) -> tuple[Floats, Any]:
+    def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         text = table.column(name, "text")
         exact = {level: i for i, level in enumerate(self.levels)}
         alike = Counter(map(folded, self.levels))
         loose = {folded(level): i for level, i in exact.items() if alike[folded(level)] == 1}
-        keys = {cell: _key(cell) for cell in text.dropna().unique()}
-        places = {
-            cell: exact.get(key, loose.get(folded(key), np.nan)) for cell, key in keys.items()
-        }
+        places = {c: exact.get(k, loose.get(folded(k), np.nan)) for c, k in _keys(text).items()}
         values = text.map(places).to_numpy(np.float64, na_value=np.nan)
         return values, np.isnan(values) & text.notna().to_numpy()
 
     def features(self, values: Floats) -> Floats:
-        found = 1.0 * (values[:, None] == np.arange(self.own))
+        features = 1.0 * (values[:, None] == np.arange(self.own))
         if self.means is not None:
-            found = np.hstack([found, self.means[np.nan_to_num(values).astype(int)]])
-        return np.where(np.isnan(values)[:, None], np.nan, found)
+            features = np.hstack([features, self.means[np.nan_to_num(values).astype(int)]])
+        return np.where(np.isnan(values)[:, None], np.nan, features)
 
     def labels(self, name: str) -> list[str]:
         means = range(0 if self.means is None else self.means.shape[1])
         return [f"{name}={v}" for v in self.levels[: self.own]] + [f"{name} ({k})" for k in means]
 
-    def cells(self, features: Floats) -> Any:
+    def cells(self, features: Floats) -> np.ndarray:
         shares = features[:, : self.own]
         if len(self.levels) == 2:
             shares = np.hstack([shares, 1 - shares])
         return np.array(self.levels, dtype=object)[shares.argmax(axis=1)]
 
     def __str__(self) -> str:
-        shown = ", ".join(level[:20] for level in self.levels[:4]) + ", ..." * (
-            len(self.levels) > 4
-        )
+        shown = ", ".join(level[:20] for level in self.levels[:4])
+        shown += ", ..." * (len(self.levels) > 4)
         return f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown})"
 
 
@@ -205,7 +203,7 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
     level, known = np.nan_to_num(values).astype(int), ~np.isnan(values)
     fold = np.random.default_rng(0).permutation(len(values)) % _FOLDS
 
-    def means(rows: Any) -> Floats:
+    def means(rows: Mask) -> Floats:
         sums = np.zeros((len(column.levels), targets.shape[1]))
         np.add.at(sums, level[rows], targets[rows])
         return sums / (np.bincount(level[rows], minlength=len(sums))[:, None] + _PRIOR_ROWS)
@@ -220,15 +218,15 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
 
 def as_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
     """Each cell in the most common spelling of its level, or in that of `levels`."""
-    keys = (
-        text.astype(object)
-        .map({cell: _key(cell) for cell in text.dropna().unique()})
-        .astype(object)
-    )
+    keys = text.astype(object).map(_keys(text)).astype(object)
     column = Categorical(_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
     places, unseen = column.read(Table("", pd.DataFrame({"": keys})), "")
-    found = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
-    return found.mask(unseen, keys)
+    spelt = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+    return spelt.mask(unseen, keys)
+
+
+def _keys(text: pd.Series) -> dict[str, str]:
+    return {cell: _key(cell) for cell in text.dropna().unique()}
 
 
 def _key(cell: str) -> str:
@@ -248,10 +246,9 @@ def _levels(counts: Counter[str]) -> tuple[str, ...]:
 def _dated(values: Floats) -> Dated:
     distinct = np.unique(values)
     step = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
-    return Dated(
-        tuple(
-            name
-            for name, (period, span) in _CYCLES.items()
-            if np.ptp(distinct) >= span and step < period / 2 and np.ptp(distinct % period) > 1e-6
-        )
+    shown = (
+        name
+        for name, (period, span) in _CYCLES.items()
+        if np.ptp(distinct) >= span and step < period / 2 and np.ptp(distinct % period) > 1e-6
     )
+    return Dated(tuple(shown))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -10,28 +10,31 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.names import look_up
 from deepwarp.data.checks import NUMBERS, refuse_values, table_with_gaps
 from deepwarp.data.scaling import Scaling
 
+Names = Sequence[str] | np.ndarray | None  # of a table's columns, if it has any
+
+_WHOLE = (int, np.integer)
 _ROUNDING = 1e-11  # of a view's typical spread: a column that varies less holds only rounding
 
 
 class View(NamedTuple):
     name: str
-    columns: Any  # positions in the table
+    columns: Ints  # positions in the table
     labels: tuple[str, ...] | None  # the names that its columns have in a table of their own
 
 
-def by_view(data: Any) -> bool:
+def by_view(data: object) -> TypeGuard[Mapping[str, object]]:
     """Whether `data` holds a table for each view. One kind of sparse matrix is a dict too."""
     return isinstance(data, Mapping) and not issparse(data)
 
 
 def training_table(
-    estimator: BaseEstimator, data: Any, spec: Any
-) -> tuple[Floats, list[View], Any]:
+    estimator: BaseEstimator, data: object, spec: object
+) -> tuple[Floats, list[View], pd.Index | None]:
     """All columns side by side, the views among them, and the rows' labels if they have any."""
     if not by_view(data):
         values = table_with_gaps(estimator, data, reset=True)
@@ -55,7 +58,9 @@ def training_table(
     return np.hstack(list(tables.values())), views, index
 
 
-def new_table(estimator: Any, data: Any, views: Sequence[View]) -> tuple[Floats, Any]:
+def new_table(
+    estimator: BaseEstimator, data: object, views: Sequence[View]
+) -> tuple[Floats, pd.Index | None]:
     """New rows in the training layout, and their labels. A view that is left out is missing."""
     if not by_view(data):
         return table_with_gaps(estimator, data, reset=False), getattr(data, "index", None)
@@ -74,7 +79,7 @@ def new_table(estimator: Any, data: Any, views: Sequence[View]) -> tuple[Floats,
     return values, index
 
 
-def like(data: Any, values: Floats, views: Sequence[View], index: Any) -> Any:
+def like(data: object, values: Floats, views: Sequence[View], index: pd.Index | None) -> object:
     """`values` in the kind of container that `data` came in."""
     if isinstance(data, pd.DataFrame):
         return pd.DataFrame(values, data.index, data.columns)
@@ -85,12 +90,12 @@ def like(data: Any, values: Floats, views: Sequence[View], index: Any) -> Any:
     return {view.name: pd.DataFrame(values[:, view.columns], index, view.labels) for view in views}
 
 
-def view_named(views: Sequence[View], name: Any) -> View:
+def view_named(views: Sequence[View], name: object) -> View:
     known = {view.name: view for view in views}
-    return known[name] if name in known else look_up(str(name), known, "view")
+    return known[str(name)] if name in known else look_up(str(name), known, "view")
 
 
-def chosen_views(spec: Any, n_columns: int, names: Any) -> list[View]:
+def chosen_views(spec: object, n_columns: int, names: Names) -> list[View]:
     """The views that the argument `views` asks for. They must cover each column once."""
     labels = [str(c) for c in (range(n_columns) if names is None else names)]
     if spec is None:
@@ -113,72 +118,70 @@ def chosen_views(spec: Any, n_columns: int, names: Any) -> list[View]:
                     f"view {name!r}. Each column belongs to one view."
                 )
             owners[column] = name
-        own = None if names is None else tuple(labels[c] for c in columns)
-        views.append(View(str(name), np.array(columns), own))
+        headings = None if names is None else tuple(labels[c] for c in columns)
+        views.append(View(str(name), np.array(columns), headings))
     if left := [labels[c] for c in range(n_columns) if c not in owners]:
         raise ValueError(
-            f"{len(left)} column(s) are in no view: {_some(left)}. Add them to a view, or drop "
+            f"{len(left)} column(s) are in no view: {_listed(left)}. Add them to a view, or drop "
             "them from the table."
         )
     return views
 
 
 def view_scaling(
-    values: Floats, views: Sequence[View], scale: str, names: Any
-) -> tuple[Scaling, list[Any]]:
+    values: Floats, views: Sequence[View], scale: str, names: Names
+) -> tuple[Scaling, list[Ints]]:
     """To a mean variance of 1 in each view, and the columns of each that are not constant."""
     by_column = look_up(str(scale), {"column": True, "view": False}, "scale")
-    labels = np.arange(values.shape[1]) if names is None else names
+    labels = np.arange(values.shape[1]) if names is None else np.asarray(names)
     refuse_empty(values, names)
     centre, spread = Scaling.of(values, if_constant=0.0)
     scales, varying = np.ones_like(spread), []
     for view in views:
-        own = spread[view.columns]
-        if not own.any():
+        std = spread[view.columns]
+        if not std.any():
             raise ValueError(
                 f"Every column of view {view.name!r} is constant over the {len(values)} sample(s), "
                 "so there is nothing to learn from it. Drop it, or give more rows."
             )
-        kept = own > _ROUNDING * np.median(own[own > 0])
-        if (faint := view.columns[~kept & (own > 0)]).size:
+        kept = std > _ROUNDING * np.median(std[std > 0])
+        if (faint := view.columns[~kept & (std > 0)]).size:
             warnings.warn(
                 f"Taken as constant, since they vary by under {_ROUNDING:g} of the other columns' "
-                f"spread: {_some(labels[faint])}. If that is only their unit, rescale them.",
+                f"spread: {_listed(labels[faint])}. If that is only their unit, rescale them.",
                 stacklevel=4,
             )
-        overall = own.max() * np.sqrt(np.mean((own[kept] / own.max()) ** 2))
-        scales[view.columns[kept]] = own[kept] if by_column else overall
+        overall = std.max() * np.sqrt(np.mean((std[kept] / std.max()) ** 2))
+        scales[view.columns[kept]] = std[kept] if by_column else overall
         varying.append(view.columns[kept])
     return Scaling(centre, scales), varying
 
 
-def refuse_empty(values: Floats, names: Any) -> None:
+def refuse_empty(values: Floats, names: Names) -> None:
     if (empty := np.flatnonzero(np.isnan(values).all(axis=0))).size:
         labels = empty if names is None else np.asarray(names)[empty]
         raise ValueError(
-            f"{len(empty)} column(s) have no value at all: {_some(labels)}. Drop them."
+            f"{len(empty)} column(s) have no value at all: {_listed(labels)}. Drop them."
         )
 
 
-def _positions(view: str, members: Any, n_columns: int, places: dict[str, int]) -> list[int]:
+def _positions(view: str, members: object, n_columns: int, places: dict[str, int]) -> list[int]:
     listed = [members] if isinstance(members, str) or not isinstance(members, Iterable) else members
-    columns = [
-        places.get(member, member) if isinstance(member, str) else member for member in listed
-    ]
-    for column in columns:
-        if isinstance(column, bool | np.bool_) or not (
-            isinstance(column, int | np.integer) and 0 <= column < n_columns
-        ):
+    columns = []
+    for member in listed:
+        column = places.get(member, member) if isinstance(member, str) else member
+        if type(column) is bool or not isinstance(column, _WHOLE) or not 0 <= column < n_columns:
             raise ValueError(
                 f"View {view!r} lists {column!r}, which is no column. Give positions from 0 to "
                 f"{n_columns - 1} or, for a data frame, names of its columns."
             )
+        columns.append(int(column))
     if not columns:
         raise ValueError(f"View {view!r} has no columns. Give it some, or leave it out.")
-    return [int(column) for column in columns]
+    return columns
 
 
-def _aligned(data: Mapping[str, Any]) -> tuple[dict[str, Floats], Any]:
+def _aligned(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.Index | None]:
     """Data frames are joined on their index, and anything else row by row."""
     frames = [table for table in data.values() if isinstance(table, pd.DataFrame)]
     index = frames[0].index if len(frames) == len(data) else None
@@ -209,21 +212,21 @@ def _aligned(data: Mapping[str, Any]) -> tuple[dict[str, Floats], Any]:
     return tables, index
 
 
-def _in_order(table: Any, view: View) -> Any:
+def _in_order(table: pd.DataFrame, view: View) -> pd.DataFrame:
     if view.labels is None or _labels(table) is None:
         return table
     if absent := [label for label in view.labels if label not in table.columns]:
         raise ValueError(
-            f"View {view.name!r} lacks the column(s) {_some(absent)}. Add them, with NaN if they "
+            f"View {view.name!r} lacks the column(s) {_listed(absent)}. Add them, with NaN if they "
             "were not measured."
         )
     return table[list(view.labels)]
 
 
-def _labels(table: Any) -> tuple[str, ...] | None:
+def _labels(table: object) -> tuple[str, ...] | None:
     columns = tuple(getattr(table, "columns", ()))
     return columns if columns and all(isinstance(c, str) for c in columns) else None
 
 
-def _some(labels: Any) -> str:
+def _listed(labels: Sequence[str] | np.ndarray) -> str:
     return ", ".join(map(str, labels[:8])) + (", ..." if len(labels) > 8 else "")

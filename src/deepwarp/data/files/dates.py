@@ -54,12 +54,12 @@ def moments(text: pd.Series, order: str) -> pd.Series:
             f"^{_SHORT_YEAR}$", lambda m: f"{m[1]}{_in_full(int(m[2]))}{m[3]}", regex=True
         )
     text = text.str.replace(f"^({_TIME})$", r"1970-01-01 \1", regex=True)
-    found = _parsed(text, "ISO8601")
-    if (rest := found.isna() & text.notna()).any():
+    times = _parsed(text, "ISO8601")
+    if (rest := times.isna() & text.notna()).any():
         # Left to itself, the lenient parser would swap a month above 12 with the day.
         swapped = text.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)")
-        found = found.where(~rest, _parsed(text[rest & ~swapped], "mixed"))
-    return found
+        times = times.where(~rest, _parsed(text[rest & ~swapped], "mixed"))
+    return times
 
 
 def _in_full(year: int) -> int:

@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from deepwarp.data.files.limits import LONGEST_CELL, check_columns, long_cell
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -31,7 +34,7 @@ def split(source: str, text: str, separator: str | None, first: int = 1) -> tupl
     return list(_rows(source, lines, separator, first)), separator
 
 
-def _reader(lines: list[str], separator: str) -> Any:
+def _reader(lines: list[str], separator: str) -> "Reader":
     if separator == " ":
         lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
     padded = separator == " " or any(f'{separator} "' in line or '  "' in line for line in lines)

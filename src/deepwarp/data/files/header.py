@@ -31,8 +31,8 @@ def filled(cells: Sequence[str]) -> int:
 def valued_columns(rows: list[list[str]]) -> list[int]:
     """Those that hold more numbers and dates than words."""
     columns = list(zip_longest(*rows, fillvalue=""))
-    some = [j for j in range(len(columns)) if j < _WIDEST or j == len(columns) - 1]
-    return [j for j in some if sum(map(is_value, columns[j])) > sum(map(is_word, columns[j]))]
+    probed = [j for j in range(len(columns)) if j < _WIDEST or j == len(columns) - 1]
+    return [j for j in probed if sum(map(is_value, columns[j])) > sum(map(is_word, columns[j]))]
 
 
 def first_row(
@@ -57,13 +57,8 @@ def first_row(
     if header is not False and (max(hits) or wordy):
 
         def promise(i: int) -> tuple[int, ...]:
-            return (
-                hits[i],
-                i in wordy,
-                i in full,
-                len(top[i]) >= width - 1,
-                filled(top[i]) * (i in wordy),
-            )
+            is_wordy, is_wide = i in wordy, len(top[i]) >= width - 1
+            return hits[i], is_wordy, i in full, is_wide, filled(top[i]) * is_wordy
 
         return max(range(len(top)), key=promise), True
     first = min([*full, *data], default=0)

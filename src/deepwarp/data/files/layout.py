@@ -5,10 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from deepwarp.data.files.delimited import Row
 from deepwarp.data.files.header import filled, first_row, is_value, is_word, valued_columns
@@ -46,9 +47,8 @@ def arranged(
         rows = _without_comments(rows, separator)
     if not rows:
         raise ValueError(f"{source} is empty. It needs rows of values, under a header or not.")
-    start, named = first_row(
-        source, [[c.strip() for c in r] for _, r in rows[:_TOP]], header, expected
-    )
+    top = [[cell.strip() for cell in cells] for _, cells in rows[:_TOP]]
+    start, named = first_row(source, top, header, expected)
     body = rows[start + named :]
     usual = Counter(len(cells) for _, cells in body).most_common(1)[0][0] if body else 0
     names = [name.strip() for name in rows[start][1]] if named else [""] * usual
@@ -87,13 +87,13 @@ def continued(source: str, rows: list[Row], shape: Shape, *, last: bool) -> pd.D
     return _frame(grid, body, shape)
 
 
-def _grid(source: str, body: list[Row], width: int, separator: str) -> Any:
+def _grid(source: str, body: list[Row], width: int, separator: str) -> NDArray[np.object_]:
     _check_lengths(source, body, width, separator)
     padded = [(cells + [""] * width)[:width] for _, cells in body]
     return np.array(padded, dtype=object).reshape(len(body), width)
 
 
-def _frame(grid: Any, body: list[Row], shape: Shape) -> pd.DataFrame:
+def _frame(grid: NDArray[np.object_], body: list[Row], shape: Shape) -> pd.DataFrame:
     return pd.DataFrame(grid[:, shape.used], [line for line, _ in body], shape.labels, dtype=object)
 
 
@@ -147,11 +147,10 @@ def _data(source: str, body: list[Row], names: list[str], *, first: bool, last: 
         cells = [cell.strip() for cell in cells]
         lead = next(j for j, cell in enumerate(cells) if cell)
         if _TOTAL.fullmatch(cells[lead]) or _STATISTIC.fullmatch(cells[lead]):
-            column = [own[lead].strip() for _, own in body if lead < len(own)]
+            column = [row[lead].strip() for _, row in body if lead < len(row)]
             # Among categories, "average" is one of them.
-            sure = (
-                _TOTAL.fullmatch(cells[lead]) or lead in valued or len({*column}) == len(body) > 9
-            )
+            distinct = len({*column}) == len(body) > 9
+            sure = _TOTAL.fullmatch(cells[lead]) or lead in valued or distinct
             return bool(sure) and column.count(cells[lead]) == 1
         ragged = len(cells) < len(names) or lead in valued or " " in cells[lead]
         alone = filled(cells) == 1 < len(names) and is_word(cells[lead])
@@ -164,11 +163,8 @@ def _data(source: str, body: list[Row], names: list[str], *, first: bool, last: 
         end -= 1
     again = [row for row in body[start:end] if [c.strip() for c in row[1][:9]] == names[:9]]
     again = [row for row in again if any(map(is_word, names[:9]))]
-    for left, what in (
-        (body[:start], "units"),
-        (again, "the header again"),
-        (body[end:], "notes or totals"),
-    ):
+    dropped = {"units": body[:start], "the header again": again, "notes or totals": body[end:]}
+    for what, left in dropped.items():
         if left:
             shown = ", ".join(cell.strip() for cell in left[0][1] if cell.strip())[:40]
             warnings.warn(

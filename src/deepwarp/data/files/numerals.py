@@ -57,8 +57,8 @@ def units(text: pd.Series) -> pd.Series:
 
 def common_suffix(text: pd.Series) -> str:
     """The unit, such as " kg", that follows the number in at least half of the cells."""
-    found = text.str.extract(r"^[+-]?[\d.,]*\d( ?[A-Za-zµμ°][A-Za-z/²³]{0,7})$", expand=False)
-    counts = found.value_counts()
+    suffixes = text.str.extract(r"^[+-]?[\d.,]*\d( ?[A-Za-zµμ°][A-Za-z/²³]{0,7})$", expand=False)
+    counts = suffixes.value_counts()
     return str(counts.index[0]) if len(counts) and counts.iloc[0] >= len(text) / 2 else ""
 
 

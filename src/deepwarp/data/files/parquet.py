@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -39,7 +39,7 @@ def blocks(source: str, raw: IO[bytes], n_cells: int, fewest_rows: int) -> Itera
 
 
 @contextmanager
-def _opened(source: str, raw: Any) -> Iterator[Any]:
+def _opened(source: str, raw: IO[bytes] | pa.BufferReader) -> Iterator[pq.ParquetFile]:
     try:
         file = pq.ParquetFile(raw, buffer_size=2**16, pre_buffer=False)
         check_columns(source, file.metadata.num_columns)
@@ -57,21 +57,21 @@ def _opened(source: str, raw: Any) -> Iterator[Any]:
         raise ValueError(f"{source} is a damaged Parquet file ({error}). Copy it again.") from None
 
 
-def _bytes(file: Any) -> int:
+def _bytes(file: pq.ParquetFile) -> int:
     """Unpacked. Repeated values take next to no room in the file, but some in memory."""
     stored = sum(group.total_byte_size for group in _groups(file))
     return max(stored, 8 * _count_cells(file))
 
 
-def _count_cells(file: Any) -> int:
+def _count_cells(file: pq.ParquetFile) -> int:
     return int(sum(group.num_rows for group in _groups(file)) * file.metadata.num_columns)
 
 
-def _groups(file: Any) -> Iterator[Any]:
+def _groups(file: pq.ParquetFile) -> Iterator[pq.RowGroupMetaData]:
     return map(file.metadata.row_group, range(file.num_row_groups))
 
 
-def _cells(source: str, table: Any) -> pd.DataFrame:
+def _cells(source: str, table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     table.validate(full=True)
     cells = table.replace_schema_metadata().to_pandas(integer_object_nulls=True)
     if cells.empty:

@@ -113,22 +113,22 @@ def _sheet(
 ) -> list[delimited.Row]:
     from deepwarp.data.files.workbooks import sheets
 
-    found = sheets(source, content)
+    book = sheets(source, content)
     if name is not None:
-        if not (same := [rows for own, rows in found.items() if folded(own) == folded(name)]):
-            raise ValueError(f"{source} has no sheet {name!r} with cells. It has: {list(found)}.")
+        if not (same := [rows for title, rows in book.items() if folded(title) == folded(name)]):
+            raise ValueError(f"{source} has no sheet {name!r} with cells. It has: {list(book)}.")
         return same[0]
     wanted = set(map(folded, expected))
 
-    def promise(own: str) -> tuple[int, bool]:
-        top = found[own][:50]
+    def promise(title: str) -> tuple[int, bool]:
+        top = book[title][:50]
         hits = max(len(wanted & set(map(folded, cells))) for _, cells in top)
         return hits, sum(len(cells) > 1 for _, cells in top) > 2
 
-    name = max(found, key=promise, default="")
-    if len(found) > 1:
+    name = max(book, key=promise, default="")
+    if len(book) > 1:
         warnings.warn(
-            f"{source} has the sheets {list(found)}, and {name!r} was read. --sheet picks another.",
+            f"{source} has the sheets {list(book)}, and {name!r} was read. --sheet picks another.",
             stacklevel=1,
         )
-    return found.get(name, [])
+    return book.get(name, [])

@@ -9,11 +9,11 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, final
+from typing import IO, final
 
 from deepwarp.data.files import parquet
 from deepwarp.data.files.paths import PathLike
@@ -41,9 +41,8 @@ class Source:
             lines = max(start.count(b"\n"), start.count(b"\r"), 1)
             self._size = min(max(BLOCK_BYTES, len(start) // lines * _FEWEST_ROWS), _MOST_BYTES)
             if self._is_parquet:
-                self.is_long = file is self._file and parquet.is_long(
-                    self.name, file, 2 * BLOCK_CELLS
-                )
+                plain = file is self._file
+                self.is_long = plain and parquet.is_long(self.name, self._file, 2 * BLOCK_CELLS)
             else:
                 file.seek(2 * self._size)
                 self.is_long = bool(file.read(1)) and not start.startswith(b"PK\x03\x04")
@@ -62,11 +61,10 @@ class Source:
             yield self.head
             return
         (how := self._how).warn_of_unused(self.name, "Parquet" if self._is_parquet else "text")
-        rules: Any = {"missing": how.missing, "decimal": how.decimal, "date_order": how.date_order}
-        table: Callable[..., Table] = partial(Table, self.name, is_file=True, **rules)
+        rules = how.missing, how.decimal, how.date_order
         if self._is_parquet:
             for cells in parquet.blocks(self.name, self._file, BLOCK_CELLS, _FEWEST_ROWS):
-                yield table(cells, counted_by="row")
+                yield Table(self.name, cells, *rules, is_file=True, counted_by="row")
             return
         encoding, errors = self._encoding
         with self._unpacked() as file:
@@ -74,7 +72,8 @@ class Source:
             try:
                 for cells, shape in text_blocks(self.name, text, self._size, how, self._expected):
                     self.usual_mark = "" if shape.separator == ";" else "."
-                    yield table(cells.astype(TEXT), has_header=shape.named, counted_by="line")
+                    table = Table(self.name, cells.astype(TEXT), *rules, is_file=True)
+                    yield table._replace(has_header=shape.named, counted_by="line")
             finally:
                 text.detach()  # or it would close the file
 
@@ -98,7 +97,7 @@ class Source:
         return name, "strict"
 
     @contextmanager
-    def _unpacked(self) -> Iterator[Any]:
+    def _unpacked(self) -> Iterator[IO[bytes] | gzip.GzipFile]:
         self._file.seek(0)
         packed = self._file.read(2) == b"\x1f\x8b"
         self._file.seek(0)

@@ -4,13 +4,14 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from deepwarp.arrays import Ints, Mask
 from deepwarp.data.files import dates, numerals, typed
 
 Kind = Literal["number", "date", "text"]
@@ -27,7 +28,7 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 
-def spread(count: int, most: int) -> Any:
+def spread(count: int, most: int) -> Ints:
     """At most so many positions, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 
@@ -35,15 +36,17 @@ def spread(count: int, most: int) -> Any:
 class Table(NamedTuple):
     source: str
     cells: pd.DataFrame
-    missing: tuple[Any, ...] = ()  # what marks a gap, beside MISSING
+    missing: tuple[object, ...] = ()  # what marks a gap, beside MISSING
     decimal: str | None = None  # as the user has stated them
     date_order: str | None = None
     likely_marks: str = ""  # the decimal marks that the table as a whole shows
     has_header: bool = True
     is_file: bool = False
-    kept: Any = None  # whether `column` gives each row, if not all
+    kept: Mask | None = None  # whether `column` gives each row, if not all
     counted_by: str = ""  # "line" or "row", which the index holds if these are not all the rows
-    witnesses: Any = None  # other rows of the same source, which show how its cells are written
+    witnesses: pd.DataFrame | None = (
+        None  # other rows of the same source, which show how its cells are written
+    )
 
     @property
     def columns(self) -> list[str]:
@@ -54,9 +57,8 @@ class Table(NamedTuple):
         if text.empty:
             return self._replace(likely_marks=otherwise)
         text = text.iloc[spread(len(text), 200), spread(text.shape[1], 200)]
-        sample = typed.as_text(
-            pd.Series([*filter(typed.is_text, text.to_numpy().flat)], dtype=object)
-        )
+        written = filter(typed.is_text, text.to_numpy().flat)
+        sample = typed.as_text(pd.Series([*written], dtype=object))
         shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
         # Nothing says that the comma of 1,234 is not a decimal one.
         commas = sample.str.fullmatch(numerals.TWO_WAYS) & sample.str.contains(",")
@@ -84,8 +86,8 @@ class Table(NamedTuple):
     def renamed(self, old: Sequence[str], new: Sequence[str]) -> "Table":
         """Just these columns, under other names."""
         cells, witnesses = (
-            None if own is None else own[list(old)].set_axis(list(new), axis=1)
-            for own in (self.cells, self.witnesses)
+            None if frame is None else frame[list(old)].set_axis(list(new), axis=1)
+            for frame in (self.cells, self.witnesses)
         )
         return self._replace(cells=cells, witnesses=witnesses)
 
@@ -107,12 +109,12 @@ class Table(NamedTuple):
         whole = self._column(name, kind)
         return whole if self.kept is None else whole[self.kept]
 
-    def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Any:
+    def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Mask:
         """Whether each row has a value in one of these columns. Among numbers, a dash is none."""
         marks = self._marks | _NO_NUMBER if as_numbers else self._marks
         return ~np.all([self._gaps(name, marks) for name in names], axis=0)
 
-    def _gaps(self, name: str, marks: frozenset[str]) -> Any:
+    def _gaps(self, name: str, marks: frozenset[str]) -> Mask:
         if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
             return self._checked(name, plain).isna().to_numpy()
         return typed.as_text(cells).str.lower().isin(marks).to_numpy()
@@ -129,11 +131,8 @@ class Table(NamedTuple):
             return dates.in_utc(moments)
         if self.witnesses is not None and kind != "text":
             both = pd.concat([cells, self.witnesses[name]]).to_frame(name)
-            return (
-                self._replace(cells=both, kept=None, witnesses=None)
-                ._column(name, kind)
-                .iloc[: len(cells)]
-            )
+            witnessed = self._replace(cells=both, kept=None, witnesses=None)
+            return witnessed._column(name, kind).iloc[: len(cells)]
         text = typed.as_text(cells).reset_index(drop=True)
         text = text[~text.str.lower().isin(self._marks)]
         meant = isinstance(cells.dtype, pd.CategoricalDtype)
@@ -171,14 +170,11 @@ class Table(NamedTuple):
         if cells.dtype != object:
             return None
         try:
-            text = [
-                "nan" if cell in _USUAL_GAPS or cell != cell else cell for cell in cells.to_numpy()
-            ]
+            text = ["nan" if c in _USUAL_GAPS or c != c else c for c in cells.to_numpy()]
             if "_" in "".join(text):  # Python reads 1_2 as twelve
                 return None
-            return pd.Series(
-                np.array(text, object).astype(np.float64), cells.index, name=cells.name
-            )
+            values = np.array(text, object).astype(np.float64)
+            return pd.Series(values, cells.index, name=cells.name)
         except (TypeError, ValueError):
             return None
 
@@ -198,12 +194,9 @@ class Table(NamedTuple):
         fits = numerals.fitting(bare)
         mark = self.decimal or numerals.marks_shown(fits)[:1] or self.likely_marks
         if len(mark) != 1 and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
-            raise self._ambiguous(
-                name,
-                unsure.idxmax(),
-                "may have a decimal mark or a thousands separator",
-                "--decimal comma or --decimal point",
-            )
+            doubt = "may have a decimal mark or a thousands separator"
+            flags = "--decimal comma or --decimal point"
+            raise self._ambiguous(name, unsure.idxmax(), doubt, flags)
         mark = mark[:1] or "."
         if not fits[mark].all():
             raise self._stray(name, text.index[~fits[mark]], "a number")
@@ -220,16 +213,12 @@ class Table(NamedTuple):
     def _dates(self, name: str, text: pd.Series) -> pd.Series:
         order = self.date_order or dates.order_shown(text)
         if order is None:
-            raise self._ambiguous(
-                name,
-                dates.without_order(text).idxmax(),
-                "may have the day or the month first",
-                "--dates dmy or --dates mdy",
-            )
-        found = dates.moments(text, order)
-        if found.isna().any():
-            raise self._stray(name, text.index[found.isna()], "a date")
-        return found
+            doubt, flags = "may have the day or the month first", "--dates dmy or --dates mdy"
+            raise self._ambiguous(name, dates.without_order(text).idxmax(), doubt, flags)
+        moments = dates.moments(text, order)
+        if moments.isna().any():
+            raise self._stray(name, text.index[moments.isna()], "a date")
+        return moments
 
     def _cell(self, name: str, row: int) -> tuple[str, str]:
         where = f"{self.source}, column {name!r}, {self.place(row)}"
@@ -240,7 +229,7 @@ class Table(NamedTuple):
         remedy = f"Say which with {flags}" if self.is_file else "Convert the column first"
         return ValueError(f"{where}: {cell!r} {doubt}, and no other cell tells. {remedy}.")
 
-    def _stray(self, name: str, rows: Any, wanted: str) -> ValueError:
+    def _stray(self, name: str, rows: Ints | pd.Index, wanted: str) -> ValueError:
         where, cell = self._cell(name, rows[0])
         remedy = f"give --missing={cell!r}" if self.is_file else f"give missing_values=[{cell!r}]"
         categories = "--categorical" if self.is_file else "the dtype 'category'"

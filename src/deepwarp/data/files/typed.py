@@ -30,12 +30,11 @@ def without_arrow(cells: Cells) -> Cells:
     if isinstance(cells, pd.Series):
         if not isinstance(cells.dtype, pd.ArrowDtype):
             return cells
-        return (
-            pa.chunked_array(pa.array(cells)).to_pandas().set_axis(cells.index).rename(cells.name)
-        )
+        plain = pa.chunked_array(pa.array(cells)).to_pandas()
+        return plain.set_axis(cells.index).rename(cells.name)
     if not any(isinstance(dtype, pd.ArrowDtype) for dtype in cells.dtypes):
         return cells
-    columns = {j: without_arrow(own).array for j, (_, own) in enumerate(cells.items())}
+    columns = {j: without_arrow(column).array for j, (_, column) in enumerate(cells.items())}
     return pd.DataFrame(columns, cells.index).set_axis(cells.columns, axis=1)
 
 

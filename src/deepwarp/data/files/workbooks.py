@@ -31,12 +31,12 @@ def sheets(source: str, content: bytes) -> dict[str, list[Row]]:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             ordered = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-            found = {sheet.title: list(_values(sheet)) for sheet in ordered}
+            by_sheet = {sheet.title: list(_values(sheet)) for sheet in ordered}
     except MemoryError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
         raise _unreadable(source, error) from error
-    return {name: [*map(_row, rows)] for name, rows in found.items() if rows}
+    return {name: [*map(_row, rows)] for name, rows in by_sheet.items() if rows}
 
 
 def _unreadable(source: str, error: Exception) -> ValueError:
@@ -80,7 +80,7 @@ def workbook(frame: pd.DataFrame) -> bytes:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, bool | int | float):
             return None if pd.isna(value) else value
         if value is None or value is pd.NA or value is pd.NaT or not str(value):

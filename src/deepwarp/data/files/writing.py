@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import pandas as pd
 import pyarrow as pa
@@ -18,6 +18,8 @@ from pandas.api import types
 from deepwarp.data.files.limits import SHEET_ROWS
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.paths import PathLike, replacing
+
+Output = BinaryIO | gzip.GzipFile
 
 _FORMULA = r"(?s)\s*[=+@-].|[\t\r]"
 _PLAIN = r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?)?"
@@ -53,15 +55,15 @@ def _kind(path: PathLike) -> str:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Any]:
+def _opened(path: PathLike) -> Iterator[Output]:
     with nullcontext(sys.stdout.buffer) if str(path) == "-" else replacing(path) as file:
         packed = str(path).lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as own:
-            yield own
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as output:
+            yield output
 
 
-def _write_text(file: Any, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
-    timed = set[Any]()  # pandas leaves out the times of a block that has only midnights
+def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
+    timed = set[object]()  # pandas leaves out the times of a block that has only midnights
     for number, frame in enumerate(frames):
         for name, cells in frame.select_dtypes("datetime").items():
             if (cells > cells.dt.normalize()).any():
@@ -74,7 +76,7 @@ def _write_text(file: Any, frames: Iterator[pd.DataFrame], mark: str, *, raw: bo
         file.write(frame.to_csv(index=False, header=not number, sep=mark).encode())
 
 
-def _write_parquet(file: Any, frames: Iterator[pd.DataFrame]) -> None:
+def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:
     """A column's type is known only after its last cell, so the blocks wait in a temporary file."""
     numeric, schemas, sizes = None, [], []
     with tempfile.TemporaryFile() as waiting:
@@ -86,25 +88,24 @@ def _write_parquet(file: Any, frames: Iterator[pd.DataFrame]) -> None:
             schemas.append(table.schema)
             sizes.append(waiting.write(content.getvalue()))
         fields = pa.unify_schemas(schemas, promote_options="permissive")
-        schema = pa.schema(
-            f.with_type(pa.float64()) if f.name in (numeric or ()) else f for f in fields
-        )
+        numbers = numeric or ()
+        schema = pa.schema(f.with_type(pa.float64()) if f.name in numbers else f for f in fields)
         waiting.seek(0)
         with pq.ParquetWriter(file, schema) as writer:
             for size in sizes:
                 table = pa.ipc.open_stream(waiting.read(size)).read_all()
                 columns = [
-                    _without_blanks(own) if name in (numeric or ()) else own
-                    for name, own in zip(table.column_names, table.columns, strict=True)
+                    _without_blanks(cells) if name in numbers else cells
+                    for name, cells in zip(table.column_names, table.columns, strict=True)
                 ]
                 writer.write_table(pa.table(columns, table.column_names).cast(schema))
 
 
-def _without_blanks(text: Any) -> Any:
+def _without_blanks(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _disarmed(cells: Any) -> Any:
+def _disarmed(cells: pd.Series | pd.Index) -> pd.Series:
     cells = pd.Series(cells)
     if types.is_numeric_dtype(cells) or types.is_datetime64_any_dtype(cells):
         return cells
@@ -119,10 +120,8 @@ def _disarmed(cells: Any) -> Any:
 
 def _numeric(frame: pd.DataFrame) -> list[str]:
     """The columns of plain numbers as text. They become numbers where the file can tell."""
-    text = (name for name, cells in frame.items() if types.infer_dtype(cells) == "string")
-    return [
-        name for name in text if frame[name].fillna("").astype("str").str.fullmatch(_PLAIN).all()
-    ]
+    text = ((name, cells) for name, cells in frame.items() if types.infer_dtype(cells) == "string")
+    return [n for n, cells in text if cells.fillna("").astype("str").str.fullmatch(_PLAIN).all()]
 
 
 def _typed(frame: pd.DataFrame, numeric: list[str]) -> pd.DataFrame:
