@@ -1,11 +1,10 @@
 """From a hierarchy that was fitted to some rows to one for all, by minibatches."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.models.collapsed.amortised.encoder import imitating
 from deepwarp.models.collapsed.amortised.model import Amortised, best_distributions, distributions
@@ -23,17 +22,17 @@ _OTHERS = 128  # rows of a step's second minibatch
 _RATE, _NATURAL_RATE = 0.01, 0.1
 
 
-def pilot_rows(views: Sequence[Floats], recipe: Recipe, rng: np.random.Generator) -> Any:
+def pilot_rows(views: Sequence[Floats], recipe: Recipe, rng: np.random.Generator) -> Ints:
     """Some at random, with a value of every column."""
     count = max(_PILOT_ROWS, _ROWS_A_POINT * max(map(max, recipe.plan.n_inducing)))
     rows = rng.permutation(len(views[0]))[:count]
     lacking = (view[:, np.isnan(view[rows]).all(axis=0)] for view in views)
-    return np.union1d(rows, np.concatenate([np.isnan(own).argmin(axis=0) for own in lacking]))
+    return np.union1d(rows, np.concatenate([np.isnan(cells).argmin(axis=0) for cells in lacking]))
 
 
 def amortised(
     pilot: Hierarchy,
-    rows: Any,
+    rows: Ints,
     cells: Floats,
     data: Data,
     recipe: Recipe,
@@ -50,7 +49,7 @@ def amortised(
         Minibatches(len(cells), size, int(rng.integers(2**31))).steps
         for size in (recipe.batch_size, _OTHERS if data.groups else 1)
     )
-    problem = AmortisedProblem(cells, data, first, second, [own for _, _, own in floors])
+    problem = AmortisedProblem(cells, data, first, second, [fixed for _, _, fixed in floors])
     schedule = Schedule(recipe.max_iter, _RATE, anneal=True, early_stopping=False)
     natural = Natural(distributions, _NATURAL_RATE / _RATE, float(len(cells)))
     return train(problem, model, schedule, harness, natural)

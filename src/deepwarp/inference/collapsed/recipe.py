@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from deepwarp.core.arguments import as_count, as_flag, check_verbose, is_auto
 from deepwarp.core.kernels import Kernel, as_kernel
@@ -16,7 +16,7 @@ from deepwarp.models.collapsed.outputs import padded_rows
 from deepwarp.runtime import memory
 from deepwarp.unused import warn_of_unused
 
-_AUTO: dict[str, Any] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
+_AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}
 _STEPS = 4000  # of minibatches
 
@@ -32,8 +32,8 @@ class Recipe(NamedTuple):
 
 
 def settle_recipe(
-    arguments: Mapping[str, Any],
-    auto: Mapping[str, Any],
+    arguments: Mapping[str, object],
+    auto: Mapping[str, object],
     view_names: Sequence[str],
     n_rows: int,
     n_inputs: int | None = None,
@@ -46,22 +46,18 @@ def settle_recipe(
         batch_size = min(as_count(batch_size, "batch_size"), len(padded_rows(n_rows)[0]))
         if is_auto(arguments["max_iter"]):
             given["max_iter"] = max(_STEPS, -(-n_rows // batch_size))
-    listed = given["latent_dims"] if _is_listed(given["latent_dims"]) else [given["latent_dims"]]
+    listed = widths if _is_listed(widths := given["latent_dims"]) else [widths]
     dims = tuple(as_count(count, "latent_dims") for count in listed)
     if not dims:
         raise ValueError("latent_dims needs at least one layer, as in 5 or (10, 5).")
     memory.require([memory.of_latents(0, sum(dims))])
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
-    names = [list(view_names), *([str(g) for g in range(len(own))] for own in groups)]
-    # With a linear part, an upper layer that has little to add can pass its input on cheaply.
+    names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
     kernels = tuple(
-        tuple(("rbf+linear" if h else "rbf") if is_auto(kernel) else kernel for kernel in level)
+        tuple(_kernel(spec, h, inputs[h]) for spec in level)
         for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
     )
-    for level, count in zip(kernels, inputs, strict=True):
-        for kernel in level:
-            summands(as_kernel(kernel).for_inputs(count))
     most = len(padded_rows(n_rows)[0])
     n_inducing = tuple(
         tuple(min(as_count(m, "n_inducing"), most) for m in level)
@@ -82,28 +78,35 @@ def settle_recipe(
     )
 
 
-def _groups(spec: Any, dims: tuple[int, ...]) -> tuple[Groups, ...]:
+def _kernel(spec: object, h: int, n_inputs: int) -> str | Kernel:
+    # With a linear part, an upper layer that has little to add can pass its input on cheaply.
+    spec = ("rbf+linear" if h else "rbf") if is_auto(spec) else spec
+    summands(as_kernel(spec).for_inputs(n_inputs))
+    assert isinstance(spec, str | Kernel)
+    return spec
+
+
+def _groups(spec: object, dims: tuple[int, ...]) -> tuple[Groups, ...]:
     if _is_listed(spec) and len(spec) != len(dims):
         raise ValueError(
             f"groups has {len(spec)} entries, but {len(dims)} latent layer(s) have a layer above "
             "them. Give an entry for each: None, 'each', or sizes, as in groups=((3, 2),)."
         )
-    found = []
-    for h, (entry, count) in enumerate(
-        zip(spec if _is_listed(spec) else [spec] * len(dims), dims, strict=True)
-    ):
+    groups, entries = [], spec if _is_listed(spec) else [spec] * len(dims)
+    for h, (entry, count) in enumerate(zip(entries, dims, strict=True)):
         if entry is None or (isinstance(entry, str) and entry == "each"):
             entry = [count] if entry is None else [1] * count
-        if not _is_listed(entry) or sum(as_count(size, "groups") for size in entry) != count:
+        sizes = [as_count(size, "groups") for size in entry] if _is_listed(entry) else []
+        if sum(sizes) != count:
             raise ValueError(
                 f"The groups of layer {h} must be None, 'each', or sizes that add up to its "
                 f"{count} dimensions; got {entry!r}."
             )
-        found.append(tuple(tuple(range(*ends)) for ends in pairwise((0, *accumulate(entry)))))
-    return tuple(found)
+        groups.append(tuple(tuple(range(*ends)) for ends in pairwise((0, *accumulate(sizes)))))
+    return tuple(groups)
 
 
-def _by_mapping(value: Any, what: str, names: list[list[str]]) -> tuple[tuple[Any, ...], ...]:
+def _by_mapping(value: object, what: str, names: list[list[str]]) -> tuple[tuple[object, ...], ...]:
     """One value for all, or an entry a layer, which may in turn have an entry a mapping."""
     if isinstance(value, Mapping) and len(names) == 1:
         value = [value]
@@ -116,12 +119,12 @@ def _by_mapping(value: Any, what: str, names: list[list[str]]) -> tuple[tuple[An
             f"{names[0]}. With more layers, write ({{...}}, value for the next, ...)."
         )
     return tuple(
-        _each(level, len(own), what, f"mapping(s) in layer {h}")
-        for h, (level, own) in enumerate(zip(levels, names, strict=True))
+        _each(level, len(mappings), what, f"mapping(s) in layer {h}")
+        for h, (level, mappings) in enumerate(zip(levels, names, strict=True))
     )
 
 
-def _each(value: Any, count: int, what: str, things: str) -> tuple[Any, ...]:
+def _each(value: object, count: int, what: str, things: str) -> tuple[object, ...]:
     if _is_listed(value) and len(value) != count:
         raise ValueError(
             f"{what} has {len(value)} entries, but the model has {count} {things}. Give one "
@@ -130,12 +133,13 @@ def _each(value: Any, count: int, what: str, things: str) -> tuple[Any, ...]:
     return tuple(value) if _is_listed(value) else (value,) * count
 
 
-def _floor(value: Any) -> float | None:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if value is not None and not (is_number and 0 < value < math.inf):
+def _floor(value: object) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or value is True or value <= 0 or not value < math.inf:
         raise ValueError(f"min_snr must be a number above 0, such as 10, or None; got {value!r}.")
-    return None if value is None else float(value)
+    return float(value)
 
 
-def _is_listed(value: Any) -> bool:
+def _is_listed(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, tuple | list)

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
+from tqdm import tqdm
 
 from deepwarp.arrays import Floats
 from deepwarp.inference.collapsed.amortising import amortised, pilot_rows
 from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.models.collapsed import initialise
 from deepwarp.models.collapsed.amortised.encoder import Encoder
-from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
+from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, terms
 from deepwarp.models.collapsed.guides import leading, snr_floor, step_sizes
 from deepwarp.models.collapsed.outputs import compressed, sheets
+from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.runtime.compiling import compiled_wide, numerics
 from deepwarp.training.harness import Harness
 from deepwarp.training.lbfgs import ROUND, climb
@@ -35,9 +37,15 @@ class Trained(NamedTuple):
     encoder: Encoder | None = None
 
 
-def laid_out(views: Sequence[Floats], recipe: Recipe, **parent: Any) -> Data:
-    own = tuple(sheets(view, shared_noise=recipe.plan.shared_noise) for view in views)
-    return Data(own, recipe.plan.groups, **parent)
+def laid_out(
+    views: Sequence[Floats],
+    recipe: Recipe,
+    *,
+    inputs: Floats | None = None,
+    timeline: Timeline | None = None,
+) -> Data:
+    by_view = tuple(sheets(view, shared_noise=recipe.plan.shared_noise) for view in views)
+    return Data(by_view, recipe.plan.groups, inputs, timeline)
 
 
 def train_hierarchy(
@@ -57,14 +65,11 @@ def _restart(
             return _collapsed(recipe, views, data, harness, number, rng)
         # The collapsed bound finds the layers' shapes, and switches dimensions off, far sooner.
         rows, cells = pilot_rows(views, recipe, rng), np.hstack(views)
-        some, brief = (
-            [view[rows] for view in views],
-            recipe._replace(max_iter=min(recipe.max_iter, _GROWING)),
-        )
-        pilot = _collapsed(brief, some, laid_out(some, recipe), harness, number, rng)
-        model, curve, _ = amortised(
-            pilot.model, rows, cells, data, recipe, harness.at("minibatches"), rng
-        )
+        subset = [view[rows] for view in views]
+        brief = recipe._replace(max_iter=min(recipe.max_iter, _GROWING))
+        pilot = _collapsed(brief, subset, laid_out(subset, recipe), harness, number, rng)
+        stage = harness.at("minibatches")
+        model, curve, _ = amortised(pilot.model, rows, cells, data, recipe, stage, rng)
         whole = model.on(cells)
         value = float(sum(compiled_wide(term)(*given) for term, *given in terms(whole, data)))
         return Trained(whole, value, pilot.n_iter + len(curve), _late_gain(curve), model.encoder)
@@ -86,9 +91,7 @@ def _collapsed(
     number: int,
     rng: np.random.Generator,
 ) -> Trained:
-    smaller = tuple(
-        [(columns, compressed(sheet)) for columns, sheet in view] for view in data.views
-    )
+    smaller = tuple([(at, compressed(sheet)) for at, sheet in view] for view in data.views)
     stages = [_SETTLING, _GROWING] * (len(recipe.plan.dims) - 1) * recipe.greedy + [_SETTLING]
     most = recipe.max_iter + sum(min(length, recipe.max_iter) for length in stages)
     with progress_bar(most, harness.verbose) as bar:
@@ -98,7 +101,7 @@ def _collapsed(
 @final
 class _Attempt:
     def __init__(
-        self, recipe: Recipe, views: Sequence[Floats], data: Data, harness: Harness, bar: Any
+        self, recipe: Recipe, views: Sequence[Floats], data: Data, harness: Harness, bar: tqdm
     ) -> None:
         self._recipe, self._views, self._data, self._bar = recipe, views, data, bar
         self._n_rows, self._n_iter, self._gain = len(views[0]), 0, 0.0
@@ -138,16 +141,18 @@ class _Attempt:
         plain = self._sum(model, partial(terms, data=data))
         return Trained(model, plain(flatten(model))[0], self._n_iter, self._gain)
 
-    def _climb(self, model: Hierarchy, data: Data, length: int, **held: Any) -> Hierarchy:
+    def _climb(
+        self, model: Hierarchy, data: Data, length: int, *, settling: bool = False, lowest: int = 0
+    ) -> Hierarchy:
         least, masks = self._recipe.min_snr, leading(model)
 
-        def guided(m: Hierarchy) -> list[Any]:
+        def guided(m: Hierarchy) -> list[Term]:
             return terms(m, data) + (snr_floor(m, data, least, masks) if least else [])
 
         model, n_iter, gain = climb(
             self._sum(model, guided),
             model,
-            partial(step_sizes, data=data, **held),
+            partial(step_sizes, data=data, settling=settling, lowest=lowest),
             min(length, self._recipe.max_iter),
             _TOLERANCE * self._n_rows,
             lambda value: self._bar.update(),

@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from deepwarp.arrays import Floats
-from deepwarp.core.kernels import RBF, Kernel, Linear, Product, Sum
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.kernels import RBF, ARDKernel, Kernel, Linear, Product, Sum
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.expectations import summands
 from deepwarp.models.collapsed.mapping import Mapping
@@ -22,23 +22,27 @@ def slopes(mapping: Mapping) -> Floats:
     return np.asarray(sum((k.variance.value * k.weights(n_dims) for k in sloped), np.zeros(n_dims)))
 
 
-def each_term(kernel: Kernel, change: Callable[[Any], Kernel]) -> Kernel:
+def each_term(kernel: Kernel, change: Callable[[Kernel], Kernel]) -> Kernel:
     """The kernel with `change` applied to every part that is not a sum or product."""
     return jax.tree.map(
         change, kernel, is_leaf=lambda k: isinstance(k, Kernel) and not isinstance(k, Sum | Product)
     )
 
 
-def with_lengthscale(term: Any, by_input: Any) -> Kernel:
+def lacks_lengthscale(term: Kernel) -> TypeGuard[ARDKernel]:
+    return getattr(term, "lengthscale", 0) is None
+
+
+def with_lengthscale(term: ARDKernel, by_input: Floats) -> Kernel:
     """The term with these lengthscales, of which it takes those of its own columns."""
-    own = by_input if term.columns is None else by_input[list(term.columns)]
-    return eqx.tree_at(lambda k: k.lengthscale, term, Positive(own), is_leaf=lambda x: x is None)
+    scales = Positive(by_input if term.columns is None else by_input[list(term.columns)])
+    return eqx.tree_at(lambda k: k.lengthscale, term, scales, is_leaf=lambda x: x is None)
 
 
 def stretched(mapping: Mapping, factors: Floats) -> Mapping:
     """The same mapping for inputs that have been multiplied by `factors`."""
 
-    def change(term: Any) -> Kernel:
+    def change(term: Kernel) -> Kernel:
         if not isinstance(term, RBF | Linear):
             return term
         weights = np.asarray(term.weights(len(factors)))
@@ -47,10 +51,10 @@ def stretched(mapping: Mapping, factors: Floats) -> Mapping:
     return Mapping(each_term(mapping.kernel, change), mapping.inducing * factors, mapping.noise)
 
 
-def reordered(mapping: Mapping, order: Any) -> Mapping:
+def reordered(mapping: Mapping, order: Ints) -> Mapping:
     """The same mapping for the inputs x[:, order]."""
 
-    def change(term: Any) -> Kernel:
+    def change(term: Kernel) -> Kernel:
         if not isinstance(term, RBF | Linear):
             return term
         if term.columns is None:

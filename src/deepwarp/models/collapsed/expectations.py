@@ -6,22 +6,25 @@ Psi2 is symmetric, so only its T = M (M + 1) / 2 pairs i <= j are worked out.
 """
 
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from deepwarp.arrays import Tensor
 from deepwarp.core.kernels import RBF, Bias, Kernel, Linear, Sum, White
 from deepwarp.models.collapsed.blocks import exp_sums
 from deepwarp.runtime.sharding import summed
+
+_Bump = tuple[Array, Array]  # an RBF's variance and ARD weights
 
 
 class Normals(NamedTuple):
     """An independent normal for each row and dimension. Exact values have no variance."""
 
-    mean: Any
-    variance: Any = None
+    mean: Tensor
+    variance: Tensor = None
 
 
 class Expectations(NamedTuple):
@@ -67,17 +70,17 @@ def expectations(
         plane = jnp.hstack([z * slopes[None], jnp.full((len(z), 1), bias)])
         psi0 += x.variance @ slopes
         psi1 += _with_ones(x.mean) @ plane.T
-        psi2 += _plane_pairs(plane, [w for _, w in bumps], heights, z, x, seen)
+        psi2 += _plane_pairs(plane, bumps, heights, z, x, seen)
     return Expectations(psi0, psi1, psi2)
 
 
-def to_pairs(square: Any) -> Any:
+def to_pairs(square: Tensor) -> Tensor:
     """The entries i <= j of the last two axes."""
     i, j = np.triu_indices(square.shape[-1])
     return square[..., i, j]
 
 
-def to_square(pairs: Any, size: int) -> Any:
+def to_square(pairs: Array, size: int) -> Array:
     """The symmetric matrices that have these pairs."""
     place = np.zeros((size, size), np.int32)
     place[np.triu_indices(size)] = np.arange(pairs.shape[-1])
@@ -94,9 +97,7 @@ def _exponent(w: Array, centres: Array, log_height: Array, x: Normals) -> tuple[
     return by_row, jnp.vstack([centres.T, centres.T**2, ones, log_height * ones])
 
 
-def _bump_pair(
-    first: tuple[Array, Array], second: tuple[Array, Array], z: Array, x: Normals, seen: Any
-) -> Array:
+def _bump_pair(first: _Bump, second: _Bump, z: Array, x: Normals, seen: Array | None) -> Array:
     """The product of two RBFs at z_i and z_j is a third, with its centre between them."""
     (v1, w1), (v2, w2) = first, second
     left, right = (z[index] for index in np.triu_indices(len(z)))
@@ -108,13 +109,13 @@ def _bump_pair(
 
 
 def _plane_pairs(
-    plane: Array, weights: list[Array], heights: list[Array], z: Array, x: Normals, seen: Any
+    plane: Array, bumps: list[_Bump], heights: list[Array], z: Array, x: Normals, seen: Array | None
 ) -> Array:
     """Psi2 of the plane with itself and with each RBF."""
     spread = jnp.pad(x.variance if seen is None else seen @ x.variance, ((0, 0), (0, 1)))
     moments = _outer(seen, _with_ones(x.mean), _with_ones(x.mean))
     half = 0.5 * plane @ (moments + spread[:, None] * jnp.eye(plane.shape[1])[None])
-    for w, height in zip(weights, heights, strict=True):
+    for (_, w), height in zip(bumps, heights, strict=True):
         # Weighted by an RBF, x is still normal, with its mean drawn toward z_i.
         kept = 1 / (1 + w[None] * x.variance)
         half += _outer(seen, height, _with_ones(kept * x.mean))
@@ -123,7 +124,7 @@ def _plane_pairs(
     return to_pairs(square + square.mT)
 
 
-def _outer(seen: Any, left: Array, right: Array) -> Array:
+def _outer(seen: Array | None, left: Array, right: Array) -> Array:
     if seen is None:
         return left[:, :, None] * right[:, None, :]
     return (seen[:, None, :] * right.T[None] @ left).mT

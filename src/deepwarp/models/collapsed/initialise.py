@@ -1,16 +1,17 @@
 """Starting values, a layer at a time from the data upward (2013, section 4)."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
+from numpy.random import Generator
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import Kernel, Periodic, White, as_kernel
 from deepwarp.core.parameters import Positive
-from deepwarp.models.collapsed.ard import each_term, slopes, stretched, with_lengthscale
+from deepwarp.models.collapsed import ard
 from deepwarp.models.collapsed.bound import Groups, Hierarchy, Latents
 from deepwarp.models.collapsed.mapping import Mapping
 from deepwarp.models.collapsed.parents import Timeline
@@ -37,7 +38,7 @@ def with_layer(
     model: Hierarchy,
     plan: Plan,
     views: Sequence[Floats],
-    rng: np.random.Generator,
+    rng: Generator,
     *,
     source: Floats | None = None,
     unroll: bool = False,
@@ -58,7 +59,7 @@ def with_layer(
         scores = unrolled(views if source is None else [source], plan.dims[h], 3 + seed % 6)
         scores = principal_scores([scores], plan.dims[h], seed)
     empty = ~scores.any(axis=0)  # such a dimension starts at its prior
-    mean: Any = scores + np.where(empty, 0.1, shake) * rng.standard_normal(scores.shape)
+    mean: Tensor = scores + np.where(empty, 0.1, shake) * rng.standard_normal(scores.shape)
     latents = Latents(mean, Positive(np.where(empty, 1.0, _VARIANCE) * np.ones_like(mean)))
     mappings = tuple(
         _mapping(plan, (h, number), mean, y, _shares(scores, y) * readable[number], rng)
@@ -70,12 +71,12 @@ def with_layer(
     return Hierarchy((*model.mappings, mappings), (*model.latents, latents))
 
 
-def with_inputs(model: Hierarchy, plan: Plan, x: Floats, rng: np.random.Generator) -> Hierarchy:
+def with_inputs(model: Hierarchy, plan: Plan, x: Floats, rng: Generator) -> Hierarchy:
     """Observed inputs as the parent."""
     h, shares = len(model.latents), np.full(x.shape[1], 1 / x.shape[1])
-    mappings = [
+    mappings = (
         _mapping(plan, (h, g), x, y, shares, rng) for g, y in enumerate(_below(model, plan))
-    ]
+    )
     return model._replace(mappings=(*model.mappings, tuple(mappings)))
 
 
@@ -86,11 +87,12 @@ def with_time(model: Hierarchy, spec: str | Kernel, timeline: Timeline) -> Hiera
     span = max(np.ptp(t) for t in times)
     length = np.array([np.sqrt(np.median(gaps) * span)])
 
-    def start(term: Any) -> Kernel:
-        is_open = getattr(term, "lengthscale", 0) is None and not isinstance(term, Periodic)
-        return with_lengthscale(term, length) if is_open else term
+    def start(term: Kernel) -> Kernel:
+        if ard.lacks_lengthscale(term) and not isinstance(term, Periodic):
+            return ard.with_lengthscale(term, length)
+        return term
 
-    return model._replace(time_kernel=each_term(_kernel(spec, 1.0), start).for_inputs(1))
+    return model._replace(time_kernel=ard.each_term(_kernel(spec, 1.0), start).for_inputs(1))
 
 
 def _rescaled_top(model: Hierarchy) -> Hierarchy:
@@ -99,13 +101,13 @@ def _rescaled_top(model: Hierarchy) -> Hierarchy:
     One noise is about to serve all its dimensions, and should blur the least relevant most.
     """
     top = model.latents[-1]
-    weights = np.max([slopes(m) / max(slopes(m).max(), 1e-30) for m in model.mappings[-1]], axis=0)
+    slopes = (ard.slopes(mapping) for mapping in model.mappings[-1])
+    weights = np.max([slope / max(slope.max(), 1e-30) for slope in slopes], axis=0)
     factors = np.maximum(weights, 1e-3) ** 0.5
-    factors /= np.sqrt(
-        np.max((top.mean.var(axis=0) + top.variance.value.mean(axis=0)) * factors**2)
-    )
+    spread = top.mean.var(axis=0) + top.variance.value.mean(axis=0)
+    factors /= np.sqrt(np.max(spread * factors**2))
     latents = Latents(top.mean * factors, Positive(top.variance.value * factors**2))
-    mappings = tuple(stretched(mapping, factors) for mapping in model.mappings[-1])
+    mappings = tuple(ard.stretched(mapping, factors) for mapping in model.mappings[-1])
     return Hierarchy((*model.mappings[:-1], mappings), (*model.latents[:-1], latents))
 
 
@@ -115,23 +117,23 @@ def _below(model: Hierarchy, plan: Plan) -> list[Floats]:
 
 
 def _mapping(
-    plan: Plan, place: tuple[int, int], x: Floats, y: Floats, shares: Floats, rng: Any
+    plan: Plan, place: tuple[int, int], x: Floats, y: Floats, shares: Floats, rng: Generator
 ) -> Mapping:
     """`shares` are the starting ARD weights. An input without one is closed to the mapping."""
     h, number = place
     variance = max(float(np.nanmean(y**2)), 1e-4)
     stretch = np.sqrt(np.maximum(shares, _LEAST_SHARE))
 
-    def start(term: Any) -> Kernel:
-        if getattr(term, "lengthscale", 0) is not None:
+    def start(term: Kernel) -> Kernel:
+        if not ard.lacks_lengthscale(term):
             return term
         if term.columns is None and not shares.all():
-            term = type(term)(None, term.variance.value, np.flatnonzero(shares))
-        return with_lengthscale(term, 1 / stretch)
+            term = type(term)(None, float(term.variance.value), np.flatnonzero(shares))
+        return ard.with_lengthscale(term, 1 / stretch)
 
-    kernel = each_term(_kernel(plan.kernels[h][number], variance), start).for_inputs(x.shape[1])
+    kernel = ard.each_term(_kernel(plan.kernels[h][number], variance), start).for_inputs(x.shape[1])
     rows = x[~np.isnan(y).all(axis=1)] * stretch
-    z: Any = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
+    z: Tensor = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
     noise = np.full(() if h or plan.shared_noise else y.shape[1], variance / _SNR)
     return Mapping(kernel, z, Positive(noise))
 
@@ -146,7 +148,7 @@ def _kernel(spec: str | Kernel, variance: float) -> Kernel:
     if isinstance(spec, Kernel):
         return spec
     faint = Positive(_WHITE * variance)
-    return each_term(
+    return ard.each_term(
         as_kernel(spec, variance),
         lambda k: eqx.tree_at(lambda w: w.variance, k, faint) if isinstance(k, White) else k,
     )

@@ -1,12 +1,13 @@
 """One GP between two layers, and its term of the bound: g_Y or r_X of Eq. 14."""
 
 import math
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from deepwarp.arrays import Ints, Tensor
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky, transposed
 from deepwarp.core.parameters import Positive
@@ -37,9 +38,12 @@ class Sheet(NamedTuple):
     Only Y Y^T matters, so `values` may have more or fewer columns than the `count` they stand for.
     """
 
-    values: Any  # (P, N, C), with 0 where `seen` is 0
-    seen: Any  # (P, N)
-    count: Any  # (P,)
+    values: Tensor  # (P, N, C), with 0 where `seen` is 0
+    seen: Tensor  # (P, N)
+    count: Tensor  # (P,)
+
+
+Sheets = list[tuple[Ints, Sheet]]  # those of a view, each with the positions of its columns
 
 
 class Collapse(NamedTuple):

@@ -1,24 +1,22 @@
 """A view's cells, laid out for the bound."""
 
-from typing import Any
-
 import numpy as np
 
-from deepwarp.arrays import Floats
-from deepwarp.models.collapsed.mapping import Sheet
+from deepwarp.arrays import Floats, Ints
+from deepwarp.models.collapsed.mapping import Sheet, Sheets
 
 _ROW_STEP = 32  # shapes are rounded up, so that similar tables share their compiled programs
 _COLUMN_STEP = 16
 _MOST_SETS = 256  # each has its own M x M matrices
 
 
-def padded_rows(n_rows: int) -> tuple[Any, Floats]:
+def padded_rows(n_rows: int) -> tuple[Ints, Floats]:
     """Rows to take, and whether each is real."""
     places = np.arange(n_rows + -n_rows % _ROW_STEP)
     return places % n_rows, (places < n_rows).astype(np.float64)
 
 
-def sheets(values: Floats, *, shared_noise: bool = True) -> list[tuple[Any, Sheet]]:
+def sheets(values: Floats, *, shared_noise: bool = True) -> Sheets:
     """Positions of columns, and their sheet. NaN marks a missing cell.
 
     The columns with the commonest pattern of missing cells make one set. Each other is its own.
@@ -51,5 +49,5 @@ def compressed(sheet: Sheet) -> Sheet:
     _, n_rows, n_columns = sheet.values.shape
     if n_columns <= n_rows:
         return sheet
-    triangle: Any = np.linalg.qr(sheet.values.mT, mode="r")
+    triangle = np.asarray(np.linalg.qr(sheet.values.mT, mode="r"))
     return sheet._replace(values=triangle.mT)

@@ -3,12 +3,13 @@
 Observed inputs need nothing here: they are exact, and have no KL term.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, one_by_one
 from deepwarp.models.collapsed.expectations import Normals
@@ -22,13 +23,13 @@ def standard_kl(z: Normals, seen: Float[Array, " N"]) -> Float[Array, ""]:
 class Timeline(NamedTuple):
     """Whole sequences packed into B bins as long as the longest, so the cost is N L^2, not N^3."""
 
-    rows: Any  # (B, L); any row where a place is empty
-    times: Any  # (B, L)
-    sequences: Any  # (B, L), and -1 where a place is empty
-    places: Any  # (N,) where each row lies among the B L places
+    rows: Ints  # (B, L); any row where a place is empty
+    times: Floats  # (B, L)
+    sequences: Ints  # (B, L), and -1 where a place is empty
+    places: Ints  # (N,) where each row lies among the B L places
 
     @classmethod
-    def of(cls, times: Any, sequences: Any) -> "Timeline":
+    def of(cls, times: Floats, sequences: Ints) -> "Timeline":
         """`sequences` numbers each row's sequence from 0."""
         lengths = np.bincount(sequences)
         bins: list[list[int]] = [[]]
@@ -40,7 +41,7 @@ class Timeline(NamedTuple):
         places = np.argsort(rows.ravel(), kind="stable")[-len(times) :]
         return cls(rows, times[rows], np.where(rows < 0, -1, sequences[rows]), places)
 
-    def by_row(self) -> tuple[Any, Any]:
+    def by_row(self) -> tuple[Floats, Ints]:
         """Each row's time and sequence."""
         return self.times.ravel()[self.places], self.sequences.ravel()[self.places]
 
@@ -52,8 +53,8 @@ def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals,
     so these `sites` are its parameters. K is never inverted, and times may repeat.
     """
 
-    def one_bin(own: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rows, times, sequences = own
+    def of_bin(members: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, times, sequences = members
         t, used = times[:, None], sequences >= 0
         k = jnp.where((sequences[:, None] == sequences[None]) & used[None], kernel(t, t), 0)
         root = jnp.asarray(sites.variance)[rows].T ** -0.5
@@ -66,6 +67,6 @@ def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals,
         variance = jnp.sum(inverse * k[None] * root[:, None, :], axis=2) / root
         return mean.T, variance.T, kl
 
-    mean, variance, kl = one_by_one(one_bin, timeline[:3])
+    mean, variance, kl = one_by_one(of_bin, timeline[:3])
     by_row = (a.reshape(-1, a.shape[-1])[timeline.places] for a in (mean, variance))
     return Normals(*by_row), jnp.sum(kl)

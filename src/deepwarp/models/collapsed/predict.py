@@ -1,10 +1,11 @@
 """From a layer down to the data: by moments, or along sampled paths."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array
 from scipy.linalg import solve_triangular
 
 from deepwarp.arrays import Floats
@@ -72,9 +73,8 @@ def step(level: Sequence[Link], x: Floats) -> Normals:
         run = jax.tree_util.Partial(compiled(Layer.marginals), jax.device_put(link.layer))
         mean, variance = in_pieces(run, flat, size)
         parts.append((mean * np.sqrt(link.amplitude), variance * link.amplitude))
-    return Normals(
-        *(joined(level, own).reshape(*x.shape[:-1], -1) for own in zip(*parts, strict=True))
-    )
+    moments = (joined(level, by_link) for by_link in zip(*parts, strict=True))
+    return Normals(*(moment.reshape(*x.shape[:-1], -1) for moment in moments))
 
 
 def sampled(levels: Levels, x: Floats, draw: Callable[[int], Floats]) -> Floats:
@@ -92,6 +92,6 @@ def joined(level: Sequence[Link], parts: Sequence[Floats]) -> Floats:
     return np.concatenate(parts, axis=-1)[..., order]
 
 
-def _covariance(layer: Layer) -> Any:
+def _covariance(layer: Layer) -> Array:
     z = layer.inducing
     return layer.kernel(z, z)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, final
+from typing import final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.kernels import Kernel
 from deepwarp.models.collapsed.expectations import Normals, expectations
 from deepwarp.models.collapsed.predict import Readout
@@ -33,9 +33,9 @@ class RowBounds:
         for link, first, second in readouts[0]:
             cells = y[:, link.outputs]
             weight, cells = ~np.isnan(cells) / link.noise, np.nan_to_num(cells)
-            own = weight * (cells**2 + link.noise * np.log(2 * math.pi * link.noise))
+            squares = weight * (cells**2 + link.noise * np.log(2 * math.pi * link.noise))
             parts = (weight * cells) @ first, weight @ second, link.amplitude * weight.sum(axis=1)
-            repeated = [np.repeat(a, repeats, axis=0) for a in (-0.5 * own.sum(axis=1), *parts)]
+            repeated = [np.repeat(a, repeats, axis=0) for a in (-0.5 * squares.sum(axis=1), *parts)]
             self._views.append((repeated[0], jax.device_put(repeated[1:])))
 
     def __call__(self, point: Floats) -> tuple[Floats, Floats]:
@@ -45,7 +45,7 @@ class RowBounds:
         gradient = np.hstack([np.zeros_like(mean), np.full_like(mean, 0.5)])
         d_mean, d_log = np.split(gradient, 2, axis=1)
 
-        def add_prior(dims: Any, centre: Any, noise: Any) -> Floats:
+        def add_prior(dims: Ints, centre: Floats | float, noise: Floats | float) -> Floats:
             """The part of <log N(x | f, noise)> that does not hold f."""
             d_mean[:, dims] += (centre - mean[:, dims]) / noise
             d_log[:, dims] -= 0.5 * variance[:, dims] / noise
@@ -56,7 +56,7 @@ class RowBounds:
         for h, (level, span) in enumerate(zip(self._readouts, self._spans, strict=True)):
             for number, (link, first, second) in enumerate(level):
                 if h == 0:
-                    own, weights = self._views[number]
+                    rest, weights = self._views[number]
                 else:
                     dims, weight = self._spans[h - 1][link.outputs], 1 / link.noise
                     linear = (mean[:, dims] * weight) @ first
@@ -65,14 +65,16 @@ class RowBounds:
                 x, layer = (mean[:, span], log_variance[:, span]), link.layer
                 term, psi1, slopes = jax.device_get(run(x, layer.kernel, layer.inducing, *weights))
                 if h:
-                    own = add_prior(dims, psi1 @ first.T, link.noise)
-                value += term + own
+                    rest = add_prior(dims, psi1 @ first.T, link.noise)
+                value += term + rest
                 d_mean[:, span] += slopes[0]
                 d_log[:, span] += slopes[1]
         return value, gradient
 
 
-def _with_gradient(x: tuple[Array, Array], *constants: Any) -> tuple[Array, Array, Any]:
+def _with_gradient(
+    x: tuple[Array, Array], *constants: PyTree
+) -> tuple[Array, Array, tuple[Array, Array]]:
     terms, pull_back, psi1 = jax.vjp(partial(_of_function, *constants), x, has_aux=True)
     return terms, psi1, pull_back(jnp.ones_like(terms))[0]
 

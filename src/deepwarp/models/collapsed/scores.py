@@ -1,7 +1,6 @@
 """Principal components to start latent means from, for views of any widths and with gaps."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +9,7 @@ from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.extmath import randomized_svd
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 
 _REFILLS = 5
 _WORTH = 0.05  # of what is left of a narrow view, for a dimension to be set aside
@@ -44,7 +43,7 @@ def unrolled(blocks: Sequence[Floats], count: int, neighbours: int) -> Floats:
     return (vectors * np.sqrt(np.maximum(values, 0)))[:, -count:]
 
 
-def view_scores(views: Sequence[Floats], count: int, seed: int) -> tuple[Floats, Any]:
+def view_scores(views: Sequence[Floats], count: int, seed: int) -> tuple[Floats, Mask]:
     """Scores for the first layer, and which of them each view may read: (views, count).
 
     The bound counts cells, so a wide view gains more from one more dimension, even for its
@@ -57,18 +56,15 @@ def view_scores(views: Sequence[Floats], count: int, seed: int) -> tuple[Floats,
         tiers[-1].append(number)
     share = count // len(tiers)
     scores = principal_scores([views[v] for v in tiers[0]], count, seed)
-    known, readable = (
-        scores[:, : count - share * (len(tiers) - 1)],
-        np.ones((len(views), count), bool),
-    )
-    end = count
+    known = scores[:, : count - share * (len(tiers) - 1)]
+    readable, end = np.ones((len(views), count), bool), count
     for place, tier in enumerate(tiers[1:], start=1):
         rest = [_residual(views[v], known) for v in tier]
         if kept := min(share, sum(map(_rank, rest))):
-            own = slice(end - kept, end)
-            scores[:, own] = principal_scores(rest, kept, seed)
-            readable[np.concatenate(tiers[:place]), own] = False
-            known, end = np.hstack([known, scores[:, own]]), end - kept
+            reserved = slice(end - kept, end)
+            scores[:, reserved] = principal_scores(rest, kept, seed)
+            readable[np.concatenate(tiers[:place]), reserved] = False
+            known, end = np.hstack([known, scores[:, reserved]]), end - kept
     return scores, readable
 
 

@@ -1,15 +1,15 @@
 """What a trained hierarchy has found: which dimensions matter, and to what."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.models.collapsed.ard import reordered, slopes
 from deepwarp.models.collapsed.bound import Data, Hierarchy, layer_groups
 from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.models.collapsed.mapping import Mapping, Sheet
+from deepwarp.models.collapsed.mapping import Mapping, Sheets
 from deepwarp.models.collapsed.posterior import best_inducing, marginals, output_sheets
 
 ACTIVE = 0.01  # the relevance at which a dimension moves the outputs by 1% of their variance
@@ -25,24 +25,22 @@ class Usage(NamedTuple):
 
 def usages(model: Hierarchy, data: Data, layers: list[Normals]) -> list[Usage]:
     """One for each level of mappings. The views must have been scaled to a variance of 1."""
-    found: list[Usage] = []
+    uses: list[Usage] = []
     for h, level in enumerate(model.mappings):
         signal = np.ones(len(level))
         if h:  # idle dimensions have no variance, and would water down that of the others
-            variance, active = (
-                layers[h - 1].mean.var(axis=0),
-                found[-1].relevance.max(axis=0) > ACTIVE,
-            )
-            own = [(variance[dims], active[dims]) for dims in layer_groups(data, h)]
-            signal = np.array([v[used].mean() if used.any() else 0.0 for v, used in own])
+            variance = layers[h - 1].mean.var(axis=0)
+            active = uses[-1].relevance.max(axis=0) > ACTIVE
+            groups = [(variance[dims], active[dims]) for dims in layer_groups(data, h)]
+            signal = np.array([v[used].mean() if used.any() else 0.0 for v, used in groups])
         noise = np.array([np.mean(mapping.noise_variance) for mapping in level])
         weights = np.array([slopes(mapping) for mapping in level])
         weights *= ((signal > 0) / np.where(signal > 0, signal, 1))[:, None]
-        found.append(Usage(weights, weights * layers[h].mean.var(axis=0), signal / noise))
-    return found
+        uses.append(Usage(weights, weights * layers[h].mean.var(axis=0), signal / noise))
+    return uses
 
 
-def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, list[Any]]:
+def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, list[Ints]]:
     """The same model with each layer's dimensions sorted by their largest relevance, and how."""
     uses = usages(model, data, marginals(model, data))
     mappings, latents, groups = list(model.mappings), list(model.latents), list(data.groups)
@@ -57,13 +55,15 @@ def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, list[An
     return sorted_model, data._replace(groups=tuple(groups)), orders
 
 
-def explained(model: Hierarchy, data: Data, layers: list[Normals], h: int) -> list[Any]:
+def explained(
+    model: Hierarchy, data: Data, layers: list[Normals], h: int
+) -> list[tuple[Floats, Floats]]:
     """For each mapping that reads layer h, what `_explained` gives."""
     pairs = zip(model.mappings[h], output_sheets(data, layers, h), strict=True)
     return [_explained(mapping, layers[h], view) for mapping, view in pairs]
 
 
-def _explained(mapping: Mapping, x: Normals, view: list[tuple[Any, Sheet]]) -> tuple[Any, Any]:
+def _explained(mapping: Mapping, x: Normals, view: Sheets) -> tuple[Floats, Floats]:
     """The sum of squares of each output, and how much of it each dimension removes in its turn.
 
     q(u) is fitted anew to the first k dimensions, for each k. Merely zeroing the others would ask
@@ -77,8 +77,8 @@ def _explained(mapping: Mapping, x: Normals, view: list[tuple[Any, Sheet]]) -> t
         for count in range(n_dims + 1):
             kept = np.arange(n_dims) < count
             part = Normals(np.where(kept, x.mean, centre), kept * x.variance)
-            z = np.where(kept, mapping.inducing, centre)
-            flat = Mapping(mapping.kernel, z, mapping.noise)  # type: ignore[arg-type]
+            z: Tensor = np.where(kept, mapping.inducing, centre)
+            flat = Mapping(mapping.kernel, z, mapping.noise)
             parts, mean = best_inducing(flat, part, columns, sheet)
             left[count, columns] = np.sum(seen * (y - mean @ parts.projection.T) ** 2, axis=1)
     return left[0], -np.diff(np.minimum.accumulate(left), axis=0)

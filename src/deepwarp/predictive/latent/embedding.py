@@ -2,11 +2,11 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.views import View
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.collapsed.amortised.encoder import Encoder
@@ -34,7 +34,7 @@ class Embedding(NamedTuple):
     encoder: Encoder | None = None
 
     @property
-    def varying(self) -> Any:
+    def varying(self) -> Ints:
         """The columns that the model gives. The others are constant."""
         return np.sort(self._encoded)
 
@@ -46,12 +46,12 @@ class Embedding(NamedTuple):
         with numerics():
             layers = list(map(rescaled, self.encoder.encode(cells), self.units))
         if (new := ~self.encoder.knows(cells)).any():
-            for layer, found in zip(layers, self.infer(values[new])[0], strict=True):
-                layer.mean[new], layer.variance[new] = found
+            for layer, searched in zip(layers, self.infer(values[new])[0], strict=True):
+                layer.mean[new], layer.variance[new] = searched
         return layers
 
     @property
-    def _encoded(self) -> Any:
+    def _encoded(self) -> Ints:
         return np.concatenate([link.outputs for link in self.levels[0]])
 
     def infer(self, values: Floats) -> tuple[list[Normals], Floats]:
@@ -84,7 +84,7 @@ class Embedding(NamedTuple):
             points = sampled(levels, parent, lambda h: rng.standard_normal((count, widths[h])))
         return points * self.units[layer]
 
-    def parent_at(self, times: Any, sequence: Any) -> Normals:
+    def parent_at(self, times: object, sequence: object) -> Normals:
         if self.dynamics is None or self.clock is None:
             raise ValueError("forecast needs a model that was fitted with times: fit(Y, times=t).")
         with numerics():
@@ -98,9 +98,8 @@ class Embedding(NamedTuple):
         return 1.0 if self.dynamics is None else self.dynamics.prior_variance()
 
     def _search(self, starts: int) -> Search:
-        return Search(
-            self._readouts(len(self.levels) - 1), self.anchors, self._prior_variance(), starts
-        )
+        readouts = self._readouts(len(self.levels) - 1)
+        return Search(readouts, self.anchors, self._prior_variance(), starts)
 
     def _scaled(self, values: Floats) -> Floats:
         return np.clip(self.scaling.apply(values), -_FAR, _FAR)

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels
@@ -26,7 +26,7 @@ class LatentLayer(NamedTuple):
     mean: Floats  # (rows, dims)
     variance: Floats  # (rows, dims)
     groups: tuple[str, ...]
-    outputs: tuple[Any, ...]  # each group's columns, or dimensions of the layer below
+    outputs: tuple[Ints, ...]  # each group's columns, or dimensions of the layer below
     weights: Floats  # (groups, dims)
     relevance: Floats  # (groups, dims)
     snr: Floats  # (groups,)
@@ -35,7 +35,7 @@ class LatentLayer(NamedTuple):
     output_names: tuple[str, ...]
 
     @property
-    def active(self) -> Any:
+    def active(self) -> Mask:
         """(groups, dims): whether the relevance is above 0.01."""
         return self.relevance > ACTIVE
 
@@ -53,7 +53,7 @@ class LatentLayer(NamedTuple):
     def private(self) -> dict[str, list[int]]:
         """For each group, the dimensions that are active in it alone."""
         alone = self.active & (self.active.sum(axis=0) == 1)
-        return {g: np.flatnonzero(own).tolist() for g, own in zip(self.groups, alone, strict=True)}
+        return {g: np.flatnonzero(row).tolist() for g, row in zip(self.groups, alone, strict=True)}
 
     def top_features(self, dim: int, n: int = 5) -> "pd.Series[float]":
         """The `n` outputs of which this dimension explains the largest share of variance."""
@@ -65,7 +65,7 @@ class LatentLayer(NamedTuple):
         return f"<LatentLayer of {rows} rows: {self.n_active} of {dims} dimensions active>"
 
 
-def position(value: Any, count: int, name: str) -> int:
+def position(value: object, count: int, name: str) -> int:
     """An index from either end, as one from the start."""
     if (
         isinstance(value, bool)
@@ -103,17 +103,15 @@ def describe(
     for h, use in enumerate(usages(model, data, layers)[: len(model.latents)]):
         names = [f"dim {q}" for q in range(layers[h - 1].mean.shape[1])] if h else column_names
         by_output, by_group = np.zeros((len(names), use.weights.shape[1])), []
-        for link, (total, removed) in zip(
-            levels[h], explained(model, data, layers, h), strict=True
-        ):
+        squares = explained(model, data, layers, h)
+        for link, (total, removed) in zip(levels[h], squares, strict=True):
             by_output[link.outputs] = (removed / np.maximum(total, 1e-300)).T
             by_group.append(removed.sum(axis=1) / max(total.sum(), 1e-300))
+        groups = [f"group {g}" for g in range(len(by_group))] if h else view_names
         described.append(
             LatentLayer(
                 *layers[h],
-                groups=tuple(f"group {g}" for g in range(len(by_group)))
-                if h
-                else tuple(view_names),
+                groups=tuple(groups),
                 outputs=tuple(link.outputs for link in levels[h]),
                 weights=use.weights,
                 relevance=use.relevance,

@@ -58,12 +58,10 @@ class Search:
             ends = (Normals(x.mean + sign * axis, x.variance) for sign in (1, -1))
             above, below = (descend(self._readouts[:1], end, noise=False).mean for end in ends)
             variance += 0.5 * ((above - mean) ** 2 + (below - mean) ** 2)
-        at, spread, mean, variance = (
-            a.reshape(len(y), self._n_starts, -1) for a in (*x, mean, variance)
-        )
-        copies = np.sum(
-            np.sum((at[:, None] - at[:, :, None]) ** 2 / spread[:, :, None], 3) < _SAME, 2
-        )
+        by_start = (a.reshape(len(y), self._n_starts, -1) for a in (*x, mean, variance))
+        at, spread, mean, variance = by_start
+        apart = np.sum((at[:, None] - at[:, :, None]) ** 2 / spread[:, :, None], axis=3)
+        copies = np.sum(apart < _SAME, axis=2)
         weight = softmax(value.reshape(len(y), -1) - np.log(copies), axis=1)[..., None]
         centre = np.sum(weight * mean, axis=1)
         return Normals(centre, np.sum(weight * (variance + (mean - centre[:, None]) ** 2), axis=1))

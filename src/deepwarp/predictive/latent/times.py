@@ -1,6 +1,6 @@
 """The times and sequences of the training rows, and those asked about later."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,14 +23,14 @@ class Clock(NamedTuple):
     dates: bool
     names: tuple[str, ...]  # of the sequences
 
-    def read(self, times: Any) -> Floats:
+    def read(self, times: object) -> Floats:
         values, dates = _as_numbers(times)
         if dates != self.dates:
             kind = "dates" if self.dates else "numbers"
             raise ValueError(f"The model was fitted with {kind} as times. Give {kind} here too.")
         return values - self.origin
 
-    def number(self, sequence: Any) -> int:
+    def number(self, sequence: object) -> int:
         if sequence is None and len(self.names) == 1:
             return 0
         if str(sequence) not in self.names:
@@ -41,7 +41,7 @@ class Clock(NamedTuple):
         return self.names.index(str(sequence))
 
 
-def training_times(times: Any, sequences: Any, n_rows: int) -> tuple[Clock, Timeline]:
+def training_times(times: object, sequences: object, n_rows: int) -> tuple[Clock, Timeline]:
     """Times may come in any order, and may repeat."""
     values, dates = _as_numbers(times)
     ids = np.zeros(n_rows, int) if sequences is None else np.asarray(sequences)
@@ -64,7 +64,7 @@ def training_times(times: Any, sequences: Any, n_rows: int) -> tuple[Clock, Time
     return clock, Timeline.of(values - clock.origin, numbers)
 
 
-def time_kernel(spec: Any) -> str | Kernel:
+def time_kernel(spec: object) -> str | Kernel:
     if isinstance(spec, str) and "periodic" in spec.lower():
         raise ValueError(
             "A periodic time_kernel needs its period, in the unit of the times: give an object, "
@@ -72,13 +72,14 @@ def time_kernel(spec: Any) -> str | Kernel:
         )
     spec = _KERNEL if is_auto(spec) else spec
     as_kernel(spec).for_inputs(1)
+    assert isinstance(spec, str | Kernel)
     return spec
 
 
-def _as_numbers(times: Any) -> tuple[Floats, bool]:
+def _as_numbers(times: object) -> tuple[Floats, bool]:
     try:
-        times = as_pandas(times)
-        series = pd.Series(np.ravel(times) if np.shape(times)[1:] in ((), (1,)) else None)
+        given = as_pandas(times)
+        series = pd.Series(np.ravel(given) if np.shape(given)[1:] in ((), (1,)) else None)
         dates = pd.api.types.infer_dtype(series) in ("datetime64", "datetime", "date")
         if dates:
             series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")

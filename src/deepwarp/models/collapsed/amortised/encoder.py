@@ -1,7 +1,7 @@
 """A network from a row's cells to its q(x) in every latent layer."""
 
 from collections.abc import Sequence
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.runtime.compiling import compiled, in_pieces
 
@@ -47,17 +47,16 @@ class Encoder(eqx.Module):
             units = jax.nn.silu(units @ weights[:-1] / units.shape[1] ** 0.5 + weights[-1:])
         return jnp.hstack([x / x.shape[1] ** 0.5, units / _UNITS**0.5, jnp.ones((len(x), 1))])
 
-    def knows(self, cells: Floats) -> Any:
+    def knows(self, cells: Floats) -> Mask:
         """Whether each row has gaps only in columns that had some in training."""
-        return ~np.isnan(np.delete(cells, self.gapped, axis=1)).any(axis=1)
+        return ~np.any(np.isnan(np.delete(cells, self.gapped, axis=1)), axis=1)
 
     def encode(self, cells: Floats) -> list[Normals]:
         """Any number of rows."""
-        return in_pieces(
-            jax.tree_util.Partial(compiled(Encoder.__call__), jax.device_put(self)), cells, _PIECE
-        )
+        run = jax.tree_util.Partial(compiled(Encoder.__call__), jax.device_put(self))
+        return in_pieces(run, cells, _PIECE)
 
-    def reordered(self, orders: Sequence[Any]) -> "Encoder":
+    def reordered(self, orders: Sequence[Ints]) -> "Encoder":
         """With each layer's dimensions in another order."""
         pairs = zip(self.readouts, orders, strict=True)
         moved = tuple(a[:, np.concatenate([order, len(order) + order])] for a, order in pairs)
@@ -65,11 +64,11 @@ class Encoder(eqx.Module):
 
 
 def imitating(
-    cells: Floats, layers: Sequence[Normals], gapped: Any, rng: np.random.Generator
+    cells: Floats, layers: Sequence[Normals], gapped: Ints, rng: np.random.Generator
 ) -> Encoder:
     """A random network whose readouts are fitted, by ridge regression, to these rows' latents."""
     sizes = [cells.shape[1] + len(gapped), *[_UNITS] * (_DEPTH - 1)]
-    hidden: Any = tuple(2**0.5 * rng.standard_normal((n + 1, _UNITS)) for n in sizes)
+    hidden: tuple[Tensor, ...] = tuple(2**0.5 * rng.standard_normal((n + 1, _UNITS)) for n in sizes)
     blank = Encoder(hidden, (), tuple(map(int, gapped)))
     features = in_pieces(jax.tree_util.Partial(compiled(Encoder.features), blank), cells, _PIECE)
     u, s, vt = np.linalg.svd(features, full_matrices=False)

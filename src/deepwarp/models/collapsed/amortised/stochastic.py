@@ -5,7 +5,7 @@ layer's uncertain outputs: q(v | x) = N(mean + S P^T (x - <x>) / noise, S), with
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -27,7 +27,7 @@ class Passage(NamedTuple):
 
     inputs: Normals
     outputs: Normals
-    weight: Any
+    weight: Array
 
 
 class _Statistics(NamedTuple):
