@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from deepwarp.data.files.paths import check_writable
 
@@ -47,11 +48,11 @@ CheckpointPath = Annotated[
 ]
 
 
-def option(text: str, metavar: str) -> Any:
+def option(text: str, metavar: str) -> OptionInfo:
     return typer.Option(help=text, metavar=metavar, show_default=False)
 
 
-def parsed(value: Any) -> Any:
+def parsed(value: object) -> Any:
     """An option's text as the estimator's argument: "4,2" is (4, 2) and "none" is None."""
     if not isinstance(value, str):
         return value

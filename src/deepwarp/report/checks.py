@@ -17,8 +17,8 @@ _BARS = 150  # more intervals than this only blur
 
 
 def predicted_against_observed(ax: Axes, rows: pd.DataFrame, target: str) -> None:
-    some = rows.sort_values("mean").iloc[spread(len(rows), _BARS)]
-    ax.vlines(some["observed"], some["lower"], some["upper"], color=BLUE, alpha=0.18, lw=1)
+    barred = rows.sort_values("mean").iloc[spread(len(rows), _BARS)]
+    ax.vlines(barred["observed"], barred["lower"], barred["upper"], color=BLUE, alpha=0.18, lw=1)
     _dots(ax, rows["observed"], rows["mean"], rows)
     low, high = np.min(rows[["observed", "mean"]].values), np.max(rows[["observed", "mean"]].values)
     if low < high:
@@ -63,6 +63,6 @@ def importance(ax: Axes, costs: Mapping[str, Estimate], meaning: str) -> None:
 def _dots(ax: Axes, x: pd.Series, y: pd.Series, rows: pd.DataFrame) -> None:
     inside = rows["observed"].between(rows["lower"], rows["upper"]).to_numpy()
     size, many = float(np.clip(4000 / len(rows), 4, 18)), len(rows) > 600
-    for own, colour, name in ((inside, BLUE, "inside"), (~inside, _MISS, "outside")):
+    for mask, colour, name in ((inside, BLUE, "inside"), (~inside, _MISS, "outside")):
         text = f"{name} its 95% interval"
-        ax.scatter(x[own], y[own], size, colour, lw=0, alpha=0.8, label=text, rasterized=many)
+        ax.scatter(x[mask], y[mask], size, colour, lw=0, alpha=0.8, label=text, rasterized=many)

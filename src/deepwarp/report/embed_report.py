@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
 
 from numpy.typing import ArrayLike
 
 from deepwarp.data.files.paths import PathLike
-from deepwarp.predictive.latent.layers import LatentLayer
 from deepwarp.report import latents
 from deepwarp.report.page import canvas, drawing, picture, write_page
 
@@ -16,7 +14,7 @@ _MOST_VIEWS = 8  # to get a column each
 
 def write_embed_report(
     path: PathLike,
-    model: Any,
+    model: latents.Layered,
     labels: Mapping[str, ArrayLike],
     sources: Sequence[str],
     cautions: Sequence[str],
@@ -30,13 +28,13 @@ def write_embed_report(
     write_page(path, "embed.html", sources=sources, cautions=cautions, **content)
 
 
-def _layer(model: Any, h: int, labels: Mapping[str, ArrayLike]) -> dict[str, Any]:
-    layer: LatentLayer = model.layers_[h]
+def _layer(model: latents.Layered, h: int, labels: Mapping[str, ArrayLike]) -> dict[str, object]:
+    layer = model.layers_[h]
     pairs = [(0, 1), *([(0, 2)] if layer.n_active == 3 else [(2, 3)] * (layer.n_active > 3))]
     pictures = list(product(latents.colourings(labels), pairs))
     axes = canvas(len(pictures), (4.4, 3.8), across=2)
-    for ax, ((title, own), pair) in zip(axes, pictures, strict=True):
-        latents.latent_space(model, own, layer=h, dims=pair, ax=ax)
+    for ax, ((title, values), pair) in zip(axes, pictures, strict=True):
+        latents.latent_space(model, values, layer=h, dims=pair, ax=ax)
         ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
     dims = [
         {

@@ -13,15 +13,19 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from deepwarp.arrays import Floats
+from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
 from deepwarp.models.collapsed.structure import ACTIVE
 from deepwarp.predictive.latent.layers import LatentLayer, position
-from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels, short
+from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, short
+
+Layered = DeepGPLVM | CollapsedDeepGPRegressor
 
 _MOST_BARS, _MOST_CLASSES = 4, 20
 
 
-def relevance(model: Any, *, axes: Any = None) -> list[Axes]:
+def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
     """Each layer's ARD weights, as relevances, beside the threshold of an active dimension."""
     layers = _layers(model)
     chosen = panels(len(layers), axes, (3.8, 3.0))
@@ -33,14 +37,13 @@ def relevance(model: Any, *, axes: Any = None) -> list[Axes]:
             image = ax.imshow(shown, "Blues", LogNorm(low, high), aspect="auto")
             ax.figure.colorbar(image, ax=ax, label="relevance")
             if count <= 30:
-                ax.set_yticks(
-                    range(count), [*map(short, layer.groups)], parse_math=False, fontsize="small"
-                )
+                names = [*map(short, layer.groups)]
+                ax.set_yticks(range(count), names, parse_math=False, fontsize="small")
         else:
             width = 0.8 / count
             bars = [
-                ax.bar(np.arange(n_dims) + width * (g - (count - 1) / 2), own, width, color=colour)
-                for g, (own, colour) in enumerate(zip(layer.relevance, SERIES, strict=False))
+                ax.bar(np.arange(n_dims) + width * (g - (count - 1) / 2), row, width, color=colour)
+                for g, (row, colour) in enumerate(zip(layer.relevance, SERIES, strict=False))
             ]
             ax.axhline(ACTIVE, color=GREY, linestyle="--", linewidth=1)
             ax.set(yscale="log", ylim=(low, high))
@@ -53,8 +56,8 @@ def relevance(model: Any, *, axes: Any = None) -> list[Axes]:
 
 
 def latent_space(
-    model: Any,
-    labels: Any = None,
+    model: Layered,
+    labels: ArrayLike | None = None,
     *,
     layer: int = 0,
     dims: Sequence[int] = (0, 1),
@@ -91,7 +94,7 @@ def samples(
     row: int | None = None,
     view: str | None = None,
     shape: tuple[int, int] | None = None,
-    axes: Any = None,
+    axes: Panels | None = None,
 ) -> list[Axes]:
     """A strip for each dimension, of the data as it varies: images of `shape`, or else profiles.
 
@@ -100,9 +103,8 @@ def samples(
     layers = _layers(model)
     layer = position(layer, len(layers), "layer")
     dims = range(min(max(layers[layer].n_active, 1), 4)) if dims is None else dims
-    strips = np.array(
-        [model.sample_along(dim, n_samples, layer=layer, row=row, view=view) for dim in dims]
-    )
+    along = (model.sample_along(dim, n_samples, layer=layer, row=row, view=view) for dim in dims)
+    strips = np.array([*along])
     if shape is not None and np.prod(shape) != strips.shape[2]:
         raise ValueError(f"shape {shape} does not hold the {strips.shape[2]} columns of a row.")
     if axes is None:
@@ -125,32 +127,32 @@ def samples(
     return chosen
 
 
-def overview(model: Any, labels: Mapping[str, ArrayLike]) -> Figure:
+def overview(model: Layered, labels: Mapping[str, ArrayLike]) -> Figure:
     """Each layer's relevances beside its latent space under each label. It needs no display."""
     shown, n_layers = colourings(labels), len(model.layers_)
     figure = Figure((4.2 + 4.8 * len(shown), 3.6 * n_layers), layout="constrained")
     axes = figure.subplots(n_layers, 1 + len(shown), squeeze=False)
     relevance(model, axes=axes[:, 0])
     for layer, row in enumerate(axes[:, 1:]):
-        for ax, (title, own) in zip(row, shown, strict=True):
-            latent_space(model, own, layer=layer, ax=ax)
+        for ax, (title, values) in zip(row, shown, strict=True):
+            latent_space(model, values, layer=layer, ax=ax)
             ax.set_title(f"Layer {layer} {title}", loc="left", fontsize="medium", parse_math=False)
     return figure
 
 
 def colourings(labels: Mapping[str, ArrayLike]) -> list[tuple[str, ArrayLike | None]]:
     """A title and the rows' values for each picture of a latent space."""
-    return [(f"by {short(name)}", own) for name, own in labels.items()] or [("", None)]
+    return [(f"by {short(name)}", values) for name, values in labels.items()] or [("", None)]
 
 
-def _layers(model: Any) -> tuple[LatentLayer, ...]:
+def _layers(model: Layered) -> tuple[LatentLayer, ...]:
     check_is_fitted(model)
     if not hasattr(model, "layers_"):
         raise ValueError("This figure is of a DeepGPLVM or a CollapsedDeepGPRegressor.")
     return model.layers_
 
 
-def _scatter(ax: Axes, x: Any, y: Any, labels: Any) -> None:
+def _scatter(ax: Axes, x: Floats, y: Floats, labels: ArrayLike | None) -> None:
     style: dict[str, Any] = {"s": np.clip(4000 / len(x), 5, 24), "linewidths": 0}
     values = pd.Series(np.zeros(len(x)) if labels is None else np.asarray(labels))
     if labels is None:
@@ -160,7 +162,7 @@ def _scatter(ax: Axes, x: Any, y: Any, labels: Any) -> None:
         ax.figure.colorbar(ax.scatter(x, y, c=values, **style), ax=ax)
     else:
         names = sorted(values.value_counts().index[:_MOST_CLASSES], key=_natural)
-        colours: Any = SERIES if len(names) <= len(SERIES) else plt.get_cmap("tab20")(range(20))
+        colours = SERIES if len(names) <= len(SERIES) else plt.get_cmap("tab20")(range(20))
         groups = [(values == name, name, c) for name, c in zip(names, colours, strict=False)]
         if (rest := ~values.isin(names)).any():
             groups.append((rest, "other", GREY))
@@ -168,6 +170,6 @@ def _scatter(ax: Axes, x: Any, y: Any, labels: Any) -> None:
         legend(ax, dots, [f"{n:g}" if isinstance(n, float) else n for _, n, _ in groups])
 
 
-def _natural(name: Any) -> tuple[bool, Any]:
+def _natural(name: object) -> tuple[bool, object]:
     is_number = isinstance(name, int | float | np.number)
     return not is_number, name if is_number else str(name)

@@ -10,10 +10,12 @@ from typing import Any
 import jinja2
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import deepwarp
 from deepwarp.data.files.paths import PathLike, write_atomically
+from deepwarp.report.style import Panels
 from deepwarp.report.wording import HEADINGS, plain, with_error
 
 _LOOK: Any = {
@@ -36,11 +38,11 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def canvas(count: int = 1, size: tuple[float, float] = (4.4, 3.5), across: int = 3) -> Any:
+def canvas(count: int = 1, size: tuple[float, float] = (4.4, 3.5), across: int = 3) -> list[Axes]:
     """`count` Axes on a figure that needs no display."""
     rows, columns = -(-count // across), min(count, across)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
-    axes = np.ravel(figure.subplots(rows, columns))
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for ax in axes[count:]:
         ax.remove()
     for ax in axes[:count]:
@@ -48,15 +50,15 @@ def canvas(count: int = 1, size: tuple[float, float] = (4.4, 3.5), across: int =
     return axes[:count]
 
 
-def picture(axes: Any) -> dict[str, Any]:
+def picture(axes: Panels) -> dict[str, str | int]:
     """The figure of these Axes, as an image's address and its width in pixels."""
-    figure, content = np.ravel(axes)[0].figure, io.BytesIO()
+    figure, content = np.asarray(axes).flat[0].figure, io.BytesIO()
     figure.savefig(content, format="svg", dpi=170, metadata={"Date": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
     return {"address": address, "width": round(100 * figure.get_figwidth())}
 
 
-def write_page(path: PathLike, template: str, **content: Any) -> None:
+def write_page(path: PathLike, template: str, **content: object) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("deepwarp.report"),
         autoescape=True,

@@ -1,21 +1,25 @@
 """The look that the figures share. No Matplotlib setting is changed."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
+
+Panels = Axes | Sequence[Axes] | np.ndarray  # as `plt.subplots` gives them
 
 BLUE, INK, GREY = "#1f6fb2", "#222222", "#999999"
 # Told apart with any colour vision (Okabe and Ito).
 SERIES = (BLUE, "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b8a800", INK)
 
 
-def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
+def panels(count: int, axes: Panels | None, size: tuple[float, float]) -> list[Axes]:
     """The Axes that were given, or `count` new ones in a row, each of `size` inches."""
     if axes is None:
         axes = plt.subplots(1, count, figsize=(size[0] * count, size[1]), layout="constrained")[1]
-    chosen = list(np.ravel(axes))
+    chosen = list(np.asarray(axes).flat)
     if len(chosen) != count:
         raise ValueError(f"This figure needs {count} Axes, got {len(chosen)}.")
     for ax in chosen:
@@ -23,11 +27,10 @@ def panels(count: int, axes: Any, size: tuple[float, float]) -> list[Axes]:
     return chosen
 
 
-def legend(ax: Axes, handles: Any, names: Any) -> None:
+def legend(ax: Axes, handles: Iterable[Artist | Container], names: Iterable[object]) -> None:
     """Names stay text here too, even those that start with an underscore."""
-    box = ax.legend(
-        handles, [f" {short(str(name))}" for name in names], edgecolor=GREY, fontsize="small"
-    )
+    texts = [f" {short(str(name))}" for name in names]
+    box = ax.legend(handles, texts, edgecolor=GREY, fontsize="small")
     for text in box.get_texts():
         text.set_parse_math(False)
 
