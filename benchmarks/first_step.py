@@ -20,7 +20,7 @@ imported = time.perf_counter()
 from protocol import problem
 x, y = problem()
 waits = [imported - start]
-from deepwarp.models.dsvi.problem import TableProblem
+from deepwarp.inference.dsvi import TableProblem
 def interrupt(*_):
     raise KeyboardInterrupt
 TableProblem.review = interrupt

@@ -37,7 +37,7 @@ def rows_for(model):
     x = np.random.default_rng(0).random((3, model.n_features_in_))
     if names is None:
         return x
-    columns = zip(names, model._encoding.columns, strict=True)
+    columns = zip(names, model._model.encoding.columns, strict=True)
     cells = {"text": lambda own: getattr(own, "levels", ["yes"])[0], "date": lambda _: "2020-01-01"}
     odd = {name: cells[own.kind](own) for name, own in columns if getattr(own, "kind", "") in cells}
     return pd.DataFrame(x, columns=names).assign(**odd)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepwarp import DeepGPClassifier, DeepGPLVM, DeepGPRegressor, nn
+from deepwarp.core.likelihoods import Observed
+from deepwarp.core.passes import Pass
 from deepwarp.flows import Flow, Positive
 
 ROOT = Path(__file__).parent.parent
@@ -69,6 +71,35 @@ def random_model(flow="sinh_arcsinh", output_flow=None, flow_type="fixed", warp=
         for spec, width in ((flow, 2), (output_flow, 1))
     ]
     return jiggled(nn.DeepGP(layers, flows, target_warp=warp), spread)
+
+
+def expected(likelihood, y, mean, variance, side=0, x=0.0):
+    """The expected log likelihood of one target, under a normal f."""
+    y, side, x, mean, variance = (
+        jnp.full((1, 1, 1), float(a)) for a in (y, side, x, mean, variance)
+    )
+    run = jax.jit(type(likelihood).expected_log_likelihood)
+    return float(run(likelihood, Observed(y, side), Pass(x, mean, variance, None))[0, 0])
+
+
+def one_story(dist, y):
+    """Every question agrees with 20,000 draws."""
+    draws = dist.rvs(20_000, random_state=0)
+    np.testing.assert_allclose(
+        (draws.mean(axis=0) - dist.mean()) / (dist.std() + 1e-3), 0, atol=0.04
+    )
+    np.testing.assert_allclose(draws.std(axis=0), dist.std(), rtol=0.05, atol=2e-3)
+    np.testing.assert_allclose(
+        dist.model_var() + dist.noise_var(), dist.var(), rtol=1e-6, atol=1e-12
+    )
+    np.testing.assert_allclose((draws <= y).mean(axis=0), dist.cdf(y), atol=0.015)
+    quantile = dist.ppf(0.8)
+    assert ((draws < quantile).mean(axis=0) < 0.815).all() and (
+        dist.cdf(quantile) > 0.8 - 1e-9
+    ).all()
+    crps = np.abs(draws - y).mean(axis=0) - np.abs(np.diff(draws, axis=0)).mean(axis=0) / 2
+    np.testing.assert_allclose(dist.crps(y), crps, rtol=0.05, atol=2e-3)
+    return draws
 
 
 class Cubic(Flow):

@@ -11,10 +11,13 @@ import numpy as np
 import protocol
 
 from deepwarp import DeepGPRegressor
-from deepwarp.data.dataset import Feed
-from deepwarp.inference.spec import settle
+from deepwarp.data.dataset import Dataset, Units
+from deepwarp.data.readings import Readings
+from deepwarp.data.scaling import Scaling
+from deepwarp.inference.dsvi import TableProblem, steps_of
+from deepwarp.inference.settling import settle
 from deepwarp.models.dsvi.initialise import initialise
-from deepwarp.models.dsvi.problem import Data, TableProblem, with_precision
+from deepwarp.models.dsvi.precision import with_precision
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.loop import Stepper
 
@@ -24,8 +27,11 @@ def make_burst(**arguments):
     x, y = protocol.problem()
     settings = settle(DeepGPRegressor.from_paper(**arguments).get_params(), *x.shape)
     with numerics():
-        model = with_precision(initialise(settings.architecture, x, y, 0), settings.precision)
-    steps = Feed.of(Data(x, y)).steps(protocol.BATCH, 0)
+        model = with_precision(
+            initialise(settings.architecture, x, y[:, None], 0), settings.precision
+        )
+    dataset = Dataset.in_memory(Units(Scaling.none(), Scaling.none()), Readings(x, y[:, None]))
+    steps = steps_of(dataset, protocol.BATCH, 0)
     problem = TableProblem(model, steps, len(x), n_samples=1, seed=0)
     stepper, length = Stepper(problem, model, settings.max_iter), problem.run_length
     starts = itertools.count(0, length)

@@ -12,3 +12,5 @@ Index = slice | Ints | Mask
 
 # NumPy's between compiled calls, and JAX's within one. The two libraries share no type.
 Tensor: TypeAlias = Any
+# A table or a column as a user gives it: of NumPy, pandas, Polars or Arrow, or as lists.
+Frame: TypeAlias = Any

@@ -1,6 +1,5 @@
 """Noise models."""
 
-from deepwarp.core.discrete import NegativeBinomial, Poisson
-from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, StudentT
+from deepwarp.core.likelihoods import Gaussian, Heteroscedastic, NegativeBinomial, Poisson, StudentT
 
 __all__ = ["Gaussian", "Heteroscedastic", "NegativeBinomial", "Poisson", "StudentT"]

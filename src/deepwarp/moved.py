@@ -6,6 +6,7 @@ from types import ModuleType
 
 _GONE = {
     "collapsed": "encoder expectations forecast posterior",
+    "core": "discrete",
     "dsvi": "exact interpolation model",
     "estimators": "cascade columns committee embedding encoding gaps latent_layer posterior "
     "scaling times views",
@@ -13,11 +14,11 @@ _GONE = {
 
 
 def _former_class(name: str) -> type:
-    """Classes then had the names that they still have on disk."""
-    if name[0].isupper() and (
-        kind := import_module("deepwarp.persistence.parts").CLASSES.get(name)
-    ):
-        return kind
+    """Classes then had the names that they have on disk."""
+    if name[0].isupper():
+        current = import_module("deepwarp.persistence.parts").CLASSES
+        if name in (known := current | import_module("deepwarp.persistence.format_1").RETIRED):
+            return known[name]
     raise AttributeError(name)
 
 

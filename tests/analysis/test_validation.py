@@ -4,10 +4,12 @@ import pytest
 from helpers import small, wave
 from scipy import stats
 
-from deepwarp.analysis import cautions, splits
+from deepwarp.analysis import splits
 from deepwarp.analysis.scores import estimate, summary
 from deepwarp.analysis.validation import validate
+from deepwarp.cli import cautions
 from deepwarp.data import fingerprints
+from deepwarp.data.streams import Part
 
 RNG = np.random.default_rng(0)
 
@@ -38,7 +40,7 @@ def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
     x, y = wave(600)
     x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
     found = [
-        validate(small(), x, y, split, inputs=False)[0]
+        validate(small(), Part(x, y), split, inputs=False)[0]
         for split in (
             splits.at_random(np.arange(600), None, 0),
             splits.by_time(np.arange(600), None, "t"),
@@ -47,7 +49,7 @@ def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
     assert [len(list(cautions.of_scores(held))) for held in found] == [0, 1]
     assert "too narrow" in next(cautions.of_scores(found[1]))
     noise = pd.Series(rng.standard_normal(600))
-    (held,) = validate(small(), x, noise, found[0].split, inputs=False)
+    (held,) = validate(small(), Part(x, noise), found[0].split, inputs=False)
     assert "than always guessing the average" in " ".join(cautions.of_scores(held))
 
 
@@ -56,8 +58,7 @@ def test_importance_matches_the_true_functions():
     y = pd.Series(x[:, 1] + 0.01 * RNG.standard_normal(1500))
     (held,) = validate(
         small(),
-        pd.DataFrame(x, columns=["a", "b"]),
-        y,
+        Part(pd.DataFrame(x, columns=["a", "b"]), y),
         splits.at_random(np.arange(1500), 0.4, 0),
         inputs=True,
     )

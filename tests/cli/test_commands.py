@@ -157,3 +157,31 @@ def test_a_column_of_lists_can_be_dropped(run):
     assert run(f"{line} --drop tags")[0] == 0
     for output in ("lists.csv", "lists.xlsx", "out.parquet"):
         assert run(f"predict l.dw lists.parquet -o {output}")[0] == 0
+
+
+def test_python_reads_a_file_into_the_columns_that_the_command_does(run):
+    rows = table(0).assign(id=range(200), lot=7, note=[f"n{i}" for i in range(200)])
+    rows.to_csv("wide.csv", index=False)
+    assert run(f"fit wide.csv --target y -o wide.dw --holdout 0 {QUICK}")[0] == 0
+    ours = load("wide.dw")
+    with pytest.warns(UserWarning, match=r"Left out 'id' \(row ids\), 'lot'"):
+        twin = DeepGPRegressor(**ours.get_params()).fit("wide.csv", "y")
+    assert {n: kind for n, kind in twin.columns_.items() if "left out" not in kind} == ours.columns_
+    np.testing.assert_array_equal(twin.predict("wide.csv"), ours.predict("wide.csv"))
+
+
+def test_each_target_may_have_a_likelihood_and_bounds_of_its_own(run):
+    rows = table(0).assign(y=lambda t: t.y.clip(0), eggs=lambda t: np.round(np.exp(t.y + 1)))
+    rows.to_csv("eggs.csv", index=False)
+    line = (
+        f"fit eggs.csv --target y --target eggs --drop id -o e.dw --n-layers 1 {QUICK} --likelihood"
+    )
+    code, _, said = run(f"{line} a=poisson")
+    assert code == 2 and "--likelihood names the output 'a'" in said
+    assert (
+        run(f"{line} eggs=poisson --likelihood y=gaussian --target-bounds y=0: --holdout 0.2")[0]
+        == 0
+    )
+    assert run("predict e.dw eggs.csv -o e.csv")[0] == 0 == run("evaluate e.dw eggs.csv")[0]
+    predicted = pd.read_csv("e.csv")
+    assert predicted.y_lower.min() == 0 and (predicted.eggs_upper % 1 == 0).all()

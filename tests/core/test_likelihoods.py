@@ -1,11 +1,9 @@
-import jax
 import numpy as np
 import pytest
-from helpers import jiggled
+from helpers import expected, jiggled
 from scipy import stats
 
 from deepwarp import nn
-from deepwarp.core.likelihoods import expected_log_density
 from deepwarp.likelihoods import Gaussian, Heteroscedastic, StudentT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -36,7 +34,7 @@ def test_varying_noise_is_integrated_out(noise, slack):
     mean, variance = np.ravel(layer.marginals(x))
     scale = np.exp(rng.normal(mean, variance**0.5, 10**6) / 2)
     drawn = scipy_twin(noise).logpdf(rng.normal(0.7, 0.2, 10**6) / scale) - np.log(scale)
-    ours = jax.jit(expected_log_density)(Heteroscedastic(noise, layer), 0.7**2 + 0.2**2, x)[0]
+    ours = expected(Heteroscedastic(noise, layer), 0, 0.7, 0.2**2, x=0.3)
     assert drawn.mean() - slack - 0.003 < ours < drawn.mean() + 0.003
 
 

@@ -101,7 +101,7 @@ def test_the_same_numbers_in_other_roles_are_refused(writes, tmp_path):
         ("lvm", *({"a": table[:, :cut], "b": table[:, cut:]} for cut in (4, 6)), "the views"),
     ):
         model = unfitted(name, checkpoint=tmp_path / name)
-        model._train = lambda job: None
+        model._train = lambda *job: None
         with suppress(CutError):
             model.fit(first, Y)
         with pytest.raises(ValueError, match=message):

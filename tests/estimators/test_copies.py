@@ -8,7 +8,7 @@ from helpers import small, wave
 
 from deepwarp.analysis.splits import at_random
 from deepwarp.data.copies import independence, merged, sources, thinned_samples
-from deepwarp.models.dsvi.problem import Data, Extras
+from deepwarp.data.readings import Readings
 
 X, Y = wave(60, noise=0.5)
 ROWS, RNG = np.arange(60), np.random.default_rng(0)
@@ -53,16 +53,14 @@ def test_weights_keep_their_proportions_and_make_no_readings():
 
 def test_merged_rows_keep_their_precision():
     x, y = np.array([[0.0], [1], [0], [0], [1]]), np.array([5.0, 6, 5, 7, 6])
-    rows = merged(
-        Data(x, y, Extras(np.array([1.0, 1, 3, 1, 1]), None, np.array([1.0, 2, 3, 1, 0])))
-    )
-    weight, _, factor = rows.data.extras
-    assert (list(rows.data.y), list(weight), list(factor / weight)) == (
+    std = np.sqrt([[1.0], [2], [3], [1], [0]])
+    rows, _, held_out = merged(Readings(x, y[:, None], np.array([1.0, 1, 3, 1, 1]), None, std))
+    assert (list(rows.y[:, 0]), list(rows.weight), list(held_out)) == (
         [5, 6, 7],
         [4, 2, 1],
-        [0.5, 0, 1],
+        [0.25, 1, 1],
     )
-    assert list(rows.held_out) == [0.25, 1, 1]
+    np.testing.assert_allclose(rows.std[:, 0] ** 2 / rows.weight, [0.5, 0, 1])
 
 
 @pytest.mark.parametrize("share", [None, 0.2])

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import small, wave
+from helpers import one_story, small, wave
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
-from deepwarp.inference.dsvi import schedule_of
-from deepwarp.inference.spec import settle
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.inference.efforts import Task
+from deepwarp.inference.settling import same_model, settle
+from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
 
@@ -69,7 +71,7 @@ def test_copied_rows_do_not_pass_for_a_lack_of_noise():
 def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
     assert "auto" not in widening.settings_.values() and widening.settings_["exact_gp"]
     again = DeepGPRegressor(**widening.settings_).get_params()
-    assert settle(again, *X.shape).chosen == widening.settings_
+    assert settle(again, *X.shape).settings == widening.settings_
     widening.save(tmp_path / "m.dw")
     loaded = load(tmp_path / "m.dw")
     assert (loaded.settings_, loaded.weights_) == (widening.settings_, widening.weights_)
@@ -78,7 +80,7 @@ def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
 
 def test_effort_scales_what_is_left_open_and_an_argument_wins():
     def chosen(rows=500, **arguments):
-        return settle(DeepGPRegressor(**arguments).get_params(), rows, 4).chosen
+        return settle(DeepGPRegressor(**arguments).get_params(), rows, 4).settings
 
     steps = [chosen(effort=effort)["max_iter"] for effort in ("fast", "balanced", "best")]
     assert steps == sorted(set(steps))
@@ -90,21 +92,57 @@ def test_effort_scales_what_is_left_open_and_an_argument_wins():
         ({"effort": "quick"}, "Unknown effort"),
         ({"target_warp": "log", "likelihood": "student_t"}, "infinite predictive variance"),
         ({"target_warp": "log", "likelihood": "heteroscedastic"}, "infinite predictive variance"),
-        ({"output_flow": "softplus", "n_members": 2}, "needs n_members=1"),
+        ({"output_flow": "softplus", "exact_gp": True}, "neither counts nor an output_flow"),
     ]:
         with pytest.raises(ValueError, match=message):
             chosen(**arguments)
 
 
-def test_members_are_averaged():
-    both = small(n_members=2).fit(X, Y)
-    first, second = (own._replace(weight=1.0) for own in both._posterior.members)
-    alone = (
-        both._posterior._replace(model=m.model, draws=m.draws, others=()) for m in (first, second)
-    )
-    densities = [posterior.predict(NEW, noise=True).pdf(TRUTH) for posterior in alone]
+@pytest.mark.parametrize("rows", [20, 500, 5000, 50_000])
+@pytest.mark.parametrize("noise", [np.nan, 0.1])
+def test_stating_any_default_changes_nothing(rows, noise):
+    def spec(**arguments):
+        return settle(
+            DeepGPRegressor(**arguments).get_params(), rows, 4, Task(noises=((noise, noise),))
+        )
+
+    usual = spec()
+    for name, value in usual.settings.items():
+        # For these, "auto" stands for several values in turn.
+        if name not in ("likelihood", "kernel" * usual.interpolates):
+            stated = spec(**{name: value})._replace(any_kernel=usual.any_kernel)
+            assert repr(stated) == repr(usual), name
+
+
+def test_a_warm_start_keeps_a_model_that_has_no_exact_gp():
+    arguments = DeepGPRegressor(n_layers=2).get_params()
+    earlier = settle(arguments, *X.shape).settings | {"exact_gp": False}
+    assert same_model(earlier, settle(arguments, *X.shape, earlier=earlier))
+
+
+def test_the_members_tell_the_whole_story(widening):
+    members = widening.members_
+    assert list(members.model) == ["deep GP", "exact GP"] and list(members.n_layers) == [2, 1]
+    assert list(members.weight) == pytest.approx(list(widening.weights_.values()))
+    noise = 0.03 * np.exp(NEW[:, 1]) * np.random.default_rng(3).standard_normal(len(NEW))
+    on_new_rows = widening.predict_dist(NEW).logpdf(wave(500, seed=1, noise=0)[1] + noise).mean()
+    np.testing.assert_allclose(members.left_out_score, on_new_rows, atol=0.4)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"likelihood": "poisson"}, {"output_flow": "exp"}, {"target_warp": "log"}],
+    ids=str,
+)
+def test_members_are_averaged(arguments):
+    y, truth = (np.ceil(np.exp(1 + a)) for a in (Y, TRUTH[:8]))
+    both = small(n_layers=1, n_members=2, max_iter=100, **arguments).fit(X, y)
+    rows, fitted = Rows.of(NEW[:8]), both._model
+    alone = (Ensemble((member._replace(weight=1.0),)) for member in fitted.posterior.members)
+    densities = [fitted._replace(posterior=one).distribution(rows).pdf(truth) for one in alone]
     assert not np.allclose(*densities)
-    np.testing.assert_allclose(both.predict_dist(NEW).pdf(TRUTH), np.mean(densities, axis=0))
+    np.testing.assert_allclose(both.predict_dist(NEW[:8]).pdf(truth), np.mean(densities, axis=0))
+    one_story(both.predict_dist(NEW[:8]), truth)
 
 
 def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):
@@ -123,7 +161,7 @@ def test_a_long_table_gets_more_steps_and_keeps_them():
     steps = [plan(rows).max_iter for rows in (10**5, 10**6, 10**8)]
     assert steps == [6000, 10**6 // 64, -(-(10**8) // 512)]
     assert plan(10**6, max_iter=50).max_iter == 50
-    schedule = schedule_of(plan(10**6, max_iter=60_000))
+    schedule = plan(10**6, max_iter=60_000).schedule()
     schedule.observe([0.0] * 3000)
     assert schedule.end == 60_000
     schedule.observe([0.0] * 12_000)

@@ -7,12 +7,13 @@ from helpers import random_model, wave
 from scipy import integrate, stats
 
 from deepwarp.core.flows.named import as_flow
+from deepwarp.core.marginals import base
 from deepwarp.core.marginals import continuous as marginals
 from deepwarp.core.marginals.mixture import Mixture, Noise
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.dsvi.predict import components, fixed_draws
 from deepwarp.predictive import distribution
-from deepwarp.predictive.posterior import Posterior
+from deepwarp.predictive.gps import SparseGP
 from deepwarp.runtime import threads
 
 ROWS = np.array([[0.3, -0.5], [4.0, 3.0]])
@@ -33,7 +34,11 @@ KINDS = {
 
 def posterior(**kind):
     model = random_model(**kind)
-    return Posterior(model, fixed_draws(model, 6, 0), Scaling(0.0, 1.0), Scaling(10.0, 3.0))
+    return SparseGP(model, fixed_draws(model, 6, 0))
+
+
+def predict(gp, x, *, noise):
+    return distribution.PredictiveDistribution(gp.predictor(noise=noise), x, Scaling(10.0, 3.0))
 
 
 @pytest.fixture(params=KINDS, scope="module")
@@ -43,7 +48,7 @@ def kind(request):
 
 @pytest.mark.parametrize("noise", [True, False])
 def test_density_moments_quantiles_and_draws_tell_one_story(kind, noise):
-    dist = kind.predict(ROWS, noise=noise)
+    dist = predict(kind, ROWS, noise=noise)
     levels = np.array([[1e-7], [0.02], [0.5], [0.95], [0.999], [1 - 1e-7]])
     quantiles = dist.ppf(levels)
     np.testing.assert_allclose(dist.cdf(quantiles), np.tile(levels, 2), atol=1e-9)
@@ -69,11 +74,12 @@ def test_density_moments_quantiles_and_draws_tell_one_story(kind, noise):
 
 def test_doubling_the_nodes_changes_nothing(kind, monkeypatch):
     def figures():
-        dist = kind.predict(ROWS, noise=True)
+        dist = predict(kind, ROWS, noise=True)
         return [dist.mean(), dist.std(), dist.pdf(12.0), dist.ppf(0.99), dist.crps(12.0)]
 
     before = figures()
-    for name in ("_NODES", "_PIECES", "_CRPS_NODES", "_CRPS_PIECES"):
+    monkeypatch.setattr(base, "_CRPS_NODES", 2 * base._CRPS_NODES)
+    for name in ("_NODES", "_PIECES", "_CRPS_PIECES"):
         monkeypatch.setattr(marginals, name, 2 * getattr(marginals, name))
     np.testing.assert_allclose(figures(), before, rtol=5e-3)
 
@@ -82,7 +88,7 @@ def test_it_is_the_mixture_of_the_paper():
     fit = posterior()
     mean, variance, *_ = components(fit.model, fit.draws)(ROWS)
     parts = stats.norm(10 + 3 * mean, 3 * np.sqrt(variance + fit.model.likelihood.noise_variance))
-    dist = fit.predict(ROWS, noise=True)
+    dist = predict(fit, ROWS, noise=True)
     assert mean.var(axis=1).min() > 1e-4
     np.testing.assert_allclose(dist.var(), parts.var().mean(axis=1) + parts.mean().var(axis=1))
     np.testing.assert_allclose(dist.logpdf(11), np.log(parts.pdf(11).mean(axis=1)))
@@ -90,13 +96,13 @@ def test_it_is_the_mixture_of_the_paper():
 
 
 def test_closed_crps_equals_its_integral():
-    block, y = posterior().marginals(noise=True)(ROWS), np.array([0.2, -3.0])
-    np.testing.assert_allclose(block.crps(y), block.integrated_crps(y), rtol=1e-6)
+    block, y = posterior().predictor(noise=True)(ROWS), np.array([0.2, -3.0])
+    np.testing.assert_allclose(block.crps(y), base.Marginals.crps(block, y), rtol=1e-6)
 
 
 def test_density_stays_smooth_when_the_noise_is_far_narrower_than_the_function():
     one = np.ones((1, 1))
-    noisy = marginals.Marginals(
+    noisy = marginals.Continuous(
         Mixture(np.ones(1), 0 * one, one, as_flow("exp")), Noise.normal(1e-10), None
     )
     y = np.geomspace(0.1, 10, 50)
@@ -106,8 +112,8 @@ def test_density_stays_smooth_when_the_noise_is_far_narrower_than_the_function()
 
 def test_outside_the_support():
     for dist in (
-        posterior(output_flow="softplus").predict(ROWS, noise=False),
-        posterior(warp=as_flow("log")).predict(ROWS, noise=True),
+        predict(posterior(output_flow="softplus"), ROWS, noise=False),
+        predict(posterior(warp=as_flow("log")), ROWS, noise=True),
     ):
         np.testing.assert_allclose(dist.cdf([[9], [10], [np.inf]]), [[0, 0], [0, 0], [1, 1]])
         np.testing.assert_array_equal(dist.pdf([[9], [10], [np.inf]]), 0)
@@ -115,7 +121,7 @@ def test_outside_the_support():
 
 
 def test_shapes_and_refusals():
-    dist, single = (posterior().predict(rows, noise=True) for rows in (ROWS, ROWS[:1]))
+    dist, single = (predict(posterior(), rows, noise=True) for rows in (ROWS, ROWS[:1]))
     assert (dist.rvs().shape, dist.rvs(7).shape, single.pdf([1, 2, 3]).shape) == (
         (2,),
         (7, 2),

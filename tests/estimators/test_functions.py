@@ -57,13 +57,13 @@ def test_draws_pass_through_flows_warps_and_varying_noise(name):
 def test_the_covariance_of_one_layer_is_the_closed_form(x64):
     model = small(n_layers=1).fit(*wave())
     mean, cov = model.predict(NEW, return_cov=True)
-    layer, posterior = model.model_.layers[0], model._posterior
+    layer, posterior = model.model_.layers[0], model._model
     x, root = posterior.scaled(NEW), np.tril(layer.q_root[0])
     a = np.linalg.solve(np.linalg.cholesky(layer.kuu()), layer.kernel(layer.inducing, x))
     exact = layer.kernel(x, x) + a.T @ (root @ root.T - np.eye(len(a))) @ a
     exact = (
         exact + model.model_.likelihood.noise_variance * np.eye(8)
-    ) * posterior.y_scaling.scale**2
+    ) * posterior.units.y.scale**2
     std = np.sqrt(np.diag(exact))
     np.testing.assert_allclose(cov / np.outer(std, std), exact / np.outer(std, std), atol=0.1)
     np.testing.assert_allclose([mean, np.diag(cov) ** 0.5], model.predict(NEW, return_std=True))

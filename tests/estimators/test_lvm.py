@@ -265,3 +265,12 @@ def test_mistakes_with_a_fitted_model_are_named(viewed):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_set_output_names_the_dimensions_of_any_layer():
+    table = pd.DataFrame(sheet()[1], index=np.arange(64) + 100).add_prefix("c")
+    model = small_lvm((4, 2), max_iter=5).set_output(transform="pandas").fit(table)
+    lower, upper = (model.transform(table[:3], layer=layer) for layer in (0, 1))
+    assert list(lower) == list(model.get_feature_names_out()) and list(upper) == list(lower)[:2]
+    assert list(upper.index) == [100, 101, 102]

@@ -7,7 +7,7 @@ from helpers import small, small_classifier, wave
 
 from deepwarp import load
 from deepwarp.cli.main import main
-from deepwarp.cli.survey import survey
+from deepwarp.data.columns.survey import survey
 from deepwarp.data.files.reading import Reading
 from deepwarp.data.files.sources import Source
 from deepwarp.data.sampling import sampled
@@ -56,7 +56,7 @@ def test_a_sorted_file_fits_as_well_as_shuffled_rows_in_memory(held, tmp_path, n
         model, new = small().fit(written(table, tmp_path / name), "y"), NEW
     assert nll(model, new) < nll(held) + 0.05 < -0.6
     assert model.lower_bound_ == pytest.approx(held.lower_bound_, abs=0.1 * len(Y))
-    np.testing.assert_allclose(model._encoding.high, X.max(axis=0))
+    np.testing.assert_allclose(model._model.encoding.high, X.max(axis=0))
 
 
 def test_each_pass_has_every_row_once_and_mixes_a_sorted_table():

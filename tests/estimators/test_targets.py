@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import compilations, random_model, small, wave
+from helpers import compilations, expected, one_story, random_model, small, wave
 from scipy import stats
 
 from deepwarp import load
-from deepwarp.core.discrete import NegativeBinomial, Poisson
-from deepwarp.core.likelihoods import Gaussian, StudentT, expected_log_beyond
+from deepwarp.core.likelihoods import Gaussian, NegativeBinomial, Poisson, StudentT
 from deepwarp.models.dsvi import exact
 from deepwarp.models.dsvi.elbo import Batch, batch_elbo
 from deepwarp.models.dsvi.model import Draws
@@ -15,26 +14,6 @@ from deepwarp.runtime.compiling import compiled
 
 X, SIGNAL = wave(400, noise=0)
 NEW, NEW_SIGNAL = wave(300, seed=1, noise=0)
-
-
-def one_story(dist, y):
-    """Every question agrees with 20,000 draws."""
-    draws = dist.rvs(20_000, random_state=0)
-    np.testing.assert_allclose(
-        (draws.mean(axis=0) - dist.mean()) / (dist.std() + 1e-3), 0, atol=0.04
-    )
-    np.testing.assert_allclose(draws.std(axis=0), dist.std(), rtol=0.05, atol=2e-3)
-    np.testing.assert_allclose(
-        dist.model_var() + dist.noise_var(), dist.var(), rtol=1e-6, atol=1e-12
-    )
-    np.testing.assert_allclose((draws <= y).mean(axis=0), dist.cdf(y), atol=0.015)
-    quantile = dist.ppf(0.8)
-    assert ((draws < quantile).mean(axis=0) < 0.815).all() and (
-        dist.cdf(quantile) > 0.8 - 1e-9
-    ).all()
-    crps = np.abs(draws - y).mean(axis=0) - np.abs(np.diff(draws, axis=0)).mean(axis=0) / 2
-    np.testing.assert_allclose(dist.crps(y), crps, rtol=0.05, atol=2e-3)
-    return draws
 
 
 def reloaded(model, tmp_path):
@@ -58,7 +37,7 @@ def test_the_chance_beyond_a_bound_matches_scipy(noise, x64):
     scipy = stats.norm(0, 0.3**0.5) if isinstance(noise, Gaussian) else stats.t(4, 0, 0.15**0.5)
     lead = np.array([-1.0, 0.0, 0.7])
     wanted = [stats.norm(m, 0.2).expect(scipy.logcdf, lb=m - 2, ub=m + 2) for m in lead]
-    found = expected_log_beyond(noise, lead, np.full(3, 0.04), np.zeros((3, 1)))
+    found = [expected(noise, 0, m, 0.04, side=1) for m in lead]
     np.testing.assert_allclose(found, wanted, rtol=0.02)
 
 
@@ -73,6 +52,15 @@ def test_the_expected_log_probability_of_a_count_matches_scipy(likelihood, x64):
     assert found[0] == pytest.approx(
         stats.norm(1.5, 0.5).expect(log_probability, lb=-4, ub=7), rel=1e-4
     )
+
+
+@pytest.mark.parametrize(("count", "side"), [(12, 1), (3, 1), (4, -1), (0, -1)])
+@pytest.mark.parametrize("dispersion", [1e-6, 0.3])
+def test_the_chance_of_a_count_beyond_a_bound_matches_scipy(dispersion, count, side, x64):
+    twin = stats.nbinom(1 / dispersion, 1 / (1 + dispersion * (rate := 1.5 + count / 2)))
+    chance = twin.sf(count - 1) if side > 0 else twin.cdf(count)
+    found = expected(NegativeBinomial(dispersion), count, np.log(rate), 1e-12, side)
+    assert np.exp(found) == pytest.approx(chance, abs=0.01)
 
 
 def test_counts_are_learned_with_their_dispersion(tmp_path):
@@ -107,7 +95,9 @@ def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
 
     def elbo(rows, weight):
         draws = Draws(hidden[:, rows], np.zeros((3, 0)))
-        return float(compiled(batch_elbo)(model, Batch(X[rows], SIGNAL[rows], weight, draws)))
+        return float(
+            compiled(batch_elbo)(model, Batch(X[rows], SIGNAL[rows, None], 1.0 * weight, draws))
+        )
 
     repeated = np.arange(12).repeat(weight)
     assert elbo(np.arange(12), weight) == pytest.approx(
@@ -118,7 +108,9 @@ def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
 def test_whole_weights_give_the_exact_evidence_of_repeated_rows(x64):
     counts = np.array([1, 3, 2, 1, 4])
     model, rows = exact.start(X[:5], SIGNAL[:5], Gaussian(0.1)), np.arange(5).repeat(counts)
-    function, own, data = exact.terms(model, exact.Readings.of(X[:5], SIGNAL[:5], 1.0 * counts))[1]
+    function, own, data = exact.terms(
+        model, exact.TrainingRows.of(X[:5], SIGNAL[:5], 1.0 * counts)
+    )[1]
     cov = model.kernel(X[rows], X[rows]) + 0.1 * np.eye(len(rows))
     wanted = stats.multivariate_normal(cov=cov).logpdf(SIGNAL[rows])
     assert compiled(function)(own, data) == pytest.approx(wanted, rel=1e-6)
@@ -145,7 +137,9 @@ def test_weights_decide_between_rows_that_disagree():
         ({"noise": -1}, [1, 2, 3], None, "negative noise"),
         ({"noise": 0, "likelihood": "student_t"}, [1, 2, 3], None, "known noise is normal"),
         ({"noise": 0}, [1, 3, 2], None, "Rows 1 and 2 .* the same inputs"),
-        ({"target_bounds": (0, 9), "target_warp": "log"}, [1, 2, 3], None, "cannot have both"),
+        ({"target_bounds": (0, 9.5), "likelihood": "poisson"}, [1, 2, 3], None, "whole numbers"),
+        ({"likelihood": {"b": "poisson"}}, [[1, 2]] * 3, None, r"output 'b'.*\['0', '1'\]"),
+        ({"noise": [1, 2]}, [1, 2, 3], None, "To cross-validate, give it to fit"),
         ({}, [[1, np.nan]] * 3, None, "no value at all"),
     ],
 )

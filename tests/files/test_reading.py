@@ -119,11 +119,11 @@ def test_standard_input(monkeypatch):
 @pytest.mark.parametrize(
     ("content", "flag", "how", "value"),
     [
-        ('a,b\n"1,234",1\n5,2\n', "--decimal", {"decimal": "."}, 1234),
-        ("a;b\n1,234;1\n5;2\n", "--decimal", {"decimal": ","}, 1.234),
-        ("a;b\n1.234;1\n5;2\n", "--decimal", {"decimal": ","}, 1234),
-        ("a,b\n03/04/2020,1\n", "--dates", {"date_order": "dmy"}, pd.Timestamp("2020-04-03")),
-        ("a,b\n03/04/2020,1\n", "--dates", {"date_order": "mdy"}, pd.Timestamp("2020-03-04")),
+        ('a,b\n"1,234",1\n5,2\n', "decimal=", {"decimal": "."}, 1234),
+        ("a;b\n1,234;1\n5;2\n", "decimal=", {"decimal": ","}, 1.234),
+        ("a;b\n1.234;1\n5;2\n", "decimal=", {"decimal": ","}, 1234),
+        ("a,b\n03/04/2020,1\n", "to_datetime", {"date_order": "dmy"}, pd.Timestamp("2020-04-03")),
+        ("a,b\n03/04/2020,1\n", "to_datetime", {"date_order": "mdy"}, pd.Timestamp("2020-03-04")),
     ],
 )
 def test_what_is_ambiguous_is_asked(read, content, flag, how, value):
@@ -143,7 +143,7 @@ def test_sentinels_percentages_and_other_encodings(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,y\n1,2\n\noops,3\n4,5\n", r"row 2 \(line 4 .*found 'oops'.*--missing"),
+        ("a,y\n1,2\n\noops,3\n4,5\n", r"row 2 \(line 4 .*found 'oops'.*missing_values"),
         ("a,y\n1_0,2\n3,4\n5,6\n", "found '1_0'"),
         ("a,y\n5%,2\n7%,3\n4,5\n", "unit of the others"),
         ("a,y\n2020-02-30,1\n2020-02-03,2\n", "expected a date"),

@@ -76,7 +76,7 @@ def test_a_column_of_lists_is_named_once_it_is_asked_for():
     arrow = pa.table({"a": ["1,5", "2"], "tags": [[1], [2, 3]], "more": [{"k": 1}, None]})
     table = of_file(lambda file: pq.write_table(arrow, file))
     assert list(table.column("a")) == [1.5, 2]
-    with pytest.raises(ValueError, match=r"'tags' holds a list.*--drop"):
+    with pytest.raises(ValueError, match=r"'tags' holds a list.*drop that"):
         columns_of(table)
 
 

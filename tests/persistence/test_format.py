@@ -20,8 +20,7 @@ from released import cases
 from deepwarp import DeepGPRegressor, kernels, load
 from deepwarp.data.scaling import Scaling
 from deepwarp.estimators import loading
-from deepwarp.persistence import archive, migrations, parts
-from deepwarp.persistence import consistency as soundness
+from deepwarp.persistence import archive, consistency, migrations, parts
 from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.persistence.codec import Reader
 from deepwarp.persistence.schema import PARTS
@@ -51,7 +50,8 @@ def test_the_schema_names_every_class_and_each_of_its_fields():
 
 @pytest.mark.parametrize("path", sorted(RELEASE.glob("models/*.dw")), ids=lambda path: path.stem)
 def test_no_file_or_pickle_depends_on_what_a_class_is_called(path, tmp_path, request):
-    for number, kind in enumerate([*parts.CLASSES.values(), *loading._CHECKS]):
+    load(path, custom_objects=cases.CUSTOM).save(path := tmp_path / "before.dw")
+    for number, kind in enumerate([*parts.CLASSES.values(), *loading.ESTIMATORS.values()]):
         for name in ("__name__", "__qualname__", "__module__"):
             request.addfinalizer(partial(setattr, kind, name, getattr(kind, name)))
             setattr(kind, name, f"moved{number}")
@@ -105,7 +105,7 @@ def test_a_pickle_keeps_what_a_file_would_not(tmp_path):
 
 
 def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypatch):
-    """As if version 2 stored a scaling's `scale` as `unit`, and the class had followed."""
+    """As if the next version stored a scaling's `scale` as `unit`, and the class had followed."""
 
     def renamed(node):
         if isinstance(node, dict):
@@ -121,32 +121,33 @@ def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypat
         def __new__(cls, centre, unit):
             return super().__new__(cls, centre, unit)
 
-    def to_version_2(stored):
+    def to_next_version(stored):
         seen.append(stored)
         return stored._replace(content=renamed(stored.content))
 
-    seen, before = [], load(POISSON)
+    seen, before, earlier = [], load(POISSON), migrations.MIGRATIONS
     pickled, wanted = pickle.dumps(before), before.predict(cases.X)
     monkeypatch.setitem(parts.CLASSES, "Scaling", Later)
     monkeypatch.setitem(
         PARTS, "Scaling", dict.fromkeys(["centre", "unit"], PARTS["Scaling"]["scale"])
     )
-    with pytest.raises(ValueError, match=r"scaling\.scale"):
+    with pytest.raises(ValueError, match=r"\.scale'"):
         load(POISSON)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [to_version_2])
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*earlier, to_next_version])
     for model in (load(POISSON), pickle.loads(pickled)):
         np.testing.assert_array_equal(model.predict(cases.X), wanted)
     assert Checkpoint(RELEASE / "checkpoints" / "blend", writes=False).read("member-0")["count"] > 0
     model.save(tmp_path / "2.dw")
     np.testing.assert_array_equal(load(tmp_path / "2.dw").predict(cases.X), wanted)
-    assert len(seen) == 3  # and not the file of version 2
-    monkeypatch.setattr(migrations, "MIGRATIONS", [])
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    assert len(seen) == 3  # and not the file of that version
+    monkeypatch.setattr(migrations, "MIGRATIONS", earlier)
+    with pytest.raises(ValueError, match=rf"version {len(earlier) + 2}.*upgrade"):
         load(tmp_path / "2.dw")
 
 
 def _likelihood(content):
-    return content["posterior"]["fields"]["model"]["fields"]["likelihood"]
+    (member,) = content["model"]["fields"]["posterior"]["fields"]["members"]
+    return member["fields"]["posterior"]["fields"]["model"]["fields"]["likelihood"]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +171,7 @@ def test_what_is_wrong_with_a_file_is_named(tmp_path, change, message):
 
 @pytest.mark.parametrize("error", [TypeError, ValueError, KeyError, AttributeError])
 @pytest.mark.parametrize(
-    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (soundness, "_features")]
+    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (consistency, "_features")]
 )
 def test_an_error_of_ours_is_not_blamed_on_the_file(owner, name, error, monkeypatch):
     def broken(*_):

@@ -32,7 +32,7 @@ def test_a_new_process_predicts_identically(fitted, path):
 def test_everything_comes_back(fitted, path):
     loaded = load(path)
     assert vars(loaded).keys() == vars(fitted).keys()
-    for name in vars(fitted).keys() - {"_posterior"}:
+    for name in vars(fitted).keys() - {"_model"}:
         np.testing.assert_equal(getattr(loaded, name), getattr(fitted, name))
 
 
@@ -68,7 +68,7 @@ def test_files_of_released_formats_still_predict_the_same(name):
         (lambda content: content[:-10], "truncated or damaged"),
         (lambda content: content[:200], "truncated or damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-        (lambda content: content.replace(b'version\\": 1', b'version\\": 9'), "version 9.*upgrade"),
+        (lambda content: content.replace(b'version\\": 2', b'version\\": 9'), "version 9.*upgrade"),
         (lambda content: b"", "not a deepwarp model"),
         (lambda content: b"a,b\n1,2\n", "not a deepwarp model"),
         (lambda content: pickle.dumps({"a": 1}), "not a deepwarp model"),
@@ -86,7 +86,8 @@ def test_a_bad_file_is_named(path, spoil, message):
 )
 def test_wrong_arrays_under_a_right_checksum_are_refused(path, array, message):
     description, arrays = archive.read_archive(path)
-    archive.write_archive(path, description, arrays | {"posterior.model.layers.1.q_mean": array})
+    (name,) = (name for name in arrays if name.endswith("layers.1.q_mean"))
+    archive.write_archive(path, description, arrays | {name: array})
     with pytest.raises(ValueError, match=message):
         load(path)
 

@@ -77,6 +77,24 @@ def models(folder):
             new,
         ),
         "outputs": (DeepGPRegressor(n_layers=1, **FEW), (X, outputs), new),
+        "unlike-outputs": (
+            DeepGPRegressor(
+                n_layers=1,
+                likelihood={"n": "poisson"},
+                target_warp={"size": "log"},
+                target_bounds={"a": (-1, None)},
+                **FEW,
+            ),
+            (X, pd.DataFrame({"a": np.maximum(Y, -1), "n": counts, "size": np.exp(Y)})),
+            new,
+        ),
+        "simulator-outputs": (
+            DeepGPRegressor(
+                n_layers=1, noise=0, n_members=1, exact_gp=True, max_iter=50, random_state=0
+            ),
+            (X[:12], pd.DataFrame({"a": X[:12, 0] ** 2, "b": np.sin(X[:12, 1])})),
+            new,
+        ),
         "no-header": (
             DeepGPRegressor(n_layers=1, likelihood="student_t", **FEW),
             (folder / "bare.csv", "3"),

@@ -1,6 +1,7 @@
-"""Write what a release stores, for every later one to open: `python freeze.py RELEASE`.
+"""Write what a release stores, for later ones to open: `python freeze.py RELEASE [CASE...]`.
 
-Run it once, with that release installed. A folder that is here is never written again.
+Run it once, with that release installed. A folder that is here is never written again. Naming
+cases freezes only those, for a release that stores the others as before.
 """
 
 import gzip
@@ -33,10 +34,12 @@ def write_json(path, entries):
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def freeze_models(folder, scratch):
+def freeze_models(folder, scratch, wanted):
     fitted, answers = {}, {}
     for name, (model, data, rows) in cases.models(scratch).items():
-        fitted[name] = cases.fitted(model, data)
+        fitted[name] = cases.fitted(model, data)  # `cases.results` may need it
+        if wanted and name not in wanted:
+            continue
         model.save(folder / f"{name}.dw")
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
         answers[name] = cases.answers(model, rows)
@@ -52,10 +55,12 @@ def freeze_search(folder):
     joblib.dump((search, search.predict(cases.X[:4])), folder / "search.joblib", compress=3)
 
 
-def freeze_checkpoints(folder, scratch):
+def freeze_checkpoints(folder, scratch, wanted):
     write, answers = Checkpoint.write, {}
     harness._PAUSE = harness._WORK = 0
     for name, (model, data, halved) in cases.checkpoints().items():
+        if wanted and name not in wanted:
+            continue
         versions = defaultdict(list)
 
         def keeping(self, stage, progress, versions=versions, own=scratch / name):
@@ -73,17 +78,17 @@ def freeze_checkpoints(folder, scratch):
     write_json(folder / "answers.json", answers.items())
 
 
-def main(release):
+def main(release, *wanted):
     warnings.simplefilter("ignore")
     (folder := HERE / release).mkdir()
     for part in ("models", "checkpoints"):
         (folder / part).mkdir()
     with tempfile.TemporaryDirectory() as scratch:
-        fitted = freeze_models(folder / "models", Path(scratch))
+        fitted = freeze_models(folder / "models", Path(scratch), wanted)
         write_json(folder / "surface.json", surface(cases.results(fitted)).items())
         freeze_search(folder)
-        freeze_checkpoints(folder / "checkpoints", Path(scratch))
+        freeze_checkpoints(folder / "checkpoints", Path(scratch), wanted)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -122,7 +122,7 @@ def test_every_name_on_disk_is_in_a_frozen_file():
 
 @pytest.fixture(scope="module")
 def current():
-    folder = RELEASES[-1] / "models"
+    folder = RELEASES[0] / "models"
     return surface(cases.results({path.stem: opened(path) for path in folder.glob("*.dw")}))
 
 

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import pandas as pd
 from sklearn.base import clone
 
+from deepwarp.arrays import Frame
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.estimators.running import as_one_of_many, at_a_time
+from deepwarp.estimators.running import at_a_time, make_one_of_many
 from deepwarp.training.jobs import each
 
 
 def rank_depths(
-    estimator: DeepGPLVM | CollapsedDeepGPRegressor, X: Any, y: Any = None, **fit_arguments: Any
+    estimator: DeepGPLVM | CollapsedDeepGPRegressor,
+    X: Frame,
+    y: Frame = None,
+    **fit_arguments: Frame,
 ) -> pd.DataFrame:
     """Fit the first 1, 2, ... layers of `estimator`, and list them with the highest bound first.
 
@@ -31,8 +34,8 @@ def rank_depths(
     n_jobs, arguments, rows = at_a_time(estimator, len(dims)), estimator.get_params(deep=False), {}
     jobs = []
     for depth in depths:
-        model = clone(estimator).set_params(**_shallower(arguments, depth))
-        model = as_one_of_many(model, f"depth-{depth}", side_by_side=n_jobs > 1)
+        model = clone(estimator).set_params(**_shallower(arguments, depth, len(dims)))
+        make_one_of_many(model, f"depth-{depth}", side_by_side=n_jobs > 1)
         jobs.append(partial(model.fit, X, y, **fit_arguments))
     for depth, model in zip(depths, each(jobs, n_jobs, estimator.verbose), strict=True):
         model.set_params(n_jobs=estimator.n_jobs, verbose=estimator.verbose)
@@ -48,9 +51,8 @@ def rank_depths(
     return table.sort_values("lower_bound", ascending=False)
 
 
-def _shallower(arguments: dict[str, Any], depth: int) -> dict[str, Any]:
+def _shallower(arguments: dict[str, object], depth: int, full: int) -> dict[str, object]:
     """Each argument with an entry a layer loses those of the dropped layers."""
-    full = len(arguments["latent_dims"])
     cut: dict[str, object] = {}
     for name in ("latent_dims", "n_inducing", "kernel", "groups"):
         if isinstance(value := arguments[name], Sequence) and not isinstance(value, str):

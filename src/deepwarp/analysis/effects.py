@@ -1,44 +1,46 @@
 """Which inputs a fitted model leans on, and what each does to its prediction."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import Encoding, Rows
 from deepwarp.data.columns.kinds import Boolean, Categorical, Dated
-from deepwarp.predictive.distribution import PredictiveDistribution
+from deepwarp.predictive.distribution import PredictiveDistribution, of_output
+from deepwarp.predictive.fitted import Fitted
 
 _MOST_LEVELS = 12
 
 
 def at(
-    model: Any, values: Floats, *, noise: bool = True, output: int = 0
+    fitted: Fitted, values: Floats, *, noise: bool = True, output: int = 0
 ) -> PredictiveDistribution:
     """The prediction for rows as the model's encoding reads them."""
-    return model._distribution(Rows.of(values), noise=noise)._output(output)
+    return of_output(fitted.distribution(Rows.of(values), noise=noise), output)
 
 
-def is_discrete(model: Any, column: int) -> bool:
-    return isinstance(model._encoding.columns[column], Boolean | Categorical)
+def is_discrete(encoding: Encoding, column: int) -> bool:
+    return isinstance(encoding.columns[column], Boolean | Categorical)
 
 
-def sweep(model: Any, values: Floats, column: int, count: int, margin: float = 0.0) -> Floats:
+def sweep(
+    encoding: Encoding, values: Floats, column: int, count: int, margin: float = 0.0
+) -> Floats:
     """A typical row, with one column run over its range or its most common levels."""
     typical = np.full(values.shape[1], np.nan)
-    for j in model._encoding.used:
+    for j in encoding.used:
         if len(known := values[~np.isnan(values[:, j]), j]):
-            discrete = is_discrete(model, j)
+            discrete = is_discrete(encoding, j)
             typical[j] = np.bincount(known.astype(int)).argmax() if discrete else np.median(known)
     known = values[~np.isnan(values[:, column]), column]
-    if is_discrete(model, column):
+    if is_discrete(encoding, column):
         along = np.unique(known)[:_MOST_LEVELS]
     else:
         reach = margin * np.ptp(known) if np.ptp(known) else 1.0
         along = np.linspace(known.min() - reach, known.max() + reach, count)
-    if isinstance(own := model._encoding.columns[column], Dated):
-        along = own.in_step(along, known[0])
+    if isinstance(dated := encoding.columns[column], Dated):
+        along = dated.in_step(along, known[0])
     rows = np.tile(typical, (len(along), 1))
     rows[:, column] = along
     return rows

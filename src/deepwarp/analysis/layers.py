@@ -1,24 +1,25 @@
 """What happens inside a fitted model, layer by layer."""
 
-from typing import Any
-
 import jax
 
 from deepwarp.arrays import Floats
-from deepwarp.models.dsvi.model import DeepGP, Pass
-from deepwarp.predictive.posterior import Posterior
+from deepwarp.core.layer import Layer
+from deepwarp.core.passes import Pass
+from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.predictive.fitted import Fitted
 from deepwarp.runtime.compiling import compiled, numerics
 
 
-def passes(posterior: Posterior, x: Floats) -> list[Pass]:
+def passes(fitted: Fitted, x: Floats) -> list[Pass]:
     """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
+    first = fitted.first
     with numerics():
-        run, (model, draws) = compiled(DeepGP.propagate), posterior.first
-        return jax.device_get(run(model, posterior.scaled(x), draws))
+        return jax.device_get(
+            compiled(DeepGP.propagate)(first.model, fitted.scaled(x), first.draws)
+        )
 
 
-def layer_moments(posterior: Posterior, index: int, inputs: Floats) -> tuple[Any, Any]:
+def layer_moments(layer: Layer, inputs: Floats) -> tuple[Floats, Floats]:
     """The mean and variance of one layer's GPs at inputs of its own."""
-    layer = posterior.first[0].layers[index]
     with numerics():
-        return jax.device_get(compiled(type(layer).marginals)(layer, inputs))
+        return jax.device_get(compiled(Layer.marginals)(layer, inputs))

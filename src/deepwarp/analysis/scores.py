@@ -1,18 +1,20 @@
 """How good a predictive distribution is, and simple models to hold it against."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.linalg import norm
 from sklearn.linear_model import BayesianRidge
 
+from deepwarp.analysis.splits import Clusters
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.continuous import Marginals
+from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
-from deepwarp.predictive.distribution import PredictiveDistribution
+from deepwarp.predictive.distribution import PredictiveDistribution, mass_at
 
 
 class Scores(NamedTuple):
@@ -30,10 +32,10 @@ class Estimate(NamedTuple):
     error: float | None  # its standard error, which one row or group cannot give
 
 
-def by_row(distribution: PredictiveDistribution, y: Any) -> pd.DataFrame:
+def by_row(distribution: PredictiveDistribution, y: ArrayLike) -> pd.DataFrame:
     """Each row's scores. `level` is the quantile at which its target fell."""
     y = np.asarray(y, np.float64)
-    at_most, mass = distribution.cdf(y), distribution._mass(y)
+    at_most, mass = distribution.cdf(y), mass_at(distribution, y)
     inside = (at_most >= 0.025) & (at_most - mass <= 0.975)
     scores = {"nll": -distribution.logpdf(y), "rmse": distribution.mean() - y}
     scores |= {"crps": distribution.crps(y), "coverage": inside}
@@ -43,7 +45,7 @@ def by_row(distribution: PredictiveDistribution, y: Any) -> pd.DataFrame:
     )
 
 
-def estimate(values: Any, clusters: Any = None) -> Estimate:
+def estimate(values: ArrayLike, clusters: Clusters = None) -> Estimate:
     """The mean. Rows of one cluster may err together, and count as one for its error."""
     values = np.asarray(values, np.float64)
     mean = float(values.mean())
@@ -57,26 +59,28 @@ def estimate(values: Any, clusters: Any = None) -> Estimate:
     return Estimate(mean, float(norm(sums) * np.sqrt(len(sums) / (len(sums) - 1)) / len(values)))
 
 
-def summary(rows: pd.DataFrame, clusters: Any = None) -> dict[str, Estimate]:
-    found = {}
+def summary(rows: pd.DataFrame, clusters: Clusters = None) -> dict[str, Estimate]:
+    estimates = {}
     for name, values in rows.drop(columns="level", errors="ignore").items():
         if name == "rmse":  # the delta method, in units whose squares fit a float
             size = float(norm(values) / np.sqrt(len(values)))
             error = estimate((values / (size or 1)) ** 2, clusters).error
-            found["rmse"] = Estimate(size, error and error * size / 2)
+            estimates["rmse"] = Estimate(size, error and error * size / 2)
         else:
-            found[str(name)] = estimate(values, clusters)
-    return found
+            estimates[str(name)] = estimate(values, clusters)
+    return estimates
 
 
 def pooled(parts: Sequence[tuple[int, dict[str, Estimate]]]) -> dict[str, Estimate]:
     """The `summary` of all rows, from each block's number of rows and `summary`."""
     if len(parts) == 1:
         return parts[0][1]
-    counts, found = np.array([count for count, _ in parts], float), {}
+    counts, estimates = np.array([count for count, _ in parts], float), {}
     total = counts.sum()
     for name in parts[0][1]:
-        means, errors = np.array([(own[name].value, own[name].error or 0) for _, own in parts]).T
+        means, errors = np.array(
+            [(block[name].value, block[name].error or 0) for _, block in parts]
+        ).T
         unit = max(np.abs(means).max(), errors.max()) or 1.0
         means, errors = means / unit, errors / unit
         if name == "rmse":
@@ -86,13 +90,13 @@ def pooled(parts: Sequence[tuple[int, dict[str, Estimate]]]) -> dict[str, Estima
         error = np.sqrt(squares / (total * (total - 1)))
         if name == "rmse":
             mean, error = mean**0.5, error / (2 * mean**0.5 or 1)
-        found[name] = Estimate(float(unit * mean), float(unit * error))
-    return found
+        estimates[name] = Estimate(float(unit * mean), float(unit * error))
+    return estimates
 
 
-def score(distribution: PredictiveDistribution, y: Any) -> Scores:
-    values = [own.value for own in summary(by_row(distribution, y)).values()]
-    return Scores(values[0], values[1], values[2], values[3], len(y))
+def score(distribution: PredictiveDistribution, y: ArrayLike) -> Scores:
+    values = [mean.value for mean in summary(by_row(distribution, y)).values()]
+    return Scores(values[0], values[1], values[2], values[3], np.size(y))
 
 
 def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistribution]:
@@ -100,8 +104,8 @@ def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistri
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     line = BayesianRidge().fit(x_scaling.apply(x), y_scaling.apply(y))
 
-    def normal(mean: Floats, std: Floats) -> Marginals:
-        return Marginals(Mixture(np.ones(1), mean[:, None], std[:, None]), None, None)
+    def normal(mean: Floats, std: Floats) -> Continuous:
+        return Continuous(Mixture(np.ones(1), mean[:, None], std[:, None]), None)
 
     models = {
         "linear": lambda rows: normal(*line.predict(rows, return_std=True)),

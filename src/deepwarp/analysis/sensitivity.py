@@ -1,30 +1,31 @@
 """How much of the output's variance each input causes."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
-from sklearn.utils.validation import check_is_fitted
 
-from deepwarp.analysis.space import Choice, Space, check_regressor, one_output, space_of
-from deepwarp.core.arguments import as_count, as_generator
+from deepwarp.analysis.space import Choice, Space, fitted_regressor, one_output, space_of
+from deepwarp.arrays import Floats
+from deepwarp.core.arguments import Seed, as_count, as_generator
 from deepwarp.data.columns.encoding import Rows
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.predictive.functions import Drawn
 
 _SHARING = 8  # functions share one set of points; so the intervals include the points' error
 _CORRELATED = 0.4
 
 
 def sobol_indices(
-    model: Any,
-    bounds: Any = None,
+    model: DeepGPRegressor,
+    bounds: object = None,
     *,
     level: float = 0.95,
     n_functions: int = 64,
     n_points: int = 1024,
-    output: Any = None,
-    random_state: Any = None,
+    output: str | int | None = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """First-order and total Sobol indices of a fitted `DeepGPRegressor`, a row for each input.
 
@@ -32,37 +33,38 @@ def sobol_indices(
     of `n_functions` drawn functions gets its own indices, from `n_points` points. The columns
     `first` and `total` are their means, and `*_lower` and `*_upper` hold the share `level` of them.
     """
-    check_regressor(model)
-    check_is_fitted(model)
+    fitted = fitted_regressor(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    space, rng = space_of(model, bounds), as_generator(random_state)
+    space, rng = space_of(fitted.encoding, bounds), as_generator(random_state)
     count, n_inputs = as_count(n_functions, "n_functions"), len(space.axes)
     power = max(as_count(n_points, "n_points") - 1, 1).bit_length()
-    _warn_of_correlation(model, space)
-    found = []
+    _warn_of_correlation(fitted.runs, space)
+    by_batch = []
     for start in range(0, count, _SHARING):
         a, b = np.split(qmc.Sobol(2 * n_inputs, rng=rng).random_base2(power), 2, axis=1)
-        u = np.vstack([a, b, *(np.where(own, b, a) for own in np.eye(n_inputs, dtype=bool))])
-        functions = model.sample_functions(min(_SHARING, count - start), random_state=rng)
-        f = one_output(model, functions._at(Rows.of(space.at(u))), output)
+        u = np.vstack(
+            [a, b, *(np.where(swapped, b, a) for swapped in np.eye(n_inputs, dtype=bool))]
+        )
+        functions = Drawn(fitted, min(_SHARING, count - start), rng)
+        f = one_output(model, functions.at(Rows.of(space.at(u))), output)
         f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
         variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
         # The estimators of Saltelli et al. (2010) and of Jansen (1999).
-        found.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
-    columns: dict[str, Any] = {}
-    for name, own in zip(("first", "total"), np.concatenate(found, axis=2), strict=True):
+        by_batch.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
+    columns: dict[str, Floats] = {}
+    for name, indices in zip(("first", "total"), np.concatenate(by_batch, axis=2), strict=True):
         lower, upper = np.quantile(
-            own, [0.5 - level / 2, 0.5 + level / 2], axis=1, method="weibull"
+            indices, [0.5 - level / 2, 0.5 + level / 2], axis=1, method="weibull"
         )
-        columns |= {name: own.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
-    names = pd.Index([model._encoding.names[j] for j in space.axes], name="input")
+        columns |= {name: indices.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
+    names = pd.Index([fitted.encoding.names[j] for j in space.axes], name="input")
     return pd.DataFrame(columns, names).clip(0, 1)
 
 
-def _warn_of_correlation(model: Any, space: Space) -> None:
+def _warn_of_correlation(runs: Floats, space: Space) -> None:
     ranged = [j for j, axis in space.axes.items() if not isinstance(axis, Choice)]
-    if len(ranged) < 2 or len(runs := model._runs) < 5:
+    if len(ranged) < 2 or len(runs) < 5:
         return
     matrix = pd.DataFrame(runs[:, ranged]).corr("spearman").fillna(0).to_numpy() - np.eye(
         len(ranged)

@@ -1,16 +1,20 @@
 """The inputs that a user may choose, as a map from the unit cube."""
 
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.kinds import Boolean, Categorical, Dated
+from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.columns.kinds import Boolean, Categorical, Dated, Ignored
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import table_of
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.predictive.fitted import Fitted
 
 
 class Range(NamedTuple):
@@ -30,7 +34,7 @@ class Range(NamedTuple):
         values = np.log(np.maximum(values, 1e-300)) if self.log else values
         return (values - low) / ((high - low) or 1.0)
 
-    def _ends(self) -> Any:
+    def _ends(self) -> Floats:
         ends = np.array([self.low - 0.5 * self.whole, self.high + 0.5 * self.whole])
         return np.log(ends) if self.log else ends
 
@@ -50,13 +54,13 @@ class Choice(NamedTuple):
 class Space(NamedTuple):
     """Values are laid out as the model's encoding reads them."""
 
-    encoding: Any
+    encoding: Encoding
     axes: dict[int, Range | Choice]  # by column
 
     def at(self, u: Floats) -> Floats:
         values = np.zeros((len(u), len(self.encoding.names)))
-        for own, (j, axis) in zip(u.T, self.axes.items(), strict=True):
-            values[:, j] = axis.at(own)
+        for along, (j, axis) in zip(u.T, self.axes.items(), strict=True):
+            values[:, j] = axis.at(along)
         return values
 
     def place(self, values: Floats) -> Floats:
@@ -66,19 +70,20 @@ class Space(NamedTuple):
     def frame(self, values: Floats) -> pd.DataFrame:
         cells = {}
         for j, axis in self.axes.items():
-            column, own = self.encoding.columns[j], values[:, j]
+            column, along = self.encoding.columns[j], values[:, j]
+            assert not isinstance(column, Ignored)
             if isinstance(column, Categorical):
-                cells[j] = np.array(column.levels, dtype=object)[own.astype(int)]
+                cells[j] = np.array(column.levels, dtype=object)[along.astype(int)]
             elif isinstance(axis, Range) and axis.whole:
-                cells[j] = own.astype(np.int64)
+                cells[j] = along.astype(np.int64)
             else:
-                cells[j] = column.cells(own[:, None])
-        return pd.DataFrame({self.encoding.names[j]: own for j, own in cells.items()})
+                cells[j] = column.cells(along[:, None])
+        return pd.DataFrame({self.encoding.names[j]: column for j, column in cells.items()})
 
 
-def space_of(model: Any, bounds: Any) -> Space:
+def space_of(encoding: Encoding, bounds: object) -> Space:
     """An input without `bounds` keeps its training range, or all its levels."""
-    encoding, given = model._encoding, dict[int, Any]()
+    given = dict[int, object]()
     names = Table("The model", pd.DataFrame(columns=[encoding.names[j] for j in encoding.used]))
     if isinstance(bounds, Mapping):
         for key, spec in bounds.items():
@@ -96,8 +101,9 @@ def space_of(model: Any, bounds: Any) -> Space:
     return Space(encoding, {j: _axis(encoding, j, given.get(j)) for j in encoding.used})
 
 
-def _axis(encoding: Any, j: int, spec: Any) -> Range | Choice:
+def _axis(encoding: Encoding, j: int, spec: object) -> Range | Choice:
     name, column = encoding.names[j], encoding.columns[j]
+    assert not isinstance(column, Ignored)
     levels = isinstance(column, Categorical | Boolean)
     if spec is None:
         if levels:
@@ -105,7 +111,7 @@ def _axis(encoding: Any, j: int, spec: Any) -> Range | Choice:
         return Range(encoding.low[j], encoding.high[j])
     levels = levels or isinstance(spec, set)
     one = isinstance(spec, str | numbers.Real) or not hasattr(spec, "__len__")
-    cells = [spec] if one else list(spec)
+    cells = list(spec) if isinstance(spec, Iterable) and not one else [spec]
     options = [] if levels or one else cells[2:]
     if not cells or (not (levels or one) and len(cells) < 2) or {*options} - {"log", "int"}:
         raise ValueError(
@@ -120,11 +126,9 @@ def _axis(encoding: Any, j: int, spec: Any) -> Range | Choice:
         )
     if levels or one:
         return Choice(np.unique(values))
-    (low, high), log, whole = (
-        values,
-        "log" in options,
-        "int" in options and not isinstance(column, Dated),
-    )
+    low, high = values
+    log = "log" in options
+    whole = "int" in options and not isinstance(column, Dated)
     ends = (np.ceil(low), np.floor(high)) if whole else (low, high)
     if not low < high or ends[0] > ends[1]:
         raise ValueError(
@@ -136,19 +140,22 @@ def _axis(encoding: Any, j: int, spec: Any) -> Range | Choice:
     return Range(ends[0], ends[1], log, whole)
 
 
-def one_output(model: Any, values: Floats, output: Any) -> Floats:
+def one_output(model: Supervised, values: Floats, output: object) -> Floats:
     """Of values with the shape (rows, outputs, ...), those of one output, by name or position."""
-    if not np.ndim(model._posterior.y_scaling.scale):
+    if not np.ndim(fitted_of(model).units.y.scale):
         return values
-    names = list(model.target_name_ or ())
-    if output not in (*names, *range(values.shape[1])):
-        raise ValueError(
-            f"The model has {values.shape[1]} outputs. Say which one is meant: one of "
-            f"{names or [*range(values.shape[1])]}; got {output!r}."
-        )
-    return values[:, names.index(output) if isinstance(output, str) else output]
+    names, count = target_names(model), values.shape[1]
+    known = {name: k for k, name in enumerate(names)} | {k: k for k in range(count)}
+    for key, position in known.items():
+        if key == output:
+            return values[:, position]
+    raise ValueError(
+        f"The model has {count} outputs. Say which one is meant: one of "
+        f"{names or [*range(count)]}; got {output!r}."
+    )
 
 
-def check_regressor(model: Any) -> None:
-    if not hasattr(model, "sample_functions"):
+def fitted_regressor(model: Supervised) -> Fitted:
+    if not isinstance(model, DeepGPRegressor):
         raise ValueError(f"This needs a DeepGPRegressor, not a {type(model).__name__}.")
+    return fitted_of(model)

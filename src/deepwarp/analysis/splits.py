@@ -1,14 +1,17 @@
 """Which rows are held out, so that the scores answer the question that will be asked."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
 
+from deepwarp.arrays import Floats, Ints
 from deepwarp.data.copies import Groups
 from deepwarp.data.files.tables import spread
+
+Clusters = Ints | Floats | None  # of every row, or None if rows err independently
 
 FEW_ROWS = 500  # below this, one held-out fifth says too little
 _FOLDS, _SHARE = 5, 0.2
@@ -18,8 +21,8 @@ _PERIODS = 10  # stretches of the held-out time, each of which counts as one for
 
 
 class Split(NamedTuple):
-    folds: list[tuple[Any, Any]]  # the rows to fit to, and the rows to score
-    clusters: Any  # of every row, or None if rows err independently
+    folds: list[tuple[Ints, Ints]]  # the rows to fit to, and the rows to score
+    clusters: Clusters
     method: str  # in words
 
 
@@ -43,7 +46,7 @@ def at_random(readings: Groups, share: float | None, seed: int) -> Split:
     return Split([(train, test)], clusters, f"{len(test)} held-out rows, drawn at random")
 
 
-def by_time(times: Any, share: float | None, name: str) -> Split:
+def by_time(times: np.ndarray, share: float | None, name: str) -> Split:
     """Always the past predicts the future, and rows of one moment stay together."""
     # The share of the rows that are earlier than each.
     before = (pd.Series(times).rank(method="min").to_numpy() - 1) / len(times)
@@ -63,12 +66,12 @@ def by_time(times: Any, share: float | None, name: str) -> Split:
     return Split(folds, periods, f"{count} late rows by {name}, predicted from earlier ones{steps}")
 
 
-def by_group(groups: Any, share: float | None, seed: int, name: str) -> Split:
+def by_group(groups: np.ndarray, share: float | None, seed: int, name: str) -> Split:
     codes, names = pd.factorize(groups)
     if len(names) < 2:
         raise ValueError(f"Every row has the same {name}, so no group can be held out.")
     if share is None and (len(codes) < FEW_ROWS or len(names) < _FEW_GROUPS):
-        splitter: Any = GroupKFold(min(_FOLDS, len(names)), shuffle=True, random_state=seed)
+        splitter = GroupKFold(min(_FOLDS, len(names)), shuffle=True, random_state=seed)
     else:
         splitter = GroupShuffleSplit(1, test_size=share or _SHARE, random_state=seed)
     folds = [(train, _sample(test)) for train, test in splitter.split(codes, groups=codes)]
@@ -77,5 +80,5 @@ def by_group(groups: Any, share: float | None, seed: int, name: str) -> Split:
     return Split(folds, codes, f"{held}, each predicted from other groups")
 
 
-def _sample(rows: Any) -> Any:
+def _sample(rows: Ints) -> Ints:
     return rows[spread(len(rows), _MOST_SCORED)]

@@ -1,20 +1,21 @@
 """Where to measure next. Every rule is worked out on functions drawn from the model."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc
-from sklearn.utils.validation import check_is_fitted
 
-from deepwarp.analysis.space import Space, check_regressor, one_output, space_of
-from deepwarp.arrays import Floats
-from deepwarp.core.arguments import as_count, as_generator
+from deepwarp.analysis.space import Space, fitted_regressor, one_output, space_of
+from deepwarp.arrays import Floats, Frame, Mask
+from deepwarp.core.arguments import Seed, as_count, as_generator
 from deepwarp.core.names import look_up
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.frames import as_pandas
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.predictive.functions import Drawn
 
 _SIGNS = {"learn": 0, "minimize": 1, "minimise": 1, "maximize": -1, "maximise": -1}
 _FUNCTIONS = 128
@@ -24,17 +25,17 @@ _APART = 0.02  # in the unit cube, between the picks of a batch
 
 
 def suggest(
-    model: Any,
+    model: DeepGPRegressor,
     n: int = 1,
     *,
     goal: str = "learn",
     method: str = "auto",
-    bounds: Any = None,
-    candidates: Any = None,
-    pending: Any = None,
-    failed: Any = None,
-    output: Any = None,
-    random_state: Any = None,
+    bounds: object = None,
+    candidates: Frame = None,
+    pending: Frame = None,
+    failed: Frame = None,
+    output: str | int | None = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """The `n` rows of inputs to try next, according to a fitted `DeepGPRegressor`.
 
@@ -56,20 +57,19 @@ def suggest(
     output : str or int
         The one that is meant, of a model with several.
     """
-    check_regressor(model)
-    check_is_fitted(model)
+    fitted = fitted_regressor(model)
     n, sign, rng = as_count(n, "n"), look_up(str(goal), _SIGNS, "goal"), as_generator(random_state)
     thompson = look_up(str(method), {"auto": False, "ei": False, "thompson": True}, "method")
     if not sign and method != "auto":
         raise ValueError(f"method={method!r} needs goal='minimize' or 'maximize'.")
     if bounds is not None and candidates is not None:
         raise ValueError("Give either bounds or candidates, not both.")
-    space, runs = space_of(model, bounds), model._runs
+    space, runs = space_of(fitted.encoding, bounds), fitted.runs
     waiting, lost = _values(model, pending), _values(model, failed)
-    functions = model.sample_functions(max(_FUNCTIONS, 2 * n), random_state=rng)
+    functions = Drawn(fitted, max(_FUNCTIONS, 2 * n), rng)
 
     def drawn(values: Floats) -> Floats:
-        return (sign or 1) * one_output(model, functions._at(Rows.of(values)), output)
+        return (sign or 1) * one_output(model, functions.at(Rows.of(values)), output)
 
     made = np.vstack([runs, waiting])
     of_made = drawn(made) if len(made) else np.full((1, len(functions)), np.inf)
@@ -87,9 +87,7 @@ def suggest(
         else None
     )
     u = space.place(values)
-    allowed = _allowed(
-        u, *map(space.place, (runs, waiting, lost)), repeat=not model._posterior.is_exact
-    )
+    allowed = _allowed(u, *map(space.place, (runs, waiting, lost)), repeat=not fitted.is_noise_free)
     if noise is not None:
         picks = _most_telling(f, noise, allowed, of_made[len(runs) :] if len(waiting) else f[:0])
     else:
@@ -103,12 +101,14 @@ def suggest(
         return space.frame(values[chosen])
     if not isinstance(candidates, pd.DataFrame):
         cells = candidates.values if isinstance(candidates, Rows) else candidates
-        candidates = pd.DataFrame(cells, columns=model._encoding.names)
+        candidates = pd.DataFrame(cells, columns=fitted.encoding.names)
     return candidates.iloc[index[chosen]]
 
 
-def _values(model: Any, rows: Any) -> Floats:
-    return model._runs[:0] if rows is None or not len(rows) else model._rows(rows).values
+def _values(model: DeepGPRegressor, rows: Frame) -> Floats:
+    return (
+        fitted_of(model).runs[:0] if rows is None or not len(rows) else rows_of(model, rows).values
+    )
 
 
 def _search(
@@ -139,14 +139,14 @@ def _nearest(u: Floats, others: Floats) -> Floats:
     return cdist(u, others).min(axis=1, initial=np.inf)
 
 
-def _allowed(u: Floats, runs: Floats, waiting: Floats, lost: Floats, *, repeat: bool) -> Any:
+def _allowed(u: Floats, runs: Floats, waiting: Floats, lost: Floats, *, repeat: bool) -> Mask:
     """Not a run that is under way, nor one that would repeat, nor nearest to one that failed."""
     to_run, to_lost = _nearest(u, runs), _nearest(u, lost)
     doomed = (to_lost < np.minimum(to_run, 0.25 * u.shape[1] ** 0.5)) | (to_lost < _APART)
     return ~doomed & (_nearest(u, waiting) > 1e-9) & (repeat | (to_run > 1e-9))
 
 
-def _apart(picks: Iterator[int], u: Floats, allowed: Any, waiting: Floats, n: int) -> list[int]:
+def _apart(picks: Iterator[int], u: Floats, allowed: Mask, waiting: Floats, n: int) -> list[int]:
     """`picks` chooses among those `allowed`, which keep their distance while that is possible."""
     chosen, free, distance = list[int](), allowed.copy(), _nearest(u, waiting)
     while len(chosen) < n:
@@ -163,15 +163,15 @@ def _apart(picks: Iterator[int], u: Floats, allowed: Any, waiting: Floats, n: in
     return chosen
 
 
-def _argmax(scores: Floats, allowed: Any) -> int:
+def _argmax(scores: Floats, allowed: Mask) -> int:
     return int(np.flatnonzero(allowed)[scores[allowed].argmax()])
 
 
-def _best_draws(f: Floats, allowed: Any) -> Iterator[int]:
-    return (_argmax(-own, allowed) for own in f.T)
+def _best_draws(f: Floats, allowed: Mask) -> Iterator[int]:
+    return (_argmax(-values, allowed) for values in f.T)
 
 
-def _most_promising(f: Floats, best: Floats, allowed: Any) -> Iterator[int]:
+def _most_promising(f: Floats, best: Floats, allowed: Mask) -> Iterator[int]:
     """Each pick adds most to the batch's expected improvement on each function's own best run."""
     best, mean, std = np.minimum(best, f.max(axis=0)), f.mean(axis=1), f.std(axis=1)
     while True:
@@ -182,7 +182,7 @@ def _most_promising(f: Floats, best: Floats, allowed: Any) -> Iterator[int]:
         best = np.minimum(best, f[pick])
 
 
-def _most_telling(f: Floats, noise: Floats, allowed: Any, waiting: Floats) -> Iterator[int]:
+def _most_telling(f: Floats, noise: Floats, allowed: Mask, waiting: Floats) -> Iterator[int]:
     """Each pick removes most of the variance that is left, summed over all points (Cohn 1996)."""
     root = np.vstack([f, waiting])
     root = (root - root.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1] - 1)
@@ -193,15 +193,15 @@ def _most_telling(f: Floats, noise: Floats, allowed: Any, waiting: Floats) -> It
     )
 
     def observe(row: int) -> None:
-        own, total = root[row].copy(), root[row] @ root[row] + noise[row]
-        root[:] -= np.outer(root @ own, own) / (total + np.sqrt(total * noise[row]))
+        seen, total = root[row].copy(), root[row] @ root[row] + noise[row]
+        root[:] -= np.outer(root @ seen, seen) / (total + np.sqrt(total * noise[row]))
 
     for row in range(len(f), len(root)):
         observe(row)
     while True:
-        own = root[: len(f)]
-        gain = np.sum(own @ (own.T @ own) * own, axis=1) / (
-            np.sum(own**2, axis=1) + noise[: len(f)]
+        points = root[: len(f)]
+        gain = np.sum(points @ (points.T @ points) * points, axis=1) / (
+            np.sum(points**2, axis=1) + noise[: len(f)]
         )
         yield (pick := _argmax(gain, allowed))
         observe(pick)

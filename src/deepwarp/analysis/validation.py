@@ -2,21 +2,26 @@
 
 import warnings
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from deepwarp.analysis import classes
 from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
-from deepwarp.analysis.splits import Split
-from deepwarp.arrays import Floats
+from deepwarp.analysis.splits import Clusters, Split
+from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.tables import spread
-from deepwarp.estimators.running import as_one_of_many, at_a_time
+from deepwarp.data.streams import Part, copied
+from deepwarp.estimators.classifier import DeepGPClassifier
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.running import at_a_time, make_one_of_many
+from deepwarp.estimators.supervised import Supervised, fitted_of, rows_of
 from deepwarp.persistence.checkpoints import checksum
+from deepwarp.predictive.distribution import of_output
 from deepwarp.training import jobs
 
 OURS = "deep GP"
@@ -46,87 +51,104 @@ class HeldOut(NamedTuple):
 
     def importance(self) -> dict[str, Estimate]:
         """The most important input first."""
-        found = {str(n): estimate(c, self._clusters(c)) for n, c in self.costs.items()}
-        return dict(sorted(found.items(), key=lambda item: -item[1].value))
+        costs = {str(n): estimate(c, self._clusters(c)) for n, c in self.costs.items()}
+        return dict(sorted(costs.items(), key=lambda item: -item[1].value))
 
-    def _clusters(self, rows: Any) -> Any:
+    def _clusters(self, rows: pd.DataFrame | pd.Series) -> Clusters:
         return None if self.split.clusters is None else self.split.clusters[rows.index]
 
 
+class _Fold(NamedTuple):
+    """The last three fields of `HeldOut`, for one fold."""
+
+    scores: dict[str, pd.DataFrame]
+    predictions: pd.DataFrame
+    costs: pd.DataFrame
+
+
+class UnfittableFoldError(ValueError):
+    pass
+
+
 def validate(
-    model: Any, x: pd.DataFrame, y: Any, split: Split, weight: Any = None, *, inputs: bool
+    model: DeepGPRegressor | DeepGPClassifier, rows: Part, split: Split, *, inputs: bool
 ) -> list[HeldOut | None]:
     """For each output, or None if no held-out row has it. `inputs` asks for their importance."""
-    each = max(min(_SHUFFLED_CELLS // x.shape[1], _SHUFFLED_ROWS) // len(split.folds), 4)
+    each = max(min(_SHUFFLED_CELLS // rows.x.shape[1], _SHUFFLED_ROWS) // len(split.folds), 4)
     n_jobs, folds = at_a_time(model, len(split.folds)), []
     for train, test in split.folds:
-        own = as_one_of_many(clone(model), f"fold-{checksum(train):08x}", side_by_side=n_jobs > 1)
-        folds.append(partial(_fold, own, x, y, weight, train, test, each * inputs))
+        make_one_of_many(
+            twin := clone(model), f"fold-{checksum(train):08x}", side_by_side=n_jobs > 1
+        )
+        folds.append(partial(_fold, twin, rows, train, test, each * inputs))
     with warnings.catch_warnings(action="ignore"):  # the fit to all rows gives its own
         by_fold = jobs.each(folds, n_jobs, model.verbose)
-    parts = ([found for found in own if found] for own in zip(*by_fold, strict=True))
-    return [_joined(split, found) if found else None for found in parts]
+    by_output = ([fold for fold in folds if fold] for folds in zip(*by_fold, strict=True))
+    return [_joined(split, folds) if folds else None for folds in by_output]
 
 
 def _fold(
-    model: Any, x: pd.DataFrame, y: Any, weight: Any, train: Any, test: Any, shuffled: int
-) -> list[Any]:
-    """For each output, what `_scored` gives, or None."""
-    fitted, found = _fitted(model, x, y, weight, train), []
-    for output, (_, own) in enumerate(pd.DataFrame(y).items()):
-        old, new = (rows[own.iloc[rows].notna()] for rows in (train, test))
-        found.append(_scored(fitted, x, own, output, old, new, shuffled) if len(new) else None)
-    return found
-
-
-def _fitted(model: Any, x: pd.DataFrame, y: Any, weight: Any, rows: Any) -> Any:
-    if np.ndim(getattr(model, "noise", 0)):
-        model.noise = model.noise[rows]
+    model: DeepGPRegressor | DeepGPClassifier, rows: Part, train: Ints, test: Ints, shuffled: int
+) -> list[_Fold | None]:
+    """By output."""
+    if np.ndim(noise := getattr(model, "noise", 0)):
+        model.set_params(noise=copied(noise, train))
     try:
-        return model.fit(x.iloc[rows], y.iloc[rows], None if weight is None else weight[rows])
+        model.fit(rows.x.iloc[train], rows.y.iloc[train], copied(rows.weight, train))
     except ValueError as error:
-        raise ValueError(
-            f"Once some rows are held out, the rest cannot be fitted: {error} --holdout 0 skips "
-            "the scoring."
+        raise UnfittableFoldError(
+            f"Once some rows are held out, the rest cannot be fitted: {error}"
         ) from None
+    by_output = []
+    for output, (_, y) in enumerate(pd.DataFrame(rows.y).items()):
+        old, new = (index[y.iloc[index].notna()] for index in (train, test))
+        by_output.append(
+            _scored(model, rows.x, y, output, old, new, shuffled) if len(new) else None
+        )
+    return by_output
 
 
-def _joined(split: Split, folds: list[Any]) -> HeldOut:
-    scores = {name: pd.concat([fold[0][name] for fold in folds]) for name in folds[0][0]}
-    return HeldOut(split, scores, *(pd.concat([fold[part] for fold in folds]) for part in (1, 2)))
+def _joined(split: Split, folds: list[_Fold]) -> HeldOut:
+    scores, predictions, costs = zip(*folds, strict=True)
+    by_model = {name: pd.concat([fold[name] for fold in scores]) for name in scores[0]}
+    return HeldOut(split, by_model, pd.concat(predictions), pd.concat(costs))
 
 
 def _scored(
-    model: Any, x: pd.DataFrame, y: pd.Series, output: int, train: Any, test: Any, shuffled: int
-) -> Any:
-    old, new = (model._rows(x.iloc[rows]) for rows in (train, test))
-    x_old, x_new = (model._encoding.completed(rows.values) for rows in (old, new))
-    y_old, y_new, some = (
-        y.iloc[train].to_numpy(),
-        y.iloc[test].to_numpy(),
-        spread(len(test), shuffled),
-    )
-    if is_classifier(model):
-        known, truth = (classes.positions(model.classes_, own) for own in (y_old, y_new))
-        p = model.predict_proba(new)
-        rivals: dict[str, Any] = {OURS: p} | classes.baselines(x_old, known, x_new)
-        scores = {name: classes.by_row(own, truth) for name, own in rivals.items()}
+    model: Supervised,
+    x: pd.DataFrame,
+    y: pd.Series,
+    output: int,
+    train: Ints,
+    test: Ints,
+    shuffled: int,
+) -> _Fold:
+    fitted, some = fitted_of(model), spread(len(test), shuffled)
+    old, new = (rows_of(model, x.iloc[rows]) for rows in (train, test))
+    x_old, x_new = (fitted.encoding.completed(rows.values) for rows in (old, new))
+    y_old, y_new = y.iloc[train].to_numpy(), y.iloc[test].to_numpy()
+    if isinstance(model, DeepGPClassifier):
+        known, truth = (classes.positions(model.classes_, labels) for labels in (y_old, y_new))
+        rivals = {OURS: (p := fitted.probabilities(new))} | classes.baselines(x_old, known, x_new)
+        scores = {name: classes.by_row(rival, truth) for name, rival in rivals.items()}
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 
         def errors(values: Floats) -> Floats:
-            own = classes.by_row(model.predict_proba(Rows.of(values)), truth[some])
-            return -np.exp(-own["log_loss"].to_numpy())
+            scored = classes.by_row(fitted.probabilities(Rows.of(values)), truth[some])
+            return -np.exp(-scored["log_loss"].to_numpy())
     else:
-        ours = model.predict_dist(new)._output(output)
-        rivals = {OURS: ours} | baselines(x_old, y_old, x_new)
-        scores = {name: by_row(own, y_new) for name, own in rivals.items()}
+        ours = of_output(fitted.distribution(new), output)
+        distributions = {OURS: ours} | baselines(x_old, y_old, x_new)
+        scores = {name: by_row(rival, y_new) for name, rival in distributions.items()}
         lower, upper = ours.interval(0.95)
         shown = {"mean": ours.mean(), "lower": lower, "upper": upper}
 
         def errors(values: Floats) -> Floats:
-            return np.abs(at(model, values, output=output).mean() - y_new[some])
+            return np.abs(at(fitted, values, output=output).mean() - y_new[some])
 
     costs = shuffling_costs(errors, new.values[some], old.values, test[0]) if shuffled else None
-    scores = {name: own.set_axis(test) for name, own in scores.items()}
-    predictions = pd.DataFrame({"observed": y_new} | shown, test)
-    return scores, predictions, pd.DataFrame(costs, test[some], x.columns)
+    return _Fold(
+        {name: rows.set_axis(test) for name, rows in scores.items()},
+        pd.DataFrame({"observed": y_new} | shown, test),
+        pd.DataFrame(costs, test[some], x.columns),
+    )

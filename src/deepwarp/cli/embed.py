@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,6 +28,8 @@ from deepwarp.data.files.paths import write_atomically
 from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from deepwarp.cli.samples import Samples
     from deepwarp.data.files.reading import Reading
     from deepwarp.estimators.lvm import DeepGPLVM
@@ -140,11 +142,11 @@ def embed(
             dims = given.get("latent_dims")
             position(layer, len(dims) if isinstance(dims, tuple) else 1, "--layer")
             surveys = samples.views(drop or [], categorical or [])
-            views = {name: own.x for name, own in surveys.items()}
+            views = {name: survey.x for name, survey in surveys.items()}
             times = None if time is None else _times(samples, time)
             sizes = [_size(name, view) for name, view in views.items()]
-            for size, own in zip(sizes, surveys.values(), strict=True):
-                tell("\n".join([size, *own.lines()]))
+            for size, survey in zip(sizes, surveys.values(), strict=True):
+                tell("\n".join([size, *survey.lines()]))
             fitted = DeepGPLVM(
                 random_state=seed, missing_values=reading.missing or None, **given, **how
             )
@@ -181,7 +183,7 @@ def embed(
         tell(f"Wrote {report}.")
 
 
-def _size(name: str, view: Any) -> str:
+def _size(name: str, view: "pd.DataFrame") -> str:
     absent, gaps = view.isna().all(axis=1).sum(), view.isna().to_numpy().mean()
     return (
         f"{name}: {len(view) - absent} of {len(view)} samples, {view.shape[1]} columns, "
@@ -189,13 +191,13 @@ def _size(name: str, view: Any) -> str:
     )
 
 
-def _times(samples: "Samples", name: str) -> Any:
+def _times(samples: "Samples", name: str) -> "pd.Series":
     if (times := samples.note(name)).dtype.kind not in "fM":
         raise ValueError(f"Column {name!r} must hold numbers, or dates such as 2024-03-31.")
     return times
 
 
-def _labels(samples: "Samples", name: str) -> Any:
+def _labels(samples: "Samples", name: str) -> "pd.Series":
     try:
         labels = samples.note(name)
     except ValueError:  # numbers and words together are labels all the same

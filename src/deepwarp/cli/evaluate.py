@@ -4,7 +4,7 @@ import json
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +13,11 @@ from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import print_scores, say
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from deepwarp.data.columns.encoding import Rows
     from deepwarp.data.files.reading import Reading
+    from deepwarp.estimators.supervised import Supervised
 
 _KNOWN = 0.02  # of the rows; fewer flatter no score
 
@@ -31,64 +35,76 @@ def evaluate(
     """Score a model on a table that holds the true values."""
     import numpy as np
 
-    from deepwarp.analysis.scores import pooled, summary
-    from deepwarp.cli.models import load_model, model_inputs, pieces, warn_of_flags
-    from deepwarp.data.from_files import new_rows, no_target, target_names, with_targets
+    from deepwarp.analysis.scores import Estimate, pooled, summary
+    from deepwarp.cli.models import load_model, pieces, warn_of_flags
+    from deepwarp.data.from_files import no_target, with_targets
+    from deepwarp.estimators.supervised import fitted_of, new_file, table_rows, target_names
     from deepwarp.training.progress import progress_bar
 
     use_compilation_cache()
-    fitted = load_model(model)
-    rows, has_classes = new_rows(fitted, table, reading), hasattr(fitted, "classes_")
-    names = [rows.table.find(n, fitted._encoding.names) for n in target or target_names(fitted)]
-    if len(names) != (1 if has_classes else np.size(fitted._posterior.y_scaling.scale)):
+    estimator = load_model(model)
+    rows, has_classes = new_file(estimator, table, reading), hasattr(estimator, "classes_")
+    names = [
+        rows.table.find(n, fitted_of(estimator).encoding.names)
+        for n in target or target_names(estimator)
+    ]
+    if len(names) != fitted_of(estimator).units.n_outputs:
         raise ValueError(f"Name each of the targets of {model} with --target, in their order.")
-    found, counts = {name: list[Any]() for name in names}, Counter[str]()
-    levels = list(map(str, fitted.classes_)) if has_classes else None
+    by_target = {name: list[tuple[int, dict[str, Estimate]]]() for name in names}
+    counts = Counter[str]()
+    levels = list(map(str, estimator.classes_)) if has_classes else None
     with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Scoring") as bar:
         for block in rows.blocks():
             block, y = with_targets(block, names, "text" if has_classes else "number", levels)
-            inputs = model_inputs(fitted, block, names)
+            inputs = table_rows(estimator, block, names)
             for piece in pieces(len(y)):
-                for name, scored in _scored(fitted, inputs.some(piece), y.iloc[piece], counts):
+                for name, scored in _scored(estimator, inputs.some(piece), y.iloc[piece], counts):
                     if not has_classes and np.isinf(scored["nll"]).any():
                         raise ValueError(
                             f"{table} holds a target that the model rules out, such as one beyond "
                             "its bounds, a fraction for a count, or 0 under the warp 'log'. Remove "
                             "that row, or fit another model."
                         )
-                    found[name].append((len(scored), summary(scored)))
+                    by_target[name].append((len(scored), summary(scored)))
             bar.update(len(block.cells))
-    if empty := [name for name in names if not found[name]]:
+    if empty := [name for name in names if not by_target[name]]:
         raise no_target(rows.source.name, empty[0])
     _warn(counts, rows.n_rows)
     warn_of_flags(counts["flagged"], counts["rows"], "`deepwarp predict` says which.")
-    results: dict[str, dict[str, Any]] = {}
-    for name, parts in found.items():
+    results: dict[str, dict[str, float | None]] = {}
+    for name, parts in by_target.items():
         scores, count = pooled(parts), sum(count for count, _ in parts)
-        results[name] = {score: own.value for score, own in scores.items()} | {"rows": count}
-        results[name] |= {f"{score}_se": own.error for score, own in scores.items()}
+        results[name] = {**{score: mean.value for score, mean in scores.items()}, "rows": count}
+        results[name] |= {f"{score}_se": mean.error for score, mean in scores.items()}
         if not as_json:
             say(f"Scores on {count} rows (± a standard error):")
-            print_scores({"deep GP": scores}, name if len(found) > 1 else "")
+            print_scores({"deep GP": scores}, name if len(by_target) > 1 else "")
     if as_json:
-        say(json.dumps(results if len(found) > 1 else results[names[0]]))
+        say(json.dumps(results if len(by_target) > 1 else results[names[0]]))
 
 
-def _scored(model: Any, inputs: Any, y: Any, counts: Counter[str]) -> Iterator[tuple[str, Any]]:
+def _scored(
+    model: "Supervised", inputs: "Rows", y: "pd.DataFrame", counts: Counter[str]
+) -> Iterator[tuple[str, "pd.DataFrame"]]:
     """Each target's scores by row. `counts` gains what is worth a warning."""
     from deepwarp.analysis import classes
     from deepwarp.analysis.scores import by_row
-    from deepwarp.data.fingerprints import count_known
+    from deepwarp.estimators.supervised import fitted_of
+    from deepwarp.predictive.distribution import of_output
 
+    fitted = fitted_of(model)
     if hasattr(model, "classes_"):
         name, y = y.columns[0], classes.positions(model.classes_, y.iloc[:, 0])
         counts["unknown"] += (y < 0).sum()
-        yield name, classes.by_row(model.predict_proba(inputs), y)
+        yield name, classes.by_row(fitted.probabilities(inputs), y)
     else:
-        for k, (name, own) in enumerate(y.items()):
-            if (given := own.notna().to_numpy()).any():
-                yield name, by_row(model.predict_dist(inputs.some(given))._output(k), own[given])
-    known, compared = count_known(model._fingerprints, model._content(inputs.values, y))
+        for k, (name, values) in enumerate(y.items()):
+            if (given := values.notna().to_numpy()).any():
+                yield (
+                    name,
+                    by_row(of_output(fitted.distribution(inputs.some(given)), k), values[given]),
+                )
+    known, compared = fitted.count_known(inputs, y)
     flagged = sum(map(bool, model.flag_rows(inputs)))
     counts.update(rows=len(y), known=known, compared=compared, flagged=flagged)
 

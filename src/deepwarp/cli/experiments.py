@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -52,14 +52,14 @@ def suggest(
     """
     from deepwarp.analysis import suggestions
     from deepwarp.analysis.space import one_output
-    from deepwarp.cli.models import load_model, model_inputs, with_columns
+    from deepwarp.cli.models import load_regressor, with_columns
     from deepwarp.data.columns.encoding import Rows
     from deepwarp.data.files.reading import read_table
     from deepwarp.data.files.writing import write_table
-    from deepwarp.data.from_files import expectations
+    from deepwarp.estimators.supervised import expectations, table_rows
 
     use_compilation_cache()
-    fitted = load_model(model)
+    fitted = load_regressor(model)
     given = {"candidates": candidates, "pending": pending, "failed": failed}
     tables = {
         name: read_table(path, *expectations(fitted, reading))
@@ -67,14 +67,22 @@ def suggest(
         if path
     }
     check_outputs({"-o": output}, [model, *filter(None, given.values())], may_print=True)
-    rows: dict[str, Any] = {name: model_inputs(fitted, table) for name, table in tables.items()}
-    options: dict[str, Any] = {"goal": goal, "method": method or "auto", "bounds": _ranges(bounds)}
-    chosen = suggestions.suggest(fitted, count, output=target, random_state=seed, **options | rows)
+    rows = {name: table_rows(fitted, table) for name, table in tables.items()}
+    chosen = suggestions.suggest(
+        fitted,
+        count,
+        goal=goal,
+        method=method or "auto",
+        bounds=_ranges(bounds),
+        output=target,
+        random_state=seed,
+        **rows,
+    )
     inputs = chosen
     if candidates is not None:
         inputs = Rows(*(part[chosen.index] for part in rows["candidates"]))
         chosen = tables["candidates"].cells.iloc[chosen.index]
-    mean, std = (one_output(fitted, own, target) for own in fitted.predict(inputs, True))
+    mean, std = (one_output(fitted, moment, target) for moment in fitted.predict(inputs, True))
     write_table(output, with_columns(chosen, {"mean": mean, "std": std}), raw=raw)
     if output != Path("-"):
         say(f"Wrote {len(chosen)} rows to {output}.")
@@ -94,27 +102,27 @@ def sobol(
     inputs are taken as independent, and uniform within --bounds or their training range.
     """
     from deepwarp.analysis.sensitivity import sobol_indices
-    from deepwarp.cli.models import load_model
+    from deepwarp.cli.models import load_regressor
     from deepwarp.data.files.writing import write_table
 
     use_compilation_cache()
-    fitted = load_model(model)
+    fitted = load_regressor(model)
     check_outputs({"-o": output}, [model], may_print=True)
-    found = sobol_indices(fitted, _ranges(bounds), output=target, random_state=seed)
-    write_table(output, found.round(3).reset_index(), raw=raw)
+    indices = sobol_indices(fitted, _ranges(bounds), output=target, random_state=seed)
+    write_table(output, indices.round(3).reset_index(), raw=raw)
 
 
-def _ranges(texts: list[str] | None) -> dict[str, Any] | None:
-    found: dict[str, Any] = {}
+def _ranges(texts: list[str] | None) -> dict[str, object] | None:
+    ranges: dict[str, object] = {}
     for text in texts or ():
         name, equals, spec = text.rpartition("=")
         if not equals or not spec:
             raise ValueError(
                 f"--bounds must look like speed=1:10 or site=north,south; got {text!r}."
             )
-        if name in found:
+        if name in ranges:
             warnings.warn(f"--bounds names {name!r} again. Only {spec!r} is used.", stacklevel=1)
-        found[name] = (
+        ranges[name] = (
             spec.split(":") if ":" in spec else set(spec.split(",")) if "," in spec else spec
         )
-    return found or None
+    return ranges or None

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,7 +26,12 @@ from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
 
 if TYPE_CHECKING:
+    from deepwarp.analysis.validation import HeldOut
+    from deepwarp.cli.problem import Problem
     from deepwarp.data.files.reading import Reading
+    from deepwarp.estimators.classifier import DeepGPClassifier
+    from deepwarp.estimators.regressor import DeepGPRegressor
+    from deepwarp.estimators.supervised import Supervised
 
 
 @reads_tables
@@ -55,7 +60,7 @@ def fit(
         str | None, option("The noise's known std, or its column; 0 for a simulator.", "STD")
     ] = None,
     target_bounds: Annotated[
-        str | None, option("Such as 0:1, or 0: for no upper.", "LOW:HIGH")
+        list[str] | None, option("Such as 0:1, or 0: for no upper.", "[TARGET=]LOW:HIGH")
     ] = None,
     warm_start: Annotated[Path | None, option("Go on from this model, unscored.", "MODEL")] = None,
     last_layer: Annotated[str | None, option("Of a classifier: gps or flows.", "NAME")] = None,
@@ -67,8 +72,12 @@ def fit(
     flow: Annotated[str | None, option("Such as arcsinh, steptanh or none.", "NAME")] = None,
     flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None,
     output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None,
-    target_warp: Annotated[str | None, option("Such as log or boxcox.", "NAME")] = None,
-    likelihood: Annotated[str | None, option("Such as student_t or poisson.", "NAME")] = None,
+    target_warp: Annotated[
+        list[str] | None, option("Such as log or boxcox.", "[TARGET=]NAME")
+    ] = None,
+    likelihood: Annotated[
+        list[str] | None, option("Such as student_t or poisson.", "[TARGET=]NAME")
+    ] = None,
     max_iter: Annotated[int | None, option("The most gradient steps.", "N")] = None,
     batch_size: Annotated[int | None, option("Rows a step.", "N")] = None,
     learning_rate: Annotated[float | None, option("Adam's step size.", "RATE")] = None,
@@ -84,18 +93,18 @@ def fit(
 
     First fits are scored on held-out rows, beside simple models. The saved model then learns
     from all rows. Model options that are left out are chosen for you; --width, --n-inducing,
-    --kernel and --flow also take a comma-separated value for each layer.
+    --kernel and --flow also take a comma-separated value for each layer. With several targets,
+    --likelihood, --target-bounds and --target-warp may repeat, as in --likelihood eggs=poisson.
     """
-    from deepwarp.analysis import cautions
-    from deepwarp.analysis.validation import validate
+    from deepwarp.cli import cautions
     from deepwarp.cli.models import load_model
-    from deepwarp.cli.problem import Roles, pose
+    from deepwarp.cli.problem import Options, by_target, pose
     from deepwarp.data.files.sources import Source
-    from deepwarp.data.from_files import remembering
+    from deepwarp.estimators.inputs import remembering
+    from deepwarp.estimators.supervised import prepare
 
     options = {
         "effort": effort,
-        "likelihood": likelihood,
         "n_layers": n_layers,
         "width": width,
         "n_inducing": n_inducing,
@@ -103,7 +112,6 @@ def fit(
         "flow": flow,
         "flow_type": flow_type,
         "output_flow": output_flow,
-        "target_warp": target_warp,
         "max_iter": max_iter,
         "batch_size": batch_size,
         "learning_rate": learning_rate,
@@ -113,44 +121,34 @@ def fit(
     given = {name: parsed(value) for name, value in options.items() if value is not None}
     given |= {"early_stopping": early_stopping, "random_state": seed}
     given |= {"missing_values": reading.missing} if reading.missing else {}
-    given |= {"target_bounds": _ends(target_bounds)} if target_bounds else {}
     use_compilation_cache()
     how, leads = run_options(n_jobs, devices, checkpoint)
     with noting_warnings() as noted, silent(not leads):
         earlier = None if warm_start is None else load_model(warm_start)
-        source = Source(table, remembering(earlier, reading), target)
+        reading = reading if earlier is None else remembering(earlier, reading)
+        source = Source(table, reading, target)
+        given |= by_target(source.head, "likelihood", likelihood, parsed)
+        given |= by_target(source.head, "target_warp", target_warp, parsed)
+        given |= by_target(source.head, "target_bounds", target_bounds, _ends)
         written = {"-o": output, "--report": report} if leads else {}
         check_outputs(written, [table, *filter(None, [warm_start])])
-        roles = Roles(target, inputs, drop, categorical, weights, noise, split)
-        problem = pose(
-            source, roles, 0 if warm_start and holdout is None and not split else holdout, seed
-        )
-        x, y, weight, std, _ = problem.stream.sample
+        roles = Options(target, inputs, drop, categorical, weights, noise, split)
+        share = 0 if warm_start and holdout is None and not split else holdout
+        problem = pose(source, roles, share, seed)
+        x, std = problem.survey.x, problem.stream.sample.noise
         given |= {} if std is None else {"noise": std}
         model = _estimator(problem.has_classes, earlier, given | how)
-        job = model._prepare(problem.stream)  # a mistake in any row is found before the first fit
+        train = prepare(model, problem.stream)  # a mistake in any row is found before the first fit
         say("\n".join(problem.lines()))
-        for own in problem.targets.values():
-            some = x[own.notna()], own.dropna()
+        for y in problem.targets.values():
+            some = x[y.notna()], y.dropna()
             _warn(chain(cautions.of_table(*some), () if split else cautions.of_order(*some)))
-        held: dict[str, Any] = dict.fromkeys(problem.targets)
-        if problem.split is not None:
-            found = validate(model, x, y, problem.split, weight, inputs=report is not None)
-            held = dict(zip(held, found, strict=True))
-            say(f"Scores on {problem.split.method}")
-            best = "but for accuracy" if problem.has_classes else "and coverage should be near 95%"
-            say(f"(± a standard error; lower is better, {best}):")
-            for name, scored in held.items():
-                if scored is not None:
-                    print_scores(scored.summaries(), name if len(held) > 1 else "")
-                    _warn(
-                        f"{name}: " * (len(held) > 1) + text for text in cautions.of_scores(scored)
-                    )
-        model._train(job)
+        held = _scored(model, problem, inputs=report is not None)
+        train()
     if not leads:
         return
     model.set_params(**{"warm_start": False} if earlier else {}).save(output)
-    say(f"Saved {output}, fitted to all {problem.n_rows} rows in {model.n_iter_} steps.")
+    say(f"Saved {output}, fitted to all {problem.stream.n_rows} rows in {model.n_iter_} steps.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
 
@@ -159,6 +157,30 @@ def fit(
         }
         write_fit_report(report, model, x, held, problem.lines()[0], columns, noted)
         say(f"Wrote {report}.")
+
+
+def _scored(
+    model: "DeepGPRegressor | DeepGPClassifier", problem: "Problem", *, inputs: bool
+) -> dict[str, "HeldOut | None"]:
+    """By target. The scores are printed too."""
+    from deepwarp.analysis.validation import UnfittableFoldError, validate
+    from deepwarp.cli.cautions import of_scores
+
+    if problem.split is None:
+        return dict.fromkeys(problem.targets)
+    try:
+        by_output = validate(model, problem.stream.sample, problem.split, inputs=inputs)
+    except UnfittableFoldError as error:
+        raise ValueError(f"{error} --holdout 0 skips the scoring.") from None
+    held = dict(zip(problem.targets, by_output, strict=True))
+    say(f"Scores on {problem.split.method}")
+    best = "but for accuracy" if problem.has_classes else "and coverage should be near 95%"
+    say(f"(± a standard error; lower is better, {best}):")
+    for name, scored in held.items():
+        if scored is not None:
+            print_scores(scored.summaries(), name if len(held) > 1 else "")
+            _warn(f"{name}: " * (len(held) > 1) + text for text in of_scores(scored))
+    return held
 
 
 def _warn(cautions: Iterable[str]) -> None:
@@ -176,7 +198,9 @@ def _ends(text: str) -> tuple[float | None, ...]:
         raise ValueError(f"--target-bounds must look like 0:1, 0: or :100; got {text!r}.") from None
 
 
-def _estimator(has_classes: bool, earlier: Any, given: dict[str, Any]) -> Any:
+def _estimator(
+    has_classes: bool, earlier: "Supervised | None", given: dict[str, object]
+) -> "DeepGPRegressor | DeepGPClassifier":
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.regressor import DeepGPRegressor
 

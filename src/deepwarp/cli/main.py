@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,6 +13,7 @@ from deepwarp.cli.embed import embed
 from deepwarp.cli.evaluate import evaluate
 from deepwarp.cli.experiments import sobol, suggest
 from deepwarp.cli.fit import fit
+from deepwarp.cli.flags import in_flags
 from deepwarp.cli.interrupts import stopping_promptly
 from deepwarp.cli.predict import predict
 from deepwarp.cli.repeats import Command
@@ -44,9 +45,9 @@ def _options(
     """Deep Gaussian processes for tables: predictions with error bars, and hidden structure."""
 
 
-def _print_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+def _print_warning(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
     if str(message) not in shown:
-        say(f"Warning: {message}", aside=True)
+        say(f"Warning: {in_flags(message)}", aside=True)
     shown.add(str(message))
 
 
@@ -59,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (ValueError, OSError, FloatingPointError) as error:
         unreadable = isinstance(error, OSError) and error.filename
         reason = f"Cannot read {error.filename}: {error.strerror}." if unreadable else error  # type: ignore[union-attr]
-        say(f"Error: {reason}", aside=True)
+        say(f"Error: {in_flags(reason)}", aside=True)
         if isinstance(error, ConnectionAbortedError):
             os._exit(1)  # an orderly exit would wait for the process that has gone
         sys.exit(1 if isinstance(error, FloatingPointError) else 2)

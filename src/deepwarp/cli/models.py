@@ -1,27 +1,54 @@
 """A saved model, and the columns of a new table that it reads."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.files.tables import Table
-from deepwarp.data.from_files import as_in_training
+from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.loading import load
-from deepwarp.predictive.distribution import KEPT_ROWS
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.predictive.distribution import KEPT_ROWS, mean_and_std
 
 
-def load_model(path: Path) -> Any:
+def load_model(path: Path) -> Supervised:
     """A model that predicts."""
-    if not hasattr(model := load(path), "predict"):
+    if not isinstance(model := load(path), Supervised):
         raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
     return model
 
 
-def with_columns(cells: Any, *groups: dict[str, Any]) -> Any:
+def load_regressor(path: Path) -> DeepGPRegressor:
+    if not isinstance(model := load_model(path), DeepGPRegressor):
+        raise ValueError(f"This needs a DeepGPRegressor, not a {type(model).__name__}.")
+    return model
+
+
+def predictions(model: Supervised, inputs: Rows, level: float) -> Mapping[str, ArrayLike]:
+    if isinstance(model, DeepGPClassifier):
+        p = model.predict_proba(inputs)
+        each = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
+        return {"predicted": model.classes_[p.argmax(axis=1)]} | each
+    distribution = fitted_of(model).distribution(inputs)
+    values = (*mean_and_std(distribution), *distribution.interval(level))
+    return per_target(model, dict(zip(("mean", "std", "lower", "upper"), values, strict=True)))
+
+
+def per_target(model: Supervised, columns: dict[str, Floats]) -> dict[str, Floats]:
+    """Of several outputs, each name starts with its output's."""
+    if not np.ndim(scale := fitted_of(model).units.y.scale):
+        return columns
+    targets = enumerate(target_names(model) or [f"y{k}" for k in range(len(scale))])
+    return {f"{t}_{name}": values[:, k] for k, t in targets for name, values in columns.items()}
+
+
+def with_columns(cells: pd.DataFrame, *groups: Mapping[str, ArrayLike]) -> pd.DataFrame:
     """The table with ours after it. A group of ours whose name is taken gets a prefix."""
     for group in groups:
         while taken := [name for name in group if name in cells.columns]:
@@ -31,10 +58,6 @@ def with_columns(cells: Any, *groups: dict[str, Any]) -> Any:
             )
         cells = pd.concat([cells, pd.DataFrame(group, cells.index)], axis=1)
     return cells
-
-
-def model_inputs(model: Any, table: Table, targets: Sequence[str] = ()) -> Rows:
-    return model._rows(as_in_training(model, table, targets))
 
 
 def pieces(n_rows: int) -> Iterator[slice]:

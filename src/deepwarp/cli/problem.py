@@ -1,27 +1,28 @@
 """From a table and the options of `fit` to inputs, targets and the rows to score on."""
 
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from deepwarp.analysis import splits
-from deepwarp.cli.survey import Survey, as_categories, listed, survey
 from deepwarp.data.columns.kinds import as_levels
+from deepwarp.data.columns.survey import Survey
 from deepwarp.data.copies import sources
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
-from deepwarp.data.from_files import file_stream, training_targets, without_gaps
-from deepwarp.data.sampling import sampled
+from deepwarp.data.from_files import Roles, training_file, without_gaps
 from deepwarp.data.streams import Stream
 from deepwarp.unused import warn_of_unused
 
 _FEWEST_ROWS = 10  # below this, held-out scores say nothing
 
 
-class Roles(NamedTuple):
+class Options(NamedTuple):
     """What the options say of the columns."""
 
     targets: list[str]
@@ -37,12 +38,11 @@ class Problem(NamedTuple):
     source: str
     survey: Survey  # of the stream's sample, to which the split also applies
     stream: Stream
-    n_rows: int  # with a target
     set_aside: int
     split: splits.Split | None
 
     @property
-    def y(self) -> Any:
+    def y(self) -> pd.Series | pd.DataFrame:
         """The sample's: a series, or a frame of several targets."""
         return self.stream.sample.y
 
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
         return self.y.ndim == 1 and not types.is_numeric_dtype(self.y)
 
     def lines(self) -> list[str]:
-        (some, inputs), rows = self.survey.x.shape, self.n_rows
+        (some, inputs), rows = self.survey.x.shape, self.stream.n_rows
         names = ", ".join(map(repr, self.targets))
         names += f" ({self.y.nunique()} classes)" if self.has_classes else ""
         aside = f" {self.set_aside} row(s) without a target were set aside." * bool(self.set_aside)
@@ -66,49 +66,74 @@ class Problem(NamedTuple):
         return [head, *self.survey.lines(), *few * (rows < _FEWEST_ROWS)]
 
 
-def pose(source: Source, roles: Roles, holdout: float | None, seed: int) -> Problem:
+def pose(source: Source, options: Options, holdout: float | None, seed: int) -> Problem:
     if holdout is not None and not 0 <= holdout <= 0.5:
         raise ValueError(f"--holdout must lie between 0 and 0.5, got {holdout}.")
-    way, _, by = (roles.split or "random").partition(":")
+    way, _, by = (options.split or "random").partition(":")
     if (way, bool(by)) not in (("random", False), ("time", False), ("time", True), ("group", True)):
         raise ValueError(
-            f"--split must be random, time, time:COLUMN or group:COLUMN; got {roles.split!r}."
+            f"--split must be random, time, time:COLUMN or group:COLUMN; got {options.split!r}."
         )
-    if holdout == 0 and roles.split and way != "group":
+    if holdout == 0 and options.split and way != "group":
         warn_of_unused("--split", "--holdout 0 scores no rows")
-    table = source.head
-    targets = listed(table, [_by_position(table, name) for name in roles.targets])
-    by, chosen, dropped = (
-        by and table.find(by),
-        listed(table, roles.inputs),
-        listed(table, roles.drop),
+    by = by and source.head.find(by)
+    table, survey, stream, aside = training_file(
+        source, _roles(source.head, options, by * (way == "group"))
     )
+    split, y = None, stream.sample.y
+    if holdout != 0 and len(y) >= _FEWEST_ROWS:
+        if way == "random":
+            split = splits.at_random(sources(survey.x, pd.DataFrame(y)), holdout, seed)
+        elif by:
+            split = _split_by(table, way, by, holdout, seed)
+        else:
+            split = splits.by_time(np.arange(len(y)), holdout, "their order in the file")
+    return Problem(table.source, survey, stream, aside, split)
+
+
+def by_target(
+    table: Table, name: str, texts: list[str] | None, read: Callable[[str], object]
+) -> dict[str, object]:
+    """The argument, from one value for all targets or from some of the form TARGET=VALUE."""
+    pairs = [text.rpartition("=")[::2] for text in texts or ()]
+    values = {key and table.find(_by_position(table, key)): read(text) for key, text in pairs}
+    if len(values) < len(pairs):
+        warnings.warn(f"{name} was given again for the same target. The last counts.", stacklevel=1)
+    if "" in values and len(values) > 1:
+        raise ValueError(f"Give {name} either once for all targets, or as TARGET=VALUE for each.")
+    return {name: values.get("", values)} if values else {}
+
+
+def _roles(table: Table, options: Options, groups: str) -> Roles:
+    targets = _listed(table, [_by_position(table, name) for name in options.targets])
+    chosen, dropped = _listed(table, options.inputs), _listed(table, options.drop)
     if both := [name for name in targets if name in chosen]:
         raise ValueError(f"--inputs lists the target, {both[0]!r}. Take it out.")
-    names = [name for name in chosen or table.columns if name not in (*targets, *dropped)]
-    declared = listed(table, roles.categorical)
-    known: Any = float(roles.noise) if roles.noise and is_number(roles.noise) else None
+    inputs = [name for name in chosen or table.columns if name not in (*targets, *dropped)]
+    known = float(options.noise) if options.noise and is_number(options.noise) else None
     weights, noise = (
         None if name is None else table.find(name)
-        for name in (roles.weights, roles.noise if known is None else None)
+        for name in (options.weights, options.noise if known is None else None)
     )
-    sample = sampled(source, targets)
-    table, y = training_targets(as_categories(sample.table, declared), targets)
     # New rows will come from new groups, whose names tell the model nothing.
-    spoken_for = {by: "the groups of --split"} if way == "group" and not chosen else {}
+    spoken_for = {groups: "the groups of --split"} if groups and not chosen else {}
     pairs = ((weights, "read by --weights"), (noise, "read by --noise"))
     spoken_for |= {name: reason for name, reason in pairs if name is not None}
-    found = survey(table, names, bool(chosen), spoken_for)
-    stream = file_stream(sample, table, found.x, y, weights, known, noise)
-    held = None
-    if holdout != 0 and len(y) >= _FEWEST_ROWS:
-        held = (
-            splits.at_random(sources(found.x, pd.DataFrame(y)), holdout, seed)
-            if way == "random"
-            else _split(table, way, by, holdout, seed)
-        )
-    n_rows = sample.count(y)
-    return Problem(table.source, found, stream, n_rows, sample.n_rows - n_rows, held)
+    categorical = _listed(table, options.categorical)
+    return Roles(targets, inputs, bool(chosen), categorical, weights, noise, known, spoken_for)
+
+
+def _listed(table: Table, texts: Sequence[str] | None) -> list[str]:
+    """The columns that a repeated option names, each time one or several with commas."""
+    parts = (name for text in texts or () for name in _names_in(table, text))
+    return list(dict.fromkeys(table.find(name) for name in parts))
+
+
+def _names_in(table: Table, text: str) -> list[str]:
+    try:
+        return [table.find(text)]
+    except ValueError:
+        return [name.strip() for name in text.split(",")]
 
 
 def _by_position(table: Table, name: str) -> str:
@@ -116,9 +141,7 @@ def _by_position(table: Table, name: str) -> str:
     return table.columns[int(name) - 1] if counted else name
 
 
-def _split(table: Table, way: str, by: str, share: float | None, seed: int) -> splits.Split:
-    if not by:
-        return splits.by_time(np.arange(table.kept.sum()), share, "their order in the file")
+def _split_by(table: Table, way: str, by: str, share: float | None, seed: int) -> splits.Split:
     cells = without_gaps(table, by, "text" if way == "group" else None, "--split")
     if way == "group":
         return splits.by_group(as_levels(cells).to_numpy(), share, seed, repr(by))

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
-from deepwarp.cli.survey import Survey, as_categories, survey
+from deepwarp.data.columns.survey import Survey, as_categories, survey
 from deepwarp.data.files.dates import is_date
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.reading import Reading, read_table
-from deepwarp.data.files.tables import Table, folded
+from deepwarp.data.files.tables import Kind, Table, folded
+from deepwarp.estimators.lvm import DeepGPLVM, file_views
 
 
 class Samples(NamedTuple):
@@ -27,18 +28,18 @@ class Samples(NamedTuple):
             {_held(self.tables, name)[1] for name in names if folded(name) not in spoken_for}
             for names in (drop, categorical)
         )
-        found = {}
+        by_view = {}
         for name, table in self.tables.items():
             if columns := [column for column in table.columns if column not in dropped]:
-                own = survey(
+                surveyed = survey(
                     as_categories(table, [*declared & {*columns}]), columns, False, {}, True
                 )
-                found[name] = own._replace(x=self._joined(name, own.x))
-        if not found:
+                by_view[name] = surveyed._replace(x=self._joined(name, surveyed.x))
+        if not by_view:
             raise ValueError("No column is left to embed.")
-        return found
+        return by_view
 
-    def note(self, name: str, kind: Any = None) -> pd.Series:
+    def note(self, name: str, kind: Kind | None = None) -> pd.Series:
         """A describing column as numbers, dates or text."""
         table = next(iter(self.tables.values()))._replace(cells=self.notes)
         return table.column(table.find(name), kind)
@@ -48,12 +49,12 @@ class Samples(NamedTuple):
         name = self.notes.index.name or "id"
         return self.notes.reset_index(drop=not self.has_ids or name in self.notes, names=name)
 
-    def for_model(self, model: Any) -> dict[str, Any]:
+    def for_model(self, model: DeepGPLVM) -> dict[str, pd.DataFrame]:
         """The columns of each of a fitted model's views that some table holds."""
-        found, views = {}, [_as_read(model, view) for view in model._posterior.views]
+        by_view, views = {}, file_views(model)
         for number, view in enumerate(views):
             if view.labels is None:
-                holders = [n for n, t in self.tables.items() if len(t.columns) == len(view.columns)]
+                holders = [n for n, t in self.tables.items() if len(t.columns) == view.width]
             else:
                 wanted = {*map(folded, view.labels)}
                 holders = [n for n, t in self.tables.items() if wanted <= {*map(folded, t.columns)}]
@@ -71,35 +72,20 @@ class Samples(NamedTuple):
                     )
             for name in holders:
                 table, labels = self.tables[name], view.labels or self.tables[name].columns
-                kinds = view.kinds or ["number"] * len(labels)
+                kinds: Sequence[Kind] = view.kinds or ["number"] * len(labels)
                 pairs = zip(labels, kinds, strict=True)
-                cells = {own: table.column(table.find(own, labels), kind) for own, kind in pairs}
-                found[view.name] = self._joined(name, pd.DataFrame(cells))
-        if not found:
+                cells = {
+                    label: table.column(table.find(label, labels), kind) for label, kind in pairs
+                }
+                by_view[view.name] = self._joined(name, pd.DataFrame(cells))
+        if not by_view:
             for label in views[0].labels or ():
                 next(iter(self.tables.values())).find(label)
-            raise ValueError(f"The model needs a table of {len(views[0].columns)} columns.")
-        return found
+            raise ValueError(f"The model needs a table of {views[0].width} columns.")
+        return by_view
 
     def _joined(self, name: str, columns: pd.DataFrame) -> pd.DataFrame:
         return columns.set_axis(self.tables[name].cells.index).reindex(self.notes.index)
-
-
-class _View(NamedTuple):
-    name: str
-    columns: Any
-    labels: tuple[str, ...] | None
-    kinds: list[Any] | None
-
-
-def _as_read(model: Any, view: Any) -> _View:
-    """A view in the columns of its file, before any category became several features."""
-    encoding = model._encodings.get(view.name)
-    if encoding is None:
-        return _View(view.name, view.columns, view.labels, None)
-    used = encoding.used
-    kinds = [encoding.columns[j].kind for j in used]
-    return _View(view.name, view.columns, tuple(encoding.names[j] for j in used), kinds)
 
 
 def read_samples(
@@ -118,11 +104,11 @@ def read_samples(
         named = [] if transpose else [n for n in (id_column, *notes) if n is not None]
         table = read_table(path, reading._replace(header=True) if transpose else reading, named)
         table = table.transposed() if transpose else table
-        own = table.columns[0] if transpose else id_column
-        own = _apparent_id(table, notes) if own is None else own
-        if own is None and len(paths) > 1:
+        ids = table.columns[0] if transpose else id_column
+        ids = _apparent_id(table, notes) if ids is None else ids
+        if ids is None and len(paths) > 1:
             raise ValueError(f"Name the column that {path} is to be joined on, with --id.")
-        tables[name] = table if own is None else _indexed(table, table.find(own))
+        tables[name] = table if ids is None else _indexed(table, table.find(ids))
     first, *others = (table.cells.index for table in tables.values())
     for name, table in tables.items() if others else ():
         rest = (t.cells.index for other, t in tables.items() if other != name)

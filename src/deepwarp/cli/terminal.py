@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
+from deepwarp.cli.flags import in_flags
+
 if TYPE_CHECKING:
     from deepwarp.analysis.scores import Estimate
 
@@ -29,7 +31,7 @@ def noting_warnings() -> Iterator[list[str]]:
     show: Callable[..., None] = warnings.showwarning
 
     def note(message: object, *details: object, **more: object) -> None:
-        noted.append(str(message))
+        noted.append(in_flags(message))
         show(message, *details, **more)
 
     with warnings.catch_warnings():

@@ -1,45 +1,55 @@
 """Checks of single arguments."""
 
-import warnings
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-_FEWEST_PATHS = 8
+Auto = Literal["auto"]
+Seed = int | np.random.RandomState | np.random.Generator | None
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def as_count(value: Any, name: str) -> int:
+def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
     return int(value)
 
 
-def as_flag(value: Any, name: str) -> bool:
+def as_flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
 
-def check_verbose(value: Any) -> None:
+def check_verbose(value: object) -> None:
     if not is_auto(value) and not isinstance(value, int | np.integer | np.bool_):
         raise ValueError(f"verbose must be True, False or 'auto', got {value!r}.")
 
 
-def as_generator(random_state: Any) -> np.random.Generator:
+def as_generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
-def warn_of_few_paths(count: int) -> None:
-    if count < _FEWEST_PATHS:
-        warnings.warn(
-            f"n_predict_samples={count} cannot carry the hidden layers' uncertainty, so intervals "
-            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out.",
-            stacklevel=3,
-        )
+def by_output(value: object, names: Sequence[str], argument: str, default: object) -> list[object]:
+    """One value for all outputs, or a dict by name or position. Any other gets `default`."""
+    if not isinstance(value, Mapping):
+        return [value] * len(names)
+    positions = {str(k): k for k in range(len(names))}  # as text, which a model file makes of keys
+    values, given = [default] * len(names), set[int]()
+    for key, entry in value.items():
+        output = names.index(key) if key in names else positions.get(str(key))
+        if output is None or output in given:
+            raise ValueError(
+                f"{argument} names the output {key!r}{' twice' * (output in given)}. Name each of "
+                f"{list(names)} at most once, or give its position from 0."
+            )
+        values[output] = entry
+        given.add(output)
+    return values

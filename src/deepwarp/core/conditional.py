@@ -1,21 +1,54 @@
-"""The marginals of a whitened sparse GP (2023, Eq. 15 and 16), where a step spends its time.
+"""The GP conditional: on readings, and on a sparse q(u), where a training step spends its time.
 
-With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w R_w^T), output w has
+The second is 2023, Eq. 15 and 16. With K_uu = L L^T, A = L^-1 K_uf and
+q(v_w) = N(m_w, R_w R_w^T), output w has
 
     mean_w = A^T m_w        var_w = k_ff + diag(A^T (R_w R_w^T - I) A)
 
-Both functions return the mean and var - k_ff, with the outputs first. Outputs may share one R,
+Its two functions return the mean and var - k_ff, with the outputs first. Outputs may share one R,
 and then share one variance.
 """
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.linalg import inner, inverse_cholesky, transposed
 
 Moments = tuple[Float[Array, "W N"], Float[Array, "#W N"]]
+
+
+_LEAST_VARIANCE = 1e-12
+
+
+def whitened(root: Tensor, values: Tensor) -> Tensor:
+    """L^-1 values, in NumPy or in JAX."""
+    if isinstance(root, np.ndarray) and isinstance(values, np.ndarray):
+        return scipy.linalg.solve_triangular(root, values, lower=True, check_finite=False)
+    return solve_triangular(root, values, lower=True)
+
+
+def conditioned(root: Tensor, y: Tensor, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of f at new rows, given readings `y` of covariance L L^T.
+
+    `cross` is their (readings, rows) covariance with f, and `prior` its variance.
+    """
+    xp = cross.__array_namespace__()
+    a = whitened(root, xp.column_stack([cross, y]))
+    return a[:, -1] @ a[:, :-1], xp.maximum(prior - xp.sum(a[:, :-1] ** 2, axis=0), _LEAST_VARIANCE)
+
+
+def left_out(root: Floats, y: Floats, noise: Floats, share: Floats) -> tuple[Floats, Floats]:
+    """The same at each reading, without this `share` of that reading."""
+    inverse = whitened(root, np.eye(len(y)))
+    spread = 1 / np.sum(inverse**2, axis=0)
+    variance, noise = np.maximum(spread - noise, _LEAST_VARIANCE), noise + 1e-300
+    trust = noise / (noise + (1 - share) * variance)  # in the others, against the rest of its own
+    return y - trust * spread * (inverse @ y @ inverse), trust * variance
 
 
 def plain_conditional(
@@ -25,7 +58,7 @@ def plain_conditional(
     root: Float[Array, "#W M M"],
 ) -> Moments:
     """The formulas as they stand: the twin that tests hold `conditional` to."""
-    a = solve_triangular(jnp.linalg.cholesky(kuu), kuf, lower=True)
+    a = whitened(jnp.linalg.cholesky(kuu), kuf)
     return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2 - a[None] ** 2, axis=1)
 
 

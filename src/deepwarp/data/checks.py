@@ -1,18 +1,14 @@
 """Checks of the user's data, made before anything is compiled."""
 
-from typing import Any
+from collections.abc import Sequence, Sized
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from deepwarp.arrays import Floats
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply
-from deepwarp.data.scaling import Scaling
-from deepwarp.inference.tails import Fences
+from deepwarp.arrays import Floats, Mask
 
-NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
+NUMBERS = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
 
 
 class RowError(ValueError):
@@ -23,7 +19,7 @@ class RowError(ValueError):
         self.row = int(row)
 
 
-def require_target(estimator: BaseEstimator, y: Any, n_rows: int | None = None) -> None:
+def require_target(estimator: BaseEstimator, y: Sized | None, n_rows: int | None = None) -> None:
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
@@ -35,43 +31,25 @@ def require_target(estimator: BaseEstimator, y: Any, n_rows: int | None = None) 
         )
 
 
-def table_with_gaps(estimator: BaseEstimator, table: Any, *, reset: bool) -> Floats:
+def table_with_gaps(estimator: BaseEstimator, table: object, *, reset: bool) -> Floats:
     values = validate_data(estimator, table, reset=reset, **NUMBERS)
     refuse_values(values, "X", getattr(estimator, "feature_names_in_", None), gaps=True)
     return values
 
 
-def target_scaling(
-    y: Floats, output_flow: Flow | None, warp: Flow | None, *, robust: bool = False
-) -> Scaling:
-    """Centre the target unless its zero matters, and see that it lies in the warp's domain.
-
-    `robust` suits noise with heavy tails: a gross outlier then does not squash the other targets.
-    """
-    bulk = y[~Fences.of(y, 0.1).exclude(y)] if robust else y
-    positive = output_flow is not None and not output_flow.traits.whole_range
-    anchored = warp is not None and (warp.traits.anchored or not warp.traits.whole_domain)
-    scaling = Scaling.of_target(bulk, centred=not (positive or anchored))
-    refuse_outside(warp, y, scaling)
-    return scaling
-
-
-def refuse_outside(warp: Flow | None, y: Floats, scaling: Scaling) -> None:
-    if warp is None:
-        return
-    scaled = scaling.apply(y)
-    bad = ~np.isfinite(apply(warp, scaled)) | ~np.isfinite(apply(warp, scaled, "log_derivative"))
+def refuse_rows(values: Floats, bad: Mask, fault: str, remedy: str) -> None:
     if bad.any():
-        row = int(np.argmax(bad))
+        place = tuple(np.argwhere(bad)[0])
         raise RowError(
-            f"{bad.sum()} target(s) lie outside the domain of target_warp, the first being "
-            f"{y[row]:g} at row {row} (counted from 0). 'log' needs targets above 0; "
-            "'boxcox' and 'sinh_arcsinh' take zeros and negative values.",
-            row,
+            f"{bad.sum()} row(s) {fault}, the first being {values[place]:g} at row {place[0]} "
+            f"(counted from 0). {remedy}.",
+            place[0],
         )
 
 
-def refuse_values(values: Floats, name: str, columns: Any, *, gaps: bool = False) -> None:
+def refuse_values(
+    values: Floats, name: str, columns: Sequence[str] | None, *, gaps: bool = False
+) -> None:
     """Name the first value that is not finite. With `gaps`, NaN marks a missing cell."""
     bad = np.isinf(values) if gaps else ~np.isfinite(values)
     if not bad.any():

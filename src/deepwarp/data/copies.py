@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats
-from deepwarp.models.dsvi.problem import Data, Extras
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.data.readings import Readings
 
-Groups = NDArray[np.intp]
+Groups = Ints
 
 _DIGITS = 5  # of scaled values, so that a copy that went through float32 is still one
 _SURE = 1 / 3  # if this share of repeated settings show different targets, ties are chance
@@ -62,12 +62,12 @@ def _independent(counts: Floats, setting: Groups, reading: Groups) -> Floats:
 def sources(table: pd.DataFrame, y: pd.DataFrame) -> Groups:
     """A number for each row, shared by those that seem to be one reading written down again."""
     x, targets = (
-        np.column_stack([pd.factorize(c)[0] for _, c in own.items()]) for own in (table, y)
+        np.column_stack([pd.factorize(c)[0] for _, c in cells.items()]) for cells in (table, y)
     )
     reading = _readings(1.0 * x, 1.0 * targets)[1]
     copied = independence(1.0 * x, 1.0 * targets) < 1 / HARMLESS
-    found = groups(np.where(copied, reading, -1 - np.arange(len(x))))
-    return found if found.max() >= _FEW_READINGS else np.arange(len(x))
+    source = groups(np.where(copied, reading, -1 - np.arange(len(x))))
+    return source if source.max() >= _FEW_READINGS else np.arange(len(x))
 
 
 def thinned(x: Floats, y: Floats) -> tuple[Groups, Groups]:
@@ -91,28 +91,23 @@ def thinned_samples(values: Floats) -> Groups:
 class Merged(NamedTuple):
     """Each distinct row once, with the weight of all its copies."""
 
-    data: Data
+    rows: Readings
     group: Groups  # where each of the given rows has gone
     held_out: Floats  # the share of a row that leaves when it is left out to be scored
 
-    @property
-    def weight(self) -> Floats:
-        assert self.data.extras.weight is not None
-        return self.data.extras.weight
 
-
-def merged(data: Data) -> Merged:
-    group, (weight, side, factor) = groups(data.x, data.y), data.extras
-    weight, first = np.ones(len(group)) if weight is None else weight, _firsts(group)
-    total = _totals(group, weight)
-    if factor is not None:
+def merged(rows: Readings) -> Merged:
+    """Of one output."""
+    group = groups(rows.x, rows.y)
+    total = _totals(group, rows.weights)
+    distinct = rows.rows(_firsts(group))._replace(weight=total)
+    if rows.std is not None:
         with np.errstate(divide="ignore"):
-            factor = total / _totals(group, weight / factor)
-    extras = Extras(total, None if side is None else side[first], factor)
+            variance = total / _totals(group, rows.weights / rows.std[:, 0] ** 2)
+        distinct = distinct._replace(std=np.sqrt(variance)[:, None])
     # Beside other targets at its setting, a copy is a reading of its own. Otherwise all leave.
-    varied = _varied(groups(data.x), group)
-    held_out = np.where(varied, np.minimum(1 / total, 1), 1.0)
-    return Merged(Data(data.x[first], data.y[first], extras), group, held_out)
+    varied = _varied(groups(rows.x), group)
+    return Merged(distinct, group, np.where(varied, np.minimum(1 / total, 1), 1.0))
 
 
 def _totals(group: Groups, weight: Floats | None = None) -> Floats:
@@ -123,7 +118,7 @@ def _firsts(group: Groups) -> Groups:
     return np.unique(group, return_index=True)[1]
 
 
-def _varied(setting: Groups, reading: Groups) -> NDArray[np.bool_]:
+def _varied(setting: Groups, reading: Groups) -> Mask:
     """For each distinct reading, whether its setting has another."""
-    own = setting[_firsts(reading)]
-    return np.bincount(own)[own] > 1
+    of_reading = setting[_firsts(reading)]
+    return np.bincount(of_reading)[of_reading] > 1

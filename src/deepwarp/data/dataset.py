@@ -1,4 +1,4 @@
-"""Where the rows of a training step come from: memory, or a spool on disk."""
+"""The table that a model is fitted to: scaled, with its copies counted, in memory or on disk."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -8,82 +8,130 @@ import jax
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.data.copies import HARMLESS, Merged, merged
-from deepwarp.data.scaling import Scaling
+from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
+from deepwarp.data.readings import Readings
+from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.spool import Spool
-from deepwarp.models.dsvi.problem import Data, Steps
-from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
+from deepwarp.data.targets import Bounds
 
 _FARTHEST = 1e3  # scaled by a sample, an outlier could lie far enough out to overflow float32
 
 
-class Feed(NamedTuple):
-    sample: Data  # all rows, unless there is a spool
+class Units(NamedTuple):
+    """From the user's units to the model's. With one output, `y` has no axis."""
+
+    x: Scaling
+    y: Scaling
+    bounds: tuple[Bounds, ...] | None = None  # by output, in the user's units
+
+    @property
+    def n_outputs(self) -> int:
+        return int(np.size(self.y.scale))
+
+    @property
+    def ends(self) -> Floats | None:
+        """The lower bounds and the upper ones, each shaped as `y` is. An open one is infinite."""
+        if self.bounds is None:
+            return None
+        ends = np.array(self.bounds, np.float64)
+        ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
+        return ends.T.reshape(2, *np.shape(self.y.scale))
+
+    def output(self, index: int) -> "Units":
+        y = Scaling(*(np.ravel(a)[index] for a in self.y))
+        return Units(self.x, y, self.bounds and self.bounds[index : index + 1])
+
+    def scaled(self, rows: Readings) -> Readings:
+        return rows._replace(x=self.x.apply(rows.x)).in_units(self.y)
+
+
+class Dataset(NamedTuple):
+    units: Units
+    sample: Readings  # all rows, unless there is a spool
     total: float  # how many rows they all count as
-    spool: Spool | None = None
+    densities: Floats  # as `Readings.densities`, of all rows
     discount: Floats | float = 1.0  # on the sample's weights, for copies that they leave in
-    y_scaling: Scaling | None = None  # still to be applied to the spool's targets
+    spool: Spool | None = None
+    since_spooled: Scaling | None = None  # still to be applied to the spool's targets
+    is_constant: bool = False  # whether all targets were equal
 
     @classmethod
-    def of(cls, data: Data) -> "Feed":
-        return cls(data, data.total)
+    def in_memory(cls, units: Units, rows: Readings, *, evenly: bool = False) -> "Dataset":
+        """With the weight that the rows have as independent readings, or `evenly` its mean."""
+        constant = bool(is_constant(rows.y).all())
+        rows = _runs_once(units.scaled(rows if rows.sides.any() else rows._replace(side=None)))
+        # Under a known noise, a weight says how precise a row is, and there is no noise to mistake.
+        share = independence(rows.x, rows.y, rows.weight if np.isnan(rows.stds).any() else None)
+        share = np.where((rows.stds == 0).all(axis=1), 1, share)
+        discount = float(np.average(share, weights=rows.weight)) if evenly else share
+        if rows.total >= HARMLESS * rows.weighted(discount).total:
+            rows, discount = rows.weighted(discount), 1.0
+        return cls(units, rows, rows.total, rows.densities, discount, is_constant=constant)
 
     @classmethod
-    def counted(cls, data: Data, independence: Floats | float) -> "Feed":
-        """With the weight that the rows have as independent readings."""
-        discounted = data.weighted(independence)
-        if data.total < HARMLESS * discounted.total:
-            return cls(data, data.total, discount=independence)
-        return cls.of(discounted)
-
-    def merged(self) -> Merged:
-        """The sample, as an exact GP takes it."""
-        return merged(self.sample.weighted(self.discount))
-
-    def rescaled(self, scaling: Scaling) -> "Feed":
-        """With the targets in other units."""
-        both = scaling if self.y_scaling is None else self.y_scaling.then(scaling)
-        sample = self.sample._replace(y=scaling.apply(self.sample.y))
-        return self._replace(sample=sample, y_scaling=both)
-
-    def scattered(self, spread: Floats) -> "Feed":
-        """With each row as two halves, which lie so far below and above it."""
-        twice = self.sample.weighted(0.5).rows(np.tile(np.arange(len(self.sample.y)), 2))
-        sign = np.repeat([-1.0, 1.0], len(self.sample.y))
-        sign = sign if twice.extras.side is None else sign * (twice.extras.side == 0)
-        return Feed.of(twice._replace(y=twice.y + np.multiply.outer(sign, spread)))
-
-    @classmethod
-    def spooled(cls, sample: Data, rest: Iterable[Data], n_rows: int, *, shared: bool) -> "Feed":
-        spool, total = Spool(n_rows, _packed(sample.rows(slice(1))).shape[1], shared=shared), 0.0
-        for data in chain([sample], rest):
-            spool.append(_packed(data._replace(x=np.clip(data.x, -_FARTHEST, _FARTHEST))))
-            total += data.total
-        return cls(sample, total, spool)
+    def spooled(
+        cls, units: Units, sample: Readings, rest: Iterable[Readings], n_rows: int, *, shared: bool
+    ) -> "Dataset":
+        spool = Spool(n_rows, _packed(sample.rows(slice(1))).shape[1], shared=shared)
+        total, densities = 0.0, np.zeros(units.n_outputs)
+        for rows in map(units.scaled, chain([sample], rest)):
+            spool.append(_packed(rows._replace(x=np.clip(rows.x, -_FARTHEST, _FARTHEST))))
+            total, densities = total + rows.total, densities + rows.densities
+        return cls(units, units.scaled(sample), total, densities, spool=spool)
 
     @property
     def n_rows(self) -> int:
         return len(self.sample.x if self.spool is None else self.spool)
 
-    def steps(self, size: int, seed: int) -> Steps:
-        if self.spool is None:
-            draw, data = Minibatches(self.n_rows, size, seed).steps, self.sample.rows
-        else:
-            draw, data = ShuffledBlocks(self.spool, size, seed).steps, self._unpacked  # type: ignore[assignment]
+    @property
+    def log_jacobian(self) -> float:
+        """What a log density of all rows loses on the way to the user's units."""
+        return float(self.densities @ np.log(np.ravel(self.units.y.scale)))
 
-        def steps(start: int, count: int) -> tuple[Data, Floats]:
-            rows, weight = draw(start, count)
-            return data(rows), weight
+    @property
+    def known_variance(self) -> Floats:
+        """By output, the mean variance of a known noise, which stands for that of a new row."""
+        return np.mean(self.sample.stds**2, axis=0, where=~np.isnan(self.sample.y))
 
-        return steps
+    def merged(self) -> Merged:
+        """The sample, as an exact GP takes it."""
+        return merged(self.sample.weighted(self.discount))
 
-    def _unpacked(self, rows: Floats) -> Data:
+    def output(self, index: int) -> "Dataset":
+        rows = self.sample.weighted(self.discount).output(index)
+        return Dataset(self.units.output(index), rows, rows.total, rows.densities)
+
+    def rescaled(self, scaling: Scaling) -> "Dataset":
+        """With the targets in other units."""
+        return self._replace(
+            units=self.units._replace(y=self.units.y.then(scaling)),
+            sample=self.sample.in_units(scaling),
+            since_spooled=self.since_spooled.then(scaling) if self.since_spooled else scaling,
+        )
+
+    def scattered(self, spread: Floats) -> "Dataset":
+        """With each row as two halves, which lie so far below and above it."""
+        count = len(self.sample.y)
+        twice = self.sample.weighted(0.5).rows(np.tile(np.arange(count), 2))
+        steps = np.outer(np.repeat([-1.0, 1.0], count), spread) * (twice.sides == 0)
+        return self._replace(sample=twice._replace(y=twice.y + steps), discount=1.0)
+
+    def unpacked(self, numbers: Floats) -> Readings:
+        """Rows of the spool, with any leading axes."""
         leaves, structure = jax.tree.flatten(self.sample)
-        parts = np.split(rows, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
-        shapes = ((*rows.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
-        data = jax.tree.unflatten(structure, map(np.reshape, parts, shapes))
-        return data if self.y_scaling is None else data._replace(y=self.y_scaling.apply(data.y))
+        parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
+        shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
+        rows: Readings = jax.tree.unflatten(structure, map(np.reshape, parts, shapes))
+        return rows.in_units(self.since_spooled) if self.since_spooled else rows
 
 
-def _packed(data: Data) -> Floats:
-    return np.column_stack(jax.tree.leaves(data))
+def _packed(rows: Readings) -> Floats:
+    return np.column_stack(jax.tree.leaves(rows))
+
+
+def _runs_once(rows: Readings) -> Readings:
+    """A run without noise tells no more when it is repeated, or has more weight."""
+    if not (exact := (rows.stds == 0).all(axis=1)).any():
+        return rows
+    run = groups(rows.x, rows.stds)
+    return rows._replace(weight=np.where(exact, 1 / np.bincount(run)[run], rows.weights))

@@ -1,11 +1,11 @@
 """Between the user's units and the model's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 
 # What arithmetic may leave of a constant, as a share of it.
 _ROUNDING, _ROUNDING_32 = 5e-13, 2 * float(np.finfo(np.float32).eps)
@@ -15,8 +15,8 @@ _LEAST_GUESS = 1e-6
 class Scaling(NamedTuple):
     """(value - centre) / scale, by column."""
 
-    centre: Any
-    scale: Any
+    centre: Floats
+    scale: Floats
 
     @classmethod
     def of(cls, values: Floats, *, centred: bool = True, if_constant: ArrayLike = 1.0) -> "Scaling":
@@ -34,14 +34,19 @@ class Scaling(NamedTuple):
     def of_target(cls, y: Floats, *, centred: bool = True) -> "Scaling":
         return cls.of(y, centred=centred, if_constant=_guessed_share(y) if centred else 1.0)
 
-    def then(self, second: "Scaling") -> "Scaling":
-        return Scaling(np.asarray(self.undo(second.centre)), np.asarray(self.scale * second.scale))
+    @classmethod
+    def none(cls, shape: tuple[int, ...] = ()) -> "Scaling":
+        return cls(np.zeros(shape), np.ones(shape))
 
-    def apply(self, values: Any) -> Floats:
+    def then(self, second: "Scaling") -> "Scaling":
+        both = self.undo(second.centre), self.scale * second.scale
+        return Scaling(*(np.reshape(a, np.shape(self.scale)) for a in both))
+
+    def apply(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return (values - self.centre) / self.scale
 
-    def undo(self, values: Any) -> Floats:
+    def undo(self, values: Floats) -> Floats:
         return values * self.scale + self.centre
 
 
@@ -55,7 +60,7 @@ def _guessed_share(y: Floats) -> Floats:
     return np.maximum(0.5 * np.sum(~np.isnan(y), axis=0) ** -2.0, _LEAST_GUESS)
 
 
-def is_constant(values: Floats) -> NDArray[np.bool_]:
+def is_constant(values: Floats) -> Mask:
     """By column, whether its values differ by no more than their rounding."""
     ends = np.array([np.fmax.reduce(values), np.fmin.reduce(values)])
     rounding = np.abs(ends) * np.where(_is_single(ends), _ROUNDING_32, _ROUNDING)
@@ -69,6 +74,6 @@ def as_single(values: Floats) -> Floats:
     return np.where(np.isfinite(rounded), rounded, values)
 
 
-def _is_single(values: Floats) -> NDArray[np.bool_]:
+def _is_single(values: Floats) -> Mask:
     """Whether each seems to have been a float32. Halves and quarters would be so by nature."""
     return (as_single(values) == values) & (values % 0.25 != 0)

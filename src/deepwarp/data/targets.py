@@ -1,211 +1,144 @@
-"""A regression's targets, with their known noise, bounds and weights, checked and scaled."""
+"""The targets as `fit` is given them, with their weights, known noise and bounds."""
 
 import numbers
-import warnings
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
 
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import is_auto
-from deepwarp.core.discrete import Counts
-from deepwarp.core.likelihoods import Known, StudentT, parts
-from deepwarp.data.checks import RowError, refuse_outside, target_scaling
-from deepwarp.data.copies import groups
-from deepwarp.data.scaling import Scaling
-from deepwarp.inference.efforts import Task
-from deepwarp.inference.tails import Fences
-from deepwarp.models.dsvi.initialise import Architecture
-from deepwarp.models.dsvi.problem import Data, Extras
+from deepwarp.core.arguments import by_output, is_auto
+from deepwarp.data.checks import RowError, refuse_rows
+from deepwarp.data.frames import as_pandas, has_names
+from deepwarp.data.readings import Readings
 
 Bounds = tuple[float | None, float | None]
+Labels = NDArray[np.generic]
+
+MOST_CLASSES = 200
 
 
-class Targets(NamedTuple):
-    """In the user's units."""
-
-    y: Floats
-    weight: Floats | None
-    std: Floats | None  # of each row's noise, if that is known
-    bounds: Bounds | None
-
-    @property
-    def side(self) -> Floats | None:
-        """-1 or 1 for a target on its lower or upper bound. None if there is no such target."""
-        return side if (side := self._sides()).any() else None
-
-    def weighty(self, x: Floats) -> tuple[Floats, "Targets"]:
-        """Without the rows of no weight."""
-        return (x, self) if self.weight is None else self._rows(x, self.weight > 0)
-
-    def within(self, x: Floats, fences: Fences | None) -> tuple[Floats, "Targets"]:
-        """Without gross outliers. One alone would give every row's noise the heaviest tails."""
-        if fences is None or not len(x) or not (gross := fences.exclude(self.y)).any():
-            return x, self
-        warnings.warn(
-            f"Left out {gross.sum()} row(s) whose target lies very far from all others, the first "
-            f"being {self.y[gross][0]}. If such targets are real, give target_warp='log' or "
-            "likelihood='gaussian'.",
-            stacklevel=1,
-        )
-        return self._rows(x, ~gross)
-
-    def _rows(self, x: Floats, rows: NDArray[np.bool_]) -> tuple[Floats, "Targets"]:
-        weight, std = (None if own is None else own[rows] for own in (self.weight, self.std))
-        return x[rows], Targets(self.y[rows], weight, std, self.bounds)
-
-    def task(self) -> Task:
-        return Task(
-            n_outputs=self.y[0].size,
-            known_noise=self.std is not None,
-            noise_free=self.std is not None and not self.std.all(),
-            bounded=self.bounds is not None,
-        )
-
-    def with_runs_once(self, x: Floats) -> "Targets":
-        """A run without noise tells no more when it is repeated, or has more weight."""
-        if self.std is None or self.std.all():
-            return self
-        run = groups(x, self.std)
-        weight = np.ones(len(x)) if self.weight is None else self.weight
-        return self._replace(weight=np.where(self.std == 0, 1 / np.bincount(run)[run], weight))
-
-    def densities(self) -> Floats:
-        """For each output, how many targets count by a density, which changes with their unit."""
-        dense = ~np.isnan(self.y) if self.side is None else self.side == 0
-        weight = np.ones(len(self.y)) if self.weight is None else self.weight
-        return np.atleast_1d(weight @ dense)
-
-    def scaling(self, plan: Architecture) -> Scaling:
-        if isinstance(plan.likelihood, Counts):
-            self._require_counts()
-            return Scaling(np.zeros(()), np.ones(()))
-        if self.y.ndim == 2:
-            return Scaling.of_target(self.y)
-        robust = isinstance(parts(plan.likelihood)[0], StudentT)
-        return target_scaling(self.y, plan.flows[-1], plan.target_warp, robust=robust)
-
-    def with_noise(self, plan: Architecture, scaling: Scaling) -> Architecture:
-        """The plan with any known noise in it."""
-        if self.std is None:
-            return plan
-        return plan._replace(likelihood=Known(np.mean((self.std / scaling.scale) ** 2)))
-
-    def data(self, x: Floats, plan: Architecture, scaling: Scaling) -> Data:
-        """With the scaled inputs `x`, in the model's units."""
-        factor = None
-        if self.std is not None and np.ptp(self.std):
-            factor = self._factor(plan, scaling)
-        return Data(x, scaling.apply(self.y), Extras(self.weight, self.side, factor))
-
-    def part(self, x: Floats, plan: Architecture, scaling: Scaling) -> Data:
-        """The same for some rows of many. Every part gets the same extras, needed or not."""
-        side = None if self.bounds is None else self._sides()
-        factor = None if self.std is None else self._factor(plan, scaling)
-        return Data(x, scaling.apply(self.y), Extras(self.weight, side, factor))
-
-    def check_under(self, plan: Architecture, scaling: Scaling) -> None:
-        """Refuse targets that a plan made for other rows cannot take."""
-        if isinstance(plan.likelihood, Counts):
-            self._require_counts()
-        refuse_outside(plan.target_warp, self.y, scaling)
-        if self.std is not None:
-            _refuse(self.std, self.std == 0, "have no noise", "So many rows need a noise above 0")
-
-    def _factor(self, plan: Architecture, scaling: Scaling) -> Floats:
-        assert isinstance(plan.likelihood, Known)
-        return (self.std / scaling.scale) ** 2 / plan.likelihood.variance
-
-    def _sides(self) -> Floats:
-        low, high = self.bounds or (None, None)
-        return 1.0 * (self.y == high) - (self.y == low)
-
-    def _require_counts(self) -> None:
-        remedy = "Give whole numbers from 0, or another likelihood"
-        _refuse(self.y, (self.y < 0) | (self.y % 1 != 0), "are no counts", remedy)
+def target_readings(
+    y: Floats, names: Sequence[str], weight: object, noise: object, bounds: Sequence[Bounds] | None
+) -> Readings:
+    """Of these (rows, outputs), as yet without their inputs."""
+    side = None if bounds is None else np.column_stack(list(map(_sides, y.T, bounds)))
+    return Readings(y[:, :0], y, checked_weights(weight, len(y)), side, _stds(noise, names, y))
 
 
-def checked_weights(given: Any, n_rows: int, *, whole: bool = True) -> Floats | None:
+def checked_weights(given: object, n_rows: int) -> Floats | None:
     if given is None:
         return None
-    weight = _each_row(given, n_rows, "sample_weight")
-    _refuse(weight, weight < 0, "have a negative sample_weight", "Weights start at 0")
-    if whole and not weight.any():
-        raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
+    weight = _each_row(given, np.ones(n_rows), "sample_weight")
+    refuse_rows(weight, weight < 0, "have a negative sample_weight", "Weights start at 0")
     return weight
 
 
-def checked_noise(given: Any, n_rows: int) -> Floats | None:
-    if is_auto(given):
-        return None
-    if given is None or isinstance(given, str | bool):
-        raise ValueError(
-            "noise must be 'auto', a standard deviation in the target's units, or one for each "
-            f"row; got {given!r}."
-        )
-    std = _each_row(given, n_rows, "noise")
-    _refuse(std, std < 0, "have a negative noise", "It is a standard deviation, from 0 up")
-    return std
+def checked_bounds(given: object, names: Sequence[str]) -> tuple[Bounds, ...] | None:
+    bounds = tuple(map(_pair, by_output(given, names, "target_bounds", None)))
+    return None if set(bounds) == {(None, None)} else bounds
 
 
-def checked_bounds(given: Any, y: Floats) -> Bounds | None:
-    if given is None:
-        return None
-    pair = isinstance(given, tuple | list) and len(given) == 2
-    if not pair or not all(end is None or isinstance(end, numbers.Real) for end in given):
-        raise ValueError(
-            f"target_bounds must be a pair such as (0, None) or (0, 1); got {given!r}."
+def checked_labels(labels: object) -> Labels:
+    flat = column_or_1d(np.asarray(labels), warn=True)
+    if (gaps := pd.isna(flat)).any():
+        raise RowError(
+            f"y contains NaN at row {gaps.argmax()} (counted from 0). Drop rows without a label.",
+            gaps.argmax(),
         )
-    low, high = (
-        side * np.inf if end is None else float(end)
-        for end, side in zip(given, (-1, 1), strict=True)
-    )
+    return flat
+
+
+def classes_of(labels: Labels) -> Labels:
+    check_classification_targets(labels)
+    if len(classes := np.unique(labels)) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. Merge the rare ones "
+            "or, if it is a quantity, use DeepGPRegressor."
+        )
+    return classes
+
+
+def check_repeats(rows: Readings) -> None:
+    """Without noise, equal inputs must have given equal targets."""
+    for y, std in zip(rows.y.T, rows.stds.T, strict=True):
+        if not len(exact := np.flatnonzero((std == 0) & ~np.isnan(y))):
+            continue
+        _, first, group = np.unique(rows.x[exact], axis=0, return_index=True, return_inverse=True)
+        if (differ := np.abs(y[exact] - y[exact][first][group]) > 1e-6 * y[exact].std()).any():
+            row = int(np.argmax(differ))
+            raise ValueError(
+                f"Rows {exact[first[group[row]]]} and {exact[row]} (counted from 0) have the same "
+                "inputs but other targets, which noise=0 rules out. Add the input that differs, or "
+                "leave noise to be learned."
+            )
+
+
+def noise_by_output(given: object) -> object:
+    """A table of it as a dict: by its columns' names, or else by their positions."""
+    if has_names(table := as_pandas(given)) and table.shape[1] > 1:
+        return dict(table.items())
+    if not isinstance(given, Mapping) and (values := np.asarray(given)).ndim == 2:
+        return dict(enumerate(values.T))
+    return given
+
+
+def _stds(given: object, names: Sequence[str], y: Floats) -> Floats | None:
+    if not isinstance(given, Mapping) and np.asarray(given).shape[1:] not in ((), (len(names),)):
+        raise ValueError(f"A table of noise needs a column for each of the {len(names)} output(s).")
+    stds = np.full_like(y, np.nan)
+    for output, value in enumerate(by_output(noise_by_output(given), names, "noise", "auto")):
+        if is_auto(value):
+            continue
+        if value is None or isinstance(value, str | bool):
+            raise ValueError(
+                "noise must be 'auto', a standard deviation in the target's units, or one for each "
+                f"row; got {value!r}."
+            )
+        stds[:, output] = _each_row(value, y[:, output], "noise")
+    refuse_rows(stds, stds < 0, "have a negative noise", "It is a standard deviation, from 0 up")
+    return None if np.isnan(stds).all() else stds
+
+
+def _pair(given: object) -> Bounds:
+    match given:
+        case None:
+            return None, None
+        case [numbers.Real() | None as lower, numbers.Real() | None as upper]:
+            low = -np.inf if lower is None else float(lower)
+            high = np.inf if upper is None else float(upper)
+        case _:
+            raise ValueError(
+                f"target_bounds must be a pair such as (0, None) or (0, 1); got {given!r}."
+            )
     if not low < high:
         raise ValueError(f"target_bounds must have its lower end below its upper; got {given!r}.")
-    outside = (y < low) | (y > high)
-    _refuse(
-        y,
-        outside,
-        f"have a target outside target_bounds={tuple(given)}",
-        "Correct them, or widen the bounds",
-    )
-    ends = tuple(end if np.isfinite(end) else None for end in (low, high))
-    return None if ends == (None, None) else (ends[0], ends[1])
+    return (low if np.isfinite(low) else None), (high if np.isfinite(high) else None)
 
 
-def check_repeats(x: Floats, targets: Targets) -> None:
-    """Without noise, equal inputs must have given equal targets."""
-    if targets.std is None or not len(exact := np.flatnonzero(targets.std == 0)):
-        return
-    _, first, group = np.unique(x[exact], axis=0, return_index=True, return_inverse=True)
-    y = targets.y[exact]
-    if (differ := np.abs(y - y[first][group]) > 1e-6 * y.std()).any():
-        row = int(np.argmax(differ))
-        raise ValueError(
-            f"Rows {exact[first[group[row]]]} and {exact[row]} (counted from 0) have the same "
-            "inputs but other targets, which noise=0 rules out. Add the input that differs, or "
-            "leave noise to be learned."
-        )
+def _sides(y: Floats, bounds: Bounds) -> Floats:
+    low, high = np.array(bounds, np.float64)  # an open end is NaN, which no target passes
+    fault = f"have a target outside target_bounds={bounds}"
+    refuse_rows(y, (y < low) | (y > high), fault, "Correct them, or widen the bounds")
+    return 1.0 * (y == high) - (y == low)
 
 
-def _each_row(given: Any, n_rows: int, name: str) -> Floats:
+def _each_row(given: object, y: Floats, name: str) -> Floats:
+    """A number for each row. One without a target may lack it, and gets the largest."""
     if isinstance(given, numbers.Real):
-        given = np.full(n_rows, given)
-    values = check_array(given, ensure_2d=False, dtype=np.float64, input_name=name, copy=True)
-    if values.shape != (n_rows,):
+        given = np.full(len(y), given)
+    finite = "allow-nan" if np.isnan(y).any() else True
+    values = check_array(
+        given, ensure_2d=False, dtype=np.float64, ensure_all_finite=finite, input_name=name
+    )
+    if values.shape != y.shape:
+        hint = " To cross-validate, give it to fit, which scikit-learn splits." * (name == "noise")
         raise ValueError(
-            f"{name} has the shape {values.shape}. Give a value for each of the {n_rows} rows."
+            f"{name} has the shape {values.shape}. Give a value for each of the {len(y)} rows."
+            + hint
         )
-    return values
-
-
-def _refuse(values: Floats, bad: Any, fault: str, remedy: str) -> None:
-    if bad.any():
-        place = tuple(np.argwhere(bad)[0])
-        raise RowError(
-            f"{bad.sum()} row(s) {fault}, the first being {values[place]:g} at row {place[0]} "
-            f"(counted from 0). {remedy}.",
-            place[0],
-        )
+    refuse_rows(y, np.isnan(values) & ~np.isnan(y), f"have a target but no {name}", "Fill it in")
+    return np.where(np.isnan(y), values.max(where=~np.isnan(y), initial=0), values)

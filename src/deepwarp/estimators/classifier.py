@@ -1,59 +1,35 @@
 """The deep transformed GP as a scikit-learn classifier."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from deepwarp.arrays import Floats
-from deepwarp.core.arguments import is_auto
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.named import as_flow
+from deepwarp.arrays import Floats, Frame
+from deepwarp.core.arguments import Auto, is_auto
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.names import look_up
-from deepwarp.data.checks import RowError, require_target
-from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.copies import independence
-from deepwarp.data.dataset import Feed
+from deepwarp.data.checks import require_target
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.frames import as_pandas, taken
-from deepwarp.data.scaling import Scaling
-from deepwarp.data.streams import Part, Stream, placing
-from deepwarp.data.targets import checked_weights
-from deepwarp.estimators.running import begin, digest_for, harness_of
-from deepwarp.estimators.supervised import Supervised, row_count
-from deepwarp.inference.diagnostics import warn_of_unused_rows
-from deepwarp.inference.dsvi import fit_members
+from deepwarp.data.readings import Readings
+from deepwarp.data.streams import Part
+from deepwarp.data.targets import MOST_CLASSES, Labels, checked_labels, checked_weights, classes_of
+from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec
+from deepwarp.estimators.running import Devices, RandomState
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.spec import Settings, settle
-from deepwarp.models.dsvi.model import DeepGP
-from deepwarp.models.dsvi.problem import Data, Extras
-from deepwarp.persistence.checkpoints import Digest
-from deepwarp.predictive.committee import Committee
-from deepwarp.runtime.threads import in_threads
-from deepwarp.training.harness import Harness
+from deepwarp.inference.plan import Result
 
-Auto = Literal["auto"]
-FlowSpec = str | Flow | None
-
-MOST_CLASSES = 200
-_PIECE = 1024
-_SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
+# The regressor's arguments that a classifier lacks.
+_OPEN = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
+_FIXED: dict[str, object] = dict.fromkeys(_OPEN.split(), "auto") | {
+    "exact_gp": False,
+    "anneal": True,
+}
 
 
-class _Job(NamedTuple):
-    settings: Settings
-    feed: Feed
-    scaling: Scaling
-    harness: Harness
-    seed: int
-
-
-class DeepGPClassifier(ClassifierMixin, Supervised):
+class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     """A deep transformed Gaussian process for two classes or more, with calibrated probabilities.
 
     Parameters
@@ -69,13 +45,13 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
     ----------
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
-    lower_bound_, training_curve_, n_iter_, model_, settings_, columns_, n_features_in_, \
-    feature_names_in_, target_name_
+    lower_bound_, training_curve_, n_iter_, model_, members_, settings_, columns_, \
+    n_features_in_, feature_names_in_, target_name_
         As in `DeepGPRegressor`.
     """
 
     _name_on_disk = "DeepGPClassifier"
-    _posterior: Committee
+    classes_: Labels
 
     def __init__(
         self,
@@ -94,11 +70,11 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         batch_size: int | Auto = "auto",
         learning_rate: float | Auto = "auto",
         precision: str = "auto",
-        missing_values: Any = None,
+        missing_values: object = None,
         n_jobs: int | None = None,
-        devices: int | Literal["all"] | None = None,
+        devices: Devices = None,
         checkpoint: PathLike | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: bool | Auto = "auto",
     ) -> None:
         self.effort = effort
@@ -122,150 +98,52 @@ class DeepGPClassifier(ClassifierMixin, Supervised):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Frame, y: Frame, sample_weight: Frame = None) -> Self:
         """Learn from rows `X` and their labels `y`. A row of weight 2 counts as two rows.
 
         `X` may be a memmap, or the path of a file whose columns `y` and `sample_weight` name.
         """
-        return self._fitted(X, y, sample_weight)
+        return self._fit(Part(X, y, sample_weight))
 
-    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> _Job:
-        harness = harness_of(self)
-        stream, digest = self._stream(inputs, target, weights), digest_for(harness)
-        with placing(stream.sample.place):
-            settings, data = self._plan(stream, digest)
-        centre, scale = self._encoding.scaling(data.x)
-        # In a column that is nearly always the same, the rare other values must not lie far out.
-        reach = np.clip(np.ptp(data.x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH)
-        scaling = Scaling(centre, scale * reach)
-        data = data._replace(x=scaling.apply(data.x))
-        if stream.rest is None:
-            # Every row is discounted alike, since a rare class may be copied on purpose.
-            weight = data.extras.weight
-            share = np.average(independence(data.x, data.y, weight), weights=weight)
-            feed = Feed.counted(data, float(share))
-        else:
-            rest = self._rest(stream.rest(), scaling, digest)
-            shared = harness.at_a_time(settings.n_members) > 1
-            feed = Feed.spooled(data, rest, stream.n_rows, shared=shared)
-        return _Job(settings, feed, scaling, harness, begin(self, harness, digest))
-
-    def _rest(
-        self, parts: Iterator[Part], scaling: Scaling, digest: Digest | None
-    ) -> Iterator[Data]:
-        for part in parts:
-            with placing(part.place):
-                labels = _labels(self, part.y, len(part.y))
-                y = 1.0 * pd.Index(self.classes_).get_indexer(labels)
-                if (y < 0).any():
-                    raise ValueError(f"y has over {MOST_CLASSES} classes. Merge the rare ones.")
-                weight = checked_weights(part.weight, len(y), whole=False)
-                x = scaling.apply(self._take_in(part.x, y, digest, weights=weight))
-            yield Data(x, y, Extras(weight)).rows(slice(None) if weight is None else weight > 0)
-
-    def _plan(self, stream: Stream, digest: Digest | None) -> tuple[Settings, Data]:
-        table, labels = taken(self, stream.sample.x), as_pandas(stream.sample.y)
-        weight = checked_weights(stream.sample.weight, row_count(table))
-        self.classes_, y = _classes(self, labels, row_count(table))
-        counts = np.bincount(y, weight, len(self.classes_))
-        if np.count_nonzero(counts) < 2:
-            raise ValueError(
-                f"y has only one class to learn from, {str(self.classes_[counts.argmax()])!r}. "
-                "Give rows of at least two."
-            )
-        x = self._learn_encoding(
-            table,
-            labels,
-            1.0 * y,
-            np.eye(len(counts))[y][:, np.argsort(-counts)],
-            digest,
-            weights=weight,
-        )
-        by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
-        arguments: dict[str, Any] = dict.fromkeys(
-            ("natural_gradients", "n_train_samples", "n_predict_samples"), "auto"
-        )
-        arguments |= {
-            "output_flow": None,
-            "target_warp": None,
-            "likelihood": "auto",
-            "exact_gp": False,
-        }
-        arguments |= self.get_params(deep=False) | {"anneal": True}
-        if by_flows and is_auto(self.flow_type):
-            arguments["flow_type"] = "dropout"
-        elif by_flows and self.flow_type == "fixed":
-            raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
-        n_logits = 1 if by_flows or len(counts) == 2 else len(counts)
-        kept = np.flatnonzero(np.ones(len(y)) if weight is None else weight)
-        n_rows = len(kept) if stream.rest is None else stream.n_rows
-        settings = settle(
-            arguments, n_rows, x.shape[1], Task(n_logits, (counts + 1) / counts.sum(), by_flows)
-        )
-        if by_flows:
-            plan = settings.architecture
-            settings = settings._replace(
-                architecture=plan._replace(flows=(*plan.flows[:-1], as_flow("affine")))
-            )
-        return settings, Data(x, 1.0 * y, Extras(weight)).rows(kept)
-
-    def _train(self, job: _Job) -> None:
-        settings, feed, scaling, harness, seed = job
-        members, (_, curve, value) = fit_members(settings, feed, seed, harness, [])
-        models, draws, _ = zip(*members, strict=True)
-        self._posterior = Committee(models, draws, scaling)
-        self.settings_ = {name: v for name, v in settings.chosen.items() if name in vars(self)}
-        self.lower_bound_, self.training_curve_ = feed.total * value, feed.total * curve
-        self.n_iter_ = len(curve)
-        warn_of_unused_rows(settings, feed.n_rows)
-
-    @property
-    def model_(self) -> DeepGP:
-        check_is_fitted(self)
-        return self._posterior.models[0]
-
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Frame) -> Floats:
         """(rows, classes): the probability of each of `classes_`."""
-        return np.concatenate([self._probabilities(rows) for rows in self._blocks(X)])
+        return np.concatenate([self._model.probabilities(rows) for rows in self._blocks(X)])
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Frame) -> Labels:
         """The most probable class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _probabilities(self, rows: Rows) -> Floats:
-        probabilities = self._posterior.probabilities()
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+        require_target(self, part.y)
+        require_target(self, labels := checked_labels(part.y), n_rows)
+        if first:
+            self.classes_ = classes_of(labels)
+            self.target_name_ = None if isinstance(self.target_name_, tuple) else self.target_name_
+        if (y := 1.0 * pd.Index(self.classes_).get_indexer(labels)[:, None]).min() < 0:
+            raise ValueError(f"y has over {MOST_CLASSES} classes. Merge the rare ones.")
+        return Readings(y[:, :0], y, checked_weights(part.weight, n_rows))
 
-        def piece(start: int) -> Floats:
-            stacked, fills, _ = self._encoding.filled(rows.some(slice(start, start + _PIECE)))
-            return probabilities(stacked)[fills].mean(axis=1)
+    def _counts(self, rows: Readings) -> Floats:
+        return np.bincount(rows.y[:, 0].astype(int), rows.weights, len(self.classes_)).astype(float)
 
-        found = list(in_threads(piece, range(0, len(rows.values), _PIECE)))
-        if np.isnan(whole := np.concatenate(found)).any():
-            raise FloatingPointError(
-                "The prediction overflowed. Check that the inputs are in the units of training."
+    def _scores(self, targets: Readings) -> Floats:
+        """An indicator for each class, the most common first."""
+        if np.count_nonzero(counts := self._counts(targets)) < 2:
+            raise ValueError(
+                f"y has only one class to learn from, {str(self.classes_[counts.argmax()])!r}. "
+                "Give rows of at least two."
             )
-        return np.maximum(whole, 1e-15)  # no class is ever ruled out
+        return (targets.y == np.argsort(-counts)).astype(np.float64)
 
+    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+        by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
+        arguments, counts = _FIXED | self.get_params(deep=False), self._counts(sample)
+        if by_flows and is_auto(self.flow_type):
+            arguments["flow_type"] = "dropout"
+        elif by_flows and self.flow_type == "fixed":
+            raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
+        return Task(shares=(counts + 1) / counts.sum(), by_flows=by_flows), arguments
 
-def _labels(estimator: Any, labels: Any, n_rows: int) -> Any:
-    require_target(estimator, labels)
-    labels = column_or_1d(np.asarray(labels), warn=True)
-    require_target(estimator, labels, n_rows)
-    if (gaps := pd.isna(labels)).any():
-        raise RowError(
-            f"y contains NaN at row {gaps.argmax()} (counted from 0). Drop rows without a label.",
-            gaps.argmax(),
-        )
-    return labels
-
-
-def _classes(estimator: Any, labels: Any, n_rows: int) -> tuple[Any, Any]:
-    check_classification_targets(labels := _labels(estimator, labels, n_rows))
-    classes, y = np.unique(labels, return_inverse=True)
-    if len(classes) > MOST_CLASSES:
-        raise ValueError(
-            f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. Merge the rare ones "
-            "or, if it is a quantity, use DeepGPRegressor."
-        )
-    return classes, y
+    def _finish(self, result: Result) -> None:
+        self.settings_ = {k: v for k, v in result.job.spec.chosen.items() if k not in _FIXED}

@@ -1,26 +1,30 @@
 """The 2013 deep GP with observed inputs as its parent, as a scikit-learn regressor."""
 
-from typing import Any, Literal, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from deepwarp.core.arguments import as_count, is_auto, warn_of_few_paths
+from deepwarp.arrays import Frame
+from deepwarp.core.arguments import Auto, as_count, is_auto
 from deepwarp.core.quadrature import even_normals
 from deepwarp.data.columns.views import chosen_views
 from deepwarp.data.copies import thinned
+from deepwarp.data.dataset import Units
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.frames import as_pandas, taken
+from deepwarp.data.frames import as_pandas
+from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling, is_constant
-from deepwarp.estimators.running import begin, digest_for, harness_of
-from deepwarp.estimators.supervised import Regressor, row_count
+from deepwarp.data.streams import Part, Stream
+from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.estimators.supervised import Regressor
+from deepwarp.inference import needs
 from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
 from deepwarp.inference.collapsed.recipe import settle_recipe
-from deepwarp.predictive.cascade import Cascade
+from deepwarp.inference.settling import warn_of_few_paths
+from deepwarp.predictive.collapsed import CollapsedGP
 from deepwarp.predictive.latent.layers import LatentLayer
+from deepwarp.predictive.posterior import Ensemble, Member
 from deepwarp.runtime import memory
-
-Auto = Literal["auto"]
 
 _DIMS = 8
 _PATHS = 100
@@ -60,27 +64,26 @@ class CollapsedDeepGPRegressor(Regressor):
     """
 
     _name_on_disk = "CollapsedDeepGPRegressor"
-    _posterior: Cascade
     layers_: tuple[LatentLayer, ...]
 
     def __init__(
         self,
         latent_dims: int | tuple[int, ...] | Auto = "auto",
         *,
-        n_inducing: Any = "auto",
-        kernel: Any = "auto",
-        views: Any = None,
-        groups: Any = None,
+        n_inducing: object = "auto",
+        kernel: object = "auto",
+        views: object = None,
+        groups: object = None,
         shared_noise: bool = False,
         init: str = "auto",
         n_init: int | Auto = "auto",
         max_iter: int | Auto = "auto",
         n_predict_samples: int | Auto = "auto",
-        missing_values: Any = None,
+        missing_values: object = None,
         n_jobs: int | None = None,
-        devices: int | Literal["all"] | None = None,
+        devices: Devices = None,
         checkpoint: PathLike | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: bool | Auto = "auto",
     ) -> None:
         self.latent_dims = latent_dims
@@ -100,47 +103,53 @@ class CollapsedDeepGPRegressor(Regressor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: Frame, y: Frame) -> Self:
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
-        return self._fitted(X, y)
+        return self._on_a_copy(lambda draft: draft._fit(Stream(Part(X, as_pandas(y)))))
 
-    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> Any:
-        digest = digest_for(harness := harness_of(self))
-        rows, target = taken(self, inputs), as_pandas(target)
-        y = self._targets(target, row_count(rows))
-        x = self._learn_encoding(rows, target, y, y, digest)
-        table, names = y.reshape(len(y), -1), getattr(target, "columns", None)
-        views = chosen_views(self.views, table.shape[1], names)
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+        y = self._numbers(part.y, n_rows, first=first)
+        return Readings(y[:, :0], y)
+
+    def _fit(self, stream: Stream) -> None:
+        harness, digest = self._harness()
+        intake, target = self._take_in(stream, digest), stream.sample.y
+        (x, y, *_), names = intake.sample, getattr(target, "columns", None)
+        views = chosen_views(self.views, y.shape[1], names)
         auto = {
             "latent_dims": min(x.shape[1], _DIMS),
             "n_init": 6 if len(x) <= _FEW_ROWS else 3,
             "n_inducing": 32,
         }
-        arguments, view_names = self.get_params(deep=False), [view.name for view in views]
-        recipe = settle_recipe(arguments, auto, view_names, *x.shape)
+        recipe = settle_recipe(
+            self.get_params(deep=False), auto, [view.name for view in views], *x.shape
+        )
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
         warn_of_few_paths(paths := as_count(paths, "n_predict_samples"))
-        x_scaling, y_scaling = self._encoding.scaling(x), Scaling.of_target(y)
-        scaled, scale = y_scaling.apply(y).reshape(table.shape), np.ravel(y_scaling.scale)
-        x = x_scaling.apply(x)
-        kept, places = thinned(x, scaled)
-        outputs = Outputs(scaled[kept], scale, views, [view.columns for view in views], names)
+        as_given = y if np.asarray(target).ndim == 2 else y[:, 0]  # which predictions are shaped as
+        units = Units(intake.encoding.scaling(x), Scaling.of_target(as_given))
+        rows = units.scaled(intake.sample)
+        kept, places = thinned(rows.x, rows.y)
+        outputs = Outputs(
+            rows.y[kept], np.ravel(units.y.scale), views, [v.columns for v in views], names
+        )
         require_memory(recipe, outputs, harness, x.shape[1])
-        memory.require([memory.of_mixture(paths // 4)])
-        seed, scalings = begin(self, harness, digest), (x_scaling, y_scaling)
-        return recipe, outputs, harness, seed, x[kept], places, scalings, paths, is_constant(table)
-
-    def _train(self, job: Any) -> None:
-        recipe, outputs, harness, seed, x, places, scalings, paths, constant = job
-        fitted = fit_collapsed(self, recipe, outputs, harness, seed, inputs=x)
+        memory.require([needs.of_mixture(paths // 4)])
+        seed = self._begin(harness, digest)
+        result = fit_collapsed(recipe, outputs, harness, seed, inputs=rows.x[kept])
+        self.__dict__.update(result.summary._asdict())
         self.layers_ = tuple(
-            own._replace(mean=own.mean[places], variance=own.variance[places])
-            for own in self.layers_
+            layer._replace(mean=layer.mean[places], variance=layer.variance[places])
+            for layer in self.layers_
         )
         # The scale of equal targets is a guess at their spread, which training takes away.
-        last = [
-            a._replace(noise=np.maximum(a.noise, constant[a.outputs])) for a in fitted.levels[0]
-        ]
+        last, *upper = result.levels
+        last = tuple(a._replace(noise=np.maximum(a.noise, is_constant(y)[a.outputs])) for a in last)
         normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
-        self._posterior = Cascade((tuple(last), *fitted.levels[1:]), tuple(draws), *scalings)
+        self._keep(
+            intake,
+            units,
+            Ensemble((Member(CollapsedGP((last, *upper), tuple(draws)), 1.0),)),
+            stream,
+        )

@@ -1,18 +1,17 @@
 """The latent deep GP as a scikit-learn transformer."""
 
-import copy
 import warnings
-from typing import Any, Literal, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
-from deepwarp.arrays import Floats
-from deepwarp.core.arguments import as_count, as_flag, is_auto
+from deepwarp.arrays import Floats, Frame
+from deepwarp.core.arguments import Auto, as_count, as_flag, is_auto
 from deepwarp.core.kernels import Kernel
 from deepwarp.data.columns.expansion import (
     Encodings,
@@ -33,13 +32,15 @@ from deepwarp.data.columns.views import (
 )
 from deepwarp.data.copies import thinned_samples
 from deepwarp.data.files.paths import PathLike
+from deepwarp.data.files.tables import Kind
 from deepwarp.data.frames import as_pandas, sentinels
-from deepwarp.estimators.running import begin, digest_for, harness_of
-from deepwarp.estimators.saving import Saveable
+from deepwarp.estimators.running import Devices, Estimator, RandomState
 from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
 from deepwarp.inference.collapsed.recipe import settle_recipe
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.forecast import Dynamics
+from deepwarp.persistence.checkpoints import checksum
+from deepwarp.persistence.consistency import check_embedding
 from deepwarp.predictive.latent.embedding import Embedding
 from deepwarp.predictive.latent.layers import (
     LatentLayer,
@@ -51,15 +52,41 @@ from deepwarp.predictive.latent.layers import (
 from deepwarp.predictive.latent.times import time_kernel, training_times
 from deepwarp.unused import warn_of_unused
 
-Auto = Literal["auto"]
-
 _DIMS = 10
 _MIN_SNR = 10.0
 _ANCHORS = 4096
 _MANY_ROWS, _BATCH = 5000, 256
 
 
-class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
+class _Named(TransformerMixin, BaseEstimator):
+    """It hands on one layer's values, for scikit-learn to put in the container that is wanted."""
+
+    def __init__(self, values: Floats, prefix: str) -> None:
+        self.values, self.prefix = values, prefix
+
+    def transform(self, X: Frame) -> Frame:
+        return self.values
+
+    def get_feature_names_out(self, input_features: object = None) -> list[str]:
+        return [f"{self.prefix}{dim}" for dim in range(self.values.shape[1])]
+
+
+class _AnyLayer:
+    """Within a transformer, scikit-learn would give every layer the names of the first."""
+
+    def transform(self: Any, X: Frame, *, layer: int = 0, return_variance: bool = False) -> Frame:
+        """The mean of each row in a latent layer, and its variance on request.
+
+        Each row is placed on its own, from the cells and views that it has, and without a time.
+        """
+        layer = self._layer(layer)
+        mean, variance = self._posterior.place(self._rows(X)[0])[layer]
+        wanted = getattr(self, "_sklearn_output_config", {})
+        mean = _Named(mean, type(self).__name__.lower()).set_output(**wanted).transform(X)
+        return (mean, variance) if return_variance else mean
+
+
+class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A deep Gaussian process latent variable model: the hidden structure of a table.
 
     Give it raw units, with NaN for a missing cell: one table, or a dict with a table for each
@@ -140,10 +167,10 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         self,
         latent_dims: int | tuple[int, ...] | Auto = "auto",
         *,
-        n_inducing: Any = "auto",
-        kernel: Any = "auto",
-        views: Any = None,
-        groups: Any = None,
+        n_inducing: object = "auto",
+        kernel: object = "auto",
+        views: object = None,
+        groups: object = None,
         scale: str = "column",
         shared_noise: bool = True,
         whiten: bool = False,
@@ -153,11 +180,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         min_snr: float | Auto | None = "auto",
         max_iter: int | Auto = "auto",
         batch_size: int | Auto | None = "auto",
-        missing_values: Any = None,
+        missing_values: object = None,
         n_jobs: int | None = None,
-        devices: int | Literal["all"] | None = None,
+        devices: Devices = None,
         checkpoint: PathLike | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: bool | Auto = "auto",
     ) -> None:
         self.latent_dims = latent_dims
@@ -181,23 +208,17 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         self.random_state = random_state
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def fit(self, X: Any, y: Any = None, *, times: Any = None, sequences: Any = None) -> Self:
+    def fit(
+        self, X: Frame, y: Frame = None, *, times: Frame = None, sequences: Frame = None
+    ) -> Self:
         """Learn from the table or views `X`; `y` is ignored. A fit that fails changes nothing.
 
         With `times`, the top layer is a GP over time, independent between `sequences`.
         """
-        draft = copy.copy(self)
-        draft._fit(X, times, sequences)
-        self.__dict__ = draft.__dict__
-        return self
+        return self._on_a_copy(lambda draft: draft._fit(X, times, sequences))
 
-    def _fit(self, data: Any, times: Any, sequences: Any) -> None:
-        harness, marks = harness_of(self), sentinels(self.missing_values)
+    def _fit(self, data: Frame, times: Frame, sequences: Frame) -> None:
+        (harness, digest), marks = self._harness(), sentinels(self.missing_values)
         self._encodings = encodings = encodings_of(data, marks)
         spec = expanded_views(self.views, encodings)
         values, views, index = training_table(self, expanded(data, encodings, marks), spec)
@@ -207,7 +228,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
             encodings |= of_views(encodings[""], views)
         scaling, columns = view_scaling(values, views, self.scale, names)
         bearable = min(sum(map(len, columns)), len(values) - 1)
-        auto: dict[str, Any] = {
+        auto: dict[str, object] = {
             "latent_dims": min(_DIMS, bearable),
             "n_init": 1,
             "min_snr": _MIN_SNR,
@@ -237,18 +258,21 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
             scaled = scaled[thinned_samples(scaled)]
         outputs = Outputs(scaled, scaling.scale, views, columns, names)
         require_memory(recipe, outputs, harness, timeline=timeline)
-        if (digest := digest_for(harness)) is not None:
-            when = () if timeline is None else timeline.by_row()
+        if digest is not None:
+            when: tuple[np.ndarray, ...] = () if timeline is None else timeline.by_row()
             labels = range(values.shape[1]) if names is None else names
             digest.add(
                 values, labels, dict(zip(("the times", "the sequences"), when, strict=False))
             )
             if len(views) > 1:
-                digest.note("the views", [[view.name, *map(int, view.columns)] for view in views])
-        seed = begin(self, harness, digest)
-        model, levels, layers, encoder = fit_collapsed(
-            self, recipe, outputs, harness, seed, timeline=timeline
+                digest.parts["the views"] = checksum(
+                    [[v.name, *map(int, v.columns)] for v in views]
+                )
+        seed = self._begin(harness, digest)
+        summary, model, levels, layers, encoder = fit_collapsed(
+            recipe, outputs, harness, seed, timeline=timeline
         )
+        self.__dict__.update(summary._asdict())
         if timeline is not None:
             assert model.time_kernel is not None
             dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
@@ -260,10 +284,9 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
             levels, anchors, units, scaling, tuple(views), dynamics, clock, encoder
         )
         if timeline is None:  # so that the training rows lie just where `transform` puts them
-            found = zip(self.layers_, self._posterior.place(values), strict=True)
-            self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in found)
-        joined = by_view(data) and index is not None
-        self.sample_ids_ = tuple(map(str, index)) if joined else None
+            placed = zip(self.layers_, self._posterior.place(values), strict=True)
+            self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in placed)
+        self.sample_ids_ = tuple(map(str, index)) if by_view(data) and index is not None else None
         warn_of_collapse(self.layers_)
 
     @property
@@ -276,20 +299,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         return self.embedding_.shape[1]
 
     def fit_transform(
-        self, X: Any, y: Any = None, *, times: Any = None, sequences: Any = None
-    ) -> Any:
+        self, X: Frame, y: Frame = None, *, times: Frame = None, sequences: Frame = None
+    ) -> Frame:
         """`fit`, and then `transform`."""
         self.fit(X, times=times, sequences=sequences)
         return self.embedding_.copy() if times is None else self.transform(X)
-
-    def transform(self, X: Any, *, layer: int = 0, return_variance: bool = False) -> Any:
-        """The mean of each row in a latent layer, and its variance on request.
-
-        Each row is placed on its own, from the cells and views that it has, and without a time.
-        """
-        layer = self._layer(layer)
-        mean, variance = self._posterior.place(self._rows(X)[0])[layer]
-        return (mean, variance) if return_variance else mean
 
     def inverse_transform(
         self,
@@ -300,7 +314,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         return_std: bool = False,
         noise: bool = True,
         view: str | None = None,
-    ) -> Any:
+    ) -> Frame:
         """The expected data at points `X` of a layer, which may have a `variance`."""
         layer = self._layer(layer)
         mean, n_dims = check_array(X, dtype=np.float64), self.layers_[layer].mean.shape[1]
@@ -312,7 +326,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         x = Normals(mean, np.broadcast_to(spread, mean.shape))
         return self._answer(self._posterior.decode(x, layer, noise=noise), view, return_std)
 
-    def impute(self, X: Any, *, return_std: bool = False) -> Any:
+    def impute(self, X: Frame, *, return_std: bool = False) -> Frame:
         """`X` with each missing cell replaced by its mean, in the kind of container it came in.
 
         The standard deviation is that of a new measurement, and 0 for a cell that was given.
@@ -325,39 +339,39 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
             filled[missing] = mean[missing[rows]]
         encodings, marks = self._encodings, sentinels(self.missing_values)
         numbers, views = expanded(X, encodings, marks), self._posterior.views
-        filled, std = (
+        table, spreads = (
             contracted(like(numbers, a, views, index), encodings, spread=a is not filled)
             for a in (filled, std * missing)
         )
-        filled = with_given(filled, X, encodings, marks)
-        return (filled, std) if return_std else filled
+        table = with_given(table, X, encodings, marks)
+        return (table, spreads) if return_std else table
 
     def predict_view(
-        self, X: Any, view: str, *, return_std: bool = False, noise: bool = True
-    ) -> Any:
+        self, X: Frame, view: str, *, return_std: bool = False, noise: bool = True
+    ) -> Frame:
         """One view from the others. Any values that `X` has for it are ignored."""
         values = self._rows(X)[0].copy()
         values[:, view_named(self._posterior.views, view).columns] = np.nan
         return self._answer(self._posterior.complete(values, noise=noise), view, return_std)
 
-    def score_samples(self, X: Any) -> Floats:
+    def score_samples(self, X: Frame) -> Floats:
         """An approximation of each row's log density: its own bound, with the mappings held."""
         values = self._rows(X)[0]
         return self._posterior.infer(values)[1]
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Frame, y: Frame = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
 
     def forecast(
         self,
-        times: Any,
+        times: Frame,
         *,
-        sequence: Any = None,
+        sequence: object = None,
         return_std: bool = False,
         noise: bool = True,
         view: str | None = None,
-    ) -> Any:
+    ) -> Frame:
         """The expected data of one training sequence at any times, between or beyond its own."""
         top = self._layer(-1)
         parent = self._posterior.parent_at(times, sequence)
@@ -369,7 +383,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
         *,
         layer: int = 0,
         view: str | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> Floats:
         """Rows without noise: random from the prior down to `layer`, and expected below it."""
         layer = self._layer(layer)
@@ -390,28 +404,54 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):
 
         The others stay where training row `row` has them. By default that is the most central row.
         """
-        own = self.layers_[self._layer(layer)]
-        dim = position(dim, own.mean.shape[1], "dim")
+        latents = self.layers_[self._layer(layer)]
+        dim = position(dim, latents.mean.shape[1], "dim")
         if row is None:
-            row = int(np.argmin((own.mean - own.mean.mean(axis=0)) ** 2 @ own.weights.max(axis=0)))
+            row = int(
+                np.argmin(
+                    (latents.mean - latents.mean.mean(axis=0)) ** 2 @ latents.weights.max(axis=0)
+                )
+            )
         count = as_count(n_samples, "n_samples")
-        points = np.tile(own.mean[position(row, len(own.mean), "row")], (count, 1))
-        low, high = np.quantile(own.mean[:, dim], [0.02, 0.98])
+        points = np.tile(latents.mean[position(row, len(latents.mean), "row")], (count, 1))
+        low, high = np.quantile(latents.mean[:, dim], [0.02, 0.98])
         points[:, dim] = np.linspace(low, high, count)
         return self.inverse_transform(points, layer=layer, view=view)
 
-    def _layer(self, layer: Any) -> int:
+    def _check_loaded(self) -> None:
+        check_embedding(self._posterior, self.layers_, self._encodings.values())
+
+    def _layer(self, layer: object) -> int:
         check_is_fitted(self)
         return position(layer, len(self.layers_), "layer")
 
-    def _rows(self, data: Any) -> tuple[Floats, Any]:
+    def _rows(self, data: Frame) -> tuple[Floats, pd.Index | None]:
         check_is_fitted(self)
         data = expanded(data, self._encodings, sentinels(self.missing_values))
         if "" in self._encodings and not by_view(data):
             return data.to_numpy(), data.index
         return new_table(self, data, self._posterior.views)
 
-    def _answer(self, moments: tuple[Floats, Floats], view: Any, return_std: bool) -> Any:
+    def _answer(self, moments: tuple[Floats, Floats], view: str | None, return_std: bool) -> Frame:
         columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
         mean, std = (a[:, columns] for a in moments)
         return (mean, std) if return_std else mean
+
+
+class FileView(NamedTuple):
+    """A view in the columns of its file, before any category became several features."""
+
+    name: str
+    width: int
+    labels: tuple[str, ...] | None
+    kinds: list[Kind] | None
+
+
+def file_views(model: DeepGPLVM) -> list[FileView]:
+    views = []
+    for name, columns, labels in model._posterior.views:
+        kinds = None
+        if (encoding := model._encodings.get(name)) is not None:
+            labels, kinds = tuple(encoding.names[j] for j in encoding.used), encoding.kinds
+        views.append(FileView(name, len(columns), labels, kinds))
+    return views

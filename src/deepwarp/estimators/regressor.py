@@ -1,59 +1,45 @@
 """The deep transformed GP as a scikit-learn regressor."""
 
 import copy
-import warnings
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats
-from deepwarp.core.arguments import as_count, as_flag, as_generator
-from deepwarp.core.flows.base import Flow
+from deepwarp.arrays import Floats, Frame
+from deepwarp.core.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood
-from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.columns.kinds import Dated, Numeric
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.frames import as_pandas, taken
-from deepwarp.data.scaling import is_constant
-from deepwarp.data.streams import Part, Stream, placing
-from deepwarp.data.targets import (
-    Targets,
-    check_repeats,
-    checked_bounds,
-    checked_noise,
-    checked_weights,
-)
-from deepwarp.estimators.running import begin, digest_for, harness_of
-from deepwarp.estimators.supervised import Regressor, row_count
-from deepwarp.inference.diagnostics import warn_of_doubts, warn_of_missed_mean, warn_of_unused_rows
-from deepwarp.inference.plan import Job, Plan, fit_posterior
-from deepwarp.inference.spec import PAPER, same_model, settle
-from deepwarp.inference.tails import Fences
-from deepwarp.models.dsvi.exact import ExactPosterior
-from deepwarp.models.dsvi.model import DeepGP
-from deepwarp.models.dsvi.problem import precision
-from deepwarp.persistence.checkpoints import Digest, checksum
-from deepwarp.predictive.functions import Functions, covariance
-from deepwarp.predictive.posterior import Posterior
+from deepwarp.data.readings import Readings
+from deepwarp.data.streams import Part
+from deepwarp.data.targets import Bounds, checked_bounds, target_readings
+from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec
+from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.estimators.supervised import Regressor, fitted_of, output_names, rows_of
+from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
+from deepwarp.inference.efforts import PAPER, Task
+from deepwarp.inference.plan import Result
+from deepwarp.inference.preparation import Earlier
+from deepwarp.predictive.functions import Drawn, Functions, covariance
+from deepwarp.predictive.gps import ExactGP
 from deepwarp.runtime import memory
 
+Value = TypeVar("Value")
+ByOutput: TypeAlias = Value | Mapping[str, Value] | Mapping[int, Value]
+
 _JOINT_DRAWS = 1024
-_STEP = 1e-3  # of an input's spread
-
-Auto = Literal["auto"]
-FlowSpec = str | Flow | None
 
 
-class DeepGPRegressor(Regressor):
+class DeepGPRegressor(Regressor, DeepGPEstimator):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
-    Give it raw units: it scales the inputs and the target itself, and takes categories,
-    dates and missing cells. What "auto" chooses may
-    improve between releases. A tuple gives one entry a layer, and None turns a thing off.
+    Give it raw units: it scales the inputs and the target itself, and takes categories, dates and
+    missing cells. What "auto" chooses may improve between releases. A tuple gives one entry a
+    layer, and None turns a thing off. With several outputs, `target_warp`, `likelihood`, `noise`
+    and `target_bounds` also take a dict by an output's name or position.
 
     Parameters
     ----------
@@ -91,7 +77,7 @@ class DeepGPRegressor(Regressor):
         Deep GPs to fit from different starts, and blend.
     exact_gp : bool, default="auto"
         Whether to blend in an exact one-layer GP, by as much as the data favour it. "auto" does so
-        up to 2,048 rows, unless you have set the layers, kernel or flows yourself.
+        up to 2,048 rows, unless you ask for other layers, kernels or flows than "auto" would give.
     natural_gradients : bool, default="auto"
         Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
     max_iter : int, default="auto"
@@ -139,6 +125,8 @@ class DeepGPRegressor(Regressor):
         The fitted deep GP, in scaled units; of several, the first. So are the figures above.
     settings_ : dict
         What each "auto" stood for, beside the arguments that were given.
+    members_ : DataFrame
+        Each model that has a say in a prediction, with its left-out score and its weight.
     weights_ : dict
         The shares of the "deep" GPs and of the "exact" one in a prediction.
     columns_ : dict
@@ -150,8 +138,7 @@ class DeepGPRegressor(Regressor):
     """
 
     _name_on_disk = "DeepGPRegressor"
-    _posterior: Posterior
-    settings_: dict[str, Any] | None
+    settings_: dict[str, object] | None
 
     def __init__(
         self,
@@ -164,10 +151,10 @@ class DeepGPRegressor(Regressor):
         flow: FlowSpec | tuple[FlowSpec, ...] = "auto",
         flow_type: str = "auto",
         output_flow: FlowSpec = "auto",
-        target_warp: FlowSpec = "auto",
-        likelihood: str | Likelihood = "auto",
-        noise: Any = "auto",
-        target_bounds: tuple[float | None, float | None] | None = None,
+        target_warp: ByOutput[FlowSpec] = "auto",
+        likelihood: ByOutput[str | Likelihood] = "auto",
+        noise: ByOutput[ArrayLike] = "auto",
+        target_bounds: ByOutput[Bounds | None] = None,
         n_members: int | Auto = "auto",
         exact_gp: bool | Auto = "auto",
         natural_gradients: bool | Auto = "auto",
@@ -179,12 +166,12 @@ class DeepGPRegressor(Regressor):
         n_train_samples: int | Auto = "auto",
         n_predict_samples: int | Auto = "auto",
         precision: str = "auto",
-        missing_values: Any = None,
+        missing_values: object = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
-        devices: int | Literal["all"] | None = None,
+        devices: Devices = None,
         checkpoint: PathLike | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: bool | Auto = "auto",
     ) -> None:
         self.effort = effort
@@ -221,107 +208,54 @@ class DeepGPRegressor(Regressor):
     @classmethod
     def from_paper(cls, **arguments: Any) -> Self:
         """The protocol of the 2023 paper. Keywords override it; `flow=None` is its DGP."""
-        return cls(**(PAPER | arguments))
+        return cls(**{**PAPER, **arguments})
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Frame, y: Frame, sample_weight: Frame = None, *, noise: Frame = None) -> Self:
         """Learn from rows `X` and their targets `y`. A fit that fails changes nothing.
 
         `y` may have a column for each of several outputs, with NaN where one was not measured.
-        A row of `sample_weight` 2 counts as two rows. `X` may be a memmap, or the path of a file
-        whose columns `y` and `sample_weight` name. Neither has to fit in memory.
+        A row of `sample_weight` 2 counts as two rows. `noise` stands for the argument of that name
+        where it has a value for each row, so that cross-validation can split it. `X` may be a
+        memmap, or the path of a file whose columns the others name. Neither has to fit in memory.
         """
-        return self._fitted(X, y, sample_weight)
+        if noise is not None and not is_auto(self.noise):
+            raise ValueError("noise is given both to the estimator and to fit. Leave one out.")
+        return self._fit(Part(X, y, sample_weight, self.noise if noise is None else noise))
 
-    def _prepare(self, inputs: Any, target: Any = None, weights: Any = None) -> Job:
-        harness = harness_of(self)
-        stream, digest = self._stream(inputs, target, weights), digest_for(harness)
-        with placing(stream.sample.place):
-            plan = self._plan(stream, digest).with_noise()
-        if stream.rest is None:
-            feed, densities = plan.feed()
-        else:
-            shared = harness.at_a_time(plan.settings.n_members) > 1
-            rest = self._rest(stream.rest(), plan, digest)
-            feed, densities = plan.spooled(rest, stream.n_rows, shared=shared)
-        if digest is not None and plan.earlier:
-            digest.parts["the model that it goes on from"] = checksum(plan.earlier)
-        return Job(plan, feed, densities, harness, begin(self, harness, digest))
-
-    def _checked_targets(self, part: Part, n_rows: int, *, whole: bool) -> Targets:
-        y = self._targets(as_pandas(part.y), n_rows, whole=whole)
-        y = y[:, 0] if y.shape[1:] == (1,) else y
-        weight = checked_weights(part.weight, n_rows, whole=whole)
-        std = checked_noise(self.noise if part.noise is None else part.noise, n_rows)
-        return Targets(y, weight, std, checked_bounds(self.target_bounds, y))
-
-    def _rest(
-        self, parts: Iterator[Part], plan: Plan, digest: Digest | None
-    ) -> Iterator[tuple[Floats, Targets]]:
-        for part in parts:
-            with placing(part.place):
-                y, weight, std, _ = targets = self._checked_targets(part, len(part.y), whole=False)
-                targets.check_under(plan.settings.architecture, plan.y_scaling)
-                x = self._take_in(part.x, y, digest, weights=weight, noise=std)
-            x, targets = targets.weighty(x)
-            yield targets.within(x, plan.fences)
-
-    def _plan(self, stream: Stream, digest: Digest | None) -> Plan:
-        warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_posterior")
-        before = self._encoding if warm else None
-        table, target = taken(self, stream.sample.x), as_pandas(stream.sample.y)
-        targets = self._checked_targets(stream.sample, row_count(table), whole=True)
-        y, weight, std, _ = targets
-        x = self._learn_encoding(table, target, y, y, digest, before, weights=weight, noise=std)
-        check_repeats(x, targets)
-        x, targets = targets.weighty(x)
-        n_rows = len(x) if stream.rest is None else stream.n_rows
-        arguments, task = self.get_params(deep=False), targets.task()
-        settled = partial(settle, arguments, n_rows, x.shape[1], task)
-        settings = settled()
-        fences = Fences.of_slips(targets.y) if settings.noise_is_open else None
-        x, targets = targets.within(x, fences)
-        scalings = self._encoding.scaling(x), targets.scaling(settings.architecture)
-        plan = Plan(settings, x, targets, *scalings, [], fences)
-        if before is None:
-            return plan
-        settings = settled(warm=True, noise_found=(self.settings_ or {}).get("likelihood"))
-        same = before.labels() == self._encoding.labels() and same_model(self.settings_, settings)
-        if same and (found := plan.warm(settings, self._posterior)):
-            return found
-        warnings.warn(
-            "warm_start has started afresh, since the columns, their scale or the model's shape "
-            "have changed.",
-            stacklevel=6,
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+        y = self._numbers(part.y, n_rows, first=first)
+        if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # a frame of one column
+            self.target_name_ = self.target_name_[0]
+        names = output_names(self, y.shape[1])
+        noise = self.noise if part.noise is None else part.noise
+        return target_readings(
+            y, names, part.weight, noise, checked_bounds(self.target_bounds, names)
         )
-        return plan
 
-    def _train(self, job: Job) -> None:
-        job, self._posterior, (model, curve, value), missed = fit_posterior(job)
-        (settings, *_), feed, densities, *_ = job
-        jacobian = densities @ np.log(np.ravel(job.plan.y_scaling.scale))
-        self.lower_bound_ = float(feed.total * value - jacobian)
-        self.training_curve_ = feed.total * curve - jacobian
-        self.settings_, self.n_iter_ = settings.chosen, len(curve)
-        self.precision_ = "mixed" if precision(model) == np.float32 else "float64"
-        if not is_constant(job.plan.targets.y).all():  # which has had its own warning
-            warn_of_doubts(self._posterior, feed.sample.x, feed.sample.y, curve, settings)
-        if missed:
-            warn_of_missed_mean()
-        warn_of_unused_rows(settings, feed.n_rows)
+    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+        return Task(tuple(output_names(self, sample.y.shape[1]))), self.get_params(deep=False)
 
-    @property
-    def model_(self) -> DeepGP:
-        check_is_fitted(self)
-        return self._posterior.model
+    def _earlier(self) -> Earlier | None:
+        warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_model")
+        return Earlier(self._model, self.settings_ or {}) if warm else None
+
+    def _finish(self, result: Result) -> None:
+        job, posterior, training, missed_means = result
+        self.settings_ = job.spec.settings
+        self.precision_ = "mixed" if training.mixed_precision else "float64"
+        if not job.dataset.is_constant:  # which has had its own warning
+            warn_of_misfit(job, posterior, missed_means)
+            warn_of_rising_bound(job, training.curve)
 
     @property
     def weights_(self) -> dict[str, float]:
-        check_is_fitted(self)
-        exact = sum(m.weight for m in self._posterior.others if isinstance(m.model, ExactPosterior))
-        return {"deep": 1.0 - exact, "exact": float(exact)}
+        members = [member for _, member in fitted_of(self).posterior.leaves()]
+        is_exact = [isinstance(member.posterior, ExactGP) for member in members]
+        exact = float(np.average(is_exact, weights=[member.weight for member in members]))
+        return {"deep": 1.0 - exact, "exact": exact}
 
     def predict(
-        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+        self, X: Frame, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Floats | tuple[Floats, Floats]:
         """The predictive mean, and on request its standard deviation or the rows' covariance.
 
@@ -334,43 +268,27 @@ class DeepGPRegressor(Regressor):
             raise ValueError(
                 "Ask for return_std or for return_cov, whose diagonal is the variance."
             )
-        own = self.predict_dist(X, noise=noise)
-        cells = len(own) * np.size(self._posterior.y_scaling.scale)
-        need = memory.Need(8 * cells * (len(own) + 4 * _JOINT_DRAWS), "Give fewer rows")
-        memory.require([need], what=f"The covariance of {len(own)} rows needs")
+        distribution = self.predict_dist(X, noise=noise)
+        n_rows, n_outputs = len(distribution), self._model.units.n_outputs
+        need = memory.Need(8 * n_rows * n_outputs * (n_rows + 4 * _JOINT_DRAWS), "Give fewer rows")
+        memory.require([need], what=f"The covariance of {n_rows} rows needs")
         draws = self.sample_functions(_JOINT_DRAWS, random_state=0)(X)
-        return own.mean(), covariance(draws, own.model_var(), own.var())
+        return distribution.mean(), covariance(draws, distribution.model_var(), distribution.var())
 
-    def sample_functions(self, n_samples: int = 1, random_state: Any = None) -> Functions:
+    def sample_functions(self, n_samples: int = 1, random_state: Seed = None) -> Functions:
         """Whole functions, drawn through every layer and flow, to be called with any rows."""
-        check_is_fitted(self)
-        count, rng = as_count(n_samples, "n_samples"), as_generator(random_state)
-        return Functions(self._posterior, self._encoding, copy.copy(self)._rows, count, rng)
+        drawn = Drawn(fitted_of(self), as_count(n_samples, "n_samples"), as_generator(random_state))
+        return Functions(drawn, partial(rows_of, copy.copy(self)))
 
-    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Floats:
+    def sample_y(self, X: Frame, n_samples: int = 1, random_state: Seed = 0) -> Floats:
         """(rows, n_samples) new observations, joint over the rows and with noise."""
-        rows, rng = self._rows(X), as_generator(random_state)
-        return self.sample_functions(n_samples, rng)._at(rows, noise=rng)
+        rows, rng = rows_of(self, X), as_generator(random_state)
+        return Drawn(self._model, as_count(n_samples, "n_samples"), rng).at(rows, noise=rng)
 
-    def predict_gradient(self, X: Any) -> Floats:
+    def predict_gradient(self, X: Frame) -> Floats:
         """(rows, inputs): the slope of the mean along each input, by central differences.
 
         It is by the day for a date, and 0 for a category or a missing cell. Several outputs add a
         last axis.
         """
-        (values, unseen), encoding = self._rows(X), self._encoding
-        outputs = np.shape(self._posterior.y_scaling.scale)
-        found, start = np.zeros((*values.shape, *outputs)), 0
-        for j, (column, labels) in enumerate(zip(encoding.columns, encoding.labels(), strict=True)):
-            if isinstance(column, Numeric | Dated):
-                step = (
-                    _STEP * self._posterior.x_scaling.scale[start] * (np.arange(len(values.T)) == j)
-                )
-                step = np.minimum(step, _STEP) if isinstance(column, Dated) else step
-                up, down = (
-                    self._distribution(Rows(values + s, unseen), noise=True).mean()
-                    for s in (step, -step)
-                )
-                found[:, j] = (up - down) / (2 * step[j])
-            start += len(labels)
-        return found
+        return fitted_of(self).slopes(rows_of(self, X))

@@ -10,12 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
+from deepwarp.data.frames import as_pandas, has_names
 from deepwarp.persistence.archive import write_archive
 from deepwarp.persistence.codec import Reader, Writer
-from deepwarp.persistence.migrations import Stored, current_version, migrated
+from deepwarp.persistence.format_1 import as_records
+from deepwarp.persistence.migrations import current_version, migrated
 from deepwarp.persistence.parts import CLASSES
 from deepwarp.persistence.schema import FITTED, STATE
-from deepwarp.persistence.values import Json
+from deepwarp.persistence.values import Json, Stored
 
 Attributes = dict[str, object]
 
@@ -36,6 +38,10 @@ class Saveable(BaseEstimator):
         content = _content(self._name_on_disk, plain_arguments(self), attributes, writer)
         write_archive(path, content, writer.arrays)
 
+    def _check_loaded(self) -> None:
+        """Raise a `FormatError` unless the parts out of a file fit together."""
+        raise NotImplementedError
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__ = dict(vars(self))
@@ -48,7 +54,7 @@ class Saveable(BaseEstimator):
 
     def __getstate__(self) -> Attributes:
         others, kept = dict(super().__getstate__()), list[object]()
-        modules = [k for k, own in others.items() if _is_argument(k) and _has_modules(own)]
+        modules = [k for k, value in others.items() if _is_argument(k) and _has_modules(value)]
         arguments, writer = {k: others.pop(k) for k in modules}, Writer(CLASSES, kept)
         content = _content(self._name_on_disk, arguments, others, writer)
         packed = current_version(), content, writer.arrays, writer.custom, kept
@@ -56,12 +62,14 @@ class Saveable(BaseEstimator):
 
     def __setstate__(self, state: Attributes) -> None:
         state = dict(state)
-        # The first release pickled every attribute as it was.
-        if isinstance(packed := state.pop(_IN_PICKLES, None), tuple):
+        packed = state.pop(_IN_PICKLES, None)
+        if "_posterior" in state:  # the first release pickled every attribute as it was
+            packed = _packed_as_then(self._name_on_disk, state)
+        if isinstance(packed, tuple):
             version, content, arrays, custom, kept = packed
             content, arrays = migrated(Stored(content, arrays), version)
             arguments, fitted = attributes_of(content, Reader(CLASSES, arrays, custom, kept))
-            state |= arguments | fitted
+            state = arguments | fitted | state
         super().__setstate__(state)
 
 
@@ -75,7 +83,7 @@ def attributes_of(content: dict[str, Json], reader: Reader) -> Opened:
     parts, name = reader.record(content), str(content["estimator"])
     arguments, fitted, names = parts["arguments"], parts["fitted"], parts["feature_names"]
     assert isinstance(arguments, dict) and isinstance(fitted, dict)
-    attributes = {f"{key}_": own for key, own in fitted.items()}
+    attributes = {f"{key}_": value for key, value in fitted.items()}
     attributes |= {f"_{key}": parts[key] for key in STATE[name] if key in parts}
     if names is not None:
         attributes["feature_names_in_"] = np.array(names, dtype=object)
@@ -98,6 +106,15 @@ def _content(
     return {key: writer.encode(part, key) for key, part in parts.items()}
 
 
+def _packed_as_then(name: str, state: Attributes) -> tuple[object, ...]:
+    """What a file of the first release would hold, taken out of `state`."""
+    keys = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
+    parts = {k: as_records(state.pop(f"_{k}")) for k in keys if f"_{k}" in state}
+    writer = Writer(CLASSES, kept := list[object]())
+    content = _content(name, {}, state, writer) | {k: writer.encode(v, k) for k, v in parts.items()}
+    return 1, content, writer.arrays, writer.custom, kept
+
+
 def plain_arguments(estimator: BaseEstimator) -> Attributes:
     """As a file can hold them."""
     arguments = {
@@ -109,13 +126,28 @@ def plain_arguments(estimator: BaseEstimator) -> Attributes:
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
     if arguments["missing_values"] is not None:
         arguments["missing_values"] = _plain(arguments["missing_values"])
-    if np.ndim(arguments.get("noise", 0)):
-        arguments["noise"] = np.asarray(arguments["noise"], np.float64)
-    if (bounds := arguments.get("target_bounds")) is not None:  # JSON has no infinity
-        arguments["target_bounds"] = tuple(
-            b if b is not None and np.isfinite(b) else None for b in bounds
-        )
+    names = getattr(estimator, "target_name_", None)
+    by_position = dict(enumerate(names if isinstance(names, tuple) else ()))
+    for name in arguments.keys() & {"likelihood", "target_warp", "noise", "target_bounds"}:
+        plain = _plain_noise if name == "noise" else _plain_bounds
+        value = arguments[name]
+        if isinstance(value, Mapping) or has_names(value := as_pandas(value)):
+            arguments[name] = {by_position.get(k, str(k)): plain(v) for k, v in value.items()}
+        else:
+            arguments[name] = plain(value)
     return arguments
+
+
+def _plain_noise(noise: object) -> object:
+    """Where an output has no target, its noise may be NaN, which a file does not hold."""
+    return np.nan_to_num(values.astype(np.float64)) if (values := np.asarray(noise)).ndim else noise
+
+
+def _plain_bounds(value: object) -> object:
+    """JSON has no infinity."""
+    if not isinstance(value, tuple | list):
+        return value
+    return tuple(None if end in (-np.inf, np.inf) else end for end in value)
 
 
 def _plain(members: object) -> object:

@@ -1,91 +1,126 @@
-"""Warnings about a regression that has finished, but should not be trusted as it is."""
+"""Checks of a fit that has finished, and warnings that it should not be trusted as it is."""
 
 import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepwarp.arrays import Floats
-from deepwarp.core.likelihoods import Known
-from deepwarp.data.scaling import is_constant
-from deepwarp.inference.spec import Settings
-from deepwarp.predictive.posterior import Posterior
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.data.files.tables import spread
+from deepwarp.data.readings import Readings
+from deepwarp.data.scaling import Scaling
+from deepwarp.inference.base import Job
+from deepwarp.inference.tails import misses_the_mean
+from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.predictive.gps import ExactGP
+from deepwarp.predictive.posterior import Ensemble
 
-_ROWS = 256
+_ROWS, _ROWS_FOR_MEAN = 256, 4096
 _NOTHING = 0.01  # of the target's variance, moved by the mean
 _MISSED = 0.02  # of the target's spread
 _FAR = 1.6  # standard deviations, where the median row should lie at 0.67
 _RISING = 0.2  # nats a row, from the third quarter of the steps to the last
 
 
-def warn_of_doubts(
-    posterior: Posterior, x: Floats, y: Floats, curve: Floats, settings: Settings
-) -> None:
-    """`x` and `y` are scaled, and `curve` is a row's share of the ELBO at each step."""
-    rows = np.linspace(0, len(x) - 1, min(len(x), _ROWS)).astype(int)
-    moments = posterior.marginals(noise=False)(x[rows]).moments()
-    mean, variance = (own.reshape(len(rows), -1) for own in moments)
-    if (mean.var(axis=0) < _NOTHING * _bulk_variance(y.reshape(len(y), -1))).all():
-        warnings.warn(
+def missed_means(job: Job, posterior: Ensemble) -> Mask:
+    """By output, whether a likelihood that follows the mode has a mean that leans to one side."""
+    plan = job.spec.architecture
+    missed = np.array([warp is None for warp in plan.warps])
+    missed &= [noise.traits.heavy_tailed or noise.traits.varies for noise in plan.likelihoods]
+    if missed.any():
+        rows, mean = _checked_means(job, posterior)
+        for output in np.flatnonzero(missed):
+            y, has = rows.y[:, output], ~np.isnan(rows.y[:, output])
+            missed[output] = has.any() and misses_the_mean(
+                y[has], mean[has, output], rows.weights[has]
+            )
+    return missed
+
+
+def unexplained(job: Job, posterior: Ensemble) -> float:
+    """The mean's squared error as a share of the target's variance, summed over the outputs."""
+    rows, mean = _checked_means(job, posterior)
+    errors = rows.weights @ np.nan_to_num(rows.y - mean) ** 2 / rows.total
+    return float(np.sum(errors / (np.nanvar(job.dataset.sample.y, axis=0) + 1e-300)))
+
+
+def _checked_means(job: Job, posterior: Ensemble) -> tuple[Readings, Floats]:
+    """Of some training rows. An exact GP could hold them by heart, so it leaves each out."""
+    dataset, some = job.dataset, spread(len(job.dataset.sample.y), _ROWS_FOR_MEAN)
+    # Noise alone moves no mean, but noise and a bound do.
+    mean = _moments(job, posterior, some, noise=dataset.units.bounds is not None)[0]
+    for exact, weight, _ in posterior.members:
+        if isinstance(exact, ExactGP):
+            _, group, held_out = dataset.merged()
+            change = exact.left_out(held_out).mean - exact.left_out(0 * held_out).mean
+            mean += weight * change[group[some]]
+    return dataset.sample.rows(some), mean
+
+
+def warn_of_misfit(job: Job, posterior: Ensemble, missed: Mask) -> None:
+    sample = job.dataset.sample
+    some = spread(len(sample.y), _ROWS)
+    (mean, std), rows = _moments(job, posterior, some, noise=False), sample.rows(some)
+    if (mean.var(axis=0) < _NOTHING * _bulk_variance(sample.y)).all():
+        _warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
             "row, and takes the target for noise. Check that the inputs bear on the target, and "
-            "that their rows are in the same order.",
-            stacklevel=5,
+            "that their rows are in the same order."
         )
-    if posterior.is_exact and np.abs(mean[:, 0] - y[rows]).max() > _MISSED:
-        warnings.warn(
-            "The mean misses some rows, though noise=0: rows with almost the same inputs have "
-            "other targets. If the results scatter, leave noise to be learned.",
-            stacklevel=5,
-        )
-    elif isinstance(noise := posterior.model.likelihood, Known) and noise.variance:
-        spread = np.sqrt(variance[:, 0] + noise.variance)
-        if np.median(np.abs(mean[:, 0] - y[rows]) / spread) > _FAR:
-            warnings.warn(
-                "The mean misses most rows by more than the given noise allows, so the intervals "
-                "are too narrow. Give a larger noise, or leave it to be learned.",
-                stacklevel=5,
+    for output, known in enumerate(job.dataset.known_variance):
+        has = ~np.isnan(rows.y[:, output])
+        miss, spreads = np.abs(mean - rows.y)[has, output], np.sqrt(std[has, output] ** 2 + known)
+        if known == 0 and (miss > _MISSED).any():
+            _warn(
+                "The mean misses some rows, though noise=0: rows with almost the same inputs have "
+                "other targets. If the results scatter, leave noise to be learned."
             )
-    quarters = [np.median(part) for part in np.array_split(curve, 4) if len(part)]
-    cut_short = len(curve) >= settings.max_iter and not (
-        settings.exact_iterations or settings.interpolates
-    )
+        elif known > 0 and has.any() and np.median(miss / spreads) > _FAR:
+            _warn(
+                "The mean misses most rows by more than the given noise allows, so the intervals "
+                "are too narrow. Give a larger noise, or leave it to be learned."
+            )
+    if missed.any():
+        _warn(
+            "The mean misses the targets' average, since this likelihood takes their skew or "
+            "second mode for noise. Leave likelihood out, or give 'gaussian'."
+        )
+
+
+def warn_of_rising_bound(job: Job, curve: Floats) -> None:
+    spec, by_row = job.spec, curve / job.dataset.total
+    quarters = [np.median(part) for part in np.array_split(by_row, 4) if len(part)]
+    cut_short = len(curve) >= spec.max_iter and not (spec.exact_iterations or spec.interpolates)
     if cut_short and (len(quarters) < 4 or quarters[-1] - quarters[-2] > _RISING):
-        warnings.warn(
-            f"Training stopped at max_iter={settings.max_iter} while the bound was still rising "
+        _warn(
+            f"Training stopped at max_iter={spec.max_iter} while the bound was still rising "
             "fast. Raise max_iter or effort for a better fit.",
             ConvergenceWarning,
-            stacklevel=5,
         )
 
 
-def warn_of_missed_mean() -> None:
-    warnings.warn(
-        "The mean misses the targets' average, since this likelihood takes their skew or second "
-        "mode for noise. Leave likelihood out, or give 'gaussian'.",
-        stacklevel=5,
-    )
-
-
-def warn_of_equal_targets(y: Floats) -> None:
-    if is_constant(y).any():
-        warnings.warn(
-            "Every row has the same target, so nothing shows how much it varies, and the "
-            "intervals are a guess. Give rows with other results.",
-            stacklevel=5,
-        )
-
-
-def warn_of_unused_rows(settings: Settings, n_rows: int) -> None:
-    if (used := settings.max_iter * settings.batch_size) < n_rows:
-        warnings.warn(
-            f"max_iter={settings.max_iter} steps of {settings.batch_size} rows took only {used} of "
+def warn_of_unused_rows(job: Job) -> None:
+    spec, n_rows = job.spec, job.dataset.n_rows
+    if (used := spec.max_iter * spec.batch_size) < n_rows:
+        _warn(
+            f"max_iter={spec.max_iter} steps of {spec.batch_size} rows took only {used} of "
             f"the {n_rows} rows. Leave max_iter out, and every row has its turn.",
             ConvergenceWarning,
-            stacklevel=5,
         )
+
+
+def _moments(job: Job, posterior: Ensemble, rows: Ints, noise: bool) -> tuple[Floats, Floats]:
+    """The mean and standard deviation of some training rows, each (rows, outputs) and scaled."""
+    units, x = job.dataset.units, job.dataset.sample.x[rows]
+    ends = None if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
+    same = Scaling.none((units.n_outputs,))
+    return mean_and_std(PredictiveDistribution(posterior.predictor(noise=noise), x, same, ends))
 
 
 def _bulk_variance(y: Floats) -> Floats:
     """Without the outliers that the noise is right to absorb."""
     return np.nanvar(np.clip(y, *np.nanquantile(y, [0.05, 0.95], axis=0)), axis=0)
+
+
+def _warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    warnings.warn(message, kind, stacklevel=6)

@@ -1,130 +1,148 @@
-"""Fitting the GPs that a regressor blends."""
+"""Doubly stochastic variational inference: sparse layers, trained on minibatches of any table."""
 
+import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import final
 
 import equinox as eqx
+import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
-from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Heteroscedastic, Known, Likelihood, parts
-from deepwarp.data.dataset import Feed
-from deepwarp.inference.spec import Settings
-from deepwarp.models.dsvi import exact
-from deepwarp.models.dsvi.censoring import stand_ins
-from deepwarp.models.dsvi.initialise import initialise, with_noise_gp
-from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.arrays import Floats
+from deepwarp.data.dataset import Dataset
+from deepwarp.data.readings import Readings
+from deepwarp.inference.base import Family, Job, Training
+from deepwarp.inference.stacking import left_out_score, n_parameters, noise_draws
+from deepwarp.models.dsvi.elbo import Batch, batch_elbo, normals_shape
+from deepwarp.models.dsvi.initialise import initialise
+from deepwarp.models.dsvi.model import DeepGP, Draws
+from deepwarp.models.dsvi.precision import hardened, headroom, precision, with_precision
 from deepwarp.models.dsvi.predict import fixed_draws
-from deepwarp.models.dsvi.problem import Data, TableProblem, inducing_distributions, with_precision
-from deepwarp.predictive.posterior import Member
-from deepwarp.runtime.compiling import numerics
+from deepwarp.predictive.gps import SparseGP
+from deepwarp.runtime.compiling import compiled, numerics
+from deepwarp.runtime.sharding import dealt, to_all
+from deepwarp.training.adam import Objective
 from deepwarp.training.harness import Harness
-from deepwarp.training.jobs import alongside
-from deepwarp.training.lbfgs import climb
 from deepwarp.training.loop import Outcome, train
-from deepwarp.training.natural import Natural
-from deepwarp.training.schedule import Schedule
-from deepwarp.training.terms import SumOfTerms
+from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
 
-_NATURAL_RATE, _MOST_RATIO = 0.1, 10  # the second is to Adam's rate
-_FARTHEST = 1e3  # scaled targets; only an outlier lies beyond, and its weight has a floor
+# From a first step and a count, each step's rows and how many rows each stands for.
+Steps = Callable[[int, int], tuple[Readings, Floats]]
 
-
-def schedule_of(settings: Settings) -> Schedule:
-    options = {"anneal": settings.anneal, "early_stopping": settings.early_stopping}
-    return Schedule(settings.max_iter, settings.learning_rate, fewest=settings.fewest, **options)
+_LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
+_RUN_NUMBERS = 2**22  # at most this many are drawn ahead
+_FLATTERY, _ENOUGH = 7.5, 100  # in nats: with fewer rows than enough, its score is too high by this
 
 
-def natural_ratio(settings: Settings) -> float:
-    return min(_NATURAL_RATE / settings.learning_rate, _MOST_RATIO)
+def supports(job: Job) -> bool:
+    return not job.spec.interpolates
 
 
-def fit_members(
-    settings: Settings, feed: Feed, seed: int, harness: Harness, earlier: list[Any]
-) -> tuple[list[Member], Outcome[DeepGP]]:
-    """The members, the deep ones first, and how the first was trained, perhaps from `earlier`."""
-    count, rounds = settings.n_members, settings.exact_iterations
-    starts = earlier or [None] * (count + 1)
-    shallow = partial(
-        fit_exact,
-        settings.architecture.likelihood,
-        feed.merged().data if rounds else feed.sample,
-        seed,
-        rounds,
-        harness.at("exact"),
-        earlier=starts[-1],
-    )
-    with alongside(shallow if rounds else lambda: None) as wait:
-        outcomes = harness.each(partial(_fit_deep, settings, feed, seed, starts), "member", count)
-        members = [
-            Member(
-                with_precision(model, np.float64),
-                fixed_draws(model, settings.n_predict_samples, seed + number),
-                1 / count,
-            )
-            for number, (model, *_) in enumerate(outcomes)
-        ]
-        found: Any = wait()
-    return members + ([Member(found, None, 1.0)] if rounds else []), outcomes[0]
+def fit(job: Job) -> list[Family]:
+    spec, total, members = job.spec, job.dataset.total, []
+    outcomes = job.harness.each(partial(_train, job), "member", spec.n_members)
+    for number, (model, _, _) in enumerate(outcomes):
+        draws = fixed_draws(model, spec.n_predict_samples, job.seed + number)
+        trained = jax.device_get(with_precision(model, np.float64))
+        members.append(SparseGP(trained, draws, noise_draws(job, model.likelihood)))
+    model, curve, value = outcomes[0]
+    training = Training(total * value, total * curve, precision(model) == np.float32)
+    return [Family(members, lambda: [_left_out(job, member) for member in members], training)]
 
 
-def _fit_deep(
-    settings: Settings, feed: Feed, seed: int, starts: list[Any], number: int, harness: Harness
-) -> Outcome[DeepGP]:
-    plan, seed = settings.architecture, seed + number
+def with_known_noise(model: DeepGP, dataset: Dataset) -> DeepGP:
+    likelihood = model.likelihood.with_known(dataset.known_variance)
+    return eqx.tree_at(lambda m: m.likelihood, model, likelihood)
+
+
+def steps_of(dataset: Dataset, size: int, seed: int) -> Steps:
+    def in_memory(start: int, count: int) -> tuple[Readings, Floats]:
+        rows, weight = minibatches.steps(start, count)
+        return dataset.sample.rows(rows), weight
+
+    def on_disk(start: int, count: int) -> tuple[Readings, Floats]:
+        numbers, weight = blocks.steps(start, count)
+        return dataset.unpacked(numbers), weight
+
+    if dataset.spool is None:
+        minibatches = Minibatches(dataset.n_rows, size, seed)
+        return in_memory
+    blocks = ShuffledBlocks(dataset.spool, size, seed)
+    return on_disk
+
+
+def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
+    dataset, spec, seed = job.dataset, job.spec, job.seed + number
     with numerics():
-        model = starts[number] or initialise(plan, feed.sample.x, feed.sample.y, seed)
-        if isinstance(plan.likelihood, Known):
-            model = eqx.tree_at(lambda m: m.likelihood, model, plan.likelihood)
-        model, steps = (
-            with_precision(model, settings.precision),
-            feed.steps(settings.batch_size, seed),
-        )
+        starts, (x, y, *_) = job.starts(SparseGP), dataset.sample
+        model = starts[number].model if starts else initialise(spec.architecture, x, y, seed)
+        model = with_precision(with_known_noise(model, dataset), spec.precision)
+        steps = steps_of(dataset, spec.batch_size, seed)
         problem = TableProblem(
-            model, steps, feed.total, n_samples=settings.n_train_samples, seed=seed
+            model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed
         )
-        natural = Natural(inducing_distributions, natural_ratio(settings), problem.n_rows)
-        harness = harness._replace(frugal=feed.spool is not None)
-        return train(
-            problem, model, schedule_of(settings), harness, natural if settings.natural else None
-        )
+        natural = spec.natural_steps(_inducing_distributions, dataset.total)
+        harness = harness._replace(frugal=dataset.spool is not None)
+        return train(problem, model, spec.schedule(), harness, natural)
 
 
-def fit_exact(
-    likelihood: Likelihood,
-    data: Data,
-    seed: int,
-    max_iter: int,
-    harness: Harness,
-    *,
-    kernel: str | Kernel = "matern52",
-    earlier: exact.ExactPosterior | None = None,
-) -> exact.ExactPosterior:
-    """To distinct rows. Those on a bound get their stand-ins anew before each stage."""
-    if isinstance(likelihood, Heteroscedastic):  # any layer that came with it reads other inputs
-        likelihood = Heteroscedastic(likelihood.noise)
-    known = isinstance(likelihood, Known)
-    if earlier is not None:
-        kernel, likelihood = earlier.kernel, likelihood if known else earlier.likelihood
-    x, y, (counts, side, factor) = data
-    given = exact.Readings.of(x, np.clip(y, -_FARTHEST, _FARTHEST), counts, factor)
+def _left_out(job: Job, member: SparseGP) -> float:
+    """Its score on the training rows, less the effective number of parameters that saw them."""
+    rows = job.dataset.merged().rows
+    count = max(rows.total, len(rows.y))
+    flattery = n_parameters(member.model.gps, member.model.flows) / count
+    flattery += _FLATTERY * max(1 / count - 1 / _ENOUGH, 0)
+    return left_out_score(member, member.source()(rows.x), rows) - flattery
 
-    def readings(model: exact.Exact, *, last: bool = False) -> exact.Readings:
-        if side is None or not side.any():
-            return given
-        certain = last and np.asarray(parts(likelihood)[0].noise_variance) * given.factor == 0
-        y, added = stand_ins(exact.posterior(model, given).covariance(), given.y, side, certain)
-        return given._replace(y=y, added=added)
 
-    stages = ["settling"] * (earlier is None) + ["free"] + ["censored"] * (side is not None)
-    with numerics():
-        likelihood = with_noise_gp(likelihood, x, np.random.default_rng([seed, 4]))
-        model = exact.start(x, given.y, likelihood, kernel)
-        for name in stages:
-            terms = partial(exact.terms, readings=readings(model))
-            sizes = partial(exact.step_sizes, settling=name == "settling")
-            objective, stage = SumOfTerms(model, terms, small=True), harness.at(name)
-            model = climb(
-                objective, model, sizes, max_iter, 0.0, harness=stage._replace(mesh=None)
-            )[0]
-        return exact.posterior(model, readings(model, last=True))
+def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:
+    """The mean and root of every q(u)."""
+    return [(layer.q_mean, layer.q_root) for layer in model.gps]
+
+
+def _elbo_per_row(model: DeepGP, step: tuple[Batch, Array]) -> Array:
+    batch, n_rows = step
+    return batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / n_rows
+
+
+@final
+class TableProblem:
+    """Random numbers are drawn here, in NumPy: inside the step they cost as much as a product."""
+
+    def __init__(
+        self, model: DeepGP, steps: Steps, n_rows: float, *, n_samples: int, seed: int
+    ) -> None:
+        self._steps, self._n_rows, self._seed = steps, n_rows, seed
+        (_, size, n_inputs), (units, weights) = steps(0, 1)[0].x.shape, model.draw_sizes
+        self._shapes = (n_samples, size, units), (n_samples, weights)
+        self._of_normals = normals_shape(model, n_samples, size)
+        numbers = size * n_inputs + sum(map(math.prod, (*self._shapes, self._of_normals or (0,))))
+        self.objective: Objective = _elbo_per_row
+        self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
+
+    def batches(self, start: int) -> tuple[Batch, Floats]:
+        rows, share = self._steps(start, self.run_length)
+        rng, count = np.random.default_rng([self._seed, 1, start]), len(rows.x)
+        draws = Draws(*(rng.standard_normal((count, *s), np.float32) for s in self._shapes))
+        normals = self._of_normals and rng.standard_normal((count, *self._of_normals), np.float32)
+        weight = share if rows.weight is None else share * rows.weight
+        noise = None if rows.std is None else rows.std**2
+        batch = Batch(rows.x, rows.y, weight, draws, side=rows.side, noise=noise, normals=normals)
+        return batch, np.full(count, self._n_rows)
+
+    def shares(self, start: int, count: int) -> PyTree:
+        batch, n_rows = self.batches(start)
+        draws = Draws(dealt(batch.draws.hidden, count, 2), to_all(batch.draws.weights, count))
+        rows = jax.tree.map(lambda a: dealt(a, count, 1), batch._replace(draws=Draws(None, None)))
+        weight = dealt(batch.weight, count, 1, weights=True)
+        return rows._replace(weight=weight, draws=draws), to_all(n_rows, count)
+
+    def review(self, model: DeepGP) -> DeepGP:
+        if precision(model) == np.float32 and compiled(headroom)(model) < _LEAST_HEADROOM:
+            return with_precision(model, np.float64)
+        return model
+
+    def harden(self, model: DeepGP) -> DeepGP:
+        return hardened(model)

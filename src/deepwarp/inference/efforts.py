@@ -1,15 +1,43 @@
 """What "auto" stands for. It depends on the effort, the task and the table's size alone."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from deepwarp.arrays import Floats
 from deepwarp.core.names import look_up
-from deepwarp.inference.tails import NOISES
+
+# Each is tried if the one before has missed the mean.
+NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
 _MANY_ROWS = 20_000
 _SURROGATE_ROWS = 256
 _WIDEST = 16
 _ROWS_A_STEP, _MOST_REPAID = 64, 16_000
+
+# The protocol of the 2023 paper, section 5.
+PAPER: dict[str, object] = {
+    "n_layers": 2,
+    "width": 1,
+    "n_inducing": 100,
+    "kernel": "rbf",
+    "flow": "arcsinh",
+    "flow_type": "fixed",
+    "output_flow": None,
+    "target_warp": None,
+    "likelihood": "gaussian",
+    "n_members": 1,
+    "exact_gp": False,
+    "natural_gradients": False,
+    "max_iter": 80_000,
+    "early_stopping": False,
+    "anneal": False,
+    "batch_size": 200,
+    "learning_rate": 0.01,
+    "n_train_samples": 1,
+    "n_predict_samples": 100,
+}
 
 
 class Effort(NamedTuple):
@@ -26,7 +54,7 @@ _EFFORTS = {
 }
 
 
-def effort_named(name: Any) -> Effort:
+def effort_named(name: object) -> Effort:
     return look_up(str(name), _EFFORTS, "effort")
 
 
@@ -38,26 +66,48 @@ def steps_repaid(effort: Effort, n_rows: int) -> int:
 class Task(NamedTuple):
     """What is to be learned, as far as it bears on the model."""
 
-    n_outputs: int = 1
-    shares: Any = None  # of the classes, if the target is a class
+    outputs: tuple[str, ...] = ("0",)  # their names
+    shares: Floats | None = None  # of the classes, if the target is a class
     by_flows: bool = False  # whether each class has a flow of one last GP
-    known_noise: bool = False
-    noise_free: bool = False  # in any row
-    bounded: bool = False
+    # By output, the least and the most of a known noise. Both are NaN where it is learned.
+    noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
+
+    @property
+    def width(self) -> int:
+        """That of the last layer."""
+        if self.shares is None:
+            return len(self.outputs)
+        return 1 if self.by_flows or len(self.shares) == 2 else len(self.shares)
+
+    @property
+    def noise_free(self) -> bool:
+        """In any row of any output."""
+        return any(least == 0 for least, _ in self.noises)
+
+    def with_noise(self, stds: Floats) -> "Task":
+        return self._replace(noises=tuple(zip(stds.min(axis=0), stds.max(axis=0), strict=True)))
+
+    def output(self, index: int) -> "Task":
+        return Task((self.outputs[index],), noises=(self.noises[index],))
 
     def interpolates(self, n_rows: int) -> bool:
-        """Whether the last layer is exact."""
-        return self.noise_free or (self.known_noise and n_rows <= _SURROGATE_ROWS)
+        """Whether the last layer is exact, unless a flow follows it."""
+        few_and_known = (
+            len(self.noises) == 1 and self.noises[0][0] > 0 and n_rows <= _SURROGATE_ROWS
+        )
+        return self.noise_free or bool(few_and_known)
 
 
-def for_task(task: Task, effort: Effort, n_rows: int, n_inputs: int) -> dict[str, Any]:
+def for_task(
+    task: Task, effort: Effort, n_rows: int, n_inputs: int, interpolates: bool
+) -> dict[str, object]:
     """Where a task departs from `automatic`."""
     if task.shares is not None:
         return {
             "kernel": "matern52",
             "max_iter": round(effort.steps * (1000 if n_rows <= FEW_ROWS else 3500)),
         }
-    if task.interpolates(n_rows):
+    if interpolates:
         return {
             "width": min(n_inputs, _WIDEST) + 2,  # the spare units can tell regimes apart
             "n_inducing": min(n_rows + -n_rows % 32, 96),
@@ -70,7 +120,9 @@ def for_task(task: Task, effort: Effort, n_rows: int, n_inputs: int) -> dict[str
     return {}
 
 
-def automatic(effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None) -> dict[str, Any]:
+def automatic(
+    effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None
+) -> dict[str, object]:
     few, many = n_rows <= FEW_ROWS, n_rows > _MANY_ROWS
     n_layers = n_layers or (2 if few else 3)
     # A hidden layer costs its width times the square of its points, so it gets fewer.

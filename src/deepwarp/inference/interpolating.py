@@ -1,88 +1,82 @@
-"""Fitting the GPs that a regressor blends when its rows are few and their noise is known."""
+"""Deep GPs with an exact last layer, for few rows whose noise is known or absent."""
 
 from functools import partial
-from typing import Any, cast
+from typing import final
 
 import equinox as eqx
+import jax
 import numpy as np
-from scipy.special import logsumexp, softmax
-from scipy.stats import norm
+from jaxtyping import Array
 
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import as_kernel
-from deepwarp.data.copies import merged
-from deepwarp.data.dataset import Feed
-from deepwarp.inference.dsvi import fit_exact, natural_ratio, schedule_of
-from deepwarp.inference.spec import Settings
-from deepwarp.models.dsvi import interpolation
+from deepwarp.data.readings import Readings
+from deepwarp.inference import exact
+from deepwarp.inference.base import Family, Job, Training
+from deepwarp.inference.dsvi import with_known_noise
+from deepwarp.inference.spec import SIMULATOR_KERNELS, Spec
+from deepwarp.inference.stacking import WORST, left_out_score
 from deepwarp.models.dsvi.censoring import stand_ins
-from deepwarp.models.dsvi.exact import ExactPosterior
 from deepwarp.models.dsvi.initialise import initialise
+from deepwarp.models.dsvi.interpolation import (
+    Block,
+    Conditioned,
+    bound_per_row,
+    draw_sizes,
+    without_q,
+)
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.dsvi.problem import Data
-from deepwarp.predictive.posterior import Member
+from deepwarp.models.dsvi.precision import hardened
+from deepwarp.predictive.gps import InterpolatingGP
 from deepwarp.runtime.compiling import numerics
+from deepwarp.training.adam import Objective
 from deepwarp.training.harness import Harness
 from deepwarp.training.loop import Outcome, train
-from deepwarp.training.natural import Natural
 
-_KERNELS = ("matern52", "rbf")  # for simulators that are rough, and smooth
 _HIDDEN_VARIANCE, _HIDDEN_REACH = 0.5, 0.5  # the second is of the usual starting lengthscale
 _COOLING, _STEADY = 0.5, 0.9  # of the steps
-_GUIDING = 20  # iterations of each stage of an exact GP that only finds stand-ins
+# Shares of the kernel's variance. Below the last, the gradients are too wild to learn from.
+_FIRST_NUGGET, _WARM_NUGGET, _LAST_NUGGET = 1e-2, 1e-3, 1e-5
+_GUIDING = 40  # iterations of each stage of an exact GP that only finds stand-ins
 _SLACK = 1e-6  # a variance that keeps those stand-ins from being too sharp to learn from
-_TEMPERATURE = 0.2  # a lead of this many nats a left-out row multiplies a weight by e
-_WORST = -50.0  # log density of such a row
-_LEAST_WEIGHT = 0.005
 
 
-def fit_surrogate(
-    settings: Settings, feed: Feed, seed: int, harness: Harness, earlier: list[Any]
-) -> tuple[DeepGP, list[Member], Outcome[DeepGP]]:
-    """A model for figures; the members, the deep ones first; and how the first was trained."""
-    likelihood: Any = settings.architecture.likelihood
-    data = merged(feed.sample).data
-    weight, side, factor = (np.ones(len(data.x)) if a is None else a for a in data.extras)
-    noise, side = likelihood.variance * factor / weight, side * (data.extras.side is not None)
-    # From equal targets, training would learn that the function is flat. So the prior is kept.
-    flat = bool(np.ptp(data.y) < _SLACK)
-    rounds = 0 if flat else settings.exact_iterations
-    kernels = _KERNELS if flat or rounds else ()
-    shallow = [
-        fit_exact(likelihood, data, seed, rounds, harness.at(f"exact-{kernel}"), kernel=kernel)
-        for kernel in kernels
-    ]
-    y, added = data.y, 0 * noise
-    if side.any():  # the deep GPs learn from the stand-ins that an exact one finds
-        guide = shallow or [fit_exact(likelihood, data, seed, _GUIDING, harness.at("guide"))]
-        with numerics():
-            covariance = guide[0]._replace(noise=noise + _SLACK).covariance()
-        y, added = stand_ins(covariance, data.y, side)
-    job = partial(_train, settings, Data(data.x, y), noise + added, seed, earlier)
-    first, *_ = outcomes = harness.each(job, "member", settings.n_members)
-    members = []
+def supports(job: Job) -> bool:
+    return job.spec.interpolates
+
+
+def fit(job: Job) -> list[Family]:
+    rows = job.dataset.merged().rows
+    noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
+    shift, added = _guided(job, rows, noise) if side.any() else (0 * noise, 0 * noise)
+    table = rows.x, rows.y[:, 0], shift, noise + added
+    outcomes = job.harness.each(partial(_train, job, table), "member", job.spec.n_members)
+    families = list[Family]()
     with numerics():
-        for number, (model, *_) in enumerate(outcomes):
-            draws = _draws(model, settings.n_predict_samples, seed + number)
-            deep = interpolation.Conditioned(model, data.x, data.y, noise)
+        for number, (model, curve, _) in enumerate(outcomes):
+            draws = _draws(model, job.spec.n_predict_samples, job.seed + number)
+            z, log_slope = model.observation.warped(rows.y[:, 0])
+            deep, training = Conditioned(model, rows.x, z, noise), None
             if number == 0:
-                bound = deep.lower_bound(draws, side, np.random.default_rng([seed, 7]))
-                bound += _of_copies(feed.sample, likelihood.variance, noise, side)
-            members.append(Member(_censored(deep, draws, side), draws, 1))
-        stand_in = cast(interpolation.Conditioned, members[0].model).sparse()
-        members += [Member(model, None, 1) for model in shallow]
-        scores = [_left_out_score(member, data.y, noise, side) for member in members]
-    if flat:
-        scores = [0.0 if member.draws is None else _WORST for member in members]
-    weights = softmax(np.nan_to_num(scores, nan=-1e3) / _TEMPERATURE) + _LEAST_WEIGHT
-    shares = zip(members, weights / weights.sum(), strict=True)
-    members = [member._replace(weight=float(w)) for member, w in shares]
-    return stand_in, members, first._replace(value=bound / feed.total)
+                bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
+                bound += log_slope @ (side == 0) + _of_copies(job.dataset.sample, noise, side)
+                training = Training(float(bound), job.dataset.total * curve)
+            member = InterpolatingGP(_censored(deep, draws, side), draws)
+            families.append(Family([member], partial(_left_out, job, member), training))
+    return families
 
 
-def _censored(
-    deep: interpolation.Conditioned, draws: Draws, side: Floats
-) -> interpolation.Conditioned:
+def _guided(job: Job, rows: Readings, noise: Floats) -> tuple[Floats, Floats]:
+    """What the stand-ins that an exact GP finds add to each row's target, and to its noise."""
+    guide = exact.trained(job, "guide", SIMULATOR_KERNELS[0], 0 if exact.is_flat(job) else _GUIDING)
+    with numerics():
+        covariance = guide._replace(noise=noise + _SLACK).covariance()
+    z = guide.likelihood.warped(rows.y[:, 0])[0]
+    stand_in, added = stand_ins(covariance, z, rows.sides[:, 0])
+    return stand_in - z, added
+
+
+def _censored(deep: Conditioned, draws: Draws, side: Floats) -> Conditioned:
     """With stand-ins that suit its own hidden layers."""
     if not side.any():
         return deep
@@ -91,76 +85,93 @@ def _censored(
     return deep._replace(y=y, noise=deep.noise + added)
 
 
-def _of_copies(rows: Data, variance: float, noise: Floats, side: Floats) -> float:
+def _of_copies(rows: Readings, noise: Floats, side: Floats) -> float:
     """The log density of the `rows`, less that of their merged readings with this `noise`."""
-    weight, own_side, factor = (np.ones(len(rows.x)) if a is None else a for a in rows.extras)
-    own_side = own_side * (rows.extras.side is not None)
 
     def log_peaks(variances: Floats, side: Floats) -> Floats:
         return -0.5 * np.log(np.where((variances > 0) & (side == 0), 2 * np.pi * variances, 1))
 
-    return float(weight @ log_peaks(variance * factor, own_side) - log_peaks(noise, side).sum())
+    of_rows = rows.weights @ log_peaks(rows.stds[:, 0] ** 2, rows.sides[:, 0])
+    return float(of_rows - log_peaks(noise, side).sum())
 
 
-def _start(settings: Settings, data: Data, seed: int, number: int) -> DeepGP:
+def _start(spec: Spec, x: Floats, y: Floats, seed: int, number: int) -> DeepGP:
     """The first layer starts livelier than for noisy data, which would not bear it."""
-    plan = settings.architecture
-    first, *others = kernels = list(plan.kernels)
-    if settings.any_kernel:
-        kernels[-1] = _KERNELS[number % len(_KERNELS)]
+    first, *others = kernels = list(spec.architecture.kernels)
+    if spec.any_kernel:
+        kernels[-1] = SIMULATOR_KERNELS[number % len(SIMULATOR_KERNELS)]
     if others and isinstance(first, str):
-        kernels[0] = own = as_kernel(first, _HIDDEN_VARIANCE).for_inputs(data.x.shape[1])
-        if hasattr(own, "lengthscale"):
-            shorter = own.lengthscale.log + np.log(_HIDDEN_REACH)
-            kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, own, shorter)
-    model = initialise(plan._replace(kernels=tuple(kernels)), data.x, data.y, seed + number)
-    return interpolation.without_q(model)
+        kernels[0] = lively = as_kernel(first, _HIDDEN_VARIANCE).for_inputs(x.shape[1])
+        if hasattr(lively, "lengthscale"):
+            shorter = lively.lengthscale.log + np.log(_HIDDEN_REACH)
+            kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, lively, shorter)
+    plan = spec.architecture._replace(kernels=tuple(kernels))
+    return without_q(initialise(plan, x, y[:, None], seed + number))
 
 
-def _train(
-    settings: Settings,
-    data: Data,
-    noise: Floats,
-    seed: int,
-    earlier: list[Any],
-    number: int,
-    harness: Harness,
-) -> Outcome[DeepGP]:
+def _train(job: Job, table: tuple[Floats, ...], number: int, harness: Harness) -> Outcome[DeepGP]:
     """On one device, since the last layer ties the rows of a step together."""
-    cooling, ratio = round(_COOLING * settings.max_iter), natural_ratio(settings)
-    natural = Natural(interpolation.hidden_distributions, ratio, float(len(noise)))
+    spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), table
     with numerics():
-        model = earlier[number].model if earlier else _start(settings, data, seed, number)
-        model = eqx.tree_at(lambda m: m.likelihood, model, settings.architecture.likelihood)
-        steps = interpolation.Steps(
-            settings.batch_size, settings.n_train_samples, cooling, bool(earlier)
-        )
-        start = interpolation.Conditioned(model, data.x, data.y, noise)
-        problem = interpolation.InterpolationProblem(start, steps, seed + number)
+        model = starts[number].model.model if starts else _start(spec, x, y, job.seed, number)
+        model = with_known_noise(model, job.dataset)
+        problem = InterpolationProblem(model, table, spec, job.seed + number, warm=bool(starts))
         # The objective cannot be seen to level off while the nugget still changes it.
-        schedule = schedule_of(settings._replace(fewest=round(_STEADY * settings.max_iter)))
-        harness = harness._replace(mesh=None)
-        return train(problem, model, schedule, harness, natural if settings.natural else None)
+        schedule = spec._replace(fewest=round(_STEADY * spec.max_iter)).schedule()
+        natural = spec.natural_steps(_hidden_distributions, len(x))
+        return train(problem, model, schedule, harness._replace(mesh=None), natural)
+
+
+def _hidden_distributions(model: DeepGP) -> list[tuple[Array, Array]]:
+    return [(layer.q_mean, layer.q_root) for layer in model.layers[:-1]]
+
+
+def _mirrored(model: DeepGP, rng: np.random.Generator, shape: tuple[int, ...]) -> Draws:
+    """Twice the draws on the last axis. One and its mirror image cancel most of their noise."""
+    halves = (rng.standard_normal((*shape, size)) for size in draw_sizes(model))
+    hidden, weights = (np.concatenate([half, -half], axis=-2) for half in halves)
+    return Draws(hidden[..., None, :], weights)
 
 
 def _draws(model: DeepGP, count: int, seed: int) -> Draws:
-    rng, half = np.random.default_rng([seed, 3]), -(-count // 2)
-    hidden, weights = (rng.standard_normal((half, n)) for n in interpolation.draw_sizes(model))
-    mirrored: Any = (np.vstack([own, -own])[:count] for own in (hidden[:, None], weights))
-    return Draws(*mirrored)
+    draws = _mirrored(model, np.random.default_rng([seed, 3]), (-(-count // 2),))
+    return jax.tree.map(lambda a: a[:count], draws)
 
 
-def _left_out_score(member: Member, y: Floats, noise: Floats, side: Floats) -> float:
-    """The mean log density of a row, or its chance to lie beyond its bound, given the others."""
-    model = member.model
-    if isinstance(model, ExactPosterior):
-        mean, variance = model.left_out()
-        mean, variance = mean[:, None], (variance + model.noise)[:, None]
-    else:
-        assert isinstance(model, interpolation.Conditioned) and member.draws is not None
-        mean, variance = model.left_out(member.draws)
-    of_stand_in = np.abs(side) * (model.noise - noise)
-    std = np.sqrt(np.maximum(variance - of_stand_in[:, None], 1e-12))
-    lead, side = (mean - y[:, None]) / std, side[:, None]
-    log = np.where(side == 0, norm.logpdf(lead) - np.log(std), norm.logcdf(side * lead))
-    return float(np.maximum(logsumexp(log, axis=1) - np.log(mean.shape[1]), _WORST).mean())
+def _left_out(job: Job, member: InterpolatingGP) -> list[float]:
+    rows, _, held_out = job.dataset.merged()
+    return [
+        WORST if exact.is_flat(job) else left_out_score(member, member.left_out(held_out), rows)
+    ]
+
+
+@final
+class InterpolationProblem:
+    """Its objective only guides training: a nugget smooths it at first, and then all but goes."""
+
+    run_length = 50
+
+    def __init__(
+        self, model: DeepGP, table: tuple[Floats, ...], spec: Spec, seed: int, *, warm: bool
+    ) -> None:
+        self._model, self._table, self._spec, self._seed = model, table, spec, seed
+        self._first_nugget = _WARM_NUGGET if warm else _FIRST_NUGGET
+        self.objective: Objective = bound_per_row
+
+    def batches(self, start: int) -> Block:
+        rng, count = np.random.default_rng([self._seed, 1, start]), self.run_length
+        n_rows, spec = len(self._table[0]), self._spec
+        size = min(n_rows + -n_rows % 32, spec.batch_size)
+        rows = np.array([np.resize(rng.permutation(n_rows), size) for _ in range(count)])
+        seen = np.broadcast_to(1.0 * (np.arange(size) < n_rows), rows.shape)
+        cooled = (start + 1 + np.arange(count)) / max(round(_COOLING * spec.max_iter), 1)
+        nugget = self._first_nugget * (_LAST_NUGGET / self._first_nugget) ** np.minimum(cooled, 1)
+        draws = _mirrored(self._model, rng, (count, spec.n_train_samples))
+        columns = (column[rows] for column in self._table)
+        return Block._make([*columns, seen, nugget, np.full(count, 1.0 * n_rows), draws])
+
+    def review(self, model: DeepGP) -> DeepGP:
+        return model
+
+    def harden(self, model: DeepGP) -> DeepGP:
+        return hardened(model)

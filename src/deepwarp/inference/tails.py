@@ -3,18 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from deepwarp.arrays import Floats
-
-# Each is tried if the one before has missed the mean.
-NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
+from deepwarp.arrays import Floats, Mask
 
 _MOST_OUTLIERS = 0.02  # of the rows; any more are a part of the distribution
 _OUTLYING = 6.0  # times the other rows' root mean square error
 _GROSS = 20  # times the range of the other targets
-_NOTABLE = 0.1  # a bias, as a share of that error
-_SURE, _SURE_OF_HALF = 3.0, 4.0  # standard errors
+# The bias that matters, as a share of that error, and the standard errors that make a skew sure.
+_OF_ALL, _OF_HALF = (0.1, 3.0), (0.25, 4.0)
 _GAP_VARIANCE = np.pi / 2 - 1  # of a normal sample's mean less its median, over that of its mean
 
 
@@ -36,7 +32,7 @@ class Fences(NamedTuple):
         """Among distinct values, or all that lie off a pile would be gross."""
         return cls(*np.apply_along_axis(lambda a: cls.of(np.unique(a), _MOST_OUTLIERS), 0, y))
 
-    def exclude(self, y: Floats) -> NDArray[np.bool_]:
+    def exclude(self, y: Floats) -> Mask:
         """By row."""
         return np.asarray(((y < self.low) | (y > self.high)).reshape(len(y), -1).any(axis=1))
 
@@ -45,20 +41,20 @@ def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
     """Whether the errors lean to one side: in all rows, or where the mean is low or high."""
     error, excess = y - mean, np.abs(y - np.median(y))
     if np.mean(excess == 0) > 0.5:  # beside such a pile, every other target passes for an outlier
-        return bool(abs(weight @ error) > _NOTABLE * (weight @ excess) > 0)
+        return bool(abs(weight @ error) > _OF_ALL[0] * (weight @ excess) > 0)
     kept = np.argsort(np.abs(error))[: len(y) - int(_MOST_OUTLIERS * len(y))]
     usual = np.abs(error) <= max(_OUTLYING * _rms(error[kept]), np.abs(error[kept]).max())
     low = mean <= np.mean(mean[usual])
-    tests = (usual, _SURE), (usual & low, _SURE_OF_HALF), (usual & ~low, _SURE_OF_HALF)
-    return any(_leans(error[rows], weight[rows], sure) for rows, sure in tests if rows.any())
+    tests = (usual, _OF_ALL), (usual & low, _OF_HALF), (usual & ~low, _OF_HALF)
+    return any(_leans(error[rows], weight[rows], *bar) for rows, bar in tests if rows.any())
 
 
-def _leans(error: Floats, weight: Floats, sure: float) -> bool:
+def _leans(error: Floats, weight: Floats, notable: float, sure: float) -> bool:
     """Whether they are biased, and surely skewed (Cabilio and Masaro 1996)."""
-    bias, square = (np.average(own, weights=weight) for own in (error, error**2))
+    bias, square = (np.average(power, weights=weight) for power in (error, error**2))
     gap = bias - np.quantile(error, 0.5, weights=weight, method="inverted_cdf")
     count = max(weight.sum(), len(error))
-    biased = bias**2 > square * max(_NOTABLE**2, 1 / count)
+    biased = bias**2 > square * max(notable**2, 1 / count)
     return bool(biased and gap**2 > sure**2 * _GAP_VARIANCE * square / count)
 
 

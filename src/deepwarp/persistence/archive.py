@@ -11,8 +11,8 @@ import safetensors.numpy
 
 from deepwarp.data.files.paths import PathLike, write_atomically
 from deepwarp.persistence.faults import DamagedFileError, FormatError, hold, opening
-from deepwarp.persistence.migrations import Stored, current_version, migrated, require_known
-from deepwarp.persistence.values import Arrays, Json
+from deepwarp.persistence.migrations import current_version, migrated, require_known
+from deepwarp.persistence.values import Arrays, Json, Stored
 
 _KEY = "deepwarp"
 _DTYPES = {"BOOL", "F16", "F32", "F64", *(f"{sign}{8 << n}" for sign in "IU" for n in range(4))}

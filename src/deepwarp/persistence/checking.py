@@ -5,9 +5,8 @@ from typing import final
 
 from deepwarp.persistence import values as v
 from deepwarp.persistence.faults import FormatError, hold, newer
-from deepwarp.persistence.migrations import Stored
 from deepwarp.persistence.schema import PARTS
-from deepwarp.persistence.values import Arrays, Json, Kind
+from deepwarp.persistence.values import Arrays, Json, Kind, Stored
 
 _DEEPEST = 100  # levels of values within values
 _FORMS = [{"array"}, {"labels"}, {"list"}, {"fields"}, {"type", "fields"}, {"custom", "fields"}]
@@ -81,7 +80,9 @@ class _Checker:
                 self._each(fields.items(), item, place)
                 return True
             case v.Record(wanted), {"fields": dict(fields), **tags} if not tags:
-                if any(k not in fields for k, own in wanted.items() if type(own) is not v.Later):
+                if any(
+                    k not in fields for k, field in wanted.items() if type(field) is not v.Later
+                ):
                     return False
                 self.record(fields, wanted, place)
                 return True

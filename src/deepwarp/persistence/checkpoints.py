@@ -8,15 +8,14 @@ import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast, final
-
-import numpy as np
+from typing import NamedTuple, cast, final
 
 import deepwarp
 from deepwarp.data.files.paths import check_writable, remove_drafts
+from deepwarp.data.intake import Digest
 from deepwarp.persistence.archive import read_archive, write_archive
 from deepwarp.persistence.checking import check
 from deepwarp.persistence.codec import Reader, Writer
@@ -29,55 +28,31 @@ from deepwarp.training.harness import Progress
 _ABOUT = "fit"
 
 
-@final
-class Digest:
-    """A running checksum of each named part of the data."""
-
-    def __init__(self) -> None:
-        self.parts, self.n_rows = dict[str, int](), 0
-
-    def add(self, values: Any, names: Iterable[Any], others: Mapping[str, Any]) -> None:
-        """More rows. `others` are arrays or None, under the words that describe them."""
-        self.n_rows += len(values)
-        columns = {f"column {str(name)!r}": own for name, own in zip(names, values.T, strict=True)}
-        for name, own in (columns | dict(others)).items():
-            if own is not None:
-                plain = np.where(np.isnan(own), np.nan, own + 0.0)  # one kind of NaN, and of zero
-                self.parts[name] = zlib.crc32(
-                    plain.astype("<f8").tobytes(), self.parts.get(name, 0)
-                )
-
-    def note(self, words: str, layout: Any) -> None:
-        """What the numbers alone do not show."""
-        self.parts[words] = checksum(layout)
-
-
 def checksum(value: object) -> int:
     """Of anything that a model file can hold."""
     writer = Writer(CLASSES)
-    found = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
+    crc = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
     for array in writer.arrays.values():
-        found = zlib.crc32(array.tobytes(), found)
-    return found
+        crc = zlib.crc32(array.tobytes(), crc)
+    return crc
 
 
 @final
 class Checkpoint:
     """Of several processes, only one `writes`."""
 
-    def __init__(self, folder: Any, *, writes: bool) -> None:
+    def __init__(self, folder: object, *, writes: bool) -> None:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise ValueError(f"checkpoint must name a folder, or be None; got {folder!r}.")
         self._folder, self._writes = Path(folder).absolute(), writes
         self._custom, self._warned = list[type](), False
 
-    def claim(self, kind: str, arguments: dict[str, Any], digest: Digest, seed: int) -> int:
+    def claim(self, kind: str, arguments: dict[str, object], digest: Digest, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
         (writer := Writer(CLASSES)).encode(arguments, "arguments")
         self._custom = writer.custom
-        settings = {name: [checksum(own), repr(own)[:80]] for name, own in arguments.items()}
-        about: dict[str, Any] = {"estimator": kind, "settings": settings, "n_rows": digest.n_rows}
-        about |= {"data": digest.parts, "seed": seed, "written_by": deepwarp.__version__}
+        settings = {name: [checksum(value), repr(value)[:80]] for name, value in arguments.items()}
+        about = _About(kind, dict(settings), digest.n_rows, dict(digest.parts), seed)
         path = self._path(_ABOUT)
         with self._unless_full():
             if self._writes:
@@ -87,16 +62,16 @@ class Checkpoint:
                 raise self._refusal(f"has lost its {path.name}")
             with self._unless_full():
                 if self._writes:
-                    write_archive(path, about, {})
+                    write_archive(path, about._asdict() | {"written_by": deepwarp.__version__}, {})
             return seed
         try:
             with opening(path):
-                difference, seed = _compared(read_archive(path).content, about)
+                earlier = _About.of(read_archive(path).content)
         except DamagedFileError:
             raise self._refusal("is damaged") from None
-        if difference:
+        if difference := earlier.difference(about):
             raise self._refusal(difference)
-        return seed
+        return earlier.seed
 
     def read(self, name: str) -> Progress | None:
         if not (path := self._path(name)).exists():
@@ -159,31 +134,38 @@ class Checkpoint:
         )
 
 
-def _compared(old: dict[str, Json], new: dict[str, Any]) -> tuple[str, int]:
-    """How the fit of a checkpoint differs from this one, if it does; and its seed."""
-    match old:
-        case {
-            "estimator": str(),
-            "n_rows": int(),
-            "data": dict(),
-            "settings": dict(settings),
-            "seed": int(seed),
-        } if all(isinstance(own, list) and len(own) == 2 for own in settings.values()):
-            return _difference(old, new), seed
-    raise FormatError("it does not say which fit it is of")
+class _About(NamedTuple):
+    """Which fit a checkpoint is of."""
 
+    estimator: str
+    settings: dict[str, Sequence[object]]  # each one's checksum, and its text
+    n_rows: int
+    data: dict[str, object]  # checksums
+    seed: int
 
-def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
-    if old["estimator"] != new["estimator"]:
-        return f"is of a {old['estimator']}, not a {new['estimator']}"
-    # An argument that a later release adds is not in the checkpoint, and does not count.
-    pairs = ((name, own, new["settings"].get(name, own)) for name, own in old["settings"].items())
-    changed = [f"{n} was {was[1]} and is now {now[1]}" for n, was, now in pairs if was[0] != now[0]]
-    if old["n_rows"] != new["n_rows"]:
-        return f"is of other data: {old['n_rows']} rows, where these are {new['n_rows']}"
-    if changed:
-        return f"is of other settings: {'; '.join(changed)}"
-    names = [n for n in old["data"] | new["data"] if old["data"].get(n) != new["data"].get(n)]
-    if names:
-        return f"is of other data: it differs in {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
-    return "" if list(old["data"]) == list(new["data"]) else "has the columns in another order"
+    @classmethod
+    def of(cls, content: dict[str, Json]) -> "_About":
+        match content:
+            case {
+                "estimator": str(),
+                "n_rows": int(),
+                "data": dict(),
+                "settings": dict(settings),
+                "seed": int(),
+            } if all(isinstance(pair, list) and len(pair) == 2 for pair in settings.values()):
+                return cls._make(content[name] for name in cls._fields)
+        raise FormatError("it does not say which fit it is of")
+
+    def difference(self, new: "_About") -> str:
+        if self.estimator != new.estimator:
+            return f"is of a {self.estimator}, not a {new.estimator}"
+        if self.n_rows != new.n_rows:
+            return f"is of other data: {self.n_rows} rows, where these are {new.n_rows}"
+        # An argument that a later release adds is not in the checkpoint, and does not count.
+        pairs = ((name, was, new.settings.get(name, was)) for name, was in self.settings.items())
+        if changed := [f"{n} was {a[1]} and is now {b[1]}" for n, a, b in pairs if a[0] != b[0]]:
+            return f"is of other settings: {'; '.join(changed)}"
+        if names := [n for n in self.data | new.data if self.data.get(n) != new.data.get(n)]:
+            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            return f"is of other data: it differs in {shown}"
+        return "" if list(self.data) == list(new.data) else "has the columns in another order"

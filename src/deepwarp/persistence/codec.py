@@ -97,7 +97,9 @@ class Reader:
         self, given: Mapping[str, Json], fields: Mapping[str, Kind] | None = None
     ) -> dict[str, object]:
         """With the default of each of the `fields` that an earlier file lacks."""
-        defaults = {k: own.default for k, own in (fields or {}).items() if isinstance(own, Later)}
+        defaults = {
+            k: kind.default for k, kind in (fields or {}).items() if isinstance(kind, Later)
+        }
         return {name: self.decode(node) for name, node in (defaults | dict(given)).items()}
 
     def _custom_class(self, name: str, fields: set[str]) -> type:

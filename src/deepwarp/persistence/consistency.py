@@ -1,95 +1,100 @@
 """Whether the parts out of a file fit together. Models are only traced, which compiles nothing."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from deepwarp.core.discrete import Softmax
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Outputs, log_factor, parts
+from deepwarp.core.likelihoods import Likelihood, Observed
+from deepwarp.core.passes import Pass
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.dsvi.exact import ExactPosterior
-from deepwarp.models.dsvi.interpolation import Conditioned, warped
+from deepwarp.models.dsvi.interpolation import Conditioned, hidden_values
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.persistence.faults import hold
-from deepwarp.predictive.cascade import Cascade
-from deepwarp.predictive.committee import Committee
+from deepwarp.predictive.collapsed import CollapsedGP
+from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.gps import ExactGP, InterpolatingGP, SparseGP
 from deepwarp.predictive.latent.embedding import Embedding
-from deepwarp.predictive.posterior import Member, Posterior
+from deepwarp.predictive.latent.layers import LatentLayer
+from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
 
 
-def check_regressor(estimator: Any) -> None:
-    own: Posterior = estimator._posterior
-    row = _inputs(estimator)
-    _deep(own.model, own.draws, row)
-    for member in own.others:
-        _member(member, row)
-    hold(sum(other.weight for other in own.others) < 1 + 1e-6, "the weights add up to over 1")
-    noise = own.model.likelihood
-    _outputs(own.y_scaling, len(noise.mixing) if isinstance(noise, Outputs) else 1)
-    if own.noise_draws is not None:
-        _shaped("the noise's draws", (max(np.size(own.noise_draws), 1),), own.noise_draws)
-    if own.bounds is not None:
-        low, high = own.bounds
-        hold(float(-np.inf if low is None else low) < float(np.inf if high is None else high))
+def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
+    encoding, units, n_features = fitted.encoding, fitted.units, _features(fitted.encoding)
+    hold(len(encoding.names) == n_columns, "the columns differ in number")
+    _shaped("the kept rows", (len(fitted.runs), n_columns), fitted.runs)
+    _scaling(units.x, n_features)
+    _scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
+    hold(units.bounds is None or len(units.bounds) == units.n_outputs)
+    hold(units.ends is None or np.all(units.ends[0] < units.ends[1]))
+    _posterior(fitted.posterior, np.zeros((1, n_features)), units.n_outputs)
+    for _, (gp, _, _) in fitted.posterior.leaves() if n_classes is not None else ():
+        hold(isinstance(gp, SparseGP) and np.size(getattr(gp.likelihood, "bias", ())) == n_classes)
 
 
-def check_classifier(estimator: Any) -> None:
-    own: Committee = estimator._posterior
-    row, classes = _inputs(estimator), estimator.classes_
-    hold(len(own.models) > 0, "there is no model")
-    for model, draws in zip(own.models, own.draws, strict=True):
-        _deep(model, draws, row)
-        assert isinstance(model.likelihood, Softmax)
-        _shaped("the classes", classes.shape, model.likelihood.bias)
+def _posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
+    match posterior:
+        case Ensemble():
+            hold((posterior.weights > 0).all(), "a member's weight is not above 0")
+            hold(abs(posterior.weights.sum() - 1) < 1e-6, "the weights do not add up to 1")
+            for member in posterior.members:
+                _posterior(member.posterior, row, n_outputs)
+        case SideBySide(outputs):
+            hold(len(outputs) == n_outputs)
+            for ensemble in outputs:
+                _posterior(ensemble, row, 1)
+        case SparseGP(model=model, draws=draws):
+            _deep(model, draws, row, n_outputs)
+        case ExactGP(model=model):
+            _rows(model, row, n_outputs)
+            _kernel(model.kernel, row.shape[1])
+            _likelihood(model.likelihood, Pass._make([row[None], *np.ones((2, 1, 1, 1)), None]), 1)
+        case InterpolatingGP(model=model, draws=draws):
+            _rows(model, row, n_outputs)
+            hidden = jax.eval_shape(hidden_values, model.model, row, draws)
+            _kernel(model.model.layers[-1].kernel, hidden.shape[-1])
+        case CollapsedGP(levels, draws):
+            hold(len(draws) + 1 == len(levels) > 1)
+            for normals in draws:
+                _shaped("the draws", (max(len(draws[0]), 1), 1, normals.shape[2]), normals)
+            widths = [*(normals.shape[2] for normals in draws), row.shape[1]]
+            hold(len(_levels(levels, n_outputs, widths)) == n_outputs)
+    if (noise_draws := getattr(posterior, "noise_draws", None)) is not None:
+        hold(len(noise_draws) > 0, "the noise has no draws")
 
 
-def check_collapsed_regressor(estimator: Any) -> None:
-    own: Cascade = estimator._posterior
-    row, widths = _inputs(estimator), [draws.shape[2] for draws in own.draws]
-    for draws, width in zip(own.draws, widths, strict=True):
-        _shaped("the draws", (max(len(own.draws[0]), 1), 1, width), draws)
-    _outputs(own.y_scaling, count := np.size(own.y_scaling.scale))
-    hold(len(_levels(own.levels, count, [*widths, row.shape[1]])) == count)
-
-
-def check_lvm(estimator: Any) -> None:
-    own: Embedding = estimator._posterior
-    layers = estimator.layers_
-    widths, count = [len(units) for units in own.units], len(own.scaling.scale)
-    _scaling(own.scaling, count)
-    modelled = _levels(own.levels, count, widths)
-    _places("the views' columns", [view.columns for view in own.views], count)
-    for anchor, layer, units in zip(own.anchors, layers, own.units, strict=True):
+def check_embedding(
+    embedding: Embedding, layers: Sequence[LatentLayer], encodings: Iterable[Encoding]
+) -> None:
+    widths, count = [len(units) for units in embedding.units], len(embedding.scaling.scale)
+    _scaling(embedding.scaling, count)
+    modelled = _levels(embedding.levels, count, widths)
+    _places("the views' columns", [view.columns for view in embedding.views], count)
+    for anchor, layer, units in zip(embedding.anchors, layers, embedding.units, strict=True):
         hold((units > 0).all(), "a unit is not above 0")
-        _shaped("the anchors", (max(len(own.anchors[0].mean), 1), len(units)), *anchor)
+        _shaped("the anchors", (max(len(embedding.anchors[0].mean), 1), len(units)), *anchor)
         _shaped("the latents", (len(layers[0].mean), len(units)), layer.mean, layer.variance)
         _shaped("the weights", (len(layer.groups), len(units)), layer.weights, layer.relevance)
         hold((anchor.variance > 0).all(), "a variance is not above 0")
-    for encoding in estimator._encodings.values():
+    for encoding in encodings:
         _features(encoding)
-    if (dynamics := own.dynamics) is not None:
+    if (dynamics := embedding.dynamics) is not None:
         _shaped("the times", (len(layers[0].mean),), dynamics.times, dynamics.sequences)
         _shaped("the sites", (len(dynamics.times), widths[-1]), *dynamics.sites)
-        _kernel(dynamics.kernel, np.zeros((1, 1)))
-    if own.encoder is not None:
-        _places("the encoder's gaps", [np.array(own.encoder.gapped, int)], len(modelled))
-        found = jax.eval_shape(Encoder.__call__, own.encoder, np.zeros((1, len(modelled))))
-        hold([x.mean.shape[1] for x in found] == widths, "the encoder gives other dimensions")
-
-
-def _inputs(estimator: Any) -> Any:
-    """A row as the model reads it."""
-    count, encoding = _features(estimator._encoding), estimator._encoding
-    hold(len(encoding.names) == estimator.n_features_in_, "the columns differ in number")
-    _shaped("the kept rows", (len(estimator._runs), len(encoding.names)), estimator._runs)
-    _scaling(estimator._posterior.x_scaling, count)
-    return np.zeros((1, count))
+        _kernel(dynamics.kernel, 1)
+    if embedding.encoder is not None:
+        _places("the encoder's gaps", [np.array(embedding.encoder.gapped, int)], len(modelled))
+        latents = jax.eval_shape(Encoder.__call__, embedding.encoder, np.zeros((1, len(modelled))))
+        hold([x.mean.shape[1] for x in latents] == widths, "the encoder gives other dimensions")
 
 
 def _features(encoding: Encoding) -> int:
@@ -107,41 +112,28 @@ def _features(encoding: Encoding) -> int:
     return encoding.completed(np.zeros((1, len(widths)))).shape[1]
 
 
-def _member(member: Member, row: Any) -> None:
-    model, draws, weight = member
-    hold(weight > 0, "a member's weight is not above 0")
-    if isinstance(model, DeepGP):
-        return _deep(model, draws, row)
+def _rows(model: ExactPosterior | Conditioned, row: Floats, n_outputs: int) -> None:
     _shaped("the training rows", (max(len(model.y), 1), row.shape[1]), model.x)
     _shaped("the training rows", (len(model.y),), model.y, model.noise)
-    hold((model.noise >= 0).all(), "a variance is below 0")
-    if isinstance(model, Conditioned):
-        _kernel(model.model.layers[-1].kernel, jax.eval_shape(warped, model.model, row, draws), 1)
-    if isinstance(model, ExactPosterior):
-        _kernel(model.kernel, row)
-        _noise(model.likelihood, row)
+    hold((model.noise >= 0).all() and n_outputs == 1, "a variance is below 0")
 
 
-def _deep(model: DeepGP, draws: Draws | None, row: Any) -> None:
-    assert draws is not None
+def _deep(model: DeepGP, draws: Draws, row: Floats, n_outputs: int) -> None:
     count, (units, weights) = max(len(draws.hidden), 1), model.draw_sizes
     _shaped("the draws", (count, 1, units), draws.hidden)
     _shaped("the draws", (count, weights), draws.weights)
     model.__check_init__()
     for layer in model.gps:
         _layer(layer)
-    jax.eval_shape(DeepGP.propagate, model, row, draws)
-    if not isinstance(model.likelihood, Softmax):
-        _noise(model.likelihood, np.zeros((1, model.layers[-1].n_inputs)))
-    if model.target_warp is not None:
-        hold(jax.eval_shape(lambda warp, y: warp(y), model.target_warp, row[0, 0]).shape == ())
+    _likelihood(model.observation, jax.eval_shape(DeepGP.outputs, model, row, draws), n_outputs)
 
 
-def _noise(likelihood: Any, row: Any) -> None:
-    if parts(likelihood)[1] is not None:
-        jax.eval_shape(log_factor, likelihood, row)
-    shapes = {(), (len(likelihood.mixing),)} if isinstance(likelihood, Outputs) else {()}
-    hold({np.shape(a) for a in jax.tree.leaves(parts(likelihood)[0])} <= shapes)
+def _likelihood(likelihood: Likelihood, last: Pass, n_outputs: int) -> None:
+    ones = np.ones((1, 1, n_outputs))
+    observed = Observed._make([ones, None, ones, None])
+    log = jax.eval_shape(type(likelihood).expectation, likelihood, observed, last)
+    hold(log.shape[-1] == n_outputs, "the likelihood is of other outputs")
+    hold(last.mean.shape[-1] == n_outputs or likelihood.traits.discrete)
 
 
 def _layer(layer: Layer) -> None:
@@ -153,12 +145,11 @@ def _layer(layer: Layer) -> None:
     hold(layer.jitter >= 0, "the jitter is below 0")
 
 
-def _kernel(kernel: Any, rows: Any, axes: int = 0) -> None:
-    row = np.zeros(rows.shape[axes:])
-    hold(jax.eval_shape(lambda k, x: k(x, x), kernel, row).shape == (1, 1))
+def _kernel(kernel: Kernel, n_inputs: int) -> None:
+    hold(jax.eval_shape(lambda k, x: k(x, x), kernel, np.zeros((1, n_inputs))).shape == (1, 1))
 
 
-def _levels(levels: Levels, count: int, widths: list[int]) -> Any:
+def _levels(levels: Levels, count: int, widths: list[int]) -> Ints:
     """Which of the `count` columns the lowest mappings give."""
     for h, (level, width) in enumerate(zip(levels, widths, strict=True)):
         for link in level:
@@ -171,14 +162,10 @@ def _levels(levels: Levels, count: int, widths: list[int]) -> Any:
     return np.concatenate([link.outputs for link in levels[0]])
 
 
-def _places(what: str, groups: list[Any], count: int) -> Any:
-    found = np.concatenate(groups)
-    hold(((found >= 0) & (found < count)).all(), f"{what} are out of range")
-    return found
-
-
-def _outputs(scaling: Scaling, count: int) -> None:
-    _scaling(scaling, None if count == 1 and np.ndim(scaling.scale) == 0 else count)
+def _places(what: str, groups: list[Ints], count: int) -> Ints:
+    places = np.concatenate(groups)
+    hold(((places >= 0) & (places < count)).all(), f"{what} are out of range")
+    return places
 
 
 def _scaling(scaling: Scaling, count: int | None) -> None:
@@ -186,6 +173,6 @@ def _scaling(scaling: Scaling, count: int | None) -> None:
     hold(np.all(scaling.scale > 0), "a scale is not above 0")
 
 
-def _shaped(what: str, shape: tuple[int, ...], *arrays: Any) -> None:
+def _shaped(what: str, shape: tuple[int, ...], *arrays: ArrayLike) -> None:
     for array in arrays:
         hold(np.shape(array) == shape, f"{what} should have the shape {shape}")

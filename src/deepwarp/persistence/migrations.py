@@ -1,22 +1,14 @@
 """From what an earlier version of the format holds to what the current one would."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from deepwarp.persistence.faults import newer
-from deepwarp.persistence.values import Arrays, Json
-
-
-class Stored(NamedTuple):
-    """A model file, a file of a checkpoint, or the same inside a pickle."""
-
-    content: dict[str, Json]
-    arrays: Arrays
-
+from deepwarp.persistence.format_1 import to_version_2
+from deepwarp.persistence.values import Stored
 
 # The first takes version 1 to 2, and so on. Each sees only JSON and arrays, never a class, so
 # that it goes on working whatever becomes of the code.
-MIGRATIONS: list[Callable[[Stored], Stored]] = []
+MIGRATIONS: list[Callable[[Stored], Stored]] = [to_version_2]
 
 
 def current_version() -> int:

@@ -1,6 +1,6 @@
 """The class behind each name on disk. A class may be renamed or moved; its name here may not."""
 
-from deepwarp.core import discrete, kernels, likelihoods
+from deepwarp.core import kernels, likelihoods
 from deepwarp.core.flows import base, elementary, network, spline
 from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.layer import Layer
@@ -9,6 +9,7 @@ from deepwarp.data.columns import kinds as columns
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.gaps import Gaps
 from deepwarp.data.columns.views import View
+from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.collapsed import bound, mapping
 from deepwarp.models.collapsed.amortised import model as amortised
@@ -20,12 +21,12 @@ from deepwarp.models.collapsed.posterior import Link
 from deepwarp.models.dsvi.exact import Exact, ExactPosterior
 from deepwarp.models.dsvi.interpolation import Conditioned
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.predictive.cascade import Cascade
-from deepwarp.predictive.committee import Committee
+from deepwarp.predictive import gps, posterior
+from deepwarp.predictive.collapsed import CollapsedGP
+from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.latent.embedding import Embedding
 from deepwarp.predictive.latent.layers import LatentLayer
 from deepwarp.predictive.latent.times import Clock
-from deepwarp.predictive.posterior import Member, Posterior
 
 CLASSES: dict[str, type] = {
     "RBF": kernels.RBF,
@@ -58,18 +59,25 @@ CLASSES: dict[str, type] = {
     "Known": likelihoods.Known,
     "Heteroscedastic": likelihoods.Heteroscedastic,
     "Outputs": likelihoods.Outputs,
-    "Poisson": discrete.Poisson,
-    "NegativeBinomial": discrete.NegativeBinomial,
-    "Softmax": discrete.Softmax,
+    "PerOutput": likelihoods.PerOutput,
+    "Warped": likelihoods.Warped,
+    "Poisson": likelihoods.Poisson,
+    "NegativeBinomial": likelihoods.NegativeBinomial,
+    "Softmax": likelihoods.Softmax,
     "Positive": Positive,
     "Layer": Layer,
     "DeepGP": DeepGP,
     "Draws": Draws,
     "ExactPosterior": ExactPosterior,
     "Conditioned": Conditioned,
-    "Member": Member,
-    "Posterior": Posterior,
-    "Committee": Committee,
+    "SparseGP": gps.SparseGP,
+    "ExactGP": gps.ExactGP,
+    "InterpolatingGP": gps.InterpolatingGP,
+    "Member": posterior.Member,
+    "Ensemble": posterior.Ensemble,
+    "SideBySide": posterior.SideBySide,
+    "Units": Units,
+    "Fitted": Fitted,
     "Link": Link,
     "Normals": Normals,
     "Dynamics": Dynamics,
@@ -77,7 +85,7 @@ CLASSES: dict[str, type] = {
     "View": View,
     "Encoder": Encoder,
     "Embedding": Embedding,
-    "Cascade": Cascade,
+    "CollapsedGP": CollapsedGP,
     "LatentLayer": LatentLayer,
     "Numeric": columns.Numeric,
     "Boolean": columns.Boolean,

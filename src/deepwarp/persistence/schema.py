@@ -74,14 +74,18 @@ _FLOWS: dict[str, Fields] = {
     "DropoutNetwork": {"mean": _WEIGHTS, "rate": NUMBER},
 }
 
+_NOISE_NAMES = ("Gaussian", "StudentT", "Known", "Heteroscedastic", "Poisson", "NegativeBinomial")
+_OF_OUTPUTS = _part(*_NOISE_NAMES, "Warped")
 _LIKELIHOODS: dict[str, Fields] = {
     "Gaussian": {"variance": POSITIVE},
     "StudentT": {"variance": POSITIVE, "spare_df": POSITIVE},
-    "Known": {"variance": SCALAR},
+    "Known": {"variance": FLOATS},
     "Heteroscedastic": {"noise": _part("Gaussian", "StudentT"), "layer": LAYER | NULL},
-    "Outputs": {"noise": _part("Gaussian", "StudentT", "Heteroscedastic"), "mixing": MATRIX},
-    "Poisson": {"offset": SCALAR},
-    "NegativeBinomial": {"offset": SCALAR, "spare": POSITIVE},
+    "Outputs": {"noise": _OF_OUTPUTS | _part("PerOutput"), "mixing": MATRIX},
+    "PerOutput": {"parts": Several(_OF_OUTPUTS), "columns": Several(Several(WHOLE))},
+    "Warped": {"noise": _part(*_NOISE_NAMES), "warp": FLOW},
+    "Poisson": {"offset": FLOATS},
+    "NegativeBinomial": {"offset": FLOATS, "spare": POSITIVE},
     "Softmax": {"bias": VECTOR},
 }
 LIKELIHOOD = _part(*_LIKELIHOODS)
@@ -106,21 +110,6 @@ _MODEL_OF_2023: dict[str, Fields] = {
     "Draws": {"hidden": STACK, "weights": MATRIX},
     "ExactPosterior": {"kernel": KERNEL, "likelihood": LIKELIHOOD} | _ROWS,
     "Conditioned": {"model": DEEP_GP} | _ROWS,
-    "Member": {
-        "model": _part("DeepGP", "ExactPosterior", "Conditioned"),
-        "draws": DRAWS | NULL,
-        "weight": NUMBER,
-    },
-    "Posterior": {
-        "model": DEEP_GP,
-        "draws": DRAWS,
-        "x_scaling": SCALING,
-        "y_scaling": SCALING,
-        "others": Later(Several(_part("Member")), []),
-        "noise_draws": Later(VECTOR | NULL),
-        "bounds": Later(Several(NUMBER | NULL, 2) | NULL),
-    },
-    "Committee": {"models": Several(DEEP_GP), "draws": Several(DRAWS), "x_scaling": SCALING},
 }
 
 _LEVELS = Several(Several(_part("Link")))
@@ -140,12 +129,6 @@ _MODEL_OF_2013: dict[str, Fields] = {
         "dynamics": _part("Dynamics") | NULL,
         "clock": _part("Clock") | NULL,
         "encoder": Later(_part("Encoder") | NULL),
-    },
-    "Cascade": {
-        "levels": _LEVELS,
-        "draws": Several(STACK),
-        "x_scaling": SCALING,
-        "y_scaling": SCALING,
     },
     "LatentLayer": {
         "mean": MATRIX,
@@ -204,8 +187,28 @@ _IN_TRAINING: dict[str, Fields] = {
     },
 }
 
+_POSTERIOR = _part("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP", "SideBySide")
+_POSTERIORS: dict[str, Fields] = {
+    "SparseGP": {"model": DEEP_GP, "draws": DRAWS, "noise_draws": VECTOR | NULL},
+    "ExactGP": {"model": _part("ExactPosterior"), "noise_draws": VECTOR | NULL},
+    "InterpolatingGP": {"model": _part("Conditioned"), "draws": DRAWS},
+    "CollapsedGP": {"levels": _LEVELS, "draws": Several(STACK)},
+    "Member": {"posterior": _POSTERIOR, "weight": NUMBER, "left_out": NUMBER | NULL},
+    "Ensemble": {"members": Several(_part("Member"))},
+    "SideBySide": {"outputs": Several(_part("Ensemble"))},
+    "Units": {"x": SCALING, "y": SCALING, "bounds": Several(Several(NUMBER | NULL, 2)) | NULL},
+    "Fitted": {
+        "encoding": _part("Encoding"),
+        "units": _part("Units"),
+        "posterior": _part("Ensemble"),
+        "runs": MATRIX,
+        "fingerprints": POSITIONS,
+        "unnamed_width": WHOLE | NULL,
+    },
+}
+
 PARTS = _KERNELS | _FLOWS | _LIKELIHOODS | _MODEL_OF_2023 | _MODEL_OF_2013
-PARTS |= _COLUMNS | _TABLES | _IN_TRAINING
+PARTS |= _COLUMNS | _TABLES | _IN_TRAINING | _POSTERIORS
 
 _TARGET_NAME, _SETTINGS = TEXT | TEXTS | NULL, ByName(Anything())
 _ANY_FIT: Fields = {"lower_bound": NUMBER, "n_iter": WHOLE, "n_features_in": WHOLE}
@@ -217,29 +220,16 @@ _FIT_OF_2013: Fields = _ANY_FIT | {
 }
 # By estimator, its attributes without their last underscore.
 FITTED: dict[str, Fields] = {
-    "DeepGPRegressor": _FIT_OF_2023 | {"precision": TEXT, "settings": Later(_SETTINGS | NULL)},
+    "DeepGPRegressor": _FIT_OF_2023 | {"precision": TEXT, "settings": _SETTINGS | NULL},
     "DeepGPClassifier": _FIT_OF_2023
     | {"settings": _SETTINGS, "classes": Array("fiub", 1) | Labels()},
     "CollapsedDeepGPRegressor": _FIT_OF_2013 | {"target_name": _TARGET_NAME},
     "DeepGPLVM": _FIT_OF_2013 | {"sample_ids": TEXTS | NULL},
 }
 
-_SUPERVISED: Fields = {
-    "encoding": Later(_part("Encoding")),
-    "fingerprints": Later(POSITIONS),
-    "runs": Later(MATRIX),
-}
-_OF_FILES: Fields = _SUPERVISED | {"unnamed_width": Later(WHOLE | NULL)}
 # And what else it needs in order to predict.
-STATE: dict[str, Fields] = {
-    "DeepGPRegressor": {"posterior": _part("Posterior")} | _OF_FILES,
-    "DeepGPClassifier": {"posterior": _part("Committee")} | _OF_FILES,
-    "CollapsedDeepGPRegressor": {"posterior": _part("Cascade")} | _SUPERVISED,
-    "DeepGPLVM": {
-        "posterior": _part("Embedding"),
-        "encodings": Later(ByName(_part("Encoding"))),
-    },
-}
+STATE: dict[str, Fields] = {name: {"model": _part("Fitted")} for name in FITTED}
+STATE["DeepGPLVM"] = {"posterior": _part("Embedding"), "encodings": ByName(_part("Encoding"))}
 
 
 def model_file(estimator: str) -> Fields:

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 Arrays = dict[str, np.ndarray]
+
+
+class Stored(NamedTuple):
+    """A model file, a file of a checkpoint, or the same inside a pickle."""
+
+    content: dict[str, Json]
+    arrays: Arrays
 
 
 @dataclass(frozen=True)

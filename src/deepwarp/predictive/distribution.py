@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, final
+from typing import TypeVar, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import as_generator
+from deepwarp.core.arguments import Seed, as_generator
+from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.clipped import Clipped
-from deepwarp.core.marginals.continuous import Marginals
-from deepwarp.core.marginals.counted import Counted
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.runtime.threads import in_threads
 
-Block = Marginals | Clipped | Counted
+Answer = TypeVar("Answer")
+Block = Marginals | Clipped
 
 _BLOCK = 256  # rows times outputs worked on at a time
 _KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
@@ -33,13 +33,13 @@ class PredictiveDistribution:
 
     def __init__(
         self,
-        marginals: Callable[[Floats], Block],
+        marginals: Callable[[Floats], Marginals],
         x: Floats | Spool,
         scaling: Scaling,
-        bounds: Any = None,
+        ends: Floats | None = None,
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
-        self._bounds = bounds
+        self._ends = ends  # as `Units.ends`
         self._kept: dict[int, Block] = {}
         self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
@@ -96,7 +96,7 @@ class PredictiveDistribution:
         """The continuous ranked probability score of `y`, in its units. Lower is better."""
         return self._at("crps", self._scaled(y)) * self._scaling.scale
 
-    def rvs(self, size: int | None = None, random_state: Any = None) -> Floats:
+    def rvs(self, size: int | None = None, random_state: Seed = None) -> Floats:
         """`(size, rows)` draws, independent across rows; `(rows,)` without a size."""
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
@@ -105,43 +105,33 @@ class PredictiveDistribution:
         draws = self._joined(block.sample(size or 1, rng) for block in blocks)
         return self._undo(draws[0] if size is None else draws)
 
-    def _output(self, index: int) -> "PredictiveDistribution":
-        """That of one output, if there are several."""
-        if len(self._layout) == 1:
-            return self
-
-        def marginals(x: Floats) -> Block:
-            block = self._marginals(x)
-            assert isinstance(block, Marginals)
-            return block.of_rows(slice(index, None, self._layout[1]))
-
-        return PredictiveDistribution(
-            marginals, self._x, Scaling(*(a[index] for a in self._scaling))
-        )
-
     def _undo(self, values: Floats) -> Floats:
-        return unscaled(values, self._scaling, self._bounds)
+        return unscaled(values, self._scaling, self._ends)
 
-    def _mass(self, y: ArrayLike) -> Floats:
-        return self._at("mass", self._scaled(y))
+    def _block(self, x: Floats) -> Block:
+        if self._ends is None:
+            return self._marginals(x)
+        by_output = (*self._scaling.apply(self._ends), self._scaling.scale)
+        low, high, unit = (np.tile(a, len(x)) for a in by_output)
+        return Clipped(self._marginals(x), (low, high), unit)
 
-    def _by_block(self, job: Callable[[Block, slice], Any]) -> Iterator[Any]:
+    def _by_block(self, job: Callable[[Block, slice], Answer]) -> Iterator[Answer]:
         """`job` of each block and its place in the flat layout, in the order of the rows."""
         outputs = np.size(self._scaling.scale)
         size = max(_BLOCK // outputs, 16)
 
-        def run(start: int) -> Any:
-            block = self._kept.get(start) or self._marginals(self._x[start : start + size])
+        def run(start: int) -> Answer:
+            block = self._kept.get(start) or self._block(self._x[start : start + size])
             if start < _KEPT_BLOCKS * size:
                 self._kept[start] = block
             return job(block.fresh(), slice(start * outputs, (start + size) * outputs))
 
         return in_threads(run, range(0, len(self), size))
 
-    def _gather(self, question: Callable[[Block], Any]) -> Floats:
+    def _gather(self, question: Callable[[Block], Floats | tuple[Floats, Floats]]) -> Floats:
         return self._joined(self._by_block(lambda block, _: question(block)))
 
-    def _joined(self, answers: Iterable[Any]) -> Floats:
+    def _joined(self, answers: Iterable[Floats | tuple[Floats, Floats]]) -> Floats:
         flat = np.concatenate(list(answers), axis=-1)
         return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
 
@@ -151,8 +141,8 @@ class PredictiveDistribution:
         answers = np.empty(values.shape)
 
         def answer(block: Block, rows: slice) -> None:
-            for own, value in zip(answers, values, strict=True):
-                own[rows] = getattr(block, question)(value[rows])
+            for answered, value in zip(answers, values, strict=True):
+                answered[rows] = getattr(block, question)(value[rows])
 
         list(self._by_block(answer))
         return self._checked(answers).reshape(shape)
@@ -192,13 +182,32 @@ def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
     return moments[0], moments[1]
 
 
-def unscaled(values: Floats, scaling: Scaling, bounds: Any) -> Floats:
+def mass_at(distribution: PredictiveDistribution, y: ArrayLike) -> Floats:
+    """The probability of exactly `y`."""
+    return distribution._at("mass", distribution._scaled(y))
+
+
+def of_output(distribution: PredictiveDistribution, index: int) -> PredictiveDistribution:
+    """That of one output, if there are several."""
+    scaling, ends = distribution._scaling, distribution._ends
+    if not np.ndim(scaling.scale):
+        return distribution
+    return PredictiveDistribution(
+        lambda x: distribution._marginals(x).output(index, len(scaling.scale)),
+        distribution._x,
+        Scaling(scaling.centre[index], scaling.scale[index]),
+        None if ends is None or np.isinf(ends[:, index]).all() else ends[:, index],
+    )
+
+
+def unscaled(values: Floats, scaling: Scaling, ends: Floats | None) -> Floats:
     """In the user's units, where a value on or beyond a bound is exactly that bound."""
-    found = scaling.undo(values)
-    for end, beyond in zip(bounds or (), (np.less_equal, np.greater_equal), strict=False):
-        if end is not None:
-            found = np.where(beyond(values, scaling.apply(end)) | beyond(found, end), end, found)
-    return found
+    if ends is None:
+        return scaling.undo(values)
+    low, high = scaling.apply(ends)
+    return np.select(
+        [values <= low, values >= high], list(ends), np.clip(scaling.undo(values), *ends)
+    )
 
 
 def _probability(value: ArrayLike, name: str) -> Floats:

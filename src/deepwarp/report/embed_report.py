@@ -44,4 +44,9 @@ def _layer(model: latents.Layered, h: int, labels: Mapping[str, ArrayLike]) -> d
         }
         for dim in range(layer.n_active)
     ]
-    return {"own": layer, "space": picture(axes), "dims": dims, "views": layer.groups[:_MOST_VIEWS]}
+    return {
+        "latents": layer,
+        "space": picture(axes),
+        "dims": dims,
+        "views": layer.groups[:_MOST_VIEWS],
+    }

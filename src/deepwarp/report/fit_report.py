@@ -1,17 +1,18 @@
 """The report of `deepwarp fit`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
 from deepwarp.analysis.effects import at, is_discrete, sweep
 from deepwarp.analysis.validation import OURS, HeldOut
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.tables import spread
+from deepwarp.estimators.classifier import DeepGPClassifier
+from deepwarp.estimators.deep_gp import DeepGPEstimator
+from deepwarp.estimators.supervised import fitted_of, rows_of
 from deepwarp.report import checks, class_checks, regression
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import INK, label, short
@@ -21,7 +22,7 @@ _RANKED, _EFFECTS, _GRID, _RUG = 15, 6, 80, 300
 
 def write_fit_report(
     path: PathLike,
-    model: Any,
+    model: DeepGPEstimator,
     x: pd.DataFrame,
     held: Mapping[str, HeldOut | None],
     source: str,
@@ -30,8 +31,9 @@ def write_fit_report(
 ) -> None:
     """`held` is by target. `columns` has how each was read, and how many cells it lacks."""
     with drawing():
-        targets = [_target(model, x, k, *own) for k, own in enumerate(held.items())]
-        count = sum(flow is not None for flow in (*model.model_.flows, model.model_.target_warp))
+        targets = [_target(model, x, k, *pair) for k, pair in enumerate(held.items())]
+        deep = model.model_
+        count = sum(flow is not None for flow in (*deep.flows, deep.target_warp))
         flows = (
             picture(regression.flows(model, x, axes=canvas(count, (4.4, 2.7)))) if count else None
         )
@@ -46,11 +48,13 @@ def write_fit_report(
     write_page(path, "fit.html", source=source, cautions=list(dict.fromkeys(cautions)), **content)
 
 
-def _target(model: Any, x: pd.DataFrame, output: int, name: str, held: HeldOut | None) -> Any:
+def _target(
+    model: DeepGPEstimator, x: pd.DataFrame, output: int, name: str, held: HeldOut | None
+) -> dict[str, object]:
     shown, scored = list(x.columns), None
     if held is not None:
         costs = held.importance()
-        leading = [own for own, (value, error) in costs.items() if value > 2 * (error or 0)]
+        leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
         scored, shown = _scored(held, name) | {"leading": leading}, leading or list(costs)[:1]
     return {
         "name": name,
@@ -59,7 +63,7 @@ def _target(model: Any, x: pd.DataFrame, output: int, name: str, held: HeldOut |
     }
 
 
-def _scored(held: HeldOut, target: str) -> dict[str, Any]:
+def _scored(held: HeldOut, target: str) -> dict[str, object]:
     rows, scores = held.predictions, held.summaries()
     costs = dict(list(held.importance().items())[:_RANKED])
     axes = {"agreement": canvas()[0], "honesty": canvas()[0]}
@@ -68,7 +72,7 @@ def _scored(held: HeldOut, target: str) -> dict[str, Any]:
         class_checks.confusion(axes["agreement"], rows)
         class_checks.reliability(axes["honesty"], rows)
         checks.importance(axes["ranking"], costs, "rise in the probability of a wrong class")
-        own = {"sure": rows["sure"].mean()}
+        facts: dict[str, object] = {"sure": rows["sure"].mean()}
     else:
         axes |= {"by_size": canvas()[0], "by_row": canvas()[0]}
         checks.predicted_against_observed(axes["agreement"], rows, short(target))
@@ -76,38 +80,41 @@ def _scored(held: HeldOut, target: str) -> dict[str, Any]:
         checks.residuals(axes["by_size"], rows, by_row=False)
         checks.residuals(axes["by_row"], rows, by_row=True)
         checks.importance(axes["ranking"], costs, f"rise in the average error of {short(target)}")
-        own = {"width": np.median(rows["upper"] - rows["lower"]) / 2}
+        facts = {"width": np.median(rows["upper"] - rows["lower"]) / 2}
     lead, error = held.lead("linear")
-    own |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
-    own |= {
+    facts |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
+    facts |= {
         "lead": lead / (scores["linear"][held.overall].value or 1),
         "decided": abs(lead) > 2 * (error or np.inf),
     }
-    return own | {name: picture(ax) for name, ax in axes.items()}
+    return facts | {name: picture(ax) for name, ax in axes.items()}
 
 
-def _effects(model: Any, x: pd.DataFrame, names: Sequence[str], output: int, target: str) -> Any:
-    values, encoding = model._rows(x).values, model._encoding
+def _effects(
+    model: DeepGPEstimator, x: pd.DataFrame, names: Sequence[str], output: int, target: str
+) -> object:
+    values, fitted = rows_of(model, x).values, fitted_of(model)
+    encoding = fitted.encoding
     axes = canvas(len(names), (3.0, 2.6) if len(names) > 2 else (4.4, 3.0))
     for number, (ax, name) in enumerate(zip(axes, names, strict=True)):
         j = encoding.names.index(name)
-        column, grid, dots = (
-            encoding.columns[j],
-            sweep(model, values, j, _GRID),
-            is_discrete(model, j),
-        )
+        column = encoding.columns[j]
+        grid = sweep(encoding, values, j, _GRID)
+        dots = is_discrete(encoding, j)
         ax.sharey(axes[0])
-        if is_classifier(model):
+        if isinstance(model, DeepGPClassifier):
             p, along = model.predict_proba(Rows.of(grid)), regression.placed(column, grid[:, j])
             class_checks.probabilities(ax, along, p, model.classes_, dots=dots, named=not number)
             regression.name_ticks(ax, column, grid[:, j])
         else:
-            distribution = at(model, grid, noise=False, output=output)
+            distribution = at(fitted, grid, noise=False, output=output)
             regression.draw_effect(ax, column, grid[:, j], distribution, (0.95,))
         if not dots:
             rug = regression.placed(column, values[spread(len(values), _RUG), j])
-            style = {"color": INK, "alpha": 0.25, "transform": ax.get_xaxis_transform()}
-            ax.plot(rug, np.full(len(rug), 0.02), "|", markersize=5, scaley=False, **style)
-        side = "probability" if is_classifier(model) else short(target, 26)
+            low, along_x = np.full(len(rug), 0.02), ax.get_xaxis_transform()
+            ax.plot(
+                rug, low, "|", markersize=5, scaley=False, color=INK, alpha=0.25, transform=along_x
+            )
+        side = "probability" if isinstance(model, DeepGPClassifier) else short(target, 26)
         label(ax, short(name), "" if number % 3 else side)
     return picture(axes)

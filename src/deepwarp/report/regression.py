@@ -15,9 +15,12 @@ from deepwarp.analysis.effects import at, sweep
 from deepwarp.analysis.layers import layer_moments, passes
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.host import apply, take
+from deepwarp.core.layer import Layer
+from deepwarp.core.passes import Pass
+from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Dated
-from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.models.dsvi.model import Pass
+from deepwarp.estimators.deep_gp import DeepGPEstimator
+from deepwarp.estimators.supervised import fitted_of, rows_of
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.report.style import BLUE, GREY, INK, label, panels, short
 
@@ -28,7 +31,7 @@ _CURVES = 20  # of an input-dependent flow, for each unit
 
 
 def fit(
-    model: DeepGPRegressor,
+    model: DeepGPEstimator,
     X: ArrayLike,
     y: ArrayLike | None = None,
     *,
@@ -40,22 +43,23 @@ def fit(
 
     Any other columns are held at their medians in `X`, or at their most common levels.
     """
-    x, encoding = model._rows(X).values, model._encoding
+    x, fitted = rows_of(model, X).values, fitted_of(model)
+    encoding = fitted.encoding
     names = ["x"] if encoding.names == ("x0",) else list(encoding.names)
-    if np.ndim(model._posterior.y_scaling.scale):
+    if np.ndim(fitted.units.y.scale):
         raise ValueError("plot.fit draws one output. Draw the bands of predict_dist yourself.")
     if column not in [key for j in encoding.used for key in (j, names[j])]:
         raise ValueError(f"column must be a position from 0 or one of {names}; got {column!r}.")
     index = names.index(column) if isinstance(column, str) else column
-    grid = sweep(model, x, index, _GRID, margin=0.05)
-    distribution = at(model, grid, noise=noise)
+    grid = sweep(encoding, x, index, _GRID, margin=0.05)
+    distribution = at(fitted, grid, noise=noise)
     (ax,) = panels(1, ax, _WIDE)
     draw_effect(ax, encoding.columns[index], grid[:, index], distribution)
     if y is not None:
         along = placed(encoding.columns[index], x[:, index])
         ax.scatter(along, np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
     held = " (other inputs at typical values)" if len(names) > 1 else ""
-    label(ax, names[index] + held, model.target_name_ or "y")
+    label(ax, names[index] + held, str(model.target_name_ or "y"))
     ax.legend(frameon=False)
     return ax
 
@@ -68,6 +72,7 @@ def draw_effect(
     levels: Sequence[float] = (0.95, 0.5),
 ) -> None:
     """The mean and its bands."""
+    ax.use_sticky_edges = False  # so that a line on a bound stays in view
     along = placed(column, values)
     discrete = isinstance(column, Boolean | Categorical)
     for level, alpha in zip(levels, (0.18, 0.35), strict=False):
@@ -81,7 +86,7 @@ def draw_effect(
     name_ticks(ax, column, values)
 
 
-def placed(column: Column, values: Floats) -> Any:
+def placed(column: Column, values: Floats) -> Floats | pd.DatetimeIndex:
     return pd.to_datetime(values, unit="D") if isinstance(column, Dated) else values
 
 
@@ -91,14 +96,13 @@ def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
         shown = [short(names[int(value)], 14) for value in values]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
         ax.set_xticks(values, shown, parse_math=False, **slant)
-        ax.use_sticky_edges = False
     elif isinstance(column, Dated):
         ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
 
 
 def layers(
-    model: DeepGPRegressor, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
 ) -> list[Axes]:
     """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
 
@@ -106,9 +110,9 @@ def layers(
     """
     steps = _passes(model, X)
     chosen = panels(len(steps), axes, _SQUARE)
-    for index, (ax, step) in enumerate(zip(chosen, steps, strict=True)):
+    for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
         inputs = np.asarray(step.inputs).mean(axis=0)
-        cuts = [_cut(model, index, inputs, column) for column in range(inputs.shape[1])]
+        cuts = [_cut(layer, inputs, column) for column in range(inputs.shape[1])]
         column = int(np.argmax([mean.std(axis=0).sum() for _, mean, _ in cuts]))
         along, mean, std = cuts[column]
         for unit, colour in enumerate(_colours(mean.shape[1])):
@@ -124,14 +128,14 @@ def layers(
 
 
 def flows(
-    model: DeepGPRegressor, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
 ) -> list[Axes]:
     """Each learned flow, then the target warp, over the range that `X` reaches.
 
     There is a colour for each unit and, if the flow depends on the input, a line for some rows.
     """
-    steps = _passes(model, X)
-    count = sum(step.flow is not None for step in steps) + (model.model_.target_warp is not None)
+    steps, warp = _passes(model, X), model.model_.target_warp
+    count = sum(step.flow is not None for step in steps) + (warp is not None)
     if not count:
         raise ValueError("This model has no flow to draw. Fit one with, say, flow='arcsinh'.")
     chosen = panels(count, axes, _SQUARE)
@@ -143,16 +147,16 @@ def flows(
             label(
                 ax, "f", "G(f)", "Output flow" if step is steps[-1] else f"Flow of layer {number}"
             )
-    if model.model_.target_warp is not None:
-        ax, posterior = next(free), model._posterior
-        reach = posterior.predict(_spread(_rows(model, X)), noise=True).interval(0.95)
+    if warp is not None:
+        ax, fitted = next(free), fitted_of(model)
+        reach = fitted.distribution(Rows.of(_spread(rows_of(model, X).values))).interval(0.95)
         y = np.linspace(np.min(reach), np.max(reach), _GRID)
-        ax.plot(y, apply(model.model_.target_warp, posterior.y_scaling.apply(y)), color=BLUE)
-        label(ax, model.target_name_ or "y", "T(y)", "Target warp")
+        ax.plot(y, apply(warp, fitted.units.y.apply(y)), color=BLUE)
+        label(ax, str(model.target_name_ or "y"), "T(y)", "Target warp")
     return chosen
 
 
-def training_curve(model: DeepGPRegressor, *, ax: Axes | None = None) -> Axes:
+def training_curve(model: DeepGPEstimator, *, ax: Axes | None = None) -> Axes:
     """The ELBO at each step, with its running median. The first steep climb is cut off."""
     check_is_fitted(model)
     curve = model.training_curve_
@@ -170,7 +174,8 @@ def training_curve(model: DeepGPRegressor, *, ax: Axes | None = None) -> Axes:
 
 
 def _draw_flow(ax: Axes, step: Pass) -> None:
-    flow: Any = step.flow
+    flow = step.flow
+    assert flow is not None
     n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
     rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
     mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
@@ -187,23 +192,16 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
     ax.axline((0, 0), slope=1, color=GREY, lw=0.8, ls=":", zorder=0)
 
 
-def _cut(
-    model: DeepGPRegressor, index: int, inputs: Floats, column: int
-) -> tuple[Floats, Floats, Floats]:
+def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
     grid = np.tile(np.median(inputs, axis=0), (_GRID, 1))
     grid[:, column] = _span(inputs[:, column])
-    mean, variance = layer_moments(model._posterior, index, grid)
+    mean, variance = layer_moments(layer, grid)
     return grid[:, column], mean, np.sqrt(variance)
 
 
-def _rows(model: DeepGPRegressor, table: ArrayLike) -> Floats:
-    values = model._rows(table).values
-    return model._encoding.completed(values)
-
-
-def _passes(model: DeepGPRegressor, table: ArrayLike) -> list[Pass]:
-    x = _spread(_rows(model, table))
-    return passes(model._posterior, x)
+def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[Pass]:
+    fitted = fitted_of(model)
+    return passes(fitted, _spread(fitted.encoding.completed(rows_of(model, table).values)))
 
 
 def _spread(x: Floats) -> Floats:
@@ -211,9 +209,10 @@ def _spread(x: Floats) -> Floats:
     return x[np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, _ROWS).astype(int)]]
 
 
-def _names(model: DeepGPRegressor) -> list[str]:
-    names = [label for own in model._encoding.labels() for label in own]
-    marks = len(model._posterior.x_scaling.scale) - len(names)
+def _names(model: DeepGPEstimator) -> list[str]:
+    fitted = fitted_of(model)
+    names = [label for labels in fitted.encoding.labels() for label in labels]
+    marks = len(fitted.units.x.scale) - len(names)
     return ["x"] if names == ["x0"] and not marks else names + ["a gap's mark"] * marks
 
 

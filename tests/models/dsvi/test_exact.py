@@ -8,7 +8,9 @@ from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
-from deepwarp import nn
+from deepwarp import flows, nn
+from deepwarp.core.flows.host import apply
+from deepwarp.core.likelihoods import Warped
 from deepwarp.likelihoods import Gaussian, Heteroscedastic, StudentT
 from deepwarp.models.dsvi import exact
 from deepwarp.training.terms import SumOfTerms, flatten
@@ -16,7 +18,7 @@ from deepwarp.training.terms import SumOfTerms, flatten
 pytestmark = pytest.mark.usefixtures("x64")
 
 X, Y = wave(9)
-ROWS = exact.Readings.of(X, Y)
+ROWS = exact.TrainingRows.of(X, Y, np.ones(9))
 
 
 def bound(model):
@@ -32,7 +34,9 @@ def test_normal_noise_gives_scikit_learns_gp():
     mean, std = peer.predict(new, return_std=True)
     np.testing.assert_allclose(posterior.marginals(posterior.factor(), new), [mean, std**2], 1e-5)
     mean, std = peer.fit(X[1:], Y[1:]).predict(X[:1], return_std=True)
-    np.testing.assert_allclose(np.array(posterior.left_out())[:, :1], [mean, std**2], 1e-5)
+    np.testing.assert_allclose(
+        np.array(posterior.left_out(np.ones(9)))[:, :1], [mean, std**2], 1e-5
+    )
 
 
 def varying():
@@ -61,11 +65,24 @@ def test_the_bound_under_varying_heavy_noise_matches_monte_carlo():
     assert bound(model) == pytest.approx(total.mean(), abs=4 * total.std() / shape[0] ** 0.5)
 
 
-def test_gradients_match_finite_differences_over_several_blocks(monkeypatch):
+def warped():
+    return jiggled(exact.start(X, Y, Warped(Gaussian(0.1), flows.SinhArcsinh())), 0.2)
+
+
+def test_a_warp_gives_the_density_of_the_warped_targets_times_its_slope():
+    model = warped()
+    z, up, down = (apply(model.likelihood.warp, Y + step) for step in (0, 1e-6, -1e-6))
+    covariance = np.asarray(model.kernel(X, X)) + model.likelihood.noise_variance * np.eye(9)
+    wanted = stats.multivariate_normal(cov=covariance).logpdf(z) + np.log((up - down) / 2e-6).sum()
+    assert bound(model) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("make", [varying, warped])
+def test_gradients_match_finite_differences_over_several_blocks(monkeypatch, make):
     monkeypatch.setattr(exact, "_BLOCK", 5)
-    model = varying()
+    model = make()
     objective, vector = (
-        SumOfTerms(model, partial(exact.terms, readings=ROWS), small=True),
+        SumOfTerms(model, partial(exact.terms, rows=ROWS), small=True),
         flatten(model),
     )
     steps = 1e-5 * np.eye(len(vector))

@@ -29,7 +29,7 @@ FLOWS: dict[str, Callable[[], Flow]] = {
 }
 
 
-def as_flow(spec: str | Flow | None, role: str = "flow") -> Flow | None:
+def as_flow(spec: object, role: str = "flow") -> Flow | None:
     """The flow behind a name; "sinh_arcsinh+affine" applies the two from left to right."""
     if spec is None or isinstance(spec, Flow):
         return spec

@@ -1,64 +1,48 @@
-"""The distribution of y = T^-1(G(f) + noise) for a block of rows, in the model's units."""
+"""The distribution of y = T^-1(G(f) + noise)."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, final
+from typing import final
 
 import numpy as np
-from scipy.special import erf, roots_legendre
+from scipy.special import erf, ndtr
 
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply, take
+from deepwarp.core.flows.host import apply
+from deepwarp.core.marginals.base import PAIRED, Ends, Marginals, OfMixture, clipped
 from deepwarp.core.marginals.mixture import Mixture, Noise, moments, off_the_end
 from deepwarp.core.quadrature import gauss_hermite
 
-_NODES = 64
+_NODES, _CLIPPED_NODES = 64, 12
 _PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
-_PAIRED = 128  # components, up to which the CRPS is summed over their pairs
-_CRPS_NODES = 32
 _CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
+_FAR = 40.0  # standard deviations
 
 
 @final
-class Marginals:
+class Continuous(OfMixture):
     """`latent` is G(f), `noise` is added to it, and `warp` is T."""
 
     def __init__(
-        self, latent: Mixture, noise: Noise | None, warp: Flow | None, *, coarse: bool = False
+        self,
+        latent: Mixture,
+        noise: Noise | None,
+        warp: Flow | None = None,
+        *,
+        coarse: bool = False,
     ) -> None:
-        self.latent, self.noise, self._warp = latent, noise, warp
+        super().__init__(latent, noise)
+        self._warp = warp
         self._split = (_CRPS_PIECES, _CRPS_REACH) if coarse else (_PIECES, _REACH)
 
-    def fresh(self) -> "Marginals":
-        """The same without what it has worked out, which may be large."""
-        return Marginals(self.latent, self.noise, self._warp)
+    def _like(self, latent: Mixture, noise: Noise | None) -> "Continuous":
+        return Continuous(latent, noise, self._warp)
 
-    def of_rows(self, rows: slice) -> "Marginals":
-        noise = self.noise and self.noise._replace(variance=self.noise.variance[rows])
-        return Marginals(self.latent.of_rows(rows), noise, self._warp)
-
-    def pooled(self, rows: Any, smoothing: Floats, n_rows: int) -> "Marginals":
-        """For each row of `rows`, an even mixture of those that it lists, of the `n_rows` here.
-
-        Each component takes its turn with a few of them. Since so few leave holes between them,
-        all are widened by `smoothing` times the spread of their means.
-        """
-        weight, loc, scale, flow = self.latent
-        outputs = len(loc) // n_rows
-        rows = (outputs * rows[:, None] + np.arange(outputs)[:, None]).reshape(-1, rows.shape[1])
-        turns = int(np.clip(_PAIRED // len(weight), 4, rows.shape[1]))
-        slots = np.arange(len(weight) * turns)
-        index = rows[:, slots % rows.shape[1]], slots // turns
-        added = smoothing.repeat(outputs) * (loc @ weight)[rows].std(axis=1)
-        flow = None if flow is None else take(flow, index)
-        latent = Mixture(
-            weight.repeat(turns) / turns, loc[index], np.hypot(scale[index], added[:, None]), flow
-        )
-        if (noise := self.noise) is not None:
-            variance = np.broadcast_to(noise.variance, (*loc.shape, len(noise.weight)))
-            noise = noise._replace(variance=variance[index])
-        return Marginals(latent, noise, self._warp)
+    def blended(self, others: Sequence["Continuous"], weights: Floats) -> Marginals | None:
+        plain = all(part._warp is None for part in [self, *others])
+        return super().blended(others, weights) if plain else None
 
     @cached_property
     def noisy(self) -> Mixture:
@@ -67,9 +51,8 @@ class Marginals:
     def cdf(self, y: Floats) -> Floats:
         return self.noisy.cdf(self._warped(y))
 
-    def mass(self, y: Floats) -> Floats:
-        """The probability of exactly `y`."""
-        return np.zeros(len(y))
+    def at_least(self, y: Floats) -> Floats:
+        return self.noisy.cdf(self._warped(y), side=-1)
 
     def logpdf(self, y: Floats) -> Floats:
         z = self._warped(y)
@@ -84,47 +67,41 @@ class Marginals:
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         return self._unwarped(self.latent.sample(count, rng, self.noise)).T
 
-    def moments(self) -> tuple[Floats, Floats]:
-        """The mean and variance of y."""
-        latent = self.latent
-        if self._warp is None:
+    def moments(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
+        if self._warp is None and ends is None:
             mean, variance = self._latent_moments()
             return mean, variance + self._noise_variance()
-        if latent.flow is None or not self.noise:
+        if self._warp is None and ends is not None and self.noisy.flow is None:
+            means, variances = _clipped_normals(self.noisy.loc, self.noisy.scale, ends)
+            mean, between = moments(means, self.noisy.weight)
+            return mean, between + variances @ self.noisy.weight
+        if not self.noise or (self.latent.flow is None and ends is None):
             values, weights = self.noisy.nodes(_NODES)
-            return moments(self._unwarped(values), weights)
-        mean, of_model, of_noise = self._nested()
+            return moments(clipped(self._unwarped(values), ends), weights)
+        mean, of_model, of_noise = self._nested(ends)
         return mean, of_model + of_noise
 
-    def variance_parts(self) -> tuple[Floats, Floats]:
-        """Var E[y | f] and E Var[y | f], which add up to the variance."""
-        if self._warp is not None and self.noise:
-            return self._nested()[1:]
-        variance = self._latent_moments()[1] if self._warp is None else self.moments()[1]
-        return variance, np.zeros_like(variance) + self._noise_variance()
+    def variance_parts(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
+        if not self.noise:
+            return (variance := self.moments(ends)[1]), np.zeros_like(variance)
+        if self._warp is not None:
+            return self._nested(ends)[1:]
+        if ends is None:
+            return (variance := self._latent_moments()[1]), 0 * variance + self._noise_variance()
+        (values, weights), total = self.latent.nodes(_CLIPPED_NODES), self.moments(ends)[1]
+        by_node = np.moveaxis(values.reshape(*self.latent.loc.shape, -1, 1), 2, 0)
+        std, kinds = np.sqrt(self.noise.variance) + 1e-12, self.noise.weight
+        given_f = np.stack([_clipped_normals(f, std, ends)[0] @ kinds for f in by_node], axis=2)
+        of_model = moments(given_f.reshape(values.shape), weights)[1]
+        return np.minimum(of_model, total), np.maximum(total - of_model, 0)
 
-    def crps(self, y: Floats) -> Floats:
-        if self._warp is None and self.latent.flow is None and len(self.noisy.weight) <= _PAIRED:
+    def crps(self, y: Floats, ends: Ends | None = None) -> Floats:
+        plain = ends is None and self._warp is None and self.latent.flow is None
+        if plain and len(self.noisy.weight) <= PAIRED:
             return _normal_mixture_crps(self.noisy, y)
-        return Marginals(self.latent, self.noise, self._warp, coarse=True).integrated_crps(y)
+        return Marginals.crps(Continuous(self.latent, self.noise, self._warp, coarse=True), y, ends)
 
-    def integrated_crps(self, y: Floats, least: float = -np.inf, most: float = np.inf) -> Floats:
-        """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the middle."""
-        levels = (1e-6, 0.25, 0.75, 1 - 1e-6)
-        low, lower, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
-        middle, spread = 0.5 * (lower + upper), np.maximum(upper - lower, 1e-12)
-        low, high = np.clip([low, high], least, most)
-        inside = np.clip(y, low, high)
-        start, split, end = (np.arcsinh((t - middle) / spread) for t in (low, inside, high))
-        total = np.abs(y - inside)
-        for a, b, step in ((start, split, 0), (split, end, 1)):
-            for node, weight in zip(*roots_legendre(_CRPS_NODES), strict=True):
-                u = 0.5 * (a + b + (b - a) * node)
-                height = (self.cdf(middle + spread * np.sinh(u)) - step) ** 2
-                total = total + 0.5 * (b - a) * weight * height * spread * np.cosh(u)
-        return total
-
-    def _noise_variance(self) -> Any:
+    def _noise_variance(self) -> Floats | float:
         if self.noise is None:
             return 0.0
         return np.sum(self.noise.variance @ self.noise.weight * self.latent.weight, axis=1)
@@ -136,19 +113,18 @@ class Marginals:
         mean, spread = moments(latent.loc, latent.weight)
         return mean, spread + np.sum(latent.weight * latent.scale**2, axis=1)
 
-    def _nested(self) -> tuple[Floats, Floats, Floats]:
+    def _nested(self, ends: Ends | None) -> tuple[Floats, Floats, Floats]:
         """The mean and both parts of the variance, by quadrature over f and over the noise."""
         values, weights = self.latent.nodes(_NODES // 2)
-        nodes, node_weights = gauss_hermite(_NODES // 4)
-        assert self.noise is not None
-        variance, kind_weights = self.noise
-        variance = np.broadcast_to(variance, (*self.latent.loc.shape, len(kind_weights)))
-        node_weights = np.outer(kind_weights, node_weights).ravel()
-        given_f = []
-        for row, own in zip(values, variance, strict=True):
-            noise = np.sqrt(own)[:, None, :, None] * nodes
-            y = self._unwarped(row.reshape(len(own), -1, 1, 1) + noise)
-            given_f.append(moments(y.reshape(len(row), -1), node_weights))
+        (nodes, node_weights), noise = gauss_hermite(_NODES // 4), self._noise_at(slice(None))
+        assert noise is not None
+        node_weights, given_f = np.outer(noise.weight, node_weights).ravel(), []
+        for cell, (f, variance) in enumerate(zip(values, noise.variance, strict=True)):
+            added = np.sqrt(variance)[:, None, :, None] * nodes
+            y = self._unwarped(f.reshape(len(variance), -1, 1, 1) + added).reshape(len(f), -1)
+            given_f.append(
+                moments(clipped(y, ends and (ends[0][cell], ends[1][cell])), node_weights)
+            )
         means, variances = np.swapaxes(given_f, 0, 1)
         return *moments(means, weights), np.sum(weights * variances, axis=1)
 
@@ -160,6 +136,16 @@ class Marginals:
 
     def _unwarped(self, z: Floats) -> Floats:
         return z if self._warp is None else apply(self._warp, z, "inverse")
+
+
+def _clipped_normals(loc: Floats, scale: Floats, ends: Ends) -> tuple[Floats, Floats]:
+    """The mean and variance of each normal, once clipped."""
+    a, b = (np.clip((end - loc.T).T / scale, -_FAR, _FAR) for end in ends)
+    below, above = ndtr(a), ndtr(-b)
+    at_a, at_b = (np.exp(-0.5 * u**2) / np.sqrt(2 * np.pi) for u in (a, b))
+    mean = a * below + b * above + at_a - at_b
+    square = a**2 * below + b**2 * above + (1 - below - above) + a * at_a - b * at_b
+    return clipped(loc + scale * mean, ends), scale**2 * np.maximum(square - mean**2, 0)
 
 
 def _normal_mixture_crps(mixture: Mixture, y: Floats) -> Floats:

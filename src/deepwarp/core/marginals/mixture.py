@@ -1,13 +1,14 @@
 """A mixture of normals for each row, perhaps each pushed through its own flow."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
 from scipy.special import logsumexp, ndtr, ndtri
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Index, Ints, Mask
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.host import apply, take
 from deepwarp.core.quadrature import gauss_hermite, narrow_normals
@@ -23,7 +24,7 @@ class Noise(NamedTuple):
     weight: Floats
 
     @classmethod
-    def normal(cls, variance: Any) -> "Noise":
+    def normal(cls, variance: Floats) -> "Noise":
         """Of one variance, or one for each row."""
         return cls(np.reshape(variance, (-1, 1, 1)), np.ones(1))
 
@@ -36,8 +37,10 @@ class Mixture(NamedTuple):
     scale: Floats
     flow: Flow | None = None
 
-    def cdf(self, value: Floats) -> Floats:
-        return np.minimum(np.sum(self.weight * ndtr(self._standardised(value)[0]), axis=1), 1)
+    def cdf(self, value: Floats, side: int = 1) -> Floats:
+        """With a `side` of -1, the probability of more than `value`."""
+        u = self._standardised(value)[0]
+        return np.minimum(np.sum(self.weight * ndtr(u if side > 0 else -u), axis=1), 1)
 
     def logpdf(self, value: Floats) -> Floats:
         u, f = self._standardised(value)
@@ -54,17 +57,17 @@ class Mixture(NamedTuple):
         z = ndtri(level)
         if self.flow is not None:
             return self.bracketed_ppf(z)
-        found = self._halley_ppf(z)
-        if (left := np.isnan(found)).any():
-            found[left] = self.of_rows(left).bracketed_ppf(z[left])
-        return found
+        quantile = self._halley_ppf(z)
+        if (left := np.isnan(quantile)).any():
+            quantile[left] = self.of_rows(left).bracketed_ppf(z[left])
+        return quantile
 
     @np.errstate(all="ignore")
     def _halley_ppf(self, z: Floats) -> Floats:
         """From the normal of the same moments. It is NaN where a few steps do not settle it."""
         mean, spread = moments(self.loc, self.weight)
         value = mean + z * np.sqrt(spread + np.sum(self.weight * self.scale**2, axis=1))
-        found, rows = np.full(len(z), np.nan), np.arange(len(z))
+        quantile, rows = np.full(len(z), np.nan), np.arange(len(z))
         loc, sharpness = self.loc, 1 / self.scale
         for _ in range(_HALLEY_STEPS):
             u = (value[:, None] - loc) * sharpness
@@ -75,29 +78,19 @@ class Mixture(NamedTuple):
             newton = (z[rows] - at) / slope
             value = value + newton / np.clip(1 + 0.5 * newton * bend, 0.5, 2)
             going = ~(np.abs(newton) * sharpness.max(axis=1) < _SETTLED)
-            found[rows[~going]] = value[~going]
+            quantile[rows[~going]] = value[~going]
             if not going.any():
                 break
             if not going.all():
                 rows, value, loc, sharpness = (a[going] for a in (rows, value, loc, sharpness))
-        return found
+        return quantile
 
     def bracketed_ppf(self, z: Floats) -> Floats:
         """The quantile at the level ndtr(z), by a search that always ends."""
         # The mixture's quantile lies among those of its components.
         low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
         high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
-
-        def miss(value: Floats, rows: Any) -> Floats:
-            return np.clip(ndtri(self.of_rows(rows).cdf(value)), -40, 9) - z[rows]
-
-        result = np.where(z < 0, low, high)
-        rows = np.flatnonzero(np.isfinite(z) & (low < high))
-        if rows.size:
-            bracket = low[rows], high[rows]
-            root = find_root(miss, bracket, args=(rows,), tolerances={"fatol": 1e-12}).x
-            result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
-        return result
+        return quantile_between(lambda value, rows: self.of_rows(rows).cdf(value), low, high, z)
 
     def sample(self, count: int, rng: np.random.Generator, noise: Noise | None = None) -> Floats:
         """(rows, count) independent draws."""
@@ -133,7 +126,7 @@ class Mixture(NamedTuple):
         weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
         return Mixture(weight, loc, scale.reshape(loc.shape))
 
-    def of_rows(self, index: Any) -> "Mixture":
+    def of_rows(self, index: Index | tuple[Ints, Ints]) -> "Mixture":
         flow = None if self.flow is None else take(self.flow, index)
         return Mixture(self.weight, self.loc[index], self.scale[index], flow)
 
@@ -151,12 +144,28 @@ class Mixture(NamedTuple):
             return (f - self.loc) / self.scale, f
 
 
+def quantile_between(
+    cdf: Callable[[Floats, Ints], Floats], low: Floats, high: Floats, z: Floats
+) -> Floats:
+    """The quantile at the level ndtr(z), where `cdf` takes values and the rows that they are of."""
+
+    def miss(value: Floats, rows: Ints) -> Floats:
+        return np.clip(ndtri(cdf(value, rows)), -40, 9) - z[rows]
+
+    result = np.where(z < 0, low, high)
+    rows = np.flatnonzero(np.isfinite(z) & (low < high))
+    if rows.size:
+        root = find_root(miss, (low[rows], high[rows]), args=(rows,), tolerances={"fatol": 1e-12}).x
+        result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
+    return result
+
+
 def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The weighted mean and variance over the last axis."""
     mean = np.sum(weights * values, axis=-1)
     return mean, np.sum(weights * (values - mean[..., None]) ** 2, axis=-1)
 
 
-def off_the_end(mapped: Floats, above: Any) -> Floats:
+def off_the_end(mapped: Floats, above: Mask) -> Floats:
     """A map gives NaN outside its domain. Such a value lies beyond one end of the line."""
     return np.where(np.isnan(mapped), np.where(above, np.inf, -np.inf), mapped)

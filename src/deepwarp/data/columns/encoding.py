@@ -1,12 +1,14 @@
 """From the columns of a user's table to the numbers that a model reads."""
 
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Index, Ints, Mask
 from deepwarp.data.columns.gaps import Gaps, as_they_are
 from deepwarp.data.columns.kinds import (
     Categorical,
@@ -17,7 +19,8 @@ from deepwarp.data.columns.kinds import (
     column_of,
     with_means,
 )
-from deepwarp.data.files.tables import Table
+from deepwarp.data.files.remedies import Remedy
+from deepwarp.data.files.tables import Kind, Table
 from deepwarp.data.scaling import Scaling, as_single
 
 _SWITCH = 0.5  # the scale of a feature that is 0 or 1: a rare level is no farther than a common one
@@ -28,13 +31,13 @@ class Rows(NamedTuple):
     """One number for each cell, as its column reads it."""
 
     values: Floats
-    unseen: Any
+    unseen: Mask
 
     @classmethod
     def of(cls, values: Floats) -> "Rows":
         return cls(values, np.zeros(values.shape, bool))
 
-    def some(self, index: Any) -> "Rows":
+    def some(self, index: Index) -> "Rows":
         return Rows(self.values[index], self.unseen[index])
 
 
@@ -46,13 +49,18 @@ class Encoding(NamedTuple):
     gaps: Gaps | None  # None in a model from before gaps were taken
 
     @classmethod
-    def of_numbers(cls, names: Any) -> "Encoding":
+    def of_numbers(cls, names: Sequence[str]) -> "Encoding":
         endless = np.full(len(names), np.finfo(np.float64).max)
         return cls(tuple(names), (Numeric(),) * len(names), -endless, endless, None)
 
     @property
     def used(self) -> list[int]:
         return [j for j, column in enumerate(self.columns) if not isinstance(column, Ignored)]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """How the cells of each column that is used are read."""
+        return [column.kind for column in self.columns if not isinstance(column, Ignored)]
 
     @property
     def is_plain(self) -> bool:
@@ -84,12 +92,12 @@ class Encoding(NamedTuple):
         features = self.features(values)
         return features if self.gaps is None else self.gaps.completed(features)
 
-    def filled(self, rows: Rows) -> tuple[Floats, Any, Floats]:
+    def filled(self, rows: Rows) -> tuple[Floats, Ints, Floats]:
         """What `Gaps.filled` gives."""
         features = self.features(rows.values)
         if self.gaps is None:
             return as_they_are(features)
-        return self.gaps.filled(features, rows.unseen.any(axis=1))
+        return self.gaps.filled(features, np.asarray(rows.unseen.any(axis=1)))
 
     def scaling(self, x: Floats) -> Scaling:
         """Of completed features: to unit variance, but for those that have a natural size."""
@@ -97,7 +105,7 @@ class Encoding(NamedTuple):
         start = 0
         for column, labels in zip(self.columns, self.labels(), strict=True):
             if isinstance(column, Categorical):
-                scale[start : start + column.own] = _SWITCH
+                scale[start : start + column.n_indicators] = _SWITCH
             elif isinstance(column, Dated):
                 scale[start + 1 : start + len(labels)] = 2**-0.5
             start += len(labels)
@@ -109,7 +117,7 @@ class Encoding(NamedTuple):
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         return self._replace(low=np.fmin(self.low, low), high=np.fmax(self.high, high))
 
-    def flags(self, rows: Rows) -> Any:
+    def flags(self, rows: Rows) -> NDArray[np.object_]:
         """For each row, why its prediction is less sure, or empty text."""
         used = np.isin(range(len(self.names)), self.used)
         low, high = np.fmin(self.low, as_single(self.low)), np.fmax(self.high, as_single(self.high))
@@ -118,19 +126,20 @@ class Encoding(NamedTuple):
             "unseen category": rows.unseen,
             "outside training range": (rows.values < low) | (rows.values > high),
         }
-        found = np.full(len(rows.values), "", dtype=object)
+        flags = np.full(len(rows.values), "", dtype=object)
         for reason, cells in reasons.items():
             for row in np.flatnonzero((cells & used).any(axis=1)):
                 names = [self.names[j] for j in np.flatnonzero(cells[row] & used)]
                 shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-                found[row] += "; " * bool(found[row]) + f"{reason}: {shown}"
-        return found
+                flags[row] += "; " * bool(flags[row]) + f"{reason}: {shown}"
+        return flags
 
 
-def columns_of(table: Table | Floats) -> Encoding:
-    """Each column's kind. One that cannot be used is left out, with a warning."""
+def columns_of(table: Table | Floats, left_out: Mapping[str, str] | None = None) -> Encoding:
+    """Each column's kind. One that is `left_out`, or cannot be used, draws a warning."""
     if isinstance(table, Table):
-        names, columns = table.columns, [column_of(table, name) for name in table.columns]
+        names, reasons = table.columns, left_out or {}
+        columns = [Ignored(reasons[n]) if n in reasons else column_of(table, n) for n in names]
     else:
         names = [f"x{j}" for j in range(table.shape[1])]
         columns = [
@@ -144,21 +153,24 @@ def columns_of(table: Table | Floats) -> Encoding:
         raise ValueError(f"No column can be learned from: {', '.join(left[:8])}. Add others.")
     if left:
         warnings.warn(
-            f"Left out {', '.join(left[:8])}. To use text as categories, give it the dtype "
-            "'category'.",
+            f"Left out {', '.join(left[:8])}. A column of categories is declared with "
+            f"{Remedy.CATEGORY}.",
             stacklevel=8,
         )
     return encoding
 
 
 def learned(
-    table: Table | Floats, targets: Floats, like: Encoding | None = None
+    table: Table | Floats,
+    targets: Floats,
+    like: Encoding | None = None,
+    left_out: Mapping[str, str] | None = None,
 ) -> tuple[Encoding, Floats, Floats]:
     """The encoding, the rows as it reads them, and their completed features.
 
     The columns are those of an encoding to be `like`, if that can read every cell.
     """
-    encoding = columns_of(table)
+    encoding = columns_of(table, left_out)
     same = like is not None and like.names == encoding.names
     if like and same and [*map(type, like.columns)] == [*map(type, encoding.columns)]:
         encoding = encoding if like.read(table).unseen.any() else like
@@ -171,8 +183,8 @@ def learned(
         ranks = np.nan_to_num(ranks - np.nanmean(ranks, axis=0)) / len(ranks)
         pairs = [with_means(c, v, ranks) for c, v in zip(encoding.columns, values.T, strict=True)]
         encoding = encoding._replace(columns=tuple(column for column, _ in pairs))
-        features = np.hstack([own for _, own in pairs])
-    owner = np.repeat(range(len(encoding.names)), [len(own) for own in encoding.labels()])
+        features = np.hstack([block for _, block in pairs])
+    owner = np.repeat(range(len(encoding.names)), list(map(len, encoding.labels())))
     gaps = Gaps.of(features, owner, len(encoding.names))
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     encoding = encoding._replace(low=np.nan_to_num(low), high=np.nan_to_num(high), gaps=gaps)

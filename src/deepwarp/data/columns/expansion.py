@@ -10,12 +10,12 @@ from deepwarp.data.columns.encoding import Encoding, columns_of
 from deepwarp.data.columns.kinds import Ignored, Numeric
 from deepwarp.data.columns.views import View, by_view
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import as_pandas, has_names, table_of, without_sentinels
+from deepwarp.data.frames import Marks, as_pandas, has_names, table_of, without_sentinels
 
 Encodings = dict[str, Encoding]  # by view, or under "" for a single table; none for plain numbers
 
 
-def encodings_of(data: object, marks: tuple[object, ...]) -> Encodings:
+def encodings_of(data: object, marks: Marks) -> Encodings:
     encodings = {}
     for name, table in _tables(data).items():
         if isinstance(table, pd.DataFrame) and not all(map(types.is_numeric_dtype, table.dtypes)):
@@ -23,7 +23,7 @@ def encodings_of(data: object, marks: tuple[object, ...]) -> Encodings:
     return encodings
 
 
-def expanded(data: object, encodings: Encodings, marks: tuple[object, ...]) -> object:
+def expanded(data: object, encodings: Encodings, marks: Marks) -> object:
     """`data` with numbers alone, and NaN in its gaps."""
     tables = {}
     for name, table in _tables(data).items():
@@ -82,9 +82,7 @@ def contracted(answer: object, encodings: Encodings, *, spread: bool) -> object:
     return tables if by_view(answer) else tables[""]
 
 
-def with_given(
-    filled: object, data: object, encodings: Encodings, marks: tuple[object, ...]
-) -> object:
+def with_given(filled: object, data: object, encodings: Encodings, marks: Marks) -> object:
     """`filled` with the cells that were given, and with the columns that the model left out."""
     tables, given = _tables(filled), _tables(data)
     for name in encodings.keys() & given.keys():
@@ -114,7 +112,7 @@ def _source(view: str) -> str:
     return f"View {view!r}" if view else "X"
 
 
-def _named(table: pd.DataFrame, view: str, encoding: Encoding, marks: tuple[object, ...]) -> Table:
+def _named(table: pd.DataFrame, view: str, encoding: Encoding, marks: Marks) -> Table:
     if not has_names(table):
         table = pd.DataFrame(table)
         if table.shape[1] != len(encoding.names):

@@ -112,7 +112,7 @@ class Categorical(NamedTuple):
         return "text"
 
     @property
-    def own(self) -> int:
+    def n_indicators(self) -> int:
         """How many levels have a feature of their own."""
         count = len(self.levels)
         return 1 if count == 2 else count if count <= _ONE_HOT else _COMMON
@@ -127,17 +127,19 @@ class Categorical(NamedTuple):
         return values, np.isnan(values) & text.notna().to_numpy()
 
     def features(self, values: Floats) -> Floats:
-        features = 1.0 * (values[:, None] == np.arange(self.own))
+        features = 1.0 * (values[:, None] == np.arange(self.n_indicators))
         if self.means is not None:
             features = np.hstack([features, self.means[np.nan_to_num(values).astype(int)]])
         return np.where(np.isnan(values)[:, None], np.nan, features)
 
     def labels(self, name: str) -> list[str]:
         means = range(0 if self.means is None else self.means.shape[1])
-        return [f"{name}={v}" for v in self.levels[: self.own]] + [f"{name} ({k})" for k in means]
+        return [f"{name}={v}" for v in self.levels[: self.n_indicators]] + [
+            f"{name} ({k})" for k in means
+        ]
 
     def cells(self, features: Floats) -> np.ndarray:
-        shares = features[:, : self.own]
+        shares = features[:, : self.n_indicators]
         if len(self.levels) == 2:
             shares = np.hstack([shares, 1 - shares])
         return np.array(self.levels, dtype=object)[shares.argmax(axis=1)]
@@ -212,7 +214,7 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
     features = fitted.features(values)
     for k in range(_FOLDS):
         rows = known & (fold == k)
-        features[rows, column.own :] = means(known & ~rows)[level[rows]]
+        features[rows, column.n_indicators :] = means(known & ~rows)[level[rows]]
     return fitted, features
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from deepwarp.data.files.dates import is_date
 from deepwarp.data.files.numerals import is_number
+from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import MISSING, folded
 
 _WIDEST = 200  # columns that are looked at, beside the last
@@ -85,7 +86,7 @@ def _names_numbers(
     if texts and not by_position:
         warnings.warn(
             f"{source}: its first row was taken for the header, though it has numbers for names. "
-            "If it is data, give --no-header; --header silences this.",
+            f"If it is data, {Remedy.NO_HEADER}.",
             stacklevel=1,
         )
     return bool(texts) and not by_position

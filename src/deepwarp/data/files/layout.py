@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from deepwarp.data.files.delimited import Row
 from deepwarp.data.files.header import filled, first_row, is_value, is_word, valued_columns
+from deepwarp.data.files.remedies import Remedy
 
 _TOP = 100  # rows in which the header is looked for
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt)\W*", re.I)
@@ -183,7 +184,7 @@ def _check_lengths(source: str, body: list[Row], width: int, separator: str) -> 
         raise ValueError(
             f"{source}, line {wrong[0][0]} has {len(wrong[0][1])} cells, but the table has {width} "
             "columns. Name every column, quote cells that hold the separator, and write NA for a "
-            "gap. If the file was misread, give --separator or --skip."
+            f"gap. If the file was misread, {Remedy.LAYOUT}."
         )
     if short:
         warnings.warn(

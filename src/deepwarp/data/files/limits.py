@@ -1,5 +1,7 @@
 """Sizes far above real use. Beyond them a file is more likely misread than meant."""
 
+from deepwarp.data.files.remedies import Remedy
+
 MOST_COLUMNS = 100_000
 LONGEST_CELL = 100_000  # characters
 MOST_BYTES = 2**31  # of a file that is read whole, once unpacked
@@ -31,6 +33,6 @@ def long_cell(source: str, line: int) -> ValueError:
 
 def not_text(source: str) -> ValueError:
     return ValueError(
-        f"{source} is not text, xlsx or Parquet. Save it as one of these or, if it is text, give "
-        "its --encoding."
+        f"{source} is not text, xlsx or Parquet. Save it as one of these or, if it is text, "
+        f"{Remedy.ENCODING}."
     )

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from deepwarp.data.files import delimited, layout, parquet
 from deepwarp.data.files.limits import MOST_BYTES, check_bytes, not_text
 from deepwarp.data.files.paths import PathLike
+from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Table, folded
 from deepwarp.unused import warn_of_unused
 
@@ -95,12 +96,12 @@ def decoded(source: str, content: bytes, encoding: str | None) -> str:
         text = content.decode(encoding or json.detect_encoding(content))  # any kind of Unicode
     except (LookupError, UnicodeError) as error:
         if encoding is not None:
-            raise ValueError(f"Cannot read {source}: {error}. Check --encoding.") from None
+            raise ValueError(f"Cannot read {source}: {error}. Check its encoding.") from None
         text = content.decode("cp1252", "replace")
         if "\0" not in text and (odd := re.search(r"[^\0-\x7f]{4,20}|\ufffd", text)):
             warnings.warn(
                 f"{source} was read as Western European text, and has {odd[0]!r}. If that is "
-                "garbled, give its --encoding, such as cp1251 or shift_jis.",
+                f"garbled, {Remedy.ENCODING}, such as cp1251 or shift_jis.",
                 stacklevel=1,
             )
     if "\0" in text:
@@ -128,7 +129,8 @@ def _sheet(
     name = max(book, key=promise, default="")
     if len(book) > 1:
         warnings.warn(
-            f"{source} has the sheets {list(book)}, and {name!r} was read. --sheet picks another.",
+            f"{source} has the sheets {list(book)}, and {name!r} was read. For another, "
+            f"{Remedy.SHEET}.",
             stacklevel=1,
         )
     return book.get(name, [])

@@ -91,7 +91,7 @@ class Source:
             decoder.decode(b"", final=True)
         except (LookupError, UnicodeError) as error:
             if given is not None:
-                raise ValueError(f"Cannot read {self.name}: {error}. Check --encoding.") from None
+                raise ValueError(f"Cannot read {self.name}: {error}. Check its encoding.") from None
             decoded(self.name, piece, None)  # for its warning
             return "cp1252", "replace"
         return name, "strict"

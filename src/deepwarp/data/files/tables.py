@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from deepwarp.arrays import Ints, Mask
 from deepwarp.data.files import dates, numerals, typed
+from deepwarp.data.files.remedies import Remedy
 
 Kind = Literal["number", "date", "text"]
 
@@ -74,7 +75,7 @@ class Table(NamedTuple):
         if not self.has_header:
             raise ValueError(
                 f"{self.source} has no column {name!r}: it seems to have no header, so its columns "
-                f"go by position, from 1 to {len(self.columns)}. If it has one, give --header."
+                f"go by position, from 1 to {len(self.columns)}. If it has one, {Remedy.HEADER}."
             )
         by_fold = {folded(column): column for column in free}
         near = get_close_matches(folded(name), by_fold, n=1)
@@ -195,8 +196,7 @@ class Table(NamedTuple):
         mark = self.decimal or numerals.marks_shown(fits)[:1] or self.likely_marks
         if len(mark) != 1 and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
             doubt = "may have a decimal mark or a thousands separator"
-            flags = "--decimal comma or --decimal point"
-            raise self._ambiguous(name, unsure.idxmax(), doubt, flags)
+            raise self._ambiguous(name, unsure.idxmax(), doubt, Remedy.DECIMAL)
         mark = mark[:1] or "."
         if not fits[mark].all():
             raise self._stray(name, text.index[~fits[mark]], "a number")
@@ -213,8 +213,8 @@ class Table(NamedTuple):
     def _dates(self, name: str, text: pd.Series) -> pd.Series:
         order = self.date_order or dates.order_shown(text)
         if order is None:
-            doubt, flags = "may have the day or the month first", "--dates dmy or --dates mdy"
-            raise self._ambiguous(name, dates.without_order(text).idxmax(), doubt, flags)
+            doubt = "may have the day or the month first"
+            raise self._ambiguous(name, dates.without_order(text).idxmax(), doubt, Remedy.DATES)
         moments = dates.moments(text, order)
         if moments.isna().any():
             raise self._stray(name, text.index[moments.isna()], "a date")
@@ -224,19 +224,17 @@ class Table(NamedTuple):
         where = f"{self.source}, column {name!r}, {self.place(row)}"
         return where, str(self.cells[name].iloc[row]).strip()[:40]
 
-    def _ambiguous(self, name: str, row: int, doubt: str, flags: str) -> ValueError:
+    def _ambiguous(self, name: str, row: int, doubt: str, remedy: Remedy) -> ValueError:
         where, cell = self._cell(name, row)
-        remedy = f"Say which with {flags}" if self.is_file else "Convert the column first"
         return ValueError(f"{where}: {cell!r} {doubt}, and no other cell tells. {remedy}.")
 
     def _stray(self, name: str, rows: Ints | pd.Index, wanted: str) -> ValueError:
         where, cell = self._cell(name, rows[0])
-        remedy = f"give --missing={cell!r}" if self.is_file else f"give missing_values=[{cell!r}]"
-        categories = "--categorical" if self.is_file else "the dtype 'category'"
+        remedy = f"give missing_values=[{cell!r}]"
         return ValueError(
             f"{where}: expected {wanted}, found {cell!r} ({len(rows)} such cell(s) in the "
             f"column). Correct it or, if it marks a gap, {remedy}. A column of categories is "
-            f"declared with {categories}."
+            f"declared with {Remedy.CATEGORY}."
         )
 
 

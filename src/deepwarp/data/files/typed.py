@@ -11,6 +11,7 @@ import pyarrow as pa
 from pandas.api import types
 
 from deepwarp.data.files.numerals import spelt
+from deepwarp.data.files.remedies import Remedy
 
 Cells = TypeVar("Cells", pd.DataFrame, pd.Series)
 
@@ -97,7 +98,7 @@ def _spelt(cell: object, column: object) -> str:
         kind = "list" if isinstance(cell, np.ndarray) else type(cell).__name__
         raise CompoundCellError(
             f"Column {column!r} holds a {kind} in a cell, where the argument must be a string or a "
-            "real number, a date or a gap. Leave that column out, which in the command is --drop."
+            f"real number, a date or a gap. To go on, {Remedy.DROP}."
         )
     if isinstance(cell, float | np.floating | datetime.timedelta):
         return spelt(_number(cell))

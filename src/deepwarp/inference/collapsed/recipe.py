@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeGuard
 from deepwarp.core.arguments import as_count, as_flag, check_verbose, is_auto
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.names import look_up
+from deepwarp.inference import needs
 from deepwarp.models.collapsed.bound import Groups
 from deepwarp.models.collapsed.expectations import summands
 from deepwarp.models.collapsed.initialise import Plan
@@ -50,7 +51,7 @@ def settle_recipe(
     dims = tuple(as_count(count, "latent_dims") for count in listed)
     if not dims:
         raise ValueError("latent_dims needs at least one layer, as in 5 or (10, 5).")
-    memory.require([memory.of_latents(0, sum(dims))])
+    memory.require([needs.of_latents(0, sum(dims))])
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
@@ -65,7 +66,7 @@ def settle_recipe(
     )
     if len(dims) == 1 and n_inputs is None:
         for name in ("init", "min_snr", "groups"):
-            if not (arguments[name] is None or is_auto(arguments[name])):
+            if arguments[name] not in (None, "auto", auto.get(name)):
                 warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(

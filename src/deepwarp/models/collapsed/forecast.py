@@ -1,13 +1,14 @@
 """The parent layer at any time, under its time prior."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import solve_triangular
+from jaxtyping import Array
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.conditional import conditioned
 from deepwarp.core.kernels import Kernel
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.runtime.compiling import compiled, in_pieces
@@ -19,34 +20,32 @@ class Dynamics(NamedTuple):
     kernel: Kernel
     sites: Normals
     times: Floats
-    sequences: Any
+    sequences: Ints
 
     def prior_variance(self) -> float:
         return float(np.mean(compiled(_diagonal)(self.kernel, self.times[:, None])))
 
     def at(self, times: Floats, sequence: int) -> Normals:
-        own = self.sequences == sequence
-        t, (mean, variance) = self.times[own, None], jax.tree.map(lambda a: a[own], self.sites)
-        k = np.asarray(compiled(_own)(self.kernel, t))
+        rows = self.sequences == sequence
+        t, (mean, variance) = self.times[rows, None], jax.tree.map(lambda a: a[rows], self.sites)
+        k = np.asarray(compiled(_gram)(self.kernel, t))
         cross, prior = in_pieces(
             lambda new: compiled(_cross)(self.kernel, new, t), times[:, None], 64
         )
-        means, variances = [], []
-        for y, root in zip(mean.T, variance.T**-0.5, strict=True):
+        by_dimension = []
+        for y, root in zip(mean.T, variance.T**-0.5, strict=True):  # so that times may repeat
             factor = np.linalg.cholesky(np.eye(len(t)) + root[:, None] * k * root)
-            a = solve_triangular(factor, root[:, None] * cross.T, lower=True)
-            means.append(a.T @ solve_triangular(factor, root * y, lower=True))
-            variances.append(np.maximum(prior - np.sum(a**2, axis=0), 0))
-        return Normals(np.transpose(means), np.transpose(variances))
+            by_dimension.append(conditioned(factor, root * y, root[:, None] * cross.T, prior))
+        return Normals(*np.stack(by_dimension, axis=-1))
 
 
-def _diagonal(kernel: Kernel, t: Any) -> Any:
+def _diagonal(kernel: Kernel, t: Array) -> Array:
     return kernel.diagonal(t)
 
 
-def _own(kernel: Kernel, t: Any) -> Any:
+def _gram(kernel: Kernel, t: Array) -> Array:
     return kernel(t, t)
 
 
-def _cross(kernel: Kernel, new: Any, t: Any) -> tuple[Any, Any]:
+def _cross(kernel: Kernel, new: Array, t: Array) -> tuple[Array, Array]:
     return kernel(new, t), jnp.asarray(kernel.diagonal(new))

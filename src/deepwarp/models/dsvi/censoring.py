@@ -7,13 +7,11 @@ stays exact in form. `side` is -1 or 1 for a row on its lower or upper bound, an
 import math
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky
 from scipy.special import erfcx, log_ndtr, logsumexp, ndtri_exp
 
-from deepwarp.arrays import Floats
-
-Mask = NDArray[np.bool_]
+from deepwarp.arrays import Floats, Mask
+from deepwarp.core.conditional import whitened
 
 _SWEEPS, _DAMPING, _SETTLED = 100, 0.4, 1e-3
 _VAGUEST = 1e6  # the variance of a reading that tells nothing
@@ -54,14 +52,14 @@ def log_evidence(root: Floats, y: Floats, side: Floats, rng: np.random.Generator
     normals, log_chance = np.zeros((len(y), _CHAINS)), np.zeros(_CHAINS)
     normals[:n_seen] = white[:, None]
     for i in range(n_seen, len(y)):
-        own = log_ndtr(side[i] * (root[i, :i] @ normals[:i] - y[i]) / root[i, i])
-        normals[i] = -side[i] * ndtri_exp(own - rng.exponential(size=_CHAINS))
-        log_chance += own
+        log_beyond = log_ndtr(side[i] * (root[i, :i] @ normals[:i] - y[i]) / root[i, i])
+        normals[i] = -side[i] * ndtri_exp(log_beyond - rng.exponential(size=_CHAINS))
+        log_chance += log_beyond
     return float(density + logsumexp(log_chance) - math.log(_CHAINS))
 
 
 def _whitened(root: Floats, y: Floats) -> Floats:
-    return solve_triangular(root, y, lower=True, check_finite=False) if len(y) else y
+    return whitened(root, y) if len(y) else y
 
 
 def _sites(mean: Floats, covariance: Floats, certain: Mask) -> tuple[Floats, Floats]:
@@ -77,10 +75,10 @@ def _sites(mean: Floats, covariance: Floats, certain: Mask) -> tuple[Floats, Flo
         pull = math.sqrt(2 / math.pi) / erfcx(-np.minimum(z, _FARTHEST) / math.sqrt(2))
         left = 1 - pull * (pull + z)  # the share of the variance that truncation leaves
         left = np.where(certain, np.minimum(left, ((z + pull) / _CERTAIN) ** 2), left)
-        own = np.maximum((1 / left - 1) / variance, 1 / _VAGUEST)
+        matched = np.maximum((1 / left - 1) / variance, 1 / _VAGUEST)
         target = std * (z + pull)
-        precision += _DAMPING * (own - precision)
-        shift += _DAMPING * (own * target + (target - centre) / variance - shift)
+        precision += _DAMPING * (matched - precision)
+        shift += _DAMPING * (matched * target + (target - centre) / variance - shift)
     return shift / precision, 1 / precision
 
 
@@ -91,7 +89,7 @@ def _cavities(
     sharpness = np.sqrt(precision)
     scaled = sharpness[:, None] * covariance
     root = cholesky(np.eye(len(mean)) + scaled * sharpness, lower=True, check_finite=False)
-    inverse = solve_triangular(root, np.eye(len(mean)), lower=True, check_finite=False)
+    inverse = whitened(root, np.eye(len(mean)))
     kept = np.sum(inverse**2, axis=0)  # the share of the cavity's variance that its reading leaves
     gain = inverse.T @ (inverse @ scaled)
     variance = np.maximum(np.diag(gain) / sharpness / kept, 1e-300)

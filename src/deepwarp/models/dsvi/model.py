@@ -9,36 +9,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from deepwarp.core.discrete import Counts, Softmax
-from deepwarp.core.flows.base import Flow, Growth
+from deepwarp.arrays import Tensor
+from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import (
-    Gaussian,
-    Heteroscedastic,
-    Likelihood,
-    Outputs,
-    as_likelihood,
-    parts,
-)
+from deepwarp.core.likelihoods import Likelihood, as_likelihood, with_warp
 from deepwarp.core.parameters import cast
+from deepwarp.core.passes import Pass
 
 
 class Draws(NamedTuple):
     """The standard normals behind S samples. With a row axis of 1, all rows share them."""
 
-    hidden: Float[Array, "S #N units"]
-    weights: Float[Array, "S E"]
-
-
-class Pass(NamedTuple):
-    """One layer on S sampled paths. An axis of 1 means that all samples agree."""
-
-    inputs: Float[Array, "#S N D"]
-    mean: Float[Array, "#S N W"]
-    variance: Float[Array, "#S N W"]
-    flow: Flow | None  # as LayerFlow.at gives it
+    hidden: Tensor  # (S, rows or 1, units)
+    weights: Tensor  # (S, E)
 
 
 @final
@@ -67,13 +52,13 @@ class DeepGP(eqx.Module):
         self.target_warp = as_flow(target_warp, "target_warp")
 
     def __check_init__(self) -> None:
-        several = isinstance(self.likelihood, Outputs | Softmax)
-        if not self.layers or (self.layers[-1].width != 1 and not several):
+        if not self.layers:
             raise ValueError("A model needs at least one layer, and its last must have width 1.")
         if len(self.flows) != len(self.layers):
             raise ValueError(f"flows needs {len(self.layers)} entries, one a layer (or None).")
         for index, (layer, flow) in enumerate(zip(self.layers, self.flows, strict=True)):
-            fans_out = several and layer is self.layers[-1]  # one GP, and a flow for each class
+            # One last GP may have a flow for each class.
+            fans_out = self.likelihood.traits.discrete and index == len(self.layers) - 1
             fits = isinstance(flow, LayerFlow) and (flow.width == layer.width or fans_out)
             if flow is not None and not fits:
                 raise ValueError(
@@ -85,24 +70,13 @@ class DeepGP(eqx.Module):
                     f"Layer {index} has width {below.width}, but the inducing points of layer "
                     f"{index + 1} have {above.n_inputs} columns. Make them equal."
                 )
-        plain = isinstance(self.likelihood, Counts | Outputs)  # they read the last GP as it is
-        if isinstance(self.likelihood, Softmax) or plain:
-            if self.target_warp is not None or (plain and self.flows[-1] is not None):
-                what = "a last flow" if self.target_warp is None else "target_warp"
-                raise ValueError(
-                    f"A {type(self.likelihood).__name__} likelihood cannot take {what}. Give None "
-                    "for it, or use likelihood='gaussian'."
-                )
-            return
-        check_last_flows(None if self.flows[-1] is None else self.flows[-1].units, self.target_warp)
-        check_tails(self.likelihood, self.target_warp)
-        if isinstance(self.likelihood, Heteroscedastic):
-            own, n_inputs = self.likelihood.layer, self.layers[-1].n_inputs
-            if own is None or (own.n_inputs, own.width) != (n_inputs, 1):
-                raise ValueError(
-                    f"Varying noise needs a GP of its own, with {n_inputs} input(s) and width 1: "
-                    "likelihood=Heteroscedastic(layer=Layer(inducing))."
-                )
+        self.observation.check_layer(self.layers[-1])
+        self.observation.check_flow(None if self.flows[-1] is None else self.flows[-1].units)
+
+    @property
+    def observation(self) -> Likelihood:
+        """The likelihood of y itself, with the warp in it."""
+        return with_warp(self.likelihood, self.target_warp)
 
     @property
     def draw_sizes(self) -> tuple[int, int]:
@@ -128,14 +102,18 @@ class DeepGP(eqx.Module):
             mean, variance = (m.reshape(len(inputs), len(x), layer.width) for m in moments)
             flow = None
             if layer_flow is not None:
-                own, weights = jnp.split(weights, [layer_flow.n_draws], axis=-1)
-                flow = layer_flow.at(x, own)
+                used, weights = jnp.split(weights, [layer_flow.n_draws], axis=-1)
+                flow = layer_flow.at(x, used)
             passes.append(Pass(inputs, mean, variance, flow))
             if len(passes) < len(self.layers):
-                own, hidden = jnp.split(hidden, [layer.width], axis=-1)
-                f = mean + jnp.sqrt(variance) * own
+                normals, hidden = jnp.split(hidden, [layer.width], axis=-1)
+                f = mean + jnp.sqrt(variance) * normals
                 inputs = f if flow is None else elementwise(flow, f, axes=3)
         return passes
+
+    def outputs(self, x: Float[Array, "N D"], draws: Draws) -> Pass:
+        """The last pass, as the likelihood reads it."""
+        return self.likelihood.mixed(self.propagate(x, draws)[-1])
 
     def components(
         self, x: Float[Array, "N D"], key: PRNGKeyArray, n_samples: int = 100
@@ -153,37 +131,5 @@ class DeepGP(eqx.Module):
 
     @property
     def gps(self) -> tuple[Layer, ...]:
-        """The layers, and then the GP of the noise if there is one."""
-        of_noise = parts(self.likelihood)[1]
-        return self.layers if of_noise is None else (*self.layers, of_noise)
-
-
-def check_last_flows(output_flow: Flow | None, target_warp: Flow | None) -> None:
-    """Refuse a pair whose predictive distribution is improper or has no variance."""
-    growth = Growth.LINEAR if output_flow is None else output_flow.traits.growth
-    if target_warp is not None:
-        if not target_warp.traits.whole_range:
-            raise ValueError(
-                "target_warp must map onto the whole real line, as the noise does. For a positive "
-                "target use target_warp='log' or 'boxcox', or output_flow='softplus'."
-            )
-        growth = growth.then(target_warp.traits.inverse_growth)
-    if growth == Growth.FASTER:
-        raise ValueError(
-            "This output_flow and target_warp would exponentiate something that grows faster "
-            "than a line, so the predictive variance could be infinite. Drop one of the two, or "
-            "choose a milder flow such as 'softplus', 'steptanh' or 'spline'."
-        )
-
-
-def check_tails(likelihood: Likelihood, target_warp: Flow | None) -> None:
-    """Refuse noise whose tails a warp's inverse could stretch to an infinite variance."""
-    growth = Growth.LINEAR if target_warp is None else target_warp.traits.inverse_growth
-    heavy = not isinstance(parts(likelihood)[0], Gaussian)
-    if (heavy and growth > Growth.LINEAR) or (
-        isinstance(likelihood, Heteroscedastic) and growth > Growth.POWER
-    ):
-        raise ValueError(
-            "Under this target_warp, Student-t or varying noise could have an infinite predictive "
-            "variance. Use likelihood='gaussian', or drop the warp."
-        )
+        """The layers, and then any GPs of the noise."""
+        return *self.layers, *self.likelihood.gps

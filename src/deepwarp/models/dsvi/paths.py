@@ -5,7 +5,7 @@ misses at the inducing points: f(x) = g(x) + k(x, Z) K_uu^-1 (u - g(Z)).
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.linalg import cho_solve, cholesky
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Likelihood, by_output, log_factor
+from deepwarp.core.likelihoods import Likelihood
+from deepwarp.core.likelihoods.base import LogScale
+from deepwarp.core.passes import Pass
 from deepwarp.models.dsvi import interpolation
 from deepwarp.models.dsvi.exact import ExactPosterior, padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
@@ -35,10 +37,10 @@ class Function(NamedTuple):
     amplitude: Floats  # (F, W)
     slope: Floats  # (D, W)
     kernel: Kernel
-    points: Any  # (M, D)
+    points: Tensor  # (M, D)
     coefficient: Floats  # (M, W)
 
-    def prior(self, x: Any) -> Any:
+    def prior(self, x: Tensor) -> Tensor:
         cos = x.__array_namespace__().cos
         return cos(x @ self.frequency.T + self.phase[None]) @ self.amplitude + x @ self.slope
 
@@ -46,34 +48,31 @@ class Function(NamedTuple):
 class Path(NamedTuple):
     functions: tuple[Function, ...]
     flows: tuple[LayerFlow | None, ...]
-    weights: Floats  # (1, E): the normals behind the flows' networks
+    weights: Tensor  # (1, E): the normals behind the flows' networks
     likelihood: Likelihood
 
 
-def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Any]:
-    """G(f) of the last layer, and the mean and variance of its noise's log factor."""
+def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N T"], LogScale]:
+    """G(f) of each output, and the mean and variance of the log of its noise's factor."""
     h, weights = x, path.weights
-    for function, flow in zip(path.functions, path.flows, strict=True):
+    for depth, (function, flow) in enumerate(zip(path.functions, path.flows, strict=True), 1):
         inputs = h
-        h = function.prior(h) + function.kernel(h, function.points) @ function.coefficient
+        f = (function.prior(h) + function.kernel(h, function.points) @ function.coefficient)[None]
+        if depth == len(path.flows):
+            f = path.likelihood.mixed(Pass(inputs[None], f, 0 * f, None)).mean
         if flow is not None:
-            own, weights = jnp.split(weights, [flow.n_draws], axis=-1)  # type: ignore[assignment]
-            h = elementwise(flow.at(x, own), h[None], axes=3)[0]
-    of_noise = log_factor(path.likelihood, inputs)
-    return h, tuple(jnp.broadcast_to(by_output(m, 1), h.shape) for m in of_noise)
+            used, weights = jnp.split(weights, [flow.n_draws], axis=-1)
+            f = elementwise(flow.at(x, used), f, axes=3)
+        h = f[0]
+    mean, variance = (jnp.broadcast_to(m, h.shape) for m in path.likelihood.log_scale(inputs))
+    return h, (mean, variance)
 
 
+# Making one works out all that the paths of a model share.
 Sampler = Callable[[np.random.Generator], Path]
 
 
-def sampler(model: DeepGP | ExactPosterior | interpolation.Conditioned, draws: Any) -> Sampler:
-    """What all of a model's paths share is worked out once."""
-    if isinstance(model, DeepGP):
-        return _sparse(model)
-    return _exact(model) if isinstance(model, ExactPosterior) else _conditioned(model, draws)
-
-
-def _sparse(model: DeepGP) -> Sampler:
+def of_sparse(model: DeepGP) -> Sampler:
     roots = [cholesky(np.asarray(compiled(Layer.kuu)(layer)), lower=True) for layer in model.layers]
 
     def function(layer: Layer, root: Floats, rng: np.random.Generator) -> Function:
@@ -83,14 +82,14 @@ def _sparse(model: DeepGP) -> Sampler:
         return drawn if layer.skip is None else drawn._replace(slope=drawn.slope + layer.skip)
 
     def draw(rng: np.random.Generator) -> Path:
-        functions = tuple(function(*own, rng) for own in zip(model.layers, roots, strict=True))
+        functions = tuple(function(*pair, rng) for pair in zip(model.layers, roots, strict=True))
         weights = rng.standard_normal((1, model.draw_sizes[1]))
-        return Path(functions, model.flows, weights, model.likelihood)
+        return Path(functions, model.flows, weights, model.observation)
 
     return draw
 
 
-def _exact(model: ExactPosterior) -> Sampler:
+def of_exact(model: ExactPosterior) -> Sampler:
     root = model.factor()
 
     def draw(rng: np.random.Generator) -> Path:
@@ -102,7 +101,7 @@ def _exact(model: ExactPosterior) -> Sampler:
     return draw
 
 
-def _conditioned(posterior: interpolation.Conditioned, draws: Draws) -> Sampler:
+def of_conditioned(posterior: interpolation.Conditioned, draws: Draws) -> Sampler:
     """The hidden functions are those of the model's own draws, as in its predictions."""
     model, n = posterior.model, len(posterior.y)
     inputs, roots, _ = jax.device_get(posterior.factors(draws))
@@ -111,20 +110,25 @@ def _conditioned(posterior: interpolation.Conditioned, draws: Draws) -> Sampler:
 
     def draw(rng: np.random.Generator) -> Path:
         s, functions = rng.integers(len(inputs)), []
-        for layer, own in zip(model.layers, hidden, strict=False):
+        for layer, coefficient in zip(model.layers, hidden, strict=False):
             none = np.zeros((0, layer.n_inputs)), np.zeros(0), np.zeros((0, layer.width))
             functions.append(
-                Function._make([*none, layer.skip, layer.kernel, layer.inducing, own[s].T])
+                Function._make([*none, layer.skip, layer.kernel, layer.inducing, coefficient[s].T])
             )
         last = _through(model.layers[-1].kernel, inputs[s, :n], y, noise, roots[s, :n, :n], rng)
         weights = np.asarray(draws.weights[s : s + 1])
-        return Path((*functions, _padded(last)), model.flows, weights, model.likelihood)
+        return Path((*functions, _padded(last)), model.flows, weights, model.observation)
 
     return draw
 
 
 def _through(
-    kernel: Kernel, points: Floats, values: Any, noise: Any, root: Floats, rng: np.random.Generator
+    kernel: Kernel,
+    points: Floats,
+    values: Floats,
+    noise: Floats | float,
+    root: Floats,
+    rng: np.random.Generator,
 ) -> Function:
     """A function that had these `values` at the points. `root` factors their covariance."""
     n_inputs, width = points.shape[1], values.shape[1]

@@ -23,7 +23,7 @@ class Waves(NamedTuple):
 def waves(kernel: kernels.Kernel, n_inputs: int, count: int, rng: np.random.Generator) -> Waves:
     flat = np.zeros(n_inputs)
     if isinstance(kernel, kernels.Sum | kernels.Product):
-        left, right = (waves(own, n_inputs, count, rng) for own in (kernel.left, kernel.right))
+        left, right = (waves(part, n_inputs, count, rng) for part in (kernel.left, kernel.right))
         if isinstance(kernel, kernels.Sum):
             frequency = np.vstack([left.frequency, right.frequency])
             return Waves(frequency, np.hstack([left.power, right.power]), left.slope + right.slope)

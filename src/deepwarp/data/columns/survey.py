@@ -1,9 +1,9 @@
-"""What `fit` makes of a table's columns, and how it says so."""
+"""Which of a file's columns are worth learning from, and how that is said."""
 
 import re
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -17,6 +17,7 @@ from deepwarp.data.columns.kinds import (
     Numeric,
     column_of,
 )
+from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Table
 
 _ID = re.compile(
@@ -37,9 +38,9 @@ class Survey(NamedTuple):
     def lines(self) -> list[str]:
         lines = []
         for kind, title in (*_GROUPS.items(), (Ignored, "left out")):
-            own = [self._brief(n) for n, column in self.columns.items() if type(column) is kind]
-            more = f" and {len(own) - _MOST_NAMED} more" * (len(own) > _MOST_NAMED)
-            text, start = ", ".join(own[:_MOST_NAMED]) + more, f"  {title + ':':12}"
+            briefs = [self._brief(n) for n, column in self.columns.items() if type(column) is kind]
+            more = f" and {len(briefs) - _MOST_NAMED} more" * (len(briefs) > _MOST_NAMED)
+            text, start = ", ".join(briefs[:_MOST_NAMED]) + more, f"  {title + ':':12}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 14)
         return lines
 
@@ -58,19 +59,6 @@ class Survey(NamedTuple):
         return (name[:40] or "the unnamed column") + f" ({', '.join(notes)})" * bool(notes)
 
 
-def listed(table: Table, texts: Sequence[str] | None) -> list[str]:
-    """The columns that a repeated option names, each time one or several with commas."""
-    parts = (name for text in texts or () for name in _split(table, text))
-    return list(dict.fromkeys(table.find(name) for name in parts))
-
-
-def _split(table: Table, text: str) -> list[str]:
-    try:
-        return [table.find(text)]
-    except ValueError:
-        return [name.strip() for name in text.split(",")]
-
-
 def as_categories(table: Table, names: Sequence[str]) -> Table:
     declared = {name: table.column(name, "text").astype("category") for name in names}
     return table._replace(cells=table.cells.assign(**declared)) if names else table
@@ -80,7 +68,7 @@ def survey(
     table: Table,
     names: Sequence[str],
     asked: bool,
-    spoken_for: dict[str, str],
+    spoken_for: Mapping[str, str],
     latent: bool = False,
 ) -> Survey:
     """Of `names`, those that were `asked` for by name stay even if they look like row ids.
@@ -102,8 +90,8 @@ def survey(
                 x[name] = cells
         elif asked:
             raise ValueError(
-                f"--inputs lists {name!r}, which is {column.reason}. Take it out or, if it holds "
-                "categories, add it to --categorical."
+                f"The inputs list {name!r}, which is {column.reason}. Take it out or, if it holds "
+                f"categories, declare them with {Remedy.CATEGORY}."
             )
         columns[name] = column
     if not x:
@@ -125,6 +113,6 @@ def _is_id(table: Table, cells: pd.Series, n_columns: int) -> bool:
         if name.isdecimal():
             return True
         warnings.warn(
-            f"{name!r} just counts the rows. If it is only an id, --drop it.", stacklevel=1
+            f"{name!r} just counts the rows. If it is only an id, {Remedy.DROP}.", stacklevel=1
         )
     return False

@@ -40,13 +40,13 @@ def _sentinels(numbers: pd.DataFrame) -> Iterator[str]:
 
 def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     advice = "If it is worked out from the target, or not known in advance, --drop it."
-    found = [str(name) for name, column in x.items() if _agreement(column, y) > _GIVEAWAY]
-    for name in found[:5]:
+    giveaways = [str(name) for name, column in x.items() if _agreement(column, y) > _GIVEAWAY]
+    for name in giveaways[:5]:
         yield f"{name!r} all but gives the target away, so the scores may flatter. {advice}"
     if not types.is_numeric_dtype(y):
         return
     numbers = x.select_dtypes("number").assign(**{"\0": y}).dropna()
-    if found or not 3 < numbers.shape[1] + 1 < len(numbers) / 2:
+    if giveaways or not 3 < numbers.shape[1] + 1 < len(numbers) / 2:
         return
     scaled = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
     weights = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1])[0]

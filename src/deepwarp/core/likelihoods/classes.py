@@ -1,0 +1,85 @@
+"""Classes, with a logit for each."""
+
+from functools import cache
+from typing import NoReturn, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from deepwarp.arrays import Floats
+from deepwarp.core.axes import trailing
+from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods.base import Components, Likelihood, LogScale, Observed, Traits
+from deepwarp.core.parameters import real
+from deepwarp.core.passes import Pass
+from deepwarp.core.quadrature import even_normals, gauss_hermite
+
+_NODES = 20  # for one logit
+_PAIRS, _FIXED_PAIRS = 2, 64  # for several, of a draw and its mirror image: to train and to predict
+
+
+@final
+class Softmax(Likelihood):
+    """A class, with probabilities softmax(bias + logits). Two classes need but one logit."""
+
+    bias: Float[Array, " C"]
+
+    def __init__(self, shares: Floats) -> None:
+        self.bias = real(np.log(shares) - np.log(shares).mean(), "shares")
+
+    @property
+    def noise_variance(self) -> Array:
+        """What a label tells of a logit is never much."""
+        return jnp.ones(())
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(discrete=True)
+
+    def normals_shape(self, width: int) -> tuple[int, ...] | None:
+        """Fixed nodes would let training hide variance where none of them looks."""
+        return None if width == 1 else (width, _PAIRS)
+
+    def expectation(self, observed: Observed, last: Pass) -> Array:
+        if observed.normals is None:
+            log, weights = self._at_fixed_nodes(last)
+        else:
+            log = self._at(last, jnp.concatenate([observed.normals, -observed.normals], axis=-1))
+            weights = np.full(2 * _PAIRS, 0.5 / _PAIRS)
+        right = jax.nn.one_hot(observed.y.astype(int), log.shape[-1], dtype=log.dtype)
+        return (jnp.sum(log * right, axis=-1).astype(jnp.float64) @ weights)[..., None]
+
+    def probabilities(self, last: Pass) -> Float[Array, "N C"]:
+        log, weights = self._at_fixed_nodes(last)
+        return jnp.einsum("snkc,k->nc", jnp.exp(log), weights) / len(log)
+
+    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> NoReturn:
+        raise NotImplementedError("Classes have no order. Ask for their probabilities.")
+
+    def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> NoReturn:
+        raise NotImplementedError("Classes have no order. Ask for their probabilities.")
+
+    def check_layer(self, last: Layer) -> None:
+        """A GP for each class will do, and so will one that a flow for each class fans out."""
+
+    def _at_fixed_nodes(self, last: Pass) -> tuple[Array, Floats]:
+        nodes, weights = _normal_rule(last.mean.shape[-1])
+        return self._at(last, nodes), weights
+
+    def _at(self, last: Pass, nodes: Array | Floats) -> Array:
+        """(paths, rows, nodes, classes) log probabilities."""
+        logits = last.at(nodes).mT
+        if logits.shape[-1] == 1:
+            logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
+        return jax.nn.log_softmax(logits + trailing(self.bias.astype(logits.dtype), logits.ndim))
+
+
+@cache
+def _normal_rule(n_dims: int) -> tuple[Floats, Floats]:
+    """Nodes and weights for an expectation over so many standard normals."""
+    if n_dims == 1:
+        return gauss_hermite(_NODES)
+    half = even_normals(_FIXED_PAIRS, n_dims, np.random.default_rng(0))
+    return np.vstack([half, -half]).T, np.full(2 * _FIXED_PAIRS, 0.5 / _FIXED_PAIRS)

@@ -1,0 +1,111 @@
+"""Noise whose size depends on the input."""
+
+from typing import Self, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from deepwarp.arrays import Floats
+from deepwarp.core.inducing import inducing_points
+from deepwarp.core.kernels import as_kernel
+from deepwarp.core.layer import Layer
+from deepwarp.core.likelihoods.base import Components, LogScale, Observed, Traits, Wrapper
+from deepwarp.core.likelihoods.noise import Gaussian, StudentT
+from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.parameters import Positive
+from deepwarp.core.passes import Pass
+from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.core.trees import filled
+
+_POINTS = 24
+_BOUND_NODES = 3
+
+
+@final
+class Heteroscedastic(Wrapper):
+    """`noise` with its variance multiplied by exp(g), where g is a GP that is integrated out.
+
+    g reads what the last layer reads. A fit makes its `layer`, unless one is given.
+    """
+
+    noise: Gaussian | StudentT
+    layer: Layer | None
+
+    def __init__(
+        self, noise: Gaussian | StudentT | None = None, layer: Layer | None = None
+    ) -> None:
+        if not isinstance(noise, Gaussian | StudentT | None):
+            raise ValueError(f"noise must be a Gaussian or a StudentT, got {noise!r}.")
+        self.noise, self.layer = Gaussian() if noise is None else noise, layer
+
+    @property
+    def variance(self) -> Positive:
+        return self.noise.variance
+
+    @property
+    def traits(self) -> Traits:
+        return self.noise.traits._replace(varies=True)
+
+    @property
+    def gps(self) -> tuple[Layer, ...]:
+        return () if self.layer is None else (self.layer,)
+
+    def log_scale(self, inputs: Array) -> LogScale:
+        assert self.layer is not None
+        moments = self.layer.marginals(inputs.reshape(-1, inputs.shape[-1]))
+        mean, variance = (m.reshape(*inputs.shape[:-1], -1).astype(jnp.float64) for m in moments)
+        return mean, variance
+
+    def expectation(self, observed: Observed, last: Pass) -> Array:
+        mean, variance = self.log_scale(last.inputs)
+        return self.noise.expectation(observed, last, jnp.exp(variance / 2 - mean)) - mean / 2
+
+    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+        mean, variance = self.log_scale(last.inputs)
+        nodes, weights = gauss_hermite(_BOUND_NODES)
+
+        def given(node: Array) -> Array:
+            shrink = jnp.exp(-mean - jnp.sqrt(variance) * node)
+            return self.noise.expectation_beyond(observed, last, shrink)
+
+        return jnp.tensordot(weights, jax.vmap(given)(jnp.asarray(nodes)), 1)
+
+    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+        """Each path takes its own of the `draws`. A single path takes some in turn."""
+        if noise and draws is not None:
+            if f.mean.shape[1] == 1 and len(draws) > 1:
+                some = np.sort(draws)[len(draws) // 16 :: max(len(draws) // 8, 1)]
+                draws = (some - some.mean()) / some.std()
+                f = jax.tree.map(lambda a: a.repeat(len(some), 1), f)
+            f = f._replace(log_scale=(f.log_scale[0] + np.sqrt(f.log_scale[1]) * draws, 0.0))
+        return self.noise.predictive(f, None, noise=noise)
+
+    def started(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
+        """g starts flat, with a unit for each output."""
+        if self.layer is not None:
+            return self
+        points, kernel = inducing_points(x, _POINTS, rng), as_kernel("rbf", 0.5)
+        return type(self)(self.noise, Layer(points, y.shape[1], kernel=kernel, q_scale=0.3))
+
+    def check_layer(self, last: Layer) -> None:
+        super().check_layer(last)
+        if self.layer is None or (self.layer.n_inputs, self.layer.width) != (last.n_inputs, 1):
+            raise ValueError(
+                f"Varying noise needs a GP of its own, with {last.n_inputs} input(s) and width 1: "
+                "likelihood=Heteroscedastic(layer=Layer(inducing))."
+            )
+
+    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
+        """The bound of Lazaro-Gredilla and Titsias (2011)."""
+        (noise, cost), (mean, variance) = self.noise.as_normal(x, weight, known), self.log_scale(x)
+        return noise * jnp.exp(mean - variance / 2)[:, 0], cost + variance[:, 0] / 4
+
+    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
+        (layer,) = self.gps
+        std = np.linalg.norm(np.tril(layer.q_root), axis=2)
+        of_root = 0.7 * np.tril(std[..., None] * np.ones_like(layer.q_root))
+        sizes = filled(layer.kernel, 0.3), filled(layer.inducing, 0.5), std, of_root
+        of_noise = self.noise.step_sizes(n_rows, settling=settling)
+        return of_noise, jax.tree.map(lambda size: (not settling) * size, sizes)

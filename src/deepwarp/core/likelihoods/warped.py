@@ -1,0 +1,94 @@
+"""A likelihood of the target after a learned map: T(y) = G(f) + noise."""
+
+from typing import final
+
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from deepwarp.arrays import Floats, Tensor
+from deepwarp.core.flows.base import Flow, Growth
+from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.layer_flow import elementwise
+from deepwarp.core.likelihoods.base import (
+    Components,
+    Likelihood,
+    LogScale,
+    Misfits,
+    Observed,
+    Traits,
+    Wrapper,
+)
+from deepwarp.core.likelihoods.noise import check_growth
+from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.passes import Pass
+from deepwarp.core.trees import filled
+
+
+@final
+class Warped(Wrapper):
+    noise: Likelihood
+    warp: Flow
+
+    @property
+    def traits(self) -> Traits:
+        anchored = self.warp.traits.anchored or not self.warp.traits.whole_domain
+        return self.noise.traits._replace(anchored=anchored)
+
+    def warped(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(y, np.ndarray):
+            return apply(self.warp, y), apply(self.warp, y, "log_derivative")
+        return elementwise(self.warp, y), elementwise(self.warp, y, "log_derivative")
+
+    def expectation(self, observed: Observed, last: Pass) -> Array:
+        z, log_slope = self.warped(observed.y)
+        return self.noise.expectation(observed._replace(y=z), last) + log_slope
+
+    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+        return self.noise.expectation_beyond(observed._replace(y=self.warped(observed.y)[0]), last)
+
+    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+        unwarped = self.noise.predictive(f, draws, noise=noise)
+        assert isinstance(unwarped, Continuous)
+        return Continuous(unwarped.latent, unwarped.noise, self.warp)
+
+    def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
+        return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
+
+    def misfits(self, y: Floats) -> Misfits:
+        inside = np.isfinite(sum(self.warped(y)))
+        remedy = (
+            "'log' needs targets above 0; 'boxcox' and 'sinh_arcsinh' take zeros and negative "
+            "values"
+        )
+        return Misfits(~inside, "have a target outside the domain of target_warp", remedy)
+
+    def check_flow(self, flow: Flow | None) -> None:
+        """Refuse a predictive distribution that is improper or could have no variance."""
+        traits, stretch = self.traits, self.warp.traits.inverse_growth
+        if traits.discrete:
+            raise ValueError(
+                f"A {type(self.noise).__name__} likelihood cannot take target_warp, which is for "
+                "continuous targets. Leave one of the two out."
+            )
+        if not self.warp.traits.whole_range:
+            raise ValueError(
+                "target_warp must map onto the whole real line, as the noise does. For a positive "
+                "target use target_warp='log' or 'boxcox', or output_flow='softplus'."
+            )
+        check_growth((Growth.LINEAR if flow is None else flow.traits.growth).then(stretch))
+        if (traits.heavy_tailed and stretch > Growth.LINEAR) or (
+            traits.varies and stretch > Growth.POWER
+        ):
+            raise ValueError(
+                "Under this target_warp, Student-t or varying noise could have an infinite "
+                "predictive variance. Use likelihood='gaussian', or drop the warp."
+            )
+
+    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
+        of_warp = filled(self.warp, (not settling) * min(n_rows**-0.5, 0.2))
+        return self.noise.step_sizes(n_rows, settling=settling), of_warp
+
+
+def with_warp(likelihood: Likelihood, warp: Flow | None) -> Likelihood:
+    return likelihood if warp is None else Warped(likelihood, warp)

@@ -1,0 +1,55 @@
+"""Some training rows, with all that is known of each."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from deepwarp.arrays import Floats, Index
+from deepwarp.data.scaling import Scaling
+
+
+class Readings(NamedTuple):
+    x: Floats  # (rows, features)
+    y: Floats  # (rows, outputs), and NaN where one was not measured
+    weight: Floats | None = None  # how many rows each counts as
+    side: Floats | None = None  # by cell: -1 or 1 on a lower or upper bound, and otherwise 0
+    std: Floats | None = None  # by cell: of a known noise, and NaN for an output that learns it
+
+    @property
+    def weights(self) -> Floats:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    @property
+    def sides(self) -> Floats:
+        return np.zeros_like(self.y) if self.side is None else self.side
+
+    @property
+    def stds(self) -> Floats:
+        return np.full_like(self.y, np.nan) if self.std is None else self.std
+
+    @property
+    def total(self) -> float:
+        """How many rows they count as."""
+        return float(self.weights.sum())
+
+    @property
+    def densities(self) -> Floats:
+        """For each output, how many targets count by a density, which changes with their unit."""
+        return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
+
+    def rows(self, index: Index) -> "Readings":
+        return jax.tree.map(lambda a: a[index], self)
+
+    def output(self, index: int) -> "Readings":
+        """The rows that have this output, with no other."""
+        y, side, std = (a[:, [index]] for a in (self.y, self.sides, self.stds))
+        alone = Readings(self.x, y, self.weight, side if side.any() else None, std)
+        return alone._replace(std=None if np.isnan(std).any() else std).rows(~np.isnan(y[:, 0]))
+
+    def weighted(self, factor: Floats | float) -> "Readings":
+        return self._replace(weight=self.weights * factor)
+
+    def in_units(self, y_scaling: Scaling) -> "Readings":
+        std = None if self.std is None else self.std / y_scaling.scale
+        return self._replace(y=y_scaling.apply(self.y), std=std)

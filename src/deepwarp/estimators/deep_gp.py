@@ -1,0 +1,89 @@
+"""The one way from a table to a fitted deep GP, for numbers and for classes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Self
+
+import pandas as pd
+
+from deepwarp.core.flows.base import Flow
+from deepwarp.data.intake import Intake
+from deepwarp.data.readings import Readings
+from deepwarp.data.streams import Part, Stream, map_stream, placing
+from deepwarp.estimators.inputs import is_path, path_stream, taken
+from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
+from deepwarp.inference import plan
+from deepwarp.inference.base import Job
+from deepwarp.inference.diagnostics import warn_of_unused_rows
+from deepwarp.inference.efforts import Task
+from deepwarp.inference.preparation import Earlier, Preparation, prepared
+from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.persistence.checkpoints import checksum
+
+FlowSpec = str | Flow | None
+
+
+class DeepGPEstimator(Supervised):
+    @property
+    def model_(self) -> DeepGP:
+        return fitted_of(self).first.model
+
+    @property
+    def members_(self) -> pd.DataFrame:
+        fitted = fitted_of(self)
+        return fitted.members(output_names(self, fitted.units.n_outputs))
+
+    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+        """What is to be learned, and under which of the regressor's arguments."""
+        raise NotImplementedError
+
+    def _earlier(self) -> Earlier | None:
+        return None
+
+    def _finish(self, result: plan.Result) -> None:
+        """Set the attributes that are its own."""
+
+    def _fit(self, whole: Part) -> Self:
+        def fit(draft: Self) -> None:
+            draft._harness()  # whose mistakes are found before a long file is read
+            draft._prepare(path_stream(draft, whole) if is_path(whole.x) else map_stream(whole))()
+
+        return self._on_a_copy(fit)
+
+    def _prepare(self, stream: Stream) -> Callable[[], None]:
+        (harness, digest), earlier = self._harness(), self._earlier()
+        with placing(stream.sample.place):
+            intake = self._take_in(stream, digest, earlier and earlier.fitted.encoding)
+            task, arguments = self._task(intake.sample)
+            n_rows = None if stream.rest is None else stream.n_rows
+            preparation = prepared(arguments, task, intake.encoding, intake.sample, n_rows, earlier)
+        spec, start = preparation.spec, preparation.start
+        rest = stream.rest and self._rest(stream.rest(), intake, preparation)
+        dataset = preparation.dataset(
+            rest, stream.n_rows, shared=harness.at_a_time(spec.n_members) > 1
+        )
+        if digest is not None and earlier is not None and start is not None:
+            models = [gp.model for gp in earlier.fitted.gps]
+            digest.parts["the model that it goes on from"] = checksum(models)
+        job = Job(dataset, spec, start, harness, self._begin(harness, digest))
+        return partial(self._train, job, intake, stream)
+
+    def _rest(
+        self, parts: Iterator[Part], intake: Intake, preparation: Preparation
+    ) -> Iterator[Readings]:
+        for part in parts:
+            with placing(part.place):
+                targets = self._targets(part, len(part.y), first=False)
+                values = intake.encoding.read(taken(self, part.x, intake.encoding)).values
+                rows = preparation.admitted(intake.more(values, targets))
+            yield rows
+
+    def _train(self, job: Job, intake: Intake, stream: Stream) -> None:
+        result = plan.fit(job)
+        dataset, training = result.job.dataset, result.training
+        self._keep(intake, dataset.units, result.posterior, stream)
+        self.lower_bound_ = float(training.bound - dataset.log_jacobian)
+        self.training_curve_ = training.curve - dataset.log_jacobian
+        self.n_iter_ = len(training.curve)
+        self._finish(result)
+        warn_of_unused_rows(job)

@@ -1,0 +1,278 @@
+"""From the arguments of the 2023 model's estimators to a spec."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import cast
+
+import equinox as eqx
+import numpy as np
+
+from deepwarp.core.arguments import as_count, as_flag, by_output, check_verbose, is_auto
+from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.layer_flow import check_layer_flow
+from deepwarp.core.flows.named import as_flow
+from deepwarp.core.flows.network import FLOW_TYPES
+from deepwarp.core.kernels import as_kernel
+from deepwarp.core.names import look_up
+from deepwarp.inference import needs
+from deepwarp.inference.efforts import (
+    FEW_ROWS,
+    NOISES,
+    PAPER,
+    Effort,
+    Task,
+    automatic,
+    effort_named,
+    for_task,
+    steps_repaid,
+)
+from deepwarp.inference.observing import Output, outputs_of
+from deepwarp.inference.spec import Spec, one_or_each
+from deepwarp.models.dsvi.initialise import Architecture
+from deepwarp.runtime import memory
+from deepwarp.training.jobs import workers
+from deepwarp.unused import warn_of_unused
+
+Arguments = Mapping[str, object]
+
+_SHAPE = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
+_OF_ANY_DEPTH = {name: PAPER[name] for name in ("width", "flow")}  # which `from_paper` always gives
+_WARM = 0.25  # of the steps
+_MOST_EXACT = 8192  # rows
+_FEWEST_PATHS = 8
+_PRECISIONS = {"auto": np.float32, "float64": np.float64}
+
+
+def settle(
+    arguments: Arguments,
+    n_rows: int,
+    n_inputs: int,
+    task: Task | None = None,
+    *,
+    earlier: Arguments | None = None,
+) -> Spec:
+    """Check the arguments and fill in the automatic ones.
+
+    Going on from the `earlier` settings takes fewer steps, and keeps the blend and the noise.
+    """
+    task, effort, noise = task or Task(), effort_named(arguments["effort"]), _noise_found(earlier)
+    if task.noise_free and n_rows > FEW_ROWS:
+        raise ValueError(
+            f"noise=0 takes at most {FEW_ROWS} rows, and there are {n_rows}. Give fewer, or a "
+            "small noise, under which the mean passes near the rows."
+        )
+    named_flow = None if is_auto(arguments["output_flow"]) else arguments["output_flow"]
+    output_flow = as_flow(named_flow, "output_flow")
+    outputs = outputs_of(arguments, task, output_flow, noise)
+    if task.noise_free and len(outputs) > 1:
+        return _each_alone(arguments, n_rows, n_inputs, task, earlier)
+    interpolates = task.interpolates(n_rows) and output_flow is None
+    of_task = for_task(task, effort, n_rows, n_inputs, interpolates)
+    auto = automatic(effort, n_rows, n_inputs, _implied_layers(arguments)) | of_task
+    given, fewest = _filled_in(arguments, auto, effort, n_rows, warm=earlier is not None)
+    built = partial(_architecture, n_rows=n_rows, task=task, flow=output_flow, outputs=outputs)
+    architecture, usual = built(given), built(automatic(effort, n_rows, n_inputs, None) | of_task)
+    # Between exact last layers, "auto" takes turns with two kernels, so neither is the usual one.
+    any_kernel = is_auto(arguments["kernel"])
+    if is_auto(given["exact_gp"]):
+        # Whoever departs from the usual layers has a model in mind, and gets no exact GP unasked.
+        wanted = _same_layers(architecture, usual) and (earlier or {}).get("exact_gp", True)
+        wanted = wanted and (any_kernel if interpolates else outputs[0].warp is None)
+        given["exact_gp"] = bool(wanted) and n_rows <= FEW_ROWS and _can_be_exact(architecture)
+    exact = _checked_exact(given["exact_gp"], n_rows, architecture)
+    max_iter = as_count(given["max_iter"], "max_iter")
+    check_verbose(given["verbose"])
+    given["n_inducing"] = architecture.n_inducing
+    given["target_warp"] = one_or_each(task.outputs, [output.given[1] for output in outputs])
+    spec = Spec(
+        architecture=architecture,
+        max_iter=max_iter,
+        fewest=fewest,
+        early_stopping=as_flag(given["early_stopping"], "early_stopping"),
+        anneal=as_flag(given["anneal"], "anneal"),
+        batch_size=as_count(given["batch_size"], "batch_size"),
+        learning_rate=_rate(given["learning_rate"]),
+        n_train_samples=as_count(given["n_train_samples"], "n_train_samples"),
+        n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
+        precision=look_up(str(given["precision"]), _PRECISIONS, "precision"),
+        natural=as_flag(given["natural_gradients"], "natural_gradients"),
+        n_members=as_count(given["n_members"], "n_members"),
+        exact_iterations=exact * min(effort.exact_iterations * (1 + (n_rows <= 512)), max_iter),
+        interpolates=interpolates,
+        any_kernel=any_kernel,
+        auto_likelihood=noise,
+        open_noises=tuple(output.is_open for output in outputs),
+        likelihoods={name: o.given[0] for name, o in zip(task.outputs, outputs, strict=True)},
+        chosen={name: given[name] for name in (*auto, "exact_gp")},
+    )
+    at_a_time = workers(cast(int | None, given["n_jobs"]), spec.n_members)
+    memory.require(needs.of_deep_gps(spec, n_rows, n_inputs), at_a_time)
+    for kernel, inputs in zip(architecture.kernels, (n_inputs, *architecture.widths), strict=False):
+        as_kernel(kernel).for_inputs(inputs)
+    for name, reason in _idle(spec):
+        if arguments[name] not in (None, (), "auto", auto.get(name), _OF_ANY_DEPTH.get(name)):
+            warn_of_unused(name, reason)
+    if len(architecture.widths) > 1:
+        warn_of_few_paths(spec.n_predict_samples)
+    return spec
+
+
+def _filled_in(
+    arguments: Arguments, auto: Arguments, effort: Effort, n_rows: int, *, warm: bool
+) -> tuple[dict[str, object], int]:
+    """The arguments with `auto` for each that is open, and the steps that early stopping leaves."""
+    given = {k: auto.get(k, value) if is_auto(value) else value for k, value in arguments.items()}
+    given["batch_size"] = size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
+    epoch = -(-n_rows // size)  # in which every row has its turn
+    fewest = epoch if warm else max(epoch, steps_repaid(effort, n_rows))
+    if is_auto(arguments["max_iter"]):
+        steps = as_count(auto["max_iter"], "max_iter") * (_WARM if warm else 1)
+        given["max_iter"] = max(round(steps), fewest)
+    return given, fewest
+
+
+def _same_layers(first: Architecture, second: Architecture) -> bool:
+    plans = (plan._replace(kernels=tuple(map(as_kernel, plan.kernels))) for plan in (first, second))
+    return bool(eqx.tree_equal(*plans))
+
+
+def _can_be_exact(plan: Architecture) -> bool:
+    first, *others = plan.likelihoods
+    return not (others or first.traits.discrete) and plan.flows[-1] is None
+
+
+def same_model(settings: Arguments, spec: Spec) -> bool:
+    """Whether a model that was fitted with these `settings` has the shape that `spec` asks for."""
+    shape = (*_SHAPE, "output_flow", "target_warp", "likelihood", "n_members", "exact_gp")
+    return all(repr(settings.get(name)) == repr(spec.settings[name]) for name in shape)
+
+
+def warn_of_few_paths(count: int) -> None:
+    if count < _FEWEST_PATHS:
+        warnings.warn(
+            f"n_predict_samples={count} cannot carry the hidden layers' uncertainty, so intervals "
+            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out.",
+            stacklevel=3,
+        )
+
+
+def _each_alone(
+    arguments: Arguments, n_rows: int, n_inputs: int, task: Task, earlier: Arguments | None
+) -> Spec:
+    names, specs = task.outputs, []
+    each = {k: by_output(arguments[k], names, k, "auto") for k in ("likelihood", "target_warp")}
+    for output in range(len(names)):
+        narrowed = {**arguments, **{k: entries[output] for k, entries in each.items()}}
+        specs.append(settle(narrowed, n_rows, n_inputs, task.output(output), earlier=earlier))
+    plans = [spec.architecture for spec in specs]
+    values = {k: [spec.chosen[k] for spec in specs] for k in specs[0].chosen}
+    # These take no dict by output.
+    chosen = {k: v[0] if len(set(map(repr, v))) == 1 else "auto" for k, v in values.items()}
+    return specs[0]._replace(
+        architecture=plans[0]._replace(
+            likelihoods=tuple(plan.likelihoods[0] for plan in plans),
+            warps=tuple(plan.warps[0] for plan in plans),
+        ),
+        open_noises=tuple(spec.open_noises[0] for spec in specs),
+        likelihoods={name: spec.likelihoods[name] for name, spec in zip(names, specs, strict=True)},
+        chosen=chosen | {"target_warp": one_or_each(names, values["target_warp"])},
+        alone=tuple(specs),
+    )
+
+
+def _noise_found(settings: Arguments | None) -> str:
+    named = (settings or {}).get("likelihood")
+    values = named.values() if isinstance(named, Mapping) else [named]
+    return next((noise for noise in NOISES if noise in map(str, values)), NOISES[0])
+
+
+def _checked_exact(value: object, n_rows: int, plan: Architecture) -> bool:
+    if (exact := as_flag(value, "exact_gp")) and not _can_be_exact(plan):
+        raise ValueError(
+            "exact_gp=True takes one output, and neither counts nor an output_flow. Leave it out."
+        )
+    if exact and n_rows > _MOST_EXACT:
+        raise ValueError(f"exact_gp takes at most {_MOST_EXACT} rows, not {n_rows}. Turn it off.")
+    return exact
+
+
+def _rate(value: object) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 < float(value) < math.inf
+    ):
+        raise ValueError(f"learning_rate must be a number above 0, such as 0.01; got {value!r}.")
+    return float(value)
+
+
+def _architecture(
+    given: Arguments, n_rows: int, task: Task, flow: Flow | None, outputs: list[Output]
+) -> Architecture:
+    n_layers = as_count(given["n_layers"], "n_layers")
+    widths = (as_count(width, "width") for width in _each(given, "width", n_layers - 1))
+    counts = (as_count(m, "n_inducing") for m in _each(given, "n_inducing", n_layers))
+    kernels = _each(given, "kernel", n_layers)
+    if not isinstance(given["flow"], tuple | list):
+        as_flow(given["flow"])  # a slip is named even if there is no hidden layer
+    last = as_flow("affine") if task.by_flows else flow
+    flows = (*map(as_flow, _each(given, "flow", n_layers - 1)), last)
+    for each in filter(None, flows):
+        check_layer_flow(each)
+    look_up(flow_type := str(given["flow_type"]), FLOW_TYPES, "flow_type")
+    return Architecture(
+        widths=(*widths, task.width),
+        n_inducing=tuple(_capped(m, n_rows, 128) for m in counts),
+        kernels=tuple(k if isinstance(k, str) else as_kernel(k) for k in kernels),
+        flows=flows,
+        flow_type=flow_type,
+        likelihoods=tuple(output.likelihood for output in outputs),
+        warps=tuple(output.warp for output in outputs),
+        n_classes=None if task.shares is None else len(task.shares),
+    )
+
+
+def _idle(spec: Spec) -> Iterator[tuple[str, str]]:
+    """The arguments that this model has no use for, and why."""
+    layers, interpolates = spec.architecture, spec.interpolates
+    if len(layers.widths) == 1:
+        yield "width", "n_layers=1 has no hidden layer"
+        yield "flow", "n_layers=1 has no hidden layer, and its own flow is output_flow"
+        if interpolates:
+            yield "n_inducing", "under this known noise, one layer is an exact GP"
+    if not any(layers.flows):
+        yield "flow_type", "the model has no flow"
+    if interpolates:
+        yield "devices", "under this known noise the fit runs on one device"
+
+
+def _implied_layers(arguments: Arguments) -> int | None:
+    if not is_auto(arguments["n_layers"]):
+        count = as_count(arguments["n_layers"], "n_layers")
+        memory.require([needs.of_compiling(count)])
+        return count
+    for name, last in (("width", 1), ("flow", 1), ("kernel", 0), ("n_inducing", 0)):
+        if isinstance(value := arguments[name], tuple | list):
+            return len(value) + last
+    return None
+
+
+def _capped(size: int, n_rows: int, least: int) -> int:
+    """No more than the rows can use, in steps so coarse that a few more rows compile nothing."""
+    return min(size, max(least, 1 << (n_rows - 1).bit_length()))
+
+
+def _each(given: Arguments, name: str, count: int) -> tuple[object, ...]:
+    value = given[name]
+    if not isinstance(value, tuple | list):
+        return (value,) * count
+    if len(value) != count:
+        kind = "hidden layer" if name in ("width", "flow") else "layer"
+        raise ValueError(
+            f"{name} has {len(value)} entries, but n_layers={given['n_layers']} makes {count} "
+            f"{kind}(s). Give one value for all, or one for each {kind}."
+        )
+    return tuple(value)

@@ -1,0 +1,36 @@
+"""The posterior of the 2013 model with observed inputs."""
+
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.core.likelihoods import Components
+from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.mixture import Noise
+from deepwarp.models.collapsed.posterior import Levels
+from deepwarp.models.collapsed.predict import joined, sampled, step
+from deepwarp.predictive.posterior import Predictor
+from deepwarp.runtime.compiling import numerics
+
+
+class CollapsedGP(NamedTuple):
+    levels: Levels
+    draws: tuple[Floats, ...]  # (S, 1, dims) for each latent layer, shared by all rows
+
+    def predictor(self, *, noise: bool) -> Predictor:
+        return partial(self._marginals, noise)
+
+    def sampler(self) -> NoReturn:
+        raise NotImplementedError(
+            "Each row has latents of its own, so there is no function to draw."
+        )
+
+    def _marginals(self, noise: bool, x: Floats) -> Continuous:
+        last, count = self.levels[0], len(self.draws[0])
+        with numerics():
+            mean, variance = step(last, sampled(self.levels[1:], x, self.draws.__getitem__))
+        f = Components(mean.reshape(count, -1).T, variance.reshape(count, -1).T)
+        by_cell = np.tile(joined(last, [link.noise for link in last]), len(x))
+        return Continuous(f.mixture(), Noise.normal(by_cell) if noise else None)

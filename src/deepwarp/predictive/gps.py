@@ -1,0 +1,201 @@
+"""The posteriors of the 2023 model. Each gives normals for its last GP, under a likelihood."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, cast, final
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from deepwarp.arrays import Floats, Tensor
+from deepwarp.core.conditional import left_out
+from deepwarp.core.kernels import Kernel
+from deepwarp.core.likelihoods import Components, Likelihood, Softmax
+from deepwarp.core.likelihoods.base import LogScale
+from deepwarp.core.marginals.base import Marginals
+from deepwarp.models.dsvi import paths
+from deepwarp.models.dsvi.exact import ExactPosterior
+from deepwarp.models.dsvi.interpolation import Conditioned
+from deepwarp.models.dsvi.model import DeepGP, Draws
+from deepwarp.models.dsvi.predict import by_tiles, components, fixed_draws
+from deepwarp.predictive.posterior import Function, Predictor, Sampler
+from deepwarp.runtime import memory
+from deepwarp.runtime.compiling import compiled, in_pieces, numerics
+
+Source = Callable[[Floats], Components]
+
+_PIECE, _PATH_PIECE = 64, 256  # rows to a call of an exact GP, and of a drawn function
+
+
+class GP(eqx.Module):
+    title: ClassVar[str]  # in `members_`
+    model: eqx.AbstractVar[DeepGP | ExactPosterior | Conditioned]
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood:
+        """With any warp in it."""
+
+    @property
+    @abstractmethod
+    def kernels(self) -> list[Kernel]:
+        """One for each layer."""
+
+    @abstractmethod
+    def source(self) -> Source:
+        """From rows to the last GP there."""
+
+    @abstractmethod
+    def _paths(self) -> paths.Sampler: ...
+
+    def observed(self, f: Components, *, noise: bool) -> Marginals:
+        return self.likelihood.predictive(f, getattr(self, "noise_draws", None), noise=noise)
+
+    def predictor(self, *, noise: bool) -> Predictor:
+        return partial(_predicted, self, self.source(), noise)
+
+    def sampler(self) -> Sampler:
+        with numerics():
+            draw = self._paths()
+
+        def function(rng: np.random.Generator) -> Function:
+            with numerics():
+                return partial(_along, draw(rng))
+
+        return function
+
+
+@final
+class SparseGP(GP):
+    """Sparse layers, through which all rows take the same sampled paths."""
+
+    title = "deep GP"
+    model: DeepGP
+    draws: Draws
+    noise_draws: Floats | None = None  # standard normals for the log variance of varying noise
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.model.observation
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [layer.kernel for layer in self.model.layers]
+
+    def source(self) -> Source:
+        return components(self.model, self.draws)
+
+    def classifier(self) -> Callable[[Floats], Floats]:
+        """From rows to the probability of each class."""
+        return by_tiles(_probabilities, self.model, self.draws)
+
+    def _paths(self) -> paths.Sampler:
+        return paths.of_sparse(self.model)
+
+
+@final
+class ExactGP(GP):
+    """One layer, conditioned on every row."""
+
+    title = "exact GP"
+    model: ExactPosterior
+    noise_draws: Floats | None = None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.model.likelihood
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [self.model.kernel]
+
+    def source(self) -> Source:
+        _require_factors(1, len(self.model.y))
+        with numerics():
+            return partial(ExactGP._at, self, self.model.factor())
+
+    def left_out(self, share: Floats) -> Components:
+        """At the training rows, each without this share of itself."""
+        with numerics():
+            return self._components(self.model.x, *self.model.left_out(share))
+
+    def _at(self, factor: Floats, x: Floats) -> Components:
+        with numerics():
+            return self._components(x, *in_pieces(partial(self.model.marginals, factor), x, _PIECE))
+
+    def _components(self, x: Floats, mean: Floats, variance: Floats) -> Components:
+        f = Components(mean[:, None], variance[:, None])
+        if not self.likelihood.gps:
+            return f
+        return f._replace(
+            log_scale=in_pieces(partial(compiled(_log_scale), self.likelihood), x, _PIECE)
+        )
+
+    def _paths(self) -> paths.Sampler:
+        return paths.of_exact(self.model)
+
+
+@final
+class InterpolatingGP(GP):
+    """Whole hidden functions, each with a last layer that is conditioned on every row."""
+
+    title = "deep GP with an exact last layer"
+    model: Conditioned
+    draws: Draws
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.model.model.observation
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [layer.kernel for layer in self.model.model.layers]
+
+    def source(self) -> Source:
+        _require_factors(len(self.draws.hidden), len(self.model.y))
+        with numerics():
+            return partial(InterpolatingGP._at, self, self.model.factors(self.draws))
+
+    def left_out(self, share: Floats) -> Components:
+        with numerics():
+            roots = self.model.roots(self.draws)
+        by_draw = [left_out(root, self.model.y, self.model.noise, share) for root in roots]
+        return Components(*np.stack(by_draw, axis=-1))
+
+    def sparse(self) -> SparseGP:
+        """What stands for it in figures."""
+        with numerics():
+            model = self.model.sparse()
+        return SparseGP(model, fixed_draws(model, len(self.draws.hidden), 0))
+
+    def _at(self, factors: tuple[Array, Array, Array], x: Floats) -> Components:
+        with numerics():
+            return Components(*self.model.marginals(self.draws, factors, x))
+
+    def _paths(self) -> paths.Sampler:
+        return paths.of_conditioned(self.model, self.draws)
+
+
+def _predicted(gp: GP, source: Source, noise: bool, x: Floats) -> Marginals:
+    return gp.observed(source(x), noise=noise)
+
+
+def _along(path: paths.Path, x: Floats, rng: np.random.Generator | None) -> Floats:
+    with numerics():
+        f, log_scale = in_pieces(partial(compiled(paths.follow), path), x, _PATH_PIECE)
+    return path.likelihood.draw(np.asarray(f), log_scale, rng)
+
+
+def _probabilities(model: DeepGP, draws: Draws, x: Array) -> Tensor:
+    return cast(Softmax, model.likelihood).probabilities(model.outputs(x, draws))
+
+
+def _log_scale(likelihood: Likelihood, x: Array) -> LogScale:
+    return likelihood.log_scale(x)
+
+
+def _require_factors(count: int, n_rows: int) -> None:
+    need = memory.Need(8 * (count + 2) * n_rows**2, "Use a machine with more")
+    memory.require([need], what="This model's predictions need")
