@@ -20,7 +20,7 @@ imported = time.perf_counter()
 from protocol import problem
 x, y = problem()
 waits = [imported - start]
-from deepwarp.inference.dsvi import TableProblem
+from deepwarp.inference.deep.dsvi import TableProblem
 def interrupt(*_):
     raise KeyboardInterrupt
 TableProblem.review = interrupt

@@ -1,4 +1,4 @@
-"""The default regressor beside four peers, on twelve public tables.
+"""The default regressor beside its peers, on 24 public tables.
 
     python benchmarks/leaderboard.py DATA [--methods NAME ...] [--sets NAME ...] [--splits N]
 
@@ -32,27 +32,52 @@ RESULTS = HERE / "results" / "leaderboard.csv"
 SPLITS = dict.fromkeys(["boston", "concrete", "energy"], 10) | {"kin8nm": 5, "power": 5}
 SPLITS |= {"protein": 2} | dict.fromkeys(["redwine", "yacht", "mcycle", "lidar", "gagurine"], 10)
 SPLITS |= {"sic97": 1}
-TOO_LARGE = ("kin8nm", "power", "protein")  # for the exact GP
+SMALL = ["ethanol_engine", "chem_process_yield", "cpu_performance", "tecator_fat", "penguin_mass"]
+SMALL += ["fiji_quakes", "hplc_peak", "pension_participation"]
+LONG = ["ames_housing", "lasrosas_corn", "roadside_nox", "cran_check_time"]
+FIELD = dict.fromkeys(SMALL, 5) | dict.fromkeys(LONG, 1)
+TOO_LARGE = ("kin8nm", "power", "protein", *LONG)  # for the exact GP
 EFFORTS = {"deepwarp": "balanced", "fast": "fast", "best": "best"}
 PEERS = ["exact_gp", "ngboost", "catboost", "gpytorch"]
+FIELD_PEERS = ["ridge", "exact_gp", "forest", "catboost", "bart"]
+METHODS = list(dict.fromkeys([*EFFORTS, *PEERS, *FIELD_PEERS]))
+
+
+def python_of(name, environments):
+    own = (HERE / "peers" / f"{name}.txt").exists()
+    return peer_python(name, environments) if own else sys.executable
 
 
 @cache
 def entrant(name, environments):
-    python = sys.executable if name.endswith("_gp") else peer_python(name, environments)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
-    command = [python, HERE / "peers" / "tables.py", name]
+    command = [python_of(name, environments), HERE / "peers" / "tables.py", name]
     return subprocess.Popen(command, env=os.environ | threads, **pipes)
 
 
-def peer_fit(process, x, y, x_test, budget):
+def as_numbers(x, x_test, *, native):
+    """Indicators for text and medians in gaps or, if a peer takes both, codes and their places."""
+    both = pd.concat([pd.DataFrame(x), pd.DataFrame(x_test)])
+    text = both.columns.difference(both.select_dtypes("number").columns)
+    if native:
+        both[text] = both[text].apply(lambda column: pd.factorize(column)[0])
+    else:
+        both = pd.get_dummies(both, columns=text, dtype=float)
+        both = both.fillna(both[: len(x)].median())
+    places = both.columns.get_indexer(text) if native else []
+    return *np.split(both.to_numpy(float), [len(x)]), places
+
+
+def peer_fit(process, x, y, x_test, more):
     """A peer gets standardised data, and its answer becomes the object that ours is."""
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
+    if np.ndim(more):  # the codes of categories stay as they are
+        x_scaling.centre[more], x_scaling.scale[more] = 0, 1
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "task.npz"
         task = {"x": x_scaling.apply(x), "y": y_scaling.apply(y), "x_test": x_scaling.apply(x_test)}
-        np.savez(path, seconds=budget, **task)
+        np.savez(path, more=more, **task)
         print(path, file=process.stdin, flush=True)
         if process.stdout.readline().strip() != "done":
             raise RuntimeError(f"{process.args[-1]} failed.")
@@ -73,42 +98,43 @@ def run(options, method, name, split):
         seconds = time.process_time() - start
         distribution = model.predict_dist(x_test)
     else:
-        budget = 0.0
+        x, x_test, more = as_numbers(x, x_test, native=method == "catboost")
         if method == "gpytorch":
-            budget = (
-                2
-                * pd.read_csv(RESULTS)
-                .query("method == 'deepwarp' and name == @name")
-                .seconds.mean()
-            )
-        distribution, seconds = peer_fit(
-            entrant(method, options.environments), x, y, x_test, budget
-        )
-    return score(distribution, y_test)._asdict() | {"seconds": seconds}
+            ours = pd.read_csv(RESULTS).query("method == 'deepwarp' and name == @name")
+            more = max(2 * ours.seconds.mean(), 20)
+        distribution, seconds = peer_fit(entrant(method, options.environments), x, y, x_test, more)
+    low, high = distribution.interval(0.9)
+    slack = 1e-6 * y.std()  # a quantile of the forest is itself a target
+    covered = np.mean((low - slack <= y_test) & (y_test <= high + slack))
+    return score(distribution, y_test)._asdict() | {"seconds": seconds, "coverage90": covered}
+
+
+def takes_part(method, name):
+    peers = FIELD_PEERS if name in FIELD else PEERS
+    return method in (*EFFORTS, *peers) and not (method == "exact_gp" and name in TOO_LARGE)
 
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument(
-        "--methods", nargs="*", default=["deepwarp", *PEERS], choices=[*EFFORTS, *PEERS]
-    )
-    parser.add_argument("--sets", nargs="+", default=list(SPLITS), choices=list(SPLITS))
+    splits, usual = SPLITS | FIELD, [name for name in METHODS if name not in ("fast", "best")]
+    parser.add_argument("--methods", nargs="*", default=usual, choices=METHODS)
+    parser.add_argument("--sets", nargs="+", default=list(splits), choices=list(splits))
     parser.add_argument("--splits", type=int, default=10, help="at most this many of each set")
     parser.add_argument("--environments", type=Path, default=HERE / ".environments")
     options = parser.parse_args()
     for method in options.methods:
-        if method in PEERS[1:]:
-            peer_python(method, options.environments)
+        python_of(method, options.environments)
         tasks = [
             {"method": method, "name": name, "split": split}
             for split in range(options.splits)
             for name in options.sets
-            if split < SPLITS[name] and not (method == "exact_gp" and name in TOO_LARGE)
+            if split < splits[name] and takes_part(method, name)
         ]
-        common.run_missing(partial(run, options), tasks, RESULTS, options.jobs)
+        if tasks:
+            common.run_missing(partial(run, options), tasks, RESULTS, options.jobs)
     from standings import report
 
-    report(pd.read_csv(RESULTS), list(SPLITS))
+    report(pd.read_csv(RESULTS), list(splits))
 
 
 if __name__ == "__main__":

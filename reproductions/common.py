@@ -23,7 +23,7 @@ def parser(description, *, data=True):
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     if data:
-        options.add_argument("data", type=Path, help="the folder that holds uci/ and small/")
+        options.add_argument("data", type=Path, help="the folder that holds uci/, small/ and field/")
     options.add_argument("--jobs", type=int, default=os.cpu_count(), help="fits at a time")
     return options
 
@@ -34,17 +34,20 @@ def split(folder, name, number):
     paths = sorted(folder.glob(f"*/{stem}.csv*"))
     if not paths:
         raise SystemExit(f"No {stem}.csv in a subfolder of {folder}: see docs/data.md.")
-    table = pd.read_csv(paths[0])
+    table = pd.read_csv(paths[0], keep_default_na=False, na_values=[""])
     y = table.pop(target or table.columns[-1]).to_numpy()
     listed = paths[0].with_name(f"{stem}.splits.json")
+    as_it_comes = paths[0].parent.name == "field"  # with text and gaps
     if not listed.exists():
-        test = list(KFold(10, shuffle=True, random_state=0).split(y))[number][1]
+        test = list(KFold(5 if as_it_comes else 10, shuffle=True, random_state=0).split(y))[number][1]
     elif number < len(splits := json.loads(listed.read_text())):
         test = splits[number]
     else:  # protein has only five standard splits
         test = np.random.default_rng(number).permutation(len(y))[: len(splits[0])]
-    x = table.to_numpy()
-    return np.delete(x, test, axis=0), np.delete(y, test), x[test], y[test]
+    x, x_test = table.drop(index=test), table.iloc[test]
+    if not as_it_comes:
+        x, x_test = x.to_numpy(), x_test.to_numpy()
+    return x, np.delete(y, test), x_test, y[test]
 
 
 def fit_and_score(model, x, y, x_test, y_test):

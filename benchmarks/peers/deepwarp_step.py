@@ -14,8 +14,8 @@ from deepwarp import DeepGPRegressor
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling
-from deepwarp.inference.dsvi import TableProblem, steps_of
-from deepwarp.inference.settling import settle
+from deepwarp.inference.deep.dsvi import TableProblem, steps_of
+from deepwarp.inference.deep.settling import settle
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.precision import with_precision
 from deepwarp.runtime.compiling import numerics

@@ -1,7 +1,8 @@
 """One entrant of the leaderboard: `python tables.py NAME`, in that entrant's environment.
 
-Each line on standard input names an .npz file with x, y, x_test and seconds (a budget). It is
-answered, in place, by a mixture of normals for each test row, and the processor seconds of the fit.
+Each line on standard input names an .npz file with x, y, x_test, and `more`: a budget of seconds or
+the positions of categories. It is answered, in place, by a mixture of normals for each test row,
+and the processor seconds of the fit.
 """
 
 import itertools
@@ -20,6 +21,32 @@ def exact_gp(x, y, x_test, _):
     gp = GaussianProcessRegressor(ConstantKernel() * matern + WhiteKernel(0.05, (1e-6, 10)))
     gp.fit(x, y)
     return lambda: gp.predict(x_test, return_std=True)
+
+
+def ridge(x, y, x_test, _):
+    from sklearn.linear_model import BayesianRidge
+
+    line = BayesianRidge().fit(x, y)
+    return lambda: line.predict(x_test, return_std=True)
+
+
+def forest(x, y, x_test, _):
+    """Its quantiles, as so many points."""
+    from quantile_forest import ExtraTreesQuantileRegressor
+
+    trees = ExtraTreesQuantileRegressor(500, max_samples_leaf=None, random_state=0).fit(x, y)
+    levels = list((np.arange(100) + 0.5) / 100)
+    return lambda: (trees.predict(x_test, levels), np.full((len(x_test), 100), 1e-9))
+
+
+def bart(x, y, x_test, _):
+    """Its default 200 trees, and every fourth of 400 draws."""
+    from stochtree import BARTModel
+
+    model, options = BARTModel(), {"random_seed": 0, "keep_every": 4, "num_threads": 1}
+    model.sample(x, y, num_gfr=10, num_mcmc=100, general_params=options)
+    noise = np.tile(np.sqrt(model.global_var_samples), (len(x_test), 1))
+    return lambda: (model.predict(x_test, terms="y_hat"), noise)
 
 
 def interpolating_gp(x, y, x_test, _):
@@ -73,11 +100,13 @@ def ngboost(x, y, x_test, _):
     return lambda: [model.pred_dist(x_test).params[name] for name in ("loc", "scale")]
 
 
-def catboost(x, y, x_test, _):
+def catboost(x, y, x_test, categories):
+    import pandas as pd
     from catboost import CatBoostRegressor
 
+    x, x_test = (pd.DataFrame(a).astype(dict.fromkeys(categories, int)) for a in (x, x_test))
     options = {"loss_function": "RMSEWithUncertainty", "learning_rate": 0.03, "thread_count": 1}
-    options |= {"verbose": False, "allow_writing_files": False}
+    options |= {"verbose": False, "allow_writing_files": False, "cat_features": categories}
     train, check = held_out(x, y)
     trial = CatBoostRegressor(iterations=3000, **options)
     trial.fit(*train, eval_set=check, early_stopping_rounds=50)
@@ -101,9 +130,9 @@ def main():
     entrant = globals()[sys.argv[1]]
     warnings.simplefilter("ignore")
     for line in sys.stdin:
-        x, y, x_test, budget = (np.load(line.strip())[k] for k in ("x", "y", "x_test", "seconds"))
+        x, y, x_test, more = (np.load(line.strip())[k] for k in ("x", "y", "x_test", "more"))
         start = time.process_time()
-        predict = entrant(x, y, x_test, float(budget))
+        predict = entrant(x, y, x_test, more.tolist())
         seconds = time.process_time() - start
         loc, scale = (np.reshape(a, (len(x_test), -1)) for a in predict())
         np.savez(line.strip(), loc=loc, scale=scale, seconds=seconds)

@@ -16,9 +16,10 @@ _GONE = {
 def _former_class(name: str) -> type:
     """Classes then had the names that they have on disk."""
     if name[0].isupper():
-        current = import_module("deepwarp.persistence.parts").CLASSES
-        if name in (known := current | import_module("deepwarp.persistence.format_1").RETIRED):
-            return known[name]
+        retired = import_module("deepwarp.persistence.format_1").RETIRED
+        for known in (retired, import_module("deepwarp.persistence.parts").CLASSES):
+            if name in known:
+                return known[name]
     raise AttributeError(name)
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_validate
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.settling import settle
+from deepwarp.inference.deep.settling import settle
 
 OPTIONS = ["outputs", "bounds", "counts", "weights", "noise", "no noise", "flow", "warp"]
 PAIRS = [pair for pair in combinations(OPTIONS, 2) if pair != ("noise", "no noise")]

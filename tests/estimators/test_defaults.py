@@ -9,7 +9,7 @@ from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.settling import same_model, settle
+from deepwarp.inference.deep.settling import same_model, settle
 from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)

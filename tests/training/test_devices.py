@@ -14,7 +14,7 @@ import pytest
 from fits import answer, fit
 from helpers import ROOT
 
-from deepwarp.runtime.devices import mesh_of
+from deepwarp.runtime.processes import mesh_of
 
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},

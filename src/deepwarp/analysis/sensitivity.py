@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.stats import qmc
 
 from deepwarp.analysis.space import Choice, Space, fitted_regressor, one_output, space_of
+from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import Seed, as_count, as_generator
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.predictive.functions import Drawn

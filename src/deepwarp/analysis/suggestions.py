@@ -8,13 +8,13 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from deepwarp.analysis.space import Space, fitted_regressor, one_output, space_of
+from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats, Frame, Mask
-from deepwarp.core.arguments import Seed, as_count, as_generator
-from deepwarp.core.names import look_up
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.frames import as_pandas
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.names import look_up
 from deepwarp.predictive.functions import Drawn
 
 _SIGNS = {"learn": 0, "minimize": 1, "minimise": 1, "maximize": -1, "maximise": -1}

@@ -63,8 +63,9 @@ def parsed(value: object) -> Any:
 
 def use_compilation_cache() -> None:
     """Keep compiled programs for the next run, in a folder that only this user can write."""
-    import jax
     from platformdirs import user_cache_path
+
+    from deepwarp.runtime.namespace import configure
 
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
@@ -77,22 +78,23 @@ def use_compilation_cache() -> None:
     # What is in the cache gets executed.
     if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
         return
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    configure({"jax_compilation_cache_dir": str(folder)})
+    configure({"jax_persistent_cache_min_compile_time_secs": 0.2})
 
 
 def run_options(
     n_jobs: int | None, devices: str | None, checkpoint: Path | None
 ) -> tuple[dict[str, Any], bool]:
     """The estimator's arguments, and whether this is the process that prints and writes."""
-    import jax
-
-    from deepwarp.runtime.devices import follows, mesh_of
+    from deepwarp.runtime.processes import follows, mesh_of
 
     count = parsed(devices)
-    if isinstance(count, int) and count > 1 and jax.config.values["jax_num_cpu_devices"] < 0:
-        with suppress(RuntimeError):  # too late, if JAX has started
-            jax.config.update("jax_num_cpu_devices", count)
+    if isinstance(count, int) and count > 1:
+        import jax
+
+        if jax.config.values["jax_num_cpu_devices"] < 0:
+            with suppress(RuntimeError):  # too late, if JAX has started
+                jax.config.update("jax_num_cpu_devices", count)
     leads = not follows(mesh_of(count))
     return {"n_jobs": n_jobs, "devices": count, "checkpoint": checkpoint}, leads
 

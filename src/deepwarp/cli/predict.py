@@ -49,6 +49,7 @@ def predict(
     A classifier adds the predicted class and each one's probability instead. The flag says why a
     row is less sure: a missing cell, an unseen category, or an input outside the training range.
     """
+    from deepwarp.arguments import as_count, as_generator
     from deepwarp.cli.models import (
         load_model,
         per_target,
@@ -57,7 +58,6 @@ def predict(
         warn_of_flags,
         with_columns,
     )
-    from deepwarp.core.arguments import as_count, as_generator
     from deepwarp.data.files.writing import check_fits, write_blocks
     from deepwarp.estimators.supervised import fitted_of, new_file, table_rows
     from deepwarp.predictive.functions import Drawn

@@ -6,12 +6,12 @@ With R R^T - I = V diag(values) V^T, the variance of `conditional` is k_ff + val
 from typing import final
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import LEAST_VARIANCE, Layer
 from deepwarp.core.linalg import inverse_cholesky, one_by_one, transposed
+from deepwarp.runtime.namespace import xp
 
 
 @final
@@ -27,9 +27,9 @@ class Frozen(eqx.Module):
 
     def __init__(self, layer: Layer) -> None:
         self.kernel, self.inducing, self.skip = layer.kernel, layer.inducing, layer.skip
-        whiten, root = inverse_cholesky(layer.kuu()), jnp.tril(layer.q_root).astype(jnp.float64)
-        change = root @ root.mT - jnp.eye(len(whiten))[None]
-        self.values, vectors = one_by_one(jnp.linalg.eigh, change)
+        whiten, root = inverse_cholesky(layer.kuu()), xp.tril(layer.q_root).astype(xp.float64)
+        change = root @ root.mT - xp.eye(len(whiten))[None]
+        self.values, vectors = one_by_one(xp.linalg.eigh, change)
         self.coefficients, self.axes = layer.q_mean @ whiten, vectors.mT @ whiten
 
     @property
@@ -43,7 +43,7 @@ class Frozen(eqx.Module):
     def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
         kuf = self.kernel(self.inducing, x)
         along = (self.axes.reshape(-1, len(kuf)) @ kuf).reshape(*self.values.shape, -1)
-        change = jnp.einsum("wm,wmn->wn", self.values, along**2)
-        variance = jnp.maximum(self.kernel.diagonal(x)[None] + change, LEAST_VARIANCE)
+        change = xp.einsum("wm,wmn->wn", self.values, along**2)
+        variance = xp.maximum(self.kernel.diagonal(x)[None] + change, LEAST_VARIANCE)
         mean = transposed(self.coefficients @ kuf) + (0 if self.skip is None else x @ self.skip)
-        return mean, jnp.broadcast_to(variance.T, mean.shape)
+        return mean, xp.broadcast_to(variance.T, mean.shape)

@@ -8,16 +8,17 @@ from functools import reduce
 from typing import Self, final
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Tensor
+from deepwarp.core import correlations
 from deepwarp.core.axes import trailing
-from deepwarp.core.linalg import distance, squared_distances
-from deepwarp.core.names import look_up
+from deepwarp.core.linalg import squared_distances
 from deepwarp.core.parameters import Positive
+from deepwarp.names import look_up
+from deepwarp.runtime.namespace import xp
 
 Columns = Iterable[int] | None
 
@@ -84,7 +85,7 @@ class ARDKernel(Kernel):
         return (self._scaled(self._selected(np.eye(n_inputs))) ** 2).sum(axis=1)
 
     def diagonal(self, a: Array) -> Array:
-        return jnp.full(len(a), self.variance.value)
+        return xp.full(len(a), self.variance.value)
 
 
 class _Radial(ARDKernel):
@@ -95,7 +96,7 @@ class _Radial(ARDKernel):
 
     def __call__(self, a: Array, b: Array) -> Array:
         r2 = squared_distances(self._scaled(self._selected(a)), self._scaled(self._selected(b)))
-        return self.variance.value * self._correlation(jnp.where(r2 > 0, r2, 0))
+        return self.variance.value * self._correlation(xp.where(r2 > 0, r2, 0))
 
 
 @final
@@ -103,7 +104,7 @@ class RBF(_Radial):
     """k = variance exp(-r^2 / 2): infinitely smooth functions."""
 
     def _correlation(self, r2: Array) -> Array:
-        return jnp.exp(-0.5 * r2)
+        return correlations.rbf(r2)
 
 
 @final
@@ -111,7 +112,7 @@ class Matern12(_Radial):
     """k = variance exp(-r): continuous but rough functions."""
 
     def _correlation(self, r2: Array) -> Array:
-        return jnp.exp(-distance(r2))
+        return correlations.matern12(r2)
 
 
 @final
@@ -119,8 +120,7 @@ class Matern32(_Radial):
     """k = variance (1 + s) exp(-s) with s = sqrt(3) r: once differentiable functions."""
 
     def _correlation(self, r2: Array) -> Array:
-        s = distance(3 * r2)
-        return (1 + s) * jnp.exp(-s)
+        return correlations.matern32(r2)
 
 
 @final
@@ -128,8 +128,7 @@ class Matern52(_Radial):
     """k = variance (1 + s + s^2 / 3) exp(-s) with s = sqrt(5) r: twice differentiable functions."""
 
     def _correlation(self, r2: Array) -> Array:
-        s = distance(5 * r2)
-        return (1 + s + s * s / 3) * jnp.exp(-s)
+        return correlations.matern52(r2)
 
 
 @final
@@ -151,7 +150,7 @@ class RationalQuadratic(_Radial):
 
     def _correlation(self, r2: Array) -> Array:
         alpha = self.alpha.value
-        return jnp.exp(-alpha * jnp.log1p(r2 / (2 * alpha)))
+        return xp.exp(-alpha * xp.log1p(r2 / (2 * alpha)))
 
 
 @final
@@ -178,11 +177,11 @@ class Periodic(ARDKernel):
 
     def __call__(self, a: Array, b: Array) -> Array:
         r2 = squared_distances(self._on_circle(a), self._on_circle(b))
-        return self.variance.value * jnp.exp(-0.5 * r2)
+        return self.variance.value * correlations.rbf(r2)
 
     def _on_circle(self, a: Array) -> Array:
         angle = 2 * math.pi * self._selected(a) / trailing(self.period.value, 2)
-        return jnp.hstack([self._scaled(jnp.cos(angle)), self._scaled(jnp.sin(angle))])
+        return xp.hstack([self._scaled(xp.cos(angle)), self._scaled(xp.sin(angle))])
 
 
 @final
@@ -194,7 +193,7 @@ class Linear(ARDKernel):
         return self.variance.value * (a @ b.T)
 
     def diagonal(self, a: Array) -> Array:
-        return self.variance.value * jnp.sum(self._scaled(self._selected(a)) ** 2, axis=1)
+        return self.variance.value * xp.sum(self._scaled(self._selected(a)) ** 2, axis=1)
 
 
 class _Level(Kernel):
@@ -206,7 +205,7 @@ class _Level(Kernel):
         self.variance = Positive(float(variance), "variance")
 
     def diagonal(self, a: Array) -> Array:
-        return jnp.full(len(a), self.variance.value)
+        return xp.full(len(a), self.variance.value)
 
 
 @final
@@ -214,7 +213,7 @@ class Bias(_Level):
     """k = variance: a constant of unknown height."""
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return jnp.full((len(a), len(b)), self.variance.value)
+        return xp.full((len(a), len(b)), self.variance.value)
 
 
 @final
@@ -222,7 +221,7 @@ class White(_Level):
     """k = variance between a row and itself, and 0 between any two, even with equal inputs."""
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return jnp.diag(self.diagonal(a)) if a is b else jnp.zeros((len(a), len(b)), a.dtype)
+        return xp.diag(self.diagonal(a)) if a is b else xp.zeros((len(a), len(b)), a.dtype)
 
 
 class _Pair(Kernel):

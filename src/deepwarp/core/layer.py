@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from deepwarp.core.conditional import conditional
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.linalg import transposed
 from deepwarp.core.parameters import cast, real
+from deepwarp.core.sparse import conditional
+from deepwarp.runtime.namespace import xp
 
 # Rounding can push a variance below zero, and the root of zero has no gradient.
 LEAST_VARIANCE = 1e-12
@@ -66,8 +67,8 @@ class Layer(eqx.Module):
         return self.q_mean.shape[0]
 
     def kuu(self) -> Float[Array, "M M"]:
-        kernel, z = cast((self.kernel, self.inducing), jnp.float64)
-        return kernel(z, z) + self.jitter * jnp.eye(len(z))
+        kernel, z = cast((self.kernel, self.inducing), xp.float64)
+        return kernel(z, z) + self.jitter * xp.eye(len(z))
 
     def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
         """The mean and variance of q(f(x)) at each row, in the precision of `x`.

@@ -1,23 +1,23 @@
 """Distances and factorisations that keep finite gradients."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
+
+from deepwarp.core import correlations
+from deepwarp.runtime.namespace import is_on_numpy, xp
 
 Result = TypeVar("Result")
 
 
-@jax.custom_vjp
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:
-    """|a_n - b_m|^2 as one matrix product. Rounding may leave it a hair below zero."""
-    if a.shape[1] == 1:  # as fast, and nothing cancels
-        return (jnp.hstack([a, jnp.ones_like(a)]) @ jnp.hstack([jnp.ones_like(b), -b]).T) ** 2
-    left = jnp.hstack([-2 * a, jnp.sum(a * a, axis=1, keepdims=True), jnp.ones_like(a[:, :1])])
-    right = jnp.hstack([b, jnp.ones_like(b[:, :1]), jnp.sum(b * b, axis=1, keepdims=True)])
-    return left @ right.T
+    """With a gradient that takes two products."""
+    return (correlations.squared_distances if is_on_numpy() else _distances)(a, b)
 
 
 def _distances_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
@@ -28,17 +28,14 @@ def _distances_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Ar
     return 2 * (a * by_a[:, -1:] - by_a[:, :-1]), 2 * (b * by_b[:, -1:] - by_b[:, :-1])
 
 
-squared_distances.defvjp(lambda a, b: (squared_distances(a, b), (a, b)), _distances_backward)
-
-
-def distance(r2: Array) -> Array:
-    """The root of a squared distance, with a zero gradient where two points meet."""
-    tiny = float(jnp.finfo(r2.dtype).eps) ** 2
-    return jnp.sqrt(jnp.where(r2 > tiny, r2, tiny))
+_distances = jax.custom_vjp(correlations.squared_distances)
+_distances.defvjp(lambda a, b: (_distances(a, b), (a, b)), _distances_backward)
 
 
 def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
     """The inverse of L, where k = L L^T. It is NaN if k is not positive definite."""
+    if is_on_numpy():
+        return xp.linalg.inv(xp.linalg.cholesky(k))
     # k is symmetric, and its transpose already lies in the order that LAPACK reads.
     factor = jax.lax.linalg.cholesky(k.T, symmetrize_input=False)
     half, odd = divmod(len(k), 2)
@@ -56,7 +53,7 @@ def _inverse_lower(factor: Array) -> Array:
 
 def transposed(a: Float[Array, "N M"]) -> Float[Array, "M N"]:
     """a.T, written out. Folded into a product, it would pick XLA's slowest CPU routine."""
-    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
+    return a.T if is_on_numpy() else jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
 
 
 def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]:
@@ -86,8 +83,22 @@ def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
     as many fits at once as there are cores, every thread waits for good.
     """
     if jax.default_backend() != "cpu" or len(jax.tree.leaves(stacked)[0]) == 1:
-        return jax.vmap(function)(stacked)
-    return jax.lax.map(function, stacked)
+        return at_once(function, stacked)
+    return in_turn(function, stacked)
+
+
+def at_once(function: Callable[..., Result], stacked: PyTree) -> Result:
+    """`vmap`, which NumPy lacks."""
+    return in_turn(function, stacked) if is_on_numpy() else jax.vmap(function)(stacked)
+
+
+def in_turn(function: Callable[..., Result], stacked: PyTree) -> Result:
+    """`function` of each entry along the first axis, stacked."""
+    if not is_on_numpy():
+        return jax.lax.map(function, stacked)
+    places = range(len(jax.tree.leaves(stacked)[0]))
+    results = [function(jax.tree.map(itemgetter(place), stacked)) for place in places]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
 
 def _inverse_forward(a: Array) -> tuple[tuple[Array, Array], Array]:

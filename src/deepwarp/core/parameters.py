@@ -4,7 +4,6 @@ from typing import Any, TypeVar, final
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import wadler_lindig
 from jax.typing import DTypeLike
@@ -12,6 +11,7 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Tensor
+from deepwarp.runtime.namespace import xp
 
 Tree = TypeVar("Tree")
 
@@ -41,8 +41,8 @@ class Positive(eqx.Module):
 
     @property
     def value(self) -> Array:
-        xp = self.log.__array_namespace__()
-        return xp.exp(xp.clip(self.log, -_LOG_LIMIT, _LOG_LIMIT))
+        own = self.log.__array_namespace__()
+        return own.exp(own.clip(self.log, -_LOG_LIMIT, _LOG_LIMIT))
 
     def __pdoc__(self, **options: Any) -> wadler_lindig.AbstractDoc:
         """Equinox prints modules through this: show the value, which is what was typed."""
@@ -54,4 +54,4 @@ class Positive(eqx.Module):
 
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     """The same parameters in another precision."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
+    return jax.tree.map(lambda leaf: xp.asarray(leaf, dtype), tree)

@@ -13,6 +13,7 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.runtime.namespace import xp
 
 _NODES = 20
 
@@ -27,7 +28,7 @@ class Pass(NamedTuple):
 
     def at(self, nodes: Array | Floats) -> Array:
         """G(f) at these standard normals, along a new last axis."""
-        f = at_nodes(self.mean, jnp.sqrt(self.variance), cast(nodes, self.mean.dtype))
+        f = at_nodes(self.mean, xp.sqrt(self.variance), cast(nodes, self.mean.dtype))
         return f if self.flow is None else elementwise(self.flow, f, axes=3)
 
     def moments(self) -> tuple[Array, Array]:

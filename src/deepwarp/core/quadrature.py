@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
-from scipy.stats import qmc
 
 from deepwarp.arrays import Floats
 
@@ -33,6 +32,8 @@ def even_normals(count: int, n_dims: int, rng: np.random.Generator) -> Floats:
     """Standard normals from Sobol points, which spread more evenly than random ones."""
     if not n_dims or count == 1:
         return np.zeros((count, n_dims))
+    from scipy.stats import qmc  # which takes a while
+
     uniform = qmc.Sobol(n_dims, rng=rng).random_base2((count - 1).bit_length())[:count]
     normals = ndtri(np.clip(uniform, 1e-9, 1 - 1e-9))
     return (normals - normals.mean(axis=0)) / normals.std(axis=0)

@@ -98,7 +98,7 @@ class Merged(NamedTuple):
 
 def merged(rows: Readings) -> Merged:
     """Of one output."""
-    group = groups(rows.x, rows.y)
+    group = groups(rows.x, rows.y, rows.sides)
     total = _totals(group, rows.weights)
     distinct = rows.rows(_firsts(group))._replace(weight=total)
     if rows.std is not None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Tensor
+from deepwarp.core.flows.inputs import InputFlow, through
 from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling, is_constant
@@ -23,6 +23,7 @@ class Units(NamedTuple):
     x: Scaling
     y: Scaling
     bounds: tuple[Bounds, ...] | None = None  # by output, in the user's units
+    flows: tuple[InputFlow, ...] = ()  # that the user asked for, after the scaling of x
 
     @property
     def n_outputs(self) -> int:
@@ -39,10 +40,10 @@ class Units(NamedTuple):
 
     def output(self, index: int) -> "Units":
         y = Scaling(*(np.ravel(a)[index] for a in self.y))
-        return Units(self.x, y, self.bounds and self.bounds[index : index + 1])
+        return self._replace(y=y, bounds=self.bounds and self.bounds[index : index + 1])
 
     def scaled(self, rows: Readings) -> Readings:
-        return rows._replace(x=self.x.apply(rows.x)).in_units(self.y)
+        return rows._replace(x=through(self.flows, self.x.apply(rows.x))).in_units(self.y)
 
 
 class Dataset(NamedTuple):
@@ -101,6 +102,10 @@ class Dataset(NamedTuple):
         rows = self.sample.weighted(self.discount).output(index)
         return Dataset(self.units.output(index), rows, rows.total, rows.densities)
 
+    def of_rows(self, rows: Readings) -> "Dataset":
+        """With others in the place of the sample, which have its discount in their weights."""
+        return Dataset(self.units, rows, rows.total, rows.densities)
+
     def rescaled(self, scaling: Scaling) -> "Dataset":
         """With the targets in other units."""
         return self._replace(
@@ -118,15 +123,20 @@ class Dataset(NamedTuple):
 
     def unpacked(self, numbers: Floats) -> Readings:
         """Rows of the spool, with any leading axes."""
-        leaves, structure = jax.tree.flatten(self.sample)
+        fields = _present(self.sample)
+        leaves = fields.values()
         parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
         shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
-        rows: Readings = jax.tree.unflatten(structure, map(np.reshape, parts, shapes))
+        rows = Readings(**dict(zip(fields, map(np.reshape, parts, shapes), strict=True)))
         return rows.in_units(self.since_spooled) if self.since_spooled else rows
 
 
 def _packed(rows: Readings) -> Floats:
-    return np.column_stack(jax.tree.leaves(rows))
+    return np.column_stack(list(_present(rows).values()))
+
+
+def _present(rows: Readings) -> dict[str, Tensor]:
+    return {name: array for name, array in rows._asdict().items() if array is not None}
 
 
 def _runs_once(rows: Readings) -> Readings:

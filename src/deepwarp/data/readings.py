@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from deepwarp.arrays import Floats, Index
+from deepwarp.arrays import Floats, Index, Ints
 from deepwarp.data.scaling import Scaling
 
 
@@ -15,6 +14,7 @@ class Readings(NamedTuple):
     weight: Floats | None = None  # how many rows each counts as
     side: Floats | None = None  # by cell: -1 or 1 on a lower or upper bound, and otherwise 0
     std: Floats | None = None  # by cell: of a known noise, and NaN for an output that learns it
+    number: Ints | None = None  # its place in the user's table, if that is in memory
 
     @property
     def weights(self) -> Floats:
@@ -39,12 +39,12 @@ class Readings(NamedTuple):
         return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
 
     def rows(self, index: Index) -> "Readings":
-        return jax.tree.map(lambda a: a[index], self)
+        return self._make(None if a is None else a[index] for a in self)
 
     def output(self, index: int) -> "Readings":
         """The rows that have this output, with no other."""
         y, side, std = (a[:, [index]] for a in (self.y, self.sides, self.stds))
-        alone = Readings(self.x, y, self.weight, side if side.any() else None, std)
+        alone = Readings(self.x, y, self.weight, side if side.any() else None, std, self.number)
         return alone._replace(std=None if np.isnan(std).any() else std).rows(~np.isnan(y[:, 0]))
 
     def weighted(self, factor: Floats | float) -> "Readings":

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from deepwarp.arguments import by_output, is_auto
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import by_output, is_auto
 from deepwarp.data.checks import RowError, refuse_rows
 from deepwarp.data.frames import as_pandas, has_names
 from deepwarp.data.readings import Readings

@@ -7,26 +7,23 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from deepwarp.arguments import Auto, is_auto
 from deepwarp.arrays import Floats, Frame
-from deepwarp.core.arguments import Auto, is_auto
-from deepwarp.core.kernels import Kernel
-from deepwarp.core.names import look_up
 from deepwarp.data.checks import require_target
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.readings import Readings
 from deepwarp.data.streams import Part
 from deepwarp.data.targets import MOST_CLASSES, Labels, checked_labels, checked_weights, classes_of
-from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec
+from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
 from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.inference.base import Job
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.plan import Result
+from deepwarp.names import look_up
 
 # The regressor's arguments that a classifier lacks.
 _OPEN = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
-_FIXED: dict[str, object] = dict.fromkeys(_OPEN.split(), "auto") | {
-    "exact_gp": False,
-    "anneal": True,
-}
+_FIXED: dict[str, object] = dict.fromkeys([*_OPEN.split(), "exact_gp"], "auto") | {"anneal": True}
 
 
 class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
@@ -36,9 +33,9 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     ----------
     last_layer : {"gps", "flows"}, default="gps"
         A GP for each class, or one GP with an input-dependent affine flow for each class.
-    effort, n_layers, width, n_inducing, kernel, flow, flow_type, n_members, max_iter, \
-    early_stopping, batch_size, learning_rate, precision, missing_values, n_jobs, devices, \
-    checkpoint, random_state, verbose
+    effort, n_layers, width, n_inducing, kernel, flow, flow_type, input_warp, n_members, \
+    max_iter, early_stopping, batch_size, learning_rate, precision, missing_values, n_jobs, \
+    devices, checkpoint, random_state, verbose
         As in `DeepGPRegressor`.
 
     Attributes
@@ -61,9 +58,10 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         n_layers: int | Auto = "auto",
         width: int | tuple[int, ...] | Auto = "auto",
         n_inducing: int | tuple[int, ...] | Auto = "auto",
-        kernel: str | Kernel | tuple[str | Kernel, ...] = "auto",
-        flow: FlowSpec | tuple[FlowSpec, ...] = "auto",
+        kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto",
+        flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto",
         flow_type: str = "auto",
+        input_warp: InputWarp = "auto",
         n_members: int | Auto = "auto",
         max_iter: int | Auto = "auto",
         early_stopping: bool = True,
@@ -85,6 +83,7 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         self.kernel = kernel
         self.flow = flow
         self.flow_type = flow_type
+        self.input_warp = input_warp
         self.n_members = n_members
         self.max_iter = max_iter
         self.early_stopping = early_stopping
@@ -145,5 +144,5 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
             raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
         return Task(shares=(counts + 1) / counts.sum(), by_flows=by_flows), arguments
 
-    def _finish(self, result: Result) -> None:
-        self.settings_ = {k: v for k, v in result.job.spec.chosen.items() if k not in _FIXED}
+    def _finish(self, job: Job, result: Result) -> None:
+        self.settings_ = {k: v for k, v in result.settings.items() if k not in _FIXED}

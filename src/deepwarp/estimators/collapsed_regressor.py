@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
+from deepwarp.arguments import Auto, as_count, is_auto
 from deepwarp.arrays import Frame
-from deepwarp.core.arguments import Auto, as_count, is_auto
 from deepwarp.core.quadrature import even_normals
 from deepwarp.data.columns.views import chosen_views
 from deepwarp.data.copies import thinned
@@ -20,7 +20,7 @@ from deepwarp.estimators.supervised import Regressor
 from deepwarp.inference import needs
 from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
 from deepwarp.inference.collapsed.recipe import settle_recipe
-from deepwarp.inference.settling import warn_of_few_paths
+from deepwarp.inference.deep.settling import warn_of_few_paths
 from deepwarp.predictive.collapsed import CollapsedGP
 from deepwarp.predictive.latent.layers import LatentLayer
 from deepwarp.predictive.posterior import Ensemble, Member

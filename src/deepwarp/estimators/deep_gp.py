@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 import pandas as pd
 
-from deepwarp.core.flows.base import Flow
 from deepwarp.data.intake import Intake
 from deepwarp.data.readings import Readings
 from deepwarp.data.streams import Part, Stream, map_stream, placing
@@ -17,21 +16,31 @@ from deepwarp.inference.base import Job
 from deepwarp.inference.diagnostics import warn_of_unused_rows
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.preparation import Earlier, Preparation, prepared
-from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.persistence.checkpoints import checksum
 
-FlowSpec = str | Flow | None
+if TYPE_CHECKING:
+    from deepwarp.core.flows.base import Flow
+    from deepwarp.core.kernels import Kernel
+    from deepwarp.models.dsvi.model import DeepGP
+    from deepwarp.predictive.gps import GP
+
+FlowSpec: TypeAlias = "str | Flow | None"
+KernelSpec: TypeAlias = "str | Kernel"
+InputWarp = str | Mapping[str, str | None] | Mapping[int, str | None] | None
 
 
 class DeepGPEstimator(Supervised):
     @property
-    def model_(self) -> DeepGP:
-        return fitted_of(self).first.model
+    def model_(self) -> "DeepGP":
+        from deepwarp.predictive.stand_in import first_deep_gp
+
+        return first_deep_gp(fitted_of(self)).model
 
     @property
     def members_(self) -> pd.DataFrame:
         fitted = fitted_of(self)
-        return fitted.members(output_names(self, fitted.units.n_outputs))
+        names = output_names(self, fitted.units.n_outputs)
+        return fitted.members(getattr(self, "classes_", names))
 
     def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
         """What is to be learned, and under which of the regressor's arguments."""
@@ -40,7 +49,7 @@ class DeepGPEstimator(Supervised):
     def _earlier(self) -> Earlier | None:
         return None
 
-    def _finish(self, result: plan.Result) -> None:
+    def _finish(self, job: Job, result: plan.Result) -> None:
         """Set the attributes that are its own."""
 
     def _fit(self, whole: Part) -> Self:
@@ -57,15 +66,14 @@ class DeepGPEstimator(Supervised):
             task, arguments = self._task(intake.sample)
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepared(arguments, task, intake.encoding, intake.sample, n_rows, earlier)
-        spec, start = preparation.spec, preparation.start
+        outline, _, layout, _, _, table, start = preparation
         rest = stream.rest and self._rest(stream.rest(), intake, preparation)
-        dataset = preparation.dataset(
-            rest, stream.n_rows, shared=harness.at_a_time(spec.n_members) > 1
-        )
+        shared = rest is not None and harness.at_a_time(outline.deep().n_members) > 1
+        dataset = preparation.dataset(rest, stream.n_rows, shared=shared)
         if digest is not None and earlier is not None and start is not None:
-            models = [gp.model for gp in earlier.fitted.gps]
+            models = [cast("GP", leaf.gp).model for leaf in earlier.fitted.leaves]
             digest.parts["the model that it goes on from"] = checksum(models)
-        job = Job(dataset, spec, start, harness, self._begin(harness, digest))
+        job = Job(dataset, outline, layout, table, start, harness, self._begin(harness, digest))
         return partial(self._train, job, intake, stream)
 
     def _rest(
@@ -80,10 +88,10 @@ class DeepGPEstimator(Supervised):
 
     def _train(self, job: Job, intake: Intake, stream: Stream) -> None:
         result = plan.fit(job)
-        dataset, training = result.job.dataset, result.training
+        dataset, training = result.dataset, result.training
         self._keep(intake, dataset.units, result.posterior, stream)
         self.lower_bound_ = float(training.bound - dataset.log_jacobian)
         self.training_curve_ = training.curve - dataset.log_jacobian
         self.n_iter_ = len(training.curve)
-        self._finish(result)
+        self._finish(job, result)
         warn_of_unused_rows(job)

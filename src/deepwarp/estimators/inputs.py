@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
+from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats, Frame
-from deepwarp.core.arguments import is_auto
 from deepwarp.data.checks import NUMBERS, refuse_values
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Ignored

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
+from deepwarp.arguments import Auto, as_count, as_flag, is_auto
 from deepwarp.arrays import Floats, Frame
-from deepwarp.core.arguments import Auto, as_count, as_flag, is_auto
 from deepwarp.core.kernels import Kernel
 from deepwarp.data.columns.expansion import (
     Encodings,
@@ -40,7 +40,7 @@ from deepwarp.inference.collapsed.recipe import settle_recipe
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.forecast import Dynamics
 from deepwarp.persistence.checkpoints import checksum
-from deepwarp.persistence.consistency import check_embedding
+from deepwarp.persistence.tracing import check_embedding
 from deepwarp.predictive.latent.embedding import Embedding
 from deepwarp.predictive.latent.layers import (
     LatentLayer,

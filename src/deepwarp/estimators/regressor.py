@@ -3,29 +3,31 @@
 import copy
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepwarp.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
 from deepwarp.arrays import Floats, Frame
-from deepwarp.core.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
-from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Likelihood
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.readings import Readings
 from deepwarp.data.streams import Part
 from deepwarp.data.targets import Bounds, checked_bounds, target_readings
-from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec
+from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
 from deepwarp.estimators.running import Devices, RandomState
 from deepwarp.estimators.supervised import Regressor, fitted_of, output_names, rows_of
+from deepwarp.inference.base import Job
 from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
 from deepwarp.inference.efforts import PAPER, Task
 from deepwarp.inference.plan import Result
 from deepwarp.inference.preparation import Earlier
+from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.functions import Drawn, Functions, covariance
-from deepwarp.predictive.gps import ExactGP
 from deepwarp.runtime import memory
+
+if TYPE_CHECKING:
+    from deepwarp.core.likelihoods import Likelihood
 
 Value = TypeVar("Value")
 ByOutput: TypeAlias = Value | Mapping[str, Value] | Mapping[int, Value]
@@ -147,12 +149,13 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         n_layers: int | Auto = "auto",
         width: int | tuple[int, ...] | Auto = "auto",
         n_inducing: int | tuple[int, ...] | Auto = "auto",
-        kernel: str | Kernel | tuple[str | Kernel, ...] = "auto",
-        flow: FlowSpec | tuple[FlowSpec, ...] = "auto",
+        kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto",
+        flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto",
         flow_type: str = "auto",
+        input_warp: InputWarp = "auto",
         output_flow: FlowSpec = "auto",
-        target_warp: ByOutput[FlowSpec] = "auto",
-        likelihood: ByOutput[str | Likelihood] = "auto",
+        target_warp: "ByOutput[FlowSpec]" = "auto",
+        likelihood: "ByOutput[str | Likelihood]" = "auto",
         noise: ByOutput[ArrayLike] = "auto",
         target_bounds: ByOutput[Bounds | None] = None,
         n_members: int | Auto = "auto",
@@ -181,6 +184,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         self.kernel = kernel
         self.flow = flow
         self.flow_type = flow_type
+        self.input_warp = input_warp
         self.output_flow = output_flow
         self.target_warp = target_warp
         self.likelihood = likelihood
@@ -239,20 +243,26 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_model")
         return Earlier(self._model, self.settings_ or {}) if warm else None
 
-    def _finish(self, result: Result) -> None:
-        job, posterior, training, missed_means = result
-        self.settings_ = job.spec.settings
+    def _finish(self, job: Job, result: Result) -> None:
+        dataset, posterior, training, self.settings_, missed_means = result
         self.precision_ = "mixed" if training.mixed_precision else "float64"
         if not job.dataset.is_constant:  # which has had its own warning
-            warn_of_misfit(job, posterior, missed_means)
+            warn_of_misfit(dataset, posterior, missed_means)
             warn_of_rising_bound(job, training.curve)
 
     @property
     def weights_(self) -> dict[str, float]:
-        members = [member for _, member in fitted_of(self).posterior.leaves()]
-        is_exact = [isinstance(member.posterior, ExactGP) for member in members]
-        exact = float(np.average(is_exact, weights=[member.weight for member in members]))
-        return {"deep": 1.0 - exact, "exact": exact}
+        leaves = fitted_of(self).leaves
+        weights = [leaf.member.weight for leaf in leaves]
+        deep = float(np.average([leaf.is_deep for leaf in leaves], weights=weights))
+        return {"deep": deep, "exact": 1.0 - deep}
+
+    def loo_dist(self) -> PredictiveDistribution:
+        """Each training row's distribution, predicted without that row and its copies.
+
+        The kernels' parameters and the members' weights have seen every row, so it flatters a little.
+        """
+        return fitted_of(self).left_out()
 
     def predict(
         self, X: Frame, return_std: bool = False, return_cov: bool = False, *, noise: bool = True

@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_random_state
 
-from deepwarp.core.arguments import Auto
+from deepwarp.arguments import Auto
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.intake import Digest
 from deepwarp.estimators.saving import Saveable, plain_arguments
 from deepwarp.persistence.checkpoints import Checkpoint, checksum
-from deepwarp.runtime.devices import follows, mesh_of, of_first, require_same
+from deepwarp.runtime.processes import follows, mesh_of, of_first, require_same
 from deepwarp.training.harness import Harness
 
 Devices = int | Literal["all"] | None

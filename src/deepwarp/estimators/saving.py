@@ -1,21 +1,22 @@
 """An estimator, into a model file or a pickle."""
 
+import inspect
 import os
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
+from deepwarp.core.trees import is_module
 from deepwarp.data.frames import as_pandas, has_names
 from deepwarp.persistence.archive import write_archive
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.format_1 import as_records
 from deepwarp.persistence.migrations import current_version, migrated
-from deepwarp.persistence.parts import CLASSES
+from deepwarp.persistence.parts import CLASSES, imported
 from deepwarp.persistence.schema import FITTED, STATE
 from deepwarp.persistence.values import Json, Stored
 
@@ -34,7 +35,7 @@ class Saveable(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `deepwarp.load` opens."""
         check_is_fitted(self)
-        writer, attributes = Writer(CLASSES), dict(vars(self))
+        writer, attributes = Writer(imported()), dict(vars(self))
         content = _content(self._name_on_disk, plain_arguments(self), attributes, writer)
         write_archive(path, content, writer.arrays)
 
@@ -55,7 +56,7 @@ class Saveable(BaseEstimator):
     def __getstate__(self) -> Attributes:
         others, kept = dict(super().__getstate__()), list[object]()
         modules = [k for k, value in others.items() if _is_argument(k) and _has_modules(value)]
-        arguments, writer = {k: others.pop(k) for k in modules}, Writer(CLASSES, kept)
+        arguments, writer = {k: others.pop(k) for k in modules}, Writer(imported(), kept)
         content = _content(self._name_on_disk, arguments, others, writer)
         packed = current_version(), content, writer.arrays, writer.custom, kept
         return others | {_IN_PICKLES: packed}
@@ -70,6 +71,9 @@ class Saveable(BaseEstimator):
             content, arrays = migrated(Stored(content, arrays), version)
             arguments, fitted = attributes_of(content, Reader(CLASSES, arrays, custom, kept))
             state = arguments | fitted | state
+        # An argument that is newer than the pickle has its default.
+        declared = inspect.signature(type(self).__init__).parameters.values()
+        state = {p.name: p.default for p in declared if p.default is not p.empty} | state
         super().__setstate__(state)
 
 
@@ -110,7 +114,7 @@ def _packed_as_then(name: str, state: Attributes) -> tuple[object, ...]:
     """What a file of the first release would hold, taken out of `state`."""
     keys = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
     parts = {k: as_records(state.pop(f"_{k}")) for k in keys if f"_{k}" in state}
-    writer = Writer(CLASSES, kept := list[object]())
+    writer = Writer(imported(), kept := list[object]())
     content = _content(name, {}, state, writer) | {k: writer.encode(v, k) for k, v in parts.items()}
     return 1, content, writer.arrays, writer.custom, kept
 
@@ -124,6 +128,8 @@ def plain_arguments(estimator: BaseEstimator) -> Attributes:
         arguments["random_state"] = None
     if isinstance(views := arguments.get("views"), Mapping):  # a range or an index has no JSON
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
+    if isinstance(warps := arguments.get("input_warp"), Mapping):
+        arguments["input_warp"] = {str(column): warp for column, warp in warps.items()}
     if arguments["missing_values"] is not None:
         arguments["missing_values"] = _plain(arguments["missing_values"])
     names = getattr(estimator, "target_name_", None)
@@ -165,4 +171,4 @@ def _has_modules(value: object) -> bool:
     inner = value.values() if isinstance(value, dict) else value
     if isinstance(value, dict | tuple | list) and isinstance(inner, Iterable):
         return any(map(_has_modules, inner))
-    return isinstance(value, eqx.Module)
+    return is_module(value)

@@ -30,7 +30,7 @@ from deepwarp.estimators.inputs import is_path, remembering, taken
 from deepwarp.estimators.running import Estimator
 from deepwarp.persistence.checkpoints import checksum
 from deepwarp.persistence.consistency import check_fitted
-from deepwarp.persistence.parts import NAMES
+from deepwarp.persistence.parts import name_on_disk
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.posterior import Ensemble
@@ -77,7 +77,7 @@ class Supervised(Estimator):
         for name, column in zip(intake.encoding.names, intake.encoding.columns, strict=True):
             if digest is not None and not isinstance(column, Numeric):
                 digest.parts[f"the kind of {name!r}"] = checksum(
-                    [NAMES[type(column)], *column.labels(name)]
+                    [name_on_disk(type(column)), *column.labels(name)]
                 )
         return intake
 

@@ -1,52 +1,65 @@
 """What every way to fit is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from deepwarp.arrays import Floats
+from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
-from deepwarp.inference.spec import Spec
-from deepwarp.predictive.gps import GP
-from deepwarp.predictive.posterior import Ensemble
+from deepwarp.inference.outline import Outline
+from deepwarp.models.exact.views import Layout
+from deepwarp.predictive.posterior import Ensemble, Single
 from deepwarp.training.harness import Harness
 
-Kind = TypeVar("Kind", bound=GP)
+if TYPE_CHECKING:
+    from deepwarp.inference.deep.spec import Spec
 
-
-class Job(NamedTuple):
-    """A fit whose rows and settings have all been checked."""
-
-    dataset: Dataset
-    spec: Spec
-    start: Ensemble | None  # to go on from
-    harness: Harness
-    seed: int
-
-    def starts(self, kind: type[Kind]) -> list[Kind]:
-        members = () if self.start is None else self.start.members
-        return [member.posterior for member in members if isinstance(member.posterior, kind)]
+Kind = TypeVar("Kind")
 
 
 class Training(NamedTuple):
-    """How a deep GP was trained. Both figures are of all rows, in the model's units."""
+    """How a model was trained. Both figures are of all rows, in the model's units."""
 
     bound: float
     curve: Floats
     mixed_precision: bool = False
 
 
-class Family(NamedTuple):
-    """Members that differ only in their seed, and so share their say evenly."""
+class Candidate(NamedTuple):
+    """A model that may get a say."""
 
-    members: Sequence[GP]
-    left_out: Callable[[], list[float]]  # estimates of each one's log density of a new row
-    training: Training | None = None  # of the first
+    posterior: Single
+    left_out: Components | None  # at each distinct row, without it. Only stacking needs them.
+    training: Training
+    calls_for_depth: bool = False
+
+
+class Job(NamedTuple):
+    """A fit whose rows and settings have all been checked."""
+
+    dataset: Dataset
+    outline: Outline
+    layout: Layout
+    table: Floats | None  # every row's scaled inputs, if `Readings.number` points into them
+    start: Ensemble | None  # to go on from
+    harness: Harness
+    seed: int
+    shallow: Sequence[Candidate] = ()  # what has been fitted so far, the best first
+
+    @property
+    def spec(self) -> "Spec":
+        """Of the deep GPs. To ask for it imports JAX."""
+        return self.outline.deep()
+
+    def starts(self, kind: type[Kind]) -> list[Kind]:
+        members = () if self.start is None else self.start.members
+        return [member.posterior for member in members if isinstance(member.posterior, kind)]
 
 
 class Inference(Protocol):
-    """A module with these two functions. `plan.WAYS` lists them."""
+    """A module with these two functions. `plan` lists them."""
 
     def supports(self, job: Job) -> bool:
         """Whether it takes part in this fit."""
 
-    def fit(self, job: Job) -> list[Family]: ...
+    def fit(self, job: Job) -> list[Candidate]: ...

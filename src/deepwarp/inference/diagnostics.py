@@ -1,18 +1,17 @@
 """Checks of a fit that has finished, and warnings that it should not be trusted as it is."""
 
-import warnings
-
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.cautions import warn
+from deepwarp.data.dataset import Dataset
 from deepwarp.data.files.tables import spread
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job
 from deepwarp.inference.tails import misses_the_mean
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
-from deepwarp.predictive.gps import ExactGP
 from deepwarp.predictive.posterior import Ensemble
 
 _ROWS, _ROWS_FOR_MEAN = 256, 4096
@@ -28,7 +27,7 @@ def missed_means(job: Job, posterior: Ensemble) -> Mask:
     missed = np.array([warp is None for warp in plan.warps])
     missed &= [noise.traits.heavy_tailed or noise.traits.varies for noise in plan.likelihoods]
     if missed.any():
-        rows, mean = _checked_means(job, posterior)
+        rows, mean = _checked_means(job.dataset, posterior)
         for output in np.flatnonzero(missed):
             y, has = rows.y[:, output], ~np.isnan(rows.y[:, output])
             missed[output] = has.any() and misses_the_mean(
@@ -37,62 +36,59 @@ def missed_means(job: Job, posterior: Ensemble) -> Mask:
     return missed
 
 
-def unexplained(job: Job, posterior: Ensemble) -> float:
+def unexplained(dataset: Dataset, posterior: Ensemble) -> float:
     """The mean's squared error as a share of the target's variance, summed over the outputs."""
-    rows, mean = _checked_means(job, posterior)
+    rows, mean = _checked_means(dataset, posterior)
     errors = rows.weights @ np.nan_to_num(rows.y - mean) ** 2 / rows.total
-    return float(np.sum(errors / (np.nanvar(job.dataset.sample.y, axis=0) + 1e-300)))
+    return float(np.sum(errors / (np.nanvar(dataset.sample.y, axis=0) + 1e-300)))
 
 
-def _checked_means(job: Job, posterior: Ensemble) -> tuple[Readings, Floats]:
-    """Of some training rows. An exact GP could hold them by heart, so it leaves each out."""
-    dataset, some = job.dataset, spread(len(job.dataset.sample.y), _ROWS_FOR_MEAN)
+def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Readings, Floats]:
+    """Of some training rows."""
+    some = spread(len(dataset.sample.y), _ROWS_FOR_MEAN)
     # Noise alone moves no mean, but noise and a bound do.
-    mean = _moments(job, posterior, some, noise=dataset.units.bounds is not None)[0]
-    for exact, weight, _ in posterior.members:
-        if isinstance(exact, ExactGP):
-            _, group, held_out = dataset.merged()
-            change = exact.left_out(held_out).mean - exact.left_out(0 * held_out).mean
-            mean += weight * change[group[some]]
+    mean = _moments(dataset, posterior, some, noise=dataset.units.bounds is not None)[0]
     return dataset.sample.rows(some), mean
 
 
-def warn_of_misfit(job: Job, posterior: Ensemble, missed: Mask) -> None:
-    sample = job.dataset.sample
+def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
+    sample = dataset.sample
     some = spread(len(sample.y), _ROWS)
-    (mean, std), rows = _moments(job, posterior, some, noise=False), sample.rows(some)
+    (mean, std), rows = _moments(dataset, posterior, some, noise=False), sample.rows(some)
     if (mean.var(axis=0) < _NOTHING * _bulk_variance(sample.y)).all():
-        _warn(
+        warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
             "row, and takes the target for noise. Check that the inputs bear on the target, and "
             "that their rows are in the same order."
         )
-    for output, known in enumerate(job.dataset.known_variance):
+    for output, known in enumerate(dataset.known_variance):
         has = ~np.isnan(rows.y[:, output])
         miss, spreads = np.abs(mean - rows.y)[has, output], np.sqrt(std[has, output] ** 2 + known)
         if known == 0 and (miss > _MISSED).any():
-            _warn(
+            warn(
                 "The mean misses some rows, though noise=0: rows with almost the same inputs have "
                 "other targets. If the results scatter, leave noise to be learned."
             )
         elif known > 0 and has.any() and np.median(miss / spreads) > _FAR:
-            _warn(
+            warn(
                 "The mean misses most rows by more than the given noise allows, so the intervals "
                 "are too narrow. Give a larger noise, or leave it to be learned."
             )
     if missed.any():
-        _warn(
+        warn(
             "The mean misses the targets' average, since this likelihood takes their skew or "
             "second mode for noise. Leave likelihood out, or give 'gaussian'."
         )
 
 
 def warn_of_rising_bound(job: Job, curve: Floats) -> None:
+    if any(part.exact for part in job.outline.parts):
+        return
     spec, by_row = job.spec, curve / job.dataset.total
     quarters = [np.median(part) for part in np.array_split(by_row, 4) if len(part)]
-    cut_short = len(curve) >= spec.max_iter and not (spec.exact_iterations or spec.interpolates)
+    cut_short = len(curve) >= spec.max_iter and not spec.interpolates
     if cut_short and (len(quarters) < 4 or quarters[-1] - quarters[-2] > _RISING):
-        _warn(
+        warn(
             f"Training stopped at max_iter={spec.max_iter} while the bound was still rising "
             "fast. Raise max_iter or effort for a better fit.",
             ConvergenceWarning,
@@ -100,18 +96,22 @@ def warn_of_rising_bound(job: Job, curve: Floats) -> None:
 
 
 def warn_of_unused_rows(job: Job) -> None:
+    if any(part.exact for part in job.outline.parts):
+        return
     spec, n_rows = job.spec, job.dataset.n_rows
     if (used := spec.max_iter * spec.batch_size) < n_rows:
-        _warn(
+        warn(
             f"max_iter={spec.max_iter} steps of {spec.batch_size} rows took only {used} of "
             f"the {n_rows} rows. Leave max_iter out, and every row has its turn.",
             ConvergenceWarning,
         )
 
 
-def _moments(job: Job, posterior: Ensemble, rows: Ints, noise: bool) -> tuple[Floats, Floats]:
+def _moments(
+    dataset: Dataset, posterior: Ensemble, rows: Ints, noise: bool
+) -> tuple[Floats, Floats]:
     """The mean and standard deviation of some training rows, each (rows, outputs) and scaled."""
-    units, x = job.dataset.units, job.dataset.sample.x[rows]
+    units, x = dataset.units, dataset.sample.x[rows]
     ends = None if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
     same = Scaling.none((units.n_outputs,))
     return mean_and_std(PredictiveDistribution(posterior.predictor(noise=noise), x, same, ends))
@@ -120,7 +120,3 @@ def _moments(job: Job, posterior: Ensemble, rows: Ints, noise: bool) -> tuple[Fl
 def _bulk_variance(y: Floats) -> Floats:
     """Without the outliers that the noise is right to absorb."""
     return np.nanvar(np.clip(y, *np.nanquantile(y, [0.05, 0.95], axis=0)), axis=0)
-
-
-def _warn(message: str, kind: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, kind, stacklevel=6)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.names import look_up
+from deepwarp.names import look_up
 
 # Each is tried if the one before has missed the mean.
 NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
+
+PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
 _MANY_ROWS = 20_000
@@ -44,13 +46,14 @@ class Effort(NamedTuple):
     steps: float  # as a multiple of the balanced number
     inducing: float
     n_members: int  # deep GPs
-    exact_iterations: int  # of each of its two stages, and twice that on very few rows
+    exact_steps: int  # of Newton's method
+    always_deep: bool = False
 
 
 _EFFORTS = {
-    "fast": Effort(0.3, 2 / 3, 1, 8),
-    "balanced": Effort(1, 1, 1, 20),
-    "best": Effort(2, 4 / 3, 3, 25),
+    "fast": Effort(0.3, 2 / 3, 1, 10),
+    "balanced": Effort(1, 1, 1, 25),
+    "best": Effort(2, 4 / 3, 3, 40, always_deep=True),
 }
 
 
@@ -71,6 +74,8 @@ class Task(NamedTuple):
     by_flows: bool = False  # whether each class has a flow of one last GP
     # By output, the least and the most of a known noise. Both are NaN where it is learned.
     noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
+    bounded: tuple[bool, ...] = (False,)  # by output
+    has_gaps: bool = False  # whether some rows lack an output
 
     @property
     def width(self) -> int:
@@ -88,7 +93,9 @@ class Task(NamedTuple):
         return self._replace(noises=tuple(zip(stds.min(axis=0), stds.max(axis=0), strict=True)))
 
     def output(self, index: int) -> "Task":
-        return Task((self.outputs[index],), noises=(self.noises[index],))
+        return Task(
+            (self.outputs[index],), noises=(self.noises[index],), bounded=(self.bounded[index],)
+        )
 
     def interpolates(self, n_rows: int) -> bool:
         """Whether the last layer is exact, unless a flow follows it."""

@@ -1,6 +1,6 @@
 """The memory that a fit will need, roughly."""
 
-from deepwarp.inference.spec import Spec
+from deepwarp.inference.deep.spec import Spec
 from deepwarp.runtime.memory import Need
 from deepwarp.runtime.threads import thread_count
 
@@ -15,9 +15,8 @@ def of_deep_gps(spec: Spec, n_rows: int, n_inputs: int) -> list[Need]:
     (widths, n_inducing, *_), n_paths = spec.architecture, spec.n_predict_samples
     needs = [
         of_mixture(n_paths * spec.n_members),
-        # Each path of an exact last layer has a factor of all rows, and so has an exact GP.
+        # Each path of an exact last layer has a factor of all rows.
         Need(8 * 3 * n_paths * n_rows**2 * spec.interpolates, "Lower n_predict_samples"),
-        Need(8 * 6 * n_rows**2 * bool(spec.exact_iterations), "Turn exact_gp off"),
     ]
     for h, (m, width, inputs) in enumerate(
         zip(n_inducing, widths, (n_inputs, *widths), strict=False)

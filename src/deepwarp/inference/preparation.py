@@ -1,6 +1,5 @@
 """From a table's readings and the arguments to a scaled dataset and its checked spec."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -8,22 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.likelihoods import Likelihood
+from deepwarp.cautions import warn
 from deepwarp.data.checks import refuse_rows
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling, guessed_spread
-from deepwarp.data.targets import check_repeats, checked_bounds
+from deepwarp.data.targets import Bounds, check_repeats, checked_bounds
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.settling import same_model, settle
-from deepwarp.inference.spec import Spec
+from deepwarp.inference.input_warps import input_flows
+from deepwarp.inference.outline import Observation, Outline, joined_settings, outlined
+from deepwarp.inference.piles import piles_of
 from deepwarp.inference.tails import Fences
+from deepwarp.models.exact.views import Layout
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.gps import GP, InterpolatingGP
 from deepwarp.predictive.posterior import Ensemble
 
+_OPEN = (None, None)
+_SHAPE = (
+    *("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type", "output_flow"),
+    *("likelihood", "n_members", "exact_gp"),
+)
 _FARTHEST_DRIFT = 10  # times the old scale, up to which a warm start keeps it
 _SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
 
@@ -38,15 +43,17 @@ class Earlier(NamedTuple):
 class Preparation(NamedTuple):
     """What a sample settles for the whole table."""
 
-    spec: Spec
+    outline: Outline
     units: Units
+    layout: Layout
     fences: Fences | None  # beyond which a target is taken for a slip, and left out
     sample: Readings
+    table: Floats | None  # as in a `Job`
     start: Ensemble | None = None
 
     def admitted(self, rows: Readings) -> Readings:
         """More rows, without those that do not count. Any that the model rules out is an error."""
-        _refuse_misfits(rows, self.spec, self.units.y)
+        _refuse_misfits(rows, self.outline, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         refuse_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
         return _counting(rows, self.fences)
@@ -54,12 +61,11 @@ class Preparation(NamedTuple):
     def dataset(self, rest: Iterable[Readings] | None, n_rows: int, *, shared: bool) -> Dataset:
         if rest is not None:
             return Dataset.spooled(self.units, self.sample, rest, n_rows, shared=shared)
-        plan = self.spec.architecture
         # Of classes, every row is discounted alike, since a rare one may be copied on purpose.
-        dataset = Dataset.in_memory(self.units, self.sample, evenly=bool(plan.n_classes))
-        learns_noise = np.isnan(dataset.known_variance) & [
-            not n.traits.discrete for n in plan.likelihoods
-        ]
+        evenly = self.outline.task.shares is not None
+        dataset = Dataset.in_memory(self.units, self.sample, evenly=evenly)
+        continuous = [not output.traits.discrete for output in self.outline.outputs]
+        learns_noise = np.isnan(dataset.known_variance) & continuous
         guess = guessed_spread(self.sample.y) * learns_noise  # or it would learn that there is none
         return dataset.scattered(guess / self.units.y.scale) if guess.any() else dataset
 
@@ -77,54 +83,94 @@ def prepared(
     bounds = checked_bounds(arguments.get("target_bounds"), task.outputs)
     weighty = rows.weights > 0
     refuse_empty(rows.y[weighty], task.outputs)
-    task = task.with_noise(rows.stds[weighty])
-    settled = partial(settle, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
-    spec, fences = settled(), None
-    if any(spec.open_noises):
-        low, high = Fences.of_slips(rows.y[weighty])
-        fences = Fences(
-            np.where(spec.open_noises, low, -np.inf), np.where(spec.open_noises, high, np.inf)
-        )
-    sample = _counting(rows, fences)
-    units = Units(_input_scaling(encoding, sample.x, task), _target_scaling(sample.y, spec), bounds)
-    _refuse_misfits(rows, spec, units.y)
-    for likelihood, ends in zip(spec.architecture.likelihoods, bounds or (), strict=False):
-        if likelihood.traits.discrete and any(end is not None and end % 1 for end in ends):
-            raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
-    if earlier is None:
-        return Preparation(spec, units, fences, sample)
-    before, warm = earlier.fitted, settled(earlier=earlier.settings)
-    alike = before.encoding.labels() == encoding.labels() and same_model(earlier.settings, warm)
-    if alike and _same_kinds(before, warm) and _has_kept_its_scale(before.units, units):
-        return Preparation(
-            warm, before.units._replace(bounds=bounds), fences, sample, before.posterior
-        )
-    warnings.warn(
-        "warm_start has started afresh, since the columns, their scale or the model's shape "
-        "have changed.",
-        stacklevel=6,
+    task = task.with_noise(rows.stds[weighty])._replace(
+        bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
+        has_gaps=bool(np.isnan(rows.y[weighty]).any()),
     )
-    return Preparation(spec, units, fences, sample)
+    planned = partial(outlined, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
+    outline, fences = planned(), None
+    if is_numbered := n_rows is None and any(part.exact for part in outline.parts):
+        rows, outline, bounds = _with_piles(
+            rows._replace(number=np.arange(len(rows.y))), outline, bounds
+        )
+    if any(is_open := [output.is_open for output in outline.outputs]):
+        low, high = Fences.of_slips(_off_piles(rows, outline)[weighty])
+        fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
+    sample = _counting(rows, fences)
+    scaling = _input_scaling(encoding, sample.x, task)
+    flows, layout = input_flows(arguments["input_warp"], encoding, scaling, sample.x)
+    units, start = Units(scaling, _target_scaling(sample, outline), bounds, flows), None
+    _refuse_misfits(rows, outline, units.y)
+    for output, ends in zip(outline.outputs, bounds or (), strict=False):
+        if output.traits.discrete and any(end is not None and end % 1 for end in ends):
+            raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
+    # Exact GPs are fitted afresh, which is as quick.
+    if earlier is not None and any(leaf.is_deep for leaf in earlier.fitted.leaves):
+        before, warm = earlier.fitted, planned(earlier=earlier.settings)
+        alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
+        if alike and _has_kept_its_scale(before.units, units):
+            piles = (
+                a._replace(piled=b.piled)
+                for a, b in zip(warm.outputs, outline.outputs, strict=True)
+            )
+            outline, start = warm.with_outputs(list(piles)), before.posterior
+            units = before.units._replace(bounds=bounds)
+            layout = layout._replace(origin=units.x.apply(0 * layout.origin))
+        else:
+            warn(
+                "warm_start has started afresh, since the columns, their scale or the model's "
+                "shape have changed."
+            )
+    table = units.scaled(rows).x if is_numbered else None
+    return Preparation(outline, units, layout, fences, sample, table, start)
+
+
+def _with_piles(
+    rows: Readings, outline: Outline, bounds: tuple[Bounds, ...] | None
+) -> tuple[Readings, Outline, tuple[Bounds, ...] | None]:
+    """A pile becomes a bound, where the user has said nothing of an output."""
+    ends, outputs = list(bounds or [_OPEN] * len(outline.outputs)), list(outline.outputs)
+    side = rows.sides.copy()
+    for k, part in enumerate(outline.parts):
+        if (
+            part.exact
+            and outputs[k].finds_warp
+            and not outputs[k].traits.known
+            and ends[k] == _OPEN
+        ):
+            ends[k] = low, high = piles_of(rows.rows(rows.weights > 0).output(k))
+            side[:, k] = 1.0 * (rows.y[:, k] == high) - (rows.y[:, k] == low)
+            outputs[k] = outputs[k]._replace(piled=ends[k] != _OPEN)
+    if not any(output.piled for output in outputs):
+        return rows, outline, bounds
+    return rows._replace(side=side), outline.with_outputs(outputs), tuple(ends)
+
+
+def _off_piles(rows: Readings, outline: Outline) -> Floats:
+    """The targets, with a gap for each that lies on a pile."""
+    return np.where(
+        (rows.sides != 0) & [output.piled for output in outline.outputs], np.nan, rows.y
+    )
 
 
 def _counting(rows: Readings, fences: Fences | None) -> Readings:
     """Without rows of no weight. One gross outlier would give every row the heaviest tails."""
     rows = rows.rows(rows.weights > 0)
-    if fences is None or not len(rows.y) or not (gross := fences.exclude(rows.y)).any():
+    inside = np.where(rows.sides == 0, rows.y, np.nan)
+    if fences is None or not len(rows.y) or not (gross := fences.exclude(inside)).any():
         return rows
-    warnings.warn(
+    warn(
         f"Left out {gross.sum()} row(s) whose target lies very far from all others, the first "
         f"being {np.squeeze(rows.y[gross][0])}. If such targets are real, give target_warp='log' "
-        "or likelihood='gaussian'.",
-        stacklevel=1,
+        "or likelihood='gaussian'."
     )
     return rows.rows(~gross)
 
 
-def _refuse_misfits(rows: Readings, spec: Spec, scaling: Scaling) -> None:
-    columns = zip(spec.architecture.observations, rows.y.T, scaling.apply(rows.y).T, strict=True)
-    for likelihood, y, scaled in columns:
-        if misfits := likelihood.misfits(scaled):
+def _refuse_misfits(rows: Readings, outline: Outline, scaling: Scaling) -> None:
+    columns = zip(outline.outputs, rows.y.T, scaling.apply(rows.y).T, strict=True)
+    for output, y, scaled in columns:
+        if output.misfits and (misfits := output.misfits(scaled)):
             refuse_rows(y, misfits.where & ~np.isnan(y) & (rows.weights > 0), *misfits[1:])
 
 
@@ -136,32 +182,42 @@ def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH))
 
 
-def _target_scaling(y: Floats, spec: Spec) -> Scaling:
-    flow = spec.architecture.flows[-1]
+def _target_scaling(rows: Readings, outline: Outline) -> Scaling:
+    flow = None if outline.exact else outline.deep().architecture.flows[-1]
     positive = flow is not None and not flow.traits.whole_range
 
-    def of_output(likelihood: Likelihood, column: Floats) -> Scaling:
-        traits, column = likelihood.traits, column[~np.isnan(column)]
+    def of_output(output: Observation, column: Floats) -> Scaling:
+        traits, column = output.traits, column[~np.isnan(column)]
         if traits.discrete:
             return Scaling.none()
         if traits.heavy_tailed:  # so that a gross outlier does not squash the other targets
             column = column[~Fences.of(column, 0.1).exclude(column)]
         return Scaling.of_target(column, centred=not (positive or traits.anchored))
 
-    each = list(map(of_output, spec.architecture.observations, y.T))
+    each = list(map(of_output, outline.outputs, _off_piles(rows, outline).T))
     return each[0] if len(each) == 1 else Scaling(*np.transpose(each))
 
 
-def _same_kinds(before: Fitted, spec: Spec) -> bool:
-    """Whether each output's noise is known if it was, and its last layer exact if it was."""
-    firsts = {output: member.posterior for output, member in reversed([*before.posterior.leaves()])}
-    specs = spec.alone or (spec,)
-    return len(firsts) == len(specs) and all(
-        isinstance(gp, GP)
-        and isinstance(gp, InterpolatingGP) == wanted.interpolates
-        and gp.likelihood.traits.known
-        == any(n.traits.known for n in wanted.architecture.likelihoods)
-        for gp, wanted in zip(reversed(firsts.values()), specs, strict=True)
+def _same_model(earlier: Earlier, outline: Outline) -> bool:
+    """Whether the earlier deep GPs have the shape that is asked for, and the same kind of noise."""
+    from deepwarp.predictive.gps import GP, InterpolatingGP
+
+    firsts = {leaf.output: leaf.gp for leaf in reversed(earlier.fitted.leaves)}
+    now = joined_settings(
+        [part.settings(deep=True) for part in outline.parts], outline.task.outputs
+    )
+    then = {"input_warp": "auto"} | dict(earlier.settings)
+    same_warp = {repr(settings.get("target_warp") or "auto") for settings in (then, now)}
+    return (
+        all(repr(then.get(name)) == repr(now[name]) for name in (*_SHAPE, "input_warp"))
+        and len(same_warp) == 1
+        and len(firsts) == len(outline.parts)
+        and all(
+            isinstance(gp, GP)
+            and isinstance(gp, InterpolatingGP) == part.deep().interpolates
+            and gp.likelihood.traits.known == any(output.traits.known for output in part.outputs)
+            for gp, part in zip(reversed(firsts.values()), outline.parts, strict=True)
+        )
     )
 
 

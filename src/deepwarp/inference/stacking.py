@@ -1,70 +1,109 @@
-"""How much say each member gets, from how well it predicts rows that are left out."""
+"""How much say each model gets, from how well it predicts rows that are left out."""
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
-from jaxtyping import PyTree
-from scipy.special import softmax
 
 from deepwarp.arrays import Floats
-from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Components, Likelihood
-from deepwarp.core.quadrature import even_normals
+from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.mixture import Noise
 from deepwarp.data.readings import Readings
-from deepwarp.inference.base import Family, Job
-from deepwarp.predictive.gps import GP
-from deepwarp.predictive.posterior import Ensemble, Member
+from deepwarp.inference.base import Candidate, Job
+from deepwarp.inference.tails import misses_the_mean
+from deepwarp.predictive.posterior import Ensemble, Member, Single
 
-WORST = -50.0  # log density of a row; only an outlier has less
-# A lead of so many nats a row multiplies a weight by e, and a family keeps at least so much.
-# Between the rows of a known noise, a little of a worse model does more harm.
-_NOISY, _INTERPOLATING = (0.25, 0.02), (0.2, 0.005)
+_WORST = -50.0  # log density of a row; only an outlier has less
+_PRIOR_ROWS, _SWEEPS = 3.0, 60
+_LEAST = 0.02  # a weight that is worth a member's time
 
 
-def stacked(families: Sequence[Family], job: Job) -> Ensemble:
-    """Scores are rough, and a blend of near equals beats each of them, so the weights are soft."""
-    if len(families) == 1:
-        members = families[0].members
-        return Ensemble(tuple(Member(member, 1 / len(members)) for member in members))
-    temperature, least = _INTERPOLATING if job.spec.interpolates else _NOISY
-    scores = [np.nan_to_num(family.left_out(), nan=WORST) for family in families]
-    shares = softmax([each.mean() / temperature for each in scores])
-    low = shares < least
-    shares = np.where(low, least, shares * (1 - least * low.sum()) / shares[~low].sum())
-    in_units = job.dataset.log_jacobian / job.dataset.total
-    return Ensemble(
-        tuple(
-            Member(member, float(share / len(each)), float(score - in_units))
-            for family, share, each in zip(families, shares, scores, strict=True)
-            for member, score in zip(family.members, each, strict=True)
+def stacked(
+    deep: Sequence[Candidate], shallow: Sequence[Candidate], job: Job, *, keep_deep: bool
+) -> tuple[Ensemble, Candidate]:
+    """With the first of its members. Deep GPs come first, and if kept they always have some say."""
+    candidates = [*deep, *shallow]
+    if not shallow:  # they differ only in their seed
+        return Ensemble(tuple(Member(c.posterior, 1 / len(deep)) for c in deep)), deep[0]
+    rows = job.dataset.merged().rows
+    scores = np.array([_scores(candidate, rows) for candidate in candidates])
+    sound = np.array([_keeps_the_mean(candidate, rows) for candidate in candidates])
+    sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
+    weights = np.zeros(len(candidates))
+    weights[sound | ~sound.any()] = stacking_weights(scores[sound | ~sound.any()], rows.weights)
+    is_exact = np.arange(len(candidates)) >= len(deep)
+    floor = _LEAST / 4 * (keep_deep & ~is_exact)
+    weights = np.where(weights < min(_LEAST, weights.max()), floor, weights)
+    order = [k for k in np.lexsort((-weights * is_exact, is_exact)) if weights[k]]
+    in_units = scores @ rows.weights / rows.total - job.dataset.log_jacobian / job.dataset.total
+    members = (
+        Member(
+            candidates[k].posterior,
+            float(weights[k] / weights.sum()),
+            float(in_units[k]),
+            _table(candidates[k], job),
         )
+        for k in order
     )
+    return Ensemble(tuple(members)), candidates[order[0]]
 
 
-def left_out_score(member: GP, f: Components, rows: Readings) -> float:
-    """The mean log density of the rows under `f`, or their chance to lie beyond their bound."""
-    if rows.std is not None:
-        f = f._replace(variance=f.variance + rows.std**2)
-    marginals, y, side = member.observed(f, noise=rows.std is None), rows.y[:, 0], rows.sides[:, 0]
+def stacking_weights(scores: Floats, weight: Floats) -> Floats:
+    """Those of the mixture with the best log score (Yao et al. 2018), by EM.
+
+    `scores` is (models, rows). A few imagined rows favour the models that do well on their own,
+    since scores are rough, and a blend of near equals beats each of them.
+    """
+    densities, behind = (
+        np.exp(scores - scores.max(axis=0)),
+        scores - scores[np.argmax(scores @ weight)],
+    )
+    gap = behind @ weight
+    error = np.sqrt((behind - gap[:, None] / weight.sum()) ** 2 @ weight) + 1
+    imagined = _PRIOR_ROWS * np.exp(-0.5 * (gap / error) ** 2)
+    weights = np.full(len(scores), 1 / len(scores))
+    for _ in range(_SWEEPS):
+        weights = weights * (densities @ (weight / (weights @ densities))) + imagined
+        weights /= weights.sum()
+    return weights
+
+
+def log_scores(gp: Single, f: Components, rows: Readings) -> Floats:
+    """The log density of each row under `f`, or its chance to lie beyond its bound."""
+    own_noise = rows.std is not None and not getattr(gp, "counts", False)
+    marginals, y, side = gp.observed(f, noise=not own_noise), rows.y[:, 0], rows.sides[:, 0]
+    if own_noise and rows.stds.any():
+        assert isinstance(marginals, Continuous)
+        marginals = Continuous(marginals.latent, Noise.normal(rows.stds**2))
     log = marginals.logpdf(y)
     if side.any():
         beyond = np.where(side > 0, marginals.at_least(y), marginals.cdf(y))
         log = np.where(side == 0, log, np.log(np.maximum(beyond, 1e-300)))
-    return float(np.average(np.maximum(log, WORST), weights=rows.weights))
+    return np.fmax(log, _WORST)
 
 
-def n_parameters(layers: Sequence[Layer], others: PyTree) -> float:
-    """The effective number in these layers' q(u) and kernels, and in some point estimates."""
-    learned = sum(layer.q_mean.size - np.sum(np.tril(layer.q_root) ** 2) for layer in layers)
-    # A point estimate counts half, as ARD leaves many with nothing to do.
-    tuned = jax.tree.leaves(([layer.kernel for layer in layers], others))
-    return float(learned + 0.5 * sum(leaf.size for leaf in tuned))
+def _scores(candidate: Candidate, rows: Readings) -> Floats:
+    assert candidate.left_out is not None
+    return log_scores(candidate.posterior, candidate.left_out, rows)
 
 
-def noise_draws(job: Job, likelihood: Likelihood) -> Floats | None:
-    """Standard normals for the log variance of varying noise, the same for all members."""
-    if not likelihood.gps:
+def _keeps_the_mean(candidate: Candidate, rows: Readings) -> bool:
+    """The log score would forgive a model that takes a skew or a second mode for outliers."""
+    if rows.sides.any() or rows.std is not None:
+        return True
+    assert candidate.left_out is not None
+    mean = candidate.posterior.observed(candidate.left_out, noise=True).moments()[0]
+    return not misses_the_mean(rows.y[:, 0], mean, rows.weights)
+
+
+def _table(candidate: Candidate, job: Job) -> Floats | None:
+    """For every row of the user's table. One that it was not fitted to has its plain prediction."""
+    numbers = job.dataset.sample.number
+    if job.table is None or numbers is None or candidate.left_out is None:
         return None
-    rng = np.random.default_rng([job.seed, 5])
-    return rng.permutation(even_normals(job.spec.n_predict_samples, 1, rng)[:, 0])
+    packed = candidate.left_out.packed()
+    table = np.zeros((len(job.table), *packed.shape[1:]))
+    table[numbers] = packed[job.dataset.merged().group]
+    if len(others := np.setdiff1d(np.arange(len(table)), numbers)):
+        table[others] = candidate.posterior.source()(job.table[others]).packed()
+    return table

@@ -20,7 +20,7 @@ from deepwarp.persistence.archive import read_archive, write_archive
 from deepwarp.persistence.checking import check
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.faults import DamagedFileError, FormatError, opening
-from deepwarp.persistence.parts import CLASSES
+from deepwarp.persistence.parts import CLASSES, imported
 from deepwarp.persistence.schema import STAGE_FILE
 from deepwarp.persistence.values import Json
 from deepwarp.training.harness import Progress
@@ -30,7 +30,7 @@ _ABOUT = "fit"
 
 def checksum(value: object) -> int:
     """Of anything that a model file can hold."""
-    writer = Writer(CLASSES)
+    writer = Writer(imported())
     crc = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
     for array in writer.arrays.values():
         crc = zlib.crc32(array.tobytes(), crc)
@@ -49,7 +49,7 @@ class Checkpoint:
 
     def claim(self, kind: str, arguments: dict[str, object], digest: Digest, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
-        (writer := Writer(CLASSES)).encode(arguments, "arguments")
+        (writer := Writer(imported())).encode(arguments, "arguments")
         self._custom = writer.custom
         settings = {name: [checksum(value), repr(value)[:80]] for name, value in arguments.items()}
         about = _About(kind, dict(settings), digest.n_rows, dict(digest.parts), seed)
@@ -91,7 +91,7 @@ class Checkpoint:
         """A failure costs no more than the chance to resume, so the fit goes on."""
         if not self._writes:
             return
-        writer = Writer(CLASSES)
+        writer = Writer(imported())
         content = {"progress": writer.encode(progress, "progress")}
         try:
             write_archive(self._path(name), content, writer.arrays)

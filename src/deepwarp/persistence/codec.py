@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import final
 
-import equinox as eqx
-import jax
 import numpy as np
 
+from deepwarp.core.trees import is_array, is_module
 from deepwarp.persistence.faults import OpeningError
 from deepwarp.persistence.schema import PARTS
 from deepwarp.persistence.values import Arrays, Json, Kind, Later
@@ -38,7 +37,7 @@ class Writer:
         if self._kept is not None and not _survives(value):
             self._kept.append(value)
             return {"kept": len(self._kept) - 1}
-        if isinstance(value, eqx.Module):
+        if is_module(value):
             self.custom.append(kind := type(value))
             return {"custom": kind.__name__, "fields": self._fields(value, _declared(kind), path)}
         match value.item() if isinstance(value, np.generic) else value:
@@ -46,7 +45,7 @@ class Writer:
                 return plain
             case np.ndarray() as labels if labels.dtype.kind in "OU":
                 return {"labels": self.encode(tuple(labels), path)}
-            case np.ndarray() | jax.Array():
+            case _ if is_array(value):
                 self.arrays[path] = np.asarray(value)
                 return {"array": path}
             case dict(entries):
@@ -113,11 +112,11 @@ class Reader:
 
 
 def _survives(value: object) -> bool:
-    if isinstance(value, np.ndarray | jax.Array):
-        return getattr(value.dtype, "kind", "") in tuple("fiub")
+    if is_array(value):
+        return getattr(getattr(value, "dtype", None), "kind", "") in tuple("fiub")
     if type(value) is dict:
         return all(type(key) is str for key in value)
-    if isinstance(value, eqx.Module):
+    if is_module(value):
         return not hasattr(value, "__setstate__")
     return type(value) in (*_PLAIN, tuple, list)
 

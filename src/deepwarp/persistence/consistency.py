@@ -1,44 +1,42 @@
-"""Whether the parts out of a file fit together. Models are only traced, which compiles nothing."""
+"""Whether the parts out of a file fit together."""
 
-from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.kernels import Kernel
-from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods import Likelihood, Observed
-from deepwarp.core.passes import Pass
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
-from deepwarp.models.collapsed.amortised.encoder import Encoder
-from deepwarp.models.collapsed.posterior import Levels
-from deepwarp.models.dsvi.exact import ExactPosterior
-from deepwarp.models.dsvi.interpolation import Conditioned, hidden_values
-from deepwarp.models.dsvi.model import DeepGP, Draws
+from deepwarp.models.exact.kernel import ORDERS
 from deepwarp.persistence.faults import hold
-from deepwarp.predictive.collapsed import CollapsedGP
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.gps import ExactGP, InterpolatingGP, SparseGP
-from deepwarp.predictive.latent.embedding import Embedding
-from deepwarp.predictive.latent.layers import LatentLayer
+from deepwarp.predictive.hurdles import Hurdle, OneVsRest
 from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
+from deepwarp.predictive.transformed import TransformedGP
 
 
 def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
-    encoding, units, n_features = fitted.encoding, fitted.units, _features(fitted.encoding)
+    encoding, units, n_features = fitted.encoding, fitted.units, count_features(fitted.encoding)
     hold(len(encoding.names) == n_columns, "the columns differ in number")
-    _shaped("the kept rows", (len(fitted.runs), n_columns), fitted.runs)
-    _scaling(units.x, n_features)
-    _scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
+    shaped("the kept rows", (len(fitted.runs), n_columns), fitted.runs)
+    check_scaling(units.x, n_features)
+    check_scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
     hold(units.bounds is None or len(units.bounds) == units.n_outputs)
     hold(units.ends is None or np.all(units.ends[0] < units.ends[1]))
     _posterior(fitted.posterior, np.zeros((1, n_features)), units.n_outputs)
-    for _, (gp, _, _) in fitted.posterior.leaves() if n_classes is not None else ():
-        hold(isinstance(gp, SparseGP) and np.size(getattr(gp.likelihood, "bias", ())) == n_classes)
+    shaped("the warped inputs", (1, n_features), fitted.scaled(np.zeros((1, n_features))))
+    tables = [leaf.member.table for leaf in fitted.leaves if leaf.member.table is not None]
+    hold(all(table.shape[:2] == (len(tables[0]), 4) for table in tables))
+    for member in fitted.posterior.members:
+        hold(_n_classes(member.posterior) == n_classes, "the classes differ in number")
+
+
+def _n_classes(posterior: Posterior) -> int | None:
+    if isinstance(posterior, OneVsRest):
+        return len(posterior.gates) + (len(posterior.gates) == 1)
+    return np.size(getattr(getattr(posterior, "likelihood", None), "bias", ())) or None
 
 
 def _posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
@@ -52,127 +50,68 @@ def _posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             hold(len(outputs) == n_outputs)
             for ensemble in outputs:
                 _posterior(ensemble, row, 1)
-        case SparseGP(model=model, draws=draws):
-            _deep(model, draws, row, n_outputs)
-        case ExactGP(model=model):
-            _rows(model, row, n_outputs)
-            _kernel(model.kernel, row.shape[1])
-            _likelihood(model.likelihood, Pass._make([row[None], *np.ones((2, 1, 1, 1)), None]), 1)
-        case InterpolatingGP(model=model, draws=draws):
-            _rows(model, row, n_outputs)
-            hidden = jax.eval_shape(hidden_values, model.model, row, draws)
-            _kernel(model.model.layers[-1].kernel, hidden.shape[-1])
-        case CollapsedGP(levels, draws):
-            hold(len(draws) + 1 == len(levels) > 1)
-            for normals in draws:
-                _shaped("the draws", (max(len(draws[0]), 1), 1, normals.shape[2]), normals)
-            widths = [*(normals.shape[2] for normals in draws), row.shape[1]]
-            hold(len(_levels(levels, n_outputs, widths)) == n_outputs)
-    if (noise_draws := getattr(posterior, "noise_draws", None)) is not None:
-        hold(len(noise_draws) > 0, "the noise has no draws")
+        case Hurdle(gate, rest, _, side):
+            hold(side in (-1, 1) and n_outputs == 1)
+            _gate(gate, row)
+            _posterior(rest, row, 1)
+        case OneVsRest(gates):
+            for gate in gates:
+                _gate(gate, row)
+        case TransformedGP():
+            hold(n_outputs == 1)
+            _transformed(posterior, row)
+        case _:
+            from deepwarp.persistence.tracing import check_deep
+
+            check_deep(posterior, row, n_outputs)
 
 
-def check_embedding(
-    embedding: Embedding, layers: Sequence[LatentLayer], encodings: Iterable[Encoding]
-) -> None:
-    widths, count = [len(units) for units in embedding.units], len(embedding.scaling.scale)
-    _scaling(embedding.scaling, count)
-    modelled = _levels(embedding.levels, count, widths)
-    _places("the views' columns", [view.columns for view in embedding.views], count)
-    for anchor, layer, units in zip(embedding.anchors, layers, embedding.units, strict=True):
-        hold((units > 0).all(), "a unit is not above 0")
-        _shaped("the anchors", (max(len(embedding.anchors[0].mean), 1), len(units)), *anchor)
-        _shaped("the latents", (len(layers[0].mean), len(units)), layer.mean, layer.variance)
-        _shaped("the weights", (len(layer.groups), len(units)), layer.weights, layer.relevance)
-        hold((anchor.variance > 0).all(), "a variance is not above 0")
-    for encoding in encodings:
-        _features(encoding)
-    if (dynamics := embedding.dynamics) is not None:
-        _shaped("the times", (len(layers[0].mean),), dynamics.times, dynamics.sequences)
-        _shaped("the sites", (len(dynamics.times), widths[-1]), *dynamics.sites)
-        _kernel(dynamics.kernel, 1)
-    if embedding.encoder is not None:
-        _places("the encoder's gaps", [np.array(embedding.encoder.gapped, int)], len(modelled))
-        latents = jax.eval_shape(Encoder.__call__, embedding.encoder, np.zeros((1, len(modelled))))
-        hold([x.mean.shape[1] for x in latents] == widths, "the encoder gives other dimensions")
+def _gate(gate: Ensemble, row: Floats) -> None:
+    hold(all(isinstance(member.posterior, TransformedGP) for member in gate.members))
+    _posterior(gate, row, 1)
 
 
-def _features(encoding: Encoding) -> int:
+def _transformed(gp: TransformedGP, row: Floats) -> None:
+    """Its first rows alone must give a prediction."""
+    model, spread = gp.model, gp.model.spread
+    shaped("the training rows", (max(len(model.y), 1), row.shape[1]), model.x)
+    shaped("the training rows", (len(model.y),), model.y, model.noise)
+    shaped("the scales", (max(len(spread.shares), 1),), spread.scales, spread.shares)
+    hold((model.noise >= 0).all() and gp.noise >= 0, "a variance is below 0")
+    hold((spread.scales > 0).all() and gp.target.scale > 0, "a scale is not above 0")
+    hold((spread.shares > 0).all() and abs(spread.shares.sum() - 1) < 1e-6)
+    hold(model.kernel.smoothness in ORDERS, "the kernel is of no known kind")
+    first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
+    mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))
+    hold(np.isfinite(mean).all(), "it gives no prediction")
+
+
+def count_features(encoding: Encoding) -> int:
     widths, gaps = [len(labels) for labels in encoding.labels()], encoding.gaps
-    _shaped("the columns' ranges", (len(widths),), encoding.low, encoding.high)
+    shaped("the columns' ranges", (len(widths),), encoding.low, encoding.high)
     for column in encoding.columns:
         if isinstance(column, Categorical) and column.means is not None:
-            _shaped("the levels' means", (len(column.levels), column.means.shape[1]), column.means)
+            shaped("the levels' means", (len(column.levels), column.means.shape[1]), column.means)
     if gaps is not None:
-        _shaped("the donors", (max(len(gaps.donors), 1), sum(widths)), gaps.donors, gaps.known)
-        _shaped("the counts of gaps", (len(widths),), gaps.counts)
-        _scaling(gaps.scaling, sum(widths))
+        shaped("the donors", (max(len(gaps.donors), 1), sum(widths)), gaps.donors, gaps.known)
+        shaped("the counts of gaps", (len(widths),), gaps.counts)
+        check_scaling(gaps.scaling, sum(widths))
         owner = np.repeat(range(len(widths)), widths)
         hold(np.array_equal(gaps.owner, owner))
     return encoding.completed(np.zeros((1, len(widths)))).shape[1]
 
 
-def _rows(model: ExactPosterior | Conditioned, row: Floats, n_outputs: int) -> None:
-    _shaped("the training rows", (max(len(model.y), 1), row.shape[1]), model.x)
-    _shaped("the training rows", (len(model.y),), model.y, model.noise)
-    hold((model.noise >= 0).all() and n_outputs == 1, "a variance is below 0")
-
-
-def _deep(model: DeepGP, draws: Draws, row: Floats, n_outputs: int) -> None:
-    count, (units, weights) = max(len(draws.hidden), 1), model.draw_sizes
-    _shaped("the draws", (count, 1, units), draws.hidden)
-    _shaped("the draws", (count, weights), draws.weights)
-    model.__check_init__()
-    for layer in model.gps:
-        _layer(layer)
-    _likelihood(model.observation, jax.eval_shape(DeepGP.outputs, model, row, draws), n_outputs)
-
-
-def _likelihood(likelihood: Likelihood, last: Pass, n_outputs: int) -> None:
-    ones = np.ones((1, 1, n_outputs))
-    observed = Observed._make([ones, None, ones, None])
-    log = jax.eval_shape(type(likelihood).expectation, likelihood, observed, last)
-    hold(log.shape[-1] == n_outputs, "the likelihood is of other outputs")
-    hold(last.mean.shape[-1] == n_outputs or likelihood.traits.discrete)
-
-
-def _layer(layer: Layer) -> None:
-    (width, m), n_inputs = layer.q_mean.shape, layer.n_inputs
-    _shaped("the inducing points", (max(m, 1), n_inputs), layer.inducing)
-    _shaped("q_root", (1 if len(layer.q_root) == 1 else width, m, m), layer.q_root)
-    if layer.skip is not None:
-        _shaped("the skip", (n_inputs, width), layer.skip)
-    hold(layer.jitter >= 0, "the jitter is below 0")
-
-
-def _kernel(kernel: Kernel, n_inputs: int) -> None:
-    hold(jax.eval_shape(lambda k, x: k(x, x), kernel, np.zeros((1, n_inputs))).shape == (1, 1))
-
-
-def _levels(levels: Levels, count: int, widths: list[int]) -> Ints:
-    """Which of the `count` columns the lowest mappings give."""
-    for h, (level, width) in enumerate(zip(levels, widths, strict=True)):
-        for link in level:
-            _layer(link.layer)
-            mean, _ = jax.eval_shape(Layer.marginals, link.layer, np.zeros((1, width)))
-            _shaped("a mapping's outputs", mean.shape[1:], link.noise, link.outputs)
-            hold(float(link.amplitude) > 0 and (link.noise > 0).all(), "a variance is not above 0")
-        given = _places("outputs", [link.outputs for link in level], widths[h - 1] if h else count)
-        hold(len(set(given)) == len(given) and (h == 0 or len(given) == widths[h - 1]))
-    return np.concatenate([link.outputs for link in levels[0]])
-
-
-def _places(what: str, groups: list[Ints], count: int) -> Ints:
+def check_places(what: str, groups: list[Ints], count: int) -> Ints:
     places = np.concatenate(groups)
     hold(((places >= 0) & (places < count)).all(), f"{what} are out of range")
     return places
 
 
-def _scaling(scaling: Scaling, count: int | None) -> None:
-    _shaped("a scaling", () if count is None else (count,), *scaling)
+def check_scaling(scaling: Scaling, count: int | None) -> None:
+    shaped("a scaling", () if count is None else (count,), *scaling)
     hold(np.all(scaling.scale > 0), "a scale is not above 0")
 
 
-def _shaped(what: str, shape: tuple[int, ...], *arrays: ArrayLike) -> None:
+def shaped(what: str, shape: tuple[int, ...], *arrays: ArrayLike) -> None:
     for array in arrays:
         hold(np.shape(array) == shape, f"{what} should have the shape {shape}")

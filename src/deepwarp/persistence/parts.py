@@ -1,105 +1,121 @@
 """The class behind each name on disk. A class may be renamed or moved; its name here may not."""
 
-from deepwarp.core import kernels, likelihoods
-from deepwarp.core.flows import base, elementary, network, spline
-from deepwarp.core.flows.layer_flow import LayerFlow
-from deepwarp.core.layer import Layer
-from deepwarp.core.parameters import Positive
-from deepwarp.data.columns import kinds as columns
-from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.gaps import Gaps
-from deepwarp.data.columns.views import View
-from deepwarp.data.dataset import Units
-from deepwarp.data.scaling import Scaling
-from deepwarp.models.collapsed import bound, mapping
-from deepwarp.models.collapsed.amortised import model as amortised
-from deepwarp.models.collapsed.amortised import stochastic
-from deepwarp.models.collapsed.amortised.encoder import Encoder
-from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.models.collapsed.forecast import Dynamics
-from deepwarp.models.collapsed.posterior import Link
-from deepwarp.models.dsvi.exact import Exact, ExactPosterior
-from deepwarp.models.dsvi.interpolation import Conditioned
-from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.predictive import gps, posterior
-from deepwarp.predictive.collapsed import CollapsedGP
-from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.latent.embedding import Embedding
-from deepwarp.predictive.latent.layers import LatentLayer
-from deepwarp.predictive.latent.times import Clock
+import sys
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import final
 
-CLASSES: dict[str, type] = {
-    "RBF": kernels.RBF,
-    "Matern12": kernels.Matern12,
-    "Matern32": kernels.Matern32,
-    "Matern52": kernels.Matern52,
-    "RationalQuadratic": kernels.RationalQuadratic,
-    "Periodic": kernels.Periodic,
-    "Linear": kernels.Linear,
-    "Bias": kernels.Bias,
-    "White": kernels.White,
-    "Sum": kernels.Sum,
-    "Product": kernels.Product,
-    "Affine": elementary.Affine,
-    "Arcsinh": elementary.Arcsinh,
-    "SinhArcsinh": elementary.SinhArcsinh,
-    "StepTanh": elementary.StepTanh,
-    "BoxCox": elementary.BoxCox,
-    "Softplus": elementary.Softplus,
-    "Exp": elementary.Exp,
-    "Spline": spline.Spline,
-    "Compose": base.Compose,
-    "Inverse": base.Inverse,
-    "LayerFlow": LayerFlow,
-    "PointNetwork": network.PointNetwork,
-    "BayesianNetwork": network.BayesianNetwork,
-    "DropoutNetwork": network.DropoutNetwork,
-    "Gaussian": likelihoods.Gaussian,
-    "StudentT": likelihoods.StudentT,
-    "Known": likelihoods.Known,
-    "Heteroscedastic": likelihoods.Heteroscedastic,
-    "Outputs": likelihoods.Outputs,
-    "PerOutput": likelihoods.PerOutput,
-    "Warped": likelihoods.Warped,
-    "Poisson": likelihoods.Poisson,
-    "NegativeBinomial": likelihoods.NegativeBinomial,
-    "Softmax": likelihoods.Softmax,
-    "Positive": Positive,
-    "Layer": Layer,
-    "DeepGP": DeepGP,
-    "Draws": Draws,
-    "ExactPosterior": ExactPosterior,
-    "Conditioned": Conditioned,
-    "SparseGP": gps.SparseGP,
-    "ExactGP": gps.ExactGP,
-    "InterpolatingGP": gps.InterpolatingGP,
-    "Member": posterior.Member,
-    "Ensemble": posterior.Ensemble,
-    "SideBySide": posterior.SideBySide,
-    "Units": Units,
-    "Fitted": Fitted,
-    "Link": Link,
-    "Normals": Normals,
-    "Dynamics": Dynamics,
-    "Clock": Clock,
-    "View": View,
-    "Encoder": Encoder,
-    "Embedding": Embedding,
-    "CollapsedGP": CollapsedGP,
-    "LatentLayer": LatentLayer,
-    "Numeric": columns.Numeric,
-    "Boolean": columns.Boolean,
-    "Dated": columns.Dated,
-    "Categorical": columns.Categorical,
-    "Ignored": columns.Ignored,
-    "Scaling": Scaling,
-    "Gaps": Gaps,
-    "Encoding": Encoding,
-    "Exact": Exact,
-    "Mapping": mapping.Mapping,
-    "Latents": bound.Latents,
-    "Hierarchy": bound.Hierarchy,
-    "Inducing": stochastic.Inducing,
-    "Amortised": amortised.Amortised,
+_HOMES = {
+    "RBF": "core.kernels.RBF",
+    "Matern12": "core.kernels.Matern12",
+    "Matern32": "core.kernels.Matern32",
+    "Matern52": "core.kernels.Matern52",
+    "RationalQuadratic": "core.kernels.RationalQuadratic",
+    "Periodic": "core.kernels.Periodic",
+    "Linear": "core.kernels.Linear",
+    "Bias": "core.kernels.Bias",
+    "White": "core.kernels.White",
+    "Sum": "core.kernels.Sum",
+    "Product": "core.kernels.Product",
+    "Affine": "core.flows.elementary.Affine",
+    "Arcsinh": "core.flows.elementary.Arcsinh",
+    "SinhArcsinh": "core.flows.elementary.SinhArcsinh",
+    "StepTanh": "core.flows.elementary.StepTanh",
+    "BoxCox": "core.flows.elementary.BoxCox",
+    "Softplus": "core.flows.elementary.Softplus",
+    "Exp": "core.flows.elementary.Exp",
+    "Spline": "core.flows.spline.Spline",
+    "Compose": "core.flows.base.Compose",
+    "Inverse": "core.flows.base.Inverse",
+    "LayerFlow": "core.flows.layer_flow.LayerFlow",
+    "PointNetwork": "core.flows.network.PointNetwork",
+    "BayesianNetwork": "core.flows.network.BayesianNetwork",
+    "DropoutNetwork": "core.flows.network.DropoutNetwork",
+    "Gaussian": "core.likelihoods.Gaussian",
+    "StudentT": "core.likelihoods.StudentT",
+    "Known": "core.likelihoods.Known",
+    "Heteroscedastic": "core.likelihoods.Heteroscedastic",
+    "Outputs": "core.likelihoods.Outputs",
+    "PerOutput": "core.likelihoods.PerOutput",
+    "Warped": "core.likelihoods.Warped",
+    "Poisson": "core.likelihoods.Poisson",
+    "NegativeBinomial": "core.likelihoods.NegativeBinomial",
+    "Softmax": "core.likelihoods.Softmax",
+    "Positive": "core.parameters.Positive",
+    "Layer": "core.layer.Layer",
+    "DeepGP": "models.dsvi.model.DeepGP",
+    "Draws": "models.dsvi.model.Draws",
+    "ExactPosterior": "models.dsvi.exact.ExactPosterior",
+    "Conditioned": "models.dsvi.interpolation.Conditioned",
+    "SparseGP": "predictive.gps.SparseGP",
+    "ExactGP": "predictive.gps.ExactGP",
+    "InterpolatingGP": "predictive.gps.InterpolatingGP",
+    "Member": "predictive.posterior.Member",
+    "Ensemble": "predictive.posterior.Ensemble",
+    "SideBySide": "predictive.posterior.SideBySide",
+    "Units": "data.dataset.Units",
+    "Fitted": "predictive.fitted.Fitted",
+    "Link": "models.collapsed.posterior.Link",
+    "Normals": "models.collapsed.expectations.Normals",
+    "Dynamics": "models.collapsed.forecast.Dynamics",
+    "Clock": "predictive.latent.times.Clock",
+    "View": "data.columns.views.View",
+    "Encoder": "models.collapsed.amortised.encoder.Encoder",
+    "Embedding": "predictive.latent.embedding.Embedding",
+    "CollapsedGP": "predictive.collapsed.CollapsedGP",
+    "LatentLayer": "predictive.latent.layers.LatentLayer",
+    "Numeric": "data.columns.kinds.Numeric",
+    "Boolean": "data.columns.kinds.Boolean",
+    "Dated": "data.columns.kinds.Dated",
+    "Categorical": "data.columns.kinds.Categorical",
+    "Ignored": "data.columns.kinds.Ignored",
+    "Scaling": "data.scaling.Scaling",
+    "Gaps": "data.columns.gaps.Gaps",
+    "Encoding": "data.columns.encoding.Encoding",
+    "Exact": "models.dsvi.exact.Exact",
+    "Mapping": "models.collapsed.mapping.Mapping",
+    "Latents": "models.collapsed.bound.Latents",
+    "Hierarchy": "models.collapsed.bound.Hierarchy",
+    "Inducing": "models.collapsed.amortised.stochastic.Inducing",
+    "Amortised": "models.collapsed.amortised.model.Amortised",
+    "Logged": "core.flows.inputs.Logged",
+    "Ranked": "core.flows.inputs.Ranked",
+    "Rotated": "core.flows.inputs.Rotated",
+    "Cycled": "core.flows.inputs.Cycled",
+    "Standardised": "core.flows.targets.Standardised",
+    "PowerWarp": "models.exact.warps.PowerWarp",
+    "SumOfParts": "models.exact.kernel.Kernel",
+    "Spread": "models.exact.spread.Spread",
+    "OnAllRows": "models.exact.posterior.Exact",
+    "TransformedGP": "predictive.transformed.TransformedGP",
+    "Hurdle": "predictive.hurdles.Hurdle",
+    "OneVsRest": "predictive.hurdles.OneVsRest",
 }
-NAMES = {kind: name for name, kind in CLASSES.items()}
+
+
+@final
+class _Classes(Mapping[str, type]):
+    """Each is imported when a file names it, since most need JAX and many files need none."""
+
+    def __getitem__(self, name: str) -> type:
+        module, _, kind = f"deepwarp.{_HOMES[name]}".rpartition(".")
+        return getattr(import_module(module), kind)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_HOMES)
+
+    def __len__(self) -> int:
+        return len(_HOMES)
+
+
+CLASSES = _Classes()
+
+
+def imported() -> dict[str, type]:
+    """Those that can have instances."""
+    modules = ((name, f"deepwarp.{home}".rpartition(".")[0]) for name, home in _HOMES.items())
+    return {name: CLASSES[name] for name, module in modules if module in sys.modules}
+
+
+def name_on_disk(kind: type) -> str:
+    return next(name for name, known in imported().items() if known is kind)

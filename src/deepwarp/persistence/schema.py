@@ -112,6 +112,28 @@ _MODEL_OF_2023: dict[str, Fields] = {
     "Conditioned": {"model": DEEP_GP} | _ROWS,
 }
 
+_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled"))
+_EXACT: dict[str, Fields] = {
+    "Logged": {"columns": POSITIONS}
+    | dict.fromkeys(("origin", "width", "centre", "scale"), VECTOR),
+    "Ranked": {"columns": POSITIONS, "knots": MATRIX, "scores": MATRIX},
+    "Rotated": {"columns": POSITIONS, "directions": MATRIX},
+    "Cycled": {"column": WHOLE, "frequency": NUMBER},
+    "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
+    "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
+    "SumOfParts": {"smoothness": TEXT, "owner": POSITIONS, "curved": Array("b", 1), "log": VECTOR},
+    "Spread": {"centres": MATRIX, "width": NUMBER}
+    | dict.fromkeys(("coefficients", "scales", "shares"), VECTOR),
+    "OnAllRows": _ROWS
+    | {
+        "flows": _INPUT_FLOWS,
+        "kernel": _part("SumOfParts"),
+        "uncertainty": MATRIX,
+        "spread": _part("Spread"),
+        "learns_noise": FLAG,
+    },
+}
+
 _LEVELS = Several(Several(_part("Link")))
 _MODEL_OF_2013: dict[str, Fields] = {
     "Link": {"layer": LAYER, "amplitude": SCALAR, "noise": VECTOR, "outputs": POSITIONS},
@@ -187,16 +209,40 @@ _IN_TRAINING: dict[str, Fields] = {
     },
 }
 
-_POSTERIOR = _part("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP", "SideBySide")
+_SINGLE = ("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP")
+_POSTERIOR = _part(*_SINGLE, "SideBySide", "TransformedGP", "Hurdle", "OneVsRest")
 _POSTERIORS: dict[str, Fields] = {
     "SparseGP": {"model": DEEP_GP, "draws": DRAWS, "noise_draws": VECTOR | NULL},
     "ExactGP": {"model": _part("ExactPosterior"), "noise_draws": VECTOR | NULL},
     "InterpolatingGP": {"model": _part("Conditioned"), "draws": DRAWS},
     "CollapsedGP": {"levels": _LEVELS, "draws": Several(STACK)},
-    "Member": {"posterior": _POSTERIOR, "weight": NUMBER, "left_out": NUMBER | NULL},
+    "Member": {
+        "posterior": _POSTERIOR,
+        "weight": NUMBER,
+        "left_out": NUMBER | NULL,
+        "table": Later(STACK | NULL),
+    },
     "Ensemble": {"members": Several(_part("Member"))},
     "SideBySide": {"outputs": Several(_part("Ensemble"))},
-    "Units": {"x": SCALING, "y": SCALING, "bounds": Several(Several(NUMBER | NULL, 2)) | NULL},
+    "TransformedGP": {
+        "model": _part("OnAllRows"),
+        "target": _part("Standardised"),
+        "noise": NUMBER,
+        "counts": FLAG,
+    },
+    "Hurdle": {
+        "gate": _part("Ensemble"),
+        "rest": _part("Ensemble"),
+        "value": NUMBER,
+        "side": WHOLE,
+    },
+    "OneVsRest": {"gates": Several(_part("Ensemble"))},
+    "Units": {
+        "x": SCALING,
+        "y": SCALING,
+        "bounds": Several(Several(NUMBER | NULL, 2)) | NULL,
+        "flows": Later(_INPUT_FLOWS, []),
+    },
     "Fitted": {
         "encoding": _part("Encoding"),
         "units": _part("Units"),
@@ -207,7 +253,7 @@ _POSTERIORS: dict[str, Fields] = {
     },
 }
 
-PARTS = _KERNELS | _FLOWS | _LIKELIHOODS | _MODEL_OF_2023 | _MODEL_OF_2013
+PARTS = _KERNELS | _FLOWS | _LIKELIHOODS | _MODEL_OF_2023 | _EXACT | _MODEL_OF_2013
 PARTS |= _COLUMNS | _TABLES | _IN_TRAINING | _POSTERIORS
 
 _TARGET_NAME, _SETTINGS = TEXT | TEXTS | NULL, ByName(Anything())

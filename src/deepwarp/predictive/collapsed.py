@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.likelihoods import Components
+from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Noise
 from deepwarp.models.collapsed.posterior import Levels
@@ -19,7 +19,7 @@ class CollapsedGP(NamedTuple):
     levels: Levels
     draws: tuple[Floats, ...]  # (S, 1, dims) for each latent layer, shared by all rows
 
-    def predictor(self, *, noise: bool) -> Predictor:
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         return partial(self._marginals, noise)
 
     def sampler(self) -> NoReturn:

@@ -7,8 +7,8 @@ from typing import TypeVar, final
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepwarp.arguments import Seed, as_generator
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import Seed, as_generator
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.clipped import Clipped
 from deepwarp.data.scaling import Scaling

@@ -1,13 +1,15 @@
 """All that a fitted regressor or classifier predicts from, and all that others may read of it."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.flows.inputs import through
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import fingerprints
 from deepwarp.data.columns.encoding import Encoding, Rows
@@ -15,13 +17,18 @@ from deepwarp.data.columns.kinds import Dated, Numeric
 from deepwarp.data.dataset import Units
 from deepwarp.data.spool import Spool
 from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.predictive.gps import GP, InterpolatingGP, SparseGP
+from deepwarp.predictive.members import Leaf, leaves, left_out
 from deepwarp.predictive.posterior import Ensemble, Predictor
 from deepwarp.runtime.threads import in_threads
 
 _FAR = 1e9  # standard deviations; farther inputs are moved here, so that squares stay finite
 _PIECE = 1024  # rows of a classifier, to a thread
-_STEP = 1e-3  # of an input's spread, for a slope
+_MANY = 4096  # rows, beyond which a deep model is compiled to predict
+_STEP = 1e-3  # of an input's spread, for a slope, or of its size where that is less
+
+
+class _Classifying(Protocol):
+    def classifier(self, *, many: bool) -> Callable[[Floats], Floats]: ...
 
 
 class Fitted(NamedTuple):
@@ -33,42 +40,49 @@ class Fitted(NamedTuple):
     unnamed_width: int | None = None  # of the training file, if it had no header
 
     @property
-    def gps(self) -> list[GP]:
-        return [m.posterior for _, m in self.posterior.leaves() if isinstance(m.posterior, GP)]
-
-    @property
-    def first(self) -> SparseGP:
-        """The first deep GP, or what stands for it in figures."""
-        first = self.gps[0]
-        assert isinstance(first, SparseGP | InterpolatingGP)
-        return first if isinstance(first, SparseGP) else first.sparse()
+    def leaves(self) -> list[Leaf]:
+        return list(leaves(self.posterior))
 
     @property
     def is_noise_free(self) -> bool:
         """Whether a run would give the same again."""
-        return not any(np.any(gp.likelihood.noise_variance) for gp in self.gps)
+        return all(leaf.gp.is_noise_free for leaf in self.leaves)
 
-    def members(self, output_names: list[str]) -> pd.DataFrame:
+    def members(self, output_names: Sequence[object]) -> pd.DataFrame:
         rows = []
-        for (output, member), gp in zip(self.posterior.leaves(), self.gps, strict=True):
-            row: dict[str, object] = {} if output is None else {"output": output_names[output]}
-            row |= {"model": gp.title, "n_layers": len(gp.kernels)}
-            row["kernel"] = type(gp.kernels[-1]).__name__
-            rows.append(row | {"left_out_score": member.left_out, "weight": member.weight})
+        for leaf in self.leaves:
+            row = {} if leaf.output is None else {"output": output_names[leaf.output]}
+            row |= {"model": leaf.gp.title} | leaf.gp.described()
+            rows.append(
+                row | {"left_out_score": leaf.member.left_out, "weight": leaf.member.weight}
+            )
         return pd.DataFrame(rows).astype({"left_out_score": float})
 
     def scaled(self, x: Floats) -> Floats:
-        return np.clip(self.units.x.apply(x), -_FAR, _FAR)
+        return through(self.units.flows, np.clip(self.units.x.apply(x), -_FAR, _FAR))
+
+    def left_out(self) -> PredictiveDistribution:
+        """Of each training row, without it."""
+        predictor, table = (
+            left_out(self.posterior).predictor(noise=True),
+            self.leaves[0].member.table,
+        )
+        assert table is not None
+        numbers = np.arange(len(table))[:, None]
+        return PredictiveDistribution(predictor, numbers, self.units.y, self.units.ends)
 
     def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
-        predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise))
+        predictor = partial(
+            self._over_gaps, self.posterior.predictor(noise=noise, many=len(packed) > _MANY)
+        )
         return PredictiveDistribution(predictor, packed, self.units.y, self.units.ends)
 
     def probabilities(self, rows: Rows) -> Floats:
         """(rows, classes)."""
-        each = [gp.classifier() for gp in self.gps if isinstance(gp, SparseGP)]
+        members = (cast(_Classifying, member.posterior) for member in self.posterior.members)
+        each = [member.classifier(many=len(rows.values) > _MANY) for member in members]
 
         def piece(start: int) -> Floats:
             stacked, fills, _ = self.encoding.filled(rows.some(slice(start, start + _PIECE)))
@@ -90,12 +104,13 @@ class Fitted(NamedTuple):
         for j, column in enumerate(encoding.columns):
             if isinstance(column, Numeric | Dated):
                 size = _STEP * self.units.x.scale[starts[j]]
-                size = min(size, _STEP) if isinstance(column, Dated) else size
-                step = size * (np.arange(len(encoding.names)) == j)
+                near = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)  # as a log needs
+                size = np.minimum(size, _STEP + 0 * near if isinstance(column, Dated) else near)
+                step = np.outer(size, np.arange(len(encoding.names)) == j)
                 up, down = (
                     self.distribution(Rows(values + s, unseen)).mean() for s in (step, -step)
                 )
-                slopes[:, j] = (up - down) / (2 * size)
+                slopes[:, j] = ((up - down).T / (2 * size)).T
         return slopes
 
     def count_known(self, rows: Rows, y: ArrayLike) -> tuple[int, int]:

@@ -12,19 +12,17 @@ from jaxtyping import Array
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.conditional import left_out
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Components, Likelihood, Softmax
-from deepwarp.core.likelihoods.base import LogScale
+from deepwarp.core.likelihoods import Likelihood, Softmax, Warped
 from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.models.dsvi import paths
 from deepwarp.models.dsvi.exact import ExactPosterior
 from deepwarp.models.dsvi.interpolation import Conditioned
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.predict import by_tiles, components, fixed_draws
-from deepwarp.predictive.posterior import Function, Predictor, Sampler
+from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
 from deepwarp.runtime import memory
-from deepwarp.runtime.compiling import compiled, in_pieces, numerics
-
-Source = Callable[[Floats], Components]
+from deepwarp.runtime.compiling import compiled, in_pieces, numerics, runnable
 
 _PIECE, _PATH_PIECE = 64, 256  # rows to a call of an exact GP, and of a drawn function
 
@@ -43,8 +41,17 @@ class GP(eqx.Module):
     def kernels(self) -> list[Kernel]:
         """One for each layer."""
 
+    @property
+    def is_noise_free(self) -> bool:
+        return not np.any(self.likelihood.noise_variance)
+
+    def described(self) -> dict[str, object]:
+        target = "as given" if isinstance(self.likelihood, Warped) else "plain"
+        layers = {"n_layers": len(self.kernels), "kernel": type(self.kernels[-1]).__name__}
+        return layers | {"inputs": "plain", "target": target}
+
     @abstractmethod
-    def source(self) -> Source:
+    def source(self, *, many: bool = False) -> Source:
         """From rows to the last GP there."""
 
     @abstractmethod
@@ -53,8 +60,8 @@ class GP(eqx.Module):
     def observed(self, f: Components, *, noise: bool) -> Marginals:
         return self.likelihood.predictive(f, getattr(self, "noise_draws", None), noise=noise)
 
-    def predictor(self, *, noise: bool) -> Predictor:
-        return partial(_predicted, self, self.source(), noise)
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        return partial(_predicted, self, self.source(many=many), noise)
 
     def sampler(self) -> Sampler:
         with numerics():
@@ -84,12 +91,12 @@ class SparseGP(GP):
     def kernels(self) -> list[Kernel]:
         return [layer.kernel for layer in self.model.layers]
 
-    def source(self) -> Source:
-        return components(self.model, self.draws)
+    def source(self, *, many: bool = False) -> Source:
+        return components(self.model, self.draws, many=many)
 
-    def classifier(self) -> Callable[[Floats], Floats]:
+    def classifier(self, *, many: bool = False) -> Callable[[Floats], Floats]:
         """From rows to the probability of each class."""
-        return by_tiles(_probabilities, self.model, self.draws)
+        return by_tiles(_probabilities, self.model, self.draws, many=many)
 
     def _paths(self) -> paths.Sampler:
         return paths.of_sparse(self.model)
@@ -97,7 +104,7 @@ class SparseGP(GP):
 
 @final
 class ExactGP(GP):
-    """One layer, conditioned on every row."""
+    """One layer of any kernel, conditioned on every row, as files of the first release hold it."""
 
     title = "exact GP"
     model: ExactPosterior
@@ -111,15 +118,10 @@ class ExactGP(GP):
     def kernels(self) -> list[Kernel]:
         return [self.model.kernel]
 
-    def source(self) -> Source:
+    def source(self, *, many: bool = False) -> Source:
         _require_factors(1, len(self.model.y))
         with numerics():
             return partial(ExactGP._at, self, self.model.factor())
-
-    def left_out(self, share: Floats) -> Components:
-        """At the training rows, each without this share of itself."""
-        with numerics():
-            return self._components(self.model.x, *self.model.left_out(share))
 
     def _at(self, factor: Floats, x: Floats) -> Components:
         with numerics():
@@ -130,7 +132,7 @@ class ExactGP(GP):
         if not self.likelihood.gps:
             return f
         return f._replace(
-            log_scale=in_pieces(partial(compiled(_log_scale), self.likelihood), x, _PIECE)
+            log_scale=in_pieces(partial(runnable(_log_scale, self), self.likelihood), x, _PIECE)
         )
 
     def _paths(self) -> paths.Sampler:
@@ -153,10 +155,10 @@ class InterpolatingGP(GP):
     def kernels(self) -> list[Kernel]:
         return [layer.kernel for layer in self.model.model.layers]
 
-    def source(self) -> Source:
+    def source(self, *, many: bool = False) -> Source:
         _require_factors(len(self.draws.hidden), len(self.model.y))
         with numerics():
-            return partial(InterpolatingGP._at, self, self.model.factors(self.draws))
+            return partial(InterpolatingGP._at, self, self.model.factors(self.draws), many)
 
     def left_out(self, share: Floats) -> Components:
         with numerics():
@@ -170,9 +172,9 @@ class InterpolatingGP(GP):
             model = self.model.sparse()
         return SparseGP(model, fixed_draws(model, len(self.draws.hidden), 0))
 
-    def _at(self, factors: tuple[Array, Array, Array], x: Floats) -> Components:
+    def _at(self, factors: tuple[Array, Array, Array], many: bool, x: Floats) -> Components:
         with numerics():
-            return Components(*self.model.marginals(self.draws, factors, x))
+            return Components(*self.model.marginals(self.draws, factors, x, many=many))
 
     def _paths(self) -> paths.Sampler:
         return paths.of_conditioned(self.model, self.draws)

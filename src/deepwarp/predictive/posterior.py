@@ -1,18 +1,20 @@
 """What every way to fit leaves behind, and the two ways to put several together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.blend import blend
+from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.joined import Joined
 
 # All of these take scaled rows, and answer in the model's units.
 Predictor = Callable[[Floats], Marginals]
+Source = Callable[[Floats], Components]
 Function = Callable[[Floats, np.random.Generator | None], Floats]  # with a generator, and noise
 Sampler = Callable[[np.random.Generator], Function]
 
@@ -20,17 +22,34 @@ Sampler = Callable[[np.random.Generator], Function]
 class Posterior(Protocol):
     """Each method does once what all later calls share, such as a factorisation."""
 
-    def predictor(self, *, noise: bool) -> Predictor:
-        """Each row's own distribution."""
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        """Each row's own distribution. For `many` rows, it may be worth compiling."""
 
     def sampler(self) -> Sampler:
         """Whole functions, whose values are (rows, outputs)."""
+
+
+class Single(Posterior, Protocol):
+    """One model, which gives normals for its last GP and puts them under a likelihood."""
+
+    title: ClassVar[str]
+
+    @property
+    def is_noise_free(self) -> bool: ...
+
+    def described(self) -> dict[str, object]:
+        """Its columns of `members_`."""
+
+    def source(self, *, many: bool = False) -> Source: ...
+
+    def observed(self, f: Components, *, noise: bool) -> Marginals: ...
 
 
 class Member(NamedTuple):
     posterior: Posterior
     weight: float
     left_out: float | None = None  # its log density of a new row, if the weight rests on that
+    table: Floats | None = None  # packed components at each training row, without that row
 
 
 class Ensemble(NamedTuple):
@@ -38,12 +57,16 @@ class Ensemble(NamedTuple):
 
     members: tuple[Member, ...]
 
+    @classmethod
+    def of_one(cls, posterior: Posterior) -> "Ensemble":
+        return cls((Member(posterior, 1.0),))
+
     @property
     def weights(self) -> Floats:
         return np.array([member.weight for member in self.members])
 
-    def predictor(self, *, noise: bool) -> Predictor:
-        each = [member.posterior.predictor(noise=noise) for member in self.members]
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        each = [member.posterior.predictor(noise=noise, many=many) for member in self.members]
         return partial(_blended, each, self.weights)
 
     def sampler(self) -> Sampler:
@@ -57,23 +80,16 @@ class Ensemble(NamedTuple):
         samplers = {m: self.members[m].posterior.sampler() for m in set(chosen)}
         return [samplers[m](rng) for m in chosen]
 
-    def leaves(self) -> Iterator[tuple[int | None, Member]]:
-        """The members that are one model each, and the output of any that serves but one."""
-        for member in self.members:
-            if isinstance(member.posterior, SideBySide):
-                for output, ensemble in enumerate(member.posterior.outputs):
-                    yield from ((output, inner) for inner in ensemble.members)
-            else:
-                yield None, member
-
 
 class SideBySide(NamedTuple):
     """Outputs that were each fitted alone."""
 
     outputs: tuple[Ensemble, ...]
 
-    def predictor(self, *, noise: bool) -> Predictor:
-        return partial(_joined, [output.predictor(noise=noise) for output in self.outputs])
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        return partial(
+            _joined, [output.predictor(noise=noise, many=many) for output in self.outputs]
+        )
 
     def sampler(self) -> Sampler:
         each = [output.sampler() for output in self.outputs]

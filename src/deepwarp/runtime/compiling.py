@@ -1,17 +1,17 @@
 """How our programs are compiled and run, without touching the user's global settings."""
 
 import gc
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import TypeVar
 
 import jax
 import numpy as np
-import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
 from jaxtyping import PyTree
-from threadpoolctl import ThreadpoolController
+
+from deepwarp.runtime.blas import one_blas_thread
+from deepwarp.runtime.namespace import library, on_numpy, runs_on_numpy
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows")
@@ -45,6 +45,16 @@ def compiled_wide(function: Program[Result], *static: int) -> Program[Result]:
 def compiled_tiles(function: Program[Result], *static: int) -> Program[Result]:
     """And for long loops of which several run at a time, each on its own core."""
     return _jit(function, static, (*_CPU_OPTIONS, _WIDE))
+
+
+def is_worth_compiling(model: object, *, many: bool) -> bool:
+    """To predict: for `many` rows, or for a kernel or flow that only JAX can run."""
+    return many or not runs_on_numpy(model)
+
+
+def runnable(function: Program[Result], model: object, *, many: bool = False) -> Program[Result]:
+    """`function` of this `model`: compiled if that is worth it, and otherwise on NumPy."""
+    return compiled(function) if is_worth_compiling(model, many=many) else on_numpy()(function)
 
 
 def _jit(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
@@ -90,39 +100,9 @@ def in_pieces(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTr
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(pieces))
 
 
-class _OneBlasThread:
-    """BLAS threads fight XLA's own. The limit is process-wide, so its holders are counted."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._holders == 0:
-                with _letting_go():
-                    self._limit = _libraries().limit(limits=1, user_api="blas")
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if self._holders == 0:
-                with _letting_go():
-                    self._limit.restore_original_limits()
-
-
-def _letting_go() -> AbstractContextManager[object]:
-    """threadpoolctl heeds only the thread that set a limit, until that leaves a block like this."""
-    return _libraries().select(user_api="none").limit()
-
-
-_libraries = cache(ThreadpoolController)
-_one_blas_thread = _OneBlasThread()
-
-
 @contextmanager
 def numerics() -> Iterator[None]:
     """float64, one BLAS thread, and true float32 products, where a GPU would use TF32."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), _one_blas_thread:
+    highest = jax.default_matmul_precision("highest")
+    with jax.enable_x64(True), highest, one_blas_thread, library(numpy=False):
         yield

@@ -1,27 +1,20 @@
 """Several devices and several processes, through JAX's sharding and distributed runtime."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from numpy.typing import NDArray
 
 from deepwarp.runtime.sharding import ROWS, Tree
 
 _LAUNCHERS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")  # whose settings JAX finds itself
 _BY_HAND = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
 _SILENCE = 30  # seconds, after which a process counts as dead
-_LOSSES = ("gloo", "nccl", "unavailable", "deadline_exceeded", "coordination")
 
 
-def mesh_of(devices: object) -> Mesh | None:
-    """The mesh that the argument `devices` asks for, or None for one device."""
-    if devices is None:
-        return None
+def requested_mesh(devices: object) -> Mesh | None:
     every = isinstance(devices, str) and devices == "all"
     if not every and (
         type(devices) is bool or not isinstance(devices, int | np.integer) or devices < 1
@@ -63,31 +56,6 @@ def _join() -> None:
         ) from None
 
 
-def follows(mesh: Mesh | None) -> bool:
-    """Whether this is one of several processes, and not the first, which writes the files."""
-    return mesh is not None and jax.process_index() > 0
-
-
-def of_first(mesh: Mesh | None, value: int) -> int:
-    """The first process's `value`, which is under 2**32."""
-    return int(_gathered(mesh, value)[0])
-
-
-def require_same(mesh: Mesh | None, value: int, fault: str) -> None:
-    """Processes that have drifted apart would wait for each other for good."""
-    if np.ptp(_gathered(mesh, value)):
-        raise ValueError(f"The processes {fault}.")
-
-
-def _gathered(mesh: Mesh | None, value: int) -> NDArray[np.integer]:
-    if mesh is None or jax.process_count() == 1:
-        return np.array([value])
-    from jax.experimental.multihost_utils import process_allgather
-
-    with naming_losses(mesh):
-        return np.asarray(process_allgather(np.uint32(value)))
-
-
 def placed(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
     """On every device or, with the mesh's axis, split by the first. Each process gives its own."""
     if mesh is None:
@@ -97,16 +65,3 @@ def placed(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
         lambda a: jax.make_array_from_callback(np.shape(a), sharding, np.asarray(a).__getitem__),
         tree,
     )
-
-
-@contextmanager
-def naming_losses(mesh: Mesh | None) -> Iterator[None]:
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if mesh is None or not any(sign in str(error).lower() for sign in _LOSSES):
-            raise
-        raise ConnectionAbortedError(
-            "Another process of this fit has died, or cannot be reached. Start them all again: "
-            "with a checkpoint, they go on from there."
-        ) from error

@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
+from deepwarp.runtime.namespace import on_cpu
 
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SMALL = 2**28  # bytes, which need no look at the machine
@@ -30,7 +31,7 @@ def available() -> float:
     for path in (*map(Path, _LIMITS), *_own_groups()):
         with suppress(OSError, ValueError):
             limits.append(int(path.read_text()))
-    if stats := jax.local_devices()[0].memory_stats():
+    if not on_cpu() and (stats := import_module("jax").local_devices()[0].memory_stats()):
         limits.append(stats.get("bytes_limit", math.inf))
     return min(limits)
 

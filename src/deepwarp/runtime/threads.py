@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
 import joblib
+
+from deepwarp.runtime.namespace import on_cpu
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +34,7 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
 
 
 def thread_count() -> int:
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return 1
     limit = os.environ.get("OMP_NUM_THREADS", "")  # which joblib sets in its workers
     return max(min(joblib.cpu_count(), int(limit) if limit.isdecimal() else _MOST, _MOST), 1)

@@ -5,14 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol, final
 
-from jax.sharding import Mesh
-from jaxtyping import PyTree
-
-from deepwarp.runtime.devices import require_same
+from deepwarp.arrays import Tensor
+from deepwarp.runtime.processes import AnyMesh, require_same
 from deepwarp.training import jobs
 from deepwarp.training.jobs import Result
 
-Progress = dict[str, PyTree]
+Progress = dict[str, Tensor]  # or trees of them
 
 _PAUSE = 2.0  # seconds between two writes, at least
 _WORK = 30  # times as long as a write took is spent training before the next
@@ -29,7 +27,7 @@ class Harness(NamedTuple):
 
     verbose: bool | str = False
     n_jobs: int | None = None
-    mesh: Mesh | None = None
+    mesh: AnyMesh = None
     store: Store | None = None
     stage: str = ""  # under which the progress is stored
     frugal: bool = False  # with memory: the compiler's faster code takes 0.5 GB more to make
@@ -37,6 +35,10 @@ class Harness(NamedTuple):
     def at(self, name: str) -> "Harness":
         """For one stage of this one."""
         return self._replace(stage=f"{self.stage}.{name}".lstrip("."))
+
+    def has_begun(self, name: str) -> bool:
+        """Whether the store holds any progress of this stage."""
+        return self.store is not None and self.store.read(self.at(name).stage) is not None
 
     def at_a_time(self, count: int) -> int:
         """Of `count` independent jobs. Those that share a mesh would meet in the wrong order."""

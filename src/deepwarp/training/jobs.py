@@ -7,12 +7,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from typing import TypeVar
 
-import jax
 import joblib
 
+from deepwarp.runtime.namespace import configure, has_jax, on_cpu
 from deepwarp.training.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -34,11 +35,11 @@ def stop_if_abandoned() -> None:
 @contextmanager
 def alongside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Run `job` in a thread, and yield a way to wait for it. Leaving abandons it."""
-    left, device = threading.Event(), jax.config.values["jax_default_device"]
+    left, placed = threading.Event(), _on_this_device()
 
     def run() -> Result:
         _signs.set((*_signs.get(), left.is_set))
-        with jax.default_device(device):
+        with placed:
             return job()
 
     pool = ThreadPoolExecutor(1)
@@ -47,6 +48,19 @@ def alongside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     finally:
         left.set()
         pool.shutdown(wait=False)
+
+
+def _on_this_device() -> AbstractContextManager[object]:
+    """For another thread, which would not know this one's default device."""
+    if not has_jax():
+        return nullcontext()
+    import jax
+
+    return jax.default_device(jax.config.values["jax_default_device"])
+
+
+def _cache_settings() -> dict[str, object]:
+    return {name: import_module("jax").config.values[name] for name in _CACHE if has_jax()}
 
 
 def workers(n_jobs: int | None, count: int) -> int:
@@ -63,8 +77,8 @@ def each(
         with alongside(lambda: [job() for job in jobs]) as wait:
             return wait()
     # XLA's CPU programs take turns within a process, and processes cannot share a GPU's memory.
-    prefer = "processes" if jax.default_backend() == "cpu" else "threads"
-    about = os.getpid(), max(joblib.cpu_count() // count, 1), [jax.config.values[n] for n in _CACHE]
+    prefer = "processes" if on_cpu() else "threads"
+    about = os.getpid(), max(joblib.cpu_count() // count, 1), _cache_settings()
     running = joblib.Parallel(count, prefer=prefer, return_as="generator", batch_size=1)(
         joblib.delayed(_in_worker)(job, *about) for job in jobs
     )
@@ -79,14 +93,13 @@ def each(
 
 
 def _in_worker(
-    job: Callable[[], Result], caller: int, cores: int, cache: list[object]
+    job: Callable[[], Result], caller: int, cores: int, cache: dict[str, object]
 ) -> tuple[Result, list[Warning | str]]:
     """The result, and the warnings that another process would keep to itself."""
     if os.getpid() == caller:
         return job(), []
     os.environ.setdefault("PJRT_NPROC", str(cores))  # joblib limits other threads, but not XLA's
-    for name, value in zip(_CACHE, cache, strict=True):
-        jax.config.update(name, value)
+    configure(cache)
     if (parent := multiprocessing.parent_process()) is not None and parent.pid == caller:
         _signs.set((lambda: os.getppid() != caller,))  # a worker outlives kill -9
     with warnings.catch_warnings(record=True) as caught:

@@ -9,7 +9,8 @@ from jaxtyping import PyTree
 
 from deepwarp.arrays import Floats
 from deepwarp.runtime.compiling import compiled
-from deepwarp.runtime.devices import naming_losses, placed
+from deepwarp.runtime.devices import placed
+from deepwarp.runtime.processes import naming_losses
 from deepwarp.runtime.sharding import ROWS
 from deepwarp.training.adam import Layout, Objective, State, ascend, ascend_together
 from deepwarp.training.harness import Harness, Keeper, Progress

@@ -11,7 +11,8 @@ from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.runtime.compiling import compiled, compiled_wide
-from deepwarp.runtime.devices import naming_losses, placed
+from deepwarp.runtime.devices import placed
+from deepwarp.runtime.processes import naming_losses
 from deepwarp.training.adam import Layout
 
 Model = TypeVar("Model")

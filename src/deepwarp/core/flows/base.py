@@ -11,8 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.core.roots import increasing_root
+from deepwarp.runtime.namespace import xp
 
 Scalar = Float[Array, ""]
+# Our own flows take many numbers at once, against which their parameters broadcast.
+Values = Float[Array, "..."]
 
 
 class Growth(IntEnum):
@@ -82,18 +85,18 @@ class Compose(Flow):
             raise ValueError("A flow of positive numbers only, such as 'log', must come first.")
         self.flows = flows
 
-    def __call__(self, f: Scalar) -> Scalar:
+    def __call__(self, f: Values) -> Values:
         for flow in self.flows:
             f = flow(f)
         return f
 
-    def inverse(self, g: Scalar) -> Scalar:
+    def inverse(self, g: Values) -> Values:
         for flow in reversed(self.flows):
             g = flow.inverse(g)
         return g
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        total = jnp.zeros_like(f)
+    def log_derivative(self, f: Values) -> Values:
+        total = xp.zeros_like(f)
         for flow in self.flows:
             total, f = total + flow.log_derivative(f), flow(f)
         return total
@@ -116,13 +119,13 @@ class Inverse(Flow):
 
     flow: Flow
 
-    def __call__(self, f: Scalar) -> Scalar:
+    def __call__(self, f: Values) -> Values:
         return self.flow.inverse(f)
 
-    def inverse(self, g: Scalar) -> Scalar:
+    def inverse(self, g: Values) -> Values:
         return self.flow(g)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
+    def log_derivative(self, f: Values) -> Values:
         return -self.flow.log_derivative(self.flow.inverse(f))
 
     @property

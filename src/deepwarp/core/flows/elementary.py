@@ -3,13 +3,15 @@
 import math
 from typing import final
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.core.flows.base import Flow, Growth, Scalar, Traits
+from deepwarp.core.flows import box_cox
+from deepwarp.core.flows.base import Flow, Growth, Scalar, Traits, Values
 from deepwarp.core.parameters import Positive, real
+from deepwarp.runtime.namespace import is_on_numpy, xp
+
+_HALVINGS = 60
 
 
 @final
@@ -22,14 +24,14 @@ class Affine(Flow):
     def __init__(self, scale: float = 1.0, shift: float = 0.0) -> None:
         self.scale, self.shift = Positive(float(scale), "scale"), real(float(shift), "shift")
 
-    def __call__(self, f: Scalar) -> Scalar:
+    def __call__(self, f: Values) -> Values:
         return self.scale.value * f + self.shift
 
-    def inverse(self, g: Scalar) -> Scalar:
+    def inverse(self, g: Values) -> Values:
         return (g - self.shift) / self.scale.value
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        return jnp.log(self.scale.value) + jnp.zeros_like(f)
+    def log_derivative(self, f: Values) -> Values:
+        return xp.log(self.scale.value) + xp.zeros_like(f)
 
     @property
     def traits(self) -> Traits:
@@ -54,14 +56,14 @@ class Arcsinh(Flow):
         self.shift, self.height = real(float(shift), "shift"), Positive(float(height), "height")
         self.centre, self.width = real(float(centre), "centre"), Positive(float(width), "width")
 
-    def __call__(self, f: Scalar) -> Scalar:
-        return self.shift + self.height.value * jnp.arcsinh((f - self.centre) / self.width.value)
+    def __call__(self, f: Values) -> Values:
+        return self.shift + self.height.value * xp.arcsinh((f - self.centre) / self.width.value)
 
-    def inverse(self, g: Scalar) -> Scalar:
-        return self.centre + self.width.value * jnp.sinh((g - self.shift) / self.height.value)
+    def inverse(self, g: Values) -> Values:
+        return self.centre + self.width.value * xp.sinh((g - self.shift) / self.height.value)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        return jnp.log(self.height.value / jnp.hypot(self.width.value, f - self.centre))
+    def log_derivative(self, f: Values) -> Values:
+        return xp.log(self.height.value / xp.hypot(self.width.value, f - self.centre))
 
     @property
     def traits(self) -> Traits:
@@ -78,16 +80,16 @@ class SinhArcsinh(Flow):
     def __init__(self, skew: float = 0.0, tail: float = 1.0) -> None:
         self.skew, self.tail = real(float(skew), "skew"), Positive(float(tail), "tail")
 
-    def __call__(self, f: Scalar) -> Scalar:
-        return jnp.sinh(self.tail.value * jnp.arcsinh(f) - self.skew)
+    def __call__(self, f: Values) -> Values:
+        return xp.sinh(self.tail.value * xp.arcsinh(f) - self.skew)
 
-    def inverse(self, g: Scalar) -> Scalar:
-        return jnp.sinh((jnp.arcsinh(g) + self.skew) / self.tail.value)
+    def inverse(self, g: Values) -> Values:
+        return xp.sinh((xp.arcsinh(g) + self.skew) / self.tail.value)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        inner = self.tail.value * jnp.arcsinh(f) - self.skew
-        log_cosh = jnp.logaddexp(inner, -inner) - math.log(2)
-        return log_cosh + jnp.log(self.tail.value / jnp.hypot(1, f))
+    def log_derivative(self, f: Values) -> Values:
+        inner = self.tail.value * xp.arcsinh(f) - self.skew
+        log_cosh = xp.logaddexp(inner, -inner) - math.log(2)
+        return log_cosh + xp.log(self.tail.value / xp.hypot(1, f))
 
 
 @final
@@ -110,13 +112,23 @@ class StepTanh(Flow):
         self.centre = real(np.linspace(-2, 2, 2 * n_steps + 1)[1::2], "centre")
         self.width = Positive(np.full(n_steps, 1 / n_steps))
 
-    def __call__(self, f: Scalar) -> Scalar:
-        steps = self.height.value * jnp.tanh((f - self.centre) / self.width.value)
-        return f + self.shift + jnp.sum(steps)
+    def __call__(self, f: Values) -> Values:
+        return f + self.shift + xp.sum(self.height.value * self._steps(f), axis=-1)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        sech2 = 1 - jnp.tanh((f - self.centre) / self.width.value) ** 2
-        return jnp.log1p(jnp.sum(self.height.value / self.width.value * sech2))
+    def inverse(self, g: Values) -> Values:
+        if not is_on_numpy():
+            return super().inverse(g)
+        middle, reach = g - self.shift, self.height.value.sum(axis=-1)
+        for _ in range(_HALVINGS):
+            middle = middle + np.sign(g - self(middle)) * (reach := reach / 2)
+        return xp.where(xp.isfinite(g), middle, g)
+
+    def log_derivative(self, f: Values) -> Values:
+        slopes = self.height.value / self.width.value * (1 - self._steps(f) ** 2)
+        return xp.log1p(xp.sum(slopes, axis=-1))
+
+    def _steps(self, f: Values) -> Array:
+        return xp.tanh((xp.expand_dims(f, -1) - self.centre) / self.width.value)
 
     @property
     def traits(self) -> Traits:
@@ -137,16 +149,14 @@ class BoxCox(Flow):
     def __init__(self, power: float = 1.0, offset: float = 0.25) -> None:
         self.power, self.offset = Positive(float(power), "power"), Positive(float(offset), "offset")
 
-    def __call__(self, f: Scalar) -> Scalar:
-        power, offset, sign = self.power.value, self.offset.value, _sign(f)
-        return sign * offset**power * jnp.expm1(power * jnp.log1p(sign * f / offset)) / power
+    def __call__(self, f: Values) -> Values:
+        return box_cox.forward(f, self.power.value, self.offset.value)
 
-    def inverse(self, g: Scalar) -> Scalar:
-        power, offset, sign = self.power.value, self.offset.value, _sign(g)
-        return sign * offset * jnp.expm1(jnp.log1p(sign * g * power / offset**power) / power)
+    def inverse(self, g: Values) -> Values:
+        return box_cox.inverse(g, self.power.value, self.offset.value)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        return (self.power.value - 1) * jnp.log(jnp.abs(f) + self.offset.value)
+    def log_derivative(self, f: Values) -> Values:
+        return box_cox.log_derivative(f, self.power.value, self.offset.value)
 
     @property
     def traits(self) -> Traits:
@@ -157,14 +167,14 @@ class BoxCox(Flow):
 class Softplus(Flow):
     """G(f) = log(1 + e^f): positive, and the identity for large f."""
 
-    def __call__(self, f: Scalar) -> Scalar:
-        return jax.nn.softplus(f)
+    def __call__(self, f: Values) -> Values:
+        return xp.logaddexp(f, 0)
 
-    def inverse(self, g: Scalar) -> Scalar:
-        return g + jnp.log(-jnp.expm1(-g))
+    def inverse(self, g: Values) -> Values:
+        return g + xp.log(-xp.expm1(-g))
 
-    def log_derivative(self, f: Scalar) -> Scalar:
-        return jax.nn.log_sigmoid(f)
+    def log_derivative(self, f: Values) -> Values:
+        return -xp.logaddexp(-f, 0)
 
     @property
     def traits(self) -> Traits:
@@ -175,20 +185,15 @@ class Softplus(Flow):
 class Exp(Flow):
     """G(f) = e^f."""
 
-    def __call__(self, f: Scalar) -> Scalar:
-        return jnp.exp(f)
+    def __call__(self, f: Values) -> Values:
+        return xp.exp(f)
 
-    def inverse(self, g: Scalar) -> Scalar:
-        return jnp.log(g)
+    def inverse(self, g: Values) -> Values:
+        return xp.log(g)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
+    def log_derivative(self, f: Values) -> Values:
         return f
 
     @property
     def traits(self) -> Traits:
         return Traits(whole_range=False, growth=Growth.EXPONENTIAL, inverse_growth=Growth.LINEAR)
-
-
-def _sign(f: Scalar) -> Scalar:
-    """+1 at zero, where `jnp.sign` would lose the slope of an odd function."""
-    return jnp.where(f < 0, -1, 1).astype(jnp.result_type(f))

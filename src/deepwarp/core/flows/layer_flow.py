@@ -1,6 +1,7 @@
 """The flows of one layer: a set of parameters for each unit, and perhaps for each row."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import final
 
 import equinox as eqx
@@ -10,10 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.core.flows.base import Flow
+from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES, Network
-from deepwarp.core.names import look_up
+from deepwarp.core.linalg import at_once
 from deepwarp.core.parameters import cast, real
+from deepwarp.names import look_up
+from deepwarp.runtime.namespace import is_on_numpy, xp
 from deepwarp.unused import warn_of_unused
 
 
@@ -67,9 +71,9 @@ class LayerFlow(eqx.Module):
         units, network = cast((self.units, self.network), x.dtype)
         if network is None:
             return jax.tree.map(lambda leaf: leaf[None, None], units)
-        offsets = jax.vmap(network, in_axes=(None, 0))(x, draws if self.n_draws else draws[:1])
+        offsets = at_once(partial(network, x), draws if self.n_draws else draws[:1])
         leaves, structure = jax.tree.flatten(units)
-        parts = jnp.split(offsets, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
+        parts = xp.split(offsets, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
         pairs = zip(leaves, parts, strict=True)
         moved = [a[None, None] + b.reshape(*b.shape[:2], *a.shape) for a, b in pairs]
         return jax.tree.unflatten(structure, moved)
@@ -88,6 +92,8 @@ def elementwise(flow: Flow, f: Array, method: str = "__call__", axes: int = 0) -
 
     The first `axes` axes of the flow's parameters are broadcast against those of `f`.
     """
+    if is_on_numpy():
+        return xp.asarray(apply(flow, f, method, axes))
     call: Callable[[Flow, Array], Array] = lambda unit, value: getattr(unit, method)(value)  # noqa: E731
     leaves = jax.tree.leaves(flow)
     sizes = leaves[0].shape[:axes] if leaves else ()

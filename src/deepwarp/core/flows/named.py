@@ -13,7 +13,7 @@ from deepwarp.core.flows.elementary import (
     StepTanh,
 )
 from deepwarp.core.flows.spline import Spline
-from deepwarp.core.names import look_up
+from deepwarp.names import look_up
 
 FLOWS: dict[str, Callable[[], Flow]] = {
     "affine": Affine,

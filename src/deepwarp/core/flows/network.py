@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.core.parameters import Positive, real
+from deepwarp.runtime.namespace import xp
 
 HIDDEN_UNITS = 32
 DROPOUT = 0.25
@@ -33,7 +34,7 @@ class Network(eqx.Module):
 
     def __call__(self, x: Float[Array, "N D"], draws: Float[Array, " E"]) -> Float[Array, "N P"]:
         first, second = self.sample(draws)
-        hidden = jnp.tanh(x @ first[:-1] / math.sqrt(x.shape[1]) + first[-1:])
+        hidden = xp.tanh(x @ first[:-1] / math.sqrt(x.shape[1]) + first[-1:])
         return hidden @ second / math.sqrt(len(second))
 
     @property
@@ -83,7 +84,7 @@ class BayesianNetwork(Network):
         return sum(weights.size for weights in self.mean)
 
     def sample(self, draws: Array) -> Weights:
-        parts = zip(self.mean, self.std, jnp.split(draws, [self.mean[0].size]), strict=True)
+        parts = zip(self.mean, self.std, xp.split(draws, [self.mean[0].size]), strict=True)
         first, second = (mean + std.value * e.reshape(mean.shape) for mean, std, e in parts)
         return first, second * self.gain.value[None]
 
@@ -111,7 +112,7 @@ class DropoutNetwork(Network):
 
     def sample(self, draws: Array) -> Weights:
         kept = draws > NormalDist().inv_cdf(self.rate)
-        return self.mean[0], jnp.where(kept[:, None], self.mean[1], 0) / (1 - self.rate)
+        return self.mean[0], xp.where(kept[:, None], self.mean[1], 0) / (1 - self.rate)
 
     def kl(self) -> Array:
         """The part that depends on the weights, -E[log p(W)]: weight decay."""

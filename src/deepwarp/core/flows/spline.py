@@ -3,13 +3,12 @@
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.core.flows.base import Flow, Growth, Scalar, Traits
+from deepwarp.core.flows.base import Flow, Growth, Traits, Values
 from deepwarp.core.parameters import Positive, real
+from deepwarp.runtime.namespace import xp
 
 _EVEN_SHARE = 0.01  # of the interval is dealt out evenly, so that no bin closes
 
@@ -49,43 +48,47 @@ class Spline(Flow):
         self.slopes = Positive(np.ones(n_bins - 1))
         self.bound = float(bound)
 
-    def __call__(self, f: Scalar) -> Scalar:
+    def __call__(self, f: Values) -> Values:
         piece, inside = self._locate(f, by_output=False)
         t = (inside - piece.f) / piece.width
         rise = (piece.slope * t**2 + piece.left * t * (1 - t)) / piece.denominator(t)
-        return jnp.where(jnp.abs(f) < self.bound, piece.g + piece.height * rise, f)
+        return xp.where(xp.abs(f) < self.bound, piece.g + piece.height * rise, f)
 
-    def inverse(self, g: Scalar) -> Scalar:
+    def inverse(self, g: Values) -> Values:
         piece, inside = self._locate(g, by_output=True)
         rise = (inside - piece.g) / piece.height
         # The odds t / (1 - t) solve a quadratic; take the form of its root that does not cancel.
         b = piece.left * (1 - rise) - piece.right * rise
-        q = 0.5 * (jnp.abs(b) + jnp.sqrt(b**2 + 4 * piece.slope**2 * rise * (1 - rise)))
-        up = jnp.where(b > 0, piece.slope * rise, q)
-        down = jnp.where(b > 0, q, piece.slope * (1 - rise))
-        return jnp.where(jnp.abs(g) < self.bound, piece.f + piece.width * up / (up + down), g)
+        q = 0.5 * (xp.abs(b) + xp.sqrt(b**2 + 4 * piece.slope**2 * rise * (1 - rise)))
+        up = xp.where(b > 0, piece.slope * rise, q)
+        down = xp.where(b > 0, q, piece.slope * (1 - rise))
+        return xp.where(xp.abs(g) < self.bound, piece.f + piece.width * up / (up + down), g)
 
-    def log_derivative(self, f: Scalar) -> Scalar:
+    def log_derivative(self, f: Values) -> Values:
         piece, inside = self._locate(f, by_output=False)
         t = (inside - piece.f) / piece.width
         top = piece.right * t**2 + 2 * piece.slope * t * (1 - t) + piece.left * (1 - t) ** 2
-        log_slope = jnp.log(top) + 2 * jnp.log(piece.slope / piece.denominator(t))
-        return jnp.where(jnp.abs(f) < self.bound, log_slope, 0)
+        log_slope = xp.log(top) + 2 * xp.log(piece.slope / piece.denominator(t))
+        return xp.where(xp.abs(f) < self.bound, log_slope, 0)
 
     @property
     def traits(self) -> Traits:
         return Traits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
-    def _locate(self, value: Scalar, *, by_output: bool) -> tuple[_Bin, Scalar]:
+    def _locate(self, value: Values, *, by_output: bool) -> tuple[_Bin, Values]:
         """The bin that holds `value`, and `value` moved into the interval."""
-        value = jnp.where(jnp.abs(value) < self.bound, value, 0)
+        value = xp.where(xp.abs(value) < self.bound, value, 0)
         widths, heights = self._sizes(self.widths), self._sizes(self.heights)
-        f, g = (jnp.cumsum(sizes) - sizes - self.bound for sizes in (widths, heights))
-        slopes = jnp.pad(self.slopes.value, 1, constant_values=1)
+        f, g = (xp.cumsum(sizes, axis=-1) - sizes - self.bound for sizes in (widths, heights))
+        inner = self.slopes.value
+        slopes = xp.concatenate([end := xp.ones_like(inner[..., :1]), inner, end], axis=-1)
         # A masked sum, because the gradient of an index is a slow scatter.
-        chosen = jnp.arange(len(f)) == jnp.sum(value >= (g if by_output else f)[1:])
-        columns = (f, g, widths, heights, slopes[:-1], slopes[1:])
-        return _Bin(*(jnp.sum(jnp.where(chosen, column, 0)) for column in columns)), value
+        passed = value[..., None] >= (g if by_output else f)[..., 1:]
+        chosen = xp.arange(f.shape[-1]) == xp.sum(passed, axis=-1, keepdims=True)
+        columns = (f, g, widths, heights, slopes[..., :-1], slopes[..., 1:])
+        return _Bin(*(xp.sum(xp.where(chosen, column, 0), axis=-1) for column in columns)), value
 
     def _sizes(self, raw: Array) -> Array:
-        return 2 * self.bound * ((1 - _EVEN_SHARE) * jax.nn.softmax(raw) + _EVEN_SHARE / len(raw))
+        odds = xp.exp(raw - raw.max(axis=-1, keepdims=True))
+        shares = odds / odds.sum(axis=-1, keepdims=True)
+        return 2 * self.bound * ((1 - _EVEN_SHARE) * shares + _EVEN_SHARE / raw.shape[-1])

@@ -1,6 +1,6 @@
 """How observations scatter around the latent function."""
 
-from deepwarp.core.likelihoods.base import Components, Likelihood, Observed
+from deepwarp.core.likelihoods.base import Likelihood, Observed
 from deepwarp.core.likelihoods.classes import Softmax
 from deepwarp.core.likelihoods.counts import NegativeBinomial, Poisson
 from deepwarp.core.likelihoods.named import as_likelihood
@@ -10,7 +10,6 @@ from deepwarp.core.likelihoods.varying import Heteroscedastic
 from deepwarp.core.likelihoods.warped import Warped, with_warp
 
 __all__ = [
-    "Components",
     "Gaussian",
     "Heteroscedastic",
     "Known",

@@ -9,16 +9,16 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
-from deepwarp.arrays import Floats, Mask, Tensor
+from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.layer import Layer
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.mixture import Mixture
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.passes import Pass
-
-LogScale = tuple[Tensor, Tensor]  # the mean and variance of g, where exp(g) multiplies the noise
+from deepwarp.core.traits import Misfits, Traits
+from deepwarp.runtime.namespace import xp
 
 
 class Observed(NamedTuple):
@@ -28,40 +28,6 @@ class Observed(NamedTuple):
     side: Array | None = None  # -1 or 1 for a target on its lower or upper bound, and otherwise 0
     noise: Array | None = None  # its variance, where that is known
     normals: Array | None = None  # (paths, rows, *normals_shape) fresh standard normals
-
-
-class Components(NamedTuple):
-    """The last GP as S equally likely normals for each cell, each (cells, S), and their flows.
-
-    A cell is one output of one row. A row's outputs lie one after another.
-    """
-
-    mean: Floats
-    variance: Floats
-    flow: Flow | None = None
-    log_scale: LogScale = (0.0, 0.0)
-
-    def mixture(self) -> Mixture:
-        count = self.mean.shape[1]
-        return Mixture(np.full(count, 1 / count), self.mean, np.sqrt(self.variance), self.flow)
-
-
-class Traits(NamedTuple):
-    """What holds of a likelihood for all its parameter values. The defaults are a normal's."""
-
-    heavy_tailed: bool = False
-    varies: bool = False  # with the input
-    known: bool = False  # given for each row, and not learned
-    discrete: bool = False  # so its targets have no unit
-    anchored: bool = False  # zero is a special point, so a target is scaled but not centred
-
-
-class Misfits(NamedTuple):
-    """Targets that a likelihood rules out, and the words for them."""
-
-    where: Mask
-    fault: str
-    remedy: str
 
 
 class Likelihood(eqx.Module):
@@ -108,7 +74,7 @@ class Likelihood(eqx.Module):
 
     def log_scale(self, inputs: Array) -> LogScale:
         """At the last layer's inputs. The axis of the outputs may be 1."""
-        return (jnp.zeros((*inputs.shape[:-1], 1)),) * 2
+        return (xp.zeros((*inputs.shape[:-1], 1)),) * 2
 
     def mixed(self, last: Pass) -> Pass:
         """The outputs, from the last layer's GPs."""
@@ -140,17 +106,6 @@ class Likelihood(eqx.Module):
         """And a last layer."""
         if last.width != 1:
             raise ValueError("A model needs at least one layer, and its last must have width 1.")
-
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        """For an exact GP: each row's noise variance, and what the bound pays for its doubt.
-
-        `weight` is the mean of q over a row's precision, and `known` its given noise variance.
-        """
-        raise NotImplementedError(f"{type(self).__name__} is no mixture of normals.")
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        """For an exact GP: about 1 / sqrt(curvature) for each parameter, or 0 to hold it."""
-        raise NotImplementedError(f"{type(self).__name__} is no mixture of normals.")
 
 
 class Wrapper(Likelihood):
@@ -199,9 +154,6 @@ class Wrapper(Likelihood):
 
     def mixed(self, last: Pass) -> Pass:
         return self.noise.mixed(last)
-
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        return self.noise.as_normal(x, weight, known)
 
     def _around(self, noise: Likelihood) -> Self:
         return eqx.tree_at(lambda wrapper: wrapper.noise, self, noise)

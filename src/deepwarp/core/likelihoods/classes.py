@@ -7,14 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import log_softmax
 
 from deepwarp.arrays import Floats
 from deepwarp.core.axes import trailing
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods.base import Components, Likelihood, LogScale, Observed, Traits
+from deepwarp.core.likelihoods.base import Likelihood, Observed
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.parameters import real
 from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import even_normals, gauss_hermite
+from deepwarp.core.traits import Traits
+from deepwarp.runtime.namespace import is_on_numpy, xp
 
 _NODES = 20  # for one logit
 _PAIRS, _FIXED_PAIRS = 2, 64  # for several, of a draw and its mirror image: to train and to predict
@@ -53,7 +57,7 @@ class Softmax(Likelihood):
 
     def probabilities(self, last: Pass) -> Float[Array, "N C"]:
         log, weights = self._at_fixed_nodes(last)
-        return jnp.einsum("snkc,k->nc", jnp.exp(log), weights) / len(log)
+        return xp.einsum("snkc,k->nc", xp.exp(log), weights) / len(log)
 
     def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> NoReturn:
         raise NotImplementedError("Classes have no order. Ask for their probabilities.")
@@ -72,8 +76,9 @@ class Softmax(Likelihood):
         """(paths, rows, nodes, classes) log probabilities."""
         logits = last.at(nodes).mT
         if logits.shape[-1] == 1:
-            logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
-        return jax.nn.log_softmax(logits + trailing(self.bias.astype(logits.dtype), logits.ndim))
+            logits = xp.concatenate([xp.zeros_like(logits), logits], axis=-1)
+        logits += trailing(self.bias.astype(logits.dtype), logits.ndim)
+        return log_softmax(logits, axis=-1) if is_on_numpy() else jax.nn.log_softmax(logits)
 
 
 @cache

@@ -14,21 +14,16 @@ from deepwarp.arrays import Floats
 from deepwarp.core.axes import at_nodes, trailing
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
-from deepwarp.core.likelihoods.base import (
-    Components,
-    Likelihood,
-    LogScale,
-    Misfits,
-    Observed,
-    Traits,
-)
+from deepwarp.core.likelihoods.base import Likelihood, Observed
 from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.counted import Counted, draw_counts
 from deepwarp.core.marginals.mixture import Noise
 from deepwarp.core.parameters import Positive, real
 from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.core.traits import Misfits, Traits, no_counts
 
 _NODES = 20
 _LEAST_DISPERSION = 1e-6  # any less, and digits cancel
@@ -89,8 +84,7 @@ class _Counts(Likelihood):
         return eqx.tree_at(lambda counts: counts.offset, self, offset)
 
     def misfits(self, y: Floats) -> Misfits:
-        remedy = "Give whole numbers from 0, or another likelihood"
-        return Misfits((y < 0) | (y % 1 != 0), "are no counts", remedy)
+        return no_counts(y)
 
     def check_flow(self, flow: Flow | None) -> None:
         if flow is not None:

@@ -6,7 +6,7 @@ from deepwarp.core.likelihoods.base import Likelihood
 from deepwarp.core.likelihoods.counts import NegativeBinomial, Poisson
 from deepwarp.core.likelihoods.noise import Gaussian, StudentT
 from deepwarp.core.likelihoods.varying import Heteroscedastic
-from deepwarp.core.names import look_up
+from deepwarp.names import look_up
 
 LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
     "gaussian": Gaussian,

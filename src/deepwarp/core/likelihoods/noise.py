@@ -9,18 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, log_ndtr
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 from scipy.special import gammainccinv, ndtr
 
 from deepwarp.arrays import Floats
 from deepwarp.core.axes import trailing
 from deepwarp.core.flows.base import Flow, Growth
-from deepwarp.core.likelihoods.base import Components, Likelihood, LogScale, Observed, Traits
+from deepwarp.core.likelihoods.base import Likelihood, Observed
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Noise
 from deepwarp.core.parameters import Positive, real
 from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.core.traits import Traits
 
 # On noise-free data the bound would otherwise grow without limit.
 _LEAST_NOISE = 1e-8
@@ -75,12 +77,6 @@ class Additive(Likelihood):
 
     def check_flow(self, flow: Flow | None) -> None:
         check_growth(Growth.LINEAR if flow is None else flow.traits.growth)
-
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        return jnp.full(len(x), self.noise_variance), jnp.zeros(len(x))
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        return min(3 / math.sqrt(n_rows), 0.5)
 
     def _of_rows(self, observed: Observed) -> Self:
         """With whatever is given of each row's own noise."""
@@ -138,12 +134,6 @@ class Known(_Normal):
     def with_known(self, variance: Floats) -> Self:
         return eqx.tree_at(lambda k: k.variance, self, variance.reshape(np.shape(self.variance)))
 
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        return known, jnp.zeros(len(x))
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        return 0.0
-
     def _of_rows(self, observed: Observed) -> Self:
         return eqx.tree_at(lambda k: k.variance, self, observed.noise)
 
@@ -192,16 +182,6 @@ class StudentT(Additive):
         variances = 1 / gammainccinv(np.asarray(self.df)[..., None] / 2, ndtr(nodes))
         factor = np.asarray(self.noise_variance / (variances @ weights))
         return factor[..., None] * variances, weights
-
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        """The bound is the Student-t density wherever the weight is the best for the residual."""
-        df, ratio = self.df, weight * self.df / (self.df + 1)
-        peak = self.of_square(jnp.zeros(())) + 0.5 * jnp.log(2 * math.pi * self.noise_variance)
-        cost = (df + 1) / 2 * (ratio - 1 - jnp.log(ratio)) + 0.5 * jnp.log(weight * df / (df - 2))
-        return self.noise_variance * (df - 2) / df / weight, cost - peak
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        return super().step_sizes(n_rows, settling=settling), 0.5 * (not settling)
 
     def _shape(self, like: Array) -> tuple[Array, Array]:
         """The degrees of freedom, and those times the squared scale."""

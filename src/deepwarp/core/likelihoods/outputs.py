@@ -12,18 +12,14 @@ from jaxtyping import Array, Float
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods.base import (
-    Components,
-    Likelihood,
-    LogScale,
-    Observed,
-    Traits,
-    Wrapper,
-)
+from deepwarp.core.likelihoods.base import Likelihood, Observed, Wrapper
 from deepwarp.core.likelihoods.warped import Warped
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.marginals.joined import Joined, cells_of
 from deepwarp.core.parameters import cast
 from deepwarp.core.passes import Pass
+from deepwarp.core.traits import Traits
+from deepwarp.runtime.namespace import xp
 
 
 @final
@@ -108,11 +104,11 @@ class PerOutput(Likelihood):
     def _joined(self, by_part: Iterable[Tensor]) -> Array:
         """In the order of the outputs. An axis of 1 stands for all alike."""
         arrays = list(by_part)
-        lead = jnp.broadcast_shapes(*(a.shape[:-1] for a in arrays))
+        lead = xp.broadcast_shapes(*(a.shape[:-1] for a in arrays))
         whole = [
-            jnp.broadcast_to(a, (*lead, len(c))) for a, c in zip(arrays, self.columns, strict=True)
+            xp.broadcast_to(a, (*lead, len(c))) for a, c in zip(arrays, self.columns, strict=True)
         ]
-        return jnp.concatenate(whole, axis=-1)[..., np.argsort(np.concatenate(self.columns))]
+        return xp.concatenate(whole, axis=-1)[..., np.argsort(np.concatenate(self.columns))]
 
 
 def for_outputs(likelihoods: Sequence[Likelihood]) -> Likelihood:

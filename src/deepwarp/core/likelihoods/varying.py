@@ -5,19 +5,20 @@ from typing import Self, final
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from deepwarp.arrays import Floats
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import as_kernel
 from deepwarp.core.layer import Layer
-from deepwarp.core.likelihoods.base import Components, LogScale, Observed, Traits, Wrapper
+from deepwarp.core.likelihoods.base import Observed, Wrapper
 from deepwarp.core.likelihoods.noise import Gaussian, StudentT
 from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.parameters import Positive
 from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import gauss_hermite
-from deepwarp.core.trees import filled
+from deepwarp.core.traits import Traits
 
 _POINTS = 24
 _BOUND_NODES = 3
@@ -96,16 +97,3 @@ class Heteroscedastic(Wrapper):
                 f"Varying noise needs a GP of its own, with {last.n_inputs} input(s) and width 1: "
                 "likelihood=Heteroscedastic(layer=Layer(inducing))."
             )
-
-    def as_normal(self, x: Array, weight: Array, known: Array) -> tuple[Array, Array]:
-        """The bound of Lazaro-Gredilla and Titsias (2011)."""
-        (noise, cost), (mean, variance) = self.noise.as_normal(x, weight, known), self.log_scale(x)
-        return noise * jnp.exp(mean - variance / 2)[:, 0], cost + variance[:, 0] / 4
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        (layer,) = self.gps
-        std = np.linalg.norm(np.tril(layer.q_root), axis=2)
-        of_root = 0.7 * np.tril(std[..., None] * np.ones_like(layer.q_root))
-        sizes = filled(layer.kernel, 0.3), filled(layer.inducing, 0.5), std, of_root
-        of_noise = self.noise.step_sizes(n_rows, settling=settling)
-        return of_noise, jax.tree.map(lambda size: (not settling) * size, sizes)

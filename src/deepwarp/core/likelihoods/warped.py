@@ -3,26 +3,19 @@
 from typing import final
 
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow, Growth
 from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.layer_flow import elementwise
-from deepwarp.core.likelihoods.base import (
-    Components,
-    Likelihood,
-    LogScale,
-    Misfits,
-    Observed,
-    Traits,
-    Wrapper,
-)
+from deepwarp.core.likelihoods.base import Likelihood, Observed, Wrapper
 from deepwarp.core.likelihoods.noise import check_growth
 from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.passes import Pass
-from deepwarp.core.trees import filled
+from deepwarp.core.traits import Misfits, Traits
 
 
 @final
@@ -56,7 +49,7 @@ class Warped(Wrapper):
         return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
 
     def misfits(self, y: Floats) -> Misfits:
-        inside = np.isfinite(sum(self.warped(y)))
+        inside = np.isfinite(self.warped(y)).all(axis=0)
         remedy = (
             "'log' needs targets above 0; 'boxcox' and 'sinh_arcsinh' take zeros and negative "
             "values"
@@ -84,10 +77,6 @@ class Warped(Wrapper):
                 "Under this target_warp, Student-t or varying noise could have an infinite "
                 "predictive variance. Use likelihood='gaussian', or drop the warp."
             )
-
-    def step_sizes(self, n_rows: int, *, settling: bool) -> PyTree:
-        of_warp = filled(self.warp, (not settling) * min(n_rows**-0.5, 0.2))
-        return self.noise.step_sizes(n_rows, settling=settling), of_warp
 
 
 def with_warp(likelihood: Likelihood, warp: Flow | None) -> Likelihood:

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
-import jax
 import numpy as np
 from scipy.special import roots_legendre
 
 from deepwarp.arrays import Floats, Index, Ints
 from deepwarp.core.flows.host import take
 from deepwarp.core.marginals.mixture import Mixture, Noise
+from deepwarp.core.trees import mapped, structure
 
 Ends = tuple[Floats, Floats]  # by cell, the least and the most that a value is clipped to
 
@@ -120,13 +120,18 @@ class OfMixture(Marginals):
 
     def blended(self, others: Sequence[Self], weights: Floats) -> Marginals | None:
         parts = [self, *others]
-        arrays = [(part.latent[1:], part._noise_at(slice(None))) for part in parts]
-        if len({jax.tree.structure(part) for part in arrays}) > 1:
+        latents, noises = [p.latent for p in parts], [p._noise_at(slice(None)) for p in parts]
+        flows, kinds = [latent.flow for latent in latents], {n and len(n.weight) for n in noises}
+        if len(kinds) > 1 or (any(flows) and len(set(map(structure, flows))) > 1):
             return None
-        shares = np.hstack([w * part.latent.weight for w, part in zip(weights, parts, strict=True)])
-        latent, noise = jax.tree.map(lambda *leaves: np.hstack(leaves), *arrays)
-        noise = self.noise and self.noise._replace(variance=noise.variance)
-        return self._like(Mixture(shares, *latent), noise)
+        joined = Mixture(
+            np.hstack([w * latent.weight for w, latent in zip(weights, latents, strict=True)]),
+            np.hstack([latent.loc for latent in latents]),
+            np.hstack([latent.scale for latent in latents]),
+            flows[0] and mapped(lambda *leaves: np.hstack(leaves), *flows),
+        )
+        variances = [noise.variance for noise in noises if noise]
+        return self._like(joined, self.noise and Noise(np.hstack(variances), self.noise.weight))
 
     def _noise_at(self, index: Index | tuple[Ints, Ints]) -> Noise | None:
         if self.noise is None:

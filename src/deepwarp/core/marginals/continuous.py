@@ -9,8 +9,7 @@ import numpy as np
 from scipy.special import erf, ndtr
 
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.host import Increasing, apply
 from deepwarp.core.marginals.base import PAIRED, Ends, Marginals, OfMixture, clipped
 from deepwarp.core.marginals.mixture import Mixture, Noise, moments, off_the_end
 from deepwarp.core.quadrature import gauss_hermite
@@ -29,7 +28,7 @@ class Continuous(OfMixture):
         self,
         latent: Mixture,
         noise: Noise | None,
-        warp: Flow | None = None,
+        warp: Increasing | None = None,
         *,
         coarse: bool = False,
     ) -> None:

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 from scipy.special import logsumexp, ndtr, ndtri
 
 from deepwarp.arrays import Floats, Index, Ints, Mask
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply, take
+from deepwarp.core.flows.host import Increasing, apply, take
 from deepwarp.core.quadrature import gauss_hermite, narrow_normals
 
 _HALLEY_STEPS = 6
@@ -35,7 +33,7 @@ class Mixture(NamedTuple):
     weight: Floats
     loc: Floats
     scale: Floats
-    flow: Flow | None = None
+    flow: Increasing | None = None
 
     def cdf(self, value: Floats, side: int = 1) -> Floats:
         """With a `side` of -1, the probability of more than `value`."""
@@ -155,6 +153,8 @@ def quantile_between(
     result = np.where(z < 0, low, high)
     rows = np.flatnonzero(np.isfinite(z) & (low < high))
     if rows.size:
+        from scipy.optimize.elementwise import find_root  # which takes a while
+
         root = find_root(miss, (low[rows], high[rows]), args=(rows,), tolerances={"fatol": 1e-12}).x
         result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
     return result

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.names import look_up
 from deepwarp.data.checks import NUMBERS, refuse_values, table_with_gaps
 from deepwarp.data.scaling import Scaling
+from deepwarp.names import look_up
 
 Names = Sequence[str] | np.ndarray | None  # of a table's columns, if it has any
 

@@ -19,11 +19,12 @@ from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.conditional import conditioned
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.layer import Layer
-from deepwarp.core.linalg import inverse_cholesky, one_by_one
-from deepwarp.models.dsvi.censoring import log_evidence
+from deepwarp.core.linalg import in_turn, inverse_cholesky, one_by_one
 from deepwarp.models.dsvi.exact import JITTER, lengthscale_prior, log_normal, masked_gram, padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.runtime.compiling import compiled, in_pieces
+from deepwarp.models.exact.censoring import log_evidence
+from deepwarp.runtime.compiling import compiled, in_pieces, runnable
+from deepwarp.runtime.namespace import is_on_numpy, xp
 
 _SHOWN = 128  # rows behind the model for figures
 _PIECE = 64
@@ -38,9 +39,9 @@ def coefficients(model: DeepGP, normals: Float[Array, "S E"]) -> list[Float[Arra
     """K_uu^-1 u for each hidden layer and draw."""
     by_layer = []
     for layer in model.layers[:-1]:
-        used, normals = jnp.split(normals, [layer.q_mean.size], axis=1)
-        spread = jnp.einsum(
-            "wij,swj->swi", jnp.tril(layer.q_root), used.reshape(-1, *layer.q_mean.shape)
+        used, normals = xp.split(normals, [layer.q_mean.size], axis=1)
+        spread = xp.einsum(
+            "wij,swj->swi", xp.tril(layer.q_root), used.reshape(-1, *layer.q_mean.shape)
         )
         by_layer.append((layer.q_mean[None] + spread) @ inverse_cholesky(layer.kuu()))
     return by_layer
@@ -55,9 +56,11 @@ def hidden_values(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[
             len(h), len(x), -1
         )
         assert layer.skip is not None
-        h = cross @ coefficient.mT + h @ jax.lax.stop_gradient(layer.skip)
+        h = cross @ coefficient.mT + h @ (
+            layer.skip if is_on_numpy() else jax.lax.stop_gradient(layer.skip)
+        )
         if flow is not None:
-            used, weights = jnp.split(weights, [flow.n_draws], axis=-1)
+            used, weights = xp.split(weights, [flow.n_draws], axis=-1)
             h = elementwise(flow.at(x, used), h, axes=3)
     return h
 
@@ -114,11 +117,15 @@ class Conditioned(NamedTuple):
         """For each draw, the rows' hidden values and the factor of their covariance; and `seen`."""
         x, noise = padded(self.x), padded(self.noise)
         seen: Tensor = 1.0 * (np.arange(len(x)) < len(self.x))
-        return *compiled(_factors)(self.model, draws, x, noise, seen), seen
+        return *runnable(_factors, self.model)(self.model, draws, x, noise, seen), seen
 
-    def marginals(self, draws: Draws, factors: Factors, x: Floats) -> tuple[Floats, Floats]:
+    def marginals(
+        self, draws: Draws, factors: Factors, x: Floats, *, many: bool
+    ) -> tuple[Floats, Floats]:
         """The mean and variance of f, each (rows, S)."""
-        run = partial(compiled(_marginals), self.model, draws, factors, padded(self.y))
+        run = partial(
+            runnable(_marginals, self.model, many=many), self.model, draws, factors, padded(self.y)
+        )
         return in_pieces(run, x, _PIECE)
 
     def roots(self, draws: Draws) -> Floats:
@@ -169,11 +176,9 @@ def _factors(
     kernel, hidden = model.layers[-1].kernel, hidden_values(model, x, draws)
 
     def factor(h: Array) -> Array:
-        return jnp.linalg.cholesky(
-            masked_gram(kernel, h, noise + JITTER * kernel.diagonal(h), seen)
-        )
+        return xp.linalg.cholesky(masked_gram(kernel, h, noise + JITTER * kernel.diagonal(h), seen))
 
-    return hidden, jax.lax.map(factor, hidden)
+    return hidden, in_turn(factor, hidden)
 
 
 def _marginals(
@@ -185,5 +190,5 @@ def _marginals(
         new, h, root = draw
         return conditioned(root, seen * y, seen[:, None] * kernel(h, new), kernel.diagonal(new))
 
-    mean, variance = jax.lax.map(given, (hidden_values(model, x, draws), hidden, roots))
+    mean, variance = in_turn(given, (hidden_values(model, x, draws), hidden, roots))
     return mean.T, variance.T

@@ -17,6 +17,7 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Likelihood, as_likelihood, with_warp
 from deepwarp.core.parameters import cast
 from deepwarp.core.passes import Pass
+from deepwarp.runtime.namespace import xp
 
 
 class Draws(NamedTuple):
@@ -94,7 +95,7 @@ class DeepGP(eqx.Module):
 
     def propagate(self, x: Float[Array, "N D"], draws: Draws) -> list[Pass]:
         """The loop of Algorithm 1. The last pass holds the components of Eq. 14."""
-        x = jnp.asarray(x, jnp.result_type(x, float))
+        x = xp.asarray(x, xp.result_type(x, float))
         hidden, weights = cast(draws, x.dtype)
         inputs, passes = x[None], []
         for layer, layer_flow in zip(self.layers, self.flows, strict=True):
@@ -102,12 +103,12 @@ class DeepGP(eqx.Module):
             mean, variance = (m.reshape(len(inputs), len(x), layer.width) for m in moments)
             flow = None
             if layer_flow is not None:
-                used, weights = jnp.split(weights, [layer_flow.n_draws], axis=-1)
+                used, weights = xp.split(weights, [layer_flow.n_draws], axis=-1)
                 flow = layer_flow.at(x, used)
             passes.append(Pass(inputs, mean, variance, flow))
             if len(passes) < len(self.layers):
-                normals, hidden = jnp.split(hidden, [layer.width], axis=-1)
-                f = mean + jnp.sqrt(variance) * normals
+                normals, hidden = xp.split(hidden, [layer.width], axis=-1)
+                f = mean + xp.sqrt(variance) * normals
                 inputs = f if flow is None else elementwise(flow, f, axes=3)
         return passes
 

@@ -18,7 +18,7 @@ from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Likelihood
-from deepwarp.core.likelihoods.base import LogScale
+from deepwarp.core.marginals.components import LogScale
 from deepwarp.core.passes import Pass
 from deepwarp.models.dsvi import interpolation
 from deepwarp.models.dsvi.exact import ExactPosterior, padded

@@ -6,16 +6,23 @@ from typing import TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from deepwarp.arrays import Floats
 from deepwarp.core.frozen import Frozen
-from deepwarp.core.likelihoods import Components
+from deepwarp.core.linalg import in_turn
+from deepwarp.core.marginals.components import Components
 from deepwarp.core.quadrature import even_normals
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.runtime.compiling import compiled, compiled_tiles, in_pieces, numerics
+from deepwarp.runtime.compiling import (
+    compiled_tiles,
+    in_pieces,
+    is_worth_compiling,
+    numerics,
+    runnable,
+)
+from deepwarp.runtime.namespace import on_numpy, xp
 
 Answer = TypeVar("Answer")
 
@@ -32,22 +39,26 @@ def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
     return Draws(hidden[:, None], of_weights)
 
 
-def components(model: DeepGP, draws: Draws) -> Callable[[Floats], Components]:
+def components(model: DeepGP, draws: Draws, *, many: bool) -> Callable[[Floats], Components]:
     """As a function of rows. They go through in tiles of one size, so none depends on another."""
-    run = by_tiles(_last_layer, model, draws)
+    run = by_tiles(_last_layer, model, draws, many=many)
     return lambda x: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), run(x))
 
 
 def by_tiles(
-    function: Callable[[DeepGP, Draws, Array], Answer], model: DeepGP, draws: Draws
+    function: Callable[[DeepGP, Draws, Array], Answer], model: DeepGP, draws: Draws, *, many: bool
 ) -> Callable[[Floats], Answer]:
     """`function` of any rows. All that it gives has the rows on the first axis."""
     paths = len(draws.hidden) if len(model.layers) > 1 else 1
     tile = 1 << int(np.clip(np.log2(_POINTS / paths), 0, 5))
     with numerics():
-        fixed = compiled(_frozen)(model), jax.device_put(draws)
-    piece = partial(compiled_tiles(_tiled, 0, 1), function, tile, *fixed)
-    size = tile * int(np.clip(_ROWS // tile, _FEWEST, _MOST))
+        frozen = runnable(_frozen, model, many=many)(model)
+        if is_worth_compiling(model, many=many):
+            program, draws = compiled_tiles(_tiled, 0, 1), jax.device_put(draws)
+            size = tile * int(np.clip(_ROWS // tile, _FEWEST, _MOST))
+        else:
+            program, size = on_numpy()(_tiled), tile
+    piece = partial(program, function, tile, frozen, draws)
 
     def run(x: Floats) -> Answer:
         with numerics():
@@ -67,17 +78,17 @@ def _tiled(
     draws: Draws,
     x: Array,
 ) -> Answer:
-    by_tile = jax.lax.map(partial(function, model, draws), x.reshape(-1, tile, x.shape[1]))
+    by_tile = in_turn(partial(function, model, draws), x.reshape(-1, tile, x.shape[1]))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_tile)
 
 
 def _last_layer(model: DeepGP, draws: Draws, x: Array) -> Components:
     inputs, mean, variance, flow = model.outputs(x, draws)
-    log_scale = tuple(jnp.broadcast_to(m, mean.shape) for m in model.likelihood.log_scale(inputs))
+    log_scale = tuple(xp.broadcast_to(m, mean.shape) for m in model.likelihood.log_scale(inputs))
     last = mean, variance, flow, log_scale
     count = max(len(leaf) for leaf in jax.tree.leaves(last))
 
     def by_row(leaf: Array) -> Array:
-        return jnp.moveaxis(jnp.broadcast_to(leaf, (count, len(x), *leaf.shape[2:])), 0, 2)
+        return xp.moveaxis(xp.broadcast_to(leaf, (count, len(x), *leaf.shape[2:])), 0, 2)
 
     return Components(*jax.tree.map(by_row, last))

@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from deepwarp.arrays import Floats
 from deepwarp.core import kernels
+from deepwarp.core.spectrum import radial_waves
 
 _HALF_ORDERS = {kernels.Matern12: 0.5, kernels.Matern32: 1.5, kernels.Matern52: 2.5}
-_RAREST = 1e-9  # the share of the spectrum that lies beyond the fastest wave
 
 
 class Waves(NamedTuple):
@@ -57,19 +56,10 @@ def waves(kernel: kernels.Kernel, n_inputs: int, count: int, rng: np.random.Gene
 
 
 def _radial(kernel: kernels.Kernel, n_inputs: int, count: int, rng: np.random.Generator) -> Waves:
-    """Between close rows only the fastest waves are left, so half of them come from the tail."""
     scale = np.sqrt(kernel.weights(n_inputs))  # type: ignore[attr-defined]
-    read, half = np.count_nonzero(scale), count // 2
-    even, steep = (np.arange(half) + rng.uniform(1e-9, 1, (2, half))) / half
-    tail = np.hstack([even, _RAREST**steep])
-    density = half * (1 + (tail > _RAREST) / (tail * -np.log(_RAREST)))
-    if order := _HALF_ORDERS.get(type(kernel)):  # type: ignore[arg-type]
-        squared = 2 * order * (1 / special.betaincinv(order, read / 2, tail) - 1)
-    else:
-        squared = special.chdtri(read, tail)
+    frequency, share = radial_waves(_HALF_ORDERS.get(type(kernel)), scale, count, rng)  # type: ignore[arg-type]
     if isinstance(kernel, kernels.RationalQuadratic):
-        squared *= rng.gamma(kernel.alpha.value, 1 / kernel.alpha.value, len(tail))
-    direction = rng.standard_normal((len(tail), n_inputs)) * (scale > 0)
-    direction *= np.sqrt(squared / np.sum(direction**2, axis=1))[:, None]
+        alpha = kernel.alpha.value
+        frequency *= np.sqrt(rng.gamma(alpha, 1 / alpha, (len(share), 1)))
     variance = float(kernel.variance.value)  # type: ignore[attr-defined]
-    return Waves(direction * scale, variance / density, np.zeros(n_inputs))
+    return Waves(frequency, variance * share, np.zeros(n_inputs))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats
-from deepwarp.core.arguments import is_auto
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.data.checks import refuse_values
 from deepwarp.data.frames import as_pandas

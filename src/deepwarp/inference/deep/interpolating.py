@@ -11,12 +11,11 @@ from jaxtyping import Array
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import as_kernel
 from deepwarp.data.readings import Readings
-from deepwarp.inference import exact
-from deepwarp.inference.base import Family, Job, Training
-from deepwarp.inference.dsvi import with_known_noise
-from deepwarp.inference.spec import SIMULATOR_KERNELS, Spec
-from deepwarp.inference.stacking import WORST, left_out_score
-from deepwarp.models.dsvi.censoring import stand_ins
+from deepwarp.inference.base import Candidate, Job, Training
+from deepwarp.inference.deep.dsvi import with_known_noise
+from deepwarp.inference.deep.spec import SIMULATOR_KERNELS, Spec
+from deepwarp.inference.deep.starting import from_shallow
+from deepwarp.inference.exact.fit import guide
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.interpolation import (
     Block,
@@ -27,6 +26,7 @@ from deepwarp.models.dsvi.interpolation import (
 )
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.precision import hardened
+from deepwarp.models.exact.censoring import stand_ins
 from deepwarp.predictive.gps import InterpolatingGP
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.adam import Objective
@@ -37,43 +37,31 @@ _HIDDEN_VARIANCE, _HIDDEN_REACH = 0.5, 0.5  # the second is of the usual startin
 _COOLING, _STEADY = 0.5, 0.9  # of the steps
 # Shares of the kernel's variance. Below the last, the gradients are too wild to learn from.
 _FIRST_NUGGET, _WARM_NUGGET, _LAST_NUGGET = 1e-2, 1e-3, 1e-5
-_GUIDING = 40  # iterations of each stage of an exact GP that only finds stand-ins
-_SLACK = 1e-6  # a variance that keeps those stand-ins from being too sharp to learn from
+_SLACK = 1e-6  # a variance that keeps stand-ins from being too sharp to learn from
 
 
 def supports(job: Job) -> bool:
     return job.spec.interpolates
 
 
-def fit(job: Job) -> list[Family]:
-    rows = job.dataset.merged().rows
+def fit(job: Job) -> list[Candidate]:
+    rows, _, held_out = job.dataset.merged()
     noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
-    shift, added = _guided(job, rows, noise) if side.any() else (0 * noise, 0 * noise)
-    table = rows.x, rows.y[:, 0], shift, noise + added
+    shift, added = guide(job) if side.any() else (0 * noise, 0 * noise)
+    table = rows.x, rows.y[:, 0], shift, noise + added + _SLACK * side.any()
     outcomes = job.harness.each(partial(_train, job, table), "member", job.spec.n_members)
-    families = list[Family]()
+    candidates = []
     with numerics():
         for number, (model, curve, _) in enumerate(outcomes):
             draws = _draws(model, job.spec.n_predict_samples, job.seed + number)
             z, log_slope = model.observation.warped(rows.y[:, 0])
-            deep, training = Conditioned(model, rows.x, z, noise), None
-            if number == 0:
-                bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
-                bound += log_slope @ (side == 0) + _of_copies(job.dataset.sample, noise, side)
-                training = Training(float(bound), job.dataset.total * curve)
+            deep = Conditioned(model, rows.x, z, noise)
+            bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
+            bound += log_slope @ (side == 0) + _of_copies(job.dataset.sample, noise, side)
+            training = Training(float(bound), job.dataset.total * curve)
             member = InterpolatingGP(_censored(deep, draws, side), draws)
-            families.append(Family([member], partial(_left_out, job, member), training))
-    return families
-
-
-def _guided(job: Job, rows: Readings, noise: Floats) -> tuple[Floats, Floats]:
-    """What the stand-ins that an exact GP finds add to each row's target, and to its noise."""
-    guide = exact.trained(job, "guide", SIMULATOR_KERNELS[0], 0 if exact.is_flat(job) else _GUIDING)
-    with numerics():
-        covariance = guide._replace(noise=noise + _SLACK).covariance()
-    z = guide.likelihood.warped(rows.y[:, 0])[0]
-    stand_in, added = stand_ins(covariance, z, rows.sides[:, 0])
-    return stand_in - z, added
+            candidates.append(Candidate(member, member.left_out(held_out), training))
+    return candidates
 
 
 def _censored(deep: Conditioned, draws: Draws, side: Floats) -> Conditioned:
@@ -95,8 +83,9 @@ def _of_copies(rows: Readings, noise: Floats, side: Floats) -> float:
     return float(of_rows - log_peaks(noise, side).sum())
 
 
-def _start(spec: Spec, x: Floats, y: Floats, seed: int, number: int) -> DeepGP:
+def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
     """The first layer starts livelier than for noisy data, which would not bear it."""
+    spec = job.spec
     first, *others = kernels = list(spec.architecture.kernels)
     if spec.any_kernel:
         kernels[-1] = SIMULATOR_KERNELS[number % len(SIMULATOR_KERNELS)]
@@ -106,14 +95,14 @@ def _start(spec: Spec, x: Floats, y: Floats, seed: int, number: int) -> DeepGP:
             shorter = lively.lengthscale.log + np.log(_HIDDEN_REACH)
             kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, lively, shorter)
     plan = spec.architecture._replace(kernels=tuple(kernels))
-    return without_q(initialise(plan, x, y[:, None], seed + number))
+    return without_q(from_shallow(initialise(plan, x, y[:, None], job.seed + number), job))
 
 
 def _train(job: Job, table: tuple[Floats, ...], number: int, harness: Harness) -> Outcome[DeepGP]:
     """On one device, since the last layer ties the rows of a step together."""
     spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), table
     with numerics():
-        model = starts[number].model.model if starts else _start(spec, x, y, job.seed, number)
+        model = starts[number].model.model if starts else _start(job, x, y, number)
         model = with_known_noise(model, job.dataset)
         problem = InterpolationProblem(model, table, spec, job.seed + number, warm=bool(starts))
         # The objective cannot be seen to level off while the nugget still changes it.
@@ -136,13 +125,6 @@ def _mirrored(model: DeepGP, rng: np.random.Generator, shape: tuple[int, ...]) -
 def _draws(model: DeepGP, count: int, seed: int) -> Draws:
     draws = _mirrored(model, np.random.default_rng([seed, 3]), (-(-count // 2),))
     return jax.tree.map(lambda a: a[:count], draws)
-
-
-def _left_out(job: Job, member: InterpolatingGP) -> list[float]:
-    rows, _, held_out = job.dataset.merged()
-    return [
-        WORST if exact.is_flat(job) else left_out_score(member, member.left_out(held_out), rows)
-    ]
 
 
 @final

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from deepwarp.models.dsvi.censoring import log_evidence, stand_ins
+from deepwarp.models.exact.censoring import log_evidence, stand_ins
 
 X = np.array([0.0, 0.5, 3.0, 1.0, 1.3, 2.2])
 COVARIANCE = np.exp(-0.5 * np.subtract.outer(X, X) ** 2) + 0.05 * np.eye(6)

@@ -58,6 +58,17 @@ def log_evidence(root: Floats, y: Floats, side: Floats, rng: np.random.Generator
     return float(density + logsumexp(log_chance) - math.log(_CHAINS))
 
 
+def above_zero(
+    mean: Floats, variance: Floats, certain: Mask | bool = False
+) -> tuple[Floats, Floats]:
+    """The mean and variance of a normal value that is known to be positive."""
+    z = np.maximum(mean / np.sqrt(variance), -_FARTHEST)
+    pull = math.sqrt(2 / math.pi) / erfcx(-np.minimum(z, _FARTHEST) / math.sqrt(2))
+    left = 1 - pull * (pull + z)  # the share of the variance that truncation leaves
+    left = np.where(certain, np.minimum(left, ((z + pull) / _CERTAIN) ** 2), left)
+    return np.sqrt(variance) * (z + pull), left * variance
+
+
 def _whitened(root: Floats, y: Floats) -> Floats:
     return whitened(root, y) if len(y) else y
 
@@ -70,13 +81,8 @@ def _sites(mean: Floats, covariance: Floats, certain: Mask) -> tuple[Floats, Flo
         centre, variance = _cavities(mean, covariance, precision, shift)
         if np.all(np.abs(centre - before) < _SETTLED * np.sqrt(variance)):
             break
-        std, before = np.sqrt(variance), centre
-        z = np.maximum(centre / std, -_FARTHEST)
-        pull = math.sqrt(2 / math.pi) / erfcx(-np.minimum(z, _FARTHEST) / math.sqrt(2))
-        left = 1 - pull * (pull + z)  # the share of the variance that truncation leaves
-        left = np.where(certain, np.minimum(left, ((z + pull) / _CERTAIN) ** 2), left)
-        matched = np.maximum((1 / left - 1) / variance, 1 / _VAGUEST)
-        target = std * (z + pull)
+        before, (target, narrowed) = centre, above_zero(centre, variance, certain)
+        matched = np.maximum(1 / narrowed - 1 / variance, 1 / _VAGUEST)
         precision += _DAMPING * (matched - precision)
         shift += _DAMPING * (matched * target + (target - centre) / variance - shift)
     return shift / precision, 1 / precision

@@ -11,10 +11,12 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats
+from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.readings import Readings
-from deepwarp.inference.base import Family, Job, Training
-from deepwarp.inference.stacking import left_out_score, n_parameters, noise_draws
+from deepwarp.inference.base import Candidate, Job, Training
+from deepwarp.inference.deep.spec import Spec
+from deepwarp.inference.deep.starting import from_shallow, noise_draws
 from deepwarp.models.dsvi.elbo import Batch, batch_elbo, normals_shape
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.model import DeepGP, Draws
@@ -33,23 +35,21 @@ Steps = Callable[[int, int], tuple[Readings, Floats]]
 
 _LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
 _RUN_NUMBERS = 2**22  # at most this many are drawn ahead
-_FLATTERY, _ENOUGH = 7.5, 100  # in nats: with fewer rows than enough, its score is too high by this
+_FOLDS, _FORGETTING = 5, 0.075  # the second is of the steps, for each fold
 
 
 def supports(job: Job) -> bool:
     return not job.spec.interpolates
 
 
-def fit(job: Job) -> list[Family]:
-    spec, total, members = job.spec, job.dataset.total, []
-    outcomes = job.harness.each(partial(_train, job), "member", spec.n_members)
-    for number, (model, _, _) in enumerate(outcomes):
-        draws = fixed_draws(model, spec.n_predict_samples, job.seed + number)
-        trained = jax.device_get(with_precision(model, np.float64))
-        members.append(SparseGP(trained, draws, noise_draws(job, model.likelihood)))
-    model, curve, value = outcomes[0]
-    training = Training(total * value, total * curve, precision(model) == np.float32)
-    return [Family(members, lambda: [_left_out(job, member) for member in members], training)]
+def fit(job: Job) -> list[Candidate]:
+    total, candidates = job.dataset.total, []
+    outcomes = job.harness.each(partial(_train, job), "member", job.spec.n_members)
+    for number, (model, curve, value) in enumerate(outcomes):
+        training = Training(total * value, total * curve, precision(model) == np.float32)
+        left_out = _left_out(job, model, job.seed + number) if job.shallow else None
+        candidates.append(Candidate(_posterior(job, model, job.seed + number), left_out, training))
+    return candidates
 
 
 def with_known_noise(model: DeepGP, dataset: Dataset) -> DeepGP:
@@ -73,28 +73,48 @@ def steps_of(dataset: Dataset, size: int, seed: int) -> Steps:
     return on_disk
 
 
+def _posterior(job: Job, model: DeepGP, seed: int) -> SparseGP:
+    draws = fixed_draws(model, job.spec.n_predict_samples, seed)
+    trained = jax.device_get(with_precision(model, np.float64))
+    return SparseGP(trained, draws, noise_draws(job, model.likelihood))
+
+
 def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
     dataset, spec, seed = job.dataset, job.spec, job.seed + number
     with numerics():
-        starts, (x, y, *_) = job.starts(SparseGP), dataset.sample
-        model = starts[number].model if starts else initialise(spec.architecture, x, y, seed)
+        if starts := job.starts(SparseGP):
+            model = starts[number].model
+        else:
+            model = from_shallow(initialise(spec.architecture, *dataset.sample[:2], seed), job)
         model = with_precision(with_known_noise(model, dataset), spec.precision)
-        steps = steps_of(dataset, spec.batch_size, seed)
-        problem = TableProblem(
-            model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed
-        )
-        natural = spec.natural_steps(_inducing_distributions, dataset.total)
-        harness = harness._replace(frugal=dataset.spool is not None)
-        return train(problem, model, spec.schedule(), harness, natural)
+        return _trained(model, dataset, spec, seed, harness)
 
 
-def _left_out(job: Job, member: SparseGP) -> float:
-    """Its score on the training rows, less the effective number of parameters that saw them."""
-    rows = job.dataset.merged().rows
-    count = max(rows.total, len(rows.y))
-    flattery = n_parameters(member.model.gps, member.model.flows) / count
-    flattery += _FLATTERY * max(1 / count - 1 / _ENOUGH, 0)
-    return left_out_score(member, member.source()(rows.x), rows) - flattery
+def _trained(
+    model: DeepGP, dataset: Dataset, spec: Spec, seed: int, harness: Harness
+) -> Outcome[DeepGP]:
+    steps = steps_of(dataset, spec.batch_size, seed)
+    problem = TableProblem(model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed)
+    natural = spec.natural_steps(_inducing_distributions, dataset.total)
+    harness = harness._replace(frugal=dataset.spool is not None)
+    return train(problem, model, spec.schedule(), harness, natural)
+
+
+def _left_out(job: Job, model: DeepGP, seed: int) -> Components:
+    """By folds, without each of which it trains on briefly. Natural gradients soon forget a row."""
+    dataset, (distinct, group, _) = job.dataset, job.dataset.merged()
+    count, parts = min(_FOLDS, len(distinct.y)), []
+    fold = np.random.default_rng([seed, 6]).permutation(len(distinct.y)) % count
+    steps = max(round(_FORGETTING * job.spec.max_iter), 1)
+    brief = job.spec._replace(max_iter=steps, early_stopping=False, anneal=True)
+    places = [np.flatnonzero(fold == k) for k in range(count)]
+    for k, rows in enumerate(places):
+        rest = dataset.of_rows(dataset.sample.weighted(fold[group] != k))
+        with numerics():
+            harness = Harness(mesh=job.harness.mesh)
+            without = _trained(model, rest, brief, seed, harness)[0] if count > 1 else model
+        parts.append(_posterior(job, without, seed).source()(distinct.x[rows]))
+    return Components.gathered(parts, places)
 
 
 def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:

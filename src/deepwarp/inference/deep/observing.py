@@ -5,12 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.core.arguments import by_output, is_auto
+from deepwarp.arguments import by_output, is_auto
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
-from deepwarp.core.likelihoods import Known, Likelihood, Softmax, as_likelihood, with_warp
-from deepwarp.core.likelihoods.base import Traits
+from deepwarp.core.likelihoods import (
+    Known,
+    Likelihood,
+    NegativeBinomial,
+    Softmax,
+    as_likelihood,
+    with_warp,
+)
+from deepwarp.core.traits import Traits
 from deepwarp.inference.efforts import Task
+from deepwarp.inference.outline import Observation
 
 
 class Output(NamedTuple):
@@ -18,6 +26,12 @@ class Output(NamedTuple):
     warp: Flow | None
     is_open: bool  # whether its noise is ours to choose
     given: tuple[object, object]  # the likelihood and the warp, as the arguments would have them
+
+    @property
+    def observation(self) -> Observation:
+        whole = with_warp(self.likelihood, self.warp)
+        dispersed = isinstance(self.likelihood, NegativeBinomial)
+        return Observation(whole.traits, self.is_open, False, self.warp, dispersed, whole.misfits)
 
 
 def outputs_of(

@@ -1,12 +1,15 @@
 """What is to be fitted and how, with every argument checked and every "auto" settled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 from jaxtyping import Array
 from numpy.typing import DTypeLike
 
+from deepwarp.arguments import one_or_each
 from deepwarp.core.likelihoods import as_likelihood
+from deepwarp.inference.outline import Observation
 from deepwarp.models.dsvi.initialise import Architecture
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.training.natural import Natural
@@ -29,16 +32,13 @@ class Spec(NamedTuple):
     precision: DTypeLike
     natural: bool
     n_members: int
-    exact_iterations: int  # 0 for no exact GP
+    is_usual: bool  # whether the layers are those that "auto" gives
     interpolates: bool  # whether the last layer is exact
     any_kernel: bool  # whether the kernel is the usual one, and so may vary between members
     auto_likelihood: str  # the name that stands for "auto"
-    open_noises: tuple[bool, ...]  # by output, whether it has that one
+    observations: tuple[Observation, ...]
     likelihoods: dict[str, object]  # by output, as the argument would give it
     chosen: dict[str, object]  # the other arguments, with every "auto" filled in
-    alone: tuple[
-        "Spec", ...
-    ] = ()  # by output, if each is fitted alone; the rest is then the first's
 
     @property
     def settings(self) -> dict[str, object]:
@@ -46,8 +46,12 @@ class Spec(NamedTuple):
         names, values = zip(*self.likelihoods.items(), strict=True)
         return self.chosen | {"likelihood": one_or_each(names, values)}
 
+    @property
+    def learns_warp(self) -> bool:
+        return bool(jax.tree.leaves(self.architecture.warps))
+
     def with_noise(self, name: str) -> "Spec":
-        plan, is_open = self.architecture, self.open_noises
+        plan, is_open = self.architecture, [output.is_open for output in self.observations]
         likelihoods = (
             as_likelihood(name) if o else old
             for o, old in zip(is_open, plan.likelihoods, strict=True)
@@ -57,7 +61,6 @@ class Spec(NamedTuple):
             architecture=plan._replace(likelihoods=tuple(likelihoods)),
             auto_likelihood=name,
             likelihoods=self.likelihoods | opened,
-            alone=tuple(spec.with_noise(name) for spec in self.alone),
         )
 
     def schedule(self) -> Schedule:
@@ -69,8 +72,3 @@ class Spec(NamedTuple):
     ) -> Natural | None:
         ratio = min(_NATURAL_RATE / self.learning_rate, _MOST_RATIO)
         return Natural(select, ratio, float(n_rows)) if self.natural else None
-
-
-def one_or_each(names: Sequence[str], values: Sequence[object]) -> object:
-    """The value of all outputs or, if they differ, a dict by output."""
-    return values[0] if len(set(map(repr, values))) == 1 else dict(zip(names, values, strict=True))

@@ -53,3 +53,8 @@ def by_output(value: object, names: Sequence[str], argument: str, default: objec
         values[output] = entry
         given.add(output)
     return values
+
+
+def one_or_each(names: Sequence[str], values: Sequence[object]) -> object:
+    """The value of all outputs or, if they differ, a dict by output."""
+    return values[0] if len(set(map(repr, values))) == 1 else dict(zip(names, values, strict=True))

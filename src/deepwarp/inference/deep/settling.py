@@ -8,20 +8,20 @@ from functools import partial
 from typing import cast
 
 import equinox as eqx
-import numpy as np
 
-from deepwarp.core.arguments import as_count, as_flag, by_output, check_verbose, is_auto
+from deepwarp.arguments import as_count, as_flag, is_auto, one_or_each
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import check_layer_flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES
 from deepwarp.core.kernels import as_kernel
-from deepwarp.core.names import look_up
 from deepwarp.inference import needs
+from deepwarp.inference.deep.observing import Output, outputs_of
+from deepwarp.inference.deep.spec import Spec
 from deepwarp.inference.efforts import (
-    FEW_ROWS,
     NOISES,
     PAPER,
+    PRECISIONS,
     Effort,
     Task,
     automatic,
@@ -29,21 +29,17 @@ from deepwarp.inference.efforts import (
     for_task,
     steps_repaid,
 )
-from deepwarp.inference.observing import Output, outputs_of
-from deepwarp.inference.spec import Spec, one_or_each
 from deepwarp.models.dsvi.initialise import Architecture
+from deepwarp.names import look_up
 from deepwarp.runtime import memory
 from deepwarp.training.jobs import workers
 from deepwarp.unused import warn_of_unused
 
 Arguments = Mapping[str, object]
 
-_SHAPE = ("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type")
 _OF_ANY_DEPTH = {name: PAPER[name] for name in ("width", "flow")}  # which `from_paper` always gives
 _WARM = 0.25  # of the steps
-_MOST_EXACT = 8192  # rows
 _FEWEST_PATHS = 8
-_PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
 
 def settle(
@@ -59,16 +55,9 @@ def settle(
     Going on from the `earlier` settings takes fewer steps, and keeps the blend and the noise.
     """
     task, effort, noise = task or Task(), effort_named(arguments["effort"]), _noise_found(earlier)
-    if task.noise_free and n_rows > FEW_ROWS:
-        raise ValueError(
-            f"noise=0 takes at most {FEW_ROWS} rows, and there are {n_rows}. Give fewer, or a "
-            "small noise, under which the mean passes near the rows."
-        )
     named_flow = None if is_auto(arguments["output_flow"]) else arguments["output_flow"]
     output_flow = as_flow(named_flow, "output_flow")
     outputs = outputs_of(arguments, task, output_flow, noise)
-    if task.noise_free and len(outputs) > 1:
-        return _each_alone(arguments, n_rows, n_inputs, task, earlier)
     interpolates = task.interpolates(n_rows) and output_flow is None
     of_task = for_task(task, effort, n_rows, n_inputs, interpolates)
     auto = automatic(effort, n_rows, n_inputs, _implied_layers(arguments)) | of_task
@@ -77,14 +66,7 @@ def settle(
     architecture, usual = built(given), built(automatic(effort, n_rows, n_inputs, None) | of_task)
     # Between exact last layers, "auto" takes turns with two kernels, so neither is the usual one.
     any_kernel = is_auto(arguments["kernel"])
-    if is_auto(given["exact_gp"]):
-        # Whoever departs from the usual layers has a model in mind, and gets no exact GP unasked.
-        wanted = _same_layers(architecture, usual) and (earlier or {}).get("exact_gp", True)
-        wanted = wanted and (any_kernel if interpolates else outputs[0].warp is None)
-        given["exact_gp"] = bool(wanted) and n_rows <= FEW_ROWS and _can_be_exact(architecture)
-    exact = _checked_exact(given["exact_gp"], n_rows, architecture)
     max_iter = as_count(given["max_iter"], "max_iter")
-    check_verbose(given["verbose"])
     given["n_inducing"] = architecture.n_inducing
     given["target_warp"] = one_or_each(task.outputs, [output.given[1] for output in outputs])
     spec = Spec(
@@ -97,16 +79,16 @@ def settle(
         learning_rate=_rate(given["learning_rate"]),
         n_train_samples=as_count(given["n_train_samples"], "n_train_samples"),
         n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
-        precision=look_up(str(given["precision"]), _PRECISIONS, "precision"),
+        precision=look_up(str(given["precision"]), PRECISIONS, "precision"),
         natural=as_flag(given["natural_gradients"], "natural_gradients"),
         n_members=as_count(given["n_members"], "n_members"),
-        exact_iterations=exact * min(effort.exact_iterations * (1 + (n_rows <= 512)), max_iter),
+        is_usual=_same_layers(architecture, usual) and (any_kernel or not interpolates),
         interpolates=interpolates,
         any_kernel=any_kernel,
         auto_likelihood=noise,
-        open_noises=tuple(output.is_open for output in outputs),
+        observations=tuple(output.observation for output in outputs),
         likelihoods={name: o.given[0] for name, o in zip(task.outputs, outputs, strict=True)},
-        chosen={name: given[name] for name in (*auto, "exact_gp")},
+        chosen={name: given[name] for name in auto},
     )
     at_a_time = workers(cast(int | None, given["n_jobs"]), spec.n_members)
     memory.require(needs.of_deep_gps(spec, n_rows, n_inputs), at_a_time)
@@ -139,17 +121,6 @@ def _same_layers(first: Architecture, second: Architecture) -> bool:
     return bool(eqx.tree_equal(*plans))
 
 
-def _can_be_exact(plan: Architecture) -> bool:
-    first, *others = plan.likelihoods
-    return not (others or first.traits.discrete) and plan.flows[-1] is None
-
-
-def same_model(settings: Arguments, spec: Spec) -> bool:
-    """Whether a model that was fitted with these `settings` has the shape that `spec` asks for."""
-    shape = (*_SHAPE, "output_flow", "target_warp", "likelihood", "n_members", "exact_gp")
-    return all(repr(settings.get(name)) == repr(spec.settings[name]) for name in shape)
-
-
 def warn_of_few_paths(count: int) -> None:
     if count < _FEWEST_PATHS:
         warnings.warn(
@@ -159,44 +130,10 @@ def warn_of_few_paths(count: int) -> None:
         )
 
 
-def _each_alone(
-    arguments: Arguments, n_rows: int, n_inputs: int, task: Task, earlier: Arguments | None
-) -> Spec:
-    names, specs = task.outputs, []
-    each = {k: by_output(arguments[k], names, k, "auto") for k in ("likelihood", "target_warp")}
-    for output in range(len(names)):
-        narrowed = {**arguments, **{k: entries[output] for k, entries in each.items()}}
-        specs.append(settle(narrowed, n_rows, n_inputs, task.output(output), earlier=earlier))
-    plans = [spec.architecture for spec in specs]
-    values = {k: [spec.chosen[k] for spec in specs] for k in specs[0].chosen}
-    # These take no dict by output.
-    chosen = {k: v[0] if len(set(map(repr, v))) == 1 else "auto" for k, v in values.items()}
-    return specs[0]._replace(
-        architecture=plans[0]._replace(
-            likelihoods=tuple(plan.likelihoods[0] for plan in plans),
-            warps=tuple(plan.warps[0] for plan in plans),
-        ),
-        open_noises=tuple(spec.open_noises[0] for spec in specs),
-        likelihoods={name: spec.likelihoods[name] for name, spec in zip(names, specs, strict=True)},
-        chosen=chosen | {"target_warp": one_or_each(names, values["target_warp"])},
-        alone=tuple(specs),
-    )
-
-
 def _noise_found(settings: Arguments | None) -> str:
     named = (settings or {}).get("likelihood")
     values = named.values() if isinstance(named, Mapping) else [named]
     return next((noise for noise in NOISES if noise in map(str, values)), NOISES[0])
-
-
-def _checked_exact(value: object, n_rows: int, plan: Architecture) -> bool:
-    if (exact := as_flag(value, "exact_gp")) and not _can_be_exact(plan):
-        raise ValueError(
-            "exact_gp=True takes one output, and neither counts nor an output_flow. Leave it out."
-        )
-    if exact and n_rows > _MOST_EXACT:
-        raise ValueError(f"exact_gp takes at most {_MOST_EXACT} rows, not {n_rows}. Turn it off.")
-    return exact
 
 
 def _rate(value: object) -> float:

@@ -1,0 +1,37 @@
+"""The correlation of two rows, from the square of their distance r in lengthscales."""
+
+from deepwarp.arrays import Tensor
+from deepwarp.runtime.namespace import xp
+
+
+def distance(r2: Tensor) -> Tensor:
+    """The root of a squared distance, with a zero gradient where two points meet."""
+    tiny = float(xp.finfo(r2.dtype).eps) ** 2
+    return xp.sqrt(xp.where(r2 > tiny, r2, tiny))
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """|a_n - b_m|^2 as one matrix product. Rounding may leave it a hair below zero."""
+    if a.shape[1] == 1:  # as fast, and nothing cancels
+        return (xp.hstack([a, xp.ones_like(a)]) @ xp.hstack([xp.ones_like(b), -b]).T) ** 2
+    left = xp.hstack([-2 * a, xp.sum(a * a, axis=1, keepdims=True), xp.ones_like(a[:, :1])])
+    right = xp.hstack([b, xp.ones_like(b[:, :1]), xp.sum(b * b, axis=1, keepdims=True)])
+    return left @ right.T
+
+
+def rbf(r2: Tensor) -> Tensor:
+    return xp.exp(-0.5 * r2)
+
+
+def matern12(r2: Tensor) -> Tensor:
+    return xp.exp(-distance(r2))
+
+
+def matern32(r2: Tensor) -> Tensor:
+    s = distance(3 * r2)
+    return (1 + s) * xp.exp(-s)
+
+
+def matern52(r2: Tensor) -> Tensor:
+    s = distance(5 * r2)
+    return (1 + s + s * s / 3) * xp.exp(-s)

@@ -1,0 +1,119 @@
+"""Flows on the inputs. Each takes scaled rows, and gives rows of about unit variance."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from deepwarp.arrays import Floats, Ints
+
+_KNOTS = 17
+_MOST_COMPONENTS, _WHITENING = 24, 0.45  # the second is a power of the variance
+
+
+class Logged(NamedTuple):
+    """asinh((x - origin) / width): the logarithm, but finite at and below the `origin`."""
+
+    columns: Ints
+    origin: Floats
+    width: Floats
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, x: Floats, columns: Ints, origin: Floats) -> "Logged":
+        """`origin` is where each input's zero lies."""
+        values = x[:, columns] - origin[columns]
+        width = np.array([_width(column) for column in values.T])
+        logs = np.arcsinh(values / width)
+        return cls(columns, origin[columns], width, logs.mean(axis=0), _spread(logs))
+
+    def __call__(self, x: Floats) -> Floats:
+        logs = np.arcsinh((x[:, self.columns] - self.origin) / self.width)
+        return _with(x, self.columns, (logs - self.centre) / self.scale)
+
+
+class Ranked(NamedTuple):
+    """The normal score of a value's rank, in straight pieces. Beyond the `knots`, the slope is 1."""
+
+    columns: Ints
+    knots: Floats  # (columns, knots)
+    scores: Floats
+
+    @classmethod
+    def of(cls, x: Floats, columns: Ints) -> "Ranked":
+        ordered = np.sort(x[:, columns].T, axis=1)
+        knots = ordered[:, np.linspace(0, len(x) - 1, _KNOTS).round().astype(int)]
+        ranks = [
+            np.searchsorted(values, own, "left") + np.searchsorted(values, own, "right")
+            for values, own in zip(ordered, knots, strict=True)
+        ]
+        return cls(columns, knots, ndtri((np.array(ranks) + 1) / (2 * len(x) + 2)))
+
+    def __call__(self, x: Floats) -> Floats:
+        each = [
+            np.interp(values, knots, scores) + values - np.clip(values, knots[0], knots[-1])
+            for values, knots, scores in zip(
+                x.T[self.columns], self.knots, self.scores, strict=True
+            )
+        ]
+        return _with(x, self.columns, np.transpose(each))
+
+
+class Rotated(NamedTuple):
+    """The leading principal components, nearly whitened. They follow the other inputs."""
+
+    columns: Ints
+    directions: Floats  # (columns, components)
+
+    @classmethod
+    def of(cls, x: Floats, columns: Ints) -> "Rotated":
+        _, sizes, directions = np.linalg.svd(x[:, columns], full_matrices=False)
+        count = min(np.count_nonzero(sizes > 1e-6 * sizes[0]), _MOST_COMPONENTS, len(x) // 3)
+        variances = sizes[:count] ** 2 / len(x)
+        scale = variances**-_WHITENING
+        return cls(columns, directions[:count].T * scale / np.sqrt(np.mean(variances * scale**2)))
+
+    def __call__(self, x: Floats) -> Floats:
+        return np.hstack([np.delete(x, self.columns, axis=1), x[:, self.columns] @ self.directions])
+
+
+class Cycled(NamedTuple):
+    """The inputs, and after them the point on a circle that one of them goes round."""
+
+    column: int
+    frequency: float  # in radians
+
+    def __call__(self, x: Floats) -> Floats:
+        angle = self.frequency * x[:, self.column]
+        return np.column_stack([x, np.sqrt(2) * np.cos(angle), np.sqrt(2) * np.sin(angle)])
+
+
+InputFlow = Logged | Ranked | Rotated | Cycled
+
+
+def through(flows: Iterable[InputFlow], x: Floats) -> Floats:
+    for flow in flows:
+        x = flow(x)
+    return x
+
+
+def _width(values: Floats) -> float:
+    """Well below the least of positive values. Otherwise among the small ones, so zero is near."""
+    sizes = np.abs(values)
+    if not (apart := sizes > 1e-12 * sizes.max()).any():
+        return 1.0
+    if (apart & (values > 0)).all():
+        return float(values.min() / 8)
+    return float(np.quantile(sizes[apart], 0.1 if (values[apart] > 0).all() else 0.5))
+
+
+def _spread(values: Floats) -> Floats:
+    return np.where((std := values.std(axis=0)) > 1e-9, std, 1.0)
+
+
+def _with(x: Floats, columns: Ints, values: Floats) -> Floats:
+    x = x.copy()
+    x[:, columns] = values
+    return x

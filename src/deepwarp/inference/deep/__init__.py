@@ -1,0 +1,1 @@
+"""The ways to fit hidden layers. Importing any of them imports JAX."""

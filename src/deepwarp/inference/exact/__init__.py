@@ -1,0 +1,1 @@
+"""Exact transformed GPs, for a table of few rows. Nothing here needs JAX."""

@@ -1,0 +1,124 @@
+"""Which exact GPs are worth a fit. Each step starts from the best that has been found."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.inference.exact.trials import Problem, Trial, tried
+from deepwarp.models.exact.evidence import factor
+from deepwarp.models.exact.kernel import N_VARIANCES, NOISE, ROUGH, SMOOTH
+from deepwarp.models.exact.leftovers import cycle, short_reach
+from deepwarp.models.exact.views import Layout, View, other_views
+from deepwarp.models.exact.warps import likeliest
+
+_SEARCHED = 500  # rows, on which the views and warps of a longer table are compared
+_FINALISTS, _BEHIND, _LAST_STEPS = 3, 0.06, 6  # the second is in nats a row
+_LEAD = 1.0  # in nats, that a warp must have
+_FEWEST_WARPED = 8  # distinct targets
+_CYCLES = 3
+_QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
+_OUTLYING = 4.0  # standard deviations
+
+
+def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
+    """The best comes first. `zero` is where the user's target is 0."""
+    count = len(problem.y)
+    few = problem.some(_subset(problem.rows.sides[:, 0])) if count > _SEARCHED else problem
+    trials = [tried(few, View((), layout.owner), problem.observation.warp)]
+    if not problem.max_steps:
+        return [tried(problem, trials[0].view, trials[0].warp)]
+    trials += _rewarped(few, trials, zero)
+    plain = _best(trials)
+    for view in other_views(problem.rows.x, layout):
+        alike = np.array_equal(view.owner, plain.view.owner)
+        trials.append(tried(few, view, plain.warp, plain.start if alike else None))
+    trials += _rewarped(few, trials, zero)
+    trials += _smoothest(few, _best(trials))
+    if count > _SEARCHED:
+        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
+        trials = [tried(brief, t.view, t.warp, t.start) for t in _finalists(trials)]
+    for _ in range(_CYCLES):
+        before = _best(trials)
+        trials += _with_leftovers(problem, before)
+        if _best(trials) is before:
+            break
+        trials += _rewarped(problem, trials, zero)
+    trials += _robust(problem, _best(trials))
+    return sorted(trials, key=lambda trial: -trial.score)
+
+
+def _best(trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.score)
+
+
+def _subset(side: Floats) -> Floats:
+    """At random, but evenly from the rows on each bound, so that a rare event is among them."""
+    order = np.random.default_rng(0).permutation(len(side))
+    order = order[np.argsort(side[order], kind="stable")]
+    return np.sort(order[np.linspace(0, len(side) - 1, _SEARCHED).astype(int)])
+
+
+def _finalists(trials: Sequence[Trial]) -> list[Trial]:
+    first, *others = sorted(trials, key=lambda trial: -trial.score)[:_FINALISTS]
+    margin = _BEHIND * first.peak.rows.weight.sum()
+    return [first, *(trial for trial in others if trial.score > first.score - margin)]
+
+
+def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Trial]:
+    """The best one under the warp that its covariance favours, unless that has been tried."""
+    best, y = _best(trials), problem.y
+    if not problem.observation.finds_warp or len(np.unique(y)) < _FEWEST_WARPED:
+        return []
+    peak, inside = best.peak, problem.rows.sides[:, 0] == 0
+    root = factor(peak.kernel, peak.kernel.lift(peak.rows.x), peak.noise)
+    warp, lead = likeliest(y, peak.rows.weight * inside, zero, root)
+    warp = warp if lead > _LEAD else None
+    if any(trial.view is best.view and trial.warp == warp for trial in trials):
+        return []
+    return [tried(problem, best.view, warp, best.start)]
+
+
+def _smoothest(problem: Problem, best: Trial) -> Iterator[Trial]:
+    kernel, prior = best.start
+    if best.gp.noise < _QUIET and not best.gp.counts:
+        prior = prior._replace(rough=False)
+        log = np.where(np.arange(len(kernel.log)) == ROUGH, prior.mean, kernel.log)
+        yield tried(problem, best.view, best.warp, (kernel._replace(log=log), prior))
+        yield tried(
+            problem, best.view, best.warp, (kernel._replace(smoothness="rbf", log=log), prior)
+        )
+
+
+def _with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
+    """Fits that start where the errors of this one still show a pattern."""
+    x, kernel = best.peak.rows.x, best.peak.kernel
+    errors = best.errors / np.sqrt(best.peak.left_out[1] + best.peak.noise)
+    columns = np.flatnonzero(kernel.curved)
+    if (flow := cycle(x, errors, columns)) is not None:
+        yield tried(problem, best.view.then(flow), best.warp)
+    if (reach := short_reach(x, errors, columns)) is not None:
+        kernel, prior = best.view.start(problem.rows.x)
+        log = kernel.log.copy()
+        log[N_VARIANCES + kernel.owner[reach > 0]] = np.log(reach[reach > 0])
+        log[[SMOOTH, NOISE]] = np.log(np.mean(best.errors**2) * np.array([1, 0.1]) + 1e-12)
+        yield tried(problem, best.view, best.warp, (kernel._replace(log=log), prior))
+
+
+def _robust(problem: Problem, best: Trial) -> Iterator[Trial]:
+    """The same with less trust in the rows that lie far from what the others say."""
+    if not (problem.observation.traits.heavy_tailed and problem.is_plain):
+        return
+    trial, before = best, np.zeros(len(problem.y), bool)
+    for _ in range(2):
+        variance = (trial.peak.left_out[1] + trial.gp.noise) * np.exp(
+            trial.left_out.log_scale[0][:, 0]
+        )
+        z2 = trial.errors**2 / variance
+        far = z2 > _OUTLYING**2 * np.median(z2) / 0.455  # which is that of a normal's square
+        if np.array_equal(far, before) or not 0 < far.mean() < 0.15:
+            break
+        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
+        trial, before = tried(brief, best.view, best.warp, trial.start, far * trial.errors**2), far
+    if trial is not best:
+        yield trial

@@ -1,0 +1,124 @@
+"""One exact GP under one view of the inputs and one warp of the target, fitted and scored."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats, Index
+from deepwarp.core.flows.host import Increasing
+from deepwarp.core.flows.inputs import through
+from deepwarp.core.flows.targets import Standardised
+from deepwarp.core.marginals.components import Components
+from deepwarp.data.readings import Readings
+from deepwarp.inference.outline import Observation
+from deepwarp.inference.stacking import log_scores
+from deepwarp.models.exact.evidence import Rows
+from deepwarp.models.exact.kernel import NOISE, Kernel
+from deepwarp.models.exact.newton import Peak, climb
+from deepwarp.models.exact.posterior import Exact
+from deepwarp.models.exact.priors import Prior
+from deepwarp.models.exact.sites import Beyond, Counts, swept
+from deepwarp.models.exact.spread import Errors, Spread, calibrated
+from deepwarp.models.exact.views import View
+from deepwarp.predictive.transformed import TransformedGP
+
+_FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
+
+
+class Problem(NamedTuple):
+    rows: Readings  # distinct, and of one output
+    share: Floats  # of each, which leaves when it is left out
+    observation: Observation
+    known: float  # the variance of a new row's noise, or NaN if that is learned
+    max_steps: int
+
+    @property
+    def y(self) -> Floats:
+        return np.clip(self.rows.y[:, 0], -_FARTHEST, _FARTHEST)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all are normal readings."""
+        return not (self.observation.traits.discrete or self.rows.sides.any())
+
+    def some(self, index: Index) -> "Problem":
+        return self._replace(rows=self.rows.rows(index), share=self.share[index])
+
+    def target(self, warp: Increasing | None) -> Standardised:
+        if not self.observation.traits.discrete:
+            return Standardised.of(warp, self.y, self.rows.weights)
+        counts, weight = self.rows.y[:, 0], self.rows.weights
+        _, centre, scale = Standardised.of(None, np.log(counts + 0.5), weight)
+        mean = (weight @ counts + 0.5) / weight.sum()
+        return Standardised(None, min(centre, np.log(mean)), max(scale, 0.5))
+
+
+class Trial(NamedTuple):
+    view: View
+    peak: Peak
+    gp: TransformedGP
+    left_out: Components
+    scores: Floats  # the log density of each row, given the others
+
+    @property
+    def score(self) -> float:
+        return float(self.scores @ self.peak.rows.weight)
+
+    @property
+    def warp(self) -> Increasing | None:
+        return self.gp.target.warp
+
+    @property
+    def start(self) -> tuple[Kernel, Prior]:
+        return self.peak.kernel, self.peak.prior
+
+    @property
+    def errors(self) -> Floats:
+        """Left out, in the units of f."""
+        return self.peak.rows.y - self.peak.left_out[0]
+
+
+def tried(
+    problem: Problem,
+    view: View,
+    warp: Increasing | None,
+    start: tuple[Kernel, Prior] | None = None,
+    added: Floats | float = 0.0,
+) -> Trial:
+    """`added` is to the variance of each row's noise."""
+    readings, target = problem.rows, problem.target(warp)
+    known = None if readings.std is None else (readings.std[:, 0] / target.scale) ** 2
+    seen, z = through(view.flows, readings.x), target(problem.y)
+    rows, sites = Rows(seen, z, readings.weights, problem.share, known, added), None
+    if not problem.is_plain:
+        observed: Beyond | Counts = Beyond(z, readings.sides[:, 0])
+        if problem.observation.traits.discrete:
+            observed = Counts(readings.y[:, 0], target.centre, target.scale)
+        rows, sites = observed.started(rows), partial(swept, observed)
+    kernel, prior = start or view.start(readings.x)
+    peak = climb(kernel, rows, prior, problem.max_steps, sites)
+    noise = peak.kernel.variance(NOISE) if known is None else problem.known / target.scale**2
+    spread, factor = _spread(problem, peak, z)
+    values, vectors = np.linalg.eigh(peak.covariance)
+    uncertainty = vectors * np.sqrt(np.maximum(values, 0))
+    fitted = peak.kernel, uncertainty, spread, readings.x, peak.rows.y, peak.noise, known is None
+    discrete = problem.observation.traits.discrete
+    gp = TransformedGP(Exact(view.flows, *fitted), target, float(noise), discrete)
+    mean, variance = (moment[:, None] for moment in peak.left_out)
+    f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
+    return Trial(view, peak, gp, f, log_scores(gp, f, readings))
+
+
+def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
+    (mean, variance), rows, traits = peak.left_out, peak.rows, problem.observation.traits
+    noise, side, learns = rows.noise(peak.kernel), problem.rows.sides[:, 0], rows.known is None
+    squares = (z - mean) ** 2
+    if side.any():  # what the error of such a row can be expected to have been
+        tilted, narrowed = Beyond(z, side).tilted(mean, variance + noise)
+        squares = np.where(side == 0, squares, (tilted - mean) ** 2 + narrowed)
+    errors = Errors(squares, variance + noise * learns, noise * (not learns), rows.weight)
+    # Under a known noise, it is the doubt about the function that is put to the test.
+    free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
+    shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}
+    return calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)

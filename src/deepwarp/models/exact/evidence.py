@@ -1,0 +1,109 @@
+"""The evidence of a GP on all its rows, with its gradient and curvature."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple, final
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack
+
+from deepwarp.arrays import Floats
+from deepwarp.core.conditional import cavities
+from deepwarp.models.exact.kernel import NOISE, Kernel, Lifted
+
+_JITTER = 1e-11  # of the kernel's variance
+_LEAST_NOISE = 1e-9
+
+
+class Rows(NamedTuple):
+    """Distinct readings of f. One of weight w counts as w readings that agree."""
+
+    x: Floats
+    y: Floats
+    weight: Floats
+    share: Floats  # of a row, which leaves when it is left out
+    known: Floats | None = None  # the variance of the noise, unless that is learned
+    added: Floats | float = 0.0  # to that variance, for an outlier or a reading that stands in
+
+    def noise(self, kernel: Kernel) -> Floats:
+        """The variance of a new reading at each row."""
+        learned = np.full(len(self.y), kernel.variance(NOISE) + _LEAST_NOISE)
+        return learned if self.known is None else self.known
+
+
+def factor(kernel: Kernel, points: Lifted, noise: Floats) -> Floats:
+    """The lower Cholesky factor of the readings' covariance."""
+    k = kernel(points, points)
+    k.flat[:: len(k) + 1] += noise
+    root, failed = lapack.dpotrf(k.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(np.diag(root)).all():
+        raise np.linalg.LinAlgError("The covariance of the rows is not positive definite.")
+    return root
+
+
+@final
+class Evidence:
+    """log p(y | parameters), and what else follows from one factorisation."""
+
+    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+        self.kernel, self.rows, self._points = kernel, rows, kernel.lift(rows.x)
+        self._each = rows.noise(kernel) + rows.added
+        self.noise = self._each / rows.weight + _JITTER * kernel.diagonal(self._points)
+        self.root = factor(kernel, self._points, self.noise)
+        self.alpha = cho_solve((self.root, True), rows.y, check_finite=False)
+
+    @property
+    def value(self) -> float:
+        y, weight, noisy = self.rows.y, self.rows.weight, self._each > 0
+        copies = (weight - 1)[noisy] @ np.log(2 * math.pi * self._each[noisy])
+        copies += np.log(weight[noisy]).sum()
+        square = y @ self.alpha + len(y) * math.log(2 * math.pi) + copies
+        return float(-0.5 * square - np.log(np.diag(self.root)).sum())
+
+    @property
+    def gradient(self) -> Floats:
+        _, traces, moved, _ = self._derivatives
+        return 0.5 * (self.alpha @ moved - traces)
+
+    @property
+    def information(self) -> Floats:
+        """The mean of the observed and the expected one, which needs no trace (Gilmour 1995)."""
+        _, _, moved, answered = self._derivatives
+        return 0.5 * moved.T @ answered
+
+    def left_out(self, covariance: Floats | None = None) -> tuple[Floats, Floats]:
+        """The mean and variance of f at each row, given the others.
+
+        With the `covariance` of the parameters, the variance has their uncertainty in it, and the
+        mean is moved to where it would be had they not seen the row, to first order.
+        """
+        (precision, _, _, answered), y = self._derivatives, self.rows.y
+        mean, variance = cavities(precision, self.alpha, y, self.noise, self.rows.share)
+        if covariance is None:
+            return mean, variance
+        # A common factor on K moves no mean, so the part that follows the errors is taken out.
+        along = self.alpha / np.sqrt(precision)
+        slopes = answered / np.sqrt(precision)[:, None]
+        slopes -= np.outer(along, along @ slopes / max(along @ along, 1e-300))
+        share = np.minimum(np.sum(slopes @ covariance * slopes, axis=1) * self.rows.share**2, 1)
+        added = share * np.minimum(1 / precision, variance + self._each)
+        return mean + share * (mean - y), variance + added
+
+    @cached_property
+    def _derivatives(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The diagonal of K^-1; and by parameter tr(K^-1 dK), dK alpha and K^-1 dK alpha."""
+        kernel, points, rows = self.kernel, self._points, self.rows
+        lower = lapack.dpotri(self.root, lower=True)[0]
+        precision, traces = np.diag(lower).copy(), np.zeros(len(kernel.log))
+        moved = np.empty((len(rows.y), len(kernel.log)))
+        for some, block in points.blocks(len(rows.y)):
+            inverse = np.ascontiguousarray(lower[some] + lower.T[some])
+            np.fill_diagonal(inverse[:, some], precision[some])
+            slope = kernel.slope(ties := kernel.ties(block, points))
+            moved[some] = kernel.moved(block, points, ties, slope, self.alpha)
+            traces += kernel.traces(block, points, ties, slope, inverse)
+        if rows.known is None:
+            noise = kernel.variance(NOISE)
+            moved[:, NOISE] = noise * self.alpha / rows.weight
+            traces[NOISE] = noise * np.sum(precision / rows.weight + (rows.weight - 1) / self._each)
+        return precision, traces, moved, cho_solve((self.root, True), moved, check_finite=False)

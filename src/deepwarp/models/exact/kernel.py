@@ -1,0 +1,127 @@
+"""A kernel with smooth, rough, linear and additive parts, and its derivatives.
+
+    k(a, b) = smooth Matern52(r) + rough Matern12(r) + phi(a) . phi(b)
+
+r^2 = sum_d reach_d (a_d - b_d)^2. phi holds a constant, the inputs, and bumps along each input
+that is a quantity. All features of one source column, such as a category's indicators, share their
+two weights: `reach` in r, and `own` in phi. So the levels of a category are random effects.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.core import correlations
+
+# The places of the first log parameters. The columns' `reach` follow, and then their `own`.
+SMOOTH, ROUGH, LINEAR, ADDITIVE, NOISE, N_VARIANCES = range(6)
+ORDERS = {"matern52": 2.5, "rbf": None}
+
+_BUMPS, _BUMP_WIDTH = np.linspace(-2, 2, 6), 0.8
+_CELLS = 2**15  # of a block of the covariance, which then stays in the cache
+
+
+class Lifted(NamedTuple):
+    """Rows, as the kernel reads them."""
+
+    scaled: Floats  # in lengthscales
+    phi: Floats
+
+    def blocks(self, n_others: int) -> Iterator[tuple[slice, "Lifted"]]:
+        size = max(_CELLS // n_others, 64)
+        for start in range(0, len(self.phi), size):
+            rows = slice(start, start + size)
+            yield rows, Lifted(self.scaled[rows], self.phi[rows])
+
+
+class Ties(NamedTuple):
+    """The two radial parts between some rows and others."""
+
+    smooth: Floats
+    rough: Floats
+    r2: Floats
+
+
+class Kernel(NamedTuple):
+    smoothness: str  # one of ORDERS
+    owner: Ints  # by feature, its source column, counted from 0
+    curved: Mask  # by feature, whether it has bumps
+    log: Floats  # the parameters, with the noise's variance among them
+
+    @property
+    def n_columns(self) -> int:
+        return (len(self.log) - N_VARIANCES) // 2
+
+    @property
+    def reach(self) -> Floats:
+        """1 / lengthscale^2, by feature."""
+        return np.exp(self.log[N_VARIANCES + self.owner])
+
+    def variance(self, part: int) -> float:
+        return float(np.exp(self.log[part]))
+
+    def lift(self, x: Floats) -> Lifted:
+        bumps = correlations.rbf(((x[:, self.curved, None] - _BUMPS) / _BUMP_WIDTH) ** 2)
+        bumps -= bumps.mean(axis=2, keepdims=True)
+        part, own = self._weights_of_phi()
+        phi = np.hstack([x, bumps.reshape(len(x), -1)]) * np.exp(
+            (self.log[part] + self.log[own]) / 2
+        )
+        return Lifted(x * np.sqrt(self.reach), np.column_stack([phi, np.ones(len(x))]))
+
+    def diagonal(self, a: Lifted) -> Floats:
+        return self.variance(SMOOTH) + self.variance(ROUGH) + np.sum(a.phi**2, axis=1)
+
+    def __call__(self, a: Lifted, b: Lifted) -> Floats:
+        k = a.phi @ np.ascontiguousarray(b.phi.T)
+        for rows, block in a.blocks(len(b.phi)):
+            smooth, rough, _ = self.ties(block, b)
+            k[rows] += smooth + rough
+        return k
+
+    def ties(self, a: Lifted, b: Lifted) -> Ties:
+        r2 = correlations.squared_distances(a.scaled, b.scaled)
+        r2[r2 < 1e-13 * np.sum(a.scaled**2, axis=1, keepdims=True) + 1e-24] = 0  # rounding
+        smooth = getattr(correlations, self.smoothness)(r2) * self.variance(SMOOTH)
+        return Ties(smooth, correlations.matern12(r2) * self.variance(ROUGH), r2)
+
+    def slope(self, ties: Ties) -> Floats:
+        """dk / dr^2, and 0 for the rough part where two rows meet."""
+        r = np.sqrt(ties.r2)
+        of_rough = np.divide(ties.rough, -2 * r, out=np.zeros_like(r), where=r > 0)
+        if self.smoothness == "rbf":
+            return of_rough - 0.5 * ties.smooth
+        near = 1 + np.sqrt(5) * r
+        return of_rough - 5 / 6 * ties.smooth * near / (near + 5 / 3 * ties.r2)
+
+    def moved(self, a: Lifted, b: Lifted, ties: Ties, slope: Floats, alpha: Floats) -> Floats:
+        """(rows of a, parameters): the derivatives of k(a, b) alpha."""
+        pulled = b.scaled * alpha[:, None]
+        first, second = np.split(slope @ np.hstack([pulled, pulled * b.scaled]), 2, axis=1)
+        of_reach = a.scaled * (a.scaled * (slope @ alpha)[:, None] - 2 * first) + second
+        of_parts = np.column_stack([ties.smooth @ alpha, ties.rough @ alpha])
+        return self._gathered(of_parts, of_reach, a.phi * (alpha @ b.phi))
+
+    def traces(self, a: Lifted, b: Lifted, ties: Ties, slope: Floats, weight: Floats) -> Floats:
+        """By parameter, the share of the rows `a` among `b` in tr(weight dK), if that is symmetric."""
+        pulls = weight * slope
+        of_reach = 2 * a.scaled * (a.scaled * pulls.sum(axis=1, keepdims=True) - pulls @ b.scaled)
+        of_parts = np.array([[np.vdot(weight, ties.smooth), np.vdot(weight, ties.rough)]])
+        sums = (terms.sum(axis=0, keepdims=True) for terms in (of_reach, a.phi * (weight @ b.phi)))
+        return self._gathered(of_parts, *sums)[0]
+
+    def _weights_of_phi(self) -> tuple[Ints, Ints]:
+        """For each entry but the constant, the places of the two parameters that scale it."""
+        bumped = self.owner[self.curved].repeat(len(_BUMPS))
+        part = np.repeat([LINEAR, ADDITIVE], [len(self.owner), len(bumped)])
+        return part, N_VARIANCES + self.n_columns + np.concatenate([self.owner, bumped])
+
+    def _gathered(self, of_parts: Floats, of_reach: Floats, of_phi: Floats) -> Floats:
+        """From derivatives by feature to those by parameter."""
+        places, (part, own) = np.arange(len(self.log)), self._weights_of_phi()
+        total = of_reach @ (N_VARIANCES + self.owner[:, None] == places)
+        total += of_phi[:, :-1] @ ((part[:, None] == places) | (own[:, None] == places))
+        total[:, [SMOOTH, ROUGH]] = of_parts
+        return total

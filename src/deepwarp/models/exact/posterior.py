@@ -1,0 +1,107 @@
+"""A transformed GP that is conditioned on every row, at new rows and as whole functions."""
+
+from collections.abc import Callable
+from typing import NamedTuple, final
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from deepwarp.arrays import Floats
+from deepwarp.core.conditional import conditioned
+from deepwarp.core.flows.inputs import InputFlow, Rotated, through
+from deepwarp.core.spectrum import radial_waves
+from deepwarp.models.exact.evidence import factor
+from deepwarp.models.exact.kernel import NOISE, ORDERS, ROUGH, SMOOTH, Kernel, Lifted
+from deepwarp.models.exact.spread import Spread
+
+_WAVES = 128  # for each radial part
+
+
+class Exact(NamedTuple):
+    """In the units of f, in which the warped targets have unit variance."""
+
+    flows: tuple[InputFlow, ...]
+    kernel: Kernel
+    uncertainty: Floats  # a factor of the covariance of the kernel's log parameters
+    spread: Spread
+    x: Floats  # before the flows
+    y: Floats
+    noise: Floats  # the variance that each reading was given
+    learns_noise: bool
+
+    @property
+    def keeps_inputs(self) -> bool:
+        """Whether the kernel's first features stand for the inputs, one each."""
+        return not any(isinstance(flow, Rotated) for flow in self.flows)
+
+
+class Local(NamedTuple):
+    """What the rows tell of f at some new ones."""
+
+    points: Lifted
+    cross: Floats  # (new rows, rows)
+    mean: Floats
+    variance: Floats  # at the likeliest parameters
+    drift: Floats  # of the mean, under each standard normal behind the parameters
+    factor: Floats  # on every variance
+
+    @property
+    def total(self) -> Floats:
+        return self.variance + np.sum(self.drift**2, axis=1)
+
+
+@final
+class Conditioned:
+    """With the factorisation done."""
+
+    def __init__(self, model: Exact) -> None:
+        self._model, kernel = model, model.kernel
+        self._points = points = kernel.lift(through(model.flows, model.x))
+        self._root = factor(kernel, points, model.noise)
+        self._alpha = self._solved(model.y)
+        moved = self._moved(points)
+        moved[:, NOISE] = (
+            model.learns_noise * self._alpha * np.minimum(model.noise, kernel.variance(NOISE))
+        )
+        self._answered = self._solved(moved)
+
+    def at(self, x: Floats) -> Local:
+        model, kernel = self._model, self._model.kernel
+        points = kernel.lift(seen := through(model.flows, x))
+        cross = kernel(points, self._points)
+        mean, variance = conditioned(self._root, model.y, cross.T, kernel.diagonal(points))
+        drift = (self._moved(points) - cross @ self._answered) @ model.uncertainty
+        return Local(
+            points, cross, mean, variance, drift, model.spread.factor(seen, points.scaled, mean)
+        )
+
+    def deviation(self, rng: np.random.Generator) -> Callable[[Local], Floats]:
+        """One draw of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""
+        kernel, (scaled, phi) = self._model.kernel, self._points
+        parts = {SMOOTH: ORDERS[kernel.smoothness], ROUGH: 0.5}
+        waves = [
+            radial_waves(order, np.ones(scaled.shape[1]), _WAVES, rng) for order in parts.values()
+        ]
+        frequency = np.vstack([own for own, _ in waves])
+        power = np.hstack(
+            [kernel.variance(k) * own for k, (_, own) in zip(parts, waves, strict=True)]
+        )
+        amplitude = np.sqrt(2 * power) * rng.standard_normal(len(power))
+        phase, slope = rng.uniform(0, 2 * np.pi, len(power)), rng.standard_normal(phi.shape[1])
+
+        def prior(points: Lifted) -> Floats:
+            return np.cos(points.scaled @ frequency.T + phase) @ amplitude + points.phi @ slope
+
+        missed = self._solved(rng.normal(prior(self._points), np.sqrt(self._model.noise)))
+        normals = rng.standard_normal(self._model.uncertainty.shape[1])
+        return lambda local: prior(local.points) - local.cross @ missed + local.drift @ normals
+
+    def _solved(self, values: Floats) -> Floats:
+        return cho_solve((self._root, True), values, check_finite=False)
+
+    def _moved(self, points: Lifted) -> Floats:
+        kernel, each = self._model.kernel, []
+        for _, block in points.blocks(len(self._alpha)):
+            ties = kernel.ties(block, self._points)
+            each.append(kernel.moved(block, self._points, ties, kernel.slope(ties), self._alpha))
+        return np.vstack(each)

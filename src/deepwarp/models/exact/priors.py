@@ -1,0 +1,62 @@
+"""A normal prior on the log parameters, for a target of unit variance.
+
+The columns' weights scatter about a common level. How far is itself learned, so that a wide table
+of few rows keeps them together, and one whose columns differ lets them part.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.models.exact.kernel import ADDITIVE, LINEAR, N_VARIANCES, ROUGH
+
+_VARIANCES = np.array([0.7, 0.03, 0.2, 0.1, 0.05])  # in the order of the kernel's places
+_STDS = np.array([2.0, 2.0, 2.0, 2.0, 2.0])
+_REACH, _REACH_STD = 0.4, 1.5  # of all columns together
+_SCATTER, _SCATTER_ROWS, _MOST_SCATTER = 1.5, 2.0, 5.0  # at the start, its weight, and its limit
+_KINSHIP = 0.7  # the correlation of a column's two weights
+_ABSENT = -60.0
+
+
+class Prior(NamedTuple):
+    n_columns: int
+    rough: bool = True  # whether the kernel has that part
+    scatter: float = _SCATTER
+    breadth: int = 1  # the source columns that share each pair of weights
+
+    @property
+    def mean(self) -> Floats:
+        variances, count = np.log(_VARIANCES), self.n_columns
+        variances[[LINEAR, ADDITIVE]] -= np.log(count * self.breadth)
+        variances[ROUGH] = variances[ROUGH] if self.rough else _ABSENT
+        reach = np.full(count, np.log(_REACH / count / self.breadth))
+        return np.concatenate([variances, reach, np.zeros(count)])
+
+    @property
+    def precision(self) -> Floats:
+        count = self.n_columns
+        precision = np.diag(np.concatenate([_STDS**-2, np.zeros(2 * count)]))
+        level = np.full((count, count), _REACH_STD**-2 / count**2)
+        precision[N_VARIANCES:, N_VARIANCES:] = self._apart() / self.scatter**2 + np.kron(
+            np.diag([1, 1e2]), level
+        )
+        return precision
+
+    def log_density(self, log: Floats) -> float:
+        """Without its constant."""
+        return float(-0.5 * (log - self.mean) @ self.precision @ (log - self.mean))
+
+    def learned(self, log: Floats, covariance: Floats) -> "Prior":
+        """With the scatter that these parameters and their uncertainty suggest (MacKay 1992)."""
+        apart, weights = self._apart(), log[N_VARIANCES:]
+        unsure = np.vdot(apart, covariance[N_VARIANCES:, N_VARIANCES:]) / self.scatter**2
+        determined = max(2 * (self.n_columns - 1) - unsure, 0)
+        square = weights @ apart @ weights + _SCATTER_ROWS * _SCATTER**2
+        scatter = np.sqrt(square / (determined + _SCATTER_ROWS))
+        return self._replace(scatter=min(float(scatter), _MOST_SCATTER))
+
+    def _apart(self) -> Floats:
+        """The quadratic form of the weights' distance from their two levels."""
+        kin = np.array([[1, -_KINSHIP], [-_KINSHIP, 1]]) / (1 - _KINSHIP**2)
+        return np.kron(kin, np.eye(self.n_columns) - 1 / self.n_columns)

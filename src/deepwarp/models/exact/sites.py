@@ -1,0 +1,91 @@
+"""Targets that are no normal readings: on a bound, of a class, or counts.
+
+Each is an observation of z = f + noise. Expectation propagation (Minka 2001) puts a normal reading
+of z in its place, which leaves the same mean and variance. A class is a z above or below 0, and a
+count is Poisson with the log rate z.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from deepwarp.arrays import Floats, Mask
+from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.models.exact.censoring import above_zero
+from deepwarp.models.exact.evidence import Evidence, Rows
+
+_DAMPING, _VAGUEST = 0.7, 1e6
+_SETTLED = 0.02  # the mean move that is still due, in standard deviations
+_NODES, _MODE_STEPS = 12, 8
+
+
+class Beyond(NamedTuple):
+    """Rows with a `side` of -1 or 1 lie below or above their `bound`."""
+
+    bound: Floats
+    side: Floats
+
+    @property
+    def where(self) -> Mask:
+        return self.side != 0
+
+    def started(self, rows: Rows) -> Rows:
+        return rows._replace(y=self.bound + 0.5 * self.side, added=0.3 * self.where)
+
+    def tilted(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        lead, narrowed = above_zero(self.side * (mean - self.bound), variance)
+        return self.bound + self.side * lead, narrowed
+
+
+class Counts(NamedTuple):
+    """Of the log rate centre + scale z."""
+
+    counts: Floats
+    centre: float
+    scale: float
+
+    @property
+    def where(self) -> Mask:
+        return np.ones(len(self.counts), bool)
+
+    def started(self, rows: Rows) -> Rows:
+        rate = self.counts + min(np.exp(self.centre), 0.5)
+        y = (np.log(rate) - self.centre) / self.scale
+        return rows._replace(y=y, added=1 / (rate * self.scale**2))
+
+    def tilted(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """By quadrature around the mode, to which Newton's steps fall from above."""
+        counts, (nodes, weights) = self.counts, gauss_hermite(_NODES)
+        mean, variance = self.centre + self.scale * mean, self.scale**2 * variance
+        mode = np.log(counts + 1 + np.maximum(mean, 0) / variance)
+        mode = np.minimum(mode, np.maximum(mean, np.log(counts + 1e-300)))
+        for _ in range(_MODE_STEPS):
+            curvature = np.exp(mode) + 1 / variance
+            mode += (counts - np.exp(mode) - (mode - mean) / variance) / curvature
+        z = mode + nodes[:, None] / np.sqrt(curvature)
+        log = counts * (z - mode) - np.exp(z) - 0.5 * (z - mean) ** 2 / variance
+        shares = softmax(log + (0.5 * nodes**2 + np.log(weights))[:, None], axis=0)
+        middle = np.sum(shares * z, axis=0)
+        spread = np.sum(shares * (z - middle) ** 2, axis=0)
+        return (middle - self.centre) / self.scale, spread / self.scale**2
+
+
+def swept(observed: Beyond | Counts, evidence: Evidence, may_end: bool) -> Rows | None:
+    """The rows after one damped sweep, in which all are matched at once."""
+    rows, where = evidence.rows, observed.where
+    mean, variance = evidence.left_out()
+    variance = variance + rows.noise(evidence.kernel)
+    tilted, narrowed = observed.tilted(mean, variance)
+    matched = np.maximum(1 / narrowed - 1 / variance, 1 / _VAGUEST)
+    before = 1 / np.where(where, rows.added, 1)
+    posterior = (mean / variance + before * rows.y) / (1 / variance + before)
+    if may_end and np.mean((np.abs(tilted - posterior) / np.sqrt(narrowed))[where]) < _SETTLED:
+        return None
+    precision = before + _DAMPING * (matched - before)
+    shift = _DAMPING * (matched * tilted + (tilted - mean) / variance)
+    shift += (1 - _DAMPING) * before * rows.y
+    return rows._replace(
+        y=np.where(where, shift / precision, rows.y),
+        added=np.where(where, 1 / precision, rows.added),
+    )

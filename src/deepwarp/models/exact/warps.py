@@ -1,0 +1,97 @@
+"""A power warp of the target, chosen by the evidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.core.conditional import whitened
+from deepwarp.core.flows import box_cox
+
+_LOG = 1e-6  # as a power
+_POWERS = (-0.5, _LOG, 0.25, 0.5, 0.75)
+_OFFSETS = (0.05, 0.15, 0.4, 1.0, 2.5, 6.0)  # of the distance from the end to the median
+_BEYOND = 0.25  # of the warped targets' range, over which it keeps bending
+
+
+class PowerWarp(NamedTuple):
+    """The Box-Cox map of y - origin from `low` to `high`, and straight beyond them.
+
+    So it takes any target, and no mean or variance can run away far from the data.
+    """
+
+    origin: float
+    power: float
+    offset: float
+    low: float
+    high: float
+
+    @property
+    def title(self) -> str:
+        name = "log" if self.power == _LOG else f"power {self.power:g}"
+        return name + ", from above" * (self.high <= self.origin)
+
+    def __call__(self, y: Floats) -> Floats:
+        inside = np.clip(y, self.low, self.high)
+        bent = box_cox.forward(inside - self.origin, self.power, self.offset)
+        return bent + (y - inside) * np.exp(self.log_derivative(inside))
+
+    def inverse(self, z: Floats) -> Floats:
+        inside = np.clip(z, *self(np.array([self.low, self.high])))
+        y = self.origin + box_cox.inverse(inside, self.power, self.offset)
+        return y + (z - inside) * np.exp(-self.log_derivative(y))
+
+    def log_derivative(self, y: Floats) -> Floats:
+        inside = np.clip(y, self.low, self.high)
+        return box_cox.log_derivative(inside - self.origin, self.power, self.offset)
+
+
+def likeliest(
+    y: Floats, weight: Floats, zero: float, root: Floats
+) -> tuple[PowerWarp | None, float]:
+    """Under a covariance of this factor and of any size, with its lead in nats over no warp."""
+    warps = list(_candidates(y, zero))
+    z = np.column_stack([y, *(warp(y) for warp in warps)])
+    slopes = np.array([0, *(weight @ warp.log_derivative(y) for warp in warps)])
+    squares = np.sum(whitened(root, z - z.mean(axis=0)) ** 2, axis=0)
+    heights = np.nan_to_num(slopes - 0.5 * weight.sum() * np.log(squares), nan=-np.inf)
+    best = int(np.argmax(heights))
+    return (warps[best - 1] if best else None), float(heights[best] - heights[0])
+
+
+def _candidates(y: Floats, zero: float) -> Iterator[PowerWarp]:
+    """Those that draw in the upper tail, the lower one, and both. `zero` is the user's 0."""
+    distinct = np.unique(y)
+    least, middle, most = distinct[0], float(np.median(distinct)), distinct[-1]
+    margin = _BEYOND * (most - least)
+    if least > zero:
+        room = least - zero
+        for power in _POWERS:
+            yield PowerWarp(
+                least - 0.75 * room, power, 0.25 * room, least - 0.75 * room, most + margin
+            )
+    for offset in _OFFSETS:
+        room = offset * (middle - least) / 2
+        for power in (_LOG, 0.5):
+            yield PowerWarp(least - room, power, room, least - room, most + margin)
+        room = offset * (most - middle) / 2
+        yield PowerWarp(most + room, _LOG, room, least - margin, most + room)
+    if least < zero < most:
+        for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
+            yield PowerWarp(zero, _LOG, size, least - margin, most + margin)
+
+
+@dataclass(frozen=True)
+class Log:
+    """From a count's rate to the units of its GP."""
+
+    def __call__(self, y: Floats) -> Floats:
+        return np.log(y)
+
+    def inverse(self, z: Floats) -> Floats:
+        return np.exp(z)
+
+    def log_derivative(self, y: Floats) -> Floats:
+        return -np.log(y)

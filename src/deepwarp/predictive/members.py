@@ -1,0 +1,83 @@
+"""The single models in a posterior, and what each predicted for the rows that it was not shown."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from deepwarp.arrays import Floats
+from deepwarp.core.marginals.components import Components
+from deepwarp.predictive.hurdles import Hurdle, OneVsRest
+from deepwarp.predictive.posterior import (
+    Ensemble,
+    Member,
+    Posterior,
+    Predictor,
+    Sampler,
+    SideBySide,
+    Single,
+    Source,
+)
+from deepwarp.predictive.transformed import TransformedGP
+
+
+class Leaf(NamedTuple):
+    member: Member
+    output: int | None = None  # or class, if it serves but one
+
+    @property
+    def gp(self) -> Single:
+        return cast(Single, self.member.posterior)
+
+    @property
+    def is_deep(self) -> bool:
+        return self.gp.title != TransformedGP.title
+
+
+def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
+    """Without the gate of any hurdle."""
+    for member in ensemble.members:
+        match member.posterior:
+            case Hurdle(rest=rest):
+                yield from leaves(rest, output)
+            case OneVsRest((only,)):
+                yield from leaves(only)
+            case SideBySide(each) | OneVsRest(each):
+                for index, inner in enumerate(each):
+                    yield from leaves(inner, index)
+            case _:
+                yield Leaf(member, output)
+
+
+def left_out(ensemble: Ensemble) -> Ensemble:
+    """The same model of each training row without that row. Its one input is the row's number."""
+    return Ensemble(tuple(m._replace(posterior=_left_out(m)) for m in ensemble.members))
+
+
+def _left_out(member: Member) -> Posterior:
+    match member.posterior:
+        case Hurdle(gate, rest) as hurdle:
+            return hurdle._replace(gate=left_out(gate), rest=left_out(rest))
+        case SideBySide(outputs):
+            return SideBySide(tuple(map(left_out, outputs)))
+    if member.table is None:
+        raise ValueError(
+            "loo_dist needs a model that was stacked with exact GPs, as a default one of at most "
+            "2,048 rows is. Fit such a one, or score this one with sklearn's cross_val_predict."
+        )
+    return _Tabled(cast(Single, member.posterior), member.table)
+
+
+class _Tabled(NamedTuple):
+    gp: Single
+    table: Floats
+
+    def source(self) -> Source:
+        return lambda numbers: Components.unpacked(self.table[numbers[:, 0]])
+
+    def chance(self, f: Components) -> tuple[Floats, Floats]:
+        return cast(TransformedGP, self.gp).chance(f)
+
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        return lambda numbers: self.gp.observed(self.source()(numbers), noise=noise)
+
+    def sampler(self) -> Sampler:
+        raise TypeError("Rows that were each left out have no function in common.")

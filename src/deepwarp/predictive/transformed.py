@@ -1,0 +1,150 @@
+"""The posterior of an exact transformed GP. It needs NumPy alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import ClassVar, final
+
+import numpy as np
+from scipy.special import ndtr, owens_t
+
+from deepwarp.arrays import Floats
+from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.targets import Standardised
+from deepwarp.core.marginals.base import Marginals
+from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.counted import Counted, draw_counts
+from deepwarp.core.marginals.mixture import Mixture, Noise
+from deepwarp.models.exact.posterior import Conditioned, Exact, Local
+from deepwarp.models.exact.warps import Log, PowerWarp
+from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
+from deepwarp.runtime import memory
+from deepwarp.runtime.namespace import on_numpy
+
+_PIECE = 512  # rows at a time
+_UNTIED = 0.25  # a variance of f, from which on the rows say nothing of how small the errors are
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class TransformedGP:
+    """target(y) = f + noise or, of `counts`, their log rate is the inverse of that."""
+
+    title: ClassVar[str] = "exact GP"
+    model: Exact
+    target: Standardised
+    noise: float  # the variance of a new reading, in the units of f
+    counts: bool
+
+    @property
+    def is_noise_free(self) -> bool:
+        return self.noise == 0 and not self.counts
+
+    def described(self) -> dict[str, object]:
+        warp, flows = self.target.warp, self.model.flows
+        named = warp.title if isinstance(warp, PowerWarp) else "as given"
+        return {
+            "n_layers": 1,
+            "kernel": {"rbf": "RBF", "matern52": "Matern52"}[self.model.kernel.smoothness],
+            "inputs": ", ".join(type(flow).__name__.lower() for flow in flows) or "plain",
+            "target": "plain" if warp is None else named,
+        }
+
+    def source(self, *, many: bool = False) -> Source:
+        return partial(_components, self._conditioned)
+
+    def observed(self, f: Components, *, noise: bool) -> Marginals:
+        (warp, centre, scale), spread = self.target, self.model.spread
+        factor = np.exp(f.log_scale[0]) * spread.scales
+        widened = _of_function(f.variance, f.log_scale[0]) * spread.scales
+        std = scale * np.sqrt(f.variance * widened)
+        latent = Mixture(spread.shares, centre + scale * f.mean + 0 * std, std)
+        added = scale**2 * self.noise * (factor if self.model.learns_noise else 1 + 0 * std)
+        if self.counts:
+            latent, added = latent._replace(loc=latent.loc + added / 2), np.expm1(added)
+        each = Noise((added + 0 * std)[..., None], np.ones(1))
+        if self.counts:
+            return Counted(latent, each) if noise else Continuous(latent, None, Log())
+        return Continuous(latent, each if noise and self.noise else None, warp)
+
+    def chance(self, f: Components) -> tuple[Floats, Floats]:
+        """That a reading lies above 0, and the variance of that chance."""
+        mean, variance = f.mean[:, 0], f.variance[:, 0]
+        p = ndtr(z := mean / np.sqrt(variance + self.noise))
+        twice = p - 2 * owens_t(z, np.sqrt(self.noise / (self.noise + 2 * variance)))
+        return p, np.maximum(twice - p**2, 0)
+
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        source = self.source()
+        return lambda x: self.observed(source(x), noise=noise)
+
+    def sampler(self) -> Sampler:
+        conditioned, spread = self._conditioned, self.model.spread
+        at = _Remembering(conditioned)
+
+        def function(rng: np.random.Generator) -> Function:
+            with on_numpy():
+                deviation = conditioned.deviation(rng)
+            return partial(self._along, at, deviation, rng.choice(spread.scales, p=spread.shares))
+
+        return function
+
+    def _along(
+        self,
+        at: Callable[[Floats], Local],
+        deviation: Callable[[Local], Floats],
+        size: float,
+        x: Floats,
+        rng: np.random.Generator | None,
+    ) -> Floats:
+        with on_numpy():
+            local = at(x)
+            widened = size * _of_function(local.total, np.log(local.factor))
+            f = (local.mean + np.sqrt(widened) * deviation(local))[:, None]
+            if self.counts:
+                added = self.target.scale**2 * self.noise
+                rate = apply(Log(), self.target.inverse(f) + added / 2, "inverse")
+                return rate if rng is None else draw_counts(rate, np.expm1([added]), rng)
+            if rng is not None:
+                spread = self.model.spread
+                sizes = local.factor * rng.choice(spread.scales, len(f), p=spread.shares)
+                variance = self.noise * (sizes[:, None] if self.model.learns_noise else 1)
+                f = rng.normal(f, np.sqrt(variance))
+            return self.target.inverse(f)
+
+    @cached_property
+    def _conditioned(self) -> Conditioned:
+        need = memory.Need(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
+        memory.require([need], what="This model's predictions need")
+        with on_numpy():
+            return Conditioned(self.model)
+
+
+@final
+class _Remembering:
+    """All drawn functions are asked for the same rows in turn."""
+
+    def __init__(self, conditioned: Conditioned) -> None:
+        self._conditioned = conditioned
+        self._last: tuple[Floats, Local] | None = None
+
+    def __call__(self, x: Floats) -> Local:
+        if (last := self._last) is None or not np.array_equal(last[0], x):
+            self._last = last = x.copy(), self._conditioned.at(x)
+        return last[1]
+
+
+def _components(conditioned: Conditioned, x: Floats) -> Components:
+    pieces = []
+    with on_numpy():
+        for start in range(0, len(x), _PIECE):
+            local = conditioned.at(x[start : start + _PIECE])
+            pieces.append(np.array([local.mean, local.total, np.log(local.factor)]))
+    mean, variance, log_factor = np.hstack(pieces)[..., None]
+    return Components(mean, variance, None, (log_factor, 0.0))
+
+
+def _of_function(variance: Floats, log_factor: Floats) -> Floats:
+    """The factor on the variance of f. Far from the rows, it narrows nothing."""
+    return np.exp(np.maximum(log_factor, log_factor * (1 - np.minimum(variance / _UNTIED, 1))))

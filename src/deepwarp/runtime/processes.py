@@ -1,0 +1,66 @@
+"""What the processes of one fit agree on. Without a mesh there is one, and no need of JAX."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+AnyMesh: TypeAlias = "Mesh | None"
+
+_LOSSES = ("gloo", "nccl", "unavailable", "deadline_exceeded", "coordination")
+
+
+def mesh_of(devices: object) -> AnyMesh:
+    """The mesh that the argument `devices` asks for, or None for one device."""
+    if devices is None:
+        return None
+    from deepwarp.runtime.devices import requested_mesh
+
+    return requested_mesh(devices)
+
+
+def follows(mesh: AnyMesh) -> bool:
+    """Whether this is one of several processes, and not the first, which writes the files."""
+    if mesh is None:
+        return False
+    import jax
+
+    return jax.process_index() > 0
+
+
+def of_first(mesh: AnyMesh, value: int) -> int:
+    """The first process's `value`, which is under 2**32."""
+    return int(_gathered(mesh, value)[0])
+
+
+def require_same(mesh: AnyMesh, value: int, fault: str) -> None:
+    """Processes that have drifted apart would wait for each other for good."""
+    if np.ptp(_gathered(mesh, value)):
+        raise ValueError(f"The processes {fault}.")
+
+
+def _gathered(mesh: AnyMesh, value: int) -> NDArray[np.integer]:
+    if mesh is None or not mesh.is_multi_process:
+        return np.array([value])
+    from jax.experimental.multihost_utils import process_allgather
+
+    with naming_losses(mesh):
+        return np.asarray(process_allgather(np.uint32(value)))
+
+
+@contextmanager
+def naming_losses(mesh: AnyMesh) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if mesh is None or not any(sign in str(error).lower() for sign in _LOSSES):
+            raise
+        raise ConnectionAbortedError(
+            "Another process of this fit has died, or cannot be reached. Start them all again: "
+            "with a checkpoint, they go on from there."
+        ) from error
