@@ -1,5 +1,6 @@
 """How much say each model gets, from how well it predicts rows that are left out."""
 
+from deepwarp.core.marginals.base import Marginals
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,9 @@ from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS, _SWEEPS = 3.0, 60
+import os
+LAM=float(os.environ.get("LAM",1))
+_DRAWS = 128
 _LEAST = 0.02  # a weight that is worth a member's time
 
 
@@ -30,7 +34,9 @@ def stacked(
     sound = np.array([_keeps_the_mean(candidate, rows) for candidate in candidates])
     sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
     weights = np.zeros(len(candidates))
-    weights[sound | ~sound.any()] = stacking_weights(scores[sound | ~sound.any()], rows.weights)
+    sound |= ~sound.any()
+    distances = _distances([c for c, kept in zip(candidates, sound, strict=True) if kept], rows)
+    weights[sound] = stacking_weights(scores[sound], rows.weights, distances)
     is_exact = np.arange(len(candidates)) >= len(deep)
     floor = _LEAST / 4 * (keep_deep & ~is_exact)
     weights = np.where(weights < min(_LEAST, weights.max()), floor, weights)
@@ -48,8 +54,11 @@ def stacked(
     return Ensemble(tuple(members)), candidates[order[0]]
 
 
-def stacking_weights(scores: Floats, weight: Floats) -> Floats:
+def stacking_weights(scores: Floats, weight: Floats, distances: Floats | None = None) -> Floats:
     """Those of the mixture with the best log score (Yao et al. 2018), by EM.
+
+    With `distances`, the log of its CRPS counts too, since the log score alone would give up much
+    at the few large targets for a little at the many small ones.
 
     `scores` is (models, rows). A few imagined rows favour the models that do well on their own,
     since scores are rough, and a blend of near equals beats each of them.
@@ -64,8 +73,29 @@ def stacking_weights(scores: Floats, weight: Floats) -> Floats:
     weights = np.full(len(scores), 1 / len(scores))
     for _ in range(_SWEEPS):
         weights = weights * (densities @ (weight / (weights @ densities))) + imagined
+        if distances is not None:
+            weights /= weights.sum()
+            slope = distances[-1, :-1] - distances[:-1, :-1] @ weights
+            crps = weights @ (distances[-1, :-1] + slope) / 2
+            weights *= np.exp(np.clip(LAM * (weights @ slope - slope) / crps, -3, 3))
         weights /= weights.sum()
     return weights
+
+
+def _distances(candidates: Sequence[Candidate], rows: Readings) -> Floats | None:
+    """The mean distance of one model's draws from another's. The last model is the targets."""
+    if len(candidates) < 2 or rows.sides.any() or np.any(rows.stds > 0):
+        return None
+    draws = [_observed(c).sample(_DRAWS, np.random.default_rng(0)) for c in candidates]
+    draws.append(np.broadcast_to(rows.y[:, 0], draws[0].shape))
+    others = [np.roll(own, 1, axis=0) for own in draws]
+    distances = np.array([[np.abs(a - b).mean(axis=0) @ rows.weights for a in draws] for b in others])
+    return (distances + distances.T) / 2 if np.isfinite(distances).all() and distances[-1].any() else None
+
+
+def _observed(candidate: Candidate) -> Marginals:
+    assert candidate.left_out is not None
+    return candidate.posterior.observed(candidate.left_out, noise=True)
 
 
 def log_scores(gp: Single, f: Components, rows: Readings) -> Floats:
@@ -91,9 +121,7 @@ def _keeps_the_mean(candidate: Candidate, rows: Readings) -> bool:
     """The log score would forgive a model that takes a skew or a second mode for outliers."""
     if rows.sides.any() or rows.std is not None:
         return True
-    assert candidate.left_out is not None
-    mean = candidate.posterior.observed(candidate.left_out, noise=True).moments()[0]
-    return not misses_the_mean(rows.y[:, 0], mean, rows.weights)
+    return not misses_the_mean(rows.y[:, 0], _observed(candidate).moments()[0], rows.weights)
 
 
 def _table(candidate: Candidate, job: Job) -> Floats | None:

@@ -1,7 +1,7 @@
 """Flows on the inputs. Each takes scaled rows, and gives rows of about unit variance."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -84,6 +84,10 @@ class Cycled(NamedTuple):
 
     column: int
     frequency: float  # in radians
+
+    def is_near(self, other: object) -> bool:
+        same = isinstance(other, Cycled) and other.column == self.column
+        return same and abs(cast(Cycled, other).frequency - self.frequency) < 0.5
 
     def __call__(self, x: Floats) -> Floats:
         angle = self.frequency * x[:, self.column]

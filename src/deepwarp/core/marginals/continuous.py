@@ -17,7 +17,8 @@ from deepwarp.core.quadrature import gauss_hermite
 _NODES, _CLIPPED_NODES = 64, 12
 _PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
 _CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
-_FAR = 40.0  # standard deviations
+_CELLS = 2**16  # of a nested quadrature, at a time
+_FAR, _WHOLE = 40.0, 8.5  # standard deviations
 
 
 @final
@@ -74,17 +75,23 @@ class Continuous(OfMixture):
             means, variances = _clipped_normals(self.noisy.loc, self.noisy.scale, ends)
             mean, between = moments(means, self.noisy.weight)
             return mean, between + variances @ self.noisy.weight
-        if not self.noise or (self.latent.flow is None and ends is None):
+        if self.latent.flow is None and ends is not None:
+            return self._between(ends)
+        if not self.noise or self.latent.flow is None:
             values, weights = self.noisy.nodes(_NODES)
             return moments(clipped(self._unwarped(values), ends), weights)
-        mean, of_model, of_noise = self._nested(ends)
+        mean, of_model, of_noise = self._nested(ends, _NODES // 2, _NODES // 4)
         return mean, of_model + of_noise
 
     def variance_parts(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
         if not self.noise:
             return (variance := self.moments(ends)[1]), np.zeros_like(variance)
-        if self._warp is not None:
-            return self._nested(ends)[1:]
+        if self._warp is not None and self.latent.flow is not None:
+            return self._nested(ends, _NODES // 2, _NODES // 4)[1:]
+        if self._warp is not None:  # the total is known, so few nodes do to split it
+            _, of_model, of_noise = self._nested(ends, _CLIPPED_NODES, _CLIPPED_NODES)
+            total, share = self.moments(ends)[1], of_model / (of_model + of_noise + 1e-300)
+            return total * share, total * (1 - share)
         if ends is None:
             return (variance := self._latent_moments()[1]), 0 * variance + self._noise_variance()
         (values, weights), total = self.latent.nodes(_CLIPPED_NODES), self.moments(ends)[1]
@@ -112,19 +119,31 @@ class Continuous(OfMixture):
         mean, spread = moments(latent.loc, latent.weight)
         return mean, spread + np.sum(latent.weight * latent.scale**2, axis=1)
 
-    def _nested(self, ends: Ends | None) -> tuple[Floats, Floats, Floats]:
+    def _between(self, ends: Ends) -> tuple[Floats, Floats]:
+        """The moments of warped normals: a mass on each end, and Gauss-Legendre nodes between."""
+        loc, scale = self.noisy.loc[..., None], self.noisy.scale[..., None]
+        low, high = (np.where(np.isinf(end), end, self._warped(end))[:, None, None] for end in ends)
+        a, b = (np.clip((end - loc) / scale, -_WHOLE, _WHOLE) for end in (low, high))
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES // 2)
+        u = (a + b) / 2 + (b - a) / 2 * nodes
+        weights = weights * (b - a) / 2 * np.exp(-0.5 * u**2) / np.sqrt(2 * np.pi)
+        weights = np.concatenate([ndtr(a), weights, ndtr(-b)], axis=2) * self.noisy.weight[:, None]
+        y = clipped(self._unwarped(loc + scale * np.concatenate([a, u, b], axis=2)), ends)
+        weights /= weights.sum(axis=(1, 2), keepdims=True)
+        return moments(y.reshape(len(y), -1), weights.reshape(len(y), -1))
+
+    def _nested(self, ends: Ends | None, of_f: int, of_noise: int) -> tuple[Floats, Floats, Floats]:
         """The mean and both parts of the variance, by quadrature over f and over the noise."""
-        values, weights = self.latent.nodes(_NODES // 2)
-        (nodes, node_weights), noise = gauss_hermite(_NODES // 4), self._noise_at(slice(None))
+        values, weights = self.latent.nodes(of_f)
+        (nodes, node_weights), noise = gauss_hermite(of_noise), self._noise_at(slice(None))
         assert noise is not None
         node_weights, given_f = np.outer(noise.weight, node_weights).ravel(), []
-        for cell, (f, variance) in enumerate(zip(values, noise.variance, strict=True)):
-            added = np.sqrt(variance)[:, None, :, None] * nodes
-            y = self._unwarped(f.reshape(len(variance), -1, 1, 1) + added).reshape(len(f), -1)
-            given_f.append(
-                moments(clipped(y, ends and (ends[0][cell], ends[1][cell])), node_weights)
-            )
-        means, variances = np.swapaxes(given_f, 0, 1)
+        step = max(_CELLS // (values.shape[1] * len(node_weights)), 1)
+        for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+            f, added = values[rows], np.sqrt(noise.variance[rows])[:, :, None, :, None] * nodes
+            y = self._unwarped(f.reshape(*added.shape[:2], -1, 1, 1) + added).reshape(*f.shape, -1)
+            given_f.append(moments(clipped(y, ends and (ends[0][rows], ends[1][rows])), node_weights))
+        means, variances = np.concatenate(given_f, axis=1)
         return *moments(means, weights), np.sum(weights * variances, axis=1)
 
     def _warped(self, y: Floats) -> Floats:

@@ -55,9 +55,10 @@ class Piled(Marginals):
         return self._mixed(self._value, mean), (1 - p) * (variance + p * (mean - self._value) ** 2)
 
     def variance_parts(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
-        gap, within = self._rest.moments(ends)[0] - self._value, self._rest.variance_parts(ends)[0]
-        total = self.moments(ends)[1]
-        of_model = ((1 - self._chance) ** 2 + self._doubt) * within + self._doubt * gap**2
+        (within, of_noise), p = self._rest.variance_parts(ends), self._chance
+        gap = self._rest.moments(ends)[0] - self._value
+        total = (1 - p) * (within + of_noise + p * gap**2)
+        of_model = ((1 - p) ** 2 + self._doubt) * within + self._doubt * gap**2
         return np.minimum(of_model, total), np.maximum(total - of_model, 0)
 
     def crps(self, y: Floats, ends: Ends | None = None) -> Floats:

@@ -16,7 +16,7 @@ _SEARCHED = 500  # rows, on which the views and warps of a longer table are comp
 _FINALISTS, _BEHIND, _LAST_STEPS = 3, 0.06, 6  # the second is in nats a row
 _LEAD = 1.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
-_CYCLES = 3
+_CYCLES, _CLEAR_CYCLE = 3, 0.5  # the second is a share of the variance
 _QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
 _OUTLYING = 4.0  # standard deviations
 
@@ -28,24 +28,33 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     trials = [tried(few, View((), layout.owner), problem.observation.warp)]
     if not problem.max_steps:
         return [tried(problem, trials[0].view, trials[0].warp)]
+    trials += _smoothest(few, first := trials[0])
     trials += _rewarped(few, trials, zero)
     plain = _best(trials)
     for view in other_views(problem.rows.x, layout):
         alike = np.array_equal(view.owner, plain.view.owner)
         trials.append(tried(few, view, plain.warp, plain.start if alike else None))
     trials += _rewarped(few, trials, zero)
-    trials += _smoothest(few, _best(trials))
+    if first.gp.noise >= _QUIET:
+        trials += _smoothest(few, _best(trials))
+    trials = _distinct(trials)
     if count > _SEARCHED:
         brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
         trials = [tried(brief, t.view, t.warp, t.start) for t in _finalists(trials)]
     for _ in range(_CYCLES):
         before = _best(trials)
-        trials += _with_leftovers(problem, before)
-        if _best(trials) is before:
+        if not (found := [t for t in _with_leftovers(problem, before) if t.leads(before)]):
             break
+        trials += found
         trials += _rewarped(problem, trials, zero)
-    trials += _robust(problem, _best(trials))
+    trials = [*_distinct(trials), *_robust(problem, _best(trials))]
     return sorted(trials, key=lambda trial: -trial.score)
+
+
+def _distinct(trials: Sequence[Trial]) -> list[Trial]:
+    """Of those that differ only in where they started, the best."""
+    ordered = sorted(trials, key=lambda trial: trial.score)
+    return list({(id(t.view), t.warp, t.peak.kernel.smoothness): t for t in ordered}.values())
 
 
 def _best(trials: Sequence[Trial]) -> Trial:
@@ -74,7 +83,8 @@ def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Tr
     root = factor(peak.kernel, peak.kernel.lift(peak.rows.x), peak.noise)
     warp, lead = likeliest(y, peak.rows.weight * inside, zero, root)
     warp = warp if lead > _LEAD else None
-    if any(trial.view is best.view and trial.warp == warp for trial in trials):
+    since = trials[[trial is best for trial in trials].index(True) :]
+    if any(trial.view is best.view and trial.warp == warp for trial in since):
         return []
     return [tried(problem, best.view, warp, best.start)]
 
@@ -85,17 +95,26 @@ def _smoothest(problem: Problem, best: Trial) -> Iterator[Trial]:
         prior = prior._replace(rough=False)
         log = np.where(np.arange(len(kernel.log)) == ROUGH, prior.mean, kernel.log)
         yield tried(problem, best.view, best.warp, (kernel._replace(log=log), prior))
-        yield tried(
-            problem, best.view, best.warp, (kernel._replace(smoothness="rbf", log=log), prior)
-        )
+        # The Matern kernel mimics it with a large variance and long lengthscales.
+        log = log.copy()
+        log[prior.reaches] += 1 + max(log[SMOOTH], 0) / 3
+        log[SMOOTH] = min(log[SMOOTH], 0)
+        smoothest = kernel._replace(smoothness="rbf", log=log)
+        yield tried(problem, best.view, best.warp, (smoothest, prior))
 
 
 def _with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
     """Fits that start where the errors of this one still show a pattern."""
     x, kernel = best.peak.rows.x, best.peak.kernel
-    errors = best.errors / np.sqrt(best.peak.left_out[1] + best.peak.noise)
+    errors = best.peak.alpha  # of a stand-in, only this has the mean 0
+    if problem.is_plain:
+        errors = best.errors / np.sqrt(best.peak.left_out[1] + best.peak.noise)
     columns = np.flatnonzero(kernel.curved)
-    if (flow := cycle(x, errors, columns)) is not None:
+    phi = kernel.lift(x).phi
+    detrended = best.peak.rows.y - phi @ (best.peak.alpha @ phi)
+    # A cycle that the fit follows from row to row leaves no trace in its errors.
+    flow = cycle(x, errors, columns) or cycle(x, detrended, columns, least_share=_CLEAR_CYCLE)
+    if flow is not None and not any(flow.is_near(other) for other in best.view.flows):
         yield tried(problem, best.view.then(flow), best.warp)
     if (reach := short_reach(x, errors, columns)) is not None:
         kernel, prior = best.view.start(problem.rows.x)

@@ -23,6 +23,7 @@ from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.predictive.transformed import TransformedGP
 
+_SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
 
@@ -64,6 +65,10 @@ class Trial(NamedTuple):
     @property
     def score(self) -> float:
         return float(self.scores @ self.peak.rows.weight)
+
+    def leads(self, other: "Trial") -> bool:
+        """By more than two searches that end at the same peak would differ."""
+        return self.score > other.score + _SAME
 
     @property
     def warp(self) -> Increasing | None:
@@ -117,6 +122,8 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     if side.any():  # what the error of such a row can be expected to have been
         tilted, narrowed = Beyond(z, side).tilted(mean, variance + noise)
         squares = np.where(side == 0, squares, (tilted - mean) ** 2 + narrowed)
+    if len(steps := np.diff(np.unique(z))):  # rounded targets that hit the mean show no sharp peak
+        squares = np.maximum(squares, (rows.known is None) * steps.min() ** 2 / 12)
     errors = Errors(squares, variance + noise * learns, noise * (not learns), rows.weight)
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0

@@ -9,7 +9,7 @@ from scipy.linalg import cho_solve, lapack
 
 from deepwarp.arrays import Floats
 from deepwarp.core.conditional import cavities
-from deepwarp.models.exact.kernel import NOISE, Kernel, Lifted
+from deepwarp.models.exact.kernel import NOISE, Kernel, Lifted, Triangle
 
 _JITTER = 1e-11  # of the kernel's variance
 _LEAST_NOISE = 1e-9
@@ -31,9 +31,11 @@ class Rows(NamedTuple):
         return learned if self.known is None else self.known
 
 
-def factor(kernel: Kernel, points: Lifted, noise: Floats) -> Floats:
+def factor(kernel: Kernel, points: Lifted, noise: Floats, ties: Triangle | None = None) -> Floats:
     """The lower Cholesky factor of the readings' covariance."""
-    k = kernel(points, points)
+    k = points.phi @ points.phi.T
+    for rows, (smooth, rough, _) in ties or kernel.triangle(points):
+        k[rows, rows.start :] += smooth + rough
     k.flat[:: len(k) + 1] += noise
     root, failed = lapack.dpotrf(k.T, lower=True, overwrite_a=True)
     if failed or not np.isfinite(np.diag(root)).all():
@@ -45,12 +47,17 @@ def factor(kernel: Kernel, points: Lifted, noise: Floats) -> Floats:
 class Evidence:
     """log p(y | parameters), and what else follows from one factorisation."""
 
-    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+    def __init__(self, kernel: Kernel, rows: Rows, ties: Triangle | None = None) -> None:
         self.kernel, self.rows, self._points = kernel, rows, kernel.lift(rows.x)
         self._each = rows.noise(kernel) + rows.added
         self.noise = self._each / rows.weight + _JITTER * kernel.diagonal(self._points)
-        self.root = factor(kernel, self._points, self.noise)
+        self._ties = kernel.triangle(self._points) if ties is None else ties
+        self.root = factor(kernel, self._points, self.noise, self._ties)
         self.alpha = cho_solve((self.root, True), rows.y, check_finite=False)
+
+    def of_rows(self, rows: Rows) -> "Evidence":
+        """With other readings at the same inputs."""
+        return Evidence(self.kernel, rows, self._ties)
 
     @property
     def value(self) -> float:
@@ -93,15 +100,17 @@ class Evidence:
     def _derivatives(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The diagonal of K^-1; and by parameter tr(K^-1 dK), dK alpha and K^-1 dK alpha."""
         kernel, points, rows = self.kernel, self._points, self.rows
-        lower = lapack.dpotri(self.root, lower=True)[0]
-        precision, traces = np.diag(lower).copy(), np.zeros(len(kernel.log))
-        moved = np.empty((len(rows.y), len(kernel.log)))
-        for some, block in points.blocks(len(rows.y)):
-            inverse = np.ascontiguousarray(lower[some] + lower.T[some])
-            np.fill_diagonal(inverse[:, some], precision[some])
-            slope = kernel.slope(ties := kernel.ties(block, points))
-            moved[some] = kernel.moved(block, points, ties, slope, self.alpha)
-            traces += kernel.traces(block, points, ties, slope, inverse)
+        upper = lapack.dpotri(self.root, lower=True)[0].T
+        precision, traces = np.diag(upper).copy(), np.zeros(len(kernel.log))
+        np.fill_diagonal(upper, precision / 2)
+        moved, alpha = np.zeros((len(rows.y), len(kernel.log))), self.alpha
+        for some, ties in self._ties:
+            onward, later, size = slice(some.start, None), slice(some.stop, None), len(ties.r2)
+            a, b, slope = points.some(some), points.some(onward), kernel.slope(ties)
+            traces += kernel.traces(a, b, ties, slope, 2 * upper[some, onward])
+            moved[some] += kernel.moved(a, b, ties, slope, alpha[onward])
+            back = ties.mirrored(size), slope[:, size:].T
+            moved[later] += kernel.moved(points.some(later), a, *back, alpha[some])
         if rows.known is None:
             noise = kernel.variance(NOISE)
             moved[:, NOISE] = noise * self.alpha / rows.weight

@@ -29,11 +29,13 @@ class Lifted(NamedTuple):
     scaled: Floats  # in lengthscales
     phi: Floats
 
+    def some(self, rows: slice) -> "Lifted":
+        return Lifted(self.scaled[rows], self.phi[rows])
+
     def blocks(self, n_others: int) -> Iterator[tuple[slice, "Lifted"]]:
-        size = max(_CELLS // n_others, 64)
+        size = max(_CELLS // n_others, 48)
         for start in range(0, len(self.phi), size):
-            rows = slice(start, start + size)
-            yield rows, Lifted(self.scaled[rows], self.phi[rows])
+            yield (rows := slice(start, start + size)), self.some(rows)
 
 
 class Ties(NamedTuple):
@@ -42,6 +44,14 @@ class Ties(NamedTuple):
     smooth: Floats
     rough: Floats
     r2: Floats
+
+    def mirrored(self, first: int) -> "Ties":
+        """From the others, as of the `first`, to the rows."""
+        return Ties(*(part[:, first:].T for part in self))
+
+
+# Blocks of rows, each with its ties to itself and all later rows: the upper half of a covariance.
+Triangle = list[tuple[slice, Ties]]
 
 
 class Kernel(NamedTuple):
@@ -81,6 +91,10 @@ class Kernel(NamedTuple):
             k[rows] += smooth + rough
         return k
 
+    def triangle(self, a: Lifted) -> Triangle:
+        blocks = a.blocks(len(a.phi))
+        return [(rows, self.ties(own, a.some(slice(rows.start, None)))) for rows, own in blocks]
+
     def ties(self, a: Lifted, b: Lifted) -> Ties:
         r2 = correlations.squared_distances(a.scaled, b.scaled)
         r2[r2 < 1e-13 * np.sum(a.scaled**2, axis=1, keepdims=True) + 1e-24] = 0  # rounding
@@ -105,12 +119,13 @@ class Kernel(NamedTuple):
         return self._gathered(of_parts, of_reach, a.phi * (alpha @ b.phi))
 
     def traces(self, a: Lifted, b: Lifted, ties: Ties, slope: Floats, weight: Floats) -> Floats:
-        """By parameter, the share of the rows `a` among `b` in tr(weight dK), if that is symmetric."""
+        """By parameter, the sum of `weight` times the derivative of k(a, b)."""
         pulls = weight * slope
-        of_reach = 2 * a.scaled * (a.scaled * pulls.sum(axis=1, keepdims=True) - pulls @ b.scaled)
+        of_reach = pulls.sum(axis=1) @ a.scaled**2 + pulls.sum(axis=0) @ b.scaled**2
+        of_reach -= 2 * np.sum(a.scaled * (pulls @ b.scaled), axis=0)
         of_parts = np.array([[np.vdot(weight, ties.smooth), np.vdot(weight, ties.rough)]])
-        sums = (terms.sum(axis=0, keepdims=True) for terms in (of_reach, a.phi * (weight @ b.phi)))
-        return self._gathered(of_parts, *sums)[0]
+        of_phi = np.sum(a.phi * (weight @ b.phi), axis=0)
+        return self._gathered(of_parts, of_reach[None], of_phi[None])[0]
 
     def _weights_of_phi(self) -> tuple[Ints, Ints]:
         """For each entry but the constant, the places of the two parameters that scale it."""

@@ -28,7 +28,7 @@ def short_reach(x: Floats, errors: Floats, columns: Ints) -> Floats | None:
     return reach if reach.any() else None
 
 
-def cycle(x: Floats, errors: Floats, columns: Ints) -> Cycled | None:
+def cycle(x: Floats, errors: Floats, columns: Ints, least_share: float = 0) -> Cycled | None:
     """The highest peak of any input's periodogram, unless chance could have made it."""
     if len(x) < _FEWEST_ROWS:
         return None
@@ -38,8 +38,9 @@ def cycle(x: Floats, errors: Floats, columns: Ints) -> Cycled | None:
             frequency, power = _peak(x[:, column], z, distinct)
             if power > most:
                 found, most = Cycled(int(column), frequency), power
-    evidence = -(len(x) - 3) / 2 * np.log1p(-min(2 * most / len(x), 0.999))
-    return found if evidence > np.log(4 * len(x) * max(len(columns), 1) / _FALSE_ALARMS) else None
+    share, chances = min(2 * most / len(x), 0.999), 4 * len(x) * max(len(columns), 1)
+    sure = -(len(x) - 3) / 2 * np.log1p(-share) > np.log(chances / _FALSE_ALARMS)
+    return found if sure and share > least_share else None
 
 
 def _peak(t: Floats, z: Floats, distinct: Floats) -> tuple[float, float]:

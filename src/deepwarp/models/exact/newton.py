@@ -37,7 +37,7 @@ def climb(
     """With `sites`, each step is also a sweep of expectation propagation."""
     here, curve = Evidence(kernel, rows), []
     while True:
-        covariance = np.linalg.inv(here.information + prior.precision)
+        covariance = np.linalg.inv(here.information + prior.derivatives(here.kernel.log)[1])
         curve.append(here.value)
         if len(curve) > max_steps:
             break
@@ -45,7 +45,7 @@ def climb(
             prior = prior.learned(here.kernel.log, covariance)
         there = _step(here, prior)
         if sites is not None and (swept := sites(here, there is None)) is not None:
-            there = Evidence((there or here).kernel, swept)
+            there = (there or here).of_rows(swept)
         if there is None:
             break
         here = there
@@ -57,8 +57,8 @@ def climb(
 
 def _step(here: Evidence, prior: Prior) -> Evidence | None:
     """None if no step is worth its cost."""
-    log, precision = here.kernel.log, prior.precision
-    gradient = here.gradient - precision @ (log - prior.mean)
+    pull, precision = prior.derivatives(log := here.kernel.log)
+    gradient = here.gradient + pull
     step = np.linalg.solve(here.information + precision, gradient)
     if not 0.5 * gradient @ step > _LEAST_GAIN:
         return None

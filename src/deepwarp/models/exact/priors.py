@@ -1,12 +1,15 @@
 """A normal prior on the log parameters, for a target of unit variance.
 
 The columns' weights scatter about a common level. How far is itself learned, so that a wide table
-of few rows keeps them together, and one whose columns differ lets them part.
+of few rows keeps them together, and one whose columns differ lets them part. A short
+lengthscale pays a toll, or several idle inputs together would pass noise off as detail.
 """
 
 from typing import NamedTuple
 
+import os
 import numpy as np
+from scipy.special import expit
 
 from deepwarp.arrays import Floats
 from deepwarp.models.exact.kernel import ADDITIVE, LINEAR, N_VARIANCES, ROUGH
@@ -17,6 +20,7 @@ _REACH, _REACH_STD = 0.4, 1.5  # of all columns together
 _SCATTER, _SCATTER_ROWS, _MOST_SCATTER = 1.5, 2.0, 5.0  # at the start, its weight, and its limit
 _KINSHIP = 0.7  # the correlation of a column's two weights
 _ABSENT = -60.0
+_TOLL, _FREE_REACH = float(os.environ.get("TOLL",1.0)), float(os.environ.get("FREE",-1.0))  # nats for each factor of e in a reach, beyond this log of it
 
 
 class Prior(NamedTuple):
@@ -34,7 +38,7 @@ class Prior(NamedTuple):
         return np.concatenate([variances, reach, np.zeros(count)])
 
     @property
-    def precision(self) -> Floats:
+    def _precision(self) -> Floats:
         count = self.n_columns
         precision = np.diag(np.concatenate([_STDS**-2, np.zeros(2 * count)]))
         level = np.full((count, count), _REACH_STD**-2 / count**2)
@@ -45,7 +49,19 @@ class Prior(NamedTuple):
 
     def log_density(self, log: Floats) -> float:
         """Without its constant."""
-        return float(-0.5 * (log - self.mean) @ self.precision @ (log - self.mean))
+        toll = _TOLL * np.logaddexp(0, log[self.reaches] - _FREE_REACH).sum()
+        return float(-0.5 * (log - self.mean) @ self._precision @ (log - self.mean) - toll)
+
+    def derivatives(self, log: Floats) -> tuple[Floats, Floats]:
+        """The gradient of the log density, and its Hessian's negative."""
+        due, precision = np.zeros(len(log)), self._precision
+        due[self.reaches] = expit(log[self.reaches] - _FREE_REACH)
+        gradient = precision @ (self.mean - log) - _TOLL * due
+        return gradient, precision + np.diag(_TOLL * due * (1 - due))
+
+    @property
+    def reaches(self) -> slice:
+        return slice(N_VARIANCES, N_VARIANCES + self.n_columns)
 
     def learned(self, log: Floats, covariance: Floats) -> "Prior":
         """With the scatter that these parameters and their uncertainty suggest (MacKay 1992)."""

@@ -13,6 +13,7 @@ from deepwarp.core.flows import box_cox
 _LOG = 1e-6  # as a power
 _POWERS = (-0.5, _LOG, 0.25, 0.5, 0.75)
 _OFFSETS = (0.05, 0.15, 0.4, 1.0, 2.5, 6.0)  # of the distance from the end to the median
+_LEAST_SIZE = 0.1  # of the spread; below it, the many values near 0 would decide alone
 _BEYOND = 0.25  # of the warped targets' range, over which it keeps bending
 
 
@@ -31,7 +32,7 @@ class PowerWarp(NamedTuple):
     @property
     def title(self) -> str:
         name = "log" if self.power == _LOG else f"power {self.power:g}"
-        return name + ", from above" * (self.high <= self.origin)
+        return f"{name}, from above" if self.high <= self.origin else name
 
     def __call__(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
@@ -39,9 +40,10 @@ class PowerWarp(NamedTuple):
         return bent + (y - inside) * np.exp(self.log_derivative(inside))
 
     def inverse(self, z: Floats) -> Floats:
-        inside = np.clip(z, *self(np.array([self.low, self.high])))
+        ends = np.array([self.low, self.high])
+        inside, slopes = np.clip(z, *self(ends)), np.exp(-self.log_derivative(ends))
         y = self.origin + box_cox.inverse(inside, self.power, self.offset)
-        return y + (z - inside) * np.exp(-self.log_derivative(y))
+        return y + (z - inside) * np.where(z < inside, *slopes)
 
     def log_derivative(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
@@ -80,7 +82,7 @@ def _candidates(y: Floats, zero: float) -> Iterator[PowerWarp]:
         yield PowerWarp(most + room, _LOG, room, least - margin, most + room)
     if least < zero < most:
         for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
-            yield PowerWarp(zero, _LOG, size, least - margin, most + margin)
+            yield PowerWarp(zero, _LOG, max(size, _LEAST_SIZE * distinct.std()), least - margin, most + margin)
 
 
 @dataclass(frozen=True)
