@@ -23,7 +23,9 @@ def parser(description, *, data=True):
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     if data:
-        options.add_argument("data", type=Path, help="the folder that holds uci/, small/ and field/")
+        options.add_argument(
+            "data", type=Path, help="the folder that holds uci/, small/ and field/"
+        )
     options.add_argument("--jobs", type=int, default=os.cpu_count(), help="fits at a time")
     return options
 
@@ -39,7 +41,9 @@ def split(folder, name, number):
     listed = paths[0].with_name(f"{stem}.splits.json")
     as_it_comes = paths[0].parent.name == "field"  # with text and gaps
     if not listed.exists():
-        test = list(KFold(5 if as_it_comes else 10, shuffle=True, random_state=0).split(y))[number][1]
+        test = list(KFold(5 if as_it_comes else 10, shuffle=True, random_state=0).split(y))[number][
+            1
+        ]
     elif number < len(splits := json.loads(listed.read_text())):
         test = splits[number]
     else:  # protein has only five standard splits

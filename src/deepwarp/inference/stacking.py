@@ -1,11 +1,11 @@
 """How much say each model gets, from how well it predicts rows that are left out."""
 
-from deepwarp.core.marginals.base import Marginals
 from collections.abc import Sequence
 
 import numpy as np
 
 from deepwarp.arrays import Floats
+from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Noise
@@ -16,8 +16,6 @@ from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS, _SWEEPS = 3.0, 60
-import os
-LAM=float(os.environ.get("LAM",1))
 _DRAWS = 128
 _LEAST = 0.02  # a weight that is worth a member's time
 
@@ -77,7 +75,7 @@ def stacking_weights(scores: Floats, weight: Floats, distances: Floats | None = 
             weights /= weights.sum()
             slope = distances[-1, :-1] - distances[:-1, :-1] @ weights
             crps = weights @ (distances[-1, :-1] + slope) / 2
-            weights *= np.exp(np.clip(LAM * (weights @ slope - slope) / crps, -3, 3))
+            weights *= np.exp(np.clip((weights @ slope - slope) / crps, -3, 3))
         weights /= weights.sum()
     return weights
 
@@ -89,8 +87,14 @@ def _distances(candidates: Sequence[Candidate], rows: Readings) -> Floats | None
     draws = [_observed(c).sample(_DRAWS, np.random.default_rng(0)) for c in candidates]
     draws.append(np.broadcast_to(rows.y[:, 0], draws[0].shape))
     others = [np.roll(own, 1, axis=0) for own in draws]
-    distances = np.array([[np.abs(a - b).mean(axis=0) @ rows.weights for a in draws] for b in others])
-    return (distances + distances.T) / 2 if np.isfinite(distances).all() and distances[-1].any() else None
+    distances = np.array(
+        [[np.abs(a - b).mean(axis=0) @ rows.weights for a in draws] for b in others]
+    )
+    return (
+        (distances + distances.T) / 2
+        if np.isfinite(distances).all() and distances[-1].any()
+        else None
+    )
 
 
 def _observed(candidate: Candidate) -> Marginals:

@@ -122,7 +122,7 @@ _EXACT: dict[str, Fields] = {
     "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
     "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
     "SumOfParts": {"smoothness": TEXT, "owner": POSITIONS, "curved": Array("b", 1), "log": VECTOR},
-    "Spread": {"centres": MATRIX, "width": NUMBER}
+    "Spread": {"centres": MATRIX, "width": NUMBER, "tested": NUMBER}
     | dict.fromkeys(("coefficients", "scales", "shares"), VECTOR),
     "OnAllRows": _ROWS
     | {

@@ -142,7 +142,9 @@ class Continuous(OfMixture):
         for rows in (slice(start, start + step) for start in range(0, len(values), step)):
             f, added = values[rows], np.sqrt(noise.variance[rows])[:, :, None, :, None] * nodes
             y = self._unwarped(f.reshape(*added.shape[:2], -1, 1, 1) + added).reshape(*f.shape, -1)
-            given_f.append(moments(clipped(y, ends and (ends[0][rows], ends[1][rows])), node_weights))
+            given_f.append(
+                moments(clipped(y, ends and (ends[0][rows], ends[1][rows])), node_weights)
+            )
         means, variances = np.concatenate(given_f, axis=1)
         return *moments(means, weights), np.sum(weights * variances, axis=1)
 

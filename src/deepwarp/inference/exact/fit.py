@@ -36,7 +36,9 @@ def fit(job: Job) -> list[Candidate]:
     problem, zero = _problem(job), float(job.dataset.units.y.apply(np.zeros(())))
     with on_numpy():
         trials = searched(problem, job.layout, zero)
-        rough = problem.max_steps > 0 and calls_for_depth(problem, trials[0])
+        may = problem.max_steps > 0 and job.outline.depth == "earned"
+        # To distrust the rows beside a jump would hide it.
+        rough = may and calls_for_depth(problem, next(t for t in trials if not t.distrusts))
         return [
             Candidate(_certain(problem, trial), trial.left_out, _training(problem, trial), rough)
             for trial in trials

@@ -1,7 +1,56 @@
 """Whether the errors of a shallow fit show what only hidden layers can mend."""
 
+import numpy as np
+from scipy.special import ndtri
+
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.correlations import squared_distances
 from deepwarp.inference.exact.trials import Problem, Trial
+
+_FEWEST_ROWS, _NEIGHBOURS, _PIECE = 20, 5, 256
+_STEEPEST = 0.12  # of the rows
+# As logs of ratios of variances: of the steepest rows' errors, of their steepness, and the sum.
+_WORSE, _STEEPER, _BOTH = 0.6, 2.3, 4.2
+_OF_FUNCTION, _UNEVEN, _TOGETHER = 0.7, 1.6, 0.5  # a share, such a log, and a correlation
 
 
 def calls_for_depth(problem: Problem, best: Trial) -> bool:
-    return False
+    """Noise that varies, and outliers, show neither sign."""
+    peak = best.peak
+    if len(problem.y) < _FEWEST_ROWS or problem.observation.traits.discrete:
+        return False
+    variance, near = peak.left_out[1], _nearest(peak.kernel.lift(peak.rows.x).scaled)
+    total = variance + peak.rows.noise(peak.kernel)
+    z2 = best.errors**2 / total * (problem.rows.sides[:, 0] == 0) + 1e-12
+    if _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
+        return True
+    return bool(np.mean(variance / total) > _OF_FUNCTION) and _is_patchy(z2, near)
+
+
+def _jumps(z2: Floats, fitted: Floats, near: Ints) -> bool:
+    """Whether the fit is far steeper at a few rows than elsewhere, and errs most there."""
+    steepness = np.var(np.column_stack([fitted, fitted[near]]), axis=1) + 1e-12
+    steep = np.zeros(len(z2), bool)
+    steep[np.argsort(-steepness)[: round(_STEEPEST * len(z2))]] = True
+    worse = np.log(z2[steep].mean() / z2[~steep].mean())
+    steeper = np.log(steepness[steep].mean() / np.median(steepness))
+    return bool(worse > _WORSE and steeper > _STEEPER and worse + steeper > _BOTH)
+
+
+def _is_patchy(z2: Floats, near: Ints) -> bool:
+    """Whether the errors differ much in size, and neighbours have like ones."""
+    uneven = np.log(z2.mean()) - np.mean(np.log(z2 + 0.02 * z2.mean()))
+    rank = ndtri((np.argsort(np.argsort(z2)) + 0.5) / len(z2))
+    return bool(uneven > _UNEVEN and np.mean(rank[:, None] * rank[near[:, :3]]) > _TOGETHER)
+
+
+def _nearest(points: Floats) -> Ints:
+    """Each row's neighbours, the nearest first."""
+    each = []
+    for start in range(0, len(points), _PIECE):
+        r2 = squared_distances(points[start : start + _PIECE], points)
+        np.fill_diagonal(r2[:, start:], np.inf)
+        near = np.argpartition(r2, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+        order = np.argsort(np.take_along_axis(r2, near, axis=1), axis=1)
+        each.append(np.take_along_axis(near, order, axis=1))
+    return np.vstack(each)

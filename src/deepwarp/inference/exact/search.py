@@ -7,8 +7,9 @@ import numpy as np
 from deepwarp.arrays import Floats
 from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.models.exact.evidence import factor
-from deepwarp.models.exact.kernel import N_VARIANCES, NOISE, ROUGH, SMOOTH
+from deepwarp.models.exact.kernel import ADDITIVE, N_VARIANCES, NOISE, ROUGH, SMOOTH, Kernel
 from deepwarp.models.exact.leftovers import cycle, short_reach
+from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.views import Layout, View, other_views
 from deepwarp.models.exact.warps import likeliest
 
@@ -18,6 +19,7 @@ _LEAD = 1.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
 _CYCLES, _CLEAR_CYCLE = 3, 0.5  # the second is a share of the variance
 _QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
+_UNEVEN = 0.6  # the spread of the noise's log variance, from which on it is worth a fit
 _OUTLYING = 4.0  # standard deviations
 
 
@@ -37,6 +39,10 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     trials += _rewarped(few, trials, zero)
     if first.gp.noise >= _QUIET:
         trials += _smoothest(few, _best(trials))
+    if (
+        len((best := _best(trials)).peak.curve) > problem.max_steps
+    ):  # a wide table is slow to settle
+        trials.append(tried(few, best.view, best.warp, best.start))
     trials = _distinct(trials)
     if count > _SEARCHED:
         brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
@@ -47,7 +53,8 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
             break
         trials += found
         trials += _rewarped(problem, trials, zero)
-    trials = [*_distinct(trials), *_robust(problem, _best(trials))]
+    best = _best(trials)
+    trials = [*_distinct(trials), *_robust(problem, best), *_reweighted(problem, best)]
     return sorted(trials, key=lambda trial: -trial.score)
 
 
@@ -92,15 +99,19 @@ def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Tr
 def _smoothest(problem: Problem, best: Trial) -> Iterator[Trial]:
     kernel, prior = best.start
     if best.gp.noise < _QUIET and not best.gp.counts:
-        prior = prior._replace(rough=False)
-        log = np.where(np.arange(len(kernel.log)) == ROUGH, prior.mean, kernel.log)
-        yield tried(problem, best.view, best.warp, (kernel._replace(log=log), prior))
-        # The Matern kernel mimics it with a large variance and long lengthscales.
-        log = log.copy()
+        yield tried(problem, best.view, best.warp, _without((ROUGH,), kernel, prior))
+        # The Matern kernel mimics this one with a large variance and long lengthscales.
+        log = kernel.log.copy()
         log[prior.reaches] += 1 + max(log[SMOOTH], 0) / 3
-        log[SMOOTH] = min(log[SMOOTH], 0)
+        log[SMOOTH] = 0
         smoothest = kernel._replace(smoothness="rbf", log=log)
-        yield tried(problem, best.view, best.warp, (smoothest, prior))
+        yield tried(problem, best.view, best.warp, _without((ROUGH, ADDITIVE), smoothest, prior))
+
+
+def _without(parts: tuple[int, ...], kernel: Kernel, prior: Prior) -> tuple[Kernel, Prior]:
+    prior, log = prior._replace(absent=parts), kernel.log.copy()
+    log[list(parts)] = prior.mean[list(parts)]
+    return kernel._replace(log=log), prior
 
 
 def _with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
@@ -141,3 +152,14 @@ def _robust(problem: Problem, best: Trial) -> Iterator[Trial]:
         trial, before = tried(brief, best.view, best.warp, trial.start, far * trial.errors**2), far
     if trial is not best:
         yield trial
+
+
+def _reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
+    """The same with more trust in the rows where the noise is less."""
+    log_factor, noise = best.left_out.log_scale[0][:, 0], best.gp.noise
+    if best.peak.rows.known is not None or not problem.is_plain or log_factor.std() < _UNEVEN:
+        return
+    if np.median(best.peak.left_out[1]) < noise:  # or it is the function whose errors vary
+        added = noise * np.maximum(np.exp(log_factor) - np.exp(np.quantile(log_factor, 0.1)), 0)
+        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
+        yield tried(brief, best.view, best.warp, best.start, added)

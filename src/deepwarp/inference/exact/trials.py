@@ -23,6 +23,9 @@ from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.predictive.transformed import TransformedGP
 
+# Without noise: a quantile of the left-out variances, and a factor on all variances, since the
+# kernel was chosen for the small errors that it leaves.
+_TESTED, _CHOSEN = 0.8, 1.15
 _SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
@@ -61,6 +64,7 @@ class Trial(NamedTuple):
     gp: TransformedGP
     left_out: Components
     scores: Floats  # the log density of each row, given the others
+    distrusts: bool  # whether some rows were given more noise than others
 
     @property
     def score(self) -> float:
@@ -112,7 +116,7 @@ def tried(
     gp = TransformedGP(Exact(view.flows, *fitted), target, float(noise), discrete)
     mean, variance = (moment[:, None] for moment in peak.left_out)
     f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
-    return Trial(view, peak, gp, f, log_scores(gp, f, readings))
+    return Trial(view, peak, gp, f, log_scores(gp, f, readings), bool(np.any(added)))
 
 
 def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
@@ -128,4 +132,8 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}
-    return calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
+    spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
+    if free and not problem.known:
+        tested = float(np.quantile(variance, _TESTED))
+        spread = spread._replace(tested=tested, scales=spread.scales * _CHOSEN)
+    return spread, factor

@@ -67,12 +67,12 @@ class Evidence:
         square = y @ self.alpha + len(y) * math.log(2 * math.pi) + copies
         return float(-0.5 * square - np.log(np.diag(self.root)).sum())
 
-    @property
+    @cached_property
     def gradient(self) -> Floats:
         _, traces, moved, _ = self._derivatives
         return 0.5 * (self.alpha @ moved - traces)
 
-    @property
+    @cached_property
     def information(self) -> Floats:
         """The mean of the observed and the expected one, which needs no trace (Gilmour 1995)."""
         _, _, moved, answered = self._derivatives

@@ -15,7 +15,8 @@ from deepwarp.models.exact.priors import Prior
 Sites = Callable[[Evidence, bool], Rows | None]
 
 _LONGEST, _LEAST_GAIN = 2.0, 0.05  # of a step in a log parameter, and in nats
-_SHARES = (1, 0.4, 0.1)  # of a step, tried in turn
+_SECANTS = 3
+_SHARES = (0.5, 0.15, 0.03)  # of a safe step, tried in turn if the bold one fails
 
 
 class Peak(NamedTuple):
@@ -35,7 +36,7 @@ def climb(
     kernel: Kernel, rows: Rows, prior: Prior, max_steps: int, sites: Sites | None = None
 ) -> Peak:
     """With `sites`, each step is also a sweep of expectation propagation."""
-    here, curve = Evidence(kernel, rows), []
+    here, curve, secants = Evidence(kernel, rows), [], list[tuple[Floats, Floats]]()
     while True:
         covariance = np.linalg.inv(here.information + prior.derivatives(here.kernel.log)[1])
         curve.append(here.value)
@@ -43,11 +44,13 @@ def climb(
             break
         if len(curve) > 1:
             prior = prior.learned(here.kernel.log, covariance)
-        there = _step(here, prior)
+        there = _step(here, prior, secants[-_SECANTS:])
         if sites is not None and (swept := sites(here, there is None)) is not None:
             there = (there or here).of_rows(swept)
         if there is None:
             break
+        if sites is None:
+            secants.append((there.kernel.log - here.kernel.log, here.gradient - there.gradient))
         here = there
     left_out = here.left_out(covariance)
     return Peak(
@@ -55,16 +58,19 @@ def climb(
     )
 
 
-def _step(here: Evidence, prior: Prior) -> Evidence | None:
+def _step(here: Evidence, prior: Prior, secants: list[tuple[Floats, Floats]]) -> Evidence | None:
     """None if no step is worth its cost."""
     pull, precision = prior.derivatives(log := here.kernel.log)
     gradient = here.gradient + pull
-    step = np.linalg.solve(here.information + precision, gradient)
-    if not 0.5 * gradient @ step > _LEAST_GAIN:
+    curvature = plain = here.information + precision
+    for moved, fallen in secants:  # along a flat ridge, the information overstates it
+        curvature = _corrected(curvature, moved, fallen + precision @ moved)
+    bold, safe = (np.linalg.solve(matrix, gradient) for matrix in (curvature, plain))
+    if not 0.5 * gradient @ bold > _LEAST_GAIN:
         return None
-    height = here.value + prior.log_density(log)
-    for share in _SHARES:
-        moved = log + np.clip(share * step, -_LONGEST * share, _LONGEST * share)
+    height, safe = here.value + prior.log_density(log), safe / max(np.abs(safe).max() / _LONGEST, 1)
+    for step in (np.clip(bold, -_LONGEST, _LONGEST), *np.outer(_SHARES, safe)):
+        moved = log + step
         try:
             there = Evidence(here.kernel._replace(log=moved), here.rows)
         except np.linalg.LinAlgError:
@@ -72,3 +78,14 @@ def _step(here: Evidence, prior: Prior) -> Evidence | None:
         if there.value + prior.log_density(moved) > height:
             return there
     return None
+
+
+def _corrected(curvature: Floats, moved: Floats, fallen: Floats) -> Floats:
+    """The BFGS update for a gradient that has `fallen`, damped to stay positive (Powell 1978)."""
+    expected = curvature @ moved
+    due, seen = moved @ expected, moved @ fallen
+    if seen < 0.2 * due:
+        fallen = expected + 0.8 * due / (due - seen) * (fallen - expected)
+    return (
+        curvature - np.outer(expected, expected) / due + np.outer(fallen, fallen) / (moved @ fallen)
+    )

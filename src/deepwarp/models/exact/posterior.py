@@ -71,9 +71,10 @@ class Conditioned:
         cross = kernel(points, self._points)
         mean, variance = conditioned(self._root, model.y, cross.T, kernel.diagonal(points))
         drift = (self._moved(points) - cross @ self._answered) @ model.uncertainty
-        return Local(
-            points, cross, mean, variance, drift, model.spread.factor(seen, points.scaled, mean)
+        widening = model.spread.factor(
+            seen, points.scaled, mean, variance + np.sum(drift**2, axis=1)
         )
+        return Local(points, cross, mean, variance, drift, widening)
 
     def deviation(self, rng: np.random.Generator) -> Callable[[Local], Floats]:
         """One draw of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""

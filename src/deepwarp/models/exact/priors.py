@@ -7,25 +7,24 @@ lengthscale pays a toll, or several idle inputs together would pass noise off as
 
 from typing import NamedTuple
 
-import os
 import numpy as np
 from scipy.special import expit
 
 from deepwarp.arrays import Floats
-from deepwarp.models.exact.kernel import ADDITIVE, LINEAR, N_VARIANCES, ROUGH
+from deepwarp.models.exact.kernel import ADDITIVE, LINEAR, N_VARIANCES, SMOOTH
 
 _VARIANCES = np.array([0.7, 0.03, 0.2, 0.1, 0.05])  # in the order of the kernel's places
-_STDS = np.array([2.0, 2.0, 2.0, 2.0, 2.0])
+_STD, _BARE_STD = 2.0, 5.0  # alone, the smooth part needs a large variance to be a polynomial
 _REACH, _REACH_STD = 0.4, 1.5  # of all columns together
 _SCATTER, _SCATTER_ROWS, _MOST_SCATTER = 1.5, 2.0, 5.0  # at the start, its weight, and its limit
 _KINSHIP = 0.7  # the correlation of a column's two weights
 _ABSENT = -60.0
-_TOLL, _FREE_REACH = float(os.environ.get("TOLL",1.0)), float(os.environ.get("FREE",-1.0))  # nats for each factor of e in a reach, beyond this log of it
+_TOLL, _FREE_REACH = 0.5, -1.0  # nats for each factor of e in a reach, beyond this log of it
 
 
 class Prior(NamedTuple):
     n_columns: int
-    rough: bool = True  # whether the kernel has that part
+    absent: tuple[int, ...] = ()  # the parts that the kernel lacks
     scatter: float = _SCATTER
     breadth: int = 1  # the source columns that share each pair of weights
 
@@ -33,14 +32,15 @@ class Prior(NamedTuple):
     def mean(self) -> Floats:
         variances, count = np.log(_VARIANCES), self.n_columns
         variances[[LINEAR, ADDITIVE]] -= np.log(count * self.breadth)
-        variances[ROUGH] = variances[ROUGH] if self.rough else _ABSENT
+        variances[list(self.absent)] = _ABSENT
         reach = np.full(count, np.log(_REACH / count / self.breadth))
         return np.concatenate([variances, reach, np.zeros(count)])
 
     @property
     def _precision(self) -> Floats:
         count = self.n_columns
-        precision = np.diag(np.concatenate([_STDS**-2, np.zeros(2 * count)]))
+        precision = np.diag(np.repeat([_STD**-2, 0], [N_VARIANCES, 2 * count]))
+        precision[SMOOTH, SMOOTH] = (_BARE_STD if ADDITIVE in self.absent else _STD) ** -2
         level = np.full((count, count), _REACH_STD**-2 / count**2)
         precision[N_VARIANCES:, N_VARIANCES:] = self._apart() / self.scatter**2 + np.kron(
             np.diag([1, 1e2]), level

@@ -18,6 +18,7 @@ _CENTRES, _WIDTH = 48, 0.35  # the second is of the centres' median distance
 _LEVELS, _MOST_INPUTS = np.linspace(-2.5, 2.5, 6), 32
 _BLOCK_STD, _BLOCK_ROWS, _LEVEL_STD = 0.3, 0.5, 0.7
 _SWEEPS, _WORKING_DF, _FARTHEST = 12, 6.0, 7.0
+_UNTESTED = 0.4  # a power
 _DFS, _NODES = (3.0, 4.0, 6.0, 10.0, 30.0), 5
 _DF_PRIOR = np.log([0.04, 0.08, 0.18, 0.3, 0.4])
 
@@ -37,16 +38,19 @@ class Spread(NamedTuple):
     coefficients: Floats
     scales: Floats
     shares: Floats  # of the scales
+    tested: float = 0.0  # without noise, the usual variance of f at a row that is left out
 
     @classmethod
     def even(cls, n_inputs: int) -> "Spread":
         """It leaves every variance as it is."""
         return cls(np.zeros((0, n_inputs)), 1.0, np.zeros(1), np.ones(1), np.ones(1))
 
-    def factor(self, x: Floats, scaled: Floats, mean: Floats) -> Floats:
-        """exp(g), from the inputs, the same in lengthscales, and the predicted mean."""
+    def factor(self, x: Floats, scaled: Floats, mean: Floats, variance: Floats) -> Floats:
+        """exp(g), from the inputs, the same in lengthscales, and the moments of f."""
         g = self.features(x, scaled, mean)[0] @ self.coefficients
-        return np.exp(np.clip(g, -_FARTHEST, _FARTHEST))
+        # Between the rows, a smooth kernel's variance falls faster than its errors do.
+        untested = np.maximum(self.tested / variance, 1) ** _UNTESTED
+        return np.exp(np.clip(g, -_FARTHEST, _FARTHEST)) * untested
 
     def features(self, x: Floats, scaled: Floats, mean: Floats) -> tuple[Floats, Ints]:
         """And the block of each. The first is the constant."""

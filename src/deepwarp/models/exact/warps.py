@@ -82,7 +82,9 @@ def _candidates(y: Floats, zero: float) -> Iterator[PowerWarp]:
         yield PowerWarp(most + room, _LOG, room, least - margin, most + room)
     if least < zero < most:
         for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
-            yield PowerWarp(zero, _LOG, max(size, _LEAST_SIZE * distinct.std()), least - margin, most + margin)
+            yield PowerWarp(
+                zero, _LOG, max(size, _LEAST_SIZE * distinct.std()), least - margin, most + margin
+            )
 
 
 @dataclass(frozen=True)
