@@ -5,7 +5,7 @@ import sys
 import warnings
 from types import FrameType
 
-_HOME = os.path.dirname(__file__) + os.sep  # noqa: PTH120
+_HOME = os.path.dirname(__file__) + os.sep
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:

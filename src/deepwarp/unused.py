@@ -1,6 +1,6 @@
 """An argument that can have no effect. It is no error, since a search may well give one."""
 
-import warnings
+from deepwarp.cautions import warn
 
 
 class UnusedArgumentWarning(UserWarning):
@@ -8,4 +8,4 @@ class UnusedArgumentWarning(UserWarning):
 
 
 def warn_of_unused(name: str, reason: str) -> None:
-    warnings.warn(f"{name} has no effect: {reason}. Leave it out.", UnusedArgumentWarning, 2)
+    warn(f"{name} has no effect: {reason}. Leave it out.", UnusedArgumentWarning)

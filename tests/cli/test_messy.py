@@ -92,7 +92,7 @@ def test_the_report_opens_offline_and_runs_nothing(printed, browse):
     page, picture = browse(Path("r.html").resolve())
     assert "<script" not in page and "&lt;script&gt;" in page
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
-    rmse = re.search(r"deep GP.*?± \S+ +(\S+ ± \S+)", printed[0])[1]
+    rmse = re.search(r"deepwarp .*?± \S+ +(\S+ ± \S+)", printed[0])[1]
     assert rmse in page and page.count("<img") == 8
     # Only a drawn figure has the colour of a row outside its interval.
     assert (
@@ -159,7 +159,7 @@ def test_several_targets_weights_and_a_warm_start(printed):
     frame.to_csv("two.csv", index=False)
     line = f"fit two.csv --target Yield --target twice --weights n {QUICK}"
     _, out, error = run(f"{line} -o t.dw --holdout 0.3 --report t.html")
-    assert "n (read by --weights)" in out and out.count("deep GP") == 2, error
+    assert "n (read by --weights)" in out and out.count("deepwarp ") == 2, error
     assert run(f"{line} --max-iter 50 --warm-start t.dw -o u.dw")[0] == 0
     found = pd.read_csv(io.StringIO(run("predict u.dw two.csv -o - --samples 2 --gradients")[1]))
     assert np.std(found["twice_mean"] - 2 * found["Yield"]) < 0.3

@@ -10,8 +10,8 @@ from helpers import compilations, one_story, small, wave
 from sklearn.model_selection import cross_validate
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.inference.efforts import Task
 from deepwarp.inference.deep.settling import settle
+from deepwarp.inference.efforts import Task
 
 OPTIONS = ["outputs", "bounds", "counts", "weights", "noise", "no noise", "flow", "warp"]
 PAIRS = [pair for pair in combinations(OPTIONS, 2) if pair != ("noise", "no noise")]

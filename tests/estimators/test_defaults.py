@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.inference.efforts import Task
 from deepwarp.inference.deep.settling import same_model, settle
+from deepwarp.inference.efforts import Task
 from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)

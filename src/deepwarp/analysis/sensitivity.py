@@ -1,7 +1,5 @@
 """How much of the output's variance each input causes."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
@@ -9,6 +7,7 @@ from scipy.stats import qmc
 from deepwarp.analysis.space import Choice, Space, fitted_regressor, one_output, space_of
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
+from deepwarp.cautions import warn
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.predictive.functions import Drawn
@@ -72,9 +71,8 @@ def _warn_of_correlation(runs: Floats, space: Space) -> None:
     pair = np.unravel_index(np.abs(matrix).argmax(), matrix.shape)
     if abs(matrix[pair]) > max(_CORRELATED, 3.5 / len(runs) ** 0.5):
         first, second = (space.encoding.names[ranged[j]] for j in pair)
-        warnings.warn(
+        warn(
             f"{first!r} and {second!r} are correlated in the training rows ({matrix[pair]:.2f}). "
             "Sobol indices take the inputs as independent, so they rest on combinations that the "
-            "model has not seen, and may not describe your data.",
-            stacklevel=3,
+            "model has not seen, and may not describe your data."
         )

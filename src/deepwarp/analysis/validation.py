@@ -24,7 +24,7 @@ from deepwarp.persistence.checkpoints import checksum
 from deepwarp.predictive.distribution import of_output
 from deepwarp.training import jobs
 
-OURS = "deep GP"
+OURS = "deepwarp"
 _SHUFFLED_CELLS, _SHUFFLED_ROWS = 20_000, 500  # the most, over all folds
 
 

@@ -78,7 +78,7 @@ def evaluate(
         results[name] |= {f"{score}_se": mean.error for score, mean in scores.items()}
         if not as_json:
             say(f"Scores on {count} rows (± a standard error):")
-            print_scores({"deep GP": scores}, name if len(by_target) > 1 else "")
+            print_scores({"deepwarp": scores}, name if len(by_target) > 1 else "")
     if as_json:
         say(json.dumps(results if len(by_target) > 1 else results[names[0]]))
 

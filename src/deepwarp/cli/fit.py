@@ -71,6 +71,7 @@ def fit(
     kernel: Annotated[str | None, option("Such as rbf, matern52 or rbf+linear.", "NAME")] = None,
     flow: Annotated[str | None, option("Such as arcsinh, steptanh or none.", "NAME")] = None,
     flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None,
+    input_warp: Annotated[list[str] | None, option("log, rank or none.", "[COLUMN=]NAME")] = None,
     output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None,
     target_warp: Annotated[
         list[str] | None, option("Such as log or boxcox.", "[TARGET=]NAME")
@@ -95,6 +96,7 @@ def fit(
     from all rows. Model options that are left out are chosen for you; --width, --n-inducing,
     --kernel and --flow also take a comma-separated value for each layer. With several targets,
     --likelihood, --target-bounds and --target-warp may repeat, as in --likelihood eggs=poisson.
+    So may --input-warp, as in --input-warp dose=log.
     """
     from deepwarp.cli import cautions
     from deepwarp.cli.models import load_model
@@ -128,6 +130,7 @@ def fit(
         reading = reading if earlier is None else remembering(earlier, reading)
         source = Source(table, reading, target)
         given |= by_target(source.head, "likelihood", likelihood, parsed)
+        given |= by_target(source.head, "input_warp", input_warp, parsed)
         given |= by_target(source.head, "target_warp", target_warp, parsed)
         given |= by_target(source.head, "target_bounds", target_bounds, _ends)
         written = {"-o": output, "--report": report} if leads else {}
@@ -148,7 +151,7 @@ def fit(
     if not leads:
         return
     model.set_params(**{"warm_start": False} if earlier else {}).save(output)
-    say(f"Saved {output}, fitted to all {problem.stream.n_rows} rows in {model.n_iter_} steps.")
+    say(f"Saved {output}, fitted to all {problem.stream.n_rows} rows.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
 

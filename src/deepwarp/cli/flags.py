@@ -22,8 +22,8 @@ _PHRASES: dict[str, str] = {
 }
 _RENAMED = {"sample_weight": "--weights", "missing_values": "--missing", "random_state": "--seed"}
 _NAMES = (
-    "batch_size flow_type last_layer latent_dims learning_rate max_iter n_inducing n_init n_jobs "
-    "n_layers output_flow target_bounds target_warp warm_start "
+    "batch_size flow_type input_warp last_layer latent_dims learning_rate max_iter n_inducing "
+    "n_init n_jobs n_layers output_flow target_bounds target_warp warm_start "
     "bounds checkpoint devices effort flow goal kernel likelihood method noise precision "
     "scale width"
 )

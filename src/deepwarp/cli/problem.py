@@ -94,13 +94,13 @@ def pose(source: Source, options: Options, holdout: float | None, seed: int) -> 
 def by_target(
     table: Table, name: str, texts: list[str] | None, read: Callable[[str], object]
 ) -> dict[str, object]:
-    """The argument, from one value for all targets or from some of the form TARGET=VALUE."""
+    """The argument, from one value for all columns or from some of the form COLUMN=VALUE."""
     pairs = [text.rpartition("=")[::2] for text in texts or ()]
     values = {key and table.find(_by_position(table, key)): read(text) for key, text in pairs}
     if len(values) < len(pairs):
-        warnings.warn(f"{name} was given again for the same target. The last counts.", stacklevel=1)
+        warnings.warn(f"{name} was given again for the same column. The last counts.", stacklevel=1)
     if "" in values and len(values) > 1:
-        raise ValueError(f"Give {name} either once for all targets, or as TARGET=VALUE for each.")
+        raise ValueError(f"Give {name} either once for all, or as COLUMN=VALUE for each.")
     return {name: values.get("", values)} if values else {}
 
 

@@ -127,7 +127,8 @@ class Dataset(NamedTuple):
         leaves = fields.values()
         parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
         shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
-        rows = Readings(**dict(zip(fields, map(np.reshape, parts, shapes), strict=True)))
+        arrays: dict[str, Tensor] = dict(zip(fields, map(np.reshape, parts, shapes), strict=True))
+        rows = Readings(**arrays)
         return rows.in_units(self.since_spooled) if self.since_spooled else rows
 
 

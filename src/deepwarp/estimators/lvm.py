@@ -1,6 +1,5 @@
 """The latent deep GP as a scikit-learn transformer."""
 
-import warnings
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 
 from deepwarp.arguments import Auto, as_count, as_flag, is_auto
 from deepwarp.arrays import Floats, Frame
+from deepwarp.cautions import warn
 from deepwarp.core.kernels import Kernel
 from deepwarp.data.columns.expansion import (
     Encodings,
@@ -246,10 +246,9 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         elif sequences is not None:
             raise ValueError("sequences needs times as well: fit(Y, times=t, sequences=ids).")
         if max(recipe.plan.dims) > bearable:
-            warnings.warn(
+            warn(
                 f"latent_dims asks for {max(recipe.plan.dims)} dimensions, but these rows and "
-                f"columns span at most {bearable}. The surplus ones start switched off.",
-                stacklevel=3,
+                f"columns span at most {bearable}. The surplus ones start switched off."
             )
         if times is None and not is_auto(self.time_kernel):
             warn_of_unused("time_kernel", "fit was given no times")

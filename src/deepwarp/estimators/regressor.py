@@ -38,6 +38,9 @@ _JOINT_DRAWS = 1024
 class DeepGPRegressor(Regressor, DeepGPEstimator):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
+    Up to 2,048 rows it starts with exact GPs, and adds hidden layers if their errors show a jump or
+    a changing roughness, or if an argument asks for them.
+
     Give it raw units: it scales the inputs and the target itself, and takes categories, dates and
     missing cells. What "auto" chooses may improve between releases. A tuple gives one entry a
     layer, and None turns a thing off. With several outputs, `target_warp`, `likelihood`, `noise`
@@ -46,7 +49,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     Parameters
     ----------
     effort : {"fast", "balanced", "best"}, default="balanced"
-        Trades time for quality, through what "auto" chooses.
+        Trades time for quality, through what "auto" chooses. "best" always tries hidden layers.
     n_layers : int, default="auto"
         GP layers. 1 is a sparse GP, or a transformed GP if there is an `output_flow`.
     width : int or tuple, default="auto"
@@ -63,10 +66,13 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     flow_type : {"fixed", "input", "bayesian", "dropout"}, default="auto"
         Where the parameters of `flow` and `output_flow` come from: constants, or a network of
         the input with a point estimate, a Gaussian posterior or Monte Carlo dropout.
+    input_warp : {"log", "rank"}, None or a dict by column, default="auto"
+        A flow on the columns of numbers. With "auto", exact GPs try both, and none.
     output_flow : str, Flow or None, default="auto"
         The flow after the last layer. "softplus" makes the function positive.
     target_warp : str, Flow or None, default="auto"
-        A learned warp of the target, such as "log", "boxcox" or "sinh_arcsinh".
+        A learned warp of the target, such as "log", "boxcox" or "sinh_arcsinh". With "auto",
+        exact GPs try powers and logs.
     likelihood : str or an object from `deepwarp.likelihoods`, default="auto"
         The noise: "gaussian", "student_t", "heteroscedastic" or "heteroscedastic_student_t".
         For counts, "poisson" or "negative_binomial".
@@ -76,9 +82,9 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     target_bounds : (low, high), default=None
         The least and the most that a target can be, with None for an open end.
     n_members : int, default="auto"
-        Deep GPs to fit from different starts, and blend.
+        Deep GPs to fit from different starts, and blend. With 0 there are exact GPs alone.
     exact_gp : bool, default="auto"
-        Whether to blend in an exact one-layer GP, by as much as the data favour it. "auto" does so
+        Whether exact one-layer GPs have a say, by as much as the data favour them. "auto" fits them
         up to 2,048 rows, unless you ask for other layers, kernels or flows than "auto" would give.
     natural_gradients : bool, default="auto"
         Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
@@ -117,6 +123,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     ----------
     lower_bound_ : float
         The ELBO of the training data, in the target's units, estimated at the final parameters.
+        Without a deep GP, the log evidence of the first exact one.
     training_curve_ : ndarray of shape (n_iter_,)
         Each step's estimate of the ELBO, in the same units.
     n_iter_ : int
@@ -125,12 +132,13 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         The precision that training ended in.
     model_ : deepwarp.nn.DeepGP
         The fitted deep GP, in scaled units; of several, the first. So are the figures above.
+        Without any, one sparse layer that follows the first exact GP.
     settings_ : dict
         What each "auto" stood for, beside the arguments that were given.
     members_ : DataFrame
         Each model that has a say in a prediction, with its left-out score and its weight.
     weights_ : dict
-        The shares of the "deep" GPs and of the "exact" one in a prediction.
+        The shares of the "deep" GPs and of the "exact" ones in a prediction.
     columns_ : dict
         How each input column was read.
     n_features_in_, feature_names_in_
@@ -260,7 +268,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     def loo_dist(self) -> PredictiveDistribution:
         """Each training row's distribution, predicted without that row and its copies.
 
-        The kernels' parameters and the members' weights have seen every row, so it flatters a little.
+        The kernels' parameters and the members' weights have seen every row, so it flatters a bit.
         """
         return fitted_of(self).left_out()
 

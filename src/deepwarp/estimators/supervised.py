@@ -1,6 +1,5 @@
 """What the estimators that predict a target share, and the ways in for the packages above."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
@@ -10,6 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from deepwarp.arrays import Floats, Frame
+from deepwarp.cautions import warn
 from deepwarp.data.checks import NUMBERS, refuse_values, require_target
 from deepwarp.data.columns.encoding import Encoding, Rows
 from deepwarp.data.columns.kinds import Numeric
@@ -122,10 +122,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
         if first:
             refuse_empty(y, getattr(target, "columns", None))
         if first and is_constant(y).any():
-            warnings.warn(
+            warn(
                 "Every row has the same target, so nothing shows how much it varies, and the "
-                "intervals are a guess. Give rows with other results.",
-                stacklevel=7,
+                "intervals are a guess. Give rows with other results."
             )
         return y
 

@@ -108,8 +108,8 @@ def _with_hurdle(job: Job) -> Result:
     gate = _event(job, piled)
     rest = fit(job._replace(dataset=job.dataset.of_rows(rows.rows(~piled)), start=start))
     hurdle = Hurdle(gate.posterior, rest.posterior, float(rows.y[piled][0, 0]), side)
-    whole = {"posterior": Ensemble.of_one(hurdle), "training": _together([rest, gate])}
-    return rest._replace(dataset=job.dataset, **whole)
+    posterior, training = Ensemble.of_one(hurdle), _together([rest, gate])
+    return rest._replace(dataset=job.dataset, posterior=posterior, training=training)
 
 
 def _one_vs_rest(job: Job) -> Result:

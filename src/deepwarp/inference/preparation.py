@@ -105,7 +105,7 @@ def prepared(
         if output.traits.discrete and any(end is not None and end % 1 for end in ends):
             raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
     # Exact GPs are fitted afresh, which is as quick.
-    if earlier is not None and any(leaf.is_deep for leaf in earlier.fitted.leaves):
+    if earlier is not None and earlier.fitted.is_deep:
         before, warm = earlier.fitted, planned(earlier=earlier.settings)
         alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
         if alike and _has_kept_its_scale(before.units, units):

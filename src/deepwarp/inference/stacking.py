@@ -18,6 +18,7 @@ _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS, _SWEEPS = 3.0, 60
 _DRAWS = 128
 _LEAST = 0.02  # a weight that is worth a member's time
+_SAFE = 0.04
 
 
 def stacked(
@@ -35,9 +36,14 @@ def stacked(
     sound |= ~sound.any()
     distances = _distances([c for c, kept in zip(candidates, sound, strict=True) if kept], rows)
     weights[sound] = stacking_weights(scores[sound], rows.weights, distances)
+    if deep:  # they differ by chance, and what they share is what holds
+        weights[: len(deep)] = weights[: len(deep)].mean()
     is_exact = np.arange(len(candidates)) >= len(deep)
     floor = _LEAST / 4 * (keep_deep & ~is_exact)
-    weights = np.where(weights < min(_LEAST, weights.max()), floor, weights)
+    floor[len(deep)] = _SAFE * bool(
+        deep
+    )  # hidden layers have seen the rows that they are scored on
+    weights = np.maximum(weights * (weights >= min(_LEAST, weights.max())), floor)
     order = [k for k in np.lexsort((-weights * is_exact, is_exact)) if weights[k]]
     in_units = scores @ rows.weights / rows.total - job.dataset.log_jacobian / job.dataset.total
     members = (

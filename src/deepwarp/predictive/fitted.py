@@ -44,6 +44,11 @@ class Fitted(NamedTuple):
         return list(leaves(self.posterior))
 
     @property
+    def is_deep(self) -> bool:
+        """Whether any deep GP has a say."""
+        return any(leaf.is_deep for leaf in self.leaves)
+
+    @property
     def is_noise_free(self) -> bool:
         """Whether a run would give the same again."""
         return all(leaf.gp.is_noise_free for leaf in self.leaves)
@@ -68,7 +73,7 @@ class Fitted(NamedTuple):
             self.leaves[0].member.table,
         )
         assert table is not None
-        numbers = np.arange(len(table))[:, None]
+        numbers = np.arange(len(table), dtype=float)[:, None]
         return PredictiveDistribution(predictor, numbers, self.units.y, self.units.ends)
 
     def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:

@@ -40,11 +40,10 @@ class Hurdle(NamedTuple):
         return lambda rng: partial(self._along, gate(rng), rest(rng))
 
     @property
-    def _ends(self) -> list[float]:
+    def _ends(self) -> tuple[float, float]:
         inner = self.rest.members[0].posterior
-        ends = inner._ends if isinstance(inner, Hurdle) else [-np.inf, np.inf]
-        ends[self.side > 0] = self.value
-        return ends
+        low, high = inner._ends if isinstance(inner, Hurdle) else (-np.inf, np.inf)
+        return (low, self.value) if self.side > 0 else (self.value, high)
 
     def _along(
         self, gate: Function, rest: Function, x: Floats, rng: np.random.Generator | None
@@ -83,7 +82,7 @@ def chances(gate: Ensemble) -> Callable[[Floats], tuple[Floats, Floats]]:
 
     def at(x: Floats) -> tuple[Floats, Floats]:
         each = [gp.chance(source(x)) for gp, source in zip(gps, sources, strict=True)]
-        chance, doubt = np.moveaxis(each, 0, -1)
+        chance, doubt = np.moveaxis(np.array(each), 0, -1)
         mean = chance @ gate.weights
         spread = (doubt + (chance - mean[:, None]) ** 2) @ gate.weights
         return np.clip(mean, _SUREST, 1 - _SUREST), spread
@@ -91,7 +90,7 @@ def chances(gate: Ensemble) -> Callable[[Floats], tuple[Floats, Floats]]:
     return at
 
 
-def _of_mean(observed: Predictor, ends: list[float], x: Floats) -> Marginals:
+def _of_mean(observed: Predictor, ends: tuple[float, float], x: Floats) -> Marginals:
     """The function is the mean of new readings. A normal stands for what is known of it."""
     marginals, (low, high) = observed(x), (np.full(len(x), end) for end in ends)
     mean, variance = marginals.moments((low, high))[0], marginals.variance_parts((low, high))[0]

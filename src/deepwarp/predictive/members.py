@@ -71,7 +71,7 @@ class _Tabled(NamedTuple):
     table: Floats
 
     def source(self) -> Source:
-        return lambda numbers: Components.unpacked(self.table[numbers[:, 0]])
+        return lambda numbers: Components.unpacked(self.table[numbers[:, 0].astype(int)])
 
     def chance(self, f: Components) -> tuple[Floats, Floats]:
         return cast(TransformedGP, self.gp).chance(f)

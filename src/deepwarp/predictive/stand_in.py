@@ -4,10 +4,11 @@ from typing import cast
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.kernels import Matern52
+from deepwarp.core.kernels import as_kernel
 from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Gaussian, Likelihood, Softmax
 from deepwarp.data.files.tables import spread
@@ -47,9 +48,10 @@ def _one_layer(fitted: Fitted) -> DeepGP:
         marginals = gp.predictor(noise=True)(z)
         (of_model, of_noise), values = marginals.variance_parts(), marginals.moments()[0][:, None]
         doubt, likelihood = of_model[:, None], Gaussian(max(float(of_noise.mean()), 1e-5))
-    kernel = Matern52(_lengthscales(gp), max(float(np.mean(values**2)), 1e-3))
+    kernel = as_kernel("matern52", max(float(np.mean(values**2)), 1e-3)).for_inputs(z.shape[1])
+    kernel = eqx.tree_at(lambda k: k.lengthscale.log, kernel, np.log(_lengthscales(gp)))
     layer = Layer(z, values.shape[1], kernel=kernel)
-    k = np.asarray(kernel(z, z))
+    k = np.asarray(kernel(*jnp.asarray([z, z])))
     root = np.linalg.cholesky(k + layer.jitter * np.diag(np.diag(k)))
     # The whitened q(u) that readings of this doubt would leave.
     means, roots = [], []

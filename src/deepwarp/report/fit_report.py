@@ -17,6 +17,7 @@ from deepwarp.report import checks, class_checks, regression
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import INK, label, short
 
+_SMALL = (4.4, 2.7)
 _RANKED, _EFFECTS, _GRID, _RUG = 15, 6, 80, 300
 
 
@@ -32,20 +33,27 @@ def write_fit_report(
     """`held` is by target. `columns` has how each was read, and how many cells it lacks."""
     with drawing():
         targets = [_target(model, x, k, *pair) for k, pair in enumerate(held.items())]
-        deep = model.model_
-        count = sum(flow is not None for flow in (*deep.flows, deep.target_warp))
-        flows = (
-            picture(regression.flows(model, x, axes=canvas(count, (4.4, 2.7)))) if count else None
-        )
-        curve = picture(regression.training_curve(model, ax=canvas(1, (4.4, 2.7))[0]))
-    content = {
-        "targets": targets,
-        "columns": columns,
-        "model": model,
-        "flows": flows,
-        "curve": curve,
-    }
+        inside = _of_layers(model, x) if fitted_of(model).is_deep else _of_warps(model, x)
+    content = {"targets": targets, "columns": columns, "model": model} | inside
     write_page(path, "fit.html", source=source, cautions=list(dict.fromkeys(cautions)), **content)
+
+
+def _of_layers(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
+    from deepwarp.report.inside import flows  # which imports JAX
+
+    deep = model.model_
+    count = sum(flow is not None for flow in (*deep.flows, deep.target_warp))
+    return {
+        "flows": picture(flows(model, x, axes=canvas(count, _SMALL))) if count else None,
+        "warps": None,
+        "curve": picture(regression.training_curve(model, ax=canvas(1, _SMALL)[0])),
+    }
+
+
+def _of_warps(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
+    warps = regression.exact_warps(model)
+    drawn = any(warps) and picture(regression.draw_warps(canvas(1, _SMALL)[0], model, x, warps))
+    return {"flows": None, "warps": drawn, "curve": None}
 
 
 def _target(

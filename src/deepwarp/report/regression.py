@@ -1,9 +1,9 @@
 """Figures of a fitted `DeepGPRegressor`."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,22 +12,19 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.analysis.effects import at, sweep
-from deepwarp.analysis.layers import layer_moments, passes
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.host import apply, take
-from deepwarp.core.layer import Layer
-from deepwarp.core.passes import Pass
+from deepwarp.core.flows.host import Increasing, apply
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Dated
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, rows_of
-from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.report.style import BLUE, GREY, INK, label, panels, short
+from deepwarp.estimators.supervised import fitted_of, rows_of, target_names
+from deepwarp.predictive.distribution import PredictiveDistribution, of_output
+from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.report.style import BLUE, INK, label, panels, short
 
-_WIDE, _SQUARE = (6.4, 3.8), (3.8, 3.3)
+_WIDE = (6.4, 3.8)
 _GRID = 400
 _ROWS = 100  # enough to find the range that a layer works in
-_CURVES = 20  # of an input-dependent flow, for each unit
 
 
 def fit(
@@ -101,63 +98,11 @@ def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
 
 
-def layers(
-    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
-) -> list[Axes]:
-    """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
-
-    A layer with several inputs is cut along the one that moves its outputs most.
-    """
-    steps = _passes(model, X)
-    chosen = panels(len(steps), axes, _SQUARE)
-    for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
-        inputs = np.asarray(step.inputs).mean(axis=0)
-        cuts = [_cut(layer, inputs, column) for column in range(inputs.shape[1])]
-        column = int(np.argmax([mean.std(axis=0).sum() for _, mean, _ in cuts]))
-        along, mean, std = cuts[column]
-        for unit, colour in enumerate(_colours(mean.shape[1])):
-            reach = 1.96 * std[:, unit]
-            band = mean[:, unit] - reach, mean[:, unit] + reach
-            ax.fill_between(along, *band, color=colour, alpha=0.2, lw=0)
-            ax.plot(along, mean[:, unit], color=colour)
-        source = (
-            f"layer {index}, unit {column + 1}" if index else f"{_names(model)[column]}, scaled"
-        )
-        label(ax, source, "f", f"Layer {index + 1}")
-    return chosen
-
-
-def flows(
-    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
-) -> list[Axes]:
-    """Each learned flow, then the target warp, over the range that `X` reaches.
-
-    There is a colour for each unit and, if the flow depends on the input, a line for some rows.
-    """
-    steps, warp = _passes(model, X), model.model_.target_warp
-    count = sum(step.flow is not None for step in steps) + (warp is not None)
-    if not count:
-        raise ValueError("This model has no flow to draw. Fit one with, say, flow='arcsinh'.")
-    chosen = panels(count, axes, _SQUARE)
-    free = iter(chosen)
-    for number, step in enumerate(steps, start=1):
-        if step.flow is not None:
-            ax = next(free)
-            _draw_flow(ax, step)
-            label(
-                ax, "f", "G(f)", "Output flow" if step is steps[-1] else f"Flow of layer {number}"
-            )
-    if warp is not None:
-        ax, fitted = next(free), fitted_of(model)
-        reach = fitted.distribution(Rows.of(_spread(rows_of(model, X).values))).interval(0.95)
-        y = np.linspace(np.min(reach), np.max(reach), _GRID)
-        ax.plot(y, apply(warp, fitted.units.y.apply(y)), color=BLUE)
-        label(ax, str(model.target_name_ or "y"), "T(y)", "Target warp")
-    return chosen
-
-
 def training_curve(model: DeepGPEstimator, *, ax: Axes | None = None) -> Axes:
-    """The ELBO at each step, with its running median. The first steep climb is cut off."""
+    """The ELBO or, of exact GPs alone, the evidence at each step, with its running median.
+
+    The first steep climb is cut off.
+    """
     check_is_fitted(model)
     curve = model.training_curve_
     smooth = pd.Series(curve).rolling(1 + len(curve) // 50, center=True, min_periods=1).median()
@@ -168,59 +113,38 @@ def training_curve(model: DeepGPEstimator, *, ax: Axes | None = None) -> Axes:
     low, high = np.quantile(curve, [0.04, 1])
     if low < high:
         ax.set_ylim(low - 0.1 * (high - low), high + 0.05 * (high - low))
-    label(ax, "step", "ELBO")
+    label(ax, "step", "ELBO" if fitted_of(model).is_deep else "log evidence")
     ax.legend(frameon=False, loc="lower right")
     return ax
 
 
-def _draw_flow(ax: Axes, step: Pass) -> None:
-    flow = step.flow
-    assert flow is not None
-    n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
-    rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
-    mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
-    width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
-    for unit, colour in enumerate(_colours(width)):
-        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]])
-        curves = take(flow, (rows % n_samples, rows, unit))
-        g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
-        ax.plot(
-            f, g.T, color=colour, alpha=1 if n_rows == 1 else 0.35, lw=1.5 if n_rows == 1 else 1
-        )
-    ax.autoscale_view()
-    ax.autoscale(False)
-    ax.axline((0, 0), slope=1, color=GREY, lw=0.8, ls=":", zorder=0)
+def exact_warps(model: DeepGPEstimator) -> list[Increasing | None]:
+    """Those of the first output, if it is a number that exact GPs alone predict."""
+    if (fitted := fitted_of(model)).is_deep or hasattr(model, "classes_"):
+        return []
+    gps = (leaf.gp for leaf in fitted.leaves if not leaf.output)
+    return list(dict.fromkeys(gp.target.warp for gp in gps if isinstance(gp, TransformedGP)))
 
 
-def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
-    grid = np.tile(np.median(inputs, axis=0), (_GRID, 1))
-    grid[:, column] = _span(inputs[:, column])
-    mean, variance = layer_moments(layer, grid)
-    return grid[:, column], mean, np.sqrt(variance)
-
-
-def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[Pass]:
+def draw_warps(
+    ax: Axes, model: DeepGPEstimator, X: ArrayLike, warps: Sequence[Increasing | None]
+) -> Axes:
+    """Over the targets that `X` reaches. Several are brought to the same range."""
     fitted = fitted_of(model)
-    return passes(fitted, _spread(fitted.encoding.completed(rows_of(model, table).values)))
+    rows = Rows.of(spread_rows(rows_of(model, X).values))
+    reach = of_output(fitted.distribution(rows), 0).interval(0.95)
+    y = np.linspace(np.min(reach), np.max(reach), _GRID)
+    scaled = fitted.units.output(0).y.apply(y)
+    for warp, style in zip(warps, cycle(["-", "--", "-.", ":"])):
+        z = scaled if warp is None else apply(warp, scaled)
+        z = z if len(warps) == 1 else (z - z[0]) / (z[-1] - z[0] or 1)
+        ax.plot(y, z, style, color=BLUE, label=getattr(warp, "title", "plain"))
+    if len(warps) > 1:
+        ax.legend(frameon=False)
+    label(ax, [*target_names(model), "y"][0], "T(y)", "Target warp")
+    return ax
 
 
-def _spread(x: Floats) -> Floats:
+def spread_rows(x: Floats) -> Floats:
     """Rows from one end of the first column to the other."""
     return x[np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, _ROWS).astype(int)]]
-
-
-def _names(model: DeepGPEstimator) -> list[str]:
-    fitted = fitted_of(model)
-    names = [label for labels in fitted.encoding.labels() for label in labels]
-    marks = len(fitted.units.x.scale) - len(names)
-    return ["x"] if names == ["x0"] and not marks else names + ["a gap's mark"] * marks
-
-
-def _span(values: Floats) -> Floats:
-    low, high = values.min(), values.max()
-    margin = 0.05 * (high - low) or 1.0
-    return np.linspace(low - margin, high + margin, _GRID)
-
-
-def _colours(count: int) -> list[str]:
-    return [BLUE, *(f"C{unit}" for unit in range(1, count))]

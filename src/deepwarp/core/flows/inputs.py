@@ -35,7 +35,7 @@ class Logged(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """The normal score of a value's rank, in straight pieces. Beyond the `knots`, the slope is 1."""
+    """The normal score of a value's rank, in straight pieces. Past the `knots` the slope is 1."""
 
     columns: Ints
     knots: Floats  # (columns, knots)

@@ -33,10 +33,10 @@ class Piled(Marginals):
         return Piled(rest, self._value, self._side, chances.mean(axis=1), doubt)
 
     def cdf(self, y: Floats) -> Floats:
-        return self._mixed(1.0 * (y >= self._value), self._rest.cdf(y))
+        return self._mixed((y >= self._value).astype(float), self._rest.cdf(y))
 
     def at_least(self, y: Floats) -> Floats:
-        return self._mixed(1.0 * (y <= self._value), self._rest.at_least(y))
+        return self._mixed((y <= self._value).astype(float), self._rest.at_least(y))
 
     def logpdf(self, y: Floats) -> Floats:
         return np.log1p(-self._chance) + self._rest.logpdf(y)

@@ -1,6 +1,5 @@
 """From the columns of a user's table to the numbers that a model reads."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats, Index, Ints, Mask
+from deepwarp.cautions import warn
 from deepwarp.data.columns.gaps import Gaps, as_they_are
 from deepwarp.data.columns.kinds import (
     Categorical,
@@ -152,10 +152,9 @@ def columns_of(table: Table | Floats, left_out: Mapping[str, str] | None = None)
     if not encoding.used:
         raise ValueError(f"No column can be learned from: {', '.join(left[:8])}. Add others.")
     if left:
-        warnings.warn(
+        warn(
             f"Left out {', '.join(left[:8])}. A column of categories is declared with "
-            f"{Remedy.CATEGORY}.",
-            stacklevel=8,
+            f"{Remedy.CATEGORY}."
         )
     return encoding
 

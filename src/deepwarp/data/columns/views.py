@@ -1,6 +1,5 @@
 """A table of outputs, cut into views: from what the user gives to one array and back."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
@@ -11,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.cautions import warn
 from deepwarp.data.checks import NUMBERS, refuse_values, table_with_gaps
 from deepwarp.data.scaling import Scaling
 from deepwarp.names import look_up
@@ -146,10 +146,9 @@ def view_scaling(
             )
         kept = std > _ROUNDING * np.median(std[std > 0])
         if (faint := view.columns[~kept & (std > 0)]).size:
-            warnings.warn(
+            warn(
                 f"Taken as constant, since they vary by under {_ROUNDING:g} of the other columns' "
-                f"spread: {_listed(labels[faint])}. If that is only their unit, rescale them.",
-                stacklevel=4,
+                f"spread: {_listed(labels[faint])}. If that is only their unit, rescale them."
             )
         overall = std.max() * np.sqrt(np.mean((std[kept] / std.max()) ** 2))
         scales[view.columns[kept]] = std[kept] if by_column else overall
@@ -198,10 +197,9 @@ def _aligned(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.In
                 repeated = frame.index[frame.index.duplicated()][0]
                 raise ValueError(f"View {name!r} has sample {repeated!r} twice. Keep one row.")
             if not any(frame.index.isin(f.index).any() for f in frames if f is not frame):
-                warnings.warn(
+                warn(
                     f"View {name!r} shares no sample id with another view. Check that the ids "
-                    "are written the same way.",
-                    stacklevel=6,
+                    "are written the same way."
                 )
         index = index.append([frame.index for frame in frames[1:]]).unique()
         data = {name: frame.reindex(index) for name, frame in data.items()}

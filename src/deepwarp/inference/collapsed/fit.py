@@ -1,6 +1,5 @@
 """What the two estimators of the 2013 model share in a fit."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.cautions import warn
 from deepwarp.data.columns.views import Names, View
 from deepwarp.inference import needs
 from deepwarp.inference.collapsed.recipe import Recipe
@@ -81,11 +81,10 @@ def fit_collapsed(
     bic = float(n_parameters * np.log(len(views[0])) - 2 * bounds[0])
     summary = Summary(described, bounds, float(bounds[0]), bic, restarts[0].n_iter)
     if restarts[0].gain > _UNFINISHED * max(len(modelled), 25):
-        warnings.warn(
+        warn(
             f"The bound was still rising fast after max_iter={recipe.max_iter} iterations, so it "
             "and the active dimensions are not yet to be trusted. Raise max_iter.",
             ConvergenceWarning,
-            stacklevel=4,
         )
     encoder = restarts[0].encoder
     return CollapsedFit(

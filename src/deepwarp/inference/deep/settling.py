@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import cast
@@ -10,6 +9,7 @@ from typing import cast
 import equinox as eqx
 
 from deepwarp.arguments import as_count, as_flag, is_auto, one_or_each
+from deepwarp.cautions import warn
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import check_layer_flow
 from deepwarp.core.flows.named import as_flow
@@ -123,10 +123,9 @@ def _same_layers(first: Architecture, second: Architecture) -> bool:
 
 def warn_of_few_paths(count: int) -> None:
     if count < _FEWEST_PATHS:
-        warnings.warn(
+        warn(
             f"n_predict_samples={count} cannot carry the hidden layers' uncertainty, so intervals "
-            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out.",
-            stacklevel=3,
+            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out."
         )
 
 

@@ -46,7 +46,7 @@ def fit(job: Job) -> list[Candidate]:
 
 
 def guide(job: Job) -> tuple[Floats, Floats]:
-    """What the stand-ins for rows on a bound add to each distinct row's target, and to its noise."""
+    """What the stand-ins for rows on a bound add to each distinct row's target and noise."""
     problem = _problem(job)
     with on_numpy():
         trial = tried(problem, View((), job.layout.owner), problem.observation.warp)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.models.exact.evidence import factor
 from deepwarp.models.exact.kernel import ADDITIVE, N_VARIANCES, NOISE, ROUGH, SMOOTH, Kernel
@@ -68,7 +68,7 @@ def _best(trials: Sequence[Trial]) -> Trial:
     return max(trials, key=lambda trial: trial.score)
 
 
-def _subset(side: Floats) -> Floats:
+def _subset(side: Floats) -> Ints:
     """At random, but evenly from the rows on each bound, so that a rare event is among them."""
     order = np.random.default_rng(0).permutation(len(side))
     order = order[np.argsort(side[order], kind="stable")]

@@ -97,10 +97,6 @@ def _cross(kernel: Kernel, new: Array, x: Array) -> tuple[Array, Array]:
     return kernel(new, x), kernel.diagonal(new)
 
 
-def _rounded(n_rows: int) -> int:
-    return n_rows + -n_rows % _ROW_STEP
-
-
 def padded(rows: Floats) -> Floats:
     """Similar tables then share their compiled programs."""
-    return rows[np.arange(_rounded(len(rows))) % len(rows)]
+    return rows[np.arange(len(rows) + -len(rows) % _ROW_STEP) % len(rows)]

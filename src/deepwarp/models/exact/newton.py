@@ -38,7 +38,8 @@ def climb(
     """With `sites`, each step is also a sweep of expectation propagation."""
     here, curve, secants = Evidence(kernel, rows), [], list[tuple[Floats, Floats]]()
     while True:
-        covariance = np.linalg.inv(here.information + prior.derivatives(here.kernel.log)[1])
+        curvature = here.information + prior.derivatives(here.kernel.log)[1]
+        covariance = np.linalg.inv(curvature).astype(np.float64)
         curve.append(here.value)
         if len(curve) > max_steps:
             break

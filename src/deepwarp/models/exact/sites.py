@@ -31,7 +31,7 @@ class Beyond(NamedTuple):
         return self.side != 0
 
     def started(self, rows: Rows) -> Rows:
-        return rows._replace(y=self.bound + 0.5 * self.side, added=0.3 * self.where)
+        return rows._replace(y=self.bound + 0.5 * self.side, added=np.where(self.where, 0.3, 0))
 
     def tilted(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         lead, narrowed = above_zero(self.side * (mean - self.bound), variance)

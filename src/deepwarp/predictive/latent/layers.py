@@ -1,6 +1,5 @@
 """What a fitted hierarchy tells of each of its latent layers."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.cautions import warn
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels
@@ -139,4 +139,4 @@ def warn_of_collapse(layers: Sequence[LatentLayer]) -> None:
             )
         else:
             continue
-        warnings.warn(message, stacklevel=4)
+        warn(message)
