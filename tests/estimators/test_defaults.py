@@ -1,4 +1,4 @@
-"""The default blend, on tables of one shape so that it compiles once."""
+"""What "auto" chooses."""
 
 import numpy as np
 import pytest
@@ -8,11 +8,13 @@ from sklearn.exceptions import ConvergenceWarning
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.inference.deep.settling import same_model, settle
+from deepwarp.inference.deep.settling import settle
 from deepwarp.inference.efforts import Task
+from deepwarp.inference.outline import outlined
 from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
+WIDENING = np.random.default_rng(2).normal(wave(noise=0)[1], 0.03 * np.exp(X[:, 1]))
 
 
 def default(y, **arguments):
@@ -21,8 +23,7 @@ def default(y, **arguments):
 
 @pytest.fixture(scope="module")
 def widening():
-    noise = 0.03 * np.exp(X[:, 1]) * np.random.default_rng(2).standard_normal(len(X))
-    return default(wave(noise=0)[1] + noise)
+    return default(WIDENING)
 
 
 def test_defaults_come_near_the_true_noise_and_leave_out_a_gross_outlier():
@@ -38,7 +39,7 @@ def test_noise_follows_the_input_and_model_uncertainty_grows_away_from_the_data(
     dist = widening.predict_dist([[0, -1.5], [0, 1.5], [30, 30]])
     np.testing.assert_allclose(dist.noise_var()[:2] ** 0.5, 0.03 * np.exp([-1.5, 1.5]), rtol=0.45)
     assert dist.model_var()[2] > 100 * dist.model_var()[1]
-    assert widening.lower_bound_ == pytest.approx(widening.training_curve_[-50:].mean(), abs=3)
+    assert widening.lower_bound_ == widening.training_curve_[-1]
 
 
 def test_the_blend_is_one_consistent_distribution(widening):
@@ -56,9 +57,12 @@ def test_the_blend_is_one_consistent_distribution(widening):
 
 def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise():
     jump = (X.sum(axis=1) > 0) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
-    assert default(jump).weights_["deep"] > 0.7
+    model = default(jump)
+    assert model.weights_["deep"] > 0.7 and model.members_.n_layers[0] == 2
+    assert model.lower_bound_ == pytest.approx(model.training_curve_[-50:].mean(), abs=10)
+    assert 0.9 < np.mean(np.abs(model.loo_dist().cdf(jump) - 0.5) < 0.475) < 0.99
     clean = default(wave(noise=0)[1])
-    assert clean.weights_["exact"] > 0.9
+    assert clean.weights_["exact"] == 1
     assert clean.predict_dist(NEW).logpdf(wave(500, seed=1, noise=0)[1]).mean() > 4
 
 
@@ -69,9 +73,9 @@ def test_copied_rows_do_not_pass_for_a_lack_of_noise():
 
 
 def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
-    assert "auto" not in widening.settings_.values() and widening.settings_["exact_gp"]
-    again = DeepGPRegressor(**widening.settings_).get_params()
-    assert settle(again, *X.shape).settings == widening.settings_
+    assert widening.settings_["exact_gp"] and widening.settings_["n_members"] == 0
+    again = DeepGPRegressor(**widening.settings_).fit(X, WIDENING)
+    np.testing.assert_array_equal(again.predict(NEW), widening.predict(NEW))
     widening.save(tmp_path / "m.dw")
     loaded = load(tmp_path / "m.dw")
     assert (loaded.settings_, loaded.weights_) == (widening.settings_, widening.weights_)
@@ -80,7 +84,9 @@ def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
 
 def test_effort_scales_what_is_left_open_and_an_argument_wins():
     def chosen(rows=500, **arguments):
-        return settle(DeepGPRegressor(**arguments).get_params(), rows, 4).settings
+        return outlined(DeepGPRegressor(**arguments).get_params(), rows, 4, Task()).settings(
+            deep=True
+        )
 
     steps = [chosen(effort=effort)["max_iter"] for effort in ("fast", "balanced", "best")]
     assert steps == sorted(set(steps))
@@ -92,7 +98,7 @@ def test_effort_scales_what_is_left_open_and_an_argument_wins():
         ({"effort": "quick"}, "Unknown effort"),
         ({"target_warp": "log", "likelihood": "student_t"}, "infinite predictive variance"),
         ({"target_warp": "log", "likelihood": "heteroscedastic"}, "infinite predictive variance"),
-        ({"output_flow": "softplus", "exact_gp": True}, "neither counts nor an output_flow"),
+        ({"output_flow": "softplus", "exact_gp": True}, "takes no output_flow"),
     ]:
         with pytest.raises(ValueError, match=message):
             chosen(**arguments)
@@ -114,16 +120,35 @@ def test_stating_any_default_changes_nothing(rows, noise):
             assert repr(stated) == repr(usual), name
 
 
+@pytest.mark.parametrize(
+    ("arguments", "depth"),
+    [
+        ({}, "earned"),
+        ({"flow_type": "fixed", "max_iter": 50}, "earned"),
+        ({"effort": "best"}, "always"),
+        ({"n_layers": 2}, "always"),
+        ({"kernel": "rbf"}, "always"),
+        ({"n_members": 0, "effort": "best"}, "never"),
+    ],
+    ids=str,
+)
+def test_hidden_layers_are_earned_unless_an_argument_decides(arguments, depth):
+    assert outlined(DeepGPRegressor(**arguments).get_params(), *X.shape, Task()).depth == depth
+
+
 def test_a_warm_start_keeps_a_model_that_has_no_exact_gp():
     arguments = DeepGPRegressor(n_layers=2).get_params()
-    earlier = settle(arguments, *X.shape).settings | {"exact_gp": False}
-    assert same_model(earlier, settle(arguments, *X.shape, earlier=earlier))
+    earlier = outlined(arguments, *X.shape, Task()).settings(deep=True) | {"exact_gp": False}
+    assert (
+        outlined(arguments, *X.shape, Task(), earlier=earlier).settings(deep=True)["exact_gp"]
+        is False
+    )
 
 
 def test_the_members_tell_the_whole_story(widening):
     members = widening.members_
-    assert list(members.model) == ["deep GP", "exact GP"] and list(members.n_layers) == [2, 1]
-    assert list(members.weight) == pytest.approx(list(widening.weights_.values()))
+    assert set(members.model) == {"exact GP"} and set(members.n_layers) == {1}
+    assert members.weight.sum() == pytest.approx(1) and members.weight.is_monotonic_decreasing
     noise = 0.03 * np.exp(NEW[:, 1]) * np.random.default_rng(3).standard_normal(len(NEW))
     on_new_rows = widening.predict_dist(NEW).logpdf(wave(500, seed=1, noise=0)[1] + noise).mean()
     np.testing.assert_allclose(members.left_out_score, on_new_rows, atol=0.4)

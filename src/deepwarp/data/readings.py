@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Index, Ints
+from deepwarp.arrays import Floats, Index, Ints, Tensor
 from deepwarp.data.scaling import Scaling
 
 
@@ -39,7 +39,8 @@ class Readings(NamedTuple):
         return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
 
     def rows(self, index: Index) -> "Readings":
-        return self._make(None if a is None else a[index] for a in self)
+        arrays: list[Tensor] = [None if a is None else a[index] for a in self]
+        return Readings(*arrays)
 
     def output(self, index: int) -> "Readings":
         """The rows that have this output, with no other."""

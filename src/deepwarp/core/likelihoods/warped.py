@@ -54,7 +54,9 @@ class Warped(Wrapper):
             "'log' needs targets above 0; 'boxcox' and 'sinh_arcsinh' take zeros and negative "
             "values"
         )
-        return Misfits(~inside, "have a target outside the domain of target_warp", remedy)
+        return Misfits(
+            ~np.asarray(inside), "have a target outside the domain of target_warp", remedy
+        )
 
     def check_flow(self, flow: Flow | None) -> None:
         """Refuse a predictive distribution that is improper or could have no variance."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Index, Tensor
+from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.core.flows.host import Increasing
 from deepwarp.core.marginals.mixture import Mixture
 
@@ -29,7 +29,7 @@ class Components(NamedTuple):
         return cls(mean, variance, None, (of_scale, its_variance))
 
     @classmethod
-    def gathered(cls, parts: Sequence["Components"], places: Sequence[Index]) -> "Components":
+    def gathered(cls, parts: Sequence["Components"], places: Sequence[Ints]) -> "Components":
         """Each part holds the cells at its places."""
         table = np.concatenate([part.packed() for part in parts])
         return cls.unpacked(table[np.argsort(np.concatenate(places))])

@@ -10,7 +10,7 @@ from deepwarp.inference.exact.trials import Problem, Trial
 _FEWEST_ROWS, _NEIGHBOURS, _PIECE = 20, 5, 256
 _STEEPEST = 0.12  # of the rows
 # As logs of ratios of variances: of the steepest rows' errors, of their steepness, and the sum.
-_WORSE, _STEEPER, _BOTH = 0.6, 2.3, 4.2
+_WORSE, _STEEPER, _BOTH = 0.5, 2.3, 3.8
 _OF_FUNCTION, _UNEVEN, _TOGETHER = 0.7, 1.6, 0.5  # a share, such a log, and a correlation
 
 

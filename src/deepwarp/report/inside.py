@@ -1,0 +1,123 @@
+"""Figures of the layers and flows in a deep GP. They need JAX."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from deepwarp.analysis.layers import layer_moments, passes
+from deepwarp.arrays import Floats
+from deepwarp.core.flows.host import apply, take
+from deepwarp.core.layer import Layer
+from deepwarp.core.passes import Pass
+from deepwarp.estimators.deep_gp import DeepGPEstimator
+from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
+from deepwarp.report.style import BLUE, GREY, label, panels
+
+_SQUARE = (3.8, 3.3)
+_GRID = 400
+_CURVES = 20  # of an input-dependent flow, for each unit
+
+
+def layers(
+    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+) -> list[Axes]:
+    """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
+
+    A layer with several inputs is cut along the one that moves its outputs most.
+    """
+    steps = _passes(model, X)
+    chosen = panels(len(steps), axes, _SQUARE)
+    for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
+        inputs = np.asarray(step.inputs).mean(axis=0)
+        cuts = [_cut(layer, inputs, column) for column in range(inputs.shape[1])]
+        column = int(np.argmax([mean.std(axis=0).sum() for _, mean, _ in cuts]))
+        along, mean, std = cuts[column]
+        for unit, colour in enumerate(_colours(mean.shape[1])):
+            reach = 1.96 * std[:, unit]
+            band = mean[:, unit] - reach, mean[:, unit] + reach
+            ax.fill_between(along, *band, color=colour, alpha=0.2, lw=0)
+            ax.plot(along, mean[:, unit], color=colour)
+        source = (
+            f"layer {index}, unit {column + 1}" if index else f"{_names(model)[column]}, scaled"
+        )
+        label(ax, source, "f", f"Layer {index + 1}")
+    return chosen
+
+
+def flows(
+    model: DeepGPEstimator, X: ArrayLike, *, axes: Sequence[Axes] | None = None
+) -> list[Axes]:
+    """Each learned flow, then the target warp, over the range that `X` reaches.
+
+    There is a colour for each unit and, if the flow depends on the input, a line for some rows.
+    """
+    if warps := exact_warps(model):
+        return [draw_warps(panels(1, axes, _SQUARE)[0], model, X, warps)]
+    steps, warp = _passes(model, X), model.model_.target_warp
+    count = sum(step.flow is not None for step in steps) + (warp is not None)
+    if not count:
+        raise ValueError("This model has no flow to draw. Fit one with, say, flow='arcsinh'.")
+    chosen = panels(count, axes, _SQUARE)
+    free = iter(chosen)
+    for number, step in enumerate(steps, start=1):
+        if step.flow is not None:
+            ax = next(free)
+            _draw_flow(ax, step)
+            label(
+                ax, "f", "G(f)", "Output flow" if step is steps[-1] else f"Flow of layer {number}"
+            )
+    if warp is not None:
+        draw_warps(next(free), model, X, [warp])
+    return chosen
+
+
+def _draw_flow(ax: Axes, step: Pass) -> None:
+    flow = step.flow
+    assert flow is not None
+    n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
+    rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
+    mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
+    width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
+    for unit, colour in enumerate(_colours(width)):
+        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]])
+        curves = take(flow, (rows % n_samples, rows, unit))
+        g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
+        ax.plot(
+            f, g.T, color=colour, alpha=1 if n_rows == 1 else 0.35, lw=1.5 if n_rows == 1 else 1
+        )
+    ax.autoscale_view()
+    ax.autoscale(False)
+    ax.axline((0, 0), slope=1, color=GREY, lw=0.8, ls=":", zorder=0)
+
+
+def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
+    grid = np.tile(np.median(inputs, axis=0), (_GRID, 1))
+    grid[:, column] = _span(inputs[:, column])
+    mean, variance = layer_moments(layer, grid)
+    return grid[:, column], mean, np.sqrt(variance)
+
+
+def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[Pass]:
+    fitted = fitted_of(model)
+    return passes(fitted, spread_rows(fitted.encoding.completed(rows_of(model, table).values)))
+
+
+def _names(model: DeepGPEstimator) -> list[str]:
+    fitted = fitted_of(model)
+    names = [label for labels in fitted.encoding.labels() for label in labels]
+    marks = len(fitted.units.x.scale) - len(names)
+    return ["x"] if names == ["x0"] and not marks else names + ["a gap's mark"] * marks
+
+
+def _span(values: Floats) -> Floats:
+    low, high = values.min(), values.max()
+    margin = 0.05 * (high - low) or 1.0
+    return np.linspace(low - margin, high + margin, _GRID)
+
+
+def _colours(count: int) -> list[str]:
+    return [BLUE, *(f"C{unit}" for unit in range(1, count))]
