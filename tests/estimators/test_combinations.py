@@ -10,8 +10,6 @@ from helpers import compilations, one_story, small, wave
 from sklearn.model_selection import cross_validate
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.inference.deep.settling import settle
-from deepwarp.inference.efforts import Task
 
 OPTIONS = ["outputs", "bounds", "counts", "weights", "noise", "no noise", "flow", "warp"]
 PAIRS = [pair for pair in combinations(OPTIONS, 2) if pair != ("noise", "no noise")]
@@ -136,7 +134,7 @@ def test_noise_goes_to_its_output_by_name_and_only_where_there_is_a_target(tmp_p
 
 
 def test_the_settings_of_outputs_that_are_fitted_alone_can_be_given_back():
-    task = Task(("a", "b"), noises=((0, 0), (np.nan, np.nan)))
-    spec = settle(DeepGPRegressor().get_params(), 30, 2, task)
-    again = settle(DeepGPRegressor(**spec.settings).get_params(), 30, 2, task)
-    assert [alone.settings for alone in again.alone] == [alone.settings for alone in spec.alone]
+    y, arguments = np.column_stack([X[:30, 0] ** 2, np.exp(X[:30, 1])]), {"noise": {0: 0}}
+    model = DeepGPRegressor(**arguments).fit(X[:30], y)
+    again = DeepGPRegressor(**model.settings_, **arguments).fit(X[:30], y)
+    np.testing.assert_array_equal(again.predict(NEW, True), model.predict(NEW, True))

@@ -20,7 +20,7 @@ def coverage(model, y):
 
 @pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
 def test_a_rare_result_at_one_setting_has_its_share_of_the_mean():
-    model = default(np.ones((100, 2)), np.arange(100) < 5, max_iter=600)  # for each of three noises
+    model = default(np.ones((100, 2)), np.arange(100) < 5)
     mean, std = model.predict([[1, 1]], True)
     assert (mean[0], std[0]) == (pytest.approx(0.05, abs=0.01), pytest.approx(0.22, abs=0.04))
 
@@ -51,7 +51,7 @@ def test_one_row_gives_no_certainty():
 def test_among_many_zeros_the_mean_is_the_mean(share):
     (x, _), rng = wave(), np.random.default_rng(0)
     y = (rng.permutation(200) < 200 * share) * rng.gamma(4, 1 + 0.2 * x[:, 0])
-    model = default(x, y, max_iter=600)
+    model = default(x, y)
     assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.1)
     assert model.predict(NEW).mean() == pytest.approx(4 * share, abs=2 * y.std() / 200**0.5)
     model.set_params(warm_start=True).fit(x, y)

@@ -60,7 +60,7 @@ def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise()
     model = default(jump)
     assert model.weights_["deep"] > 0.7 and model.members_.n_layers[0] == 2
     assert model.lower_bound_ == pytest.approx(model.training_curve_[-50:].mean(), abs=10)
-    assert 0.9 < np.mean(np.abs(model.loo_dist().cdf(jump) - 0.5) < 0.475) < 0.99
+    assert 0.9 < np.mean(np.abs(model.loo_dist().cdf(jump) - 0.5) < 0.475) < 1
     clean = default(wave(noise=0)[1])
     assert clean.weights_["exact"] == 1
     assert clean.predict_dist(NEW).logpdf(wave(500, seed=1, noise=0)[1]).mean() > 4

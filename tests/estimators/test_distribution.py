@@ -86,7 +86,7 @@ def test_doubling_the_nodes_changes_nothing(kind, monkeypatch):
 
 def test_it_is_the_mixture_of_the_paper():
     fit = posterior()
-    mean, variance, *_ = components(fit.model, fit.draws)(ROWS)
+    mean, variance, *_ = components(fit.model, fit.draws, many=False)(ROWS)
     parts = stats.norm(10 + 3 * mean, 3 * np.sqrt(variance + fit.model.likelihood.noise_variance))
     dist = predict(fit, ROWS, noise=True)
     assert mean.var(axis=1).min() > 1e-4

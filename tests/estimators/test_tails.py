@@ -6,7 +6,6 @@ from helpers import small, wave
 from scipy import stats
 
 from deepwarp.inference import plan
-from deepwarp.inference.efforts import NOISES
 from deepwarp.inference.tails import Fences, misses_the_mean
 
 N = 400
@@ -72,7 +71,7 @@ def test_heavy_tails_that_were_asked_for_are_kept_with_a_warning():
 def test_a_lighter_noise_is_kept_only_if_its_mean_is_better(monkeypatch):
     """Here every fit seems to miss the mean."""
     monkeypatch.setattr(plan, "missed_means", lambda *_: np.array([True]))
-    errors = dict(zip(NOISES, (0.4, 0.3, 0.5), strict=True))
-    monkeypatch.setattr(plan, "unexplained", lambda job, _: errors[job.spec.auto_likelihood])
+    errors = iter([0.4, 0.3, 0.5])  # of the noises in turn
+    monkeypatch.setattr(plan, "unexplained", lambda *_: next(errors))
     model = small(n_layers=1, likelihood="auto", max_iter=200).fit(*wave())
     assert model.settings_["likelihood"] == "heteroscedastic" and model.score(*wave(seed=1)) > 0.9

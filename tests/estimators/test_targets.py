@@ -7,7 +7,6 @@ from scipy import stats
 
 from deepwarp import load
 from deepwarp.core.likelihoods import Gaussian, NegativeBinomial, Poisson, StudentT
-from deepwarp.models.dsvi import exact
 from deepwarp.models.dsvi.elbo import Batch, batch_elbo
 from deepwarp.models.dsvi.model import Draws
 from deepwarp.runtime.compiling import compiled
@@ -103,17 +102,6 @@ def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
     assert elbo(np.arange(12), weight) == pytest.approx(
         elbo(repeated, np.ones(len(repeated))), rel=1e-12
     )
-
-
-def test_whole_weights_give_the_exact_evidence_of_repeated_rows(x64):
-    counts = np.array([1, 3, 2, 1, 4])
-    model, rows = exact.start(X[:5], SIGNAL[:5], Gaussian(0.1)), np.arange(5).repeat(counts)
-    function, own, data = exact.terms(
-        model, exact.TrainingRows.of(X[:5], SIGNAL[:5], 1.0 * counts)
-    )[1]
-    cov = model.kernel(X[rows], X[rows]) + 0.1 * np.eye(len(rows))
-    wanted = stats.multivariate_normal(cov=cov).logpdf(SIGNAL[rows])
-    assert compiled(function)(own, data) == pytest.approx(wanted, rel=1e-6)
 
 
 def test_weights_decide_between_rows_that_disagree():

@@ -12,6 +12,7 @@ from deepwarp import kernels as k
 CUSTOM = [Cubic]
 X, Y = (a.round(3) for a in wave(40))
 SHEET = sheet(24)[1][:, 3:9].round(3)
+SPECTRA = (np.hstack([X, SHEET[np.arange(40) % 24]]) * 0.1 + 5 * X[::-1, :1]).round(3)
 TINY = {"n_inducing": 4, "max_iter": 50, "batch_size": 16, "random_state": 0}
 FEW = TINY | {"n_predict_samples": 8}
 LATENT = {"n_inducing": 6, "n_init": 1, "max_iter": 60, "random_state": 0}
@@ -95,6 +96,24 @@ def models(folder):
             (X[:12], pd.DataFrame({"a": X[:12, 0] ** 2, "b": np.sin(X[:12, 1])})),
             new,
         ),
+        "views": (
+            DeepGPRegressor(input_warp={0: "log", 1: "rank"}),
+            (np.exp(X), np.exp(Y)),
+            np.exp(new),
+        ),
+        "cycle": (
+            DeepGPRegressor(n_members=0),
+            (X[:, :1], np.sin(9 * X[:, 0]) + Y / 9),
+            new[:, :1],
+        ),
+        "spectra": (
+            DeepGPRegressor(n_members=0),
+            (SPECTRA, np.sin(2 * (X[:, 0] - X[:, 1]) / 3)),
+            SPECTRA[:2] + 0.1,
+        ),
+        "piled": (DeepGPRegressor(n_members=0), (X, np.maximum(Y, -0.5)), new),
+        "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
+        "exact-classes": (DeepGPClassifier(), (X, classes), new),
         "no-header": (
             DeepGPRegressor(n_layers=1, likelihood="student_t", **FEW),
             (folder / "bare.csv", "3"),
@@ -148,7 +167,7 @@ def checkpoints():
     blend = {"likelihood": "auto", "exact_gp": True}
     surrogate = DeepGPRegressor(noise=0, n_members=1, n_inducing=8, exact_gp=True, max_iter=200)
     return {
-        "blend": (unfitted("regressor", **blend), rounded["regressor"], ["member-0", "exact.free"]),
+        "blend": (unfitted("regressor", **blend), rounded["regressor"], ["member-0"]),
         "surrogate": (
             surrogate.set_params(random_state=0),
             [a.round(3) for a in wave(30, noise=0)],

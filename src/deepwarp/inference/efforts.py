@@ -26,6 +26,7 @@ PAPER: dict[str, object] = {
     "kernel": "rbf",
     "flow": "arcsinh",
     "flow_type": "fixed",
+    "input_warp": None,
     "output_flow": None,
     "target_warp": None,
     "likelihood": "gaussian",

@@ -73,7 +73,9 @@ def test_without_its_bumps_it_is_scikit_learns_gp():
 
 
 @pytest.mark.parametrize("smoothness", ["matern52", "rbf"])
-@pytest.mark.parametrize("more", [{}, {"weight": WEIGHT, "added": WEIGHT / 9}, {"known": WEIGHT}])
+@pytest.mark.parametrize(
+    "more", [{}, {"weight": WEIGHT, "added": WEIGHT / 9, "uneven": 1 / WEIGHT}, {"known": WEIGHT}]
+)
 def test_the_gradient_matches_finite_differences(smoothness, more):
     def evidence(log):
         return Evidence(KERNEL._replace(smoothness=smoothness, log=log), ROWS._replace(**more))
@@ -82,7 +84,7 @@ def test_the_gradient_matches_finite_differences(smoothness, more):
     np.testing.assert_allclose(evidence(KERNEL.log).gradient, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("prior", [Prior(3), Prior(3, (ADDITIVE,), scatter=3.0)])
+@pytest.mark.parametrize("prior", [Prior(3), Prior(3, (ADDITIVE,), ties=np.array([0.2, 1, 1.4]))])
 def test_the_priors_derivatives_match_finite_differences(prior):
     gradient, curvature = prior.derivatives(KERNEL.log)
     np.testing.assert_allclose(gradient, differences(prior.log_density, KERNEL.log), atol=1e-6)

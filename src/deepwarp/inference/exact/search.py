@@ -15,8 +15,9 @@ from deepwarp.models.exact.warps import likeliest
 
 _SEARCHED = 500  # rows, on which the views and warps of a longer table are compared
 _FINALISTS, _BEHIND, _LAST_STEPS = 3, 0.06, 6  # the second is in nats a row
-_LEAD = 1.0  # in nats, that a warp must have
+_LEAD = 3.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
+_MANY_COLUMNS, _ROUNDS = 16, 2
 _CYCLES, _CLEAR_CYCLE = 3, 0.5  # the second is a share of the variance
 _QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
 _UNEVEN = 0.6  # the spread of the noise's log variance, from which on it is worth a fit
@@ -30,7 +31,8 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     trials = [tried(few, View((), layout.owner), problem.observation.warp)]
     if not problem.max_steps:
         return [tried(problem, trials[0].view, trials[0].warp)]
-    trials += _smoothest(few, first := trials[0])
+    trials = [first := _from_afar(few, trials[0])]
+    trials += _smoothest(few, first)
     trials += _rewarped(few, trials, zero)
     plain = _best(trials)
     for view in other_views(problem.rows.x, layout):
@@ -79,6 +81,18 @@ def _finalists(trials: Sequence[Trial]) -> list[Trial]:
     first, *others = sorted(trials, key=lambda trial: -trial.score)[:_FINALISTS]
     margin = _BEHIND * first.peak.rows.weight.sum()
     return [first, *(trial for trial in others if trial.score > first.score - margin)]
+
+
+def _from_afar(problem: Problem, first: Trial) -> Trial:
+    """Many columns have many peaks. Under a loose prior, the search reaches some far-off ones."""
+    kernel, prior = first.start
+    if prior.n_columns < _MANY_COLUMNS or not problem.is_plain:
+        return first
+    far = kernel, prior.loosened()
+    for _ in range(_ROUNDS):
+        far = tried(problem, first.view, first.warp, far).start
+    other = tried(problem, first.view, first.warp, (far[0], prior.learned(far[0].log)))
+    return other if other.peak.height > first.peak.height else first
 
 
 def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Trial]:
@@ -149,7 +163,10 @@ def _robust(problem: Problem, best: Trial) -> Iterator[Trial]:
         if np.array_equal(far, before) or not 0 < far.mean() < 0.15:
             break
         brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        trial, before = tried(brief, best.view, best.warp, trial.start, far * trial.errors**2), far
+        trial, before = (
+            tried(brief, best.view, best.warp, trial.start, added=far * trial.errors**2),
+            far,
+        )
     if trial is not best:
         yield trial
 
@@ -160,6 +177,5 @@ def _reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
     if best.peak.rows.known is not None or not problem.is_plain or log_factor.std() < _UNEVEN:
         return
     if np.median(best.peak.left_out[1]) < noise:  # or it is the function whose errors vary
-        added = noise * np.maximum(np.exp(log_factor) - np.exp(np.quantile(log_factor, 0.1)), 0)
         brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        yield tried(brief, best.view, best.warp, best.start, added)
+        yield tried(brief, best.view, best.warp, best.start, uneven=np.exp(log_factor))

@@ -23,9 +23,10 @@ from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.predictive.transformed import TransformedGP
 
-# Without noise: a quantile of the left-out variances, and a factor on all variances, since the
-# kernel was chosen for the small errors that it leaves.
-_TESTED, _CHOSEN = 0.8, 1.15
+_TESTED = 0.8  # a quantile of the left-out variances
+# The parameters were chosen for the small errors that they leave. This undoes it, in the log
+# variance, for each parameter a row.
+_FLATTERY = 1.5
 _SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
@@ -93,13 +94,15 @@ def tried(
     view: View,
     warp: Increasing | None,
     start: tuple[Kernel, Prior] | None = None,
+    *,
+    uneven: Floats | float = 1.0,
     added: Floats | float = 0.0,
 ) -> Trial:
-    """`added` is to the variance of each row's noise."""
+    """The last two are as in `Rows`."""
     readings, target = problem.rows, problem.target(warp)
     known = None if readings.std is None else (readings.std[:, 0] / target.scale) ** 2
     seen, z = through(view.flows, readings.x), target(problem.y)
-    rows, sites = Rows(seen, z, readings.weights, problem.share, known, added), None
+    rows, sites = Rows(seen, z, readings.weights, problem.share, known, added, uneven), None
     if not problem.is_plain:
         observed: Beyond | Counts = Beyond(z, readings.sides[:, 0])
         if problem.observation.traits.discrete:
@@ -116,7 +119,9 @@ def tried(
     gp = TransformedGP(Exact(view.flows, *fitted), target, float(noise), discrete)
     mean, variance = (moment[:, None] for moment in peak.left_out)
     f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
-    return Trial(view, peak, gp, f, log_scores(gp, f, readings), bool(np.any(added)))
+    return Trial(
+        view, peak, gp, f, log_scores(gp, f, readings), bool(np.any(added) or np.ndim(uneven))
+    )
 
 
 def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
@@ -127,7 +132,8 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
         tilted, narrowed = Beyond(z, side).tilted(mean, variance + noise)
         squares = np.where(side == 0, squares, (tilted - mean) ** 2 + narrowed)
     if len(steps := np.diff(np.unique(z))):  # rounded targets that hit the mean show no sharp peak
-        squares = np.maximum(squares, (rows.known is None) * steps.min() ** 2 / 12)
+        rounding = min(steps.min() ** 2 / 12, np.average(squares, weights=rows.weight) / 4)
+        squares = np.maximum(squares, learns * rounding)
     errors = Errors(squares, variance + noise * learns, noise * (not learns), rows.weight)
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
@@ -135,5 +141,8 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
     if free and not problem.known:
         tested = float(np.quantile(variance, _TESTED))
-        spread = spread._replace(tested=tested, scales=spread.scales * _CHOSEN)
+        spread = spread._replace(tested=tested)
+    if (learns or free) and not traits.discrete:
+        flattery = np.exp(_FLATTERY * peak.n_fitted / rows.weight.sum())
+        spread = spread._replace(scales=spread.scales * flattery)
     return spread, factor

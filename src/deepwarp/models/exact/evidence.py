@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     share: Floats  # of a row, which leaves when it is left out
     known: Floats | None = None  # the variance of the noise, unless that is learned
     added: Floats | float = 0.0  # to that variance, for an outlier or a reading that stands in
+    uneven: Floats | float = 1.0  # a factor on it, where it varies
 
     def noise(self, kernel: Kernel) -> Floats:
         """The variance of a new reading at each row."""
@@ -49,7 +50,7 @@ class Evidence:
 
     def __init__(self, kernel: Kernel, rows: Rows, ties: Triangle | None = None) -> None:
         self.kernel, self.rows, self._points = kernel, rows, kernel.lift(rows.x)
-        self._each = rows.noise(kernel) + rows.added
+        self._each = rows.noise(kernel) * rows.uneven + rows.added
         self.noise = self._each / rows.weight + _JITTER * kernel.diagonal(self._points)
         self._ties = kernel.triangle(self._points) if ties is None else ties
         self.root = factor(kernel, self._points, self.noise, self._ties)
@@ -112,7 +113,9 @@ class Evidence:
             back = ties.mirrored(size), slope[:, size:].T
             moved[later] += kernel.moved(points.some(later), a, *back, alpha[some])
         if rows.known is None:
-            noise = kernel.variance(NOISE)
+            noise = kernel.variance(NOISE) * rows.uneven
             moved[:, NOISE] = noise * self.alpha / rows.weight
-            traces[NOISE] = noise * np.sum(precision / rows.weight + (rows.weight - 1) / self._each)
+            traces[NOISE] = np.sum(
+                noise * (precision / rows.weight + (rows.weight - 1) / self._each)
+            )
         return precision, traces, moved, cho_solve((self.root, True), moved, check_finite=False)

@@ -30,6 +30,11 @@ class Peak(NamedTuple):
     alpha: Floats
     left_out: tuple[Floats, Floats]  # the mean and variance of f at each row, given the others
     curve: Floats  # the evidence after each step
+    n_fitted: float  # how many of the parameters the rows have determined
+
+    @property
+    def height(self) -> float:
+        return float(self.curve[-1]) + self.prior.height(self.kernel.log)
 
 
 def climb(
@@ -44,7 +49,7 @@ def climb(
         if len(curve) > max_steps:
             break
         if len(curve) > 1:
-            prior = prior.learned(here.kernel.log, covariance)
+            prior = prior.learned(here.kernel.log)
         there = _step(here, prior, secants[-_SECANTS:])
         if sites is not None and (swept := sites(here, there is None)) is not None:
             there = (there or here).of_rows(swept)
@@ -53,9 +58,17 @@ def climb(
         if sites is None:
             secants.append((there.kernel.log - here.kernel.log, here.gradient - there.gradient))
         here = there
-    left_out = here.left_out(covariance)
+    left_out, n_fitted = here.left_out(covariance), float(np.vdot(covariance, here.information))
     return Peak(
-        here.kernel, here.rows, prior, covariance, here.noise, here.alpha, left_out, np.array(curve)
+        here.kernel,
+        here.rows,
+        prior,
+        covariance,
+        here.noise,
+        here.alpha,
+        left_out,
+        np.array(curve),
+        n_fitted,
     )
 
 
