@@ -4,6 +4,8 @@ from helpers import expected, jiggled
 from scipy import stats
 
 from deepwarp import nn
+from deepwarp.core.likelihoods import as_likelihood
+from deepwarp.core.traits import NAMED_TRAITS
 from deepwarp.likelihoods import Gaussian, Heteroscedastic, StudentT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -43,3 +45,8 @@ def test_impossible_noise_is_named():
         StudentT(df=2)
     with pytest.raises(ValueError, match="needs a GP of its own"):
         nn.DeepGP([nn.Layer(np.zeros((2, 1)))], likelihood="heteroscedastic")
+
+
+@pytest.mark.parametrize("name", NAMED_TRAITS)
+def test_what_is_known_of_a_name_without_jax_is_true_of_its_likelihood(name):
+    assert as_likelihood(name).traits == NAMED_TRAITS[name]

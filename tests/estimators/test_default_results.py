@@ -52,10 +52,11 @@ def test_among_many_zeros_the_mean_is_the_mean(share):
     (x, _), rng = wave(), np.random.default_rng(0)
     y = (rng.permutation(200) < 200 * share) * rng.gamma(4, 1 + 0.2 * x[:, 0])
     model = default(x, y)
-    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.1)
+    slack = max(0.1, 1 / np.count_nonzero(y))  # a prior on the chance adds up to one event
+    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=slack)
     assert model.predict(NEW).mean() == pytest.approx(4 * share, abs=2 * y.std() / 200**0.5)
     model.set_params(warm_start=True).fit(x, y)
-    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.1)
+    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=slack)
 
 
 @pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")

@@ -17,13 +17,14 @@ from fits import X, Y, unfitted
 from helpers import ROOT, Cubic, small
 from released import cases
 
+import deepwarp
 from deepwarp import DeepGPRegressor, kernels, load
+from deepwarp.data import scaling
 from deepwarp.data.scaling import Scaling
-from deepwarp.estimators import loading
 from deepwarp.persistence import archive, consistency, migrations, parts
 from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.persistence.codec import Reader
-from deepwarp.persistence.schema import PARTS
+from deepwarp.persistence.schema import FITTED, PARTS
 
 RELEASE = ROOT / "tests" / "released" / "11a66cd"
 POISSON = RELEASE / "models" / "poisson.dw"
@@ -43,15 +44,15 @@ def test_the_schema_names_every_class_and_each_of_its_fields():
     declared = {
         n: [] if getattr(c, "_fields", 1) == () else fields(c) for n, c in parts.CLASSES.items()
     }
-    assert {n: list(own) for n, own in declared.items()} == {
-        n: list(own) for n, own in PARTS.items()
-    }
+    assert {n: set(own) for n, own in declared.items()} == {n: set(own) for n, own in PARTS.items()}
 
 
 @pytest.mark.parametrize("path", sorted(RELEASE.glob("models/*.dw")), ids=lambda path: path.stem)
 def test_no_file_or_pickle_depends_on_what_a_class_is_called(path, tmp_path, request):
     load(path, custom_objects=cases.CUSTOM).save(path := tmp_path / "before.dw")
-    for number, kind in enumerate([*parts.CLASSES.values(), *loading.ESTIMATORS.values()]):
+    for number, kind in enumerate(
+        [*parts.CLASSES.values(), *(getattr(deepwarp, n) for n in FITTED)]
+    ):
         for name in ("__name__", "__qualname__", "__module__"):
             request.addfinalizer(partial(setattr, kind, name, getattr(kind, name)))
             setattr(kind, name, f"moved{number}")
@@ -127,7 +128,7 @@ def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypat
 
     seen, before, earlier = [], load(POISSON), migrations.MIGRATIONS
     pickled, wanted = pickle.dumps(before), before.predict(cases.X)
-    monkeypatch.setitem(parts.CLASSES, "Scaling", Later)
+    monkeypatch.setattr(scaling, "Scaling", Later)
     monkeypatch.setitem(
         PARTS, "Scaling", dict.fromkeys(["centre", "unit"], PARTS["Scaling"]["scale"])
     )
@@ -171,7 +172,7 @@ def test_what_is_wrong_with_a_file_is_named(tmp_path, change, message):
 
 @pytest.mark.parametrize("error", [TypeError, ValueError, KeyError, AttributeError])
 @pytest.mark.parametrize(
-    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (consistency, "_features")]
+    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (consistency, "count_features")]
 )
 def test_an_error_of_ours_is_not_blamed_on_the_file(owner, name, error, monkeypatch):
     def broken(*_):

@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and how a mistake is reported."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -53,6 +55,9 @@ def _print_warning(shown: set[str], message: Warning | str, *_: object, **__: ob
 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake exits with 2, a fit that fails with 1, and neither with a traceback."""
+    if arguments is None:  # in a process of our own, collecting would take a fifth of a short run
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings(), stopping_promptly():
             warnings.showwarning = partial(_print_warning, set())

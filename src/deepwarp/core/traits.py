@@ -13,6 +13,7 @@ class Traits(NamedTuple):
     known: bool = False  # given for each row, and not learned
     discrete: bool = False  # so its targets have no unit
     anchored: bool = False  # zero is a special point, so a target is scaled but not centred
+    dispersed: bool = False  # a count may scatter more than a Poisson's
 
 
 class Misfits(NamedTuple):
@@ -29,7 +30,7 @@ NAMED_TRAITS = {
     "heteroscedastic": Traits(varies=True),
     "heteroscedastic_student_t": Traits(heavy_tailed=True, varies=True),
     "poisson": Traits(discrete=True),
-    "negative_binomial": Traits(discrete=True),
+    "negative_binomial": Traits(discrete=True, dispersed=True),
 }
 
 

@@ -46,7 +46,6 @@ class Observation(NamedTuple):
     is_open: bool = False  # whether its noise is ours to choose
     finds_warp: bool = False  # whether an exact GP may warp it
     warp: Increasing | None = None  # that the user gave
-    dispersed: bool = False  # whether a count may scatter more than a Poisson's
     misfits: Callable[[Floats], Misfits | None] | None = None
     piled: bool = False  # whether its bounds are piles that were found, and not given
 
@@ -211,9 +210,9 @@ def _by_name(
     name = NOISES[0] if is_auto(likelihood) else likelihood
     if (traits := NAMED_TRAITS.get(name)) is None:
         return None
-    finds_warp, dispersed = is_auto(warp) and name == NOISES[0], name == "negative_binomial"
+    finds_warp = is_auto(warp) and name == NOISES[0]
     misfits = no_counts if traits.discrete else None
-    return Observation(traits, is_auto(likelihood), finds_warp, None, dispersed, misfits)
+    return Observation(traits, is_auto(likelihood), finds_warp, None, misfits)
 
 
 def _named(each: Mapping[str, list[object]], output: Observation) -> dict[str, object]:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.conditional import left_out
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Likelihood, Softmax, Warped
+from deepwarp.core.likelihoods import Likelihood, Softmax
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.models.dsvi import paths
@@ -46,7 +46,7 @@ class GP(eqx.Module):
         return not np.any(self.likelihood.noise_variance)
 
     def described(self) -> dict[str, object]:
-        target = "as given" if isinstance(self.likelihood, Warped) else "plain"
+        target = "plain" if getattr(self.likelihood, "warp", None) is None else "as given"
         layers = {"n_layers": len(self.kernels), "kernel": type(self.kernels[-1]).__name__}
         return layers | {"inputs": "plain", "target": target}
 

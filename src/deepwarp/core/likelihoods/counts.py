@@ -123,6 +123,10 @@ class NegativeBinomial(_Counts):
         self.offset, self.spare = real(0.0, "offset"), Positive(float(dispersion), "dispersion")
 
     @property
+    def traits(self) -> Traits:
+        return Traits(discrete=True, dispersed=True)
+
+    @property
     def dispersion(self) -> Array:
         return self.spare.value + _LEAST_DISPERSION
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.scaling import Scaling
@@ -71,6 +70,8 @@ class Gaps(NamedTuple):
 
     def _fills(self, features: Floats) -> Floats:
         """(rows, FILLS, features), from the nearest donors first."""
+        from sklearn.metrics.pairwise import nan_euclidean_distances  # slow, and seldom needed
+
         donors = np.where(self.known, self.donors, np.nan)
         scaled = (np.clip(self.scaling.apply(a), -1e6, 1e6) for a in (features, donors))
         distance = np.nan_to_num(nan_euclidean_distances(*scaled, squared=True), nan=1e30)

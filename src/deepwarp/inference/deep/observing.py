@@ -11,7 +11,6 @@ from deepwarp.core.flows.named import as_flow
 from deepwarp.core.likelihoods import (
     Known,
     Likelihood,
-    NegativeBinomial,
     Softmax,
     as_likelihood,
     with_warp,
@@ -30,8 +29,7 @@ class Output(NamedTuple):
     @property
     def observation(self) -> Observation:
         whole = with_warp(self.likelihood, self.warp)
-        dispersed = isinstance(self.likelihood, NegativeBinomial)
-        return Observation(whole.traits, self.is_open, False, self.warp, dispersed, whole.misfits)
+        return Observation(whole.traits, self.is_open, False, self.warp, whole.misfits)
 
 
 def outputs_of(

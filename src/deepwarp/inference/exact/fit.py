@@ -58,7 +58,7 @@ def guide(job: Job) -> tuple[Floats, Floats]:
 def _problem(job: Job) -> Problem:
     (rows, _, share), (observation,) = job.dataset.merged(), job.outline.outputs
     known = float(job.dataset.known_variance[0])
-    if observation.traits.discrete and not observation.dispersed:
+    if observation.traits.discrete and not observation.traits.dispersed:
         rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0
     return Problem(rows, share, observation, known, 0 if is_flat(job) else job.outline.max_steps)
 

@@ -138,7 +138,9 @@ def _with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
     phi = kernel.lift(x).phi
     detrended = best.peak.rows.y - phi @ (best.peak.alpha @ phi)
     # A cycle that the fit follows from row to row leaves no trace in its errors.
-    flow = cycle(x, errors, columns) or cycle(x, detrended, columns, least_share=_CLEAR_CYCLE)
+    flow = cycle(x, errors, columns)
+    if flow is None and problem.is_plain:
+        flow = cycle(x, detrended, columns, least_share=_CLEAR_CYCLE)
     if flow is not None and not any(flow.is_near(other) for other in best.view.flows):
         yield tried(problem, best.view.then(flow), best.warp)
     if (reach := short_reach(x, errors, columns)) is not None:
@@ -173,9 +175,11 @@ def _robust(problem: Problem, best: Trial) -> Iterator[Trial]:
 
 def _reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
     """The same with more trust in the rows where the noise is less."""
-    log_factor, noise = best.left_out.log_scale[0][:, 0], best.gp.noise
-    if best.peak.rows.known is not None or not problem.is_plain or log_factor.std() < _UNEVEN:
-        return
-    if np.median(best.peak.left_out[1]) < noise:  # or it is the function whose errors vary
+    peak, variance = best.peak, best.peak.left_out[1]
+    if peak.rows.known is not None or not problem.is_plain or np.median(variance) > best.gp.noise:
+        return  # the errors that vary are the function's
+    x, fitted = peak.rows.x, peak.rows.y - peak.noise * peak.alpha
+    uneven = best.gp.model.spread.factor(x, peak.kernel.lift(x).scaled, fitted, variance)
+    if np.log(uneven).std() > _UNEVEN:
         brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        yield tried(brief, best.view, best.warp, best.start, uneven=np.exp(log_factor))
+        yield tried(brief, best.view, best.warp, best.start, uneven=uneven)

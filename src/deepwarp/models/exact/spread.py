@@ -20,6 +20,7 @@ _BLOCK_STD, _BLOCK_ROWS, _LEVEL_STD = 0.3, 0.5, 0.7
 _SWEEPS, _WORKING_DF, _FARTHEST = 12, 6.0, 7.0
 _UNTESTED = 0.4  # a power
 _DFS, _NODES = (3.0, 4.0, 6.0, 10.0, 30.0), 5
+_KEPT = 0.98  # of the errors; the largest may be slips
 _DF_PRIOR = np.log([0.04, 0.08, 0.18, 0.3, 0.4])
 
 
@@ -126,4 +127,9 @@ def _tails(errors: Errors) -> tuple[Floats, Floats]:
     heights = logsumexp(log, axis=2) @ weight + _DF_PRIOR
     heights -= 0.5 * (np.linspace(-0.5, 0.5, 11)[:, None] / 0.3) ** 2
     heights[:, np.array(_DFS) > max(weight.sum(), _DFS[1])] = -np.inf  # few rows cannot show more
-    return scales[np.unravel_index(np.argmax(heights), heights.shape)], shares
+    best = scales[np.unravel_index(np.argmax(heights), heights.shape)]
+    # Beside a sharp peak, the widest normal must also answer for the variance.
+    z2 = squares / (scalable + fixed) * (not fixed.any())
+    z2 = np.minimum(z2, np.quantile(z2, _KEPT, weights=weight, method="inverted_cdf"))
+    best[np.argmax(best)] += max(np.average(z2, weights=weight) - best @ shares, 0) / shares[0]
+    return best, shares
