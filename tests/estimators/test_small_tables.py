@@ -179,3 +179,15 @@ def test_classes_get_calibrated_probabilities_from_exact_gps():
     assert (
         0.72 < np.mean(p.argmax(axis=1) == truth) == pytest.approx(p.max(axis=1).mean(), abs=0.05)
     )
+
+
+def test_a_few_wild_targets_bend_neither_the_mean_nor_the_scale():
+    x, y = wave(80)
+    y[:4] += [8, -6, 9, 12]
+    assert rmse(fit(x, y).predict(NEW), TRUTH) < 0.13
+
+
+def test_a_simulator_with_a_floor_keeps_its_precision_and_its_coverage():
+    (x, y), truth = wave(80, noise=0), wave(500, seed=1, noise=0)[1].clip(0)
+    dist = fit(x, y.clip(0), noise=0, target_bounds=(0, None)).predict_dist(NEW)
+    assert rmse(dist.mean(), truth) < 1e-3 and covered(dist, truth) > 0.92

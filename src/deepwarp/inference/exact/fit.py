@@ -38,7 +38,7 @@ def fit(job: Job) -> list[Candidate]:
         trials = searched(problem, job.layout, zero)
         may = problem.max_steps > 0 and job.outline.depth == "earned"
         # To distrust the rows beside a jump would hide it.
-        rough = may and calls_for_depth(problem, next(t for t in trials if not t.distrusts))
+        rough = may and calls_for_depth(problem, min(trials, key=lambda trial: trial.distrusts))
         return [
             Candidate(_certain(problem, trial), trial.left_out, _training(problem, trial), rough)
             for trial in trials
@@ -69,10 +69,11 @@ def _certain(problem: Problem, trial: Trial) -> TransformedGP:
     if rows.known is None or not (sharp := (rows.known == 0) & (side != 0)).any():
         return gp
     points, kernel = gp.model.kernel.lift(rows.x), gp.model.kernel
-    noise = rows.known / rows.weight + _SLACK * kernel.diagonal(points)
-    covariance = kernel(points, points) + np.diag(noise)
+    slack = _SLACK * kernel.diagonal(points)
+    covariance = kernel(points, points) + np.diag(rows.known / rows.weight + slack)
     y, added = stand_ins(covariance, gp.target(problem.y), side, sharp)
     widest = gp.model.spread.scales.max()  # which would otherwise reach back across the bound
+    noise = np.where(side == 0, gp.model.noise, rows.known / rows.weight + slack)
     return replace(gp, model=gp.model._replace(y=y, noise=noise + added / max(widest, 1)))
 
 

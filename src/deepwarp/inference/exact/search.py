@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.models.exact.evidence import factor
 from deepwarp.models.exact.kernel import ADDITIVE, N_VARIANCES, NOISE, ROUGH, SMOOTH, Kernel
@@ -14,14 +14,15 @@ from deepwarp.models.exact.views import Layout, View, other_views
 from deepwarp.models.exact.warps import likeliest
 
 _SEARCHED = 500  # rows, on which the views and warps of a longer table are compared
-_FINALISTS, _BEHIND, _LAST_STEPS = 3, 0.06, 6  # the second is in nats a row
+_FINALISTS, _BEHIND = 3, 0.06  # the second is in nats a row
 _LEAD = 3.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
 _MANY_COLUMNS, _ROUNDS = 16, 2
 _CYCLES, _CLEAR_CYCLE = 3, 0.5  # the second is a share of the variance
+_CLEAR_EVENT = 0.3  # nats a row, below which its few errors would pass for a pattern
 _QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
 _UNEVEN = 0.6  # the spread of the noise's log variance, from which on it is worth a fit
-_OUTLYING = 4.0  # standard deviations
+_OUTLYING, _MOST_OUTLYING = 4.0, 0.15  # standard deviations, and a share of the rows
 
 
 def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
@@ -37,7 +38,8 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     plain = _best(trials)
     for view in other_views(problem.rows.x, layout):
         alike = np.array_equal(view.owner, plain.view.owner)
-        trials.append(tried(few, view, plain.warp, plain.start if alike else None))
+        own = few.brief() if alike and few.is_event else few
+        trials.append(tried(own, view, plain.warp, plain.start if alike else None))
     trials += _rewarped(few, trials, zero)
     if first.gp.noise >= _QUIET:
         trials += _smoothest(few, _best(trials))
@@ -47,8 +49,10 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
         trials.append(tried(few, best.view, best.warp, best.start))
     trials = _distinct(trials)
     if count > _SEARCHED:
-        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        trials = [tried(brief, t.view, t.warp, t.start) for t in _finalists(trials)]
+        trials = [
+            tried(problem.brief(), t.view, t.warp, t.start)
+            for t in _finalists(trials)[: 1 if few.is_event else None]
+        ]
     for _ in range(_CYCLES):
         before = _best(trials)
         if not (found := [t for t in _with_leftovers(problem, before) if t.leads(before)]):
@@ -57,6 +61,9 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
         trials += _rewarped(problem, trials, zero)
     best = _best(trials)
     trials = [*_distinct(trials), *_robust(problem, best), *_reweighted(problem, best)]
+    if best.warp != first.warp and _outlying(first).any():  # the warp may only be taming those
+        for robust in _robust(problem, tried(problem.brief(), best.view, first.warp, best.start)):
+            trials = [*trials, robust] if _best(trials).score > robust.score + _LEAD else [robust]
     return sorted(trials, key=lambda trial: -trial.score)
 
 
@@ -131,6 +138,8 @@ def _without(parts: tuple[int, ...], kernel: Kernel, prior: Prior) -> tuple[Kern
 def _with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
     """Fits that start where the errors of this one still show a pattern."""
     x, kernel = best.peak.rows.x, best.peak.kernel
+    if problem.is_event and best.score > -_CLEAR_EVENT * best.peak.rows.weight.sum():
+        return
     errors = best.peak.alpha  # of a stand-in, only this has the mean 0
     if problem.is_plain:
         errors = best.errors / np.sqrt(best.peak.left_out[1] + best.peak.noise)
@@ -157,20 +166,20 @@ def _robust(problem: Problem, best: Trial) -> Iterator[Trial]:
         return
     trial, before = best, np.zeros(len(problem.y), bool)
     for _ in range(2):
-        variance = (trial.peak.left_out[1] + trial.gp.noise) * np.exp(
-            trial.left_out.log_scale[0][:, 0]
-        )
-        z2 = trial.errors**2 / variance
-        far = z2 > _OUTLYING**2 * np.median(z2) / 0.455  # which is that of a normal's square
-        if np.array_equal(far, before) or not 0 < far.mean() < 0.15:
+        if not (far := _outlying(trial)).any() or np.array_equal(far, before):
             break
-        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        trial, before = (
-            tried(brief, best.view, best.warp, trial.start, added=far * trial.errors**2),
-            far,
-        )
+        added, before = far * trial.errors**2, far
+        trial = tried(problem.brief(), best.view, best.warp, trial.start, added=added)
     if trial is not best:
         yield trial
+
+
+def _outlying(trial: Trial) -> Mask:
+    """None, if they would be too many to be exceptions."""
+    factor = np.exp(trial.left_out.log_scale[0][:, 0])
+    z2 = trial.errors**2 / ((trial.peak.left_out[1] + trial.gp.noise) * factor)
+    far = z2 > _OUTLYING**2 * np.median(z2) / 0.455  # which is that of a normal's square
+    return far & (far.mean() < _MOST_OUTLYING)
 
 
 def _reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
@@ -181,5 +190,4 @@ def _reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
     x, fitted = peak.rows.x, peak.rows.y - peak.noise * peak.alpha
     uneven = best.gp.model.spread.factor(x, peak.kernel.lift(x).scaled, fitted, variance)
     if np.log(uneven).std() > _UNEVEN:
-        brief = problem._replace(max_steps=min(problem.max_steps, _LAST_STEPS))
-        yield tried(brief, best.view, best.warp, best.start, uneven=uneven)
+        yield tried(problem.brief(), best.view, best.warp, best.start, uneven=uneven)

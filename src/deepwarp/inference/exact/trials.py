@@ -15,7 +15,7 @@ from deepwarp.inference.outline import Observation
 from deepwarp.inference.stacking import log_scores
 from deepwarp.models.exact.evidence import Rows
 from deepwarp.models.exact.kernel import NOISE, Kernel
-from deepwarp.models.exact.newton import Peak, climb
+from deepwarp.models.exact.newton import Peak, climb, sharpened
 from deepwarp.models.exact.posterior import Exact
 from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.sites import Beyond, Counts, swept
@@ -27,6 +27,7 @@ _TESTED = 0.8  # a quantile of the left-out variances
 # The parameters were chosen for the small errors that they leave. This undoes it, in the log
 # variance, for each parameter a row.
 _FLATTERY = 1.5
+_LAST_STEPS = 6
 _SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
@@ -46,6 +47,15 @@ class Problem(NamedTuple):
     def is_plain(self) -> bool:
         """Whether all are normal readings."""
         return not (self.observation.traits.discrete or self.rows.sides.any())
+
+    @property
+    def is_event(self) -> bool:
+        """Whether each row only says on which side of 0 it lies."""
+        return bool(self.rows.sides.all()) and not self.rows.y.any() and self.known > 0
+
+    def brief(self) -> "Problem":
+        """For a fit that starts near its end."""
+        return self._replace(max_steps=min(self.max_steps, _LAST_STEPS))
 
     def some(self, index: Index) -> "Problem":
         return self._replace(rows=self.rows.rows(index), share=self.share[index])
@@ -110,6 +120,8 @@ def tried(
         rows, sites = observed.started(rows), partial(swept, observed)
     kernel, prior = start or view.start(readings.x)
     peak = climb(kernel, rows, prior, problem.max_steps, sites)
+    if problem.is_event:
+        peak = sharpened(peak, readings.sides[:, 0])
     noise = peak.kernel.variance(NOISE) if known is None else problem.known / target.scale**2
     spread, factor = _spread(problem, peak, z)
     values, vectors = np.linalg.eigh(peak.covariance)

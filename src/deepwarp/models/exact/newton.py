@@ -1,5 +1,6 @@
 """Newton's method on the evidence and the prior. Its last curvature is a Laplace approximation."""
 
+from scipy.special import log_ndtr
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from deepwarp.models.exact.priors import Prior
 Sites = Callable[[Evidence, bool], Rows | None]
 
 _LONGEST, _LEAST_GAIN = 2.0, 0.05  # of a step in a log parameter, and in nats
+_BOLDNESS, _BOLDNESS_STD = np.linspace(0, 1, 21), 0.3  # logs of a factor on the mean
 _SECANTS = 3
 _SHARES = (0.5, 0.15, 0.03)  # of a safe step, tried in turn if the bold one fails
 
@@ -103,3 +105,13 @@ def _corrected(curvature: Floats, moved: Floats, fallen: Floats) -> Floats:
     return (
         curvature - np.outer(expected, expected) / due + np.outer(fallen, fallen) / (moved @ fallen)
     )
+
+
+def sharpened(peak: Peak, side: Floats) -> Peak:
+    """With a mean as bold as rows that are left out bear. Clear-cut classes leave it too meek."""
+    (mean, variance), rows = peak.left_out, peak.rows
+    z = side * mean / np.sqrt(variance + rows.noise(peak.kernel))
+    heights = log_ndtr(np.outer(np.exp(_BOLDNESS), z)) @ rows.weight
+    factor = np.exp(_BOLDNESS[np.argmax(heights - 0.5 * (_BOLDNESS / _BOLDNESS_STD) ** 2)])
+    rows, alpha = rows._replace(y=factor * rows.y), factor * peak.alpha
+    return peak._replace(rows=rows, alpha=alpha, left_out=(factor * mean, variance))
