@@ -7,7 +7,7 @@ from deepwarp.core.correlations import squared_distances
 from deepwarp.core.flows.inputs import Cycled
 
 _SURE = 3.5  # standard errors
-_FEWEST_ROWS, _FEWEST_VALUES, _FEWEST_TURNS = 20, 12, 3
+_FEWEST_ROWS, _FEWEST_VALUES, _FEWEST_TURNS = 20, 20, 3
 _BINS_A_ROW, _PADDING, _FALSE_ALARMS = 32, 4, 1e-3
 
 

@@ -1,10 +1,10 @@
 """Newton's method on the evidence and the prior. Its last curvature is a Laplace approximation."""
 
-from scipy.special import log_ndtr
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from deepwarp.arrays import Floats
 from deepwarp.models.exact.evidence import Evidence, Rows
