@@ -43,7 +43,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 kernel = 1.0 * Matern(np.full(8, 8**0.5), nu=2.5) + WhiteKernel(0.1)""",
     model="make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True))",
-    intervals="mean, std = model.predict(new, return_std=True); mean - 1.96 * std, mean + 1.96 * std",
+    intervals="m, std = model.predict(new, return_std=True); m - 1.96 * std, m + 1.96 * std",
 )
 OURS = SCRIPT.format(
     imports="from deepwarp import DeepGPRegressor",

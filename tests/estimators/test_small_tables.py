@@ -154,7 +154,7 @@ def test_left_out_predictions_are_like_those_of_refits():
     model = fit(X[:60], Y[:60])
     refits = cross_val_predict(model, X[:60], Y[:60], cv=20)
     assert rmse(model.loo_dist().mean(), refits) < 0.4 * rmse(model.predict(X[:60]), refits) + 0.01
-    assert 0.88 < covered(model.loo_dist(), Y[:60]) and len(model.loo_dist()) == 60
+    assert covered(model.loo_dist(), Y[:60]) > 0.88 and len(model.loo_dist()) == 60
     one_story(model.loo_dist(), Y[:60])
 
 
@@ -176,9 +176,8 @@ def test_classes_get_calibrated_probabilities_from_exact_gps():
     model = DeepGPClassifier().fit(X, np.digitize(wave(noise=0.4)[1], [-0.5, 0.5]))
     p, truth = model.predict_proba(NEW), np.digitize(wave(500, 1, 0.4)[1], [-0.5, 0.5])
     assert set(model.members_.model) == {"exact GP"}
-    assert (
-        0.72 < np.mean(p.argmax(axis=1) == truth) == pytest.approx(p.max(axis=1).mean(), abs=0.05)
-    )
+    right = np.mean(p.argmax(axis=1) == truth)
+    assert right > 0.72 and right == pytest.approx(p.max(axis=1).mean(), abs=0.05)
 
 
 def test_a_few_wild_targets_bend_neither_the_mean_nor_the_scale():

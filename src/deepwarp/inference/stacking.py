@@ -16,6 +16,7 @@ from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS, _SWEEPS = 3.0, 60
+_DOUBT = 2.0  # times the standard error of a gap, since rows that are left out err together
 _DRAWS = 128
 _LEAST = 0.02  # a weight that is worth a member's time
 _SAFE = 0.04
@@ -73,7 +74,7 @@ def stacking_weights(scores: Floats, weight: Floats, distances: Floats | None = 
     )
     gap = behind @ weight
     error = np.sqrt((behind - gap[:, None] / weight.sum()) ** 2 @ weight) + 1
-    imagined = _PRIOR_ROWS * np.exp(-0.5 * (gap / error) ** 2)
+    imagined = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _DOUBT) ** 2)
     weights = np.full(len(scores), 1 / len(scores))
     for _ in range(_SWEEPS):
         weights = weights * (densities @ (weight / (weights @ densities))) + imagined

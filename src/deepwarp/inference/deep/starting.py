@@ -11,6 +11,7 @@ from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.transformed import TransformedGP
 
 _TRUST, _FARTHEST = 0.5, 1.0  # in the shallow fit's log lengthscales, and the limit on the change
+_CHANCE = 1.0  # by so much they differ even between inputs that matter alike
 
 
 def from_shallow(model: DeepGP, job: Job) -> DeepGP:
@@ -21,7 +22,8 @@ def from_shallow(model: DeepGP, job: Job) -> DeepGP:
     if gp is None or not job.spec.is_usual:
         return model
     log = -0.5 * np.log(gp.model.kernel.reach[:n_inputs])
-    change = np.clip(_TRUST * (log - np.median(log)), -_FARTHEST, _FARTHEST)
+    apart = log - np.median(log)
+    change = np.clip(_TRUST * (apart - np.clip(apart, -_CHANCE, _CHANCE)), -_FARTHEST, _FARTHEST)
     for depth, layer in enumerate(model.layers):
         if layer.n_inputs < n_inputs:
             break

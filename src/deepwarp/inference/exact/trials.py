@@ -150,6 +150,7 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}
+    shape["noisy"] = learns or bool(noise.any())
     spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
     if free and not problem.known:
         tested = float(np.quantile(variance, _TESTED))

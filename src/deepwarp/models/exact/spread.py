@@ -17,6 +17,7 @@ from deepwarp.core.quadrature import gauss_hermite
 _CENTRES, _WIDTH = 48, 0.35  # the second is of the centres' median distance
 _LEVELS, _MOST_INPUTS = np.linspace(-2.5, 2.5, 6), 32
 _BLOCK_STD, _BLOCK_ROWS, _LEVEL_STD = 0.3, 0.5, 0.7
+_QUIET_STD = 0.1  # without noise, neighbours err alike and so show less than they seem to
 _SWEEPS, _WORKING_DF, _FARTHEST = 12, 6.0, 7.0
 _UNTESTED = 0.4  # a power
 _DFS, _NODES = (3.0, 4.0, 6.0, 10.0, 30.0), 5
@@ -71,7 +72,14 @@ class Spread(NamedTuple):
 
 
 def calibrated(
-    x: Floats, scaled: Floats, mean: Floats, errors: Errors, *, varies: bool, tails: bool
+    x: Floats,
+    scaled: Floats,
+    mean: Floats,
+    errors: Errors,
+    *,
+    varies: bool,
+    tails: bool,
+    noisy: bool = True,
 ) -> tuple[Spread, Floats]:
     """The spread, and its factor at each row as it would be without that row."""
     spread = Spread.even(x.shape[1])
@@ -83,7 +91,10 @@ def calibrated(
         width = _WIDTH * np.sqrt(np.median(r2[r2 > 1e-12])) if (r2 > 1e-12).any() else 1.0
         spread = spread._replace(centres=centres / width, width=float(width))
     features, block = spread.features(x, scaled, mean)
-    coefficients, g = _log_variance(features, block, errors, _WORKING_DF if tails else 1e6)
+    block_std = _BLOCK_STD if noisy else _QUIET_STD
+    coefficients, g = _log_variance(
+        features, block, errors, _WORKING_DF if tails else 1e6, block_std
+    )
     factor = np.exp(np.clip(g, -_FARTHEST, _FARTHEST))
     spread = spread._replace(coefficients=coefficients)
     if tails:
@@ -93,11 +104,11 @@ def calibrated(
 
 
 def _log_variance(
-    features: Floats, block: Ints, errors: Errors, df: float
+    features: Floats, block: Ints, errors: Errors, df: float, block_std: float
 ) -> tuple[Floats, Floats]:
     """Fisher scoring under a Student t: the coefficients, and g at each row without that row."""
     squares, scalable, fixed, weight = errors
-    variances = np.where(np.arange(block[-1] + 1) == 0, _LEVEL_STD, _BLOCK_STD) ** 2
+    variances = np.where(np.arange(block[-1] + 1) == 0, _LEVEL_STD, block_std) ** 2
     coefficients = np.zeros(len(block))
     for _ in range(_SWEEPS):
         g = features @ coefficients
@@ -110,7 +121,7 @@ def _log_variance(
         step = covariance @ (score @ features - precision * coefficients)
         coefficients = coefficients + step / max(np.abs(features @ step).max() / 2, 1)
         determined = np.bincount(block, 1 - precision * np.diag(covariance))
-        learned = np.bincount(block, coefficients**2) + _BLOCK_ROWS * _BLOCK_STD**2
+        learned = np.bincount(block, coefficients**2) + _BLOCK_ROWS * block_std**2
         variances[1:] = (learned / (determined + _BLOCK_ROWS))[1:]
     unsure = np.sum(features @ covariance * features, axis=1)
     return coefficients, g - unsure * score / np.maximum(1 - unsure * information, 0.2)
