@@ -134,7 +134,8 @@ def main():
             common.run_missing(partial(run, options), tasks, RESULTS, options.jobs)
     from standings import report
 
-    report(pd.read_csv(RESULTS), list(splits))
+    groups = {"Small, as they come": SMALL, "Long, as they come": LONG, "Classic": list(SPLITS)}
+    report(pd.read_csv(RESULTS), groups)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What each part of the default is worth: the test NLL with that part taken away.
+"""What each part of the default is worth: the test CRPS after a change, over that without it.
 
 python benchmarks/levers.py DATA
 """
@@ -13,27 +13,28 @@ import common
 
 from deepwarp import DeepGPRegressor
 
-SETS = ["concrete", "yacht", "mcycle", "gagurine"]
-WITHOUT = {
+SETS = ["cpu_performance", "tecator_fat", "yacht", "mcycle", "gagurine"]
+CHANGES = {
     "nothing": {},
-    "the exact GP": {"exact_gp": False},
-    "the exact GP and natural gradients": {"exact_gp": False, "natural_gradients": False},
-    "varying noise": {"likelihood": "student_t"},
-    "heavy tails": {"likelihood": "heteroscedastic"},
-    "depth": {"n_layers": 1, "exact_gp": True},
+    "no warps of the inputs": {"input_warp": None},
+    "no warp of the target": {"target_warp": None},
+    "nor varying noise": {"likelihood": "student_t"},
+    "nor heavy tails": {"likelihood": "gaussian"},
+    "a deep GP alone": {"exact_gp": False},
+    "a deep GP beside the exact ones": {"n_layers": 2},
 }
 
 
-def run(folder, name, without, split):
+def run(folder, name, change, split):
     x, y, x_test, y_test = common.split(folder, name, split)
-    model = DeepGPRegressor(random_state=0, verbose=False, **WITHOUT[without]).fit(x, y)
-    return {"nll": -model.predict_dist(x_test).logpdf(y_test).mean()}
+    model = DeepGPRegressor(random_state=0, verbose=False, **CHANGES[change]).fit(x, y)
+    return {"crps": model.predict_dist(x_test).crps(y_test).mean()}
 
 
 if __name__ == "__main__":
     options = common.parser(__doc__).parse_args()
-    tasks = [{"name": n, "without": w, "split": s} for n in SETS for w in WITHOUT for s in range(2)]
+    tasks = [{"name": n, "change": c, "split": s} for n in SETS for c in CHANGES for s in range(2)]
     path = HERE / "results" / "levers.csv"
     rows = common.run_missing(partial(run, options.data), tasks, path, options.jobs)
-    table = rows.pivot_table("nll", "without", "name", sort=False)
-    print(common.markdown((table - table.loc["nothing"]).iloc[1:].map("{:+.2f}".format)))
+    table = rows.pivot_table("crps", "change", "name", sort=False)
+    print(common.markdown((table / table.loc["nothing"]).iloc[1:].map("{:.2f}".format)))
