@@ -22,8 +22,10 @@ def main():
     with warnings.catch_warnings(action="ignore"):
         model.fit(x, y)
 
+    new = protocol.problem(protocol.PREDICTED)[0]
+
     def burst():
-        found = model.predict_dist(x[: protocol.PREDICTED])
+        found = model.predict_dist(new)
         assert np.isfinite([found.mean(), found.std(), *found.interval(0.95)]).all()
         return protocol.PREDICTED
 

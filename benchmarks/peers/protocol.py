@@ -14,13 +14,13 @@ INPUTS, RATE, SAMPLES = 8, 0.01, 100
 INDUCING, BATCH = (int(n) for n in os.environ.get("BENCHMARK_SIZE", "100 200").split())
 ROWS = max(5000, 4 * BATCH)
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # or cuda
-PREDICTED = 512 if DEVICE == "cpu" and INDUCING > 100 else 4096  # rows in a burst
+PREDICTED = 512 if DEVICE == "cpu" and INDUCING > 100 else 8192  # rows in a burst
 
 
-def problem():
+def problem(n_rows=ROWS):
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((ROWS, INPUTS))
-    y = np.sin(x[:, 0] + x[:, 1]) + 0.5 * x[:, 2] * x[:, 3] + 0.1 * rng.standard_normal(ROWS)
+    x = rng.standard_normal((n_rows, INPUTS))
+    y = np.sin(x[:, 0] + x[:, 1]) + 0.5 * x[:, 2] * x[:, 3] + 0.1 * rng.standard_normal(n_rows)
     return x, (y - y.mean()) / y.std()
 
 

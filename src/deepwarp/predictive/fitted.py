@@ -1,5 +1,6 @@
 """All that a fitted regressor or classifier predicts from, and all that others may read of it."""
 
+from deepwarp.data.columns.gaps import FILLS
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, cast
@@ -79,15 +80,14 @@ class Fitted(NamedTuple):
     def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
-        predictor = partial(
-            self._over_gaps, self.posterior.predictor(noise=noise, many=len(packed) > _MANY)
-        )
+        many = isinstance(rows, Spool) or _are_many(rows)
+        predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise, many=many))
         return PredictiveDistribution(predictor, packed, self.units.y, self.units.ends)
 
     def probabilities(self, rows: Rows) -> Floats:
         """(rows, classes)."""
         members = (cast(_Classifying, member.posterior) for member in self.posterior.members)
-        each = [member.classifier(many=len(rows.values) > _MANY) for member in members]
+        each = [member.classifier(many=_are_many(rows)) for member in members]
 
         def piece(start: int) -> Floats:
             stacked, fills, _ = self.encoding.filled(rows.some(slice(start, start + _PIECE)))
@@ -129,3 +129,8 @@ class Fitted(NamedTuple):
         marginals = predictor(self.scaled(stacked))
         whole = len(stacked) == len(packed)
         return marginals if whole else marginals.pooled(fills, smoothing, len(stacked))
+
+
+def _are_many(rows: Rows) -> bool:
+    """A row with a gap is predicted once for each way to fill it."""
+    return bool(np.where(np.isnan(rows.values).any(axis=1), FILLS, 1).sum() > _MANY)

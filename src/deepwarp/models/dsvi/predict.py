@@ -57,7 +57,7 @@ def by_tiles(
             program, draws = compiled_tiles(_tiled, 0, 1), jax.device_put(draws)
             size = tile * int(np.clip(_ROWS // tile, _FEWEST, _MOST))
         else:
-            program, size = on_numpy()(_tiled), tile
+            program, size = on_numpy()(_tiled), (tile := 2 * tile)  # its calls cost more
     piece = partial(program, function, tile, frozen, draws)
 
     def run(x: Floats) -> Answer:
