@@ -15,7 +15,7 @@ def main():
     threads, size = map(int, sys.argv[3].split(","))
     torch.set_num_threads(threads)
     torch.set_default_device(protocol.DEVICE)
-    x = torch.tensor(protocol.problem()[0], dtype=torch.float32)
+    x = torch.tensor(protocol.problem(protocol.PREDICTED)[0], dtype=torch.float32)
     model = Model(x[: protocol.INDUCING], protocol.widths()).eval()
     settings = gpytorch.settings
 
@@ -26,7 +26,7 @@ def main():
             settings.num_likelihood_samples(protocol.SAMPLES),
             settings.debug(False),
         ):
-            for rows in x[: protocol.PREDICTED].split(size):
+            for rows in x.split(size):
                 f = model(rows)
                 assert f.mean.shape == (protocol.SAMPLES, len(rows))
                 mean = f.mean.mean(0)
