@@ -14,7 +14,7 @@ from helpers import wave
 from matplotlib.colors import to_rgb
 from sklearn.base import clone
 
-from deepwarp import load
+from deepwarp import DeepGPRegressor, load
 from deepwarp.cli.main import main
 from deepwarp.report.style import SERIES
 
@@ -187,3 +187,15 @@ def test_the_report_claims_no_lead_that_could_be_chance(printed):
     run(f"fit line.csv --target y -o l.dw --report l.html --holdout 0.2 {QUICK}")
     assert "the gap could be chance" in Path("l.html").read_text()
     assert "the gap could be chance" not in Path("r.html").read_text()
+
+
+def test_a_target_beyond_a_pile_is_scored_and_explained(tmp_path, capsys):
+    x, y = wave(60)
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y.clip(0)})
+    DeepGPRegressor(n_members=0).fit(table[["a", "b"]], table.y).save(tmp_path / "m.dw")
+    table.assign(y=table.y - 0.01).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(SystemExit, match="0"):
+        main(["evaluate", str(tmp_path / "m.dw"), str(tmp_path / "t.csv"), "--json"])
+    out, error = capsys.readouterr()
+    scores = json.loads(out)
+    assert scores["nll"] is None and scores["crps"] < 0.1 and "--likelihood gaussian" in error

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import compilations, one_story, small, wave
+from helpers import compilations, one_story, simulator, small, wave
 from sklearn.model_selection import cross_val_predict
 
 from deepwarp import DeepGPClassifier, DeepGPRegressor, load
@@ -91,6 +91,7 @@ def test_an_input_that_spans_decades_is_warped(input_warp):
     table, truth = pd.DataFrame({"rate": 10**log, "b": rng.uniform(size=360)}), np.sin(log)
     model = fit(table[:60], truth[:60] + 0.02 * rng.standard_normal(60), input_warp=input_warp)
     assert rmse(model.predict(table[60:]), truth[60:]) < 0.06
+    assert model.members_.inputs[0].startswith("logged" if input_warp == "auto" else "as given")
 
 
 def test_input_warp_can_be_turned_off_and_names_its_mistakes():
@@ -190,3 +191,48 @@ def test_a_simulator_with_a_floor_keeps_its_precision_and_its_coverage():
     (x, y), truth = wave(80, noise=0), wave(500, seed=1, noise=0)[1].clip(0)
     dist = fit(x, y.clip(0), noise=0, target_bounds=(0, None)).predict_dist(NEW)
     assert rmse(dist.mean(), truth) < 1e-3 and covered(dist, truth) > 0.92
+
+
+def test_a_plateau_in_a_few_runs_calls_for_hidden_layers():
+    x, y = simulator()
+    model = fit(x, np.where(x[:, 0] > 0.5, -3, y), noise=0, max_iter=50)
+    assert model.weights_["deep"] > 0 and set(model.members_.target) == {"plain"}
+
+
+@pytest.mark.parametrize("cut", [1.85, 1.7, 1.2])
+def test_without_noise_the_mean_passes_through_runs_that_failed(cut):
+    x, y = wave(60, noise=0)
+    y[x[:, 0] > cut] = 9999
+    mean, std = fit(x, y, noise=0, n_members=0).predict(x, return_std=True)
+    assert np.abs(mean - y).max() < 0.1 and std.max() < 5
+
+
+def test_a_pile_is_found_opposite_a_bound():
+    model = fit(X, np.where(X[:, 1] > 1, 9999, Y.clip(-1)), target_bounds=(-1, None))
+    np.testing.assert_allclose(model.predict_dist([[0, 1.8], [-0.8, -1.8]]).ppf(0.5), [9999, -1])
+
+
+@pytest.mark.parametrize("ends", [(0.5, None), (None, -0.5), (-0.5, 0.5)])
+def test_beside_a_pile_the_function_has_the_mean_of_the_readings(ends):
+    model = fit(X[:80], Y[:80].clip(*ends), n_members=0)
+    np.testing.assert_allclose(model.predict(NEW, noise=False), model.predict(NEW), atol=2e-3)
+
+
+def test_a_learned_warp_is_refused_for_exact_gps():
+    with pytest.raises(ValueError, match="no target_warp that is learned"):
+        fit(X, np.exp(Y), target_warp="boxcox", n_members=0)
+
+
+@pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
+@pytest.mark.parametrize("weight", [1 / 50, 1e-6])
+def test_weights_that_leave_hardly_a_row_are_pointed_out(weight):
+    with pytest.warns(UserWarning, match="divide them by their mean"):
+        model = DeepGPRegressor().fit(X[:50], Y[:50], np.full(50, weight))
+    assert np.median(model.predict(NEW, return_std=True)[1]) < 10 * Y.std()
+
+
+def test_the_settings_leave_out_the_outlier_that_auto_left_out():
+    y = np.r_[9999, Y[1:60]]
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        again = fit(X[:60], y, **(model := fit(X[:60], y)).settings_)
+    np.testing.assert_array_equal(again.predict(NEW), model.predict(NEW))

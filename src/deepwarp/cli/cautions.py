@@ -106,7 +106,16 @@ def _is_sorted(column: pd.Series) -> bool:
     )
 
 
+RULED_OUT = (
+    "The NLL is infinite, since the model rules out some of these targets: a fraction for a count, "
+    "0 under the warp 'log', or one beyond a bound. A pile of equal targets at an end of the "
+    "training rows is taken for a bound, unless you fit with --likelihood gaussian."
+)
+
+
 def of_scores(held: HeldOut) -> Iterator[str]:
+    if "nll" in held.scores[OURS] and np.isinf(held.scores[OURS]["nll"]).any():
+        yield RULED_OUT
     coverage, error = held.summaries()[OURS].get("coverage", (1.0, None))
     if coverage < min(0.92, 0.95 - 2 * (error or 0)):
         yield (

@@ -1,6 +1,7 @@
 """`deepwarp evaluate`."""
 
 import json
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -59,12 +60,7 @@ def evaluate(
             inputs = table_rows(estimator, block, names)
             for piece in pieces(len(y)):
                 for name, scored in _scored(estimator, inputs.some(piece), y.iloc[piece], counts):
-                    if not has_classes and np.isinf(scored["nll"]).any():
-                        raise ValueError(
-                            f"{table} holds a target that the model rules out, such as one beyond "
-                            "its bounds, a fraction for a count, or 0 under the warp 'log'. Remove "
-                            "that row, or fit another model."
-                        )
+                    counts["ruled out"] += 0 if has_classes else np.isinf(scored["nll"]).sum()
                     by_target[name].append((len(scored), summary(scored)))
             bar.update(len(block.cells))
     if empty := [name for name in names if not by_target[name]]:
@@ -74,13 +70,21 @@ def evaluate(
     results: dict[str, dict[str, float | None]] = {}
     for name, parts in by_target.items():
         scores, count = pooled(parts), sum(count for count, _ in parts)
-        results[name] = {**{score: mean.value for score, mean in scores.items()}, "rows": count}
+        results[name] = {
+            **{score: _finite(mean.value) for score, mean in scores.items()},
+            "rows": count,
+        }
         results[name] |= {f"{score}_se": mean.error for score, mean in scores.items()}
         if not as_json:
             say(f"Scores on {count} rows (± a standard error):")
             print_scores({"deepwarp": scores}, name if len(by_target) > 1 else "")
     if as_json:
         say(json.dumps(results if len(by_target) > 1 else results[names[0]]))
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity."""
+    return value if math.isfinite(value) else None
 
 
 def _scored(
@@ -110,6 +114,10 @@ def _scored(
 
 
 def _warn(counts: Counter[str], n_rows: int) -> None:
+    from deepwarp.cli.cautions import RULED_OUT
+
+    if counts["ruled out"]:
+        warnings.warn(RULED_OUT, stacklevel=1)
     if unknown := counts["unknown"]:
         warnings.warn(f"{unknown} row(s) are of a class that the model lacks.", stacklevel=1)
     if aside := n_rows - counts["rows"]:

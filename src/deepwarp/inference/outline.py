@@ -49,6 +49,11 @@ class Observation(NamedTuple):
     misfits: Callable[[Floats], Misfits | None] | None = None
     piled: bool = False  # whether its bounds are piles that were found, and not given
 
+    @property
+    def is_usual(self) -> bool:
+        """Whether it has the noise of "auto", by that name or its own."""
+        return self.traits == NAMED_TRAITS[NOISES[0]] and self.warp is None
+
 
 @final
 class Deferred:
@@ -137,10 +142,10 @@ def outlined(
     given = {k: usual.get(k, value) if is_auto(value) else value for k, value in arguments.items()}
     _check_shared(given)
     fault = _rules_out_exact(arguments, task, outputs, n_rows)
+    if any(output.warp is not None for output in outputs) and deep().learns_warp:
+        fault = fault or "takes no target_warp that is learned, since exact GPs find their own"
     if is_auto(arguments["exact_gp"]) and not none:
-        usual_layers = not asked or (
-            task.shares is None and deep().is_usual and not deep().learns_warp
-        )
+        usual_layers = not asked or (task.shares is None and deep().is_usual)
         exact = n_rows <= FEW_ROWS and not fault and usual_layers
         exact = exact and bool((earlier or {}).get("exact_gp", True))
     elif (

@@ -29,6 +29,7 @@ _SHAPE = (
     *("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type", "output_flow"),
     *("likelihood", "n_members", "exact_gp"),
 )
+_FEW_ROWS = 4
 _FARTHEST_DRIFT = 10  # times the old scale, up to which a warm start keeps it
 _SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
 
@@ -83,6 +84,11 @@ def prepared(
     bounds = checked_bounds(arguments.get("target_bounds"), task.outputs)
     weighty = rows.weights > 0
     refuse_empty(rows.y[weighty], task.outputs)
+    if n_rows is None and rows.total < min(_FEW_ROWS, weighty.sum() / _FEW_ROWS):
+        warn(
+            f"The sample_weight adds up to {rows.total:.2g}, so all rows together count as that "
+            "many. If the weights are only relative, divide them by their mean."
+        )
     task = task.with_noise(rows.stds[weighty])._replace(
         bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
         has_gaps=bool(np.isnan(rows.y[weighty]).any()),
@@ -93,7 +99,7 @@ def prepared(
         rows, outline, bounds = _with_piles(
             rows._replace(number=np.arange(len(rows.y))), outline, bounds
         )
-    if any(is_open := [output.is_open for output in outline.outputs]):
+    if any(is_open := [output.is_usual for output in outline.outputs]):
         low, high = Fences.of_slips(_off_piles(rows, outline)[weighty])
         fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
     sample = _counting(rows, fences)
@@ -128,19 +134,16 @@ def prepared(
 def _with_piles(
     rows: Readings, outline: Outline, bounds: tuple[Bounds, ...] | None
 ) -> tuple[Readings, Outline, tuple[Bounds, ...] | None]:
-    """A pile becomes a bound, where the user has said nothing of an output."""
+    """A pile becomes a bound, at an end where the user has given none."""
     ends, outputs = list(bounds or [_OPEN] * len(outline.outputs)), list(outline.outputs)
     side = rows.sides.copy()
     for k, part in enumerate(outline.parts):
-        if (
-            part.exact
-            and outputs[k].finds_warp
-            and not outputs[k].traits.known
-            and ends[k] == _OPEN
-        ):
-            ends[k] = low, high = piles_of(rows.rows(rows.weights > 0).output(k))
-            side[:, k] = 1.0 * (rows.y[:, k] == high) - (rows.y[:, k] == low)
-            outputs[k] = outputs[k]._replace(piled=ends[k] != _OPEN)
+        if part.exact and outputs[k].is_usual:
+            given, found = ends[k], piles_of(rows.rows(rows.weights > 0).output(k))
+            low, high = (a if a is not None else b for a, b in zip(given, found, strict=True))
+            if (low, high) != tuple(given):
+                ends[k], outputs[k] = (low, high), outputs[k]._replace(piled=True)
+                side[:, k] = 1.0 * (rows.y[:, k] == high) - (rows.y[:, k] == low)
     if not any(output.piled for output in outputs):
         return rows, outline, bounds
     return rows._replace(side=side), outline.with_outputs(outputs), tuple(ends)

@@ -37,8 +37,10 @@ def stacked(
     sound |= ~sound.any()
     distances = _distances([c for c, kept in zip(candidates, sound, strict=True) if kept], rows)
     weights[sound] = stacking_weights(scores[sound], rows.weights, distances)
-    if deep:  # they differ by chance, and what they share is what holds
-        weights[: len(deep)] = weights[: len(deep)].mean()
+    kinds = np.array([str(candidate.posterior.described()) for candidate in deep])
+    for kind in set(kinds):  # deep GPs of one kind differ by chance, and what they share holds
+        alike = np.flatnonzero(kinds == kind)
+        weights[alike] = weights[alike].mean()
     is_exact = np.arange(len(candidates)) >= len(deep)
     floor = _LEAST / 4 * (keep_deep & ~is_exact)
     floor[len(deep)] = _SAFE * bool(

@@ -1,6 +1,5 @@
 """All that a fitted regressor or classifier predicts from, and all that others may read of it."""
 
-from deepwarp.data.columns.gaps import FILLS
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, cast
@@ -14,6 +13,7 @@ from deepwarp.core.flows.inputs import through
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import fingerprints
 from deepwarp.data.columns.encoding import Encoding, Rows
+from deepwarp.data.columns.gaps import FILLS
 from deepwarp.data.columns.kinds import Dated, Numeric
 from deepwarp.data.dataset import Units
 from deepwarp.data.spool import Spool
@@ -59,6 +59,8 @@ class Fitted(NamedTuple):
         for leaf in self.leaves:
             row = {} if leaf.output is None else {"output": output_names[leaf.output]}
             row |= {"model": leaf.gp.title} | leaf.gp.described()
+            if self.units.flows:
+                row["inputs"] = f"as given, {row['inputs']}".removesuffix(", plain")
             rows.append(
                 row | {"left_out_score": leaf.member.left_out, "weight": leaf.member.weight}
             )

@@ -17,6 +17,7 @@ from deepwarp.predictive.transformed import TransformedGP
 
 EVENT_NOISE = 0.15  # an event is f + noise > 0. This variance sets the scale of f.
 _SUREST = 1e-9
+_CLEAR = 3.0  # standard deviations
 
 
 class Hurdle(NamedTuple):
@@ -33,7 +34,7 @@ class Hurdle(NamedTuple):
         def observed(x: Floats) -> Marginals:
             return Piled(rest(x), self.value, self.side, *gate(x))
 
-        return observed if noise else partial(_of_mean, observed, self._ends)
+        return observed if noise else partial(self._of_mean, observed)
 
     def sampler(self) -> Sampler:
         gate, rest = self.gate.sampler(), self.rest.sampler()
@@ -44,6 +45,17 @@ class Hurdle(NamedTuple):
         inner = self.rest.members[0].posterior
         low, high = inner._ends if isinstance(inner, Hurdle) else (-np.inf, np.inf)
         return (low, self.value) if self.side > 0 else (self.value, high)
+
+    def _of_mean(self, observed: Predictor, x: Floats) -> Marginals:
+        """The function is the mean of new readings. Its distance from the pile is log-normal."""
+        marginals, (low, high) = observed(x), (np.full(len(x), end) for end in self._ends)
+        mean, variance = marginals.moments((low, high))[0], marginals.variance_parts((low, high))[0]
+        room = mean - low if self.side > 0 else high - mean  # which clipping must not reach
+        gap = np.maximum(self.side * (self.value - mean), _SUREST)
+        square = np.log1p(np.minimum(variance, (room / _CLEAR) ** 2) / gap**2) + _SUREST**2
+        loc = -self.side * (np.log(gap) - square / 2)
+        latent = Mixture(np.ones(1), loc[:, None], np.sqrt(square)[:, None])
+        return Continuous(latent, None, _Away(self.value, self.side))
 
     def _along(
         self, gate: Function, rest: Function, x: Floats, rng: np.random.Generator | None
@@ -90,9 +102,17 @@ def chances(gate: Ensemble) -> Callable[[Floats], tuple[Floats, Floats]]:
     return at
 
 
-def _of_mean(observed: Predictor, ends: tuple[float, float], x: Floats) -> Marginals:
-    """The function is the mean of new readings. A normal stands for what is known of it."""
-    marginals, (low, high) = observed(x), (np.full(len(x), end) for end in ends)
-    mean, variance = marginals.moments((low, high))[0], marginals.variance_parts((low, high))[0]
-    std = np.sqrt(variance) + 1e-12
-    return Continuous(Mixture(np.ones(1), mean[:, None], std[:, None]), None)
+class _Away(NamedTuple):
+    """The log of the distance from a pile, with the sign that makes it increase."""
+
+    value: float
+    side: int
+
+    def __call__(self, y: Floats) -> Floats:
+        return -self.side * np.log(self.side * (self.value - y))
+
+    def inverse(self, z: Floats) -> Floats:
+        return self.value - self.side * np.exp(-self.side * z)
+
+    def log_derivative(self, y: Floats) -> Floats:
+        return -np.log(self.side * (self.value - y))

@@ -7,7 +7,7 @@ from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
 from deepwarp.inference.exact.trials import Problem, Trial
 
-_FEWEST_ROWS, _NEIGHBOURS, _PIECE = 20, 5, 256
+_FEWEST_ROWS, _NEIGHBOURS, _PIECE = 16, 5, 256
 _STEEPEST = 0.12  # of the rows
 # As logs of ratios of variances: of the steepest rows' errors, of their steepness, and the sum.
 _WORSE, _STEEPER, _BOTH = 0.5, 2.3, 3.8
@@ -15,14 +15,14 @@ _OF_FUNCTION, _UNEVEN, _TOGETHER = 0.7, 1.6, 0.5  # a share, such a log, and a c
 
 
 def calls_for_depth(problem: Problem, best: Trial) -> bool:
-    """Noise that varies, and outliers, show neither sign."""
+    """Noise that varies, and outliers, show none of the signs."""
     peak = best.peak
-    if len(problem.y) < _FEWEST_ROWS or problem.observation.traits.discrete:
-        return False
+    if len(problem.y) < _FEWEST_ROWS:
+        return problem.has_plateau
     variance, near = peak.left_out[1], _nearest(peak.kernel.lift(peak.rows.x).scaled)
     total = variance + peak.rows.noise(peak.kernel)
     z2 = best.errors**2 / total * (problem.rows.sides[:, 0] == 0) + 1e-12
-    if _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
+    if problem.has_plateau or _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
         return True
     return bool(np.mean(variance / total) > _OF_FUNCTION) and _is_patchy(z2, near)
 

@@ -91,6 +91,8 @@ def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Tr
     best, y = _best(trials), problem.y
     if not problem.observation.finds_warp or len(np.unique(y)) < _FEWEST_WARPED:
         return []
+    if problem.has_plateau:  # whose evidence would grow without end as a warp closes in on it
+        return []
     peak, inside = best.peak, problem.rows.sides[:, 0] == 0
     root = factor(peak.kernel, peak.kernel.lift(peak.rows.x), peak.noise)
     warp, lead = likeliest(y, peak.rows.weight * inside, zero, root)

@@ -27,6 +27,7 @@ _TESTED = 0.8  # a quantile of the left-out variances
 # The parameters were chosen for the small errors that they leave. This undoes it, in the log
 # variance, for each parameter a row.
 _FLATTERY = 1.5
+_PLATEAU = 3  # times the rows of any other target, since a symmetric design has ties too
 _LAST_STEPS = 6
 _SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
@@ -52,6 +53,12 @@ class Problem(NamedTuple):
     def is_event(self) -> bool:
         """Whether each row only says on which side of 0 it lies."""
         return bool(self.rows.sides.all()) and not self.rows.y.any() and self.known > 0
+
+    @property
+    def has_plateau(self) -> bool:
+        """Whether some rows without noise, and on no bound, have the very same target."""
+        counts = np.sort(np.unique(self.y[self.rows.sides[:, 0] == 0], return_counts=True)[1])
+        return self.known == 0 and len(counts) > 1 and bool(counts[-1] >= _PLATEAU * counts[-2])
 
     def brief(self) -> "Problem":
         """For a fit that starts near its end."""
@@ -156,6 +163,6 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
         tested = float(np.quantile(variance, _TESTED))
         spread = spread._replace(tested=tested)
     if (learns or free) and not traits.discrete:
-        flattery = np.exp(_FLATTERY * peak.n_fitted / rows.weight.sum())
+        flattery = np.exp(_FLATTERY * min(peak.n_fitted / rows.weight.sum(), 1))
         spread = spread._replace(scales=spread.scales * flattery)
     return spread, factor

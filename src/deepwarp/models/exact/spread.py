@@ -19,7 +19,7 @@ _LEVELS, _MOST_INPUTS = np.linspace(-2.5, 2.5, 6), 32
 _BLOCK_STD, _BLOCK_ROWS, _LEVEL_STD = 0.3, 0.5, 0.7
 _QUIET_STD = 0.1  # without noise, neighbours err alike and so show less than they seem to
 _SWEEPS, _WORKING_DF, _FARTHEST = 12, 6.0, 7.0
-_UNTESTED = 0.5  # a power
+_MOST_UNTESTED = 30.0  # so that an interval still closes at a row
 _DFS, _NODES = (3.0, 4.0, 6.0, 10.0, 30.0), 5
 _KEPT = 0.98  # of the errors; the largest may be slips
 _DF_PRIOR = np.log([0.04, 0.08, 0.18, 0.3, 0.4])
@@ -51,7 +51,7 @@ class Spread(NamedTuple):
         """exp(g), from the inputs, the same in lengthscales, and the moments of f."""
         g = self.features(x, scaled, mean)[0] @ self.coefficients
         # Between the rows, a smooth kernel's variance falls faster than its errors do.
-        untested = np.maximum(self.tested / variance, 1) ** _UNTESTED
+        untested = np.clip(np.sqrt(self.tested / variance), 1, _MOST_UNTESTED)
         return np.exp(np.clip(g, -_FARTHEST, _FARTHEST)) * untested
 
     def features(self, x: Floats, scaled: Floats, mean: Floats) -> tuple[Floats, Ints]:
