@@ -23,7 +23,7 @@ from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.predictive.transformed import TransformedGP
 
-_TESTED = 0.8  # a quantile of the left-out variances
+_TESTED, _REACH = (0.2, 0.8), 100  # quantiles of the left-out variances, and the most between them
 # The parameters were chosen for the small errors that they leave. This undoes it, in the log
 # variance, for each parameter a row.
 _FLATTERY = 1.5
@@ -160,8 +160,8 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     shape["noisy"] = learns or bool(noise.any())
     spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
     if free and not problem.known:
-        tested = float(np.quantile(variance, _TESTED))
-        spread = spread._replace(tested=tested)
+        small, large = np.quantile(variance, _TESTED)  # runs that cluster test small ones too
+        spread = spread._replace(tested=float(min(large, _REACH * small)))
     if (learns or free) and not traits.discrete:
         flattery = np.exp(_FLATTERY * min(peak.n_fitted / rows.weight.sum(), 1))
         spread = spread._replace(scales=spread.scales * flattery)
