@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -8,6 +9,7 @@ from helpers import sheet, simulator, small, small_lvm, wave
 from deepwarp import DeepGPRegressor
 from deepwarp.data import sampling, streams
 from deepwarp.data.files import sources
+from deepwarp.predictive import fitted as fitted_models
 from deepwarp.runtime import compiling as runtime
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training import minibatches
@@ -18,6 +20,7 @@ matplotlib.use("Agg")
 def pytest_configure(config):
     """Workers, and the commands that they start, share compiled programs and take a core each."""
     runtime._MOST_PROGRAMS *= 2
+    gc.set_threshold(50_000, 20, 20)  # tracing leaves so many objects that collecting is slow
     if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
@@ -65,6 +68,7 @@ def short_blocks(monkeypatch):
     for module, sizes in {
         sources: {"BLOCK_BYTES": 4096, "BLOCK_CELLS": 512, "_FEWEST_ROWS": 100},
         sampling: {"MOST_ROWS": 300, "FEWEST_ROWS": 300},
+        fitted_models: {"_MANY": 50},
         streams: {"BLOCK_CELLS": 512},
         minibatches: {"_BLOCK_NUMBERS": 32, "_WINDOW": 64},
     }.items():

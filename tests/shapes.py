@@ -4,18 +4,31 @@ It takes NumPy's arrays for JAX's, as the maths does, and looks at no other anno
 """
 
 import functools
+import importlib.util
 import inspect
+import re
 import types
 import typing
+from pathlib import Path
 
 import jaxtyping
 import numpy as np
 
-PACKAGES = [f"deepwarp.{name}" for name in ("core", "models", "training")]
+SOURCE = Path(importlib.util.find_spec("deepwarp").origin).parent
+# Hooking a module slows every call in it, so those that name no axes are left alone.
+MODULES = [
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+    for name in ("core", "models", "training")
+    for path in (SOURCE / name).rglob("*.py")
+    if re.search(r"\b(Float|Int|Bool)\[|\b(Pass|Batch|Draws|Normals|Observed)\b", path.read_text())
+]
 
 
 def checked(function):
     signature = inspect.signature(function)
+    hints = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
+    if not any(map(_has_axes, hints)):
+        return function
 
     @functools.wraps(function)
     def run(*arguments, **named):
@@ -26,6 +39,14 @@ def checked(function):
         return result
 
     return run
+
+
+def _has_axes(hint):
+    if isinstance(hint, type) and issubclass(hint, jaxtyping.AbstractArray):
+        return True
+    is_record = isinstance(hint, type) and issubclass(hint, tuple)
+    inner = inspect.get_annotations(hint).values() if is_record else typing.get_args(hint)
+    return any(map(_has_axes, inner))
 
 
 def _check(value, hint):

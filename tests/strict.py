@@ -9,4 +9,4 @@ os.environ["JAX_NUMPY_DTYPE_PROMOTION"] = "strict"
 import jaxtyping
 import shapes
 
-jaxtyping.install_import_hook(shapes.PACKAGES, "shapes.checked")
+jaxtyping.install_import_hook(shapes.MODULES, "shapes.checked")

@@ -65,7 +65,10 @@ def test_whole_and_logarithmic_inputs(emulator):
     bounds = {"x0": (-2, 2, "int"), "x1": (1e-4, 1, "log")}
     batch = suggest(emulator, 8, bounds=bounds, random_state=0)
     assert pd.api.types.is_integer_dtype(batch["x0"]) and batch["x0"].between(-2, 2).all()
-    assert batch["x1"].between(1e-4, 1).all() and batch["x1"].min() < 0.02
+    assert batch["x1"].between(1e-4, 1).all()
+    # Picks keep 2% of a range apart, so only on a log scale can they all lie near its low end.
+    lowest = suggest(emulator, 8, goal="minimize", bounds=bounds | {"x0": -1}, random_state=0)
+    assert (lowest["x1"] < 0.02).sum() > 4
 
 
 @pytest.mark.parametrize(

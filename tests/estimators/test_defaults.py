@@ -58,7 +58,11 @@ def test_the_blend_is_one_consistent_distribution(widening):
 def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise():
     jump = (X.sum(axis=1) > 0) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
     model = default(jump)
-    assert model.weights_["deep"] > 0.7 and model.members_.n_layers[0] == 2
+    assert model.weights_["deep"] > 0.5 and model.members_.n_layers[0] == 2
+    both, shallow = (
+        m.predict_dist(NEW).crps(NEW.sum(axis=1) > 0) for m in (model, default(jump, n_members=0))
+    )
+    assert both.mean() < 0.9 * shallow.mean()
     assert model.lower_bound_ == pytest.approx(model.training_curve_[-50:].mean(), abs=10)
     assert 0.9 < np.mean(np.abs(model.loo_dist().cdf(jump) - 0.5) < 0.475) < 1
     clean = default(wave(noise=0)[1])

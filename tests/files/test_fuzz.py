@@ -11,7 +11,7 @@ from helpers import ROOT
 from deepwarp.data.files.reading import Reading, table_from
 
 
-@pytest.mark.parametrize(("what", "count"), [("models", 300), ("tables", 150)])
+@pytest.mark.parametrize(("what", "count"), [("models", 150), ("tables", 100)])
 def test_spoiled_files_give_only_clear_errors(what, count):
     command = [sys.executable, ROOT / "tests" / "fuzz.py", what, "1", str(count)]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -82,7 +82,7 @@ class Fitted(NamedTuple):
     def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
-        many = isinstance(rows, Spool) or _are_many(rows)
+        many = len(rows) > _MANY if isinstance(rows, Spool) else _are_many(rows)
         predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise, many=many))
         return PredictiveDistribution(predictor, packed, self.units.y, self.units.ends)
 

@@ -150,10 +150,13 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     if side.any():  # what the error of such a row can be expected to have been
         tilted, narrowed = Beyond(z, side).tilted(mean, variance + noise)
         squares = np.where(side == 0, squares, (tilted - mean) ** 2 + narrowed)
-    if len(steps := np.diff(np.unique(z))):  # rounded targets that hit the mean show no sharp peak
-        rounding = min(steps.min() ** 2 / 12, np.average(squares, weights=rows.weight) / 4)
-        squares = np.maximum(squares, learns * rounding)
-    errors = Errors(squares, variance + noise * learns, noise * (not learns), rows.weight)
+    if len(steps := np.diff(np.unique(z))) > 1:  # rounded targets that hit the mean show no peak
+        usual = np.average(squares, weights=rows.weight)
+        squares = np.maximum(squares, learns * min(steps.min() ** 2 / 12, usual / 4))
+        squares *= usual / max(np.average(squares, weights=rows.weight), 1e-300)
+    errors = Errors(
+        squares, variance + noise * learns, noise * (not learns), rows.weight, rows.share
+    )
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}

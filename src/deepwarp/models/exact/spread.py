@@ -32,6 +32,7 @@ class Errors(NamedTuple):
     scalable: Floats
     fixed: Floats
     weight: Floats
+    leaves: Floats | float = 1.0  # the share of that weight, when a row is left out
 
 
 class Spread(NamedTuple):
@@ -107,7 +108,7 @@ def _log_variance(
     features: Floats, block: Ints, errors: Errors, df: float, block_std: float
 ) -> tuple[Floats, Floats]:
     """Fisher scoring under a Student t: the coefficients, and g at each row without that row."""
-    squares, scalable, fixed, weight = errors
+    squares, scalable, fixed, weight, leaves = errors
     variances = np.where(np.arange(block[-1] + 1) == 0, _LEVEL_STD, block_std) ** 2
     coefficients = np.zeros(len(block))
     for _ in range(_SWEEPS):
@@ -123,13 +124,14 @@ def _log_variance(
         determined = np.bincount(block, 1 - precision * np.diag(covariance))
         learned = np.bincount(block, coefficients**2) + _BLOCK_ROWS * block_std**2
         variances[1:] = (learned / (determined + _BLOCK_ROWS))[1:]
-    unsure = np.sum(features @ covariance * features, axis=1)
+    unsure = leaves * np.sum(features @ covariance * features, axis=1)
+    g = features @ coefficients
     return coefficients, g - unsure * score / np.maximum(1 - unsure * information, 0.2)
 
 
 def _tails(errors: Errors) -> tuple[Floats, Floats]:
     """The likeliest of a few scale mixtures, each at its best size."""
-    (squares, scalable, fixed, weight), (nodes, shares) = errors, gauss_hermite(_NODES)
+    (squares, scalable, fixed, weight, _), (nodes, shares) = errors, gauss_hermite(_NODES)
     dfs = np.array(_DFS)[:, None]
     scales = (dfs / 2 / gammainccinv(dfs / 2, ndtr(nodes))) * (_WORKING_DF - 2) / _WORKING_DF
     scales = scales * np.exp(np.linspace(-0.5, 0.5, 11))[:, None, None]  # (sizes, dfs, nodes)
