@@ -10,6 +10,7 @@ from deepwarp.core.flows.host import Increasing
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.flows.targets import Standardised
 from deepwarp.core.marginals.components import Components
+from deepwarp.data.copies import groups
 from deepwarp.data.readings import Readings
 from deepwarp.inference.outline import Observation
 from deepwarp.inference.stacking import log_scores
@@ -161,7 +162,9 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}
     shape["noisy"] = learns or bool(noise.any())
-    spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, mean, errors, **shape)
+    setting = groups(rows.x)  # within one, a left-out mean would give the row's own target away
+    level = (np.bincount(setting, rows.weight * mean) / np.bincount(setting, rows.weight))[setting]
+    spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, level, errors, **shape)
     if free and not problem.known:
         small, large = np.quantile(variance, _TESTED)  # runs that cluster test small ones too
         spread = spread._replace(tested=float(min(large, _REACH * small)))
