@@ -53,7 +53,7 @@ def race(options, name):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--sets", nargs="+", default=["concrete", "redwine", "kin8nm", "protein"])
+    parser.add_argument("--sets", nargs="+", default=["kin8nm", "protein"])
     parser.add_argument("--race", action="store_true")
     parser.add_argument("--environments", type=Path, default=HERE / ".environments")
     options = parser.parse_args()
