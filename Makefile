@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/python examples/coast.py build/demo
@@ -12,7 +13,10 @@ demo: .venv/installed
 	@head -n 4 build/demo/predicted.csv
 
 test: .venv/installed-dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

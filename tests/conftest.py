@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import tempfile
 
 import matplotlib
@@ -15,6 +16,29 @@ from deepwarp.runtime.compiling import numerics
 from deepwarp.training import minibatches
 
 matplotlib.use("Agg")
+
+# These are left to `make test-slow`. They start processes, or repeat a check on more models.
+SLOW = [
+    r"test_devices.py::test_two_",
+    r"test_jobs.py::test_(fits_in_threads|n_jobs_changes)",
+    r"test_examples_run\[(nn|latent|plots|scale|flows)\.md",
+    r"tell_one_story\[steptanh",
+    r"test_awkward.py::test_each.*\[(collapsed|lvm|regressor-(mostly gaps|empty column))",
+    r"test_awkward.py::test_only.*\[(collapsed|lvm|classifier)",
+    r"test_checkpoints.py::test_(the_command_survives|a_fit_that_is_cut.*\[minibatch)",
+    r"test_streams.py::test_(a_class_that_only|a_file_without_a_header|the_commands_stream)",
+    r"test_minibatches.py::.*\[depth 3",
+    r"test_grid_search_over_a_pipeline",
+    r"test_warps.py::test_a_network_of_the_input",
+    r"test_intervals_hold_where_a_cell_is_missing\[0.25",
+]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if re.search("|".join(SLOW), item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_configure(config):
