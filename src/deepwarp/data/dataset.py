@@ -1,6 +1,6 @@
 """The table that a model is fitted to: scaled, with its copies counted, in memory or on disk."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.inputs import InputFlow, through
 from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
 from deepwarp.data.readings import Readings
+from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.spool import Spool
 from deepwarp.data.targets import Bounds
 
 _FARTHEST = 1e3  # scaled by a sample, an outlier could lie far enough out to overflow float32
+_BLOCK = 2**15  # rows of a spool at a time
 
 
 class Units(NamedTuple):
@@ -73,12 +75,19 @@ class Dataset(NamedTuple):
     def spooled(
         cls, units: Units, sample: Readings, rest: Iterable[Readings], n_rows: int, *, shared: bool
     ) -> "Dataset":
+        blocks = map(units.scaled, chain([sample], rest))
+        return cls._written(units, units.scaled(sample), blocks, n_rows, shared=shared)
+
+    @classmethod
+    def _written(
+        cls, units: Units, sample: Readings, blocks: Iterable[Readings], n_rows: int, *, shared: bool
+    ) -> "Dataset":
         spool = Spool(n_rows, _packed(sample.rows(slice(1))).shape[1], shared=shared)
         total, densities = 0.0, np.zeros(units.n_outputs)
-        for rows in map(units.scaled, chain([sample], rest)):
+        for rows in blocks:
             spool.append(_packed(rows._replace(x=np.clip(rows.x, -_FARTHEST, _FARTHEST))))
             total, densities = total + rows.total, densities + rows.densities
-        return cls(units, units.scaled(sample), total, densities, spool=spool)
+        return cls(units, sample, total, densities, spool=spool)
 
     @property
     def n_rows(self) -> int:
@@ -98,9 +107,28 @@ class Dataset(NamedTuple):
         """The sample, as an exact GP takes it."""
         return merged(self.sample.weighted(self.discount))
 
+    def kept(self) -> "Dataset":
+        """The rows that a model may keep: all, or as many as a sample has."""
+        (n_rows, width), rows = self.sample.x.shape, self.sample.weighted(self.discount)
+        if self.spool is None and n_rows <= sample_size(width):
+            return self
+        some = np.random.default_rng(0).permutation(n_rows)[: sample_size(width)]
+        return self.of_rows(rows.rows(np.sort(some)))
+
     def output(self, index: int) -> "Dataset":
-        rows = self.sample.weighted(self.discount).output(index)
-        return Dataset(self.units.output(index), rows, rows.total, rows.densities)
+        return self._changed(self.units.output(index), lambda rows: rows.output(index))
+
+    def off_side(self, side: int) -> "Dataset":
+        """Without the rows on that bound."""
+        return self._changed(self.units, lambda rows: rows.rows(rows.sides[:, 0] != side))
+
+    def _changed(self, units: Units, change: Callable[[Readings], Readings]) -> "Dataset":
+        sample, spool = change(self.sample.weighted(self.discount)), self.spool
+        if spool is None:
+            return Dataset(units, sample, sample.total, sample.densities)
+        blocks = (self.unpacked(spool[at : at + _BLOCK]) for at in range(0, len(spool), _BLOCK))
+        alike = (_with_fields_of(sample, change(rows)) for rows in blocks)
+        return self._written(units, sample, alike, len(spool), shared=spool.is_shared)
 
     def of_rows(self, rows: Readings) -> "Dataset":
         """With others in the place of the sample, which have its discount in their weights."""
@@ -134,6 +162,11 @@ class Dataset(NamedTuple):
 
 def _packed(rows: Readings) -> Floats:
     return np.column_stack(list(_present(rows).values()))
+
+
+def _with_fields_of(like: Readings, rows: Readings) -> Readings:
+    full = {"weight": rows.weights, "side": rows.sides, "std": rows.stds}
+    return Readings(rows.x, rows.y, **{k: v for k, v in full.items() if k in _present(like)})
 
 
 def _present(rows: Readings) -> dict[str, Tensor]:

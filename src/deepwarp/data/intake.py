@@ -53,8 +53,10 @@ class Intake:
         digest: Digest | None,
         like: Encoding | None,
         left_out: Mapping[str, str],
+        *,
+        numbered: bool,
     ) -> None:
-        self.encoding, values, x = learned(table, scores, like, left_out)
+        self.encoding, values, x = learned(table, scores, like, left_out, numbered=numbered)
         self.sample = targets._replace(x=x)
         self.runs = _notable(values, scores)
         self.digest = digest

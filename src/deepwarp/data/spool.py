@@ -28,12 +28,12 @@ class Spool:
         self._open(make(prefix="deepwarp-"), width, 0, shared=shared)
 
     def _open(self, file: IO[bytes], width: int, count: int, *, shared: bool) -> None:
-        self._shared = shared
+        self.is_shared = shared
         self._file, self.width, self._count, self._lock = file, width, count, threading.Lock()
         weakref.finalize(self, _close, file)
 
     def __reduce__(self) -> tuple[object, ...]:
-        if not self._shared:
+        if not self.is_shared:
             return np.asarray, (self[:],)
         return object.__new__, (Spool,), (self._file.name, self.width, self._count)
 

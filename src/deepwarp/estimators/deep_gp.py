@@ -16,7 +16,7 @@ from deepwarp.inference.base import Job
 from deepwarp.inference.diagnostics import warn_of_unused_rows
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.preparation import Earlier, Preparation, prepared
-from deepwarp.persistence.checkpoints import checksum
+from deepwarp.persistence.checkpoints import Checkpoint, checksum
 
 if TYPE_CHECKING:
     from deepwarp.core.flows.base import Flow
@@ -61,11 +61,14 @@ class DeepGPEstimator(Supervised):
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         (harness, digest), earlier = self._harness(), self._earlier()
+        # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
+        old = isinstance(harness.store, Checkpoint) and harness.store.is_of_format_1
         with placing(stream.sample.place):
-            intake = self._take_in(stream, digest, earlier and earlier.fitted.encoding)
+            like = earlier and earlier.fitted.encoding
+            intake = self._take_in(stream, digest, like, numbered=not old)
             task, arguments = self._task(intake.sample)
             n_rows = None if stream.rest is None else stream.n_rows
-            preparation = prepared(arguments, task, intake.encoding, intake.sample, n_rows, earlier)
+            preparation = prepared(arguments, task, intake.encoding, intake.sample, n_rows, earlier, finds_piles=not old)
         outline, _, layout, _, _, table, start = preparation
         rest = stream.rest and self._rest(stream.rest(), intake, preparation)
         shared = rest is not None and harness.at_a_time(outline.deep().n_members) > 1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
 from deepwarp.inference.outline import Outline
@@ -32,6 +32,7 @@ class Candidate(NamedTuple):
     left_out: Components | None  # at each distinct row, without it. Only stacking needs them.
     training: Training
     calls_for_depth: bool = False
+    tested: Ints | None = None  # the distinct rows that `left_out` has, unless it has all
 
 
 class Job(NamedTuple):

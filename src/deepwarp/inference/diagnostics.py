@@ -82,7 +82,7 @@ def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
 
 
 def warn_of_rising_bound(job: Job, curve: Floats) -> None:
-    if any(part.exact for part in job.outline.parts):
+    if not _is_trained(job):
         return
     spec, by_row = job.spec, curve / job.dataset.total
     quarters = [np.median(part) for part in np.array_split(by_row, 4) if len(part)]
@@ -96,7 +96,7 @@ def warn_of_rising_bound(job: Job, curve: Floats) -> None:
 
 
 def warn_of_unused_rows(job: Job) -> None:
-    if any(part.exact for part in job.outline.parts):
+    if not _is_trained(job):
         return
     spec, n_rows = job.spec, job.dataset.n_rows
     if (used := spec.max_iter * spec.batch_size) < n_rows:
@@ -105,6 +105,12 @@ def warn_of_unused_rows(job: Job) -> None:
             f"the {n_rows} rows. Leave max_iter out, and every row has its turn.",
             ConvergenceWarning,
         )
+
+
+def _is_trained(job: Job) -> bool:
+    """Whether the result rests on the steps of a deep GP: one alone, or asked for on many rows."""
+    outline, long = job.outline, job.dataset.n_rows > job.outline.most_exact
+    return not any(part.exact for part in outline.parts) or (long and outline.depth == "always")
 
 
 def _moments(

@@ -16,7 +16,7 @@ FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is no
 _MANY_ROWS = 20_000
 _SURROGATE_ROWS = 256
 _WIDEST = 16
-_ROWS_A_STEP, _MOST_REPAID = 64, 16_000
+_ROWS_A_STEP, _MOST_REPAID = 8, 16_000
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, object] = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.inputs import InputFlow, Logged, Ranked
+from deepwarp.core.flows.inputs import Embedded, InputFlow, Logged, Ranked
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.scaling import Scaling
@@ -20,19 +20,24 @@ def input_flows(
 ) -> tuple[tuple[InputFlow, ...], Layout]:
     """For the completed features `x`, once they are scaled."""
     warps, owner, start = np.full(x.shape[1], "none"), np.arange(x.shape[1]), 0
+    origin, embedded = scaling.apply(np.zeros(x.shape[1])), []
     columns = zip(encoding.columns, encoding.labels(), _by_column(given, encoding), strict=True)
     for column, labels, warp in columns:
         if isinstance(column, Numeric):
             warps[start] = warp
+        elif isinstance(column, Categorical) and column.has_number:
+            owner[own := start + np.arange(len(labels))] = start
+            number = float(origin[own[-1]]), float(1 / scaling.scale[own[-1]])
+            embedded.append(Embedded.of(own, *number, (len(column.levels), column.n_indicators)))
         elif isinstance(column, Categorical):
             owner[start : start + column.n_indicators] = start
         start += len(labels)
-    x, origin, flows = scaling.apply(x), scaling.apply(np.zeros(x.shape[1])), list[InputFlow]()
+    x, flows = scaling.apply(x), list[InputFlow]()
     if len(logged := np.flatnonzero(warps == "log")):
         flows.append(Logged.of(x, logged, origin))
     if len(ranked := np.flatnonzero(warps == "rank")):
         flows.append(Ranked.of(x, ranked))
-    return tuple(flows), Layout(owner, origin, warps == "auto")
+    return tuple(flows), Layout(owner, origin, warps == "auto", tuple(embedded))
 
 
 def _by_column(given: object, encoding: Encoding) -> list[str]:

@@ -10,6 +10,7 @@ from deepwarp.arguments import as_count, as_flag, by_output, check_verbose, is_a
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.host import Increasing
 from deepwarp.core.traits import NAMED_TRAITS, Misfits, Traits, no_counts
+from deepwarp.data.sampling import sample_size
 from deepwarp.inference.efforts import (
     FEW_ROWS,
     NOISES,
@@ -37,6 +38,11 @@ _OF_DEPTH = (
 )
 _MOST_EXACT = 8192  # rows
 _MOST_EVENTS = 8192  # rows times classes, since each class takes a fit
+_MOST_ALONE = 4  # outputs of a long table, since each takes a fit
+# Among many inputs, the kept rows of a table so many times longer add nothing to hidden layers.
+_THINNEST, _FEW_INPUTS = 10, 4
+_NEIGHBOURLY = 6000  # bytes for each kept row
+NEIGHBOURS = "neighbours"
 
 
 class Observation(NamedTuple):
@@ -72,7 +78,9 @@ class Deferred:
 class Outline(NamedTuple):
     task: Task
     outputs: tuple[Observation, ...]
-    exact: bool
+    exact: bool  # whether GPs that keep their rows take part
+    most_exact: int  # rows, beyond which such a GP reads only the neighbours of each
+    finds_piles: bool
     depth: Depth
     max_steps: int  # of an exact GP
     shallow_settings: dict[str, object]  # the arguments that would give exact GPs alone
@@ -87,9 +95,9 @@ class Outline(NamedTuple):
         """The arguments that would give this fit, if it has ended with `deep` GPs or without."""
         if not deep:
             return self.shallow_settings
-        own = ["input_warp"] + ["target_warp"] * (self.exact and self.outputs[0].finds_warp)
-        shared = {name: self.shallow_settings[name] for name in own}
-        return self.deep().settings | shared | {"exact_gp": self.exact}
+        own = ["input_warp", "exact_gp"]
+        own += ["target_warp"] * (self.exact and self.outputs[0].finds_warp)
+        return self.deep().settings | {name: self.shallow_settings[name] for name in own}
 
     def with_outputs(self, outputs: Sequence[Observation]) -> "Outline":
         alone = (one.with_outputs([own]) for one, own in zip(self.alone, outputs, strict=False))
@@ -106,18 +114,20 @@ def outlined(
 ) -> Outline:
     """Check the arguments. To go on from the `earlier` settings of deep GPs is to ask for them."""
     effort = effort_named(arguments["effort"])
-    if task.noise_free and n_rows > FEW_ROWS:
-        raise ValueError(
-            f"noise=0 takes at most {FEW_ROWS} rows, and there are {n_rows}. Give fewer, or a "
-            "small noise, under which the mean passes near the rows."
-        )
+    kept, long = sample_size(n_inputs), n_rows > FEW_ROWS
     usual = automatic(effort, n_rows, n_inputs, None)
     usual |= for_task(task, effort, n_rows, n_inputs, task.interpolates(n_rows))
     none = arguments["n_members"] == 0 and not isinstance(arguments["n_members"], bool)
     wishes = _wishes(arguments, usual)
     asked = not none and bool(wishes or earlier or effort.always_deep)
     each = {k: by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT}
-    several, few = len(task.outputs) > 1, n_rows <= FEW_ROWS or arguments["exact_gp"] is True
+    way, several = _way(arguments["exact_gp"]), len(task.outputs) > 1
+    repays = not long or (task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= _FEW_INPUTS))
+    few = not long or way in (True, NEIGHBOURS)
+    few = few or (way == "auto" and repays and len(task.outputs) <= _MOST_ALONE)
+    if task.noise_free and long:
+        _check_interpolation(n_rows, kept, asked=bool(wishes and not none) or way is False)
+        asked = False
     if several and (task.noise_free or none or (few and not asked and not task.has_gaps)):
         alone = []
         for output, name in enumerate(task.outputs):
@@ -144,31 +154,33 @@ def outlined(
     fault = _rules_out_exact(arguments, task, outputs, n_rows)
     if any(output.warp is not None for output in outputs) and deep().learns_warp:
         fault = fault or "takes no target_warp that is learned, since exact GPs find their own"
-    if is_auto(arguments["exact_gp"]) and not none:
+    if way == "auto" and not (none or (task.noise_free and long)):
         usual_layers = not asked or (task.shares is None and deep().is_usual)
-        exact = n_rows <= FEW_ROWS and not fault and usual_layers
-        exact = exact and bool((earlier or {}).get("exact_gp", True))
-    elif (
-        exact := is_auto(arguments["exact_gp"]) or as_flag(given["exact_gp"], "exact_gp")
-    ) and fault:
-        raise ValueError(f"{'n_members=0' if none else 'exact_gp=True'} {fault}. Leave it out.")
+        suits = not fault and usual_layers and bool((earlier or {}).get("exact_gp", True))
+        exact = suits and repays
+    elif (suits := (exact := way is not False)) and fault:
+        cause = "n_members=0" if none else f"exact_gp={way!r}" if way != "auto" else "noise=0"
+        raise ValueError(f"{cause} {fault}. Leave it out.")
+    most_exact = _MOST_EXACT if way is True else FEW_ROWS * (long or way != NEIGHBOURS)
     if none and not exact:
         raise ValueError("n_members=0 and exact_gp=False leave no model. Leave one of them out.")
     if exact:
-        memory.require([memory.Need(8 * 8 * n_rows**2, "Turn exact_gp off")])
+        by_row = 8 * 8 * n_rows if n_rows <= most_exact else _NEIGHBOURLY
+        memory.require([memory.Need(by_row * min(n_rows, kept), "Turn exact_gp off")])
     if asked or not exact:
         deep()  # whose mistakes are found before any training
     shallow = automatic(effort, n_rows, n_inputs, 1)
     for name in wishes if none else ():
         if arguments[name] != shallow.get(name):
             warn_of_unused(name, "n_members=0 fits no deep GP")
-    shallow |= {"n_members": 0, "exact_gp": True, "input_warp": arguments["input_warp"]}
+    shallow |= {"n_members": 0, "input_warp": arguments["input_warp"]}
+    shallow["exact_gp"] = exact and (n_rows <= most_exact or NEIGHBOURS)
     shallow |= _named(each, outputs[0]) | {"max_iter": given["max_iter"]}
     shallow["target_warp"] = "auto" if outputs[0].finds_warp else shallow["target_warp"]
-    simple = none or task.shares is not None or outputs[0].traits.discrete
+    simple = none or task.shares is not None or (task.noise_free if long else outputs[0].traits.discrete)
     depth: Depth = "always" if asked or not exact else "never" if simple else "earned"
     max_steps = min(effort.exact_steps, as_count(given["max_iter"], "max_iter"))
-    return Outline(task, outputs, exact, depth, max_steps, shallow, deep)
+    return Outline(task, outputs, exact, most_exact, suits, depth, max_steps, shallow, deep)
 
 
 def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[str, object]:
@@ -187,6 +199,27 @@ def _settled(
     from deepwarp.inference.deep.settling import settle
 
     return settle(arguments, n_rows, n_inputs, task, earlier=earlier)
+
+
+def _way(exact_gp: object) -> bool | str:
+    if isinstance(exact_gp, str) and exact_gp in ("auto", NEIGHBOURS):
+        return exact_gp
+    return as_flag(exact_gp, f"exact_gp, unless it is {NEIGHBOURS!r},")
+
+
+def _check_interpolation(n_rows: int, kept: int, *, asked: bool) -> None:
+    """Past the few rows of an exact last layer, only neighbours pass through every row."""
+    remedy = "or a small noise, under which the mean passes near the rows."
+    if n_rows > kept:
+        raise ValueError(
+            f"noise=0 takes at most {kept} rows of so many columns, and there are {n_rows}. Give "
+            f"fewer, {remedy}"
+        )
+    if asked:
+        raise ValueError(
+            f"noise=0 takes at most {FEW_ROWS} rows if you ask for a deep GP, and there are "
+            f"{n_rows}. Give fewer, no arguments of the layers, {remedy}"
+        )
 
 
 def _wishes(arguments: Arguments, usual: Arguments) -> list[str]:
@@ -249,4 +282,5 @@ def _rules_out_exact(
         return "takes no counts with target_bounds"
     if task.by_flows or (task.width > 1 and n_rows * task.width > _MOST_EVENTS):
         return f"takes last_layer='gps', and at most {_MOST_EVENTS} rows times classes"
-    return f"takes at most {_MOST_EXACT} rows, not {n_rows}" * (n_rows > _MOST_EXACT)
+    too_long = n_rows > _MOST_EXACT and (task.shares is not None or _way(arguments["exact_gp"]) is True)
+    return f"takes at most {_MOST_EXACT} rows, not {n_rows}" * too_long

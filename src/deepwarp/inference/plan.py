@@ -33,13 +33,11 @@ def fit(job: Job) -> Result:
     outline = job.outline
     if outline.alone:
         return _side_by_side(job)
-    if not outline.exact:
-        return _under_a_fitting_noise(job)
-    if outline.task.shares is not None:
-        return _one_vs_rest(job)
     if outline.outputs[0].piled and job.dataset.sample.sides.any():
         return _with_hurdle(job)
-    return _grown(job)
+    if not outline.exact:
+        return _under_a_fitting_noise(job)
+    return _grown(job) if outline.task.shares is None else _one_vs_rest(job)
 
 
 def _deep_ways() -> tuple[Inference, ...]:
@@ -92,12 +90,10 @@ def _side_by_side(job: Job) -> Result:
         start = earlier.outputs[output] if isinstance(earlier, SideBySide) else None
         own = job._replace(dataset=job.dataset.output(output), outline=outline, start=start)
         fits.append(fit(own._replace(harness=job.harness.at(f"output-{output}"))))
-    now, then = np.transpose([fit.dataset.units.y for fit in fits]), job.dataset.units.y
-    dataset = job.dataset.rescaled(Scaling(then.apply(now[0]), now[1] / then.scale))
     settings = joined_settings([fit.settings for fit in fits], job.outline.task.outputs)
     posterior = Ensemble.of_one(SideBySide(tuple(fit.posterior for fit in fits)))
     missed = np.concatenate([fit.missed_means for fit in fits])
-    return Result(dataset, posterior, _together(fits), settings, missed)
+    return Result(_in_units_of(fits, job.dataset), posterior, _together(fits), settings, missed)
 
 
 def _with_hurdle(job: Job) -> Result:
@@ -106,10 +102,13 @@ def _with_hurdle(job: Job) -> Result:
     piled, earlier = rows.sides[:, 0] == side, job.start and job.start.members[0].posterior
     start = earlier.rest if isinstance(earlier, Hurdle) else job.start
     gate = _event(job, piled)
-    rest = fit(job._replace(dataset=job.dataset.of_rows(rows.rows(~piled)), start=start))
-    hurdle = Hurdle(gate.posterior, rest.posterior, float(rows.y[piled][0, 0]), side)
+    rest = fit(job._replace(dataset=job.dataset.off_side(side), start=start))
+    dataset = _in_units_of([rest], job.dataset)
+    ends = dataset.units.ends
+    assert ends is not None
+    hurdle = Hurdle(gate.posterior, rest.posterior, float(dataset.units.y.apply(ends)[int(side > 0)]), side)
     posterior, training = Ensemble.of_one(hurdle), _together([rest, gate])
-    return rest._replace(dataset=job.dataset, posterior=posterior, training=training)
+    return rest._replace(dataset=dataset, posterior=posterior, training=training)
 
 
 def _one_vs_rest(job: Job) -> Result:
@@ -129,8 +128,15 @@ def _event(job: Job, happened: Mask) -> Result:
     events = Readings(rows.x, 0 * side, rows.weight, side, std, rows.number)
     dataset = job.dataset.of_rows(events)
     dataset = dataset._replace(units=dataset.units._replace(y=Scaling.none(), bounds=None))
-    outline = job.outline._replace(outputs=(Observation(Traits(known=True)),), depth="never")
+    known = (Observation(Traits(known=True)),)
+    outline = job.outline._replace(outputs=known, exact=True, depth="never")
     return _grown(job._replace(dataset=dataset, outline=outline, start=None))
+
+
+def _in_units_of(fits: Sequence[Result], dataset: Dataset) -> Dataset:
+    """Of its outputs' fits, which a lighter noise may have scaled anew."""
+    now, then = np.transpose([fit.dataset.units.y for fit in fits]), dataset.units.y
+    return dataset.rescaled(Scaling(then.apply(now[0]), now[1] / then.scale))
 
 
 def _together(fits: Sequence[Result]) -> Training:

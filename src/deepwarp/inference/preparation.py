@@ -13,6 +13,7 @@ from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.readings import Readings
+from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, guessed_spread
 from deepwarp.data.targets import Bounds, check_repeats, checked_bounds
 from deepwarp.inference.efforts import Task
@@ -57,6 +58,9 @@ class Preparation(NamedTuple):
         _refuse_misfits(rows, self.outline, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         refuse_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
+        if any(output.piled for output in self.outline.outputs) and self.units.ends is not None:
+            low, high = self.units.ends  # a row beyond a pile is so rare that the sample had none
+            rows = rows._replace(side=1.0 * (rows.y >= high) - (rows.y <= low))
         return _counting(rows, self.fences)
 
     def dataset(self, rest: Iterable[Readings] | None, n_rows: int, *, shared: bool) -> Dataset:
@@ -78,6 +82,8 @@ def prepared(
     rows: Readings,
     n_rows: int | None,
     earlier: Earlier | None = None,
+    *,
+    finds_piles: bool = True,
 ) -> Preparation:
     """`n_rows` is that of the whole table, if the `rows` are a sample of it."""
     check_repeats(rows)
@@ -95,10 +101,11 @@ def prepared(
     )
     planned = partial(outlined, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
     outline, fences = planned(), None
-    if is_numbered := n_rows is None and any(part.exact for part in outline.parts):
-        rows, outline, bounds = _with_piles(
-            rows._replace(number=np.arange(len(rows.y))), outline, bounds
-        )
+    is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
+    if is_numbered := is_kept and any(part.exact for part in outline.parts):
+        rows = rows._replace(number=np.arange(len(rows.y)))
+    if finds_piles:
+        rows, outline, bounds = _with_piles(rows, outline, bounds)
     if any(is_open := [output.is_usual for output in outline.outputs]):
         low, high = Fences.of_slips(_off_piles(rows, outline)[weighty])
         fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
@@ -138,7 +145,7 @@ def _with_piles(
     ends, outputs = list(bounds or [_OPEN] * len(outline.outputs)), list(outline.outputs)
     side = rows.sides.copy()
     for k, part in enumerate(outline.parts):
-        if part.exact and outputs[k].is_usual:
+        if part.finds_piles and outputs[k].is_usual:
             given, found = ends[k], piles_of(rows.rows(rows.weights > 0).output(k))
             low, high = (a if a is not None else b for a, b in zip(given, found, strict=True))
             if (low, high) != tuple(given):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
@@ -20,6 +20,7 @@ _DOUBT = 2.0  # times the standard error of a gap, since rows that are left out 
 _DRAWS = 128
 _LEAST = 0.02  # a weight that is worth a member's time
 _SAFE = 0.04
+_TESTED_SHARE, _MOST_TESTED = 0.25, 4096
 
 
 def stacked(
@@ -29,7 +30,11 @@ def stacked(
     candidates = [*deep, *shallow]
     if not shallow:  # they differ only in their seed
         return Ensemble(tuple(Member(c.posterior, 1 / len(deep)) for c in deep)), deep[0]
-    rows = job.dataset.merged().rows
+    dataset = job.dataset.kept()
+    (rows, group, _), whole = dataset.merged(), candidates
+    if deep and deep[0].tested is not None or len(rows.y) > _MOST_TESTED:
+        tested = rows_to_test(len(rows.y))
+        rows, candidates = rows.rows(tested), [_narrowed(c, tested) for c in candidates]
     scores = np.array([_scores(candidate, rows) for candidate in candidates])
     sound = np.array([_keeps_the_mean(candidate, rows) for candidate in candidates])
     sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
@@ -48,17 +53,29 @@ def stacked(
     )  # hidden layers have seen the rows that they are scored on
     weights = np.maximum(weights * (weights >= min(_LEAST, weights.max())), floor)
     order = [k for k in np.lexsort((-weights * is_exact, is_exact)) if weights[k]]
-    in_units = scores @ rows.weights / rows.total - job.dataset.log_jacobian / job.dataset.total
+    in_units = scores @ rows.weights / rows.total - dataset.log_jacobian / dataset.total
     members = (
         Member(
             candidates[k].posterior,
             float(weights[k] / weights.sum()),
             float(in_units[k]),
-            _table(candidates[k], job),
+            _table(whole[k], job, group),
         )
         for k in order
     )
     return Ensemble(tuple(members)), candidates[order[0]]
+
+
+def rows_to_test(n_rows: int) -> Ints:
+    """Of a long table's distinct rows, those on which its models are compared."""
+    count = min(round(_TESTED_SHARE * n_rows), _MOST_TESTED)
+    return np.sort(np.random.default_rng(0).permutation(n_rows)[:count])
+
+
+def _narrowed(candidate: Candidate, rows: Ints) -> Candidate:
+    if candidate.tested is not None or candidate.left_out is None:
+        return candidate
+    return candidate._replace(left_out=Components.unpacked(candidate.left_out.packed()[rows]))
 
 
 def stacking_weights(scores: Floats, weight: Floats, distances: Floats | None = None) -> Floats:
@@ -137,14 +154,16 @@ def _keeps_the_mean(candidate: Candidate, rows: Readings) -> bool:
     return not misses_the_mean(rows.y[:, 0], _observed(candidate).moments()[0], rows.weights)
 
 
-def _table(candidate: Candidate, job: Job) -> Floats | None:
+def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
     """For every row of the user's table. One that it was not fitted to has its plain prediction."""
     numbers = job.dataset.sample.number
     if job.table is None or numbers is None or candidate.left_out is None:
         return None
+    if candidate.tested is not None:
+        return None
     packed = candidate.left_out.packed()
     table = np.zeros((len(job.table), *packed.shape[1:]))
-    table[numbers] = packed[job.dataset.merged().group]
+    table[numbers] = packed[group]
     if len(others := np.setdiff1d(np.arange(len(table)), numbers)):
         table[others] = candidate.posterior.source()(job.table[others]).packed()
     return table

@@ -47,6 +47,15 @@ def read_archive(path: PathLike) -> Stored:
         return migrated(Stored(content, arrays), version)
 
 
+def version_of(path: PathLike) -> int | None:
+    """As it was written, or None if the file is missing or damaged."""
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            return _header((file.metadata() or {}).get(_KEY, ""))[0]
+    except (OSError, ValueError, safetensors.SafetensorError):
+        return None
+
+
 def _foreign(path: PathLike) -> DamagedFileError:
     return DamagedFileError(
         f"{path} is not a deepwarp model file. Give one written by `deepwarp fit` or `save`."

@@ -16,7 +16,7 @@ from typing import NamedTuple, cast, final
 import deepwarp
 from deepwarp.data.files.paths import check_writable, remove_drafts
 from deepwarp.data.intake import Digest
-from deepwarp.persistence.archive import read_archive, write_archive
+from deepwarp.persistence.archive import read_archive, version_of, write_archive
 from deepwarp.persistence.checking import check
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.faults import DamagedFileError, FormatError, opening
@@ -46,6 +46,10 @@ class Checkpoint:
             raise ValueError(f"checkpoint must name a folder, or be None; got {folder!r}.")
         self._folder, self._writes = Path(folder).absolute(), writes
         self._custom, self._warned = list[type](), False
+
+    @property
+    def is_of_format_1(self) -> bool:
+        return version_of(self._path(_ABOUT)) == 1
 
     def claim(self, kind: str, arguments: dict[str, object], digest: Digest, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""

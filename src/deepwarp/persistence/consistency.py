@@ -81,6 +81,7 @@ def _transformed(gp: TransformedGP, row: Floats) -> None:
     hold((spread.scales > 0).all() and gp.target.scale > 0, "a scale is not above 0")
     hold((spread.shares > 0).all() and abs(spread.shares.sum() - 1) < 1e-6)
     hold(model.kernel.smoothness in ORDERS, "the kernel is of no known kind")
+    hold(model.shared is None or model.shared.n_neighbours > 1, "it has too few neighbours")
     first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
     mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))
     hold(np.isfinite(mean).all(), "it gives no prediction")

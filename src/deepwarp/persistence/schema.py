@@ -112,16 +112,17 @@ _MODEL_OF_2023: dict[str, Fields] = {
     "Conditioned": {"model": DEEP_GP} | _ROWS,
 }
 
-_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled"))
+_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded"))
 _EXACT: dict[str, Fields] = {
     "Logged": {"columns": POSITIONS}
     | dict.fromkeys(("origin", "width", "centre", "scale"), VECTOR),
     "Ranked": {"columns": POSITIONS, "knots": MATRIX, "scores": MATRIX},
     "Rotated": {"columns": POSITIONS, "directions": MATRIX},
     "Cycled": {"column": WHOLE, "frequency": NUMBER},
+    "Embedded": {"columns": POSITIONS, "origin": NUMBER, "step": NUMBER, "places": MATRIX},
     "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
     "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
-    "SumOfParts": {"smoothness": TEXT, "owner": POSITIONS, "curved": Array("b", 1), "log": VECTOR},
+    "SumOfParts": {"smoothness": TEXT, "owner": POSITIONS, "curved": Array("b", 1), "log": VECTOR, "levels": Several(Several(WHOLE, 2)),},
     "Spread": {"centres": MATRIX, "width": NUMBER, "tested": NUMBER}
     | dict.fromkeys(("coefficients", "scales", "shares"), VECTOR),
     "OnAllRows": _ROWS
@@ -131,7 +132,9 @@ _EXACT: dict[str, Fields] = {
         "uncertainty": MATRIX,
         "spread": _part("Spread"),
         "learns_noise": FLAG,
+        "shared": _part("Shared") | NULL,
     },
+    "Shared": {"inducing": MATRIX, "beta": VECTOR, "spread": MATRIX, "n_neighbours": WHOLE},
 }
 
 _LEVELS = Several(Several(_part("Link")))
@@ -170,7 +173,7 @@ _COLUMNS: dict[str, Fields] = {
     "Numeric": {},
     "Boolean": {},
     "Dated": {"cycles": TEXTS},
-    "Categorical": {"levels": TEXTS, "means": MATRIX | NULL},
+    "Categorical": {"levels": TEXTS, "means": MATRIX | NULL, "numbered": Later(FLAG, False)},
     "Ignored": {"reason": TEXT},
 }
 _TABLES: dict[str, Fields] = {

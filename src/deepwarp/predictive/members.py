@@ -29,7 +29,7 @@ class Leaf(NamedTuple):
 
     @property
     def is_deep(self) -> bool:
-        return self.gp.title != TransformedGP.title
+        return self.gp.title not in ("exact GP", "neighbours GP")
 
 
 def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
@@ -60,8 +60,8 @@ def _left_out(member: Member) -> Posterior:
             return SideBySide(tuple(map(left_out, outputs)))
     if member.table is None:
         raise ValueError(
-            "loo_dist needs a model that was stacked with exact GPs, as a default one of at most "
-            "2,048 rows is. Fit such a one, or score this one with sklearn's cross_val_predict."
+            "loo_dist needs a default model of at most 2,048 rows, or one with n_members=0 that "
+            "keeps all its rows. Fit such a one, or use sklearn's cross_val_predict."
         )
     return _Tabled(cast(Single, member.posterior), member.table)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,7 +32,8 @@ class Posterior(Protocol):
 class Single(Posterior, Protocol):
     """One model, which gives normals for its last GP and puts them under a likelihood."""
 
-    title: ClassVar[str]
+    @property
+    def title(self) -> str: ...
 
     @property
     def is_noise_free(self) -> bool: ...

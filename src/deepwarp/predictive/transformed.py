@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar, final
+from typing import final
 
 import numpy as np
 from scipy.special import ndtr, owens_t
@@ -18,6 +18,7 @@ from deepwarp.core.marginals.counted import Counted, draw_counts
 from deepwarp.core.marginals.mixture import Mixture, Noise
 from deepwarp.models.exact.posterior import Conditioned, Exact, Local
 from deepwarp.models.exact.warps import Log, PowerWarp
+from deepwarp.models.neighbours.posterior import Nearby
 from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
 from deepwarp.runtime import memory
 from deepwarp.runtime.namespace import on_numpy
@@ -31,11 +32,14 @@ _UNTIED = 0.25  # a variance of f, from which on the rows say nothing of how sma
 class TransformedGP:
     """target(y) = f + noise or, of `counts`, their log rate is the inverse of that."""
 
-    title: ClassVar[str] = "exact GP"
     model: Exact
     target: Standardised
     noise: float  # the variance of a new reading, in the units of f
     counts: bool
+
+    @property
+    def title(self) -> str:
+        return "exact GP" if self.model.shared is None else "neighbours GP"
 
     @property
     def is_noise_free(self) -> bool:
@@ -114,7 +118,10 @@ class TransformedGP:
             return self.target.inverse(f)
 
     @cached_property
-    def _conditioned(self) -> Conditioned:
+    def _conditioned(self) -> Conditioned | Nearby:
+        if self.model.shared is not None:
+            with on_numpy():
+                return Nearby(self.model, self.model.shared)
         need = memory.Need(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
         memory.require([need], what="This model's predictions need")
         with on_numpy():
@@ -125,7 +132,7 @@ class TransformedGP:
 class _Remembering:
     """All drawn functions are asked for the same rows in turn."""
 
-    def __init__(self, conditioned: Conditioned) -> None:
+    def __init__(self, conditioned: Conditioned | Nearby) -> None:
         self._conditioned = conditioned
         self._last: tuple[Floats, Local] | None = None
 
@@ -135,7 +142,7 @@ class _Remembering:
         return last[1]
 
 
-def _components(conditioned: Conditioned, x: Floats) -> Components:
+def _components(conditioned: Conditioned | Nearby, x: Floats) -> Components:
     pieces = []
     with on_numpy():
         for start in range(0, len(x), _PIECE):

@@ -94,7 +94,34 @@ class Cycled(NamedTuple):
         return np.column_stack([x, np.sqrt(2) * np.cos(angle), np.sqrt(2) * np.sin(angle)])
 
 
-InputFlow = Logged | Ranked | Rotated | Cycled
+class Embedded(NamedTuple):
+    """A category of many levels, each at a place of its own, so that all lie about as far apart.
+
+    Of its features, the first become that place and the last the level's number over the count.
+    Those between, the levels' mean targets, become 0: other rows' means hold a row's own target.
+    """
+
+    columns: Ints
+    origin: float  # of the number, and its step
+    step: float
+    places: Floats  # (levels, dimensions)
+
+    @classmethod
+    def of(cls, columns: Ints, origin: float, step: float, shape: tuple[int, int]) -> "Embedded":
+        places = np.random.default_rng(columns[0]).standard_normal(shape)
+        return cls(columns, origin, step, 2 * places / np.linalg.norm(places, axis=1)[:, None])
+
+    def __call__(self, x: Floats) -> Floats:
+        number, (count, size) = (x[:, self.columns[-1]] - self.origin) / self.step, self.places.shape
+        level = np.clip(np.rint(number), 0, count - 1).astype(int)
+        known = np.abs(number - level) < 1e-3  # a gap is filled with a mean of numbers
+        values = np.zeros((len(x), len(self.columns)))
+        values[:, :size] = self.places[level] * known[:, None]
+        values[:, -1] = np.where(known, level, -1) / count
+        return _with(x, self.columns, values)
+
+
+InputFlow = Logged | Ranked | Rotated | Cycled | Embedded
 
 
 def through(flows: Iterable[InputFlow], x: Floats) -> Floats:

@@ -103,9 +103,8 @@ class Dated(NamedTuple):
 
 class Categorical(NamedTuple):
     levels: tuple[str, ...]  # the most common first
-    means: Floats | None = (
-        None  # (levels, outputs), where too many levels cannot each have a feature
-    )
+    means: Floats | None = None  # (levels, outputs), where too many cannot each have a feature
+    numbered: bool = True  # whether the level's number then follows them, as the last feature
 
     @property
     def kind(self) -> Kind:
@@ -116,6 +115,10 @@ class Categorical(NamedTuple):
         """How many levels have a feature of their own."""
         count = len(self.levels)
         return 1 if count == 2 else count if count <= _ONE_HOT else _COMMON
+
+    @property
+    def has_number(self) -> bool:
+        return self.numbered and self.means is not None
 
     def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         text = table.column(name, "text")
@@ -130,13 +133,14 @@ class Categorical(NamedTuple):
         features = 1.0 * (values[:, None] == np.arange(self.n_indicators))
         if self.means is not None:
             features = np.hstack([features, self.means[np.nan_to_num(values).astype(int)]])
+        if self.has_number:
+            features = np.column_stack([features, values])
         return np.where(np.isnan(values)[:, None], np.nan, features)
 
     def labels(self, name: str) -> list[str]:
         means = range(0 if self.means is None else self.means.shape[1])
-        return [f"{name}={v}" for v in self.levels[: self.n_indicators]] + [
-            f"{name} ({k})" for k in means
-        ]
+        others = [f"{name} ({k})" for k in [*means, *["number"] * self.has_number]]
+        return [f"{name}={v}" for v in self.levels[: self.n_indicators]] + others
 
     def cells(self, features: Floats) -> np.ndarray:
         shares = features[:, : self.n_indicators]
@@ -211,10 +215,10 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
         return sums / (np.bincount(level[rows], minlength=len(sums))[:, None] + _PRIOR_ROWS)
 
     fitted = column._replace(means=means(known))
-    features = fitted.features(values)
+    features, first = fitted.features(values), column.n_indicators
     for k in range(_FOLDS):
         rows = known & (fold == k)
-        features[rows, column.n_indicators :] = means(known & ~rows)[level[rows]]
+        features[rows, first : first + targets.shape[1]] = means(known & ~rows)[level[rows]]
     return fitted, features
 
 

@@ -10,13 +10,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.readings import Readings
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.deep.spec import Spec
 from deepwarp.inference.deep.starting import from_shallow, noise_draws
+from deepwarp.inference.efforts import FEW_ROWS
+from deepwarp.inference.stacking import rows_to_test
 from deepwarp.models.dsvi.elbo import Batch, batch_elbo, normals_shape
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.model import DeepGP, Draws
@@ -47,8 +49,9 @@ def fit(job: Job) -> list[Candidate]:
     outcomes = job.harness.each(partial(_train, job), "member", job.spec.n_members)
     for number, (model, curve, value) in enumerate(outcomes):
         training = Training(total * value, total * curve, precision(model) == np.float32)
-        left_out = _left_out(job, model, job.seed + number) if job.shallow else None
-        candidates.append(Candidate(_posterior(job, model, job.seed + number), left_out, training))
+        gp = _posterior(job, model, job.seed + number)
+        left_out, tested = _left_out(job, model, job.seed + number) if job.shallow else (None, None)
+        candidates.append(Candidate(gp, left_out, training, tested=tested))
     return candidates
 
 
@@ -100,21 +103,28 @@ def _trained(
     return train(problem, model, spec.schedule(), harness, natural)
 
 
-def _left_out(job: Job, model: DeepGP, seed: int) -> Components:
-    """By folds, without each of which it trains on briefly. Natural gradients soon forget a row."""
-    dataset, (distinct, group, _) = job.dataset, job.dataset.merged()
-    count, parts = min(_FOLDS, len(distinct.y)), []
+def _left_out(job: Job, model: DeepGP, seed: int) -> tuple[Components, Ints | None]:
+    """By folds, without each of which it trains on briefly. Natural gradients soon forget a row.
+
+    Of a long table, one fold is enough. Its rows come back too.
+    """
+    dataset = job.dataset.kept()
+    (distinct, group, _), parts = dataset.merged(), []
+    count, tested = min(_FOLDS, len(distinct.y)), None
     fold = np.random.default_rng([seed, 6]).permutation(len(distinct.y)) % count
+    places = [np.flatnonzero(fold == k) for k in range(count)]
+    if len(distinct.y) > FEW_ROWS:
+        places = [tested := rows_to_test(len(distinct.y))]
     steps = max(round(_FORGETTING * job.spec.max_iter), 1)
     brief = job.spec._replace(max_iter=steps, early_stopping=False, anneal=True)
-    places = [np.flatnonzero(fold == k) for k in range(count)]
-    for k, rows in enumerate(places):
-        rest = dataset.of_rows(dataset.sample.weighted(fold[group] != k))
-        with numerics():
-            harness = Harness(mesh=job.harness.mesh)
-            without = _trained(model, rest, brief, seed, harness)[0] if count > 1 else model
+    for rows in places:
+        without = model
+        if count > 1 and dataset is job.dataset:  # among yet more rows, one leaves no trace
+            rest = dataset.of_rows(dataset.sample.weighted(~np.isin(group, rows)))
+            with numerics():
+                without = _trained(model, rest, brief, seed, Harness(mesh=job.harness.mesh))[0]
         parts.append(_posterior(job, without, seed).source()(distinct.x[rows]))
-    return Components.gathered(parts, places)
+    return Components.gathered(parts, places), tested
 
 
 def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:

@@ -1,4 +1,4 @@
-"""The way to fit that a table of few rows starts with."""
+"""The way to fit that a table starts with: GPs that keep their rows."""
 
 from dataclasses import replace
 
@@ -14,7 +14,6 @@ from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.inference.stacking import log_scores
 from deepwarp.models.exact.censoring import stand_ins
 from deepwarp.models.exact.spread import Spread
-from deepwarp.models.exact.views import View
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.namespace import on_numpy
 
@@ -49,24 +48,25 @@ def guide(job: Job) -> tuple[Floats, Floats]:
     """What the stand-ins for rows on a bound add to each distinct row's target and noise."""
     problem = _problem(job)
     with on_numpy():
-        trial = tried(problem, View((), job.layout.owner), problem.observation.warp)
+        trial = tried(problem, job.layout.plain, problem.observation.warp)
     rows, target = trial.peak.rows, trial.gp.target
     unit = target.scale if target.warp is None else 1.0  # a deep GP standardises a warped target
     return unit * (rows.y - target(problem.y)), unit**2 * rows.added / rows.weight
 
 
 def _problem(job: Job) -> Problem:
-    (rows, _, share), (observation,) = job.dataset.merged(), job.outline.outputs
+    (rows, _, share), (observation,) = job.dataset.kept().merged(), job.outline.outputs
     known = float(job.dataset.known_variance[0])
     if observation.traits.discrete and not observation.traits.dispersed:
         rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0
-    return Problem(rows, share, observation, known, 0 if is_flat(job) else job.outline.max_steps)
+    max_steps = 0 if is_flat(job) else job.outline.max_steps
+    return Problem(rows, share, observation, known, max_steps, job.outline.most_exact)
 
 
 def _certain(problem: Problem, trial: Trial) -> TransformedGP:
     """A run without noise that lies on a bound is predicted to lie there."""
     gp, rows, side = trial.gp, trial.peak.rows, problem.rows.sides[:, 0]
-    if rows.known is None or not (sharp := (rows.known == 0) & (side != 0)).any():
+    if rows.known is None or problem.is_long or not (sharp := (rows.known == 0) & (side != 0)).any():
         return gp
     points, kernel = gp.model.kernel.lift(rows.x), gp.model.kernel
     slack = _SLACK * kernel.diagonal(points)

@@ -58,15 +58,14 @@ def with_leftovers(problem: Problem, best: Trial) -> Iterator[Trial]:
     if problem.is_plain:
         errors = best.errors / np.sqrt(best.peak.left_out[1] + best.peak.noise)
     columns = np.flatnonzero(kernel.curved)
-    phi = kernel.lift(x).phi
-    detrended = best.peak.rows.y - phi @ (best.peak.alpha @ phi)
+    detrended = best.peak.rows.y - kernel.trend(x, best.peak.alpha)
     # A cycle that the fit follows from row to row leaves no trace in its errors.
     flow = cycle(x, errors, columns)
     if flow is None and problem.is_plain:
         flow = cycle(x, detrended, columns, least_share=_CLEAR_CYCLE)
     if flow is not None and not any(flow.is_near(other) for other in best.view.flows):
         yield tried(problem, best.view.then(flow), best.warp)
-    if (reach := short_reach(x, errors, columns)) is not None:
+    if (reach := short_reach(x[close := best.close_rows], errors[close], columns)) is not None:
         kernel, prior = best.view.start(problem.rows.x)
         log = kernel.log.copy()
         log[N_VARIANCES + kernel.owner[reach > 0]] = np.log(reach[reach > 0])
@@ -103,6 +102,6 @@ def reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:
     if peak.rows.known is not None or not problem.is_plain or np.median(variance) > best.gp.noise:
         return  # the errors that vary are the function's
     x, fitted = peak.rows.x, peak.rows.y - peak.noise * peak.alpha
-    uneven = best.gp.model.spread.factor(x, peak.kernel.lift(x).scaled, fitted, variance)
+    uneven = best.gp.model.spread.factor(x, best.points, fitted, variance)
     if np.log(uneven).std() > _UNEVEN:
         yield tried(problem.brief(), best.view, best.warp, best.start, uneven=uneven)

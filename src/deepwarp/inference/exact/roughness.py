@@ -4,10 +4,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.correlations import squared_distances
+from deepwarp.core.nearest import Nearest, dimensions
 from deepwarp.inference.exact.trials import Problem, Trial
 
-_FEWEST_ROWS, _NEIGHBOURS, _PIECE = 16, 5, 256
+_FEWEST_ROWS, _NEIGHBOURS = 16, 5
+_CROWDED = 3.0  # dimensions, beyond which even a long table leaves its rows far apart
 _STEEPEST = 0.12  # of the rows
 # As logs of ratios of variances: of the steepest rows' errors, of their steepness, and the sum.
 _WORSE, _STEEPER, _BOTH = 0.5, 2.3, 3.8
@@ -19,7 +20,9 @@ def calls_for_depth(problem: Problem, best: Trial) -> bool:
     peak = best.peak
     if len(problem.y) < _FEWEST_ROWS:
         return problem.has_plateau
-    variance, near = peak.left_out[1], _nearest(peak.kernel.lift(peak.rows.x).scaled)
+    if problem.is_long and dimensions(best.points) > _CROWDED:
+        return True
+    variance, near = peak.left_out[1], Nearest(best.points).others(np.arange(len(problem.y)), _NEIGHBOURS)
     total = variance + peak.rows.noise(peak.kernel)
     z2 = best.errors**2 / total * (problem.rows.sides[:, 0] == 0) + 1e-12
     if problem.has_plateau or _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
@@ -42,15 +45,3 @@ def _is_patchy(z2: Floats, near: Ints) -> bool:
     uneven = np.log(z2.mean()) - np.mean(np.log(z2 + 0.02 * z2.mean()))
     rank = ndtri((np.argsort(np.argsort(z2)) + 0.5) / len(z2))
     return bool(uneven > _UNEVEN and np.mean(rank[:, None] * rank[near[:, :3]]) > _TOGETHER)
-
-
-def _nearest(points: Floats) -> Ints:
-    """Each row's neighbours, the nearest first."""
-    each = []
-    for start in range(0, len(points), _PIECE):
-        r2 = squared_distances(points[start : start + _PIECE], points)
-        np.fill_diagonal(r2[:, start:], np.inf)
-        near = np.argpartition(r2, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-        order = np.argsort(np.take_along_axis(r2, near, axis=1), axis=1)
-        each.append(np.take_along_axis(near, order, axis=1))
-    return np.vstack(each)

@@ -20,7 +20,7 @@ _PATTERNS = 3  # that are looked for in the errors, one after another
 
 def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     """The best comes first. `zero` is where the user's target is 0."""
-    plain, given = View((), layout.owner), problem.observation.warp
+    plain, given = layout.plain, problem.observation.warp
     if not problem.max_steps:
         return [tried(problem, plain, given)]
     long = len(problem.y) > _SEARCHED
@@ -93,9 +93,10 @@ def _rewarped(problem: Problem, trials: Sequence[Trial], zero: float) -> list[Tr
         return []
     if problem.has_plateau:  # whose evidence would grow without end as a warp closes in on it
         return []
-    peak, inside = best.peak, problem.rows.sides[:, 0] == 0
-    root = factor(peak.kernel, peak.kernel.lift(peak.rows.x), peak.noise)
-    warp, lead = likeliest(y, peak.rows.weight * inside, zero, root)
+    peak, some = best.peak, best.close_rows
+    root = factor(peak.kernel, peak.kernel.lift(peak.rows.x[some]), peak.noise[some])
+    weight = peak.rows.weight * (problem.rows.sides[:, 0] == 0)
+    warp, lead = likeliest(y, weight, zero, root, some)
     warp = warp if lead > _LEAD else None
     since = trials[[trial is best for trial in trials].index(True) :]
     if any(trial.view is best.view and trial.warp == warp for trial in since):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Index
+from deepwarp.arrays import Floats, Index, Ints
 from deepwarp.core.flows.host import Increasing
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.flows.targets import Standardised
@@ -14,7 +14,7 @@ from deepwarp.data.copies import groups
 from deepwarp.data.readings import Readings
 from deepwarp.inference.outline import Observation
 from deepwarp.inference.stacking import log_scores
-from deepwarp.models.exact.evidence import Rows
+from deepwarp.models.exact.evidence import Evidence, Rows
 from deepwarp.models.exact.kernel import NOISE, Kernel
 from deepwarp.models.exact.newton import Peak, climb, sharpened
 from deepwarp.models.exact.posterior import Exact
@@ -22,6 +22,8 @@ from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.sites import Beyond, Counts, swept
 from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
+from deepwarp.models.neighbours.blocks import patches
+from deepwarp.models.neighbours.fit import by_neighbours
 from deepwarp.predictive.transformed import TransformedGP
 
 _TESTED, _REACH = (0.2, 0.8), 100  # quantiles of the left-out variances, and the most between them
@@ -30,6 +32,7 @@ _TESTED, _REACH = (0.2, 0.8), 100  # quantiles of the left-out variances, and th
 _FLATTERY = 1.5
 _PLATEAU = 3  # times the rows of any other target, since a symmetric design has ties too
 _LAST_STEPS = 6
+_COMPARED = 2048  # rows
 _SAME = 1.0  # nats
 _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
@@ -40,6 +43,11 @@ class Problem(NamedTuple):
     observation: Observation
     known: float  # the variance of a new row's noise, or NaN if that is learned
     max_steps: int
+    most_exact: int  # rows, beyond which each is conditioned on its neighbours
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.share) > self.most_exact
 
     @property
     def y(self) -> Floats:
@@ -102,6 +110,17 @@ class Trial(NamedTuple):
         return self.peak.kernel, self.peak.prior
 
     @property
+    def points(self) -> Floats:
+        """The rows, in lengthscales."""
+        return self.peak.kernel.scaled(self.peak.rows.x)
+
+    @property
+    def close_rows(self) -> Ints:
+        """Few enough to compare each with each, and all if the fit is exact."""
+        exact = self.gp.model.shared is None
+        return patches(self.points, len(self.scores) if exact else _COMPARED)
+
+    @property
     def errors(self) -> Floats:
         """Left out, in the units of f."""
         return self.peak.rows.y - self.peak.left_out[0]
@@ -120,23 +139,29 @@ def tried(
     readings, target = problem.rows, problem.target(warp)
     known = None if readings.std is None else (readings.std[:, 0] / target.scale) ** 2
     seen, z = through(view.flows, readings.x), target(problem.y)
-    rows, sites = Rows(seen, z, readings.weights, problem.share, known, added, uneven), None
+    rows = Rows(seen, z, readings.weights, problem.share, known, added, uneven)
+    observed: Beyond | Counts | None = None
     if not problem.is_plain:
-        observed: Beyond | Counts = Beyond(z, readings.sides[:, 0])
+        observed = Beyond(z, readings.sides[:, 0])
         if problem.observation.traits.discrete:
             observed = Counts(readings.y[:, 0], target.centre, target.scale)
-        rows, sites = observed.started(rows), partial(swept, observed)
+        rows = observed.started(rows)
     kernel, prior = start or view.start(readings.x)
-    peak = climb(kernel, rows, prior, problem.max_steps, sites)
+    if problem.is_long:
+        peak, shared = by_neighbours(kernel, rows, prior, problem.max_steps, observed)
+    else:
+        sites = None if observed is None else partial(swept, observed)
+        peak, shared = climb(Evidence(kernel, rows), prior, problem.max_steps, sites), None
     if problem.is_event:
-        peak = sharpened(peak, readings.sides[:, 0])
+        peak, bolder = sharpened(peak, readings.sides[:, 0])
+        shared = shared and shared._replace(beta=bolder * shared.beta)
     noise = peak.kernel.variance(NOISE) if known is None else problem.known / target.scale**2
     spread, factor = _spread(problem, peak, z)
     values, vectors = np.linalg.eigh(peak.covariance)
     uncertainty = vectors * np.sqrt(np.maximum(values, 0))
     fitted = peak.kernel, uncertainty, spread, readings.x, peak.rows.y, peak.noise, known is None
     discrete = problem.observation.traits.discrete
-    gp = TransformedGP(Exact(view.flows, *fitted), target, float(noise), discrete)
+    gp = TransformedGP(Exact(view.flows, *fitted, shared), target, float(noise), discrete)
     mean, variance = (moment[:, None] for moment in peak.left_out)
     f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
     return Trial(
@@ -164,7 +189,7 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
     shape["noisy"] = learns or bool(noise.any())
     setting = groups(rows.x)  # within one, a left-out mean would give the row's own target away
     level = (np.bincount(setting, rows.weight * mean) / np.bincount(setting, rows.weight))[setting]
-    spread, factor = calibrated(rows.x, peak.kernel.lift(rows.x).scaled, level, errors, **shape)
+    spread, factor = calibrated(rows.x, peak.kernel.scaled(rows.x), level, errors, **shape)
     if free and not problem.known:
         small, large = np.quantile(variance, _TESTED)  # runs that cluster test small ones too
         spread = spread._replace(tested=float(min(large, _REACH * small)))

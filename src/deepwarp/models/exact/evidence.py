@@ -1,13 +1,14 @@
 """The evidence of a GP on all its rows, with its gradient and curvature."""
 
 import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.core.conditional import cavities
 from deepwarp.models.exact.kernel import NOISE, Kernel, Lifted, Triangle
 
@@ -25,6 +26,10 @@ class Rows(NamedTuple):
     known: Floats | None = None  # the variance of the noise, unless that is learned
     added: Floats | float = 0.0  # to that variance, for an outlier or a reading that stands in
     uneven: Floats | float = 1.0  # a factor on it, where it varies
+
+    def some(self, index: Ints) -> "Rows":
+        each: list[Tensor] = [np.asarray(a)[index] if np.ndim(a) else a for a in self]
+        return Rows(*each)
 
     def noise(self, kernel: Kernel) -> Floats:
         """The variance of a new reading at each row."""
@@ -44,28 +49,79 @@ def factor(kernel: Kernel, points: Lifted, noise: Floats, ties: Triangle | None 
     return root
 
 
-@final
-class Evidence:
+class Marginal(ABC):
     """log p(y | parameters), and what else follows from one factorisation."""
 
-    def __init__(self, kernel: Kernel, rows: Rows, ties: Triangle | None = None) -> None:
-        self.kernel, self.rows, self._points = kernel, rows, kernel.lift(rows.x)
+    noise: Floats  # on the diagonal of the rows' covariance K
+
+    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+        self.kernel, self.rows = kernel, rows
         self._each = rows.noise(kernel) * rows.uneven + rows.added
-        self.noise = self._each / rows.weight + _JITTER * kernel.diagonal(self._points)
+
+    @abstractmethod
+    def under(self, kernel: Kernel) -> "Marginal": ...
+
+    @abstractmethod
+    def of_rows(self, rows: Rows) -> "Marginal":
+        """With other readings at the same inputs."""
+
+    @property
+    @abstractmethod
+    def value(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def alpha(self) -> Floats:
+        """K^-1 y."""
+
+    @property
+    @abstractmethod
+    def gradient(self) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def information(self) -> Floats: ...
+
+    @abstractmethod
+    def left_out(self, covariance: Floats | None = None) -> tuple[Floats, Floats]:
+        """The mean and variance of f at each row, given the others."""
+
+    def _jitter(self, points: Lifted) -> Floats:
+        return _JITTER * self.kernel.diagonal(points)
+
+    @property
+    def _of_copies(self) -> float:
+        """What the weights add to -2 log p."""
+        weight, noisy = self.rows.weight, self._each > 0
+        copies = (weight - 1)[noisy] @ np.log(2 * math.pi * self._each[noisy])
+        return float(copies + np.log(weight[noisy]).sum())
+
+
+@final
+class Evidence(Marginal):
+    """Exactly."""
+
+    def __init__(self, kernel: Kernel, rows: Rows, ties: Triangle | None = None) -> None:
+        super().__init__(kernel, rows)
+        self._points = kernel.lift(rows.x)
+        self.noise = self._each / rows.weight + self._jitter(self._points)
         self._ties = kernel.triangle(self._points) if ties is None else ties
         self.root = factor(kernel, self._points, self.noise, self._ties)
-        self.alpha = cho_solve((self.root, True), rows.y, check_finite=False)
+
+    def under(self, kernel: Kernel) -> "Evidence":
+        return Evidence(kernel, self.rows)
 
     def of_rows(self, rows: Rows) -> "Evidence":
-        """With other readings at the same inputs."""
         return Evidence(self.kernel, rows, self._ties)
+
+    @cached_property
+    def alpha(self) -> Floats:
+        return cho_solve((self.root, True), self.rows.y, check_finite=False)
 
     @property
     def value(self) -> float:
-        y, weight, noisy = self.rows.y, self.rows.weight, self._each > 0
-        copies = (weight - 1)[noisy] @ np.log(2 * math.pi * self._each[noisy])
-        copies += np.log(weight[noisy]).sum()
-        square = y @ self.alpha + len(y) * math.log(2 * math.pi) + copies
+        y = self.rows.y
+        square = y @ self.alpha + len(y) * math.log(2 * math.pi) + self._of_copies
         return float(-0.5 * square - np.log(np.diag(self.root)).sum())
 
     @cached_property
@@ -80,10 +136,9 @@ class Evidence:
         return 0.5 * moved.T @ answered
 
     def left_out(self, covariance: Floats | None = None) -> tuple[Floats, Floats]:
-        """The mean and variance of f at each row, given the others.
+        """With the `covariance` of the parameters, the variance has their uncertainty in it.
 
-        With the `covariance` of the parameters, the variance has their uncertainty in it, and the
-        mean is moved to where it would be had they not seen the row, to first order.
+        The mean is then moved to where it would be had they not seen the row, to first order.
         """
         (precision, _, _, answered), y = self._derivatives, self.rows.y
         mean, variance = cavities(precision, self.alpha, y, self.noise, self.rows.share)

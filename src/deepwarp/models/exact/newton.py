@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from deepwarp.arrays import Floats
-from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.evidence import Marginal, Rows
 from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.priors import Prior
 
 # From the last evidence, the readings that stand in for what is no normal reading. If the flag
 # allows it to end, None once they have settled.
-Sites = Callable[[Evidence, bool], Rows | None]
+Sites = Callable[[Marginal, bool], Rows | None]
 
 _LONGEST, _LEAST_GAIN = 2.0, 0.05  # of a step in a log parameter, and in nats
 _BOLDNESS, _BOLDNESS_STD = np.linspace(0, 1, 21), 0.3  # logs of a factor on the mean
@@ -39,11 +39,9 @@ class Peak(NamedTuple):
         return float(self.curve[-1]) + self.prior.height(self.kernel.log)
 
 
-def climb(
-    kernel: Kernel, rows: Rows, prior: Prior, max_steps: int, sites: Sites | None = None
-) -> Peak:
+def climb(here: Marginal, prior: Prior, max_steps: int, sites: Sites | None = None) -> Peak:
     """With `sites`, each step is also a sweep of expectation propagation."""
-    here, curve, secants = Evidence(kernel, rows), [], list[tuple[Floats, Floats]]()
+    curve, secants = [], list[tuple[Floats, Floats]]()
     while True:
         curvature = here.information + prior.derivatives(here.kernel.log)[1]
         covariance = np.linalg.inv(curvature).astype(np.float64)
@@ -74,7 +72,7 @@ def climb(
     )
 
 
-def _step(here: Evidence, prior: Prior, secants: list[tuple[Floats, Floats]]) -> Evidence | None:
+def _step(here: Marginal, prior: Prior, secants: list[tuple[Floats, Floats]]) -> Marginal | None:
     """None if no step is worth its cost."""
     pull, precision = prior.derivatives(log := here.kernel.log)
     gradient = here.gradient + pull
@@ -88,7 +86,7 @@ def _step(here: Evidence, prior: Prior, secants: list[tuple[Floats, Floats]]) ->
     for step in (np.clip(bold, -_LONGEST, _LONGEST), *np.outer(_SHARES, safe)):
         moved = log + step
         try:
-            there = Evidence(here.kernel._replace(log=moved), here.rows)
+            there = here.under(here.kernel._replace(log=moved))
         except np.linalg.LinAlgError:
             continue
         if there.value + prior.log_density(moved) > height:
@@ -107,11 +105,11 @@ def _corrected(curvature: Floats, moved: Floats, fallen: Floats) -> Floats:
     )
 
 
-def sharpened(peak: Peak, side: Floats) -> Peak:
-    """With a mean as bold as rows that are left out bear. Clear-cut classes leave it too meek."""
+def sharpened(peak: Peak, side: Floats) -> tuple[Peak, float]:
+    """With a mean so many times bolder as left-out rows bear. Clear-cut classes leave it meek."""
     (mean, variance), rows = peak.left_out, peak.rows
     z = side * mean / np.sqrt(variance + rows.noise(peak.kernel))
     heights = log_ndtr(np.outer(np.exp(_BOLDNESS), z)) @ rows.weight
     factor = np.exp(_BOLDNESS[np.argmax(heights - 0.5 * (_BOLDNESS / _BOLDNESS_STD) ** 2)])
     rows, alpha = rows._replace(y=factor * rows.y), factor * peak.alpha
-    return peak._replace(rows=rows, alpha=alpha, left_out=(factor * mean, variance))
+    return peak._replace(rows=rows, alpha=alpha, left_out=(factor * mean, variance)), factor

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy.linalg import cho_solve
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.conditional import conditioned
 from deepwarp.core.flows.inputs import InputFlow, Rotated, through
 from deepwarp.core.spectrum import radial_waves
@@ -15,6 +15,15 @@ from deepwarp.models.exact.kernel import NOISE, ORDERS, ROUGH, SMOOTH, Kernel, L
 from deepwarp.models.exact.spread import Spread
 
 _WAVES = 128  # for each radial part
+
+
+class Shared(NamedTuple):
+    """What all rows have taught a GP that otherwise reads only a new row's neighbours."""
+
+    inducing: Floats  # in lengthscales
+    beta: Floats  # the weights of the features, as `Basis` has them
+    spread: Floats  # a factor of their covariance
+    n_neighbours: int
 
 
 class Exact(NamedTuple):
@@ -28,6 +37,7 @@ class Exact(NamedTuple):
     y: Floats
     noise: Floats  # the variance that each reading was given
     learns_noise: bool
+    shared: Shared | None = None  # unless every new row is conditioned on all rows
 
     @property
     def keeps_inputs(self) -> bool:
@@ -39,7 +49,7 @@ class Local(NamedTuple):
     """What the rows tell of f at some new ones."""
 
     points: Lifted
-    cross: Floats  # (new rows, rows)
+    cross: Tensor  # (new rows, rows): covariances or, among neighbours, sparse weights
     mean: Floats
     variance: Floats  # at the likeliest parameters
     drift: Floats  # of the mean, under each standard normal behind the parameters
@@ -78,20 +88,12 @@ class Conditioned:
 
     def deviation(self, rng: np.random.Generator) -> Callable[[Local], Floats]:
         """One draw of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""
-        kernel, (scaled, phi) = self._model.kernel, self._points
-        parts = {SMOOTH: ORDERS[kernel.smoothness], ROUGH: 0.5}
-        waves = [
-            radial_waves(order, np.ones(scaled.shape[1]), _WAVES, rng) for order in parts.values()
-        ]
-        frequency = np.vstack([own for own, _ in waves])
-        power = np.hstack(
-            [kernel.variance(k) * own for k, (_, own) in zip(parts, waves, strict=True)]
-        )
-        amplitude = np.sqrt(2 * power) * rng.standard_normal(len(power))
-        phase, slope = rng.uniform(0, 2 * np.pi, len(power)), rng.standard_normal(phi.shape[1])
+        scaled, phi = self._points
+        radial = radial_draw(self._model.kernel, scaled.shape[1], rng)
+        slope = rng.standard_normal(phi.shape[1])
 
         def prior(points: Lifted) -> Floats:
-            return np.cos(points.scaled @ frequency.T + phase) @ amplitude + points.phi @ slope
+            return radial(points.scaled) + points.phi @ slope
 
         missed = self._solved(rng.normal(prior(self._points), np.sqrt(self._model.noise)))
         normals = rng.standard_normal(self._model.uncertainty.shape[1])
@@ -103,6 +105,19 @@ class Conditioned:
     def _moved(self, points: Lifted) -> Floats:
         kernel, each = self._model.kernel, []
         for _, block in points.blocks(len(self._alpha)):
-            ties = kernel.ties(block, self._points)
+            ties = kernel.ties(block.scaled, self._points.scaled)
             each.append(kernel.moved(block, self._points, ties, kernel.slope(ties), self._alpha))
         return np.vstack(each)
+
+
+def radial_draw(
+    kernel: Kernel, n_features: int, rng: np.random.Generator
+) -> Callable[[Floats], Floats]:
+    """From the prior of the two radial parts, as a function of points in lengthscales."""
+    parts = {SMOOTH: ORDERS[kernel.smoothness], ROUGH: 0.5}
+    waves = [radial_waves(order, np.ones(n_features), _WAVES, rng) for order in parts.values()]
+    frequency = np.vstack([own for own, _ in waves])
+    power = np.hstack([kernel.variance(k) * own for k, (_, own) in zip(parts, waves, strict=True)])
+    amplitude = np.sqrt(2 * power) * rng.standard_normal(len(power))
+    phase = rng.uniform(0, 2 * np.pi, len(power))
+    return lambda scaled: np.cos(scaled @ frequency.T + phase) @ amplitude

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from deepwarp.arrays import Floats, Mask
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.models.exact.censoring import above_zero
-from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.evidence import Marginal, Rows
 
 _DAMPING, _VAGUEST = 0.7, 1e6
 _SETTLED = 0.02  # the mean move that is still due, in standard deviations
@@ -29,6 +29,9 @@ class Beyond(NamedTuple):
     @property
     def where(self) -> Mask:
         return self.side != 0
+
+    def some(self, index: Ints) -> "Beyond":
+        return Beyond(self.bound[index], self.side[index])
 
     def started(self, rows: Rows) -> Rows:
         return rows._replace(y=self.bound + 0.5 * self.side, added=np.where(self.where, 0.3, 0))
@@ -48,6 +51,9 @@ class Counts(NamedTuple):
     @property
     def where(self) -> Mask:
         return np.ones(len(self.counts), bool)
+
+    def some(self, index: Ints) -> "Counts":
+        return self._replace(counts=self.counts[index])
 
     def started(self, rows: Rows) -> Rows:
         rate = self.counts + min(np.exp(self.centre), 0.5)
@@ -71,7 +77,7 @@ class Counts(NamedTuple):
         return (middle - self.centre) / self.scale, spread / self.scale**2
 
 
-def swept(observed: Beyond | Counts, evidence: Evidence, may_end: bool) -> Rows | None:
+def swept(observed: Beyond | Counts, evidence: Marginal, may_end: bool) -> Rows | None:
     """The rows after one damped sweep, in which all are matched at once."""
     rows, where = evidence.rows, observed.where
     mean, variance = evidence.left_out()

@@ -21,6 +21,7 @@ _QUIET_STD = 0.1  # without noise, neighbours err alike and so show less than th
 _SWEEPS, _WORKING_DF, _FARTHEST = 12, 6.0, 7.0
 _MOST_UNTESTED = 30.0  # so that an interval still closes at a row
 _DFS, _NODES = (3.0, 4.0, 6.0, 10.0, 30.0), 5
+_MOST_ROWS = 8192  # from which the tails are judged
 _KEPT = 0.98  # of the errors; the largest may be slips
 _DF_PRIOR = np.log([0.04, 0.08, 0.18, 0.3, 0.4])
 
@@ -99,7 +100,10 @@ def calibrated(
     factor = np.exp(np.clip(g, -_FARTHEST, _FARTHEST))
     spread = spread._replace(coefficients=coefficients)
     if tails:
-        scales, shares = _tails(errors._replace(scalable=errors.scalable * factor))
+        every = slice(None, None, len(x) // _MOST_ROWS + 1)
+        squares, scalable, fixed, weight, _ = errors
+        some = (np.broadcast_to(a, len(x))[every] for a in (squares, scalable * factor, fixed, weight))
+        scales, shares = _tails(Errors(*some))
         spread = spread._replace(scales=scales, shares=shares)
     return spread, factor
 

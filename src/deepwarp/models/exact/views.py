@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.core.flows.inputs import Cycled, InputFlow, Logged, Ranked, Rotated, through
+from deepwarp.core.flows.inputs import Cycled, Embedded, InputFlow, Logged, Ranked, Rotated, through
 from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.priors import Prior
 
@@ -22,21 +22,29 @@ class Layout(NamedTuple):
     owner: Ints  # a number that those of one source column share
     origin: Floats  # where its zero lies
     is_open: Mask  # whether it is a quantity whose warp is ours to choose
+    embedded: tuple[Embedded, ...] = ()  # the categories of many levels
+
+    @property
+    def plain(self) -> "View":
+        levels = tuple((int(flow.columns[-1]), len(flow.places)) for flow in self.embedded)
+        return View(self.embedded, self.owner, levels)
 
 
 class View(NamedTuple):
     flows: tuple[InputFlow, ...]
     owner: Ints  # of the features that they give
+    levels: tuple[tuple[int, int], ...] = ()  # as a `Kernel` has them
 
     def then(self, flow: InputFlow) -> "View":
-        owner, new = self.owner, self.owner.max() + 1
+        owner, levels, new = self.owner, self.levels, self.owner.max() + 1
         if isinstance(flow, Cycled):
             owner = np.append(owner, [new, new])
         elif isinstance(flow, Rotated):
             owner = np.append(
                 np.delete(owner, flow.columns), new + np.arange(flow.directions.shape[1])
             )
-        return View((*self.flows, flow), owner)
+            levels = tuple((j - int(np.sum(flow.columns < j)), count) for j, count in levels)
+        return View((*self.flows, flow), owner, levels)
 
     def start(self, x: Floats) -> tuple[Kernel, Prior]:
         """At the prior's mean, for these rows."""
@@ -44,8 +52,8 @@ class View(NamedTuple):
         curved = (sizes[owner] == 1) & is_quantity(through(self.flows, x))
         if len(sizes) > _MOST_COLUMNS:
             prior = Prior(1, breadth=len(sizes))
-            return Kernel("matern52", 0 * owner, curved & False, prior.mean), prior
-        return Kernel("matern52", owner, curved, Prior(len(sizes)).mean), Prior(len(sizes))
+            return Kernel("matern52", 0 * owner, curved & False, prior.mean, self.levels), prior
+        return Kernel("matern52", owner, curved, Prior(len(sizes)).mean, self.levels), Prior(len(sizes))
 
 
 def is_quantity(x: Floats) -> Mask:
@@ -55,7 +63,7 @@ def is_quantity(x: Floats) -> Mask:
 
 def other_views(x: Floats, layout: Layout) -> Iterator[View]:
     """Beside the inputs as they are."""
-    plain, columns = View((), layout.owner), np.flatnonzero(layout.is_open & is_quantity(x))
+    plain, columns = layout.plain, np.flatnonzero(layout.is_open & is_quantity(x))
     if not len(columns):
         return
     logs, seen = Logged.of(x, columns, layout.origin)(x), [x]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.conditional import whitened
 from deepwarp.core.flows import box_cox
 
@@ -51,10 +51,10 @@ class PowerWarp(NamedTuple):
 
 
 def likeliest(
-    y: Floats, weight: Floats, zero: float, root: Floats
+    y: Floats, weight: Floats, zero: float, root: Floats, some: Ints
 ) -> tuple[PowerWarp | None, float]:
-    """Under a covariance of this factor and of any size, with its lead in nats over no warp."""
-    warps = list(_candidates(y, zero))
+    """With its lead in nats over no warp, if `some` rows' covariance is a multiple of this one."""
+    warps, y, weight = list(_candidates(y, zero)), y[some], weight[some]
     z = np.column_stack([y, *(warp(y) for warp in warps)])
     slopes = np.array([0, *(weight @ warp.log_derivative(y) for warp in warps)])
     squares = np.sum(whitened(root, z - z.mean(axis=0)) ** 2, axis=0)
