@@ -24,15 +24,20 @@ def is_discrete(encoding: Encoding, column: int) -> bool:
     return isinstance(encoding.columns[column], Boolean | Categorical)
 
 
+def typical(encoding: Encoding, values: Floats) -> Floats:
+    """Each column's most common level, or the value in its middle."""
+    row = np.full(values.shape[1], np.nan)
+    for j in encoding.used:
+        if len(known := np.sort(values[~np.isnan(values[:, j]), j])):
+            discrete = is_discrete(encoding, j)
+            row[j] = np.bincount(known.astype(int)).argmax() if discrete else known[len(known) // 2]
+    return row
+
+
 def sweep(
     encoding: Encoding, values: Floats, column: int, count: int, margin: float = 0.0
 ) -> Floats:
     """A typical row, with one column run over its range or its most common levels."""
-    typical = np.full(values.shape[1], np.nan)
-    for j in encoding.used:
-        if len(known := values[~np.isnan(values[:, j]), j]):
-            discrete = is_discrete(encoding, j)
-            typical[j] = np.bincount(known.astype(int)).argmax() if discrete else np.median(known)
     known = values[~np.isnan(values[:, column]), column]
     if is_discrete(encoding, column):
         along = np.unique(known)[:_MOST_LEVELS]
@@ -41,7 +46,7 @@ def sweep(
         along = np.linspace(known.min() - reach, known.max() + reach, count)
     if isinstance(dated := encoding.columns[column], Dated):
         along = dated.in_step(along, known[0])
-    rows = np.tile(typical, (len(along), 1))
+    rows = np.tile(typical(encoding, values), (len(along), 1))
     rows[:, column] = along
     return rows
 

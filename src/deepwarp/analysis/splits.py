@@ -17,6 +17,7 @@ FEW_ROWS = 500  # below this, one held-out fifth says too little
 _FOLDS, _SHARE = 5, 0.2
 _FEW_GROUPS = 25
 _MOST_SCORED = 5000
+_BLOCKS, _ROWS_A_BLOCK = (3, 10), 8  # the fewest and the most along a side
 _PERIODS = 10  # stretches of the held-out time, each of which counts as one for an error
 
 
@@ -66,18 +67,25 @@ def by_time(times: np.ndarray, share: float | None, name: str) -> Split:
     return Split(folds, periods, f"{count} late rows by {name}, predicted from earlier ones{steps}")
 
 
-def by_group(groups: np.ndarray, share: float | None, seed: int, name: str) -> Split:
+def by_blocks(places: Floats, share: float | None, seed: int, name: str) -> Split:
+    """The range of two coordinates is cut like a chessboard, and whole squares are held out."""
+    count = int(np.clip(np.sqrt(len(places) / _ROWS_A_BLOCK), *_BLOCKS))
+    across, up = (pd.cut(axis, count, labels=False) for axis in places.T)
+    return by_group(across + count * up, share, seed, name, "block")
+
+
+def by_group(groups: np.ndarray, share: float | None, seed: int, name: str, noun: str = "group") -> Split:
     codes, names = pd.factorize(groups)
     if len(names) < 2:
-        raise ValueError(f"Every row has the same {name}, so no group can be held out.")
+        raise ValueError(f"Every row has the same {name}, so no {noun} can be held out.")
     if share is None and (len(codes) < FEW_ROWS or len(names) < _FEW_GROUPS):
         splitter = GroupKFold(min(_FOLDS, len(names)), shuffle=True, random_state=seed)
     else:
         splitter = GroupShuffleSplit(1, test_size=share or _SHARE, random_state=seed)
     folds = [(train, _sample(test)) for train, test in splitter.split(codes, groups=codes)]
     scored = np.concatenate([test for _, test in folds])
-    held = f"{len(scored)} rows of {len(np.unique(codes[scored]))} groups by {name}"
-    return Split(folds, codes, f"{held}, each predicted from other groups")
+    held = f"{len(scored)} rows of {len(np.unique(codes[scored]))} {noun}s by {name}"
+    return Split(folds, codes, f"{held}, each predicted from other {noun}s")
 
 
 def _sample(rows: Ints) -> Ints:

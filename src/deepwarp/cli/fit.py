@@ -49,7 +49,7 @@ def fit(
     inputs: Annotated[list[str] | None, option("Use only these columns.", "A,B,...")] = None,
     categorical: Annotated[list[str] | None, option("Read as categories.", "A,B,...")] = None,
     split: Annotated[
-        str | None, option("The rows to score on: random, time:COLUMN or group:COLUMN.", "HOW")
+        str | None, option("To score on: random, time:COLUMN, group:COLUMN or blocks:X,Y.", "HOW")
     ] = None,
     holdout: Annotated[
         float | None, option("Score once, on this share of the rows; 0 skips scoring.", "SHARE")

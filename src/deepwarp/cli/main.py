@@ -5,10 +5,12 @@ import gc
 import os
 import sys
 import warnings
+from collections import Counter
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import deepwarp
 from deepwarp.cli.embed import embed
@@ -18,8 +20,24 @@ from deepwarp.cli.fit import fit
 from deepwarp.cli.flags import in_flags
 from deepwarp.cli.interrupts import stopping_promptly
 from deepwarp.cli.predict import predict
-from deepwarp.cli.repeats import Command
 from deepwarp.cli.terminal import say
+
+
+class Command(TyperCommand):
+    """Of a flag that takes one value and is given several, the last counts, but never in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or is_switch):
+                warnings.warn(
+                    f"{option.opts[0]} was given {count} times, but takes one value. Only the "
+                    f"last, {values[str(option.name)]!r}, is used.",
+                    stacklevel=1,
+                )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     add_completion=False,

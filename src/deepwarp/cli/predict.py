@@ -11,7 +11,6 @@ from deepwarp.cli.common import (
     OutputPath,
     Raw,
     Seed,
-    TablePath,
     check_outputs,
     option,
     use_compilation_cache,
@@ -28,14 +27,18 @@ if TYPE_CHECKING:
     from deepwarp.data.files.reading import Reading
 
 _LEVEL = 0.95
+_LONG = 20_000  # rows, from which on the progress is shown
 
 
 @reads_tables
 def predict(
     reading: "Reading",
     model: ModelPath,
-    table: TablePath,
     output: OutputPath,
+    table: Annotated[
+        Path | None, typer.Argument(metavar="[TABLE]", help="Text, xlsx or Parquet; - for standard input.", show_default=False)
+    ] = None,
+    grid: Annotated[str | None, option("No table, but N by N points over two inputs.", "X,Y[:N]")] = None,
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
     ] = _LEVEL,
@@ -50,16 +53,16 @@ def predict(
     row is less sure: a missing cell, an unseen category, or an input outside the training range.
     """
     from deepwarp.arguments import as_count, as_generator
+    from deepwarp.cli import rows
     from deepwarp.cli.models import (
         load_model,
         per_target,
-        pieces,
         predictions,
         warn_of_flags,
         with_columns,
     )
     from deepwarp.data.files.writing import check_fits, write_blocks
-    from deepwarp.estimators.supervised import fitted_of, new_file, table_rows
+    from deepwarp.estimators.supervised import fitted_of
     from deepwarp.predictive.functions import Drawn
     from deepwarp.training.progress import progress_bar
 
@@ -71,11 +74,15 @@ def predict(
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
     if level != _LEVEL and hasattr(estimator, "classes_"):
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
-    rows, fitted = new_file(estimator, table, reading), fitted_of(estimator)
-    check_outputs({"-o": output}, [model, table], may_print=True)
-    check_fits(output, rows.n_rows)
-    for block in rows.blocks() if rows.source.is_long else ():  # a bad cell is found at once
-        table_rows(estimator, block)
+    if grid is not None and table is None:
+        asked = rows.of_grid(estimator, grid, reading)
+    elif table is not None and grid is None:
+        asked = rows.of_table(estimator, table, reading)
+    else:
+        raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
+    check_outputs({"-o": output}, [model, *filter(None, [table])], may_print=True)
+    check_fits(output, asked.count)
+    fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
     functions = None if samples is None else Drawn(fitted, as_count(samples, "--samples"), rng)
 
@@ -90,18 +97,15 @@ def predict(
                     yield f"slope_{encoding.names[j]}", slopes[:, j]
 
     def predicted() -> Iterator["pd.DataFrame"]:
-        with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Predicting") as bar:
-            for block in rows.blocks():
-                everything = table_rows(estimator, block)
-                for piece in pieces(len(block.cells)):
-                    flags = estimator.flag_rows(inputs := everything.some(piece))
-                    flagged.append(sum(map(bool, flags)))
-                    bar.update(len(flags))
-                    ours = predictions(estimator, inputs, level)
-                    more = per_target(estimator, dict(extras(inputs)))
-                    yield with_columns(block.cells.iloc[piece], ours, {"flag": flags}, more)
+        with progress_bar(asked.count, asked.count > _LONG and "auto", "row", "Predicting") as bar:
+            for cells, inputs in asked.pieces:
+                flagged.append(sum(map(bool, flags := estimator.flag_rows(inputs))))
+                ours = predictions(estimator, inputs, level)
+                more = per_target(estimator, dict(extras(inputs)))
+                bar.update(len(flags))
+                yield with_columns(cells, ours, {"flag": flags}, more)
 
     write_blocks(output, predicted(), raw=raw)
-    warn_of_flags(sum(flagged), rows.n_rows, "Their flag says why.")
+    warn_of_flags(sum(flagged), asked.count, "Their flag says why.")
     if output != Path("-"):
-        say(f"Wrote {rows.n_rows} rows to {output}.")
+        say(f"Wrote {asked.count} rows to {output}.")

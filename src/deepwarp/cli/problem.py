@@ -70,13 +70,15 @@ def pose(source: Source, options: Options, holdout: float | None, seed: int) -> 
     if holdout is not None and not 0 <= holdout <= 0.5:
         raise ValueError(f"--holdout must lie between 0 and 0.5, got {holdout}.")
     way, _, by = (options.split or "random").partition(":")
-    if (way, bool(by)) not in (("random", False), ("time", False), ("time", True), ("group", True)):
+    if way not in (("time", "group", "blocks") if by else ("random", "time")):
         raise ValueError(
-            f"--split must be random, time, time:COLUMN or group:COLUMN; got {options.split!r}."
+            "--split must be random, time, time:COLUMN, group:COLUMN or blocks:X,Y; got "
+            f"{options.split!r}."
         )
     if holdout == 0 and options.split and way != "group":
         warn_of_unused("--split", "--holdout 0 scores no rows")
-    by = by and source.head.find(by)
+    places = two_columns(source.head, by, "--split blocks:X,Y") if way == "blocks" else None
+    by = by if places else by and source.head.find(by)
     table, survey, stream, aside = training_file(
         source, _roles(source.head, options, by * (way == "group"))
     )
@@ -84,6 +86,9 @@ def pose(source: Source, options: Options, holdout: float | None, seed: int) -> 
     if holdout != 0 and len(y) >= _FEWEST_ROWS:
         if way == "random":
             split = splits.at_random(sources(survey.x, pd.DataFrame(y)), holdout, seed)
+        elif places:
+            cells = np.column_stack([without_gaps(table, n, "number", "--split") for n in places])
+            split = splits.by_blocks(cells, holdout, seed, " and ".join(map(repr, places)))
         elif by:
             split = _split_by(table, way, by, holdout, seed)
         else:
@@ -102,6 +107,12 @@ def by_target(
     if "" in values and len(values) > 1:
         raise ValueError(f"Give {name} either once for all, or as COLUMN=VALUE for each.")
     return {name: values.get("", values)} if values else {}
+
+
+def two_columns(table: Table, text: str, example: str) -> list[str]:
+    if len(names := _listed(table, [text])) != 2:
+        raise ValueError(f"Name two different columns, as in {example}; got {text!r}.")
+    return names
 
 
 def _roles(table: Table, options: Options, groups: str) -> Roles:

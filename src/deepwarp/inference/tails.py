@@ -11,6 +11,7 @@ _OUTLYING = 6.0  # times the other rows' root mean square error
 _GROSS = 20  # times the range of the other targets
 # The bias that matters, as a share of that error, and the standard errors that make a skew sure.
 _OF_ALL, _OF_HALF = (0.1, 3.0), (0.25, 4.0)
+_UNCANCELLED = 0.5  # of a bias, once the outliers count too
 _GAP_VARIANCE = np.pi / 2 - 1  # of a normal sample's mean less its median, over that of its mean
 
 
@@ -45,8 +46,13 @@ def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
     kept = np.argsort(np.abs(error))[: len(y) - int(_MOST_OUTLIERS * len(y))]
     usual = np.abs(error) <= max(_OUTLYING * _rms(error[kept]), np.abs(error[kept]).max())
     low = mean <= np.mean(mean[usual])
-    tests = (usual, _OF_ALL), (usual & low, _OF_HALF), (usual & ~low, _OF_HALF)
-    return any(_leans(error[rows], weight[rows], *bar) for rows, bar in tests if rows.any())
+    for rows, bar in (low | ~low, _OF_ALL), (low, _OF_HALF), (~low, _OF_HALF):
+        if (own := usual & rows).any() and _leans(error[own], weight[own], *bar):
+            # Under a true mean, what is left of a long tail leans the other way.
+            trimmed, whole = (weight[r] @ error[r] for r in (own, rows))
+            if whole / trimmed > _UNCANCELLED:
+                return True
+    return False
 
 
 def _leans(error: Floats, weight: Floats, notable: float, sure: float) -> bool:

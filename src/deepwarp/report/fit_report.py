@@ -14,6 +14,7 @@ from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, rows_of
 from deepwarp.report import checks, class_checks, regression
+from deepwarp.report.maps import mapped
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import INK, label, short
 
@@ -59,13 +60,17 @@ def _of_warps(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
 def _target(
     model: DeepGPEstimator, x: pd.DataFrame, output: int, name: str, held: HeldOut | None
 ) -> dict[str, object]:
-    shown, scored = list(x.columns), None
+    shown, scored, costs, maps = list(x.columns), None, {}, None
     if held is not None:
         costs = held.importance()
         leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
         scored, shown = _scored(held, name) | {"leading": leading}, leading or list(costs)[:1]
+    if not isinstance(model, DeepGPClassifier):
+        importance = {column: cost.value for column, cost in costs.items()}
+        maps = mapped(fitted_of(model), rows_of(model, x).values, importance, output, name)
     return {
         "name": name,
+        "maps": maps,
         "scored": scored,
         "effects": _effects(model, x, shown[:_EFFECTS], output, name),
     }

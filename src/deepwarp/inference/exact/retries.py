@@ -78,7 +78,7 @@ def robust(problem: Problem, best: Trial) -> Iterator[Trial]:
     if not (problem.observation.traits.heavy_tailed and problem.is_plain):
         return
     trial, before = best, np.zeros(len(problem.y), bool)
-    for _ in range(_SIFTINGS):
+    for _ in range(1 if problem.is_long else _SIFTINGS):
         if not (far := outlying(trial)).any() or np.array_equal(far, before):
             break
         added, before = far * trial.errors**2, far

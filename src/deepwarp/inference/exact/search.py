@@ -5,14 +5,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.flows.inputs import through
 from deepwarp.inference.exact import retries
 from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.models.exact.evidence import factor
 from deepwarp.models.exact.views import Layout, View, other_views
 from deepwarp.models.exact.warps import likeliest
+from deepwarp.models.neighbours.blocks import patches
 
 _SEARCHED = 500  # rows, on which the views and warps of a longer table are compared
 _FINALISTS, _BEHIND = 3, 0.06  # the second is in nats a row
+_COMPARED, _CLOSE_BEHIND = 2048, 0.02  # the same for the finalists of a long table
 _LEAD = 3.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
 _PATTERNS = 3  # that are looked for in the errors, one after another
@@ -23,19 +26,44 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     plain, given = layout.plain, problem.observation.warp
     if not problem.max_steps:
         return [tried(problem, plain, given)]
-    long = len(problem.y) > _SEARCHED
-    few = problem.some(_subset(problem.rows.sides[:, 0])) if long else problem
+    few = problem.some(_subset(problem.rows.sides[:, 0])) if len(problem.y) > _SEARCHED else problem
     first = retries.from_afar(few, tried(few, plain, given))
     trials = _surveyed(few, first, other_views(problem.rows.x, layout), zero)
-    if long:
-        finalists = _finalists(trials)[: 1 if few.is_event else None]
-        trials = [tried(problem.brief(), t.view, t.warp, t.start) for t in finalists]
-    best = _best(trials := _with_patterns(problem, trials, zero))
-    trials += [*retries.robust(problem, best), *retries.reweighted(problem, best)]
+    close = _in_patches(problem, _best(trials))
+    if few is not problem:
+        finalists = _finalists(trials, _FINALISTS, _BEHIND)[: 1 if few.is_event else None]
+        trials = [tried(close.brief(), t.view, t.warp, t.start) for t in finalists]
+    trials = _with_retries(close, _with_patterns(close, trials, zero), first)
+    if close is not problem:
+        trials = _on_all_rows(problem, trials)
+    return sorted(trials, key=lambda trial: -trial.score)
+
+
+def _in_patches(problem: Problem, best: Trial) -> Problem:
+    """Of a long table, some rows that lie as close together as all do."""
+    if not problem.is_long or len(problem.y) <= 2 * _COMPARED or problem.is_event:
+        return problem
+    points = best.peak.kernel.scaled(through(best.view.flows, problem.rows.x))
+    return problem.some(patches(points, _COMPARED))._replace(most_exact=0)
+
+
+def _with_retries(problem: Problem, trials: list[Trial], first: Trial) -> list[Trial]:
+    """Those that trust some rows more than others."""
+    best, given = _best(trials), problem.observation.warp
+    trials = [*trials, *retries.robust(problem, best), *retries.reweighted(problem, best)]
     if best.warp != given and retries.outlying(first).any():  # the warp may only be taming those
         for robust in retries.robust(problem, tried(problem.brief(), best.view, given, best.start)):
             trials = [*trials, robust] if _best(trials).score > robust.score + _LEAD else [robust]
-    return sorted(trials, key=lambda trial: -trial.score)
+    return trials
+
+
+def _on_all_rows(problem: Problem, trials: list[Trial]) -> list[Trial]:
+    """The best, any that is close behind it, and the retries if they have paid."""
+    finalists = _finalists(_distinct(trials), 2, _CLOSE_BEHIND)
+    whole = [tried(problem.brief(), t.view, t.warp, t.start) for t in finalists]
+    if finalists[0].distrusts:
+        whole += [*retries.robust(problem, whole[0]), *retries.reweighted(problem, whole[0])]
+    return whole
 
 
 def _surveyed(problem: Problem, first: Trial, views: Iterable[View], zero: float) -> list[Trial]:
@@ -80,9 +108,9 @@ def _subset(side: Floats) -> Ints:
     return np.sort(order[np.linspace(0, len(side) - 1, _SEARCHED).astype(int)])
 
 
-def _finalists(trials: Sequence[Trial]) -> list[Trial]:
-    first, *others = sorted(trials, key=lambda trial: -trial.score)[:_FINALISTS]
-    margin = _BEHIND * first.peak.rows.weight.sum()
+def _finalists(trials: Sequence[Trial], count: int, behind: float) -> list[Trial]:
+    first, *others = sorted(trials, key=lambda trial: -trial.score)[:count]
+    margin = behind * first.peak.rows.weight.sum()
     return [first, *(trial for trial in others if trial.score > first.score - margin)]
 
 
