@@ -12,7 +12,7 @@ _FEW_DIMENSIONS, _WIDEST = 7.0, 48  # that count, and in all, up to which a tree
 _CELLS = 2**20  # distances at a time
 
 
-def dimensions(points: Floats) -> float:
+def _dimensions(points: Floats) -> float:
     """How many directions they spread over, if a short one counts for less."""
     variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T, bias=True)))
     return float(variances.sum() ** 2 / max(np.sum(variances**2), 1e-300))
@@ -21,7 +21,7 @@ def dimensions(points: Floats) -> float:
 @final
 class Nearest:
     def __init__(self, points: Floats) -> None:
-        narrow = points.shape[1] <= _WIDEST and dimensions(points) <= _FEW_DIMENSIONS
+        narrow = points.shape[1] <= _WIDEST and _dimensions(points) <= _FEW_DIMENSIONS
         self._points, self._tree = points, KDTree(points, 32) if narrow else None
 
     def __call__(self, queries: Floats, count: int) -> tuple[Floats, Ints]:

@@ -14,6 +14,7 @@ PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
 _MANY_ROWS = 20_000
+_SURE_ROWS = 200_000  # leave the hidden layers so little doubt that a few paths carry it
 _SURROGATE_ROWS = 256
 _WIDEST = 16
 _ROWS_A_STEP, _MOST_REPAID = 8, 16_000
@@ -155,5 +156,5 @@ def automatic(
         # Faster, and two hidden layers switch off inputs before they have learned to use them.
         "learning_rate": 0.03 if few else 0.015,
         "n_train_samples": 1,
-        "n_predict_samples": 32,
+        "n_predict_samples": 8 if n_rows > _SURE_ROWS else 32,
     }

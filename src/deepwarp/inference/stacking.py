@@ -11,6 +11,7 @@ from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Noise
 from deepwarp.data.readings import Readings
 from deepwarp.inference.base import Candidate, Job
+from deepwarp.inference.efforts import FEW_ROWS
 from deepwarp.inference.tails import misses_the_mean
 from deepwarp.predictive.posterior import Ensemble, Member, Single
 
@@ -18,7 +19,7 @@ _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS, _SWEEPS = 3.0, 60
 _DOUBT = 2.0  # times the standard error of a gap, since rows that are left out err together
 _DRAWS = 128
-_LEAST = 0.02  # a weight that is worth a member's time
+_LEAST, _LEAST_OF_LONG = 0.02, 0.1  # a weight that is worth a member's time
 _SAFE = 0.04
 _TESTED_SHARE, _MOST_TESTED = 0.25, 4096
 
@@ -32,7 +33,8 @@ def stacked(
         return Ensemble(tuple(Member(c.posterior, 1 / len(deep)) for c in deep)), deep[0]
     dataset = job.dataset.kept()
     (rows, group, _), whole = dataset.merged(), candidates
-    if deep and deep[0].tested is not None or len(rows.y) > _MOST_TESTED:
+    long = len(rows.y) > job.outline.most_exact and len(rows.y) > FEW_ROWS
+    if (deep and deep[0].tested is not None) or len(rows.y) > _MOST_TESTED:
         tested = rows_to_test(len(rows.y))
         rows, candidates = rows.rows(tested), [_narrowed(c, tested) for c in candidates]
     scores = np.array([_scores(candidate, rows) for candidate in candidates])
@@ -48,10 +50,10 @@ def stacked(
         weights[alike] = weights[alike].mean()
     is_exact = np.arange(len(candidates)) >= len(deep)
     floor = _LEAST / 4 * (keep_deep & ~is_exact)
-    floor[len(deep)] = _SAFE * bool(
-        deep
-    )  # hidden layers have seen the rows that they are scored on
-    weights = np.maximum(weights * (weights >= min(_LEAST, weights.max())), floor)
+    # Hidden layers have seen the rows that they are scored on, which tells if those are few.
+    floor[len(deep)] = _SAFE * (bool(deep) and not long)
+    least = min(_LEAST_OF_LONG if long else _LEAST, weights.max())
+    weights = np.maximum(weights * (weights >= least), floor)
     order = [k for k in np.lexsort((-weights * is_exact, is_exact)) if weights[k]]
     in_units = scores @ rows.weights / rows.total - dataset.log_jacobian / dataset.total
     members = (

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.nearest import Nearest, dimensions
+from deepwarp.core.nearest import Nearest
 from deepwarp.inference.exact.trials import Problem, Trial
 
 _FEWEST_ROWS, _NEIGHBOURS = 16, 5
-_CROWDED = 3.0  # dimensions, beyond which even a long table leaves its rows far apart
+_FILLED, _TO_GAIN = 3.0, 0.1  # inputs that count, and the share of the error that is no noise
 _STEEPEST = 0.12  # of the rows
 # As logs of ratios of variances: of the steepest rows' errors, of their steepness, and the sum.
 _WORSE, _STEEPER, _BOTH = 0.5, 2.3, 3.8
@@ -20,14 +20,21 @@ def calls_for_depth(problem: Problem, best: Trial) -> bool:
     peak = best.peak
     if len(problem.y) < _FEWEST_ROWS:
         return problem.has_plateau
-    if problem.is_long and dimensions(best.points) > _CROWDED:
-        return True
-    variance, near = peak.left_out[1], Nearest(best.points).others(np.arange(len(problem.y)), _NEIGHBOURS)
+    variance = peak.left_out[1]
     total = variance + peak.rows.noise(peak.kernel)
+    if problem.is_long and _is_sparse(best.points) and np.mean(variance / total) > _TO_GAIN:
+        return True
+    near = Nearest(best.points).others(np.arange(len(total)), _NEIGHBOURS)
     z2 = best.errors**2 / total * (problem.rows.sides[:, 0] == 0) + 1e-12
     if problem.has_plateau or _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
         return True
     return bool(np.mean(variance / total) > _OF_FUNCTION) and _is_patchy(z2, near)
+
+
+def _is_sparse(points: Floats) -> bool:
+    """Whether so many inputs count that even a long table leaves its rows far apart."""
+    spreads = points.std(axis=0)
+    return bool(spreads.sum() ** 2 > _FILLED * np.sum(spreads**2))
 
 
 def _jumps(z2: Floats, fitted: Floats, near: Ints) -> bool:

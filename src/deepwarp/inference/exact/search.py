@@ -16,6 +16,7 @@ from deepwarp.models.neighbours.blocks import patches
 _SEARCHED = 500  # rows, on which the views and warps of a longer table are compared
 _FINALISTS, _BEHIND = 3, 0.06  # the second is in nats a row
 _COMPARED, _CLOSE_BEHIND = 2048, 0.02  # the same for the finalists of a long table
+_WORTH_A_PASS = 0.004  # nats a row
 _LEAD = 3.0  # in nats, that a warp must have
 _FEWEST_WARPED = 8  # distinct targets
 _PATTERNS = 3  # that are looked for in the errors, one after another
@@ -61,7 +62,8 @@ def _on_all_rows(problem: Problem, trials: list[Trial]) -> list[Trial]:
     """The best, any that is close behind it, and the retries if they have paid."""
     finalists = _finalists(_distinct(trials), 2, _CLOSE_BEHIND)
     whole = [tried(problem.brief(), t.view, t.warp, t.start) for t in finalists]
-    if finalists[0].distrusts:
+    lead = finalists[0].score - _best([t for t in trials if not t.distrusts] or trials).score
+    if lead > _WORTH_A_PASS * finalists[0].peak.rows.weight.sum():
         whole += [*retries.robust(problem, whole[0]), *retries.reweighted(problem, whole[0])]
     return whole
 
