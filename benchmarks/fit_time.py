@@ -38,7 +38,7 @@ def fresh_fit(data, name, **arguments):
 def peer_run(options, name):
     x, y, x_test, y_test = common.split(options.data, name, 0)
     process = entrant("gpytorch", options.environments)
-    distribution, seconds = peer_fit(process, x, y, x_test, -10_000)
+    distribution, seconds, _ = peer_fit(process, x, y, x_test, -10_000)
     return {"seconds": round(seconds, 1), "nll": round(-np.mean(distribution.logpdf(y_test)), 3)}
 
 

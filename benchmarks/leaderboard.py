@@ -70,7 +70,10 @@ def as_numbers(x, x_test, *, native):
 
 
 def peer_fit(process, x, y, x_test, more):
-    """A peer gets standardised data, and its answer becomes the object that ours is."""
+    """A peer gets standardised data, and its answer becomes the object that ours is.
+
+    After it come the fit's seconds, on the processors and by the clock.
+    """
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     if np.ndim(more):  # the codes of categories stay as they are
         x_scaling.centre[more], x_scaling.scale[more] = 0, 1
@@ -87,7 +90,7 @@ def peer_fit(process, x, y, x_test, more):
         weight = np.full(loc.shape[1], 1 / loc.shape[1])
         return Continuous(Mixture(weight, loc[rows], scale[rows]), None)
 
-    return PredictiveDistribution(marginals, np.arange(len(loc)), y_scaling), float(seconds)
+    return PredictiveDistribution(marginals, np.arange(len(loc)), y_scaling), *map(float, seconds)
 
 
 def run(options, method, name, split):
@@ -102,11 +105,18 @@ def run(options, method, name, split):
         if method == "gpytorch":
             ours = pd.read_csv(RESULTS).query("method == 'deepwarp' and name == @name")
             more = max(2 * ours.seconds.mean(), 20)
-        distribution, seconds = peer_fit(entrant(method, options.environments), x, y, x_test, more)
+        peer = entrant(method, options.environments)
+        distribution, seconds, _ = peer_fit(peer, x, y, x_test, more)
+    scores = scored(distribution, y, y_test)
+    covered = scores.pop("coverage90")  # the file has it last
+    return scores | {"seconds": seconds, "coverage90": covered}
+
+
+def scored(distribution, y, y_test):
     low, high = distribution.interval(0.9)
     slack = 1e-6 * y.std()  # a quantile of the forest is itself a target
     covered = np.mean((low - slack <= y_test) & (y_test <= high + slack))
-    return score(distribution, y_test)._asdict() | {"seconds": seconds, "coverage90": covered}
+    return score(distribution, y_test)._asdict() | {"coverage90": covered}
 
 
 def takes_part(method, name):

@@ -30,7 +30,9 @@ def run(environments, method, name, seed):
         model = DeepGPRegressor(noise=0, random_state=seed, verbose=False).fit(x, function(x))
         seconds, distribution = time.process_time() - start, model.predict_dist(x_test)
     else:
-        distribution, seconds = peer_fit(entrant(method, environments), x, function(x), x_test, 0)
+        distribution, seconds, _ = peer_fit(
+            entrant(method, environments), x, function(x), x_test, 0
+        )
     return score(distribution, function(x_test))._asdict() | {"seconds": seconds}
 
 

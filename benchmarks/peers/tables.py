@@ -2,13 +2,15 @@
 
 Each line on standard input names an .npz file with x, y, x_test, and `more`: a budget of seconds or
 the positions of categories. It is answered, in place, by a mixture of normals for each test row,
-and the processor seconds of the fit.
+and the seconds of the fit, on the processors and by the clock.
 """
 
 import itertools
+import os
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -105,13 +107,34 @@ def catboost(x, y, x_test, categories):
     from catboost import CatBoostRegressor
 
     x, x_test = (pd.DataFrame(a).astype(dict.fromkeys(categories, int)) for a in (x, x_test))
-    options = {"loss_function": "RMSEWithUncertainty", "learning_rate": 0.03, "thread_count": 1}
+    options = {"loss_function": "RMSEWithUncertainty", "learning_rate": 0.03}
+    options["thread_count"] = int(os.environ.get("OMP_NUM_THREADS", -1))
     options |= {"verbose": False, "allow_writing_files": False, "cat_features": categories}
     train, check = held_out(x, y)
     trial = CatBoostRegressor(iterations=3000, **options)
     trial.fit(*train, eval_set=check, early_stopping_rounds=50)
     model = CatBoostRegressor(iterations=trial.best_iteration_ + 1, **options).fit(x, y)
     return lambda: (model.predict(x_test) ** [1, 0.5]).T
+
+
+def vecchia(x, y, x_test, _, *, order):
+    """GPBoost's GP with a lengthscale for each input, a fitted mean, and its 20 neighbours."""
+    from gpboost import GPModel
+
+    kernel = {"cov_function": "matern_ard", "cov_fct_shape": order}
+    gp = GPModel(gp_coords=x, gp_approx="vecchia", likelihood="gaussian", **kernel)
+    gp.fit(y=y, X=np.ones((len(y), 1)))
+
+    def predict():
+        found = gp.predict(
+            gp_coords_pred=x_test, X_pred=np.ones((len(x_test), 1)), predict_var=True
+        )
+        return found["mu"], np.sqrt(found["var"])
+
+    return predict
+
+
+gpboost_matern12, gpboost_matern32 = (partial(vecchia, order=order) for order in (0.5, 1.5))
 
 
 def gpytorch(x, y, x_test, seconds):
@@ -131,9 +154,9 @@ def main():
     warnings.simplefilter("ignore")
     for line in sys.stdin:
         x, y, x_test, more = (np.load(line.strip())[k] for k in ("x", "y", "x_test", "more"))
-        start = time.process_time()
+        start = np.array([time.process_time(), time.perf_counter()])
         predict = entrant(x, y, x_test, more.tolist())
-        seconds = time.process_time() - start
+        seconds = [time.process_time(), time.perf_counter()] - start
         loc, scale = (np.reshape(a, (len(x_test), -1)) for a in predict())
         np.savez(line.strip(), loc=loc, scale=scale, seconds=seconds)
         print("done", flush=True)

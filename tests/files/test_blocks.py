@@ -101,10 +101,10 @@ def test_a_late_fault_is_named(tmp_path, content, message):
 
 
 def sample_of(frame, size, level=None):
-    reservoir = sampling.Reservoir(200)
+    reservoir = sampling.Reservoir(200, {} if level is None else {level: 1000})
     for start in range(0, len(frame), size):
-        reservoir.add(frame[start : start + size], level)
-    return reservoir.rows(level)
+        reservoir.add(frame[start : start + size])
+    return reservoir.rows()
 
 
 def test_the_sample_of_a_sorted_table_is_fair_however_it_is_cut():

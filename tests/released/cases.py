@@ -111,6 +111,11 @@ def models(folder):
             (SPECTRA, np.sin(2 * (X[:, 0] - X[:, 1]) / 3)),
             SPECTRA[:2] + 0.1,
         ),
+        "neighbours": (
+            DeepGPRegressor(exact_gp="neighbours", n_members=0, missing_values=[-999]),
+            (frame, target),
+            odd,
+        ),
         "piled": (DeepGPRegressor(n_members=0), (X, np.maximum(Y, -0.5)), new),
         "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
         "exact-classes": (DeepGPClassifier(), (X, classes), new),

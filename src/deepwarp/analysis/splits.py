@@ -74,7 +74,9 @@ def by_blocks(places: Floats, share: float | None, seed: int, name: str) -> Spli
     return by_group(across + count * up, share, seed, name, "block")
 
 
-def by_group(groups: np.ndarray, share: float | None, seed: int, name: str, noun: str = "group") -> Split:
+def by_group(
+    groups: np.ndarray, share: float | None, seed: int, name: str, noun: str = "group"
+) -> Split:
     codes, names = pd.factorize(groups)
     if len(names) < 2:
         raise ValueError(f"Every row has the same {name}, so no {noun} can be held out.")

@@ -24,7 +24,7 @@ from deepwarp.cli.terminal import say
 
 
 class Command(TyperCommand):
-    """Of a flag that takes one value and is given several, the last counts, but never in silence."""
+    """Of several values for a flag that takes one, the last counts, but never in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, given = self.make_parser(ctx).parse_args(list(args))

@@ -36,9 +36,16 @@ def predict(
     model: ModelPath,
     output: OutputPath,
     table: Annotated[
-        Path | None, typer.Argument(metavar="[TABLE]", help="Text, xlsx or Parquet; - for standard input.", show_default=False)
+        Path | None,
+        typer.Argument(
+            metavar="[TABLE]",
+            help="Text, xlsx or Parquet; - for standard input.",
+            show_default=False,
+        ),
     ] = None,
-    grid: Annotated[str | None, option("No table, but N by N points over two inputs.", "X,Y[:N]")] = None,
+    grid: Annotated[
+        str | None, option("No table, but N by N points over two inputs.", "X,Y[:N]")
+    ] = None,
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
     ] = _LEVEL,
@@ -81,7 +88,7 @@ def predict(
     else:
         raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
     check_outputs({"-o": output}, [model, *filter(None, [table])], may_print=True)
-    check_fits(output, asked.count)
+    check_fits(output, asked.n_rows)
     fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
     functions = None if samples is None else Drawn(fitted, as_count(samples, "--samples"), rng)
@@ -97,7 +104,9 @@ def predict(
                     yield f"slope_{encoding.names[j]}", slopes[:, j]
 
     def predicted() -> Iterator["pd.DataFrame"]:
-        with progress_bar(asked.count, asked.count > _LONG and "auto", "row", "Predicting") as bar:
+        with progress_bar(
+            asked.n_rows, asked.n_rows > _LONG and "auto", "row", "Predicting"
+        ) as bar:
             for cells, inputs in asked.pieces:
                 flagged.append(sum(map(bool, flags := estimator.flag_rows(inputs))))
                 ours = predictions(estimator, inputs, level)
@@ -106,6 +115,6 @@ def predict(
                 yield with_columns(cells, ours, {"flag": flags}, more)
 
     write_blocks(output, predicted(), raw=raw)
-    warn_of_flags(sum(flagged), asked.count, "Their flag says why.")
+    warn_of_flags(sum(flagged), asked.n_rows, "Their flag says why.")
     if output != Path("-"):
-        say(f"Wrote {asked.count} rows to {output}.")
+        say(f"Wrote {asked.n_rows} rows to {output}.")

@@ -23,7 +23,7 @@ _SIDE, _LONGEST_SIDE = 100, 3000
 
 
 class Asked(NamedTuple):
-    count: int
+    n_rows: int
     pieces: Iterator[tuple[pd.DataFrame, Rows]]  # as they are written, and as the model reads them
 
 
@@ -66,7 +66,9 @@ def of_grid(model: Supervised, text: str, reading: Reading) -> Asked:
 
     def each() -> Iterator[tuple[pd.DataFrame, Rows]]:
         for start in range(0, count**2, KEPT_ROWS):
-            values = maps.grid(fitted, axes, count, np.arange(start, min(start + KEPT_ROWS, count**2)))
+            values = maps.grid(
+                fitted, axes, count, np.arange(start, min(start + KEPT_ROWS, count**2))
+            )
             yield maps.as_cells(encoding, values)[[*pair, *held]], Rows.of(values)
 
     return Asked(count**2, each())

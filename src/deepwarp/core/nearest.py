@@ -29,7 +29,9 @@ class Nearest:
         if self._tree is not None:
             return self._tree.query(queries, range(1, count + 1))
         size = max(_CELLS // len(self._points), 32)
-        each = [self._compared(queries[at : at + size], count) for at in range(0, len(queries), size)]
+        each = [
+            self._compared(queries[at : at + size], count) for at in range(0, len(queries), size)
+        ]
         return np.vstack([far for far, _ in each]), np.vstack([places for _, places in each])
 
     def others(self, rows: Ints, count: int) -> Ints:

@@ -80,7 +80,13 @@ class Dataset(NamedTuple):
 
     @classmethod
     def _written(
-        cls, units: Units, sample: Readings, blocks: Iterable[Readings], n_rows: int, *, shared: bool
+        cls,
+        units: Units,
+        sample: Readings,
+        blocks: Iterable[Readings],
+        n_rows: int,
+        *,
+        shared: bool,
     ) -> "Dataset":
         spool = Spool(n_rows, _packed(sample.rows(slice(1))).shape[1], shared=shared)
         total, densities = 0.0, np.zeros(units.n_outputs)
@@ -165,7 +171,7 @@ def _packed(rows: Readings) -> Floats:
 
 
 def _with_fields_of(like: Readings, rows: Readings) -> Readings:
-    full = {"weight": rows.weights, "side": rows.sides, "std": rows.stds}
+    full: dict[str, Tensor] = {"weight": rows.weights, "side": rows.sides, "std": rows.stds}
     return Readings(rows.x, rows.y, **{k: v for k, v in full.items() if k in _present(like)})
 
 

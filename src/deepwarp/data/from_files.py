@@ -39,7 +39,9 @@ class TrainingFile(NamedTuple):
 
 def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> TrainingFile:
     """Without a `kind`, the cells of a single target decide whether it holds numbers or classes."""
-    sample, names = sampled(source, roles.targets), roles.targets
+    inputs = roles.inputs if source.is_long else ()
+    worded = [name for name in inputs if name in roles.categorical or source.head.has_words(name)]
+    sample, names = sampled(source, roles.targets, worded), roles.targets
     declared = as_categories(sample.table, roles.categorical)
     table, targets = with_targets(declared, names, "number" if len(names) > 1 else kind)
     if empty := [name for name in names if targets[name].isna().all()]:

@@ -1,18 +1,19 @@
 """A fair sample of a long table's rows, from one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, final
 
 import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats
+from deepwarp.data.columns.kinds import MOST_LEVELS
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table, spread
 
 MOST_ROWS, FEWEST_ROWS, _CELLS = 100_000, 10_000, 2**21
 _WITNESSES = 2000
-_MOST_LEVELS = 1000  # a target with more is no class
+MOST_CLASSES = 1000  # a target with more is no class
 
 
 def sample_size(n_columns: int) -> int:
@@ -26,37 +27,40 @@ class Reservoir:
     Which they are does not depend on how the table is cut into blocks.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, levelled: Mapping[Hashable, int]) -> None:
+        """`levelled` names columns, each with the most levels that are worth finding."""
         self._size, self._rng, self._bar = size, np.random.default_rng(0), 1.0
         self._keys, self._rows = list[Floats](), list[pd.DataFrame]()
-        self._firsts: list[pd.DataFrame] | None = []
-        self._levels = set[object]()
+        self._most = levelled
+        self._levels = {column: set[object]() for column in levelled}
+        self._firsts = {column: list[pd.DataFrame]() for column in levelled}
         self.count = 0
 
-    def add(self, rows: pd.DataFrame, level: str | int | None = None) -> None:
-        """`level` names a column. The index must rise from block to block."""
+    def add(self, rows: pd.DataFrame) -> None:
+        """The index must rise from block to block."""
         keys, self.count = self._rng.random(len(rows)), self.count + len(rows)
         self._keys.append(keys[keys <= self._bar])
         self._rows.append(rows[keys <= self._bar])
         if sum(map(len, self._keys)) > 1.25 * self._size or len(self._keys) > 100:
             self._trim()
-        if level is not None and self._firsts is not None:
-            firsts = rows[~rows[level].duplicated()]
-            new = firsts[~firsts[level].isin(self._levels)]
-            if len(new) + len(self._levels) > _MOST_LEVELS:
-                self._firsts = None
+        for column in list(self._firsts):
+            firsts, levels = rows[~rows[column].duplicated()], self._levels[column]
+            new = firsts[~firsts[column].isin(levels)]
+            if len(new) + len(levels) > self._most[column]:
+                del self._firsts[column]
             elif len(new):
-                self._levels.update(new[level])
-                self._firsts.append(new)
+                levels.update(new[column])
+                self._firsts[column].append(new)
 
-    def rows(self, level: str | int | None = None) -> pd.DataFrame:
+    def rows(self) -> pd.DataFrame:
         """In their order."""
         self._trim()
         (rows,) = self._rows
-        if not self._firsts:
-            return rows
-        firsts = pd.concat(self._firsts)
-        return pd.concat([rows, firsts[~firsts[level].isin(rows[level])]]).sort_index()
+        for column, blocks in self._firsts.items():
+            if blocks:
+                firsts = pd.concat(blocks)
+                rows = pd.concat([rows, firsts[~firsts[column].isin(rows[column])]])
+        return rows.sort_index()
 
     def _trim(self) -> None:
         keys, rows = np.concatenate(self._keys), pd.concat(self._rows)
@@ -92,22 +96,27 @@ class Sample(NamedTuple):
             yield block._replace(likely_marks=self.table.likely_marks, witnesses=witnesses)
 
 
-def sampled(source: Source, targets: Sequence[str] | None = None) -> Sample:
-    """To learn the `targets` from or, without any, just to see how cells are written."""
+def sampled(source: Source, targets: Sequence[str] = (), categories: Sequence[str] = ()) -> Sample:
+    """To learn the `targets` from or, without any, just to see how cells are written.
+
+    It has every class of a single target, and every level of the `categories`.
+    """
     head = source.head
     if not source.is_long:
         return Sample(source, head, len(head.cells), len(head.cells))
-    reservoir = Reservoir(sample_size(len(head.columns)) if targets else _WITNESSES)
-    level, n_rows, n_dashes = targets[0] if targets and len(targets) == 1 else None, 0, 0
+    levelled = dict[Hashable, int]((name, MOST_LEVELS) for name in categories)
+    levelled |= {name: MOST_CLASSES for name in targets if len(targets) == 1}
+    reservoir = Reservoir(sample_size(len(head.columns)) if targets else _WITNESSES, levelled)
+    n_rows, n_dashes = 0, 0
     for block in source.blocks():
         block, n_rows = block._replace(likely_marks=head.likely_marks), n_rows + len(block.cells)
         if targets:
             block = block._replace(cells=block.cells[block.has_any(targets)])
             n_dashes += int(np.sum(~block.has_any(targets, as_numbers=True)))
-        reservoir.add(block.cells, level)
+        reservoir.add(block.cells)
     if targets and not reservoir.count:
         raise ValueError(f"{source.name} has no value of {targets[0]!r}. Name another target.")
-    cells = reservoir.rows(level)
+    cells = reservoir.rows()
     # Blocks with different categories join as plain text.
     declared = dict.fromkeys(head.cells.select_dtypes("category"), "category")
     table = head._replace(cells=cells.astype(declared)).with_likely_marks(source.usual_mark)

@@ -13,7 +13,7 @@ from deepwarp.arrays import Frame, Index, Ints
 from deepwarp.data.checks import RowError
 from deepwarp.data.files.sources import BLOCK_CELLS
 from deepwarp.data.frames import as_pandas
-from deepwarp.data.sampling import Reservoir, sample_size
+from deepwarp.data.sampling import MOST_CLASSES, Reservoir, sample_size
 
 
 class Part(NamedTuple):
@@ -88,12 +88,12 @@ def map_stream(whole: Part) -> Stream:
         return Stream(whole)
     weight = _sliceable(whole.weight, "sample_weight", len(x))
     noise = _sliceable(whole.noise, "noise", len(x))
-    level = 0 if np.size(y) == len(x) else None
-    reservoir = Reservoir(sample_size(x.shape[1] + np.size(y) // len(x)))
+    size = sample_size(x.shape[1] + np.size(y) // len(x))
+    reservoir = Reservoir(size, {0: MOST_CLASSES} if np.size(y) == len(x) else {})
     for span in spans(x):
         cells = np.asarray(copied(y, span)).reshape(span.stop - span.start, -1)
-        reservoir.add(pd.DataFrame(cells, range(span.start, span.stop)), level)
-    chosen = reservoir.rows(level).index.to_numpy()
+        reservoir.add(pd.DataFrame(cells, range(span.start, span.stop)))
+    chosen = reservoir.rows().index.to_numpy()
 
     def part(rows: Ints, inputs: Frame) -> Part:
         targets = (copied(column, rows) for column in (y, weight, noise))

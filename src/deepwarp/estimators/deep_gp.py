@@ -68,7 +68,15 @@ class DeepGPEstimator(Supervised):
             intake = self._take_in(stream, digest, like, numbered=not old)
             task, arguments = self._task(intake.sample)
             n_rows = None if stream.rest is None else stream.n_rows
-            preparation = prepared(arguments, task, intake.encoding, intake.sample, n_rows, earlier, finds_piles=not old)
+            preparation = prepared(
+                arguments,
+                task,
+                intake.encoding,
+                intake.sample,
+                n_rows,
+                earlier,
+                finds_piles=not old,
+            )
         outline, _, layout, _, _, table, start = preparation
         rest = stream.rest and self._rest(stream.rest(), intake, preparation)
         shared = rest is not None and harness.at_a_time(outline.deep().n_members) > 1

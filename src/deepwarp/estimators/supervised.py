@@ -65,7 +65,12 @@ class Supervised(Estimator):
         return targets.y
 
     def _take_in(
-        self, stream: Stream, digest: Digest | None, like: Encoding | None = None, *, numbered: bool = False
+        self,
+        stream: Stream,
+        digest: Digest | None,
+        like: Encoding | None = None,
+        *,
+        numbered: bool = False,
     ) -> Intake:
         table, target = taken(self, stream.sample.x), as_pandas(stream.sample.y)
         n_rows = len(table.cells if isinstance(table, Table) else table)
@@ -73,7 +78,9 @@ class Supervised(Estimator):
         targets = self._targets(stream.sample._replace(y=target), n_rows, first=True)
         if not targets.weights.any():
             raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
-        intake = Intake(table, targets, self._scores(targets), digest, like, stream.left_out, numbered=numbered)
+        intake = Intake(
+            table, targets, self._scores(targets), digest, like, stream.left_out, numbered=numbered
+        )
         for name, column in zip(intake.encoding.names, intake.encoding.columns, strict=True):
             if digest is not None and not isinstance(column, Numeric):
                 digest.parts[f"the kind of {name!r}"] = checksum(

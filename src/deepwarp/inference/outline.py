@@ -122,7 +122,9 @@ def outlined(
     asked = not none and bool(wishes or earlier or effort.always_deep)
     each = {k: by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT}
     way, several = _way(arguments["exact_gp"]), len(task.outputs) > 1
-    repays = not long or (task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= _FEW_INPUTS))
+    repays = not long or (
+        task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= _FEW_INPUTS)
+    )
     few = not long or way in (True, NEIGHBOURS)
     few = few or (way == "auto" and repays and len(task.outputs) <= _MOST_ALONE)
     if task.noise_free and long:
@@ -177,7 +179,9 @@ def outlined(
     shallow["exact_gp"] = exact and (n_rows <= most_exact or NEIGHBOURS)
     shallow |= _named(each, outputs[0]) | {"max_iter": given["max_iter"]}
     shallow["target_warp"] = "auto" if outputs[0].finds_warp else shallow["target_warp"]
-    simple = none or task.shares is not None or (task.noise_free if long else outputs[0].traits.discrete)
+    simple = (
+        none or task.shares is not None or (task.noise_free if long else outputs[0].traits.discrete)
+    )
     depth: Depth = "always" if asked or not exact else "never" if simple else "earned"
     max_steps = min(effort.exact_steps, as_count(given["max_iter"], "max_iter"))
     return Outline(task, outputs, exact, most_exact, suits, depth, max_steps, shallow, deep)
@@ -282,5 +286,7 @@ def _rules_out_exact(
         return "takes no counts with target_bounds"
     if task.by_flows or (task.width > 1 and n_rows * task.width > _MOST_EVENTS):
         return f"takes last_layer='gps', and at most {_MOST_EVENTS} rows times classes"
-    too_long = n_rows > _MOST_EXACT and (task.shares is not None or _way(arguments["exact_gp"]) is True)
+    too_long = n_rows > _MOST_EXACT and (
+        task.shares is not None or _way(arguments["exact_gp"]) is True
+    )
     return f"takes at most {_MOST_EXACT} rows, not {n_rows}" * too_long

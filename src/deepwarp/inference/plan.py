@@ -106,7 +106,9 @@ def _with_hurdle(job: Job) -> Result:
     dataset = _in_units_of([rest], job.dataset)
     ends = dataset.units.ends
     assert ends is not None
-    hurdle = Hurdle(gate.posterior, rest.posterior, float(dataset.units.y.apply(ends)[int(side > 0)]), side)
+    hurdle = Hurdle(
+        gate.posterior, rest.posterior, float(dataset.units.y.apply(ends)[int(side > 0)]), side
+    )
     posterior, training = Ensemble.of_one(hurdle), _together([rest, gate])
     return rest._replace(dataset=dataset, posterior=posterior, training=training)
 

@@ -122,7 +122,13 @@ _EXACT: dict[str, Fields] = {
     "Embedded": {"columns": POSITIONS, "origin": NUMBER, "step": NUMBER, "places": MATRIX},
     "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
     "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
-    "SumOfParts": {"smoothness": TEXT, "owner": POSITIONS, "curved": Array("b", 1), "log": VECTOR, "levels": Several(Several(WHOLE, 2)),},
+    "SumOfParts": {
+        "smoothness": TEXT,
+        "owner": POSITIONS,
+        "curved": Array("b", 1),
+        "log": VECTOR,
+        "levels": Several(Several(WHOLE, 2)),
+    },
     "Spread": {"centres": MATRIX, "width": NUMBER, "tested": NUMBER}
     | dict.fromkeys(("coefficients", "scales", "shares"), VECTOR),
     "OnAllRows": _ROWS

@@ -34,7 +34,7 @@ def mapped(
     to_scale = place is not None and _FLATTEST < shape < 1 / _FLATTEST
     wide = to_scale and shape < 0.5
     size = (8.0, 1.0 + 6.4 * shape) if wide else (4.6, 3.9)
-    axes, names = canvas(2, size, across=2 - wide), [encoding.names[j] for j in pair]
+    axes, names = canvas(2, size, across=1 if wide else 2), [encoding.names[j] for j in pair]
     fields = mean_and_std(at(fitted, rows, noise=False, output=output))
     titles = f"Expected {short(target, 26)}", "Its standard deviation"
     for ax, field, title, colours in zip(axes, fields, titles, ("viridis", "Oranges"), strict=True):
@@ -46,5 +46,5 @@ def mapped(
         label(ax, short(names[0]), short(names[1]), title)
     dots = values[spread(len(values), _DOTS)][:, list(pair)].T
     area = float(np.clip(1500 / dots.shape[1], 0.8, 8))
-    axes[1].scatter(*dots, s=area, color=INK, alpha=0.6, lw=0, rasterized=True)
+    axes[1].scatter(dots[0], dots[1], s=area, color=INK, alpha=0.6, lw=0, rasterized=True)
     return {"picture": picture(axes), "names": names, "holds": len(encoding.used) > 2}

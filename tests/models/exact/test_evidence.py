@@ -100,7 +100,7 @@ def test_a_row_that_is_left_out_is_predicted_as_by_the_others():
 
 
 def test_newtons_method_ends_at_a_peak_with_the_true_noise():
-    peak = climb(KERNEL, ROWS, Prior(3), 40)
+    peak = climb(Evidence(KERNEL, ROWS), Prior(3), 40)
     gradient, curvature = peak.prior.derivatives(peak.kernel.log)
     here = Evidence(peak.kernel, ROWS)
     gradient, curvature = gradient + here.gradient, curvature + here.information

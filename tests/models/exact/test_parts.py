@@ -66,8 +66,8 @@ def test_a_power_warp_has_its_inverse_and_its_slope_everywhere(warp):
 def test_the_likeliest_warp_straightens_a_skew_and_leaves_a_normal_alone():
     z, ones = np.random.default_rng(0).standard_normal(500), np.ones(500)
     for y in (np.exp(z), -np.exp(z)):
-        assert abs(stats.skew(likeliest(y, ones, 0, np.eye(500))[0](y))) < 0.3
-    assert likeliest(z, ones, 0, np.eye(500))[1] < 2
+        assert abs(stats.skew(likeliest(y, ones, 0, np.eye(500), np.arange(500))[0](y))) < 0.3
+    assert likeliest(z, ones, 0, np.eye(500), np.arange(500))[1] < 2
 
 
 def test_the_spread_follows_the_errors_by_place_and_in_their_tails():

@@ -112,7 +112,10 @@ class Embedded(NamedTuple):
         return cls(columns, origin, step, 2 * places / np.linalg.norm(places, axis=1)[:, None])
 
     def __call__(self, x: Floats) -> Floats:
-        number, (count, size) = (x[:, self.columns[-1]] - self.origin) / self.step, self.places.shape
+        number, (count, size) = (
+            (x[:, self.columns[-1]] - self.origin) / self.step,
+            self.places.shape,
+        )
         level = np.clip(np.rint(number), 0, count - 1).astype(int)
         known = np.abs(number - level) < 1e-3  # a gap is filled with a mean of numbers
         values = np.zeros((len(x), len(self.columns)))

@@ -173,7 +173,10 @@ def learned(
     """
     encoding = columns_of(table, left_out)
     if not numbered:
-        bare = (c._replace(numbered=False) if isinstance(c, Categorical) else c for c in encoding.columns)
+        bare = (
+            c._replace(numbered=False) if isinstance(c, Categorical) else c
+            for c in encoding.columns
+        )
         encoding = encoding._replace(columns=tuple(bare))
     same = like is not None and like.names == encoding.names
     if like and same and [*map(type, like.columns)] == [*map(type, encoding.columns)]:

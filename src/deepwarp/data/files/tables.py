@@ -115,6 +115,16 @@ class Table(NamedTuple):
         marks = self._marks | _NO_NUMBER if as_numbers else self._marks
         return ~np.all([self._gaps(name, marks) for name in names], axis=0)
 
+    def has_words(self, name: str) -> bool:
+        """Whether most of its cells are no numbers or dates. Unlike `column`, it refuses none."""
+        cells = self.cells[name].iloc[spread(len(self.cells), _PROBE)]
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            return True
+        if self._plain_numbers(cells) is not None or typed.as_dates(cells) is not None:
+            return False
+        text = typed.as_text(cells)
+        return _kind(text[~text.str.lower().isin(self._marks)]) == "text"
+
     def _gaps(self, name: str, marks: frozenset[str]) -> Mask:
         if (plain := self._plain_numbers(cells := self.cells[name])) is not None:
             return self._checked(name, plain).isna().to_numpy()

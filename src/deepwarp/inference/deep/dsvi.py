@@ -120,7 +120,9 @@ def _left_out(job: Job, model: DeepGP, seed: int) -> tuple[Components, Ints | No
     for rows in places:
         without = model
         if count > 1 and dataset is job.dataset:  # among yet more rows, one leaves no trace
-            rest = dataset.of_rows(dataset.sample.weighted(~np.isin(group, rows)))
+            rest = dataset.of_rows(
+                dataset.sample.weighted(np.where(np.isin(group, rows), 0.0, 1.0))
+            )
             with numerics():
                 without = _trained(model, rest, brief, seed, Harness(mesh=job.harness.mesh))[0]
         parts.append(_posterior(job, without, seed).source()(distinct.x[rows]))

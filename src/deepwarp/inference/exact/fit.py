@@ -66,7 +66,11 @@ def _problem(job: Job) -> Problem:
 def _certain(problem: Problem, trial: Trial) -> TransformedGP:
     """A run without noise that lies on a bound is predicted to lie there."""
     gp, rows, side = trial.gp, trial.peak.rows, problem.rows.sides[:, 0]
-    if rows.known is None or problem.is_long or not (sharp := (rows.known == 0) & (side != 0)).any():
+    if (
+        rows.known is None
+        or problem.is_long
+        or not (sharp := (rows.known == 0) & (side != 0)).any()
+    ):
         return gp
     points, kernel = gp.model.kernel.lift(rows.x), gp.model.kernel
     slack = _SLACK * kernel.diagonal(points)

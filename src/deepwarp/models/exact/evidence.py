@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     uneven: Floats | float = 1.0  # a factor on it, where it varies
 
     def some(self, index: Ints) -> "Rows":
-        each: list[Tensor] = [np.asarray(a)[index] if np.ndim(a) else a for a in self]
+        each: list[Tensor] = [a[index] if isinstance(a, np.ndarray) else a for a in self]
         return Rows(*each)
 
     def noise(self, kernel: Kernel) -> Floats:
@@ -147,7 +147,7 @@ class Evidence(Marginal):
         # A common factor on K moves no mean, so the part that follows the errors is taken out.
         along = self.alpha / np.sqrt(precision)
         slopes = answered / np.sqrt(precision)[:, None]
-        slopes -= np.outer(along, along @ slopes / max(along @ along, 1e-300))
+        slopes -= np.outer(along, along @ slopes / np.maximum(along @ along, 1e-300))
         share = np.minimum(np.sum(slopes @ covariance * slopes, axis=1) * self.rows.share**2, 1)
         added = share * np.minimum(1 / precision, variance + self._each)
         return mean + share * (mean - y), variance + added

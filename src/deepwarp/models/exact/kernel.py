@@ -138,7 +138,9 @@ class Kernel(NamedTuple):
         of_phi = np.sum(a.phi * (weight @ b.phi), axis=0) @ self.scaling_of_phi()
         return self.radial_traces(a.scaled, b.scaled, ties, slope, weight) + of_phi
 
-    def radial_moved(self, a: Floats, b: Floats, ties: Ties, slope: Floats, alpha: Floats) -> Floats:
+    def radial_moved(
+        self, a: Floats, b: Floats, ties: Ties, slope: Floats, alpha: Floats
+    ) -> Floats:
         pulled = b * alpha[:, None]
         first, second = np.split(slope @ np.hstack([pulled, pulled * b]), 2, axis=1)
         of_reach = a * (a * (slope @ alpha)[:, None] - 2 * first) + second

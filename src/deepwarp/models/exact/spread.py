@@ -102,7 +102,9 @@ def calibrated(
     if tails:
         every = slice(None, None, len(x) // _MOST_ROWS + 1)
         squares, scalable, fixed, weight, _ = errors
-        some = (np.broadcast_to(a, len(x))[every] for a in (squares, scalable * factor, fixed, weight))
+        some = (
+            np.broadcast_to(a, len(x))[every] for a in (squares, scalable * factor, fixed, weight)
+        )
         scales, shares = _tails(Errors(*some))
         spread = spread._replace(scales=scales, shares=shares)
     return spread, factor

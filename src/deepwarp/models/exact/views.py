@@ -53,7 +53,9 @@ class View(NamedTuple):
         if len(sizes) > _MOST_COLUMNS:
             prior = Prior(1, breadth=len(sizes))
             return Kernel("matern52", 0 * owner, curved & False, prior.mean, self.levels), prior
-        return Kernel("matern52", owner, curved, Prior(len(sizes)).mean, self.levels), Prior(len(sizes))
+        return Kernel("matern52", owner, curved, Prior(len(sizes)).mean, self.levels), Prior(
+            len(sizes)
+        )
 
 
 def is_quantity(x: Floats) -> Mask:

@@ -45,7 +45,9 @@ def blocks(points: Floats, n_given: int = _GIVEN) -> list[Block]:
     for own in groups:
         given, block = np.arange(start), points[start : start + len(own)]
         if start > _SHORTLIST * n_given:
-            given = _least(sizes[:start] - 2 * points[:start] @ block.mean(axis=0), _SHORTLIST * n_given)
+            given = _least(
+                sizes[:start] - 2 * points[:start] @ block.mean(axis=0), _SHORTLIST * n_given
+            )
         if start > n_given:
             given = given[_least(squared_distances(block, points[given]).min(axis=0), n_given)]
         found.append(Block(np.concatenate([order[given], own]), len(given)))
