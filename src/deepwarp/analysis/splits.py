@@ -26,6 +26,13 @@ class Split(NamedTuple):
     clusters: Clusters
     method: str  # in words
 
+    def thinned(self, most: int) -> "Split":
+        """With no more rows to fit to."""
+        folds = [(train[spread(len(train), most)], test) for train, test in self.folds]
+        return self._replace(
+            folds=folds, method=f"{self.method}, by a fit to {len(folds[0][0])} rows"
+        )
+
 
 def at_random(readings: Groups, share: float | None, seed: int) -> Split:
     """Rows with the same number among `readings` are copies, and are held out together."""

@@ -17,9 +17,11 @@ from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
 from deepwarp.data.from_files import Roles, training_file, without_gaps
 from deepwarp.data.streams import Stream
+from deepwarp.inference.efforts import FEW_INPUTS
 from deepwarp.unused import warn_of_unused
 
 _FEWEST_ROWS = 10  # below this, held-out scores say nothing
+_REHEARSED = 20_000  # rows of a streamed table: more would take as long as the fit to all
 
 
 class Options(NamedTuple):
@@ -93,6 +95,8 @@ def pose(source: Source, options: Options, holdout: float | None, seed: int) -> 
             split = _split_by(table, way, by, holdout, seed)
         else:
             split = splits.by_time(np.arange(len(y)), holdout, "their order in the file")
+    if split and stream.rest and survey.x.shape[1] > FEW_INPUTS:
+        split = split.thinned(_REHEARSED)
     return Problem(table.source, survey, stream, aside, split)
 
 

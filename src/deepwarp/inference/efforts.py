@@ -13,8 +13,8 @@ NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
 PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
 FEW_ROWS = 2048  # up to here an exact GP is affordable, and a third layer is not worth its time
-_MANY_ROWS = 20_000
-_SURE_ROWS = 200_000  # leave the hidden layers so little doubt that a few paths carry it
+FEW_INPUTS = 4  # up to here, the rows of a long table lie close together
+MANY_ROWS = 20_000
 _SURROGATE_ROWS = 256
 _WIDEST = 16
 _ROWS_A_STEP, _MOST_REPAID = 8, 16_000
@@ -132,7 +132,7 @@ def for_task(
 def automatic(
     effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None
 ) -> dict[str, object]:
-    few, many = n_rows <= FEW_ROWS, n_rows > _MANY_ROWS
+    few, many = n_rows <= FEW_ROWS, n_rows > MANY_ROWS
     n_layers = n_layers or (2 if few else 3)
     # A hidden layer costs its width times the square of its points, so it gets fewer.
     hidden, last = (48, 96) if few else (96, 192) if many else (64, 160)
@@ -156,5 +156,5 @@ def automatic(
         # Faster, and two hidden layers switch off inputs before they have learned to use them.
         "learning_rate": 0.03 if few else 0.015,
         "n_train_samples": 1,
-        "n_predict_samples": 8 if n_rows > _SURE_ROWS else 32,
+        "n_predict_samples": 32,
     }

@@ -12,6 +12,7 @@ from deepwarp.core.flows.host import Increasing
 from deepwarp.core.traits import NAMED_TRAITS, Misfits, Traits, no_counts
 from deepwarp.data.sampling import sample_size
 from deepwarp.inference.efforts import (
+    FEW_INPUTS,
     FEW_ROWS,
     NOISES,
     PRECISIONS,
@@ -40,7 +41,7 @@ _MOST_EXACT = 8192  # rows
 _MOST_EVENTS = 8192  # rows times classes, since each class takes a fit
 _MOST_ALONE = 4  # outputs of a long table, since each takes a fit
 # Among many inputs, the kept rows of a table so many times longer add nothing to hidden layers.
-_THINNEST, _FEW_INPUTS = 10, 4
+_THINNEST = 10
 _NEIGHBOURLY = 6000  # bytes for each kept row
 NEIGHBOURS = "neighbours"
 
@@ -123,7 +124,7 @@ def outlined(
     each = {k: by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT}
     way, several = _way(arguments["exact_gp"]), len(task.outputs) > 1
     repays = not long or (
-        task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= _FEW_INPUTS)
+        task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= FEW_INPUTS)
     )
     few = not long or way in (True, NEIGHBOURS)
     few = few or (way == "auto" and repays and len(task.outputs) <= _MOST_ALONE)

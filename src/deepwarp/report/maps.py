@@ -33,12 +33,23 @@ def mapped(
     shape = aspect * np.ptp(up) / np.ptp(across)
     to_scale = place is not None and _FLATTEST < shape < 1 / _FLATTEST
     wide = to_scale and shape < 0.5
-    size = (8.0, 1.0 + 6.4 * shape) if wide else (4.6, 3.9)
+    size = (
+        (8.0, 1.0 + 6.4 * shape)
+        if wide
+        else (4.6, min(1.0 + 3.1 * shape, 5.5) if to_scale else 3.9)
+    )
     axes, names = canvas(2, size, across=1 if wide else 2), [encoding.names[j] for j in pair]
     fields = mean_and_std(at(fitted, rows, noise=False, output=output))
     titles = f"Expected {short(target, 26)}", "Its standard deviation"
     for ax, field, title, colours in zip(axes, fields, titles, ("viridis", "Oranges"), strict=True):
-        mesh = ax.pcolormesh(across, up, field.reshape(count, count), cmap=colours, rasterized=True)
+        mesh = ax.pcolormesh(
+            across,
+            up,
+            field.reshape(count, count),
+            cmap=colours,
+            shading="gouraud",
+            rasterized=True,
+        )
         ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02 if wide else 0.04, 1)))
         ax.set_aspect(aspect if to_scale else "auto")
         ax.ticklabel_format(useOffset=False, scilimits=(-5, 8))

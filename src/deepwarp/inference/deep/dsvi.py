@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
+from deepwarp.data.files.tables import spread
 from deepwarp.data.readings import Readings
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.deep.spec import Spec
@@ -38,6 +39,7 @@ Steps = Callable[[int, int], tuple[Readings, Floats]]
 _LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
 _RUN_NUMBERS = 2**22  # at most this many are drawn ahead
 _FOLDS, _FORGETTING = 5, 0.075  # the second is of the steps, for each fold
+_FEW_PATHS, _CHECKED, _SAME = (2, 4, 8), 1024, 0.001  # rows, and the mean KL divergence there
 
 
 def supports(job: Job) -> bool:
@@ -49,7 +51,7 @@ def fit(job: Job) -> list[Candidate]:
     outcomes = job.harness.each(partial(_train, job), "member", job.spec.n_members)
     for number, (model, curve, value) in enumerate(outcomes):
         training = Training(total * value, total * curve, precision(model) == np.float32)
-        gp = _posterior(job, model, job.seed + number)
+        gp = _with_fewest_paths(job, model, job.seed + number)
         left_out, tested = _left_out(job, model, job.seed + number) if job.shallow else (None, None)
         candidates.append(Candidate(gp, left_out, training, tested=tested))
     return candidates
@@ -76,10 +78,26 @@ def steps_of(dataset: Dataset, size: int, seed: int) -> Steps:
     return on_disk
 
 
-def _posterior(job: Job, model: DeepGP, seed: int) -> SparseGP:
-    draws = fixed_draws(model, job.spec.n_predict_samples, seed)
+def _posterior(job: Job, model: DeepGP, seed: int, n_paths: int) -> SparseGP:
     trained = jax.device_get(with_precision(model, np.float64))
-    return SparseGP(trained, draws, noise_draws(job, model.likelihood))
+    draws = fixed_draws(model, n_paths, seed)
+    return SparseGP(trained, draws, noise_draws(job, model.likelihood, n_paths))
+
+
+def _with_fewest_paths(job: Job, model: DeepGP, seed: int) -> SparseGP:
+    """Many rows can leave the hidden layers so little doubt that a few paths carry it."""
+    whole, x = _posterior(job, model, seed, job.spec.n_predict_samples), job.dataset.sample.x
+    if not job.spec.spares_paths:
+        return whole
+    x = x[spread(len(x), _CHECKED)]
+    mean, variance = whole.predictor(noise=True)(x).moments()
+    for count in _FEW_PATHS:
+        gp = _posterior(job, model, seed, count)
+        own, own_variance = gp.predictor(noise=True)(x).moments()
+        ratio = variance / own_variance
+        if np.mean(ratio - 1 - np.log(ratio) + (own - mean) ** 2 / own_variance) / 2 < _SAME:
+            return gp
+    return whole
 
 
 def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
@@ -125,7 +143,9 @@ def _left_out(job: Job, model: DeepGP, seed: int) -> tuple[Components, Ints | No
             )
             with numerics():
                 without = _trained(model, rest, brief, seed, Harness(mesh=job.harness.mesh))[0]
-        parts.append(_posterior(job, without, seed).source()(distinct.x[rows]))
+        parts.append(
+            _posterior(job, without, seed, job.spec.n_predict_samples).source()(distinct.x[rows])
+        )
     return Components.gathered(parts, places), tested
 
 

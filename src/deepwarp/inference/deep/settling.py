@@ -19,6 +19,7 @@ from deepwarp.inference import needs
 from deepwarp.inference.deep.observing import Output, outputs_of
 from deepwarp.inference.deep.spec import Spec
 from deepwarp.inference.efforts import (
+    MANY_ROWS,
     NOISES,
     PAPER,
     PRECISIONS,
@@ -79,6 +80,9 @@ def settle(
         learning_rate=_rate(given["learning_rate"]),
         n_train_samples=as_count(given["n_train_samples"], "n_train_samples"),
         n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
+        spares_paths=is_auto(arguments["n_predict_samples"])
+        and n_rows > MANY_ROWS
+        and task.shares is None,
         precision=look_up(str(given["precision"]), PRECISIONS, "precision"),
         natural=as_flag(given["natural_gradients"], "natural_gradients"),
         n_members=as_count(given["n_members"], "n_members"),

@@ -29,6 +29,7 @@ class Spec(NamedTuple):
     learning_rate: float
     n_train_samples: int
     n_predict_samples: int
+    spares_paths: bool  # whether fewer may do, if they predict the same
     precision: DTypeLike
     natural: bool
     n_members: int

@@ -33,9 +33,9 @@ def from_shallow(model: DeepGP, job: Job) -> DeepGP:
     return model
 
 
-def noise_draws(job: Job, likelihood: Likelihood) -> Floats | None:
+def noise_draws(job: Job, likelihood: Likelihood, count: int) -> Floats | None:
     """Standard normals for the log variance of varying noise, the same for all members."""
     if not likelihood.gps:
         return None
     rng = np.random.default_rng([job.seed, 5])
-    return rng.permutation(even_normals(job.spec.n_predict_samples, 1, rng)[:, 0])
+    return rng.permutation(even_normals(count, 1, rng)[:, 0])

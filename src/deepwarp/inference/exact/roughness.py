@@ -22,11 +22,13 @@ def calls_for_depth(problem: Problem, best: Trial) -> bool:
         return problem.has_plateau
     variance = peak.left_out[1]
     total = variance + peak.rows.noise(peak.kernel)
-    if problem.is_long and _is_sparse(best.points) and np.mean(variance / total) > _TO_GAIN:
+    inputs = best.points[:, : problem.rows.x.shape[1]]  # without the circles of any cycles
+    if problem.is_long and _is_sparse(inputs) and np.mean(variance / total) > _TO_GAIN:
         return True
     near = Nearest(best.points).others(np.arange(len(total)), _NEIGHBOURS)
     z2 = best.errors**2 / total * (problem.rows.sides[:, 0] == 0) + 1e-12
-    if problem.has_plateau or _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near):
+    both = 0 if problem.is_long else _BOTH  # among many rows, neither sign is chance
+    if problem.has_plateau or _jumps(z2, peak.rows.y - peak.noise * peak.alpha, near, both):
         return True
     return bool(np.mean(variance / total) > _OF_FUNCTION) and _is_patchy(z2, near)
 
@@ -37,14 +39,14 @@ def _is_sparse(points: Floats) -> bool:
     return bool(spreads.sum() ** 2 > _FILLED * np.sum(spreads**2))
 
 
-def _jumps(z2: Floats, fitted: Floats, near: Ints) -> bool:
+def _jumps(z2: Floats, fitted: Floats, near: Ints, both: float) -> bool:
     """Whether the fit is far steeper at a few rows than elsewhere, and errs most there."""
     steepness = np.var(np.column_stack([fitted, fitted[near]]), axis=1) + 1e-12
     steep = np.zeros(len(z2), bool)
     steep[np.argsort(-steepness)[: round(_STEEPEST * len(z2))]] = True
     worse = np.log(z2[steep].mean() / z2[~steep].mean())
     steeper = np.log(steepness[steep].mean() / np.median(steepness))
-    return bool(worse > _WORSE and steeper > _STEEPER and worse + steeper > _BOTH)
+    return bool(worse > _WORSE and steeper > _STEEPER and worse + steeper > both)
 
 
 def _is_patchy(z2: Floats, near: Ints) -> bool:
