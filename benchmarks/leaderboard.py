@@ -82,7 +82,7 @@ def peer_fit(process, x, y, x_test, more):
         task = {"x": x_scaling.apply(x), "y": y_scaling.apply(y), "x_test": x_scaling.apply(x_test)}
         np.savez(path, more=more, **task)
         print(path, file=process.stdin, flush=True)
-        if process.stdout.readline().strip() != "done":
+        if "done\n" not in iter(process.stdout.readline, ""):  # a peer may print lines of its own
             raise RuntimeError(f"{process.args[-1]} failed.")
         loc, scale, seconds = (np.load(path)[name] for name in ("loc", "scale", "seconds"))
 

@@ -38,8 +38,8 @@ _JOINT_DRAWS = 1024
 class DeepGPRegressor(Regressor, DeepGPEstimator):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
-    Up to 2,048 rows it starts with exact GPs, and adds hidden layers if their errors show a jump or
-    a changing roughness, or if an argument asks for them.
+    It starts with exact GPs, which past 2,048 rows read only each row's nearest neighbours. It adds
+    hidden layers if their errors call for them, or if an argument asks for them.
 
     Give it raw units: it scales the inputs and the target itself, and takes categories, dates and
     missing cells. What "auto" chooses may improve between releases. A tuple gives one entry a
@@ -83,9 +83,10 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         The least and the most that a target can be, with None for an open end.
     n_members : int, default="auto"
         Deep GPs to fit from different starts, and blend. With 0 there are exact GPs alone.
-    exact_gp : bool, default="auto"
-        Whether exact one-layer GPs have a say, by as much as the data favour them. "auto" fits them
-        up to 2,048 rows, unless you ask for other layers, kernels or flows than "auto" would give.
+    exact_gp : bool or "neighbours", default="auto"
+        Whether exact one-layer GPs have a say, by as much as the data favour them. True ties every
+        row to every other, and "neighbours" to its nearest. "auto" chooses by the rows, and fits
+        none if you ask for other layers, kernels or flows than "auto" would give.
     natural_gradients : bool, default="auto"
         Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
     max_iter : int, default="auto"
