@@ -3,7 +3,7 @@
     python benchmarks/scale.py FOLDER [--only NAME ...] [--again]
 
 FOLDER gets 4 GB of tables. Each run is a process of its own, with nothing compiled beforehand.
-A run named "predict-..." or "evaluate-..." is that command on the table, with the smallest fit.
+A run named "predict-..." or "evaluate-..." is that command on a table, with the fit to it.
 Runs that are already in results/scale.csv are skipped.
 """
 
@@ -32,7 +32,8 @@ RUNS = [
     "10000000.parquet",
     "10000000.csv",
     "10000000.npy",
-    *(f"{use}-{10**n}.parquet" for n in (5, 6) for use in ("predict", "evaluate")),
+    *(f"predict-{10**n}.parquet" for n in (5, 7)),
+    "evaluate-100000.parquet",
 ]
 
 
@@ -111,7 +112,7 @@ def measured(*command):
 
 def one_use(folder, name):
     command, own = name.split("-")
-    words = [command, folder / f"{RUNS[0]}.dw", table(folder, own)]
+    words = [command, folder / f"{own}.dw", table(folder, own)]
     words += ["-o", folder / "predicted.parquet"] if command == "predict" else []
     seconds, peak, _ = measured("-m", "deepwarp", *words)
     return {"run": name, "seconds": seconds, "peak_gb": peak}

@@ -96,7 +96,7 @@ def test_effort_scales_what_is_left_open_and_an_argument_wins():
     assert steps == sorted(set(steps))
     own = chosen(effort="best", max_iter=7, n_layers=1, likelihood="gaussian")
     assert (own["max_iter"], own["n_layers"], own["exact_gp"]) == (7, 1, False)
-    assert not chosen(50_000)["exact_gp"]
+    assert chosen(50_000)["exact_gp"] == "neighbours"
     assert chosen(target_warp="log")["likelihood"] == "gaussian"
     for arguments, message in [
         ({"effort": "quick"}, "Unknown effort"),
@@ -119,7 +119,8 @@ def test_stating_any_default_changes_nothing(rows, noise):
     usual = spec()
     for name, value in usual.settings.items():
         # For these, "auto" stands for several values in turn.
-        if name not in ("likelihood", "kernel" * usual.interpolates):
+        several = "kernel" * usual.interpolates, "n_predict_samples" * usual.spares_paths
+        if name not in ("likelihood", *several):
             stated = spec(**{name: value})._replace(any_kernel=usual.any_kernel)
             assert repr(stated) == repr(usual), name
 
@@ -188,7 +189,7 @@ def test_a_long_table_gets_more_steps_and_keeps_them():
         return settle(DeepGPRegressor(**arguments).get_params(), rows, 4)
 
     steps = [plan(rows).max_iter for rows in (10**5, 10**6, 10**8)]
-    assert steps == [6000, 10**6 // 64, -(-(10**8) // 512)]
+    assert steps == [10**5 // 8, 16_000, -(-(10**8) // 512)]
     assert plan(10**6, max_iter=50).max_iter == 50
     schedule = plan(10**6, max_iter=60_000).schedule()
     schedule.observe([0.0] * 3000)

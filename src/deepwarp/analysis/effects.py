@@ -1,6 +1,7 @@
 """Which inputs a fitted model leans on, and what each does to its prediction."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -24,13 +25,18 @@ def is_discrete(encoding: Encoding, column: int) -> bool:
     return isinstance(encoding.columns[column], Boolean | Categorical)
 
 
-def typical(encoding: Encoding, values: Floats) -> Floats:
-    """Each column's most common level, or the value in its middle."""
+def typical(
+    encoding: Encoding, values: Floats, median: Literal["midpoint", "higher"] = "midpoint"
+) -> Floats:
+    """Each column's most common level, or its median."""
     row = np.full(values.shape[1], np.nan)
     for j in encoding.used:
-        if len(known := np.sort(values[~np.isnan(values[:, j]), j])):
-            discrete = is_discrete(encoding, j)
-            row[j] = np.bincount(known.astype(int)).argmax() if discrete else known[len(known) // 2]
+        if not len(known := values[~np.isnan(values[:, j]), j]):
+            continue
+        if is_discrete(encoding, j):
+            row[j] = np.bincount(known.astype(int)).argmax()
+        else:
+            row[j] = np.quantile(known, 0.5, method=median)
     return row
 
 

@@ -21,10 +21,10 @@ _DOMINANT, _NOTABLE = 0.8, 0.1  # shares of all inputs' importance: of two, and 
 def grid(fitted: Fitted, axes: Sequence[int], count: int, points: Ints) -> Floats:
     """Some `points` of count by count over the training range, as the encoding reads them.
 
-    The first axis runs fastest, and all other inputs are typical.
+    The first axis runs fastest, and all other inputs have a typical value that has occurred.
     """
     encoding = fitted.encoding
-    rows = np.tile(typical(encoding, fitted.runs), (len(points), 1))
+    rows = np.tile(typical(encoding, fitted.runs, "higher"), (len(points), 1))
     for j, step in zip(axes, (points % count, points // count), strict=True):
         rows[:, j] = np.linspace(encoding.low[j], encoding.high[j], count)[step]
     return rows

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from deepwarp.core.nearest import Nearest
 from deepwarp.models.exact.evidence import Evidence, Rows
 from deepwarp.models.exact.kernel import NOISE, Kernel
 from deepwarp.models.exact.posterior import Conditioned, Exact, Shared
@@ -12,6 +11,7 @@ from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.spread import Spread
 from deepwarp.models.neighbours.blocks import blocks, centres, patches
 from deepwarp.models.neighbours.evidence import Vecchia
+from deepwarp.models.neighbours.nearest import Nearest
 from deepwarp.models.neighbours.posterior import Nearby
 from deepwarp.runtime.namespace import on_numpy
 

@@ -165,19 +165,18 @@ def learned(
     like: Encoding | None = None,
     left_out: Mapping[str, str] | None = None,
     *,
-    numbered: bool = True,
+    numbered: bool = False,
 ) -> tuple[Encoding, Floats, Floats]:
     """The encoding, the rows as it reads them, and their completed features.
 
     The columns are those of an encoding to be `like`, if that can read every cell.
     """
     encoding = columns_of(table, left_out)
-    if not numbered:
-        bare = (
-            c._replace(numbered=False) if isinstance(c, Categorical) else c
-            for c in encoding.columns
+    if numbered:
+        columns = (
+            c._replace(numbered=True) if isinstance(c, Categorical) else c for c in encoding.columns
         )
-        encoding = encoding._replace(columns=tuple(bare))
+        encoding = encoding._replace(columns=tuple(columns))
     same = like is not None and like.names == encoding.names
     if like and same and [*map(type, like.columns)] == [*map(type, encoding.columns)]:
         encoding = encoding if like.read(table).unseen.any() else like

@@ -104,7 +104,7 @@ class Dated(NamedTuple):
 class Categorical(NamedTuple):
     levels: tuple[str, ...]  # the most common first
     means: Floats | None = None  # (levels, outputs), where too many cannot each have a feature
-    numbered: bool = True  # whether the level's number then follows them, as the last feature
+    numbered: bool = False  # whether the level's number then follows them, as the last feature
 
     @property
     def kind(self) -> Kind:

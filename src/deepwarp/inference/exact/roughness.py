@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.nearest import Nearest
 from deepwarp.inference.exact.trials import Problem, Trial
+from deepwarp.models.neighbours.nearest import Nearest
 
 _FEWEST_ROWS, _NEIGHBOURS = 16, 5
 _FILLED, _TO_GAIN = 3.0, 0.1  # inputs that count, and the share of the error that is no noise

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array, vstack
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import through
-from deepwarp.core.nearest import Nearest
 from deepwarp.models.exact.kernel import Lifted
 from deepwarp.models.exact.posterior import Exact, Local, Shared, radial_draw
 from deepwarp.models.neighbours.basis import JITTER, Basis
+from deepwarp.models.neighbours.nearest import Nearest
 
 _FADING = 0.25  # of the neighbours, the farthest, so that the mean has no steps
 _LEAST_VARIANCE = 1e-12
