@@ -6,7 +6,7 @@ from helpers import small, wave
 from scipy import stats
 
 from deepwarp.inference import plan
-from deepwarp.inference.tails import Fences, misses_the_mean
+from deepwarp.inference.tails import Fences, keep_the_mean, misses_the_mean
 
 N = 400
 
@@ -53,6 +53,17 @@ def test_biases_that_cancel_are_found():
     y = (np.random.default_rng(0).random(N) < chance) + np.linspace(0, 0.01, N)
     assert misses_the_mean(y, chance.round(), np.ones(N))
     assert not misses_the_mean(y, chance, np.ones(N))
+
+
+def test_a_leaning_fit_keeps_its_say_only_if_it_is_surely_the_nearer():
+    rng = np.random.default_rng(0)
+    signal, noise = rng.normal(0, 2, N), rng.exponential(size=N)
+    right, leaning, blind = signal + 1, signal + 0.5, np.ones(N)
+    kept = [
+        list(keep_the_mean(signal + noise, np.array([leaning, other]), np.ones(N)))
+        for other in (right, blind)
+    ]
+    assert kept == [[False, True], [True, True]]
 
 
 def test_only_a_gross_outlier_is_taken_for_a_slip():

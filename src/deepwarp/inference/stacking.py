@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
@@ -12,7 +12,7 @@ from deepwarp.core.marginals.mixture import Noise
 from deepwarp.data.readings import Readings
 from deepwarp.inference.base import Candidate, Job
 from deepwarp.inference.efforts import FEW_ROWS
-from deepwarp.inference.tails import misses_the_mean
+from deepwarp.inference.tails import keep_the_mean
 from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
@@ -38,7 +38,7 @@ def stacked(
         tested = rows_to_test(len(rows.y))
         rows, candidates = rows.rows(tested), [_narrowed(c, tested) for c in candidates]
     scores = np.array([_scores(candidate, rows) for candidate in candidates])
-    sound = np.array([_keeps_the_mean(candidate, rows) for candidate in candidates])
+    sound = _keep_the_mean(candidates, rows)
     sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
     weights = np.zeros(len(candidates))
     sound |= ~sound.any()
@@ -149,11 +149,12 @@ def _scores(candidate: Candidate, rows: Readings) -> Floats:
     return log_scores(candidate.posterior, candidate.left_out, rows)
 
 
-def _keeps_the_mean(candidate: Candidate, rows: Readings) -> bool:
+def _keep_the_mean(candidates: Sequence[Candidate], rows: Readings) -> Mask:
     """The log score would forgive a model that takes a skew or a second mode for outliers."""
     if rows.sides.any() or rows.std is not None:
-        return True
-    return not misses_the_mean(rows.y[:, 0], _observed(candidate).moments()[0], rows.weights)
+        return np.ones(len(candidates), bool)
+    means = np.array([_observed(candidate).moments()[0] for candidate in candidates])
+    return keep_the_mean(rows.y[:, 0], means, rows.weights)
 
 
 def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:

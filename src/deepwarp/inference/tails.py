@@ -11,6 +11,7 @@ _OUTLYING = 6.0  # times the other rows' root mean square error
 _GROSS = 20  # times the range of the other targets
 # The bias that matters, as a share of that error, and the standard errors that make a skew sure.
 _OF_ALL, _OF_HALF = (0.1, 3.0), (0.25, 4.0)
+_SURELY = 3.0  # standard errors
 _UNCANCELLED = 0.5  # of a bias, once the outliers count too
 _GAP_VARIANCE = np.pi / 2 - 1  # of a normal sample's mean less its median, over that of its mean
 
@@ -36,6 +37,16 @@ class Fences(NamedTuple):
     def exclude(self, y: Floats) -> Mask:
         """By row."""
         return np.asarray(((y < self.low) | (y > self.high)).reshape(len(y), -1).any(axis=1))
+
+
+def keep_the_mean(y: Floats, means: Floats, weight: Floats) -> Mask:
+    """By model. One that leans still does, if it is surely nearer than all that do not."""
+    level = np.array([not misses_the_mean(y, mean, weight) for mean in means])
+    if not level.any():
+        return level
+    squares = (y - means) ** 2
+    gains = squares[level][np.argmin(squares[level] @ weight)] - squares
+    return level | (gains @ weight > _SURELY * np.sqrt(gains**2 @ weight))
 
 
 def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
