@@ -6,6 +6,7 @@ import pytest
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.estimators.supervised import fitted_of
+from deepwarp.inference.deep import dsvi, settling
 
 WAVES = np.random.default_rng(0).normal(0, 16, (2, 60))
 
@@ -63,6 +64,15 @@ def test_neighbours_are_as_good_as_the_exact_gp_where_both_can_be_had():
         for way in (True, "neighbours")
     ]
     assert errors[1] < 1.2 * errors[0]
+
+
+def test_a_deep_gp_with_few_paths_is_stacked_with_neighbours(monkeypatch):
+    monkeypatch.setattr(settling, "MANY_ROWS", 2048)
+    monkeypatch.setattr(dsvi, "_SAME", np.inf)
+    model = DeepGPRegressor(exact_gp="neighbours", n_layers=2, max_iter=30, random_state=0)
+    deep, *others = fitted_of(model.fit(*survey(2100))).posterior.members
+    assert len(deep.posterior.draws.hidden) == 2 and others
+    assert rmse(model.predict(NEW), hills(NEW)) < 0.05
 
 
 def test_without_noise_the_mean_passes_through_every_row_of_a_long_table():

@@ -18,8 +18,8 @@ from deepwarp.runtime.threads import in_threads
 Answer = TypeVar("Answer")
 Block = Marginals | Clipped
 
-_BLOCK = 256  # rows times outputs worked on at a time
-_KEPT_BLOCKS = 32  # the rest are computed again for each question, which bounds the memory
+_BLOCK = 512  # rows times outputs worked on at a time
+_KEPT_BLOCKS = 16  # the rest are computed again for each question, which bounds the memory
 KEPT_ROWS = _BLOCK * _KEPT_BLOCKS
 
 

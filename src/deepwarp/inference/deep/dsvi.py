@@ -51,8 +51,9 @@ def fit(job: Job) -> list[Candidate]:
     outcomes = job.harness.each(partial(_train, job), "member", job.spec.n_members)
     for number, (model, curve, value) in enumerate(outcomes):
         training = Training(total * value, total * curve, precision(model) == np.float32)
-        gp = _with_fewest_paths(job, model, job.seed + number)
-        left_out, tested = _left_out(job, model, job.seed + number) if job.shallow else (None, None)
+        seed = job.seed + number
+        gp = _posterior(job, model, seed, n_paths := _fewest_paths(job, model, seed))
+        left_out, tested = _left_out(job, model, seed, n_paths) if job.shallow else (None, None)
         candidates.append(Candidate(gp, left_out, training, tested=tested))
     return candidates
 
@@ -84,20 +85,23 @@ def _posterior(job: Job, model: DeepGP, seed: int, n_paths: int) -> SparseGP:
     return SparseGP(trained, draws, noise_draws(job, model.likelihood, n_paths))
 
 
-def _with_fewest_paths(job: Job, model: DeepGP, seed: int) -> SparseGP:
+def _fewest_paths(job: Job, model: DeepGP, seed: int) -> int:
     """Many rows can leave the hidden layers so little doubt that a few paths carry it."""
-    whole, x = _posterior(job, model, seed, job.spec.n_predict_samples), job.dataset.sample.x
+    most, x = job.spec.n_predict_samples, job.dataset.sample.x
     if not job.spec.spares_paths:
-        return whole
-    x = x[spread(len(x), _CHECKED)]
-    mean, variance = whole.predictor(noise=True)(x).moments()
+        return most
+
+    def moments(n_paths: int) -> tuple[Floats, Floats]:
+        predictor = _posterior(job, model, seed, n_paths).predictor(noise=True)
+        return predictor(x[spread(len(x), _CHECKED)]).moments()
+
+    mean, variance = moments(most)
     for count in _FEW_PATHS:
-        gp = _posterior(job, model, seed, count)
-        own, own_variance = gp.predictor(noise=True)(x).moments()
+        own, own_variance = moments(count)
         ratio = variance / own_variance
         if np.mean(ratio - 1 - np.log(ratio) + (own - mean) ** 2 / own_variance) / 2 < _SAME:
-            return gp
-    return whole
+            return count
+    return most
 
 
 def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
@@ -121,7 +125,7 @@ def _trained(
     return train(problem, model, spec.schedule(), harness, natural)
 
 
-def _left_out(job: Job, model: DeepGP, seed: int) -> tuple[Components, Ints | None]:
+def _left_out(job: Job, model: DeepGP, seed: int, n_paths: int) -> tuple[Components, Ints | None]:
     """By folds, without each of which it trains on briefly. Natural gradients soon forget a row.
 
     Of a long table, one fold is enough. Its rows come back too.
@@ -143,9 +147,7 @@ def _left_out(job: Job, model: DeepGP, seed: int) -> tuple[Components, Ints | No
             )
             with numerics():
                 without = _trained(model, rest, brief, seed, Harness(mesh=job.harness.mesh))[0]
-        parts.append(
-            _posterior(job, without, seed, job.spec.n_predict_samples).source()(distinct.x[rows])
-        )
+        parts.append(_posterior(job, without, seed, n_paths).source()(distinct.x[rows]))
     return Components.gathered(parts, places), tested
 
 
