@@ -27,7 +27,6 @@ BLOCK, TEST_ROWS = 100_000, 20_000
 # A name is the table's file. A .npy file is fitted as a memmap, and the others by the command.
 RUNS = [
     "100000.parquet",
-    "1000000.parquet",
     "1000000-sorted.csv",
     "10000000.parquet",
     "10000000.csv",
