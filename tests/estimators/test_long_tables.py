@@ -1,10 +1,14 @@
 """Past the rows of an exact GP: neighbours, many categories, piles, and what is kept."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from deepwarp import DeepGPRegressor, load
+from deepwarp.data.streams import Part
+from deepwarp.estimators.inputs import path_stream
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.inference.deep import dsvi, settling
 
@@ -127,6 +131,11 @@ class TestBeyondTheKeptRows:
         table.to_csv(tmp_path / "t.csv", index=False)
         model = DeepGPRegressor(n_members=0).fit(tmp_path / "t.csv", "y")
         assert list(model.flag_rows(table[["site", "a"]][2900:2901])) == [""]
+
+        # A checkpoint of the first release knows its rows by the sample that was then drawn.
+        old = Path(__file__).parents[1] / "released/11a66cd/checkpoints/minibatch"
+        stream = path_stream(DeepGPRegressor(checkpoint=old), Part(tmp_path / "t.csv", "y"))
+        assert set(stream.sample.x["site"]) == {"east", "west"}
 
     @pytest.mark.filterwarnings("ignore:Training stopped")
     def test_a_pile_in_a_long_file_is_found_and_the_mean_stays_the_mean(self, tmp_path):

@@ -104,6 +104,7 @@ def fit(
     from deepwarp.data.files.sources import Source
     from deepwarp.estimators.inputs import remembering
     from deepwarp.estimators.supervised import prepare
+    from deepwarp.persistence.checkpoints import is_of_format_1
 
     options = {
         "effort": effort,
@@ -137,7 +138,7 @@ def fit(
         check_outputs(written, [table, *filter(None, [warm_start])])
         roles = Options(target, inputs, drop, categorical, weights, noise, split)
         share = 0 if warm_start and holdout is None and not split else holdout
-        problem = pose(source, roles, share, seed)
+        problem = pose(source, roles, share, seed, finds_levels=not is_of_format_1(checkpoint))
         x, std = problem.survey.x, problem.stream.sample.noise
         given |= {} if std is None else {"noise": std}
         model = _estimator(problem.has_classes, earlier, given | how)

@@ -68,7 +68,9 @@ class Problem(NamedTuple):
         return [head, *self.survey.lines(), *few * (rows < _FEWEST_ROWS)]
 
 
-def pose(source: Source, options: Options, holdout: float | None, seed: int) -> Problem:
+def pose(
+    source: Source, options: Options, holdout: float | None, seed: int, *, finds_levels: bool
+) -> Problem:
     if holdout is not None and not 0 <= holdout <= 0.5:
         raise ValueError(f"--holdout must lie between 0 and 0.5, got {holdout}.")
     way, _, by = (options.split or "random").partition(":")
@@ -81,9 +83,8 @@ def pose(source: Source, options: Options, holdout: float | None, seed: int) -> 
         warn_of_unused("--split", "--holdout 0 scores no rows")
     places = two_columns(source.head, by, "--split blocks:X,Y") if way == "blocks" else None
     by = by if places else by and source.head.find(by)
-    table, survey, stream, aside = training_file(
-        source, _roles(source.head, options, by * (way == "group"))
-    )
+    roles = _roles(source.head, options, by * (way == "group"))
+    table, survey, stream, aside = training_file(source, roles._replace(finds_levels=finds_levels))
     split, y = None, stream.sample.y
     if holdout != 0 and len(y) >= _FEWEST_ROWS:
         if way == "random":

@@ -28,6 +28,7 @@ class Roles(NamedTuple):
     noise: str | None = None
     known: object = None  # the noise, if no column has it
     spoken_for: Mapping[str, str] = MappingProxyType({})  # inputs to leave out, and why
+    finds_levels: bool = True  # whether a long file's sample gets a row of each rare one
 
 
 class TrainingFile(NamedTuple):
@@ -39,7 +40,7 @@ class TrainingFile(NamedTuple):
 
 def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> TrainingFile:
     """Without a `kind`, the cells of a single target decide whether it holds numbers or classes."""
-    inputs = roles.inputs if source.is_long else ()
+    inputs = roles.inputs if source.is_long and roles.finds_levels else ()
     worded = [name for name in inputs if name in roles.categorical or source.head.has_words(name)]
     sample, names = sampled(source, roles.targets, worded), roles.targets
     declared = as_categories(sample.table, roles.categorical)

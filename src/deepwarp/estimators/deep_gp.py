@@ -16,7 +16,7 @@ from deepwarp.inference.base import Job
 from deepwarp.inference.diagnostics import warn_of_unused_rows
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.preparation import Earlier, Preparation, prepared
-from deepwarp.persistence.checkpoints import Checkpoint, checksum
+from deepwarp.persistence.checkpoints import checksum, is_of_format_1
 
 if TYPE_CHECKING:
     from deepwarp.core.flows.base import Flow
@@ -62,7 +62,7 @@ class DeepGPEstimator(Supervised):
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         (harness, digest), earlier = self._harness(), self._earlier()
         # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
-        old = isinstance(harness.store, Checkpoint) and harness.store.is_of_format_1
+        old = is_of_format_1(self.get_params()["checkpoint"])
         with placing(stream.sample.place):
             like = earlier and earlier.fitted.encoding
             intake = self._take_in(stream, digest, like, numbered=not old)

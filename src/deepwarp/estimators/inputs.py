@@ -21,6 +21,7 @@ from deepwarp.data.frames import as_pandas, has_names, sentinels, table_of, with
 from deepwarp.data.from_files import Roles, training_file
 from deepwarp.data.streams import Part, Stream
 from deepwarp.estimators.running import Estimator
+from deepwarp.persistence.checkpoints import is_of_format_1
 
 
 def is_path(value: object) -> bool:
@@ -76,7 +77,8 @@ def path_stream(estimator: Estimator, whole: Part) -> Stream:
     column = find(noise) if in_column else None
     # A column without a name is a data frame's index.
     inputs = [name for name in source.head.columns if name not in (*targets, weights, column, "")]
-    roles = Roles(targets, inputs, weights=weights, noise=column, known=noise)
+    old = is_of_format_1(getattr(estimator, "checkpoint", None))
+    roles = Roles(targets, inputs, weights=weights, noise=column, known=noise, finds_levels=not old)
     _, survey, stream, aside = training_file(
         source, roles, None if is_classifier(estimator) else "number"
     )

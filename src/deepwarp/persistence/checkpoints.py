@@ -37,6 +37,13 @@ def checksum(value: object) -> int:
     return crc
 
 
+def is_of_format_1(folder: object) -> bool:
+    """Such a fit goes on with its rows as they were then read: without rare levels or piles."""
+    if not isinstance(folder, str | os.PathLike):
+        return False
+    return version_of(Path(folder, f"{_ABOUT}.checkpoint")) == 1
+
+
 @final
 class Checkpoint:
     """Of several processes, only one `writes`."""
@@ -46,10 +53,6 @@ class Checkpoint:
             raise ValueError(f"checkpoint must name a folder, or be None; got {folder!r}.")
         self._folder, self._writes = Path(folder).absolute(), writes
         self._custom, self._warned = list[type](), False
-
-    @property
-    def is_of_format_1(self) -> bool:
-        return version_of(self._path(_ABOUT)) == 1
 
     def claim(self, kind: str, arguments: dict[str, object], digest: Digest, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
