@@ -1,7 +1,7 @@
 """From a table and the options of `fit` to inputs, targets and the rows to score on."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.analysis import splits
+from deepwarp.cli.columns import listed, two_columns
 from deepwarp.data.columns.kinds import as_levels
 from deepwarp.data.columns.survey import Survey
 from deepwarp.data.copies import sources
@@ -114,15 +115,9 @@ def by_target(
     return {name: values.get("", values)} if values else {}
 
 
-def two_columns(table: Table, text: str, example: str) -> list[str]:
-    if len(names := _listed(table, [text])) != 2:
-        raise ValueError(f"Name two different columns, as in {example}; got {text!r}.")
-    return names
-
-
 def _roles(table: Table, options: Options, groups: str) -> Roles:
-    targets = _listed(table, [_by_position(table, name) for name in options.targets])
-    chosen, dropped = _listed(table, options.inputs), _listed(table, options.drop)
+    targets = listed(table, [_by_position(table, name) for name in options.targets])
+    chosen, dropped = listed(table, options.inputs), listed(table, options.drop)
     if both := [name for name in targets if name in chosen]:
         raise ValueError(f"--inputs lists the target, {both[0]!r}. Take it out.")
     inputs = [name for name in chosen or table.columns if name not in (*targets, *dropped)]
@@ -135,21 +130,8 @@ def _roles(table: Table, options: Options, groups: str) -> Roles:
     spoken_for = {groups: "the groups of --split"} if groups and not chosen else {}
     pairs = ((weights, "read by --weights"), (noise, "read by --noise"))
     spoken_for |= {name: reason for name, reason in pairs if name is not None}
-    categorical = _listed(table, options.categorical)
+    categorical = listed(table, options.categorical)
     return Roles(targets, inputs, bool(chosen), categorical, weights, noise, known, spoken_for)
-
-
-def _listed(table: Table, texts: Sequence[str] | None) -> list[str]:
-    """The columns that a repeated option names, each time one or several with commas."""
-    parts = (name for text in texts or () for name in _names_in(table, text))
-    return list(dict.fromkeys(table.find(name) for name in parts))
-
-
-def _names_in(table: Table, text: str) -> list[str]:
-    try:
-        return [table.find(text)]
-    except ValueError:
-        return [name.strip() for name in text.split(",")]
 
 
 def _by_position(table: Table, name: str) -> str:
