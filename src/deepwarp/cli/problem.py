@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.analysis import splits
-from deepwarp.cli.columns import listed, two_columns
+from deepwarp.cli.reading import listed, two_columns
 from deepwarp.data.columns.kinds import as_levels
 from deepwarp.data.columns.survey import Survey
 from deepwarp.data.copies import sources

@@ -1,8 +1,8 @@
-"""The options that say how a table is to be read, which every command has."""
+"""The options that say how a table is to be read, and which of its columns are meant."""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +11,7 @@ from deepwarp.cli.common import option
 
 if TYPE_CHECKING:
     from deepwarp.data.files.reading import Reading
+    from deepwarp.data.files.tables import Table
 
 
 def _options(
@@ -66,3 +67,22 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def two_columns(table: "Table", text: str, example: str) -> list[str]:
+    if len(names := listed(table, [text])) != 2:
+        raise ValueError(f"Name two different columns, as in {example}; got {text!r}.")
+    return names
+
+
+def listed(table: "Table", texts: Sequence[str] | None) -> list[str]:
+    """The columns that a repeated option names, each time one or several with commas."""
+    parts = (name for text in texts or () for name in _names_in(table, text))
+    return list(dict.fromkeys(table.find(name) for name in parts))
+
+
+def _names_in(table: "Table", text: str) -> list[str]:
+    try:
+        return [table.find(text)]
+    except ValueError:
+        return [name.strip() for name in text.split(",")]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis import maps
-from deepwarp.cli.columns import two_columns
 from deepwarp.cli.models import pieces
+from deepwarp.cli.reading import two_columns
 from deepwarp.cli.terminal import say
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Dated, Numeric
