@@ -8,7 +8,7 @@ from deepwarp.moved import leave_forwarders
 if TYPE_CHECKING:
     from deepwarp.analysis.depths import rank_depths
     from deepwarp.analysis.sensitivity import sobol_indices
-    from deepwarp.analysis.suggestions import suggest
+    from deepwarp.analysis.campaign.suggestions import suggest
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
     from deepwarp.estimators.loading import load
@@ -36,7 +36,7 @@ _HOMES = {
     "rank_depths": "analysis.depths",
     "DeepGPClassifier": "estimators.classifier",
     "sobol_indices": "analysis.sensitivity",
-    "suggest": "analysis.suggestions",
+    "suggest": "analysis.campaign.suggestions",
 }
 _MODULES = ("flows", "kernels", "likelihoods", "nn", "plot")
 

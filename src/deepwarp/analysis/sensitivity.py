@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from deepwarp.analysis.space import Choice, Space, fitted_regressor, one_output, space_of
+from deepwarp.analysis.campaign.axes import Choice
+from deepwarp.analysis.campaign.space import Space, by_input, space_of
+from deepwarp.analysis.outputs import fitted_regressor, one_output
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
 from deepwarp.cautions import warn
@@ -35,7 +37,8 @@ def sobol_indices(
     fitted = fitted_regressor(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    space, rng = space_of(fitted.encoding, bounds), as_generator(random_state)
+    space = space_of(fitted.encoding, by_input(fitted.encoding, bounds))
+    rng = as_generator(random_state)
     count, n_inputs = as_count(n_functions, "n_functions"), len(space.axes)
     power = max(as_count(n_points, "n_points") - 1, 1).bit_length()
     _warn_of_correlation(fitted.runs, space)

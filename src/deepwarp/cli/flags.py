@@ -14,6 +14,8 @@ _PHRASES: dict[str, str] = {
     Remedy.DATES: "Say which with --dates dmy or --dates mdy",
     Remedy.CATEGORY: "--categorical",
     Remedy.DROP: "--drop that column",
+    "goal={'yield': 'maximize'}": "--maximize yield",
+    "{'temp': (20, 90)}": "--bounds temp=20:90",
     # These arguments have no flag.
     ", n_train_samples": "",
     " n_members,": " effort,",

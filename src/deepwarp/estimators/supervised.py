@@ -16,7 +16,7 @@ from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Units
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.reading import Reading
+from deepwarp.data.files.reading import Reading, read_table
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, sentinels, without_sentinels
@@ -199,7 +199,18 @@ def new_file(model: Supervised, path: PathLike, reading: Reading) -> Sample:
     return sampled(Source(path, *expectations(model, reading)))
 
 
+def table_for(model: Supervised, X: Frame) -> Table | Floats:
+    """`X` under the names of the model's columns, and not yet read."""
+    if is_path(X):
+        X = read_table(X, *expectations(model, Reading()))
+    return taken(model, _named(model, X) if isinstance(X, Table) else X, fitted_of(model).encoding)
+
+
 def table_rows(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Rows:
+    return rows_of(model, _named(model, table, targets))
+
+
+def _named(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Table:
     """The inputs go by name or, if the model knows no names, are all columns but the targets."""
     targets = targets or target_names(model)
     names = table.columns
@@ -219,7 +230,7 @@ def table_rows(model: Supervised, table: Table, targets: Sequence[str] = ()) -> 
                 f"{len(names)}. Give the same columns in the same order, with the target or not."
             )
         table = table.renamed(names, [str(j) for j in range(1, width + 1) if str(j) not in targets])
-    return rows_of(model, table)
+    return table
 
 
 def _name_of(target: Frame) -> str | tuple[str, ...] | None:

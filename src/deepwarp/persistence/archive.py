@@ -27,10 +27,15 @@ def write_archive(path: PathLike, content: dict[str, Json], arrays: Arrays) -> N
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
+def is_archive(path: PathLike) -> bool:
+    """By its first bytes."""
+    with Path(path).open("rb") as raw:
+        return f'{{"__metadata__":{{"{_KEY}"'.encode() in raw.read(64)
+
+
 def read_archive(path: PathLike) -> Stored:
     """Whole, finite, and brought to the current version."""
-    with Path(path).open("rb") as raw:
-        looks_ours = f'{{"__metadata__":{{"{_KEY}"'.encode() in raw.read(64)
+    looks_ours = is_archive(path)
     with opening(path):
         try:
             file = safetensors.safe_open(path, framework="np")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import fingerprints
@@ -20,6 +20,7 @@ from deepwarp.data.spool import Spool
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.members import Leaf, leaves, left_out
 from deepwarp.predictive.posterior import Ensemble, Predictor
+from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.threads import in_threads
 
 _FAR = 1e9  # standard deviations; farther inputs are moved here, so that squares stay finite
@@ -124,6 +125,13 @@ class Fitted(NamedTuple):
         """How many of these rows it was fitted to, out of how many it can tell."""
         content = np.column_stack([rows.values[:, self.encoding.used], y])
         return fingerprints.count_known(self.fingerprints, content)
+
+    def was_fitted_to(self, values: Floats) -> Mask:
+        """Whether each row's inputs are among those that its exact GPs keep."""
+        kept = (leaf.gp.model.x for leaf in self.leaves if isinstance(leaf.gp, TransformedGP))
+        ours = {row.tobytes() for row in next(kept, values[:0]) + 0.0}
+        asked = self.scaled(self.encoding.completed(values)) + 0.0
+        return np.array([row.tobytes() in ours for row in asked], bool)
 
     def _over_gaps(self, predictor: Predictor, packed: Floats) -> Marginals:
         values, unseen = np.split(packed, 2, axis=1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import final
+from typing import Generic, TypeVar, final
 
 import numpy as np
 from scipy.special import ndtr, owens_t
@@ -23,7 +23,10 @@ from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
 from deepwarp.runtime import memory
 from deepwarp.runtime.namespace import on_numpy
 
+Answer = TypeVar("Answer")
+
 _PIECE = 512  # rows at a time
+_SHEAF = 64  # functions that are drawn and worked out together
 _UNTIED = 0.25  # a variance of f, from which on the rows say nothing of how small the errors are
 
 
@@ -85,37 +88,52 @@ class TransformedGP:
 
     def sampler(self) -> Sampler:
         conditioned, spread = self._conditioned, self.model.spread
-        at = _Remembering(conditioned)
+        at, unused = _Remembering(conditioned.at), list[Function]()
 
         def function(rng: np.random.Generator) -> Function:
-            with on_numpy():
-                deviation = conditioned.deviation(rng)
-            return partial(self._along, at, deviation, rng.choice(spread.scales, p=spread.shares))
+            if not unused:
+                with on_numpy():
+                    deviations = conditioned.deviations(_SHEAF, rng)
+                sizes = rng.choice(spread.scales, _SHEAF, p=spread.shares)
+                sheaf = _Remembering(partial(self._sheaf, at, deviations, sizes))
+                unused.extend(partial(self._along, at, sheaf, k) for k in range(_SHEAF))
+            return unused.pop()
 
         return function
+
+    def _sheaf(
+        self,
+        at: Callable[[Floats], Local],
+        deviations: Callable[[Local], Floats],
+        sizes: Floats,
+        x: Floats,
+    ) -> Floats:
+        """(functions, rows): the target without noise or, of counts, their rate."""
+        with on_numpy():
+            local = at(x)
+            widened = np.outer(sizes, _of_function(local.total, np.log(local.factor)))
+            values = self.target.inverse(local.mean + np.sqrt(widened) * deviations(local).T)
+            if self.counts:
+                return apply(Log(), values + self.target.scale**2 * self.noise / 2, "inverse")
+            return values
 
     def _along(
         self,
         at: Callable[[Floats], Local],
-        deviation: Callable[[Local], Floats],
-        size: float,
+        sheaf: Callable[[Floats], Floats],
+        place: int,
         x: Floats,
         rng: np.random.Generator | None,
     ) -> Floats:
+        values, spread = sheaf(x)[place, :, None].copy(), self.model.spread
+        if rng is None or not (self.noise or self.counts):
+            return values
         with on_numpy():
-            local = at(x)
-            widened = size * _of_function(local.total, np.log(local.factor))
-            f = (local.mean + np.sqrt(widened) * deviation(local))[:, None]
             if self.counts:
-                added = self.target.scale**2 * self.noise
-                rate = apply(Log(), self.target.inverse(f) + added / 2, "inverse")
-                return rate if rng is None else draw_counts(rate, np.expm1([added]), rng)
-            if rng is not None:
-                spread = self.model.spread
-                sizes = local.factor * rng.choice(spread.scales, len(f), p=spread.shares)
-                variance = self.noise * (sizes[:, None] if self.model.learns_noise else 1)
-                f = rng.normal(f, np.sqrt(variance))
-            return self.target.inverse(f)
+                return draw_counts(values, np.expm1([self.target.scale**2 * self.noise]), rng)
+            sizes = at(x).factor * rng.choice(spread.scales, len(x), p=spread.shares)
+            variance = self.noise * (sizes[:, None] if self.model.learns_noise else 1)
+            return self.target.inverse(rng.normal(self.target(values), np.sqrt(variance)))
 
     @cached_property
     def _conditioned(self) -> Conditioned | Nearby:
@@ -129,16 +147,16 @@ class TransformedGP:
 
 
 @final
-class _Remembering:
+class _Remembering(Generic[Answer]):
     """All drawn functions are asked for the same rows in turn."""
 
-    def __init__(self, conditioned: Conditioned | Nearby) -> None:
-        self._conditioned = conditioned
-        self._last: tuple[Floats, Local] | None = None
+    def __init__(self, work: Callable[[Floats], Answer]) -> None:
+        self._work = work
+        self._last: tuple[Floats, Answer] | None = None
 
-    def __call__(self, x: Floats) -> Local:
+    def __call__(self, x: Floats) -> Answer:
         if (last := self._last) is None or not np.array_equal(last[0], x):
-            self._last = last = x.copy(), self._conditioned.at(x)
+            self._last = last = x.copy(), self._work(x)
         return last[1]
 
 

@@ -120,7 +120,8 @@ def test_drawn_functions_have_the_posteriors_covariance():
     k = plain(KERNEL, X, X) + KERNEL.variance(NOISE) * np.eye(N)
     wanted = plain(KERNEL, new, new) - cross @ np.linalg.solve(k, cross.T)
     wanted += local.drift @ local.drift.T
-    draws, std = [gp.deviation(rng)(local) for _ in range(1500)], np.diag(wanted) ** 0.5
+    draws = np.hstack([gp.deviations(4, rng)(local) for _ in range(400)]).T
+    std = np.diag(wanted) ** 0.5
     np.testing.assert_allclose(
         (np.cov(draws, rowvar=False) - wanted) / np.outer(std, std), 0, atol=0.15
     )

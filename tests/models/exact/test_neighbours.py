@@ -75,7 +75,7 @@ def test_drawn_functions_have_the_exact_covariance():
     near, rng = predictors(96, 64)[0], np.random.default_rng(1)
     new = X[:1] + np.outer([0, 0.1, 0.3, 1, 6], [1, 0, 0])
     local = near.at(new)
-    found = np.cov([near.deviation(rng)(local) for _ in range(1500)], rowvar=False)
+    found = np.cov(np.hstack([near.deviations(4, rng)(local) for _ in range(400)]))
     old, there = KERNEL.lift(X), KERNEL.lift(new)
     k, cross = KERNEL(old, old) + np.diag(KERNEL.variance(NOISE) / WEIGHT), KERNEL(there, old)
     wanted = KERNEL(there, there) - cross @ np.linalg.solve(k, cross.T)

@@ -120,6 +120,9 @@ class Embedded(NamedTuple):
         known = np.abs(number - level) < 1e-3  # a gap is filled with a mean of numbers
         values = np.zeros((len(x), len(self.columns)))
         values[:, :size] = self.places[level] * known[:, None]
+        for new in np.unique(np.rint(number[number > count - 0.5])):  # a level that no row had
+            place = np.random.default_rng([self.columns[0], int(new)]).standard_normal(size)
+            values[np.rint(number) == new, :size] = 2 * place / np.linalg.norm(place)
         values[:, -1] = np.where(known, level, -1) / count
         return _with(x, self.columns, values)
 

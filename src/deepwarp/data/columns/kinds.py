@@ -5,7 +5,7 @@ A gap reads as NaN. So does a category that training did not have, which is also
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +105,7 @@ class Categorical(NamedTuple):
     levels: tuple[str, ...]  # the most common first
     means: Floats | None = None  # (levels, outputs), where too many cannot each have a feature
     numbered: bool = False  # whether the level's number then follows them, as the last feature
+    untried: tuple[str, ...] = ()  # declared, but in no row
 
     @property
     def kind(self) -> Kind:
@@ -129,10 +130,31 @@ class Categorical(NamedTuple):
         values = text.map(places).to_numpy(np.float64, na_value=np.nan)
         return values, np.isnan(values) & text.notna().to_numpy()
 
+    def with_untried(self, cells: Iterable[object]) -> "Categorical":
+        """Knowing also of the levels among these that are new to it."""
+        table = Table("", pd.DataFrame({"": list(cells)}, dtype=object))
+        new = table.column("", "text")[self.opened().read(table, "")[1]]
+        return self._replace(untried=(*self.untried, *dict.fromkeys(map(_key, new))))
+
+    def opened(self) -> "Categorical":
+        """To read the untried levels too, as the numbers past the others."""
+        return Categorical(self.levels + self.untried)
+
     def features(self, values: Floats) -> Floats:
-        features = 1.0 * (values[:, None] == np.arange(self.n_indicators))
+        """A number past the last level stands for a new one, as far from each as they are apart.
+
+        Among indicators, that is the next corner of their simplex. A single one has no room for
+        it, so the corner's height is laid along it: up for an even number and down for an odd one.
+        """
+        features, count = 1.0 * (values[:, None] == np.arange(self.n_indicators)), len(self.levels)
+        new = values >= count
         if self.means is not None:
-            features = np.hstack([features, self.means[np.nan_to_num(values).astype(int)]])
+            means = self.means[np.where(values < count, values, 0).astype(int)] * ~new[:, None]
+            features = np.hstack([features, means])
+        elif count == 2:
+            features[new, 0] = 0.5 + np.sqrt(3) * (0.5 - values[new] % 2)
+        else:
+            features[new] = (1 - np.sqrt(1 + count)) / count
         if self.has_number:
             features = np.column_stack([features, values])
         return np.where(np.isnan(values)[:, None], np.nan, features)
@@ -151,7 +173,8 @@ class Categorical(NamedTuple):
     def __str__(self) -> str:
         shown = ", ".join(level[:20] for level in self.levels[:4])
         shown += ", ..." * (len(self.levels) > 4)
-        return f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown})"
+        untried = f" and {len(self.untried)} untried" * bool(self.untried)
+        return f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown}){untried}"
 
 
 class Ignored(NamedTuple):
@@ -189,7 +212,8 @@ def column_of(table: Table, name: str) -> Column:
         counts[_key(cell)] += count
     if all(level.lower() in _TRUTH for level in counts):
         return Boolean()
-    if not isinstance(table.cells[name].dtype, pd.CategoricalDtype):
+    declared = getattr(table.cells[name].dtype, "categories", ())
+    if not len(declared):
         wordy = np.mean([len(level.split()) for level in counts]) > 3
         unrepeated = len(counts) == len(cells) > 3
         if unrepeated or len(counts) > max(20, 0 if wordy else len(cells) / 2):
@@ -199,7 +223,8 @@ def column_of(table: Table, name: str) -> Column:
             f"{table.source}, column {name!r} has {len(counts):,} categories, and the limit is "
             f"{MOST_LEVELS:,}. Merge the rare ones, or leave the column out."
         )
-    return Categorical(_levels(counts))
+    column = Categorical(_levels(counts))
+    return column.with_untried(declared) if len(declared) <= MOST_LEVELS else column
 
 
 def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:

@@ -100,11 +100,15 @@ def survey(
     return Survey(pd.DataFrame(x).reset_index(drop=True), columns)
 
 
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name))
+
+
 def _is_id(table: Table, cells: pd.Series, n_columns: int) -> bool:
     name = str(cells.name)
     if n_columns == 1 or not (cells.is_unique and (cells % 1 == 0).all()):
         return False
-    if _ID.fullmatch(name):
+    if is_named_as_id(name):
         return True
     # A sample's index says where in the file each of its rows lay.
     places = cells.index if table.counted_by else pd.RangeIndex(len(cells))

@@ -38,10 +38,12 @@ def arranged(
     separator: str,
     *,
     last: bool = True,
+    pasted: Collection[str] | None = None,
 ) -> tuple[pd.DataFrame, Shape]:
     """The cells of a file's first rows, which may also be its `last`, by line and name.
 
-    A header that holds one of the `expected` names is known by that.
+    A header that holds one of the `expected` names is known by that. A table into which rows get
+    `pasted` may have none yet, and a row that ends in one of these words is cut to the header.
     """
     rows = [row for row in rows if any(map(str.strip, row[1]))]
     if separator:
@@ -50,7 +52,9 @@ def arranged(
         raise ValueError(f"{source} is empty. It needs rows of values, under a header or not.")
     top = [[cell.strip() for cell in cells] for _, cells in rows[:_TOP]]
     start, named = first_row(source, top, header, expected)
-    body = rows[start + named :]
+    body, width = rows[start + named :], len(rows[start][1])
+    if pasted is not None and named:
+        body = [(n, row[:width] if row[-1].strip() in pasted else row) for n, row in body]
     usual = Counter(len(cells) for _, cells in body).most_common(1)[0][0] if body else 0
     names = [name.strip() for name in rows[start][1]] if named else [""] * usual
     if not named and not separator:
@@ -58,7 +62,7 @@ def arranged(
     elif separator and usual == len(names) + 1 and _has_row_names(body):
         names.insert(0, "")
     body = _data(source, body, names, first=True, last=last)
-    if not body:
+    if not body and (pasted is None or not named):
         raise ValueError(f"{source} has a header but no rows.")
     grid = _grid(source, body, len(names), separator)
     used = [j for j, name in enumerate(names) if name or any(map(str.strip, grid[:, j]))]

@@ -86,17 +86,17 @@ class Conditioned:
         )
         return Local(points, cross, mean, variance, drift, widening)
 
-    def deviation(self, rng: np.random.Generator) -> Callable[[Local], Floats]:
-        """One draw of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""
+    def deviations(self, count: int, rng: np.random.Generator) -> Callable[[Local], Floats]:
+        """(rows, count) draws of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""
         scaled, phi = self._points
-        radial = radial_draw(self._model.kernel, scaled.shape[1], rng)
-        slope = rng.standard_normal(phi.shape[1])
+        radial = radial_draws(self._model.kernel, scaled.shape[1], count, rng)
+        slopes = rng.standard_normal((phi.shape[1], count))
 
         def prior(points: Lifted) -> Floats:
-            return radial(points.scaled) + points.phi @ slope
+            return radial(points.scaled) + points.phi @ slopes
 
-        missed = self._solved(rng.normal(prior(self._points), np.sqrt(self._model.noise)))
-        normals = rng.standard_normal(self._model.uncertainty.shape[1])
+        missed = self._solved(rng.normal(prior(self._points), np.sqrt(self._model.noise)[:, None]))
+        normals = rng.standard_normal((self._model.uncertainty.shape[1], count))
         return lambda local: prior(local.points) - local.cross @ missed + local.drift @ normals
 
     def _solved(self, values: Floats) -> Floats:
@@ -110,14 +110,17 @@ class Conditioned:
         return np.vstack(each)
 
 
-def radial_draw(
-    kernel: Kernel, n_features: int, rng: np.random.Generator
+def radial_draws(
+    kernel: Kernel, n_features: int, count: int, rng: np.random.Generator
 ) -> Callable[[Floats], Floats]:
-    """From the prior of the two radial parts, as a function of points in lengthscales."""
+    """From the prior of the two radial parts, at points in lengthscales.
+
+    They share their waves, which take the time, and each has amplitudes of its own.
+    """
     parts = {SMOOTH: ORDERS[kernel.smoothness], ROUGH: 0.5}
     waves = [radial_waves(order, np.ones(n_features), _WAVES, rng) for order in parts.values()]
     frequency = np.vstack([own for own, _ in waves])
     power = np.hstack([kernel.variance(k) * own for k, (_, own) in zip(parts, waves, strict=True)])
-    amplitude = np.sqrt(2 * power) * rng.standard_normal(len(power))
+    amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), count))
     phase = rng.uniform(0, 2 * np.pi, len(power))
     return lambda scaled: np.cos(scaled @ frequency.T + phase) @ amplitude

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, vstack
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import through
 from deepwarp.models.exact.kernel import Lifted
-from deepwarp.models.exact.posterior import Exact, Local, Shared, radial_draw
+from deepwarp.models.exact.posterior import Exact, Local, Shared, radial_draws
 from deepwarp.models.neighbours.basis import JITTER, Basis
 from deepwarp.models.neighbours.nearest import Nearest
 
@@ -47,17 +47,18 @@ class Nearby:
         widening = model.spread.factor(seen, points.scaled, mean, total)
         return Local(Lifted(points.scaled, explained), cross, mean, variance, drift, widening)
 
-    def deviation(self, rng: np.random.Generator) -> Callable[[Local], Floats]:
-        """One draw of f less its mean: what the neighbours would miss of a drawn r."""
-        basis, noise = self._basis, self._model.noise
-        radial = radial_draw(basis.kernel, self._scaled.shape[1], rng)
+    def deviations(self, count: int, rng: np.random.Generator) -> Callable[[Local], Floats]:
+        """(rows, count) draws of f less its mean: what the neighbours would miss of a drawn r."""
+        basis, std = self._basis, np.sqrt(self._model.noise)[:, None]
+        radial = radial_draws(basis.kernel, self._scaled.shape[1], count, rng)
         at_inducing = rng.normal(radial(basis.inducing), np.sqrt(JITTER * basis.variance))
-        u, normals = at_inducing @ basis.whitening, rng.standard_normal(len(self._shared.beta))
+        u = basis.whitening.T @ at_inducing
+        normals = rng.standard_normal((len(self._shared.beta), count))
         seed = rng.integers(2**63)  # or each function would hold a number for each row
 
         def at(local: Local) -> Floats:
             used = np.unique(local.cross.indices)
-            readings = np.sqrt(noise) * np.random.default_rng(seed).standard_normal(len(noise))
+            readings = std * np.random.default_rng(seed).standard_normal((len(std), count))
             readings[used] += radial(self._scaled[used]) - self._explained[used] @ u
             r = radial(local.points.scaled) - local.points.phi @ u
             return r - local.cross @ readings + local.drift @ normals

@@ -1,0 +1,143 @@
+"""The inputs that a user may choose, as a map from the unit cube."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+from deepwarp.analysis.campaign.axes import Axis, Choice, Range
+from deepwarp.analysis.campaign.bounds import Input, axis_for, described, widened
+from deepwarp.arrays import Floats, Mask
+from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric
+from deepwarp.data.files.remedies import Remedy
+from deepwarp.data.files.tables import Table
+
+
+class Space(NamedTuple):
+    """Values are laid out as the encoding reads them, with a level as its number."""
+
+    encoding: Encoding
+    axes: dict[int, Axis]  # by column
+    bounded: frozenset[int]  # the columns whose axis the user gave
+    descriptors: dict[int, Floats]  # by column: (levels, descriptors)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {self.encoding.names[j]: cast(Input, self.encoding.columns[j]) for j in self.axes}
+
+    @property
+    def unordered(self) -> Mask:
+        """By axis, whether it is a category's."""
+        return np.array([isinstance(a, Choice) and not a.ordered for a in self.axes.values()])
+
+    def at(self, u: Floats) -> Floats:
+        values = np.zeros((len(u), len(self.encoding.names)))
+        for along, (j, axis) in zip(u.T, self.axes.items(), strict=True):
+            values[:, j] = axis.at(along)
+        return values
+
+    def place(self, values: Floats) -> Floats:
+        places = [axis.place(values[:, j]) for j, axis in self.axes.items()]
+        return np.nan_to_num(np.column_stack(places), nan=0.5)
+
+    def holds(self, values: Floats) -> Mask:
+        """Whether each row lies within the bounds that were given."""
+        each = [self.axes[j].holds(values[:, j]) for j in self.bounded]
+        return np.all([np.ones(len(values), bool), *each], axis=0)
+
+    def by_name(self, values: Floats) -> dict[str, Floats]:
+        return {self.encoding.names[j]: values[:, j] for j in self.axes}
+
+    def distances(self, values: Floats, others: Floats) -> Floats:
+        """In the unit cube, where any two levels lie 1 apart."""
+        levels = np.array(list(self.axes))[self.unordered]
+        squares = cdist(*(self.place(v) * ~self.unordered for v in (values, others)), "sqeuclidean")
+        return np.sqrt(squares + sum(values[:, [j]] != others[:, j] for j in levels))
+
+    def among(self, values: Floats, others: Floats) -> Mask:
+        """Whether each row is one of the others."""
+        ours, theirs = (
+            pd.util.hash_pandas_object(pd.DataFrame(v[:, list(self.axes)] + 0.0), index=False)
+            for v in (values, others)
+        )
+        return ours.isin(theirs).to_numpy()
+
+    def frame(self, values: Floats) -> pd.DataFrame:
+        """As a user would write them."""
+        cells = {}
+        for (name, column), (j, axis) in zip(self.inputs.items(), self.axes.items(), strict=True):
+            along = values[:, j]
+            if isinstance(column, Categorical):
+                known = np.nan_to_num(along, nan=-1).astype(int)
+                cells[name] = np.array([*column.levels, None], dtype=object)[known]
+            elif isinstance(column, Numeric) and axis.is_whole and not (along % 1).any():
+                cells[name] = along.astype(np.int64)
+            else:
+                cells[name] = column.cells(along[:, None])
+        return pd.DataFrame(cells)
+
+
+def by_input(encoding: Encoding, bounds: object) -> dict[str, object]:
+    """`bounds` under the names of a model's inputs."""
+    if bounds is None:
+        return {}
+    if not isinstance(bounds, Mapping):
+        if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != len(encoding.names):
+            raise ValueError(
+                f"bounds must be a dict by input, or list a (low, high) for each of the "
+                f"{len(encoding.names)} inputs; got {bounds!r}."
+            )
+        return {encoding.names[j]: bounds[j] for j in encoding.used}
+    names, given = Table("The model", pd.DataFrame(columns=encoding.names)), {}
+    for key, spec in bounds.items():
+        name = f"x{key}" if key not in range(len(encoding.names)) else encoding.names[key]
+        name = names.find(key if isinstance(key, str) else name)
+        if isinstance(column := encoding.columns[encoding.names.index(name)], Ignored):
+            raise ValueError(
+                f"The model has no input {name!r}, which was {column}. Fit again, and declare its "
+                f"categories with {Remedy.CATEGORY}. Or suggest from the table of runs."
+            )
+        if described(name, spec):
+            raise ValueError(
+                f"The model was fitted without the descriptors of {name!r}. Give the table of runs "
+                "in its place."
+            )
+        given[name] = spec
+    return given
+
+
+def space_of(
+    encoding: Encoding, bounds: Mapping[str, object], tables: Iterable[Table | Floats] = ()
+) -> Space:
+    """An input without `bounds` keeps its range, or all its levels.
+
+    A category gains the levels that are new in the bounds. It can read those in the `tables` too.
+    """
+    columns, axes, descriptors = list(encoding.columns), dict[int, Axis](), dict[int, Floats]()
+    tables = [table for table in tables if isinstance(table, Table)]
+    for j in encoding.used:
+        name, column = encoding.names[j], cast(Input, columns[j])
+        spec = bounds.get(name)
+        column = column if spec is None else widened(name, column, spec)
+        count = 2
+        if isinstance(column, Categorical):
+            count = len(column.opened().levels)
+            for table in tables:
+                cells = table.column(table.find(name, encoding.names), "text")
+                column = column.with_untried(cells.dropna().unique())
+            columns[j] = column = column.opened()
+            if own := described(name, spec):
+                descriptors[j] = own.numbers(name, column)
+        if spec is not None:
+            axes[j] = axis_for(name, column, spec)
+        elif isinstance(column, Categorical | Boolean):
+            axes[j] = Choice(np.arange(float(count)), ordered=False)
+        elif encoding.high[j] == np.finfo(np.float64).max:
+            raise ValueError("This model's file has no training ranges. Give bounds for every input.")
+        else:
+            axes[j] = Range(encoding.low[j], encoding.high[j])
+    bounded = frozenset(j for j in axes if bounds.get(encoding.names[j]) is not None)
+    return Space(encoding._replace(columns=tuple(columns)), axes, bounded, descriptors)

@@ -1,0 +1,106 @@
+"""`suggest`: from a table of runs, a fitted model or nothing, to the next runs."""
+
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+
+from deepwarp.analysis.campaign.reasons import reasons
+from deepwarp.analysis.campaign.search import Batch, next_batch
+from deepwarp.analysis.campaign.sheet import of_sheet
+from deepwarp.analysis.campaign.state import Campaign, Request, of_model
+from deepwarp.arguments import Seed, as_count, as_flag, as_generator
+from deepwarp.arrays import Frame
+from deepwarp.cautions import warn
+from deepwarp.data.files.tables import Table
+from deepwarp.data.frames import as_pandas, table_of
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.names import look_up
+
+MOST_PICKS = 10_000
+
+
+def suggest(
+    model: DeepGPRegressor | Frame,
+    n: int = 1,
+    *,
+    goal: str | float | Mapping[str, str | float] | Mapping[int, str | float] = "learn",
+    weights: Mapping[str, float] | Mapping[int, float] | None = None,
+    method: str = "auto",
+    bounds: object = None,
+    constraints: Iterable[str] | None = None,
+    candidates: Frame = None,
+    pending: Frame = None,
+    failed: Frame = None,
+    output: str | int | None = None,
+    explain: bool = False,
+    random_state: Seed = None,
+) -> pd.DataFrame:
+    """The `n` runs to try next: Bayesian optimisation, active learning, or a first design.
+
+    Parameters
+    ----------
+    model : DeepGPRegressor, DataFrame or None
+        A fitted model; or the table of runs, in which a row without a result is pending and one
+        marked "failed" has failed; or None, for runs that fill the space. From a table, the picks
+        come in its own columns.
+    goal : {"learn", "minimize", "maximize"}, a number to match, or a dict of them by output
+        To learn is to lower the model's uncertainty most, over the whole space. Several goals
+        stand for their Pareto front.
+    weights : dict
+        By goal, for one compromise instead of the front. Each is taken over the runs' range.
+    method : {"auto", "ei", "thompson"}
+        For an optimum: the batch's expected improvement, which "auto" stands for, or the best row
+        of a drawn function for each pick.
+    bounds : dict or list
+        By input: `(low, high)` with "log", "int" or a step after them; a set of numbers; a list
+        of levels, tried or not; a data frame with descriptors for each level; or one value to
+        hold. An input that is left out keeps the range or the levels that it has had.
+    constraints : list of str
+        Such as "a + b + c == 1", "not (ligand == A and base == B)" or "impurity <= 0.02". Every
+        pick keeps those on inputs, and those on outputs count by their probability.
+    candidates : table
+        Rows to choose from. The chosen ones come back with their index.
+    pending, failed : table
+        Runs that are under way, which count as made; and runs that gave no result, which teach
+        where runs fail.
+    output : str or int
+        The one that is meant, of several, if `goal` does not name it.
+    explain : bool
+        Whether to add NAME_mean and NAME_std for each output, p_improve, p_feasible and why.
+    """
+    request = Request(goal, weights, output, bounds, constraints, candidates, pending, failed)
+    explain, rng = as_flag(explain, "explain"), as_generator(random_state)
+    check_count(n)
+    sheet, model = None, as_pandas(model)
+    if isinstance(model, pd.DataFrame):
+        campaign, sheet = of_sheet(table_of(model, "The table of runs", ()), request)
+    else:
+        campaign = of_sheet(None, request)[0] if model is None else of_model(model, request)
+    for limit in campaign.limits if model is None else ():
+        warn(f"{limit.text!r} names no input, so it counts only once there are results.")
+    batch = next_batch(campaign, n, rng, thompson=is_thompson(campaign, method))
+    picks = as_rows(campaign, batch, as_pandas(candidates))
+    picks = picks if sheet is None else sheet.continued(picks)
+    return picks.assign(**reasons(campaign, batch).set_axis(picks.index)) if explain else picks
+
+
+def check_count(n: int) -> None:
+    if as_count(n, "n") > MOST_PICKS:
+        raise ValueError(f"n may be at most {MOST_PICKS:,}; got {n:,}. Ask for fewer runs.")
+
+
+def is_thompson(campaign: Campaign, method: str) -> bool:
+    thompson = look_up(str(method), {"auto": False, "ei": False, "thompson": True}, "method")
+    if method != "auto" and campaign.goals and not campaign.goals[0].sign:
+        raise ValueError(f"method={method!r} needs goal='minimize' or 'maximize'.")
+    return thompson
+
+
+def as_rows(campaign: Campaign, batch: Batch, candidates: Frame) -> pd.DataFrame:
+    """Candidates come back as they were given."""
+    if batch.rows is None:
+        return campaign.space.frame(batch.values)
+    cells = candidates.cells if isinstance(candidates, Table) else candidates
+    if not isinstance(cells, pd.DataFrame):
+        cells = pd.DataFrame(cells, columns=campaign.space.encoding.names)
+    return cells.iloc[batch.rows]

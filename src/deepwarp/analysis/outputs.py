@@ -1,0 +1,42 @@
+"""Which of a regressor's outputs is meant."""
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.data.files.tables import folded
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.predictive.fitted import Fitted
+
+
+def fitted_regressor(model: object) -> Fitted:
+    if not isinstance(model, DeepGPRegressor):
+        raise ValueError(f"This needs a DeepGPRegressor, not a {type(model).__name__}.")
+    return fitted_of(model)
+
+
+def result_names(model: Supervised) -> list[str]:
+    """Without names, one output is y, and several are y0, y1 and so on."""
+    count = fitted_of(model).units.n_outputs
+    names = target_names(model) or ([f"y{k}" for k in range(count)] if count > 1 else ["y"])
+    return [f"{name} (result)" if name in fitted_of(model).encoding.names else name for name in names]
+
+
+def output_named(model: Supervised, output: object, *, loosely: bool = False) -> int:
+    """From its name or position. An only output needs none; and `loosely`, any name will do."""
+    names = result_names(model)
+    if len(names) == 1 and (output is None or loosely or not target_names(model)):
+        return 0
+    for match in (lambda k: output in (names[k], k), lambda k: folded(str(output)) == folded(names[k])):
+        if found := list(filter(match, range(len(names)))):
+            return found[0]
+    raise ValueError(
+        f"The model has {len(names)} output{'s' * (len(names) > 1)}. Say which one is meant: one of "
+        f"{target_names(model) or [*range(len(names))]}; got {output!r}."
+    )
+
+
+def one_output(model: Supervised, values: Floats, output: object) -> Floats:
+    """Of values with the shape (rows, outputs, ...), those of one output."""
+    several = np.ndim(fitted_of(model).units.y.scale)
+    return values[:, output_named(model, output)] if several else values

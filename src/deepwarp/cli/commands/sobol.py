@@ -1,0 +1,37 @@
+"""`deepwarp sobol`."""
+
+from pathlib import Path
+
+from deepwarp.cli.bounds import Bounds, Target, ranges
+from deepwarp.cli.common import (
+    ModelPath,
+    OutputPath,
+    Raw,
+    Seed,
+    check_outputs,
+    use_compilation_cache,
+)
+
+
+def sobol(
+    model: ModelPath,
+    bounds: Bounds = None,
+    target: Target = None,
+    output: OutputPath = Path("-"),
+    seed: Seed = 0,
+    raw: Raw = False,
+) -> None:
+    """Say how much of the output's variance each input causes, with 95% intervals.
+
+    `first` is an input's share on its own, and `total` its share with all interactions. The
+    inputs are taken as independent, and uniform within --bounds or their training range.
+    """
+    from deepwarp.analysis.sensitivity import sobol_indices
+    from deepwarp.cli.models import load_regressor
+    from deepwarp.data.files.writing import write_table
+
+    use_compilation_cache()
+    fitted = load_regressor(model)
+    check_outputs({"-o": output}, [model], may_print=True)
+    indices = sobol_indices(fitted, ranges(bounds), output=target, random_state=seed)
+    write_table(output, indices.round(3).reset_index(), raw=raw)

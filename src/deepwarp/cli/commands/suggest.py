@@ -1,0 +1,171 @@
+"""`deepwarp suggest`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deepwarp.cli.bounds import Bounds, Target, numbers, ranges
+from deepwarp.cli.common import (
+    OutputPath,
+    Raw,
+    ReportPath,
+    Seed,
+    check_outputs,
+    option,
+    use_compilation_cache,
+)
+from deepwarp.cli.reading import listed, reads_tables
+from deepwarp.cli.terminal import noting_warnings, say
+
+if TYPE_CHECKING:
+    from deepwarp.analysis.campaign.sheet import Sheet
+    from deepwarp.analysis.campaign.space_file import SpaceFile
+    from deepwarp.analysis.campaign.state import Campaign, Request
+    from deepwarp.data.files.reading import Reading
+    from deepwarp.data.files.tables import Table
+
+Columns = list[str] | None
+
+
+@reads_tables
+def suggest(
+    reading: "Reading",
+    source: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[RUNS|MODEL]",
+            help="The table of runs, or a file from `deepwarp fit`. Leave it out for a first plate.",
+            show_default=False,
+        ),
+    ] = None,
+    count: Annotated[int, typer.Option("--count", "-n", metavar="N", min=1, help="Runs.")] = 1,
+    maximize: Annotated[Columns, option("A result to raise. May repeat.", "COLUMN")] = None,
+    minimize: Annotated[Columns, option("A result to lower. May repeat.", "COLUMN")] = None,
+    match: Annotated[Columns, option("A value to hit. May repeat.", "COLUMN=VALUE")] = None,
+    weight: Annotated[Columns, option("Of each goal, for a compromise.", "COLUMN=NUMBER")] = None,
+    space: Annotated[Path | None, option("Inputs, goals and constraints.", "FILE.toml")] = None,
+    bounds: Bounds = None,
+    constraint: Annotated[Columns, option("Such as 'a + b <= 1'. May repeat.", "TEXT")] = None,
+    drop: Annotated[Columns, option("A column of the runs that is no input.", "COLUMN")] = None,
+    candidates: Annotated[Path | None, option("Choose among these rows.", "TABLE")] = None,
+    pending: Annotated[Path | None, option("More runs that are under way.", "TABLE")] = None,
+    failed: Annotated[Path | None, option("More runs that gave no result.", "TABLE")] = None,
+    goal: Annotated[
+        str, typer.Option(metavar="NAME", help="For --target: learn, minimize or maximize.")
+    ] = "learn",
+    target: Target = None,
+    method: Annotated[str | None, option("For an optimum: ei or thompson.", "NAME")] = None,
+    output: OutputPath = Path("-"),
+    report: ReportPath = None,
+    seed: Seed = 0,
+    raw: Raw = False,
+) -> None:
+    """Choose the next runs, and say why: Bayesian optimisation from a spreadsheet.
+
+    In the table of runs, a row with an empty result is under way, and one whose result says
+    "failed" teaches where runs fail. The picks come in the table's own columns, to be pasted
+    below it. Several goals mean their Pareto front, unless each has a --weight.
+
+    An input without --bounds keeps the range or the levels that it has had. Flags add to --space,
+    and overrule it.
+    """
+    from deepwarp.analysis.campaign import reasons, suggestions
+    from deepwarp.analysis.campaign.search import next_batch
+    from deepwarp.analysis.campaign.space_file import SpaceFile, read_space
+    from deepwarp.analysis.campaign.state import Request
+    from deepwarp.arguments import as_generator
+    from deepwarp.cli.models import with_columns
+    from deepwarp.data.files.writing import write_table
+    from deepwarp.report.progress import summary
+
+    suggestions.check_count(count)
+    use_compilation_cache()
+    with noting_warnings() as noted:
+        file = SpaceFile({}, {}, {}, []) if space is None else read_space(space, reading)
+        paths = {"candidates": candidates, "pending": pending, "failed": failed}
+        read = [source, space, *paths.values(), *file.tables]
+        check_outputs({"-o": output, "--report": report}, [*filter(None, read)], may_print=True)
+        goals = _goals(maximize, minimize, match)
+        if goals and (goal != "learn" or target):
+            raise ValueError("Give --goal and --target, or --maximize and its like, but not both.")
+        weights = numbers("--weight", weight, "cost=2")
+        if not goals and goal == "learn" and not target:
+            goals, weights = file.goals, file.weights | weights
+        request = Request(
+            goal=goals or goal,
+            weights=weights or None,
+            output=target,
+            bounds=file.inputs | ranges(bounds),
+            constraints=[*file.constraints, *(constraint or ())],
+        )
+        given = {name: path for name, path in paths.items() if path}
+        campaign, sheet, request = _campaign(source, request, given, reading, file, drop)
+        thompson = suggestions.is_thompson(campaign, method or "auto")
+        batch = next_batch(campaign, count, as_generator(seed), thompson=thompson)
+    picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
+    why = reasons.reasons(campaign, batch)
+    standing = batch.insight and reasons.standing(campaign, batch.insight)
+    if sheet is not None:
+        rows = sheet.continued(picks)
+        rows = rows if source is None else rows.assign(**reasons.shortened(why))
+    elif goals:
+        rows = with_columns(picks, dict(reasons.shortened(why).items()))
+    else:  # a model's one output has had these names from the first release on
+        first, plain = why.iloc[:, :2].set_axis(["mean", "std"], axis=1), goal == "learn"
+        more = why.iloc[:, :0] if plain and not campaign.limits else why.iloc[:, 2:]
+        rows = with_columns(picks, dict(first.items()), dict(more.items()))
+    write_table(output, rows, raw=raw)
+    lines = summary(campaign, sheet, standing)
+    for line in lines + [f"Wrote {len(rows)} rows to {output}."] * (output != Path("-")):
+        say(line, aside=output == Path("-"))
+    if report is not None:
+        from deepwarp.report.campaign_report import write_campaign_report
+
+        write_campaign_report(report, campaign, batch, why, standing, lines, noted)
+
+
+def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, object]:
+    ways = {"maximize": maximize, "minimize": minimize}
+    goals: list[tuple[str, object]] = [(n, way) for way, names in ways.items() for n in names or ()]
+    goals += numbers("--match", match, "ph=7").items()
+    if len(dict(goals)) < len(goals):
+        raise ValueError("A result is given two goals. Give each one.")
+    return dict(goals)
+
+
+def _campaign(
+    source: Path | None,
+    request: "Request",
+    paths: dict[str, Path],
+    reading: "Reading",
+    file: "SpaceFile",
+    drop: Columns,
+) -> "tuple[Campaign, Sheet | None, Request]":
+    """And the request, with its tables read."""
+    from deepwarp.analysis.campaign.reasons import WHYS
+    from deepwarp.analysis.campaign.sheet import of_sheet
+    from deepwarp.analysis.campaign.state import of_model
+    from deepwarp.cli.models import load_regressor
+    from deepwarp.data.files.reading import read_table
+    from deepwarp.estimators.supervised import expectations
+    from deepwarp.persistence.archive import is_archive
+    from deepwarp.unused import warn_of_unused
+
+    def with_tables(how: "Reading", names: list[str]) -> "Request":
+        return request._replace(**{k: read_table(path, how, names) for k, path in paths.items()})
+
+    if source is not None and (source.suffix == ".dw" or (source.is_file() and is_archive(source))):
+        if drop:
+            warn_of_unused("--drop", "a model's inputs are settled")
+        request = with_tables(*expectations(model := load_regressor(source), reading))
+        return of_model(model, request), None, request
+    results = list(request.goal) if isinstance(request.goal, dict) else [str(request.output or "")]
+    names = [name for name in (*results, *file.inputs) if name]
+    table: Table | None = source and read_table(source, reading._replace(pasted=WHYS), names)
+    request = with_tables(reading, table.columns if table else names)
+    columns = table or request.candidates
+    if drop and columns is None:
+        warn_of_unused("--drop", "there is no table")
+    dropped = listed(columns, drop) if columns else []
+    return *of_sheet(table, request, complete=bool(file.inputs), dropped=dropped), request

@@ -1,0 +1,71 @@
+"""Where a campaign stands, in words."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from deepwarp.analysis.campaign.reasons import Standing
+from deepwarp.analysis.campaign.sheet import Sheet
+from deepwarp.analysis.campaign.state import Campaign
+from deepwarp.report.wording import plain
+
+_MOST_NAMED, _MOST_RUNS = 20, 8
+
+
+def summary(campaign: Campaign, sheet: Sheet | None, standing: Standing | None) -> list[str]:
+    lines = [] if sheet is None else _of_sheet(campaign, sheet)
+    if standing is None:
+        had = "Too few results differ for a model, so the" if len(campaign.done) else "The"
+        return [*lines, f"{had} picks fill the space."]
+    if not campaign.goals[0].sign:
+        return lines
+    if not len(standing.best):
+        return [*lines, "No run so far lies in the space and is likely to keep the limits."]
+    if campaign.seeks_front:
+        lines.append(f"On the front so far, by the model: {len(standing.best)} run(s).")
+        lines += [f"  {_run(campaign, standing, k)}" for k in range(len(standing.best))[:_MOST_RUNS]]
+        lines += ["  ..."] * (len(standing.best) > _MOST_RUNS)
+    else:
+        lines.append(f"Best so far, by the model: {_run(campaign, standing, 0)}")
+    return [*lines, outlook(campaign, standing)]
+
+
+def outlook(campaign: Campaign, standing: Standing) -> str:
+    whole = "the front's hypervolume" if campaign.seeks_front else "the results' range"
+    verdict = "Little is left to gain" if standing.is_nearly_over else "There is more to gain"
+    return f"{verdict}: the model expects the best possible to add {standing.room:.1%} of {whole}."
+
+
+def as_text(cell: object) -> str:
+    return "" if pd.isna(cell) else f"{cell:.10g}" if isinstance(cell, float) else str(cell)
+
+
+def _of_sheet(campaign: Campaign, sheet: Sheet) -> list[str]:
+    kinds = {"done": campaign.done, "pending": campaign.pending, "failed": campaign.failed}
+    counts = ", ".join(f"{len(rows)} {kind}" for kind, rows in kinds.items() if len(rows))
+    outside = (~campaign.region.held(campaign.done)).sum()
+    beside = f" The {outside} outside the space teach, but cannot be the best." * bool(outside)
+    left_out = [f"{name} ({reason})" for name, reason in sheet.roles.left_out.items()]
+    lines = [f"Runs: {counts}.{beside}"] * bool(counts)
+    lines.append(f"Inputs: {_listed(campaign.space.inputs)}.")
+    lines += [f"Left out: {_listed(left_out)}."] * bool(left_out)
+    aims = [*map(str, campaign.goals), *(limit.text for limit in campaign.limits)]
+    return lines + [f"Goals: {_listed(aims)}."] * bool(aims)
+
+
+def _run(campaign: Campaign, standing: Standing, k: int) -> str:
+    row = standing.best[k]
+    inputs = campaign.space.frame(campaign.done[[row]])
+    where = _listed(f"{name}={as_text(cells.iloc[0])}" for name, cells in inputs.items())
+    results = (
+        f"{name} {plain(mean[k], 4)} ± {plain(std[k], 2)}"
+        for name, (mean, std) in standing.predictions.items()
+        if name in campaign.results
+    )
+    place = "" if campaign.measured is None else f"row {campaign.measured.index[row] + 1}, "
+    return f"{place}{where}: {', '.join(results)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
