@@ -1,4 +1,4 @@
-"""The campaigns of `campaigns.py`: what may be run, what a run gives, and how good some runs are."""
+"""The campaigns of `campaigns.py`: what may be run, what it gives, and how good some runs are."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -45,7 +45,11 @@ class Problem(NamedTuple):
         if self.pool is not None:
             return self.pool.drop(index=list(done)).sample(count, random_state=rng)
         size = len(self.inputs)
-        x = rng.dirichlet(np.ones(size), count) if self.is_mixture else rng.random((8 * count, size))
+        x = (
+            rng.dirichlet(np.ones(size), count)
+            if self.is_mixture
+            else rng.random((8 * count, size))
+        )
         x = pd.DataFrame(x, columns=self.inputs)
         return x[~self.breaks(x)][:count].reset_index(drop=True)
 
@@ -58,20 +62,19 @@ class Problem(NamedTuple):
         signs = [1 if way == "maximize" else -1 for way in self.goal.values()]
         return y[list(self.goal)].to_numpy() * signs
 
-    def regret(self, x, everything):
+    def regret(self, x, best):
         """How far the best of these runs lies behind the best of all, without noise.
 
         Of several goals, the share of the true front's hypervolume that is missing. Its corner
         lies a tenth of the front's range behind the front's worst.
         """
-        ours, best = (self._feasible_gains(rows) for rows in (x, everything))
+        ours = self.feasible_gains(x)
         if len(self.goal) == 1:
             return (self.optimum or best.max()) - ours.max(initial=best.min())
-        best = front(best)
         corner = best.min(axis=0) - 0.1 * np.ptp(best, axis=0)
         return 1 - hypervolume(ours - corner) / hypervolume(best - corner)
 
-    def _feasible_gains(self, x):
+    def feasible_gains(self, x):
         y = self.truth(x)
         return self.gains(y if self.limit is None else y[y[self.limit[0]] <= self.limit[1]])
 
@@ -91,6 +94,8 @@ def hypervolume(points):
         return points.max(initial=0)
     points = points[np.argsort(-points[:, -1])]
     heights = -np.diff(points[:, -1], append=0)
+    if points.shape[1] == 2:
+        return heights @ np.maximum.accumulate(points[:, 0])
     return sum(h * hypervolume(points[: k + 1, :-1]) for k, h in enumerate(heights))
 
 
@@ -111,6 +116,12 @@ def currin(u):
     a, b = u[:, 0], np.maximum(u[:, 1], 1e-9)
     top = (1 - np.exp(-0.5 / b)) * (2300 * a**3 + 1900 * a**2 + 2092 * a + 60)
     return top / (100 * a**3 + 500 * a**2 + 4 * a + 20)
+
+
+def zdt(u):
+    """The second goal of Zitzler, Deb and Thiele's first problem, with its front off the edges."""
+    g = 1 + 9 * np.sum((u[:, 1:] - 0.35) ** 2, axis=1)
+    return g - np.sqrt(u[:, 0] * g)
 
 
 def blend(u):
@@ -143,7 +154,9 @@ def screen(seed, sizes, start, batch):
     """Every combination of some categories: effects of levels and of pairs, under a sigmoid."""
     rng, names = np.random.default_rng(seed), "abcd"[: len(sizes)]
     places = np.indices(sizes).reshape(len(sizes), -1)
-    f = sum(rng.normal(0, rng.uniform(0.4, 1.2), size)[p] for size, p in zip(sizes, places, strict=True))
+    f = sum(
+        rng.normal(0, rng.uniform(0.4, 1.2), size)[p] for size, p in zip(sizes, places, strict=True)
+    )
     for j, k in zip(*np.triu_indices(len(sizes), 1), strict=True):
         f += rng.normal(0, 0.35, (sizes[j], sizes[k]))[places[j], places[k]]
     y = pd.DataFrame({"y": 100 / (1 + np.exp(1.5 - f)) + rng.normal(0, 2, len(f))})
@@ -151,7 +164,7 @@ def screen(seed, sizes, start, batch):
     return Problem(UP, lambda x: y.loc[x.index], start, batch, pool=rows)
 
 
-UP, DOWN = {"y": "maximize"}, {"y": "minimize"}
+UP, DOWN, BOTH = {"y": "maximize"}, {"y": "minimize"}, dict.fromkeys("yz", "minimize")
 SCORED = {
     "buchwald": partial(pool, "pools/buchwald_yield.csv", ["maximize"], 16, 8),
     "silver": partial(pool, "pools/silver_nanoparticles.csv", ["maximize"], 8, 3),
@@ -165,9 +178,7 @@ SCORED = {
         limit=("size", 0.95),
     ),
     "mixture": formula(UP, 3, 8, 3, {"y": blend}, noise={"y": 0.2}, is_mixture=True),
-    "two goals": formula(
-        *(DOWN | {"z": "minimize"}, 2, 8, 4, {"y": branin, "z": currin}), noise={"y": 2, "z": 0.1}
-    ),
+    "two goals": formula(*(BOTH, 2, 8, 4, {"y": branin, "z": currin}), noise={"y": 2, "z": 0.1}),
 }
 TUNING = {
     "concrete": partial(pool, "uci/concrete.csv", ["maximize"], 12, 4),
@@ -178,14 +189,18 @@ TUNING = {
     "wide screen": screen(2, (24, 5, 6), 12, 6),
     "franke": formula(UP, 2, 6, 2, {"y": franke}, noise={"y": 0.02}),
     "friedman": formula(UP, 6, 10, 4, {"y": friedman}, noise={"y": 1}, optimum=30),
+    "zdt": formula(
+        BOTH, 4, 10, 4, {"y": lambda u: u[:, 0], "z": zdt}, noise={"y": 0.01, "z": 0.05}
+    ),
 }
 
 
 @cache
 def problem_of(name, data):
-    """With the rows among which its best is sought."""
+    """With the gains of its front or, of one goal, the worst and the best."""
     known = (SCORED | TUNING)[name]
     problem = known(data) if callable(known) else known
-    is_pool = problem.pool is not None
     rng = np.random.default_rng(0)
-    return problem, problem.pool if is_pool else problem.at_random(1_000_000, rng)
+    rows = problem.at_random(1_000_000, rng) if problem.pool is None else problem.pool
+    gains = problem.feasible_gains(rows)
+    return problem, front(gains) if len(problem.goal) > 1 else np.quantile(gains, [0, 1])

@@ -89,20 +89,20 @@ def by_deepwarp(problem, x, y, seed):
 
 def run(options, method, name, seed):
     warnings.simplefilter("ignore")
-    (problem, everything), rng = problem_of(name, options.data), np.random.default_rng(seed)
+    (problem, best), rng = problem_of(name, options.data), np.random.default_rng(seed)
     ours = {"deepwarp": by_deepwarp, "random": at_random}
     choose = ours.get(method, partial(by_peer, method, options.environments))
     x = problem.at_random(problem.start, rng)
-    y, regrets, start = problem.measured(x, rng), [], time.perf_counter()
+    y, made, start = problem.measured(x, rng), [], time.perf_counter()
     for round_ in range(ROUNDS):
         picks = choose(problem, x, y, 100 * seed + round_)
         x, y = (
             pd.concat(pair, ignore_index=problem.pool is None)
             for pair in ((x, picks), (y, problem.measured(picks, rng)))
         )
-        regrets.append(x)
+        made.append(x)
     seconds = (time.perf_counter() - start) / ROUNDS
-    regrets = [problem.regret(rows, everything) for rows in regrets]
+    regrets = [problem.regret(rows, best) for rows in made]
     scores = {"regret": regrets[-1], "on_the_way": np.mean(regrets), "seconds": seconds}
     return scores | {"broken": int(problem.breaks(x).sum())}
 

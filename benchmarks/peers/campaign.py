@@ -13,7 +13,7 @@ import numpy as np
 
 
 def botorch(x, y, limit, n, seed, pool, at_most, is_mixture, categories, *, mixed=False):
-    """As its tutorials have it: the default GP, and qLogNEI or qLogNEHVI, one pick after another."""
+    """As in its tutorials: the default GP, and qLogNEI or qLogNEHVI, one pick after another."""
     import torch
     from botorch.acquisition import qLogNoisyExpectedImprovement
     from botorch.acquisition.multi_objective import qLogNoisyExpectedHypervolumeImprovement
@@ -74,7 +74,9 @@ def sklearn(x, y, limit, n, seed, pool, at_most, is_mixture, categories):
         gp = GaussianProcessRegressor(smooth + WhiteKernel(0.05, (1e-6, 1)), random_state=seed)
         return gp.set_params(n_restarts_optimizer=1).fit(x, values)
 
-    points = np.array(pool) if pool else _points(x[np.argsort(y[:, 0])[-5:]], at_most, is_mixture, rng)
+    points = (
+        np.array(pool) if pool else _points(x[np.argsort(y[:, 0])[-5:]], at_most, is_mixture, rng)
+    )
     chance = np.ones(len(points))
     if limit is not None:
         centre, scale = np.mean(limit), np.std(limit)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from deepwarp.moved import leave_forwarders
 
 if TYPE_CHECKING:
+    from deepwarp.analysis.campaign.suggestions import suggest
     from deepwarp.analysis.depths import rank_depths
     from deepwarp.analysis.sensitivity import sobol_indices
-    from deepwarp.analysis.campaign.suggestions import suggest
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
     from deepwarp.estimators.loading import load

@@ -116,6 +116,14 @@ def models(folder):
             (frame, target),
             odd,
         ),
+        "untried-levels": (
+            DeepGPRegressor(n_members=0, missing_values=[-999]),
+            (
+                frame.astype({"site": pd.CategoricalDtype(["west", "north", "south", "east"])}),
+                target,
+            ),
+            odd,
+        ),
         "piled": (DeepGPRegressor(n_members=0), (X, np.maximum(Y, -0.5)), new),
         "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
         "exact-classes": (DeepGPClassifier(), (X, classes), new),

@@ -19,20 +19,25 @@ def result_names(model: Supervised) -> list[str]:
     """Without names, one output is y, and several are y0, y1 and so on."""
     count = fitted_of(model).units.n_outputs
     names = target_names(model) or ([f"y{k}" for k in range(count)] if count > 1 else ["y"])
-    return [f"{name} (result)" if name in fitted_of(model).encoding.names else name for name in names]
+    return [
+        f"{name} (result)" if name in fitted_of(model).encoding.names else name for name in names
+    ]
 
 
-def output_named(model: Supervised, output: object, *, loosely: bool = False) -> int:
-    """From its name or position. An only output needs none; and `loosely`, any name will do."""
+def output_named(model: Supervised, output: object) -> int:
+    """From its name or position. An only output needs none, and takes any if it has none."""
     names = result_names(model)
-    if len(names) == 1 and (output is None or loosely or not target_names(model)):
+    if len(names) == 1 and (output is None or not target_names(model)):
         return 0
-    for match in (lambda k: output in (names[k], k), lambda k: folded(str(output)) == folded(names[k])):
+    for match in (
+        lambda k: output in (names[k], k),
+        lambda k: folded(str(output)) == folded(names[k]),
+    ):
         if found := list(filter(match, range(len(names)))):
             return found[0]
     raise ValueError(
-        f"The model has {len(names)} output{'s' * (len(names) > 1)}. Say which one is meant: one of "
-        f"{target_names(model) or [*range(len(names))]}; got {output!r}."
+        f"The model has {len(names)} output{'s' * (len(names) > 1)}. Say which one is meant: "
+        f"one of {target_names(model) or [*range(len(names))]}; got {output!r}."
     )
 
 

@@ -28,7 +28,11 @@ def assigned(flag: str, texts: list[str] | None, example: str) -> dict[str, str]
 def ranges(texts: list[str] | None) -> dict[str, object]:
     specs = assigned("--bounds", texts, "speed=1:10 or site=north,south")
     return {
-        name: tuple(spec.split(":")) if ":" in spec else set(spec.split(",")) if "," in spec else spec
+        name: tuple(spec.split(":"))
+        if ":" in spec
+        else set(spec.split(","))
+        if "," in spec
+        else spec
         for name, spec in specs.items()
     }
 
@@ -37,4 +41,6 @@ def numbers(flag: str, texts: list[str] | None, example: str) -> dict[str, float
     try:
         return {name: float(value) for name, value in assigned(flag, texts, example).items()}
     except ValueError:
-        raise ValueError(f"{flag} must look like {example}; got {', '.join(texts or ())}.") from None
+        raise ValueError(
+            f"{flag} must look like {example}; got {', '.join(texts or ())}."
+        ) from None

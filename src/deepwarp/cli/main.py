@@ -15,12 +15,12 @@ from typer.core import TyperCommand
 import deepwarp
 from deepwarp.cli.commands.embed import embed
 from deepwarp.cli.commands.evaluate import evaluate
+from deepwarp.cli.commands.fit import fit
+from deepwarp.cli.commands.predict import predict
 from deepwarp.cli.commands.sobol import sobol
 from deepwarp.cli.commands.suggest import suggest
-from deepwarp.cli.commands.fit import fit
 from deepwarp.cli.flags import in_flags
 from deepwarp.cli.interrupts import stopping_promptly
-from deepwarp.cli.commands.predict import predict
 from deepwarp.cli.terminal import say
 
 

@@ -49,6 +49,7 @@ def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> Tra
         raise no_target(table.source, empty[0])
     y = targets if len(names) > 1 else targets[names[0]]
     levels = list(y.unique()) if y.ndim == 1 and not types.is_numeric_dtype(y) else None
+    table = table.with_more_levels() if roles.finds_levels else table
     surveyed = survey(table, roles.inputs, roles.chosen, roles.spoken_for)
 
     def rest() -> Iterator[Part]:

@@ -73,6 +73,7 @@ class Supervised(Estimator):
         numbered: bool = False,
     ) -> Intake:
         table, target = taken(self, stream.sample.x), as_pandas(stream.sample.y)
+        table = table.with_more_levels() if numbered and isinstance(table, Table) else table
         n_rows = len(table.cells if isinstance(table, Table) else table)
         self.target_name_ = _name_of(target)
         targets = self._targets(stream.sample._replace(y=target), n_rows, first=True)

@@ -179,7 +179,12 @@ _COLUMNS: dict[str, Fields] = {
     "Numeric": {},
     "Boolean": {},
     "Dated": {"cycles": TEXTS},
-    "Categorical": {"levels": TEXTS, "means": MATRIX | NULL, "numbered": Later(FLAG, False), "untried": Later(TEXTS, [])},
+    "Categorical": {
+        "levels": TEXTS,
+        "means": MATRIX | NULL,
+        "numbered": Later(FLAG, False),
+        "untried": Later(TEXTS, []),
+    },
     "Ignored": {"reason": TEXT},
 }
 _TABLES: dict[str, Fields] = {

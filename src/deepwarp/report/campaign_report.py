@@ -1,6 +1,6 @@
 """The report of `deepwarp suggest`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, islice
 
 import numpy as np
@@ -31,7 +31,9 @@ def write_campaign_report(
     runs, pictures = _results(campaign, batch), {}
     with drawing():
         if len(runs) and campaign.measured is not None:
-            axes = canvas(len(campaign.goals), (4.4 + 3.6 * (len(campaign.goals) == 1), 3.3), across=2)
+            axes = canvas(
+                len(campaign.goals), (4.4 + 3.6 * (len(campaign.goals) == 1), 3.3), across=2
+            )
             first = len(campaign.pending) + len(campaign.failed) + len(runs) + 1
             for ax, goal in zip(axes, campaign.goals, strict=True):
                 campaigns.progress(ax, goal, runs[goal.name], _counts(campaign, runs), why, first)
@@ -48,7 +50,11 @@ def write_campaign_report(
         pictures["places"] = picture(axes)
     best = None
     if standing is not None and len(standing.best) and campaign.goals[0].sign:
-        ends = {f"{n}_{k}": v for n, own in standing.predictions.items() for k, v in zip(("mean", "std"), own, strict=True)}
+        ends = {
+            f"{n}_{k}": v
+            for n, own in standing.predictions.items()
+            for k, v in zip(("mean", "std"), own, strict=True)
+        }
         best = _table(campaign, campaign.done[standing.best], pd.DataFrame(ends))
     content = {"picks": _table(campaign, batch.values, why), "best": best, "pictures": pictures}
     lines = [line for line in summary if not line.startswith(("  ", "On the front", "Best so far"))]
@@ -72,13 +78,15 @@ def _counts(campaign: Campaign, runs: pd.DataFrame) -> Mask:
 
 def _table(campaign: Campaign, values: Floats, why: pd.DataFrame) -> list[list[str]]:
     """With its heading as the first row."""
-    columns = [(n, map(as_text, cells)) for n, cells in campaign.space.frame(values).items()]
+    columns: list[tuple[object, Iterable[str]]] = []
+    if campaign.models and "why" in why:
+        columns.append(("Why", why["why"]))
+    columns += [(n, map(as_text, cells)) for n, cells in campaign.space.frame(values).items()]
     for name in campaign.results:
         if f"{name}_mean" in why:
             pairs = zip(why[f"{name}_mean"], why[f"{name}_std"], strict=True)
             columns.append((name, (f"{plain(m)} ± {plain(s, 2)}" for m, s in pairs)))
     chances = {"p_improve": "Improves", "p_feasible": "Feasible"}
     columns += [(title, map("{:.0%}".format, why[k])) for k, title in chances.items() if k in why]
-    columns += [("Why", iter(why["why"]))] if why.shape[1] > 1 and "why" in why else []
     rows = zip(*([str(title), *cells] for title, cells in columns), strict=True)
     return list(map(list, islice(rows, _MOST_ROWS + 1)))

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.ticker import MaxNLocator
 
 from deepwarp.analysis.campaign.axes import Range
@@ -10,46 +12,49 @@ from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.kinds import Numeric
-from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, legend, short
+from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short
 
-_PICK, _FAILED = SERIES[1], SERIES[3]
+Handles = dict[str, Artist | Container]
+
+_PICK, _FAILED = SERIES[1], INK
 _Z = 1.96
 _MOST_TICKS = 12
 
 
-def progress(ax: Axes, goal: Goal, y: pd.Series, counts: Mask, why: pd.DataFrame, first: int) -> None:
+def progress(
+    ax: Axes, goal: Goal, y: pd.Series, counts: Mask, why: pd.DataFrame, first: int
+) -> None:
     """The results by row, of which only those that `count` can be the best; then the picks."""
     rows, gains = y.index.to_numpy() + 1, np.where(counts, goal.gain(y.to_numpy()), np.nan)
-    shown = {"Measured": ax.scatter(rows[counts], y[counts], 14, BLUE)}
+    shown: Handles = {"Measured": ax.scatter(rows[counts], y[counts], 14, BLUE)}
     if not counts.all():
-        shown["Outside the space or a limit"] = ax.scatter(rows[~counts], y[~counts], 14, GREY, "x", lw=0.8)
-    handles, names = [*shown.values()], [*shown]
+        shown["Does not count"] = ax.plot(rows[~counts], y[~counts], "x", c=GREY, ms=4)[0]
     if goal.sign and (records := gains == np.fmax.accumulate(gains)).any():
         steps = np.append(rows[records], rows[-1]), np.append(y[records], y[records].iloc[-1])
-        handles += ax.step(*steps, INK, lw=1, where="post")
-        names.append("Best so far")
+        shown["Best so far"] = ax.step(*steps, INK, lw=1, where="post")[0]
     if goal.target is not None:
         ax.axhline(goal.target, color=GREY, ls="--", lw=1)
     if f"{goal.name}_mean" in why:
         mean, std = why[f"{goal.name}_mean"], why[f"{goal.name}_std"]
-        handles.append(ax.errorbar(first + why.index, mean, _Z * std, fmt="D", c=_PICK, ms=4, lw=0.8))
-        names.append("Next")
+        shown["Next"] = ax.errorbar(
+            first + why.index, mean, _Z * std, fmt="D", c=_PICK, ms=4, lw=0.8
+        )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     label(ax, "Row", goal.name)
-    legend(ax, handles, names)
+    _legend_above(ax, shown)
 
 
 def front(ax: Axes, pair: list[str], runs: pd.DataFrame, best: Ints, why: pd.DataFrame) -> None:
     """Two goals against each other."""
     x, y = (runs[name].to_numpy() for name in pair)
     (x_mean, x_std), (y_mean, y_std) = ((why[f"{n}_mean"], why[f"{n}_std"]) for n in pair)
-    handles = {
+    shown: Handles = {
         "Runs": ax.scatter(x, y, 14, GREY),
         "On the front": ax.scatter(x[best], y[best], 30, BLUE, zorder=3),
         "Next": ax.errorbar(x_mean, y_mean, _Z * y_std, _Z * x_std, "D", c=_PICK, ms=4, lw=0.5),
     }
     label(ax, *pair)
-    legend(ax, handles.values(), handles)
+    _legend_above(ax, shown)
 
 
 def places(ax: Axes, campaign: Campaign, picks: Floats, j: int) -> None:
@@ -74,3 +79,8 @@ def places(ax: Axes, campaign: Campaign, picks: Floats, j: int) -> None:
         texts = [short(str(cell), 10) for cell in space.frame(ticks)[name]]
         ax.set_xticks(seen, texts, parse_math=False, rotation=90 * (sum(map(len, texts)) > 28))
     label(ax, name, "")
+
+
+def _legend_above(ax: Axes, shown: Handles) -> None:
+    look = {"frameon": False, "fontsize": "small", "columnspacing": 1, "handletextpad": 0.3}
+    ax.legend(shown.values(), shown, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **look)

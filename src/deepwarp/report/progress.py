@@ -23,7 +23,9 @@ def summary(campaign: Campaign, sheet: Sheet | None, standing: Standing | None) 
         return [*lines, "No run so far lies in the space and is likely to keep the limits."]
     if campaign.seeks_front:
         lines.append(f"On the front so far, by the model: {len(standing.best)} run(s).")
-        lines += [f"  {_run(campaign, standing, k)}" for k in range(len(standing.best))[:_MOST_RUNS]]
+        lines += [
+            f"  {_run(campaign, standing, k)}" for k in range(len(standing.best))[:_MOST_RUNS]
+        ]
         lines += ["  ..."] * (len(standing.best) > _MOST_RUNS)
     else:
         lines.append(f"Best so far, by the model: {_run(campaign, standing, 0)}")

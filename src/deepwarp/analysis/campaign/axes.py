@@ -16,6 +16,10 @@ class Range(NamedTuple):
     step: float = 0.0  # counted from `low`
 
     @property
+    def ordered(self) -> bool:
+        return True
+
+    @property
     def size(self) -> float:
         """How many values it has."""
         span = self.high - self.low

@@ -12,10 +12,12 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.supervised import Supervised, fitted_of
+from deepwarp.inference.exact.wary import wary
 from deepwarp.predictive.distribution import mean_and_std
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.functions import Drawn
 
+_DRAWS, _DEEP_DRAWS = 512, 128
 _STRIDE = 37  # between the functions that two untried levels take; odd, as their count is even
 
 
@@ -40,7 +42,9 @@ class Model(NamedTuple):
         columns = space.encoding.columns
         counts = {j: len(c.levels) for j, c in enumerate(columns) if isinstance(c, Categorical)}
         for j in counts:
-            frame.isetitem(j, frame.iloc[:, j].map("level {:.0f}".format, "ignore").astype("category"))
+            frame.isetitem(
+                j, frame.iloc[:, j].map("level {:.0f}".format, "ignore").astype("category")
+            )
         logs = {j: "log" for j, axis in space.axes.items() if isinstance(axis, Range) and axis.log}
         fitted = fitted_of(estimator.set_params(input_warp=logs or "auto").fit(frame, y.to_numpy()))
         numbers = {}
@@ -48,6 +52,11 @@ class Model(NamedTuple):
             tried = [int(n.split()[1]) for n in getattr(fitted.encoding.columns[j], "levels", ())]
             numbers[j] = np.argsort([*tried, *np.setdiff1d(range(count), tried)])
         return cls(fitted, (str(y.name),), numbers, space.descriptors)
+
+    def wary(self, space: Space) -> Fitted:
+        spans = np.zeros(len(self.fitted.encoding.names))
+        spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
+        return wary(self.fitted, spans)
 
     def rows(self, values: Floats) -> tuple[Rows, Mask, Ints]:
         """With those that have an untried level once more at the end; which; and a shift for each.
@@ -58,12 +67,15 @@ class Model(NamedTuple):
         own, shift = _with_descriptors(values, self.descriptors), np.zeros(len(values), int)
         is_new = np.zeros(own.shape, bool)
         for j, numbers in self.numbers.items():
-            known, count = ~np.isnan(own[:, j]), len(getattr(self.fitted.encoding.columns[j], "levels", ()))
+            known, count = (
+                ~np.isnan(own[:, j]),
+                len(getattr(self.fitted.encoding.columns[j], "levels", ())),
+            )
             own[known, j] = numbers[own[known, j].astype(int)]
             is_new[:, j] = own[:, j] >= count
             shift = shift * (len(numbers) | 1) % 2**31
             shift += np.where(is_new[:, j], own[:, j] - count + 1, 0).astype(int)
-        twice = is_new.any(axis=1)
+        twice = np.asarray(is_new.any(axis=1))
         return Rows.of(np.vstack([own, (own + is_new)[twice]])), twice, shift[twice] * _STRIDE
 
     def by_result(self, values: Floats) -> dict[str, Floats]:
@@ -75,10 +87,18 @@ class Model(NamedTuple):
 @final
 class Belief:
     def __init__(
-        self, models: Sequence[Model], failures: Model | None, count: int, rng: np.random.Generator
+        self,
+        models: Sequence[Model],
+        failures: Model | None,
+        searched: Space | None,
+        rng: np.random.Generator,
     ) -> None:
-        self._models, self._failures, self.count = models, failures, count
-        self._functions = [Drawn(model.fitted, count, rng) for model in models]
+        """For an optimum, the draws are wary of what the `searched` space may yet hold."""
+        self._models, self._failures = models, failures
+        self.count = count = _DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _DRAWS
+        self._functions = [
+            Drawn(m.fitted if searched is None else m.wary(searched), count, rng) for m in models
+        ]
 
     def draws(self, values: Floats) -> dict[str, Floats]:
         """By result, (runs, count): the same functions at every call, without noise."""
@@ -99,7 +119,10 @@ class Belief:
             rows, twice, _ = model.rows(values)
             mean, std = mean_and_std(model.fitted.distribution(rows))
             between = _pooled(mean, twice, len(values), apart=True)
-            both = [_pooled(mean, twice, len(values)), np.sqrt(_pooled(std**2, twice, len(values)) + between)]
+            both = [
+                _pooled(mean, twice, len(values)),
+                np.sqrt(_pooled(std**2, twice, len(values)) + between),
+            ]
             for name, own in model.by_result(np.stack(both, axis=-1)).items():
                 predictions[name] = own[:, 0], own[:, 1]
         return predictions

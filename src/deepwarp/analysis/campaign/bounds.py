@@ -73,7 +73,7 @@ def column_for(name: str, spec: object) -> Input:
         return Boolean()
     ends = cells[:2] if isinstance(spec, tuple | list) else cells
     table = _table(name, ends)
-    if table.has_words(name) or not all(_table(name, [c]).has_words(name) is False for c in ends):
+    if any(_table(name, [cell]).has_words(name) for cell in ends):
         return Categorical(())
     return Dated(()) if table.column(name).dtype.kind == "M" else Numeric()
 
@@ -101,7 +101,8 @@ def axis_for(name: str, column: Input, spec: object) -> Axis:
     if len(more) + ("int" in words) > 1:
         raise _malformed(name, spec)
     low, high = _read(name, column, cells[:2])
-    step = _read(name, Numeric(), more)[0] if more else 0.0
+    if (step := _read(name, Numeric(), more)[0] if more else 0.0) <= 0 and more:
+        raise ValueError(f"The step of {name!r} must lie above 0; got {spec!r}.")
     return _range(name, spec, column, Range(low, high, "log" in words, step), whole="int" in words)
 
 
@@ -117,9 +118,9 @@ def _range(name: str, spec: object, column: Input, given: Range, *, whole: bool)
         )
     if log and low <= 0:
         raise ValueError(f"The bounds of {name!r} must lie above 0 for a log scale; got {spec!r}.")
-    if step < 0 or (step and axis.size < 2):
+    if step and axis.size < 2:
         raise ValueError(
-            f"The step of {name!r} must lie above 0 and fit into its range; got {spec!r}. For just "
+            f"The step of {name!r} must fit into its range; got {spec!r}. For just "
             "these values, give a set."
         )
     return axis

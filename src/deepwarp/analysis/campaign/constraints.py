@@ -1,4 +1,4 @@
-"""Conditions on a run's inputs and results. Each says by how much it is missed, or 0 if it holds."""
+"""Conditions on a run's inputs and results. Each says by how much it is missed, if at all."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -30,7 +30,7 @@ class Linear(NamedTuple):
         total = sum(terms) + self.constant
         size = sum(map(np.abs, terms)) + abs(self.constant) + 1e-280
         if self.relation == "!=":
-            return 1.0 * (np.abs(total) <= _ROUNDING * size)
+            return np.where(np.abs(total) <= _ROUNDING * size, 1.0, 0.0)
         if self.relation == "<":
             return np.maximum(total + (2 * _ROUNDING - slack) * size, 0)
         return np.maximum((np.abs(total) if self.relation == "==" else total) - slack * size, 0)

@@ -1,8 +1,8 @@
 """Runs that fill the space, for a round without a model.
 
-They are exchanged one at a time to lower a kernel discrepancy from the allowed runs as a whole
-(Hickernell 1998). The kernel is a product over the inputs, so each input alone is evenly covered
-too. A term for the levels' counts comes before all else.
+They are chosen to lower a kernel discrepancy from the allowed runs as a whole (Hickernell 1998).
+First whole runs are exchanged, to cover each input and balance its levels. Then runs swap the
+values of one input, which keeps all that, to cover the inputs together.
 """
 
 import numpy as np
@@ -11,70 +11,119 @@ from deepwarp.analysis.campaign.region import Region
 from deepwarp.analysis.campaign.space import Space
 from deepwarp.arrays import Floats, Ints
 
-_POOL, _REFERENCE, _SWEEPS = 4096, 1024, 6
-_EXCHANGES = 2000  # over all sweeps but the first
+_POOL, _NEAR, _REFERENCE, _SWEEPS = 2048, 1024, 512, 4
+_EXCHANGES, _SWAPPED = 2000, 2e7  # runs, over all later sweeps; and cells, over all swaps
 _FEW = 12  # values of an ordered input, which are then balanced as levels are
 _BALANCE = 10.0
-_TOGETHER = 3.0  # the sum of the inputs' weights; less favours each input's own coverage
+_SLOPE, _OTHER_LEVEL = 0.7, 0.3  # by how much the kernel falls across a range, and between levels
+_TRIED = 16  # swaps, of which the best that is allowed is made
 
 
 def pool_size(n: int) -> int:
     return max(_POOL, 2 * n)
 
 
-def space_filling(
-    region: Region, pool: Floats, earlier: Floats, n: int, rng: np.random.Generator, *, fixed: bool
-) -> tuple[Floats, Ints]:
-    """The pool, which grows unless it is `fixed`, and which `n` of it best join the earlier runs."""
-    space, reference, chosen = region.space, rng.permutation(pool)[:_REFERENCE], list[int]()
-    for sweep in range(1 + min(_SWEEPS, _EXCHANGES // n)):
-        if sweep and not fixed:
-            more = region.near(rng.choice(pool[chosen], _POOL // 2), rng)
-            more = more[~space.among(more, np.vstack([pool[:_POOL], pool[chosen], earlier]))]
-            kept = np.union1d(np.arange(min(len(pool), _POOL)), chosen)
-            pool, chosen = np.vstack([pool[kept], more]), list(np.searchsorted(kept, chosen))
-        kernel = _Kernel(space, pool)
-        due = (n + len(earlier)) * kernel.total(reference) / len(reference)
-        cost = kernel.total(made := np.vstack([earlier, pool[chosen]])) - due
-        cost += 1e-6 * rng.random(len(pool))
-        crowd = kernel.shared_levels(made)
-        for place in rng.permutation(n) if sweep else range(n):
-            if sweep:
-                cost -= kernel.total(leaving := pool[[chosen[place]]])
-                crowd -= kernel.shared_levels(leaving)
-            score = cost + _BALANCE * crowd
-            score[chosen[:place] + chosen[place + 1 :]] = np.inf
-            chosen[place : place + 1] = [pick := int(score.argmin())]
-            cost += kernel.total(pool[[pick]])
-            crowd += kernel.shared_levels(pool[[pick]])
-    return pool, rng.permutation(chosen)
+def among_candidates(
+    space: Space, pool: Floats, earlier: Floats, n: int, rng: np.random.Generator
+) -> Ints:
+    """The `n` of them that best join the earlier runs."""
+    due, chosen = _total(space, pool, rng.permutation(pool)[:_REFERENCE]), list[int]()
+    for _ in range(1 + min(_SWEEPS, _EXCHANGES // n)):
+        chosen = _swept(space, pool, due / min(len(pool), _REFERENCE), earlier, chosen, n, rng)
+    return rng.permutation(chosen)
 
 
-class _Kernel:
-    """Between each run of a pool and some others."""
+def anywhere(
+    region: Region, pool: Floats, earlier: Floats, n: int, rng: np.random.Generator
+) -> Floats:
+    """The same, starting from a pool that is spread over the region."""
+    space, reference = region.space, pool[:_REFERENCE]
+    due = _total(space, pool, reference) / len(reference)
+    chosen = _swept(space, pool, due, earlier, [], n, rng)
+    for _ in range(min(_SWEEPS, _EXCHANGES // n)):
+        more = region.near(rng.choice(pool[chosen], _NEAR), rng)
+        more = more[~space.among(more, np.vstack([pool, earlier]))]
+        pool = np.vstack([pool, more])
+        due = np.append(due, _total(space, more, reference) / len(reference))
+        chosen = _swept(space, pool, due, earlier, chosen, n, rng)
+    return rng.permutation(_swapped(region, pool[chosen], earlier, reference))
 
-    def __init__(self, space: Space, pool: Floats) -> None:
-        self._space, self._pool, self._u = space, pool, space.place(pool)
-        sizes = np.array([axis.size for axis in space.axes.values()])
-        self._weight = min(_TOGETHER / max(np.sum(sizes > 1), 1), 1)
-        self._balanced = np.array(list(space.axes))[space.unordered | (sizes <= _FEW)]
 
-    def total(self, others: Floats) -> Floats:
-        total = np.zeros(len(self._pool))
-        for start in range(0, len(others), 64):
-            some = others[start : start + 64]
-            k, u = np.ones((len(some), len(total))), self._space.place(some)
-            for axis, j in enumerate(self._space.axes):
-                if self._space.unordered[axis]:
-                    k *= 1 - 0.3 * self._weight * (some[:, [j]] != self._pool[:, j])
-                else:
-                    k *= 1 - 0.7 * self._weight * np.minimum(np.abs(u[:, [axis]] - self._u[:, axis]), 1)
-            total += k.sum(axis=0)
-        return total
+def _swept(
+    space: Space,
+    pool: Floats,
+    due: Floats,
+    earlier: Floats,
+    chosen: list[int],
+    n: int,
+    rng: np.random.Generator,
+) -> list[int]:
+    """Each of the `chosen` in turn gives way to the best of the pool, and any that lack are added."""
+    sizes = np.array([axis.size for axis in space.axes.values()])
+    balanced = np.array(list(space.axes))[space.unordered | (sizes <= _FEW)]
 
-    def shared_levels(self, others: Floats) -> Floats:
-        crowd = np.zeros(len(self._pool))
-        for j in self._balanced:
-            for level, count in zip(*np.unique(others[:, j], return_counts=True), strict=True):
-                crowd += count * (self._pool[:, j] == level)
-        return crowd
+    def crowding(runs: Floats) -> Floats:
+        alike = (pool[:, j] == level for j in balanced for level in runs[:, j])
+        return _total(space, pool, runs) + _BALANCE * sum(alike)
+
+    cost = crowding(np.vstack([earlier, pool[chosen]])) - (n + len(earlier)) * due
+    cost += 1e-6 * rng.random(len(pool))
+    chosen = list(rng.permutation(chosen))
+    for place in range(n):
+        if place < len(chosen):
+            cost -= crowding(pool[[chosen[place]]])
+        score = cost.copy()
+        score[chosen[:place] + chosen[place + 1 :]] = np.inf
+        chosen[place : place + 1] = [pick := int(score.argmin())]
+        cost += crowding(pool[[pick]])
+    return chosen
+
+
+def _swapped(region: Region, runs: Floats, earlier: Floats, reference: Floats) -> Floats:
+    space, n, columns = region.space, len(runs), list(region.space.axes)
+    others = np.vstack([runs, earlier, reference])
+    runs, weight = others[:n], np.ones(len(others))
+    weight[-len(reference) :] = -(n + len(earlier)) / len(reference)
+    count = int(_SWAPPED / n / len(others)) * (len(columns) > 1)
+    if count < n:
+        return runs
+    k, idle = _kernel(space, runs, others, 1.0), 0
+    for j in np.resize(columns, count):
+        own = _factor(space, j, runs, others, 1.0)
+        rest = k / own
+        taken = (rest * weight) @ own.T  # of each run, with the value of each other
+        change = taken + taken.T - np.add.outer(*[np.diag(taken)] * 2)
+        change -= 2 * ((own + rest - k)[:, :n] - 1)  # the pair's own kernel does not change
+        best = np.argsort(change, axis=None)[: 2 * _TRIED]
+        pairs = np.column_stack(np.unravel_index(best[change.flat[best] < -1e-9], (n, n)))
+        new = runs[pairs.ravel()]
+        new[:, j] = runs[pairs[:, ::-1].ravel(), j]
+        allowed = region.holds(new) & ~space.among(new, others[: n + len(earlier)])
+        if len(pair := pairs[allowed.reshape(-1, 2).all(axis=1)][:1].ravel()):
+            runs[pair, j], idle = runs[pair[::-1], j], 0
+            k = rest * _factor(space, j, runs, others, 1.0)
+        elif (idle := idle + 1) == len(columns):
+            break
+    return runs
+
+
+def _total(space: Space, pool: Floats, others: Floats) -> Floats:
+    """Under a kernel so flat that each input counts mostly alone."""
+    pieces = np.array_split(others, len(others) // 32 + 1)
+    return np.sum(
+        [_kernel(space, o, pool, 1 / len(space.axes)).sum(axis=0) for o in pieces], axis=0
+    )
+
+
+def _kernel(space: Space, runs: Floats, others: Floats, steepness: float) -> Floats:
+    k = np.ones((len(runs), len(others)))
+    for j in space.axes:
+        k *= _factor(space, j, runs, others, steepness)
+    return k
+
+
+def _factor(space: Space, j: int, runs: Floats, others: Floats, steepness: float) -> Floats:
+    if not (axis := space.axes[j]).ordered:
+        return 1 - steepness * _OTHER_LEVEL * (runs[:, [j]] != others[:, j])
+    a, b = (np.nan_to_num(axis.place(rows[:, j]), nan=0.5).clip(0, 1) for rows in (runs, others))
+    return 1 - steepness * _SLOPE * np.abs(a[:, None] - b)

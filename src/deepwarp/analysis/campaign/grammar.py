@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
-from typing import final
+from typing import cast, final
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,10 @@ Sum = dict[str | None, float]  # weights by name, and the constant under None
 
 
 def as_texts(constraints: object) -> list[str]:
-    texts = [constraints] if isinstance(constraints, str) else constraints
-    texts = [] if texts is None else list(texts) if isinstance(texts, Iterable) else [texts]
-    if not all(isinstance(text, str) for text in texts):
+    several = isinstance(constraints, Iterable) and not isinstance(constraints, str)
+    given = list(cast(Iterable[object], constraints)) if several else [constraints]
+    texts = [text for text in given if isinstance(text, str)]
+    if constraints is not None and len(texts) < len(given):
         raise ValueError(f"constraints must be texts, such as {_EXAMPLES}; got {constraints!r}.")
     if any(len(text) > _LONGEST for text in texts):
         raise ValueError(f"A constraint may have {_LONGEST:,} characters. Split it into several.")
@@ -54,7 +55,7 @@ def parsed(text: str, inputs: Mapping[str, Input], results: Collection[str]) -> 
 
 
 def _tokenised(text: str, known: Iterable[str]) -> tuple[str, list[str]]:
-    """With a plain name in the place of each word, since columns and levels may be called anything."""
+    """With a plain name for each word, since columns and levels may be called anything."""
     odd = [n for n in known if n and n in text and not (n.isidentifier() or is_number(n))]
     names = [rf"{re.escape(name)}(?!\w)" for name in sorted(odd, key=len, reverse=True)]
     words = list[str]()
@@ -148,7 +149,9 @@ class _Reader:
                     return _scaled(b, a[None]) if a.keys() == {None} else _scaled(a, b[None])
                 if isinstance(op, ast.Div) and b.keys() == {None} and b[None]:
                     return _scaled(a, 1 / b[None])
-                raise ValueError("It must be linear. Write a ratio such as a / b <= 2 as a <= 2 * b.")
+                raise ValueError(
+                    "It must be linear. Write a ratio such as a / b <= 2 as a <= 2 * b."
+                )
         raise SyntaxError
 
     def _word(self, node: ast.Name) -> str:

@@ -64,16 +64,15 @@ def _leaders(insight: Insight) -> Ints:
     """Of the rivals that likely keep the limits, those that no other is expected to beat."""
     sound = np.flatnonzero(insight.rivals.is_sound)
     expected = insight.rivals.expected[sound]
-    distinct = np.unique(expected, axis=0, return_index=True)[1]
-    return sound[distinct][is_on_front(expected[distinct]).astype(bool)][::-1]
+    leaders = np.flatnonzero(is_on_front(expected))
+    return sound[leaders[np.argsort(-expected[leaders, 0])]]
 
 
 def _exploits(picks: Outlook, leaders: Outlook) -> Mask:
-    """Whether each is expected to be about as good as the best, and is about as well known."""
-    beaten = (leaders.expected > picks.expected[:, None] + _NEAR).all(axis=2).any(axis=1)
-    doubt = np.maximum(leaders.gains.std(axis=2).max(axis=0, initial=0), _NEAR)
-    known = (picks.gains.std(axis=2) < 2 * doubt).all(axis=1)
-    return ~beaten & known & picks.is_sound
+    """Whether each would be about as good as the best, even if it came out a deviation short."""
+    theirs, ours = (runs.expected - runs.gains.std(axis=2) for runs in (leaders, picks))
+    beaten = np.any((theirs > ours[:, None] + _NEAR).all(axis=2), axis=1)
+    return ~beaten & picks.is_sound & bool(len(theirs))
 
 
 def _chance_to_improve(insight: Insight) -> Floats:

@@ -15,7 +15,7 @@ _MOST_LISTED = 200_000  # runs of a finite space, which are then each checked
 _ROOMY = 1 / 8  # the share of random points that must be allowed, or they are moved inside
 _PROJECTIONS, _REPAIRS = 60, 6
 _RECORDED = 0.01  # of a sum's terms: three parts of 0.33 were meant to make 1
-_TRIED = 4096
+_TRIED = (64, 4096)  # runs, before a region counts as empty
 _STEPS = (-2.3, -0.5)  # powers of ten, in the unit cube
 
 
@@ -57,7 +57,10 @@ class Region(NamedTuple):
         inside, parts = self._projected(self.space.at(u)), self._linear()[0]
         share = rng.uniform(0, 0.5, (len(u), 1)) * (rng.random((len(u), 1)) < 0.5)
         inside[:, parts] += share * (rng.permutation(inside[:, parts]) - inside[:, parts])
-        return _distinct(self._settled(inside, rng))[:count]
+        found = self._settled(inside[: 2 * count], rng)
+        if len(found) < count / 2:
+            found = np.vstack([found, self._settled(inside[2 * count :], rng)])
+        return _distinct(found)[:count]
 
     def near(self, values: Floats, rng: np.random.Generator) -> Floats:
         """At most one run near each of these, with some inputs moved and some levels changed."""
@@ -76,7 +79,8 @@ class Region(NamedTuple):
             own = self._replace(constraints=tuple(constraints))
             if candidates is not None:
                 return not own.holds(candidates).any()
-            return bool(constraints) and not len(own.spread(_TRIED, np.random.default_rng(0)))
+            found = (len(own.spread(count, np.random.default_rng(0))) for count in _TRIED)
+            return bool(constraints) and not any(found)
 
         if not is_empty(clashing := list(self.constraints)):
             return
@@ -85,7 +89,9 @@ class Region(NamedTuple):
                 clashing = others
         if not clashing:
             raise ValueError("No candidate lies within the bounds. Widen them, or give others.")
-        which = "No run within the bounds and on their steps" if candidates is None else "No candidate"
+        which = (
+            "No run within the bounds and on their steps" if candidates is None else "No candidate"
+        )
         texts = " and ".join(repr(constraint.text) for constraint in clashing)
         together = " together" * (len(clashing) > 1)
         raise ValueError(f"{which} meets {texts}{together}. Loosen a constraint, or a bound.")
@@ -105,7 +111,9 @@ class Region(NamedTuple):
         columns, a, b, equal = self._linear()
         if not len(b):
             return values
-        low, high = np.transpose([(self.space.axes[j].low, self.space.axes[j].high) for j in columns])
+        low, high = np.transpose(
+            [(self.space.axes[j].low, self.space.axes[j].high) for j in columns]
+        )
         x = values[:, columns]
         for _ in range(_PROJECTIONS):
             before = x
@@ -133,7 +141,7 @@ class Region(NamedTuple):
             total = x @ a.T + b
             return np.where(equal, total, np.maximum(total, 0)) / np.abs(a).max(axis=1, initial=0)
 
-        for _ in range(_REPAIRS * len(b)):
+        for _ in range(_REPAIRS * bool(len(b))):
             if not len(broken := np.flatnonzero(~self.holds(values))):
                 break
             x = values[np.ix_(broken, columns)]

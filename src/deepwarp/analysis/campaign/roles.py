@@ -55,8 +55,8 @@ def roles_of(
             roles.left_out[name] = "dropped"
         elif is_named_as_id(name) and name not in constrained:
             roles.left_out[name] = "ids"
-            numbered = table.has_any([name]).any() and not table.has_words(name)
-            roles.counters.extend([name] * bool(numbered and table.column(name).dtype.kind == "f"))
+            counts = typed.as_text(table.cells[name]).str.fullmatch(r"\d{0,15}").all()
+            roles.counters.extend([name] * bool(counts))
         elif (
             complete
             or (offered is not None and folded(name) not in offered)

@@ -38,7 +38,7 @@ def most_promising(
                 gain[rows], stale[rows] = improvement(worth, pool, batch, rows), False
                 continue
             yield pick
-            batch, stale[:] = np.maximum(batch, worth(pool.some([pick]))[0]), True
+            batch, stale[:] = np.maximum(batch, worth(pool.some(np.array([pick])))[0]), True
     # No draw sees any gain: take what comes nearest to one.
     reach = pool.gains.min(axis=1) - pool.excess
     nearness = (reach.mean(axis=1) - reach.max()) / (reach.std(axis=1) + 1e-30)

@@ -8,14 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign import rules
+from deepwarp.analysis.campaign import design, rules
 from deepwarp.analysis.campaign.belief import Belief, Model
-from deepwarp.analysis.campaign.design import pool_size, space_filling
 from deepwarp.analysis.campaign.state import Campaign
-from deepwarp.analysis.campaign.worth import Outlook, Worth
+from deepwarp.analysis.campaign.worth import Judge, Outlook, Worth
 from deepwarp.arrays import Floats, Ints, Mask
 
-_DRAWS, _DEEP_DRAWS = 512, 128
 _SPREAD, _LOCAL, _GENERATIONS = 1024, 512, 4  # runs from all over, and runs near the best
 _MOST_FOLLOWED = 24  # picks, around which the pool grows
 _MOST_CANDIDATES = 20_000  # more are sampled
@@ -27,7 +25,7 @@ Rule = Callable[[Mask], Iterator[int]]
 
 
 class Insight(NamedTuple):
-    """What the models make of the picks, of the runs that they have to beat, and of all the rest."""
+    """What the models make of the picks, of the runs that they must beat, and of the rest."""
 
     belief: Belief
     worth: Worth
@@ -51,7 +49,7 @@ def next_batch(campaign: Campaign, n: int, rng: np.random.Generator, *, thompson
     elif campaign.models:
         values = campaign.region.spread(max(_SPREAD, 4 * n), rng)
     else:
-        values = campaign.region.spread(pool_size(n), rng)
+        values = campaign.region.spread(design.pool_size(n), rng)
     if campaign.models:
         insight, chosen = _by_models(campaign, values, n, rng, thompson=thompson)
         return Batch(insight.picks.values, None if rows is None else rows[chosen], insight)
@@ -66,30 +64,32 @@ def _by_design(
     if new.sum() < n:
         raise _too_few(new.sum(), n)
     earlier = earlier[campaign.region.held(earlier)]
-    pool, chosen = space_filling(campaign.region, values[new], earlier, n, rng, fixed=rows is not None)
-    return Batch(pool[chosen], None if rows is None else rows[new][chosen])
+    if rows is None:
+        return Batch(design.anywhere(campaign.region, values[new], earlier, n, rng), None)
+    chosen = design.among_candidates(campaign.space, values[new], earlier, n, rng)
+    return Batch(values[new][chosen], rows[new][chosen])
 
 
 def _by_models(
     campaign: Campaign, values: Floats, n: int, rng: np.random.Generator, *, thompson: bool
 ) -> tuple[Insight, list[int]]:
     region, done, goals = campaign.region, campaign.done, campaign.goals
-    deep = any(model.fitted.is_deep for model in campaign.models)
-    belief = Belief(campaign.models, _failures(campaign), _DEEP_DRAWS if deep else _DRAWS, rng)
+    belief = Belief(
+        campaign.models, _failures(campaign), region.space if goals[0].sign else None, rng
+    )
     some = _notable(campaign)
     count = region.held(done[some])  # runs of another campaign teach, but are no rivals
     known = done[some] if len(done) else values[:_MOST_RUNS]  # the first files kept no runs
-    worth = Worth(
-        region.space, belief, goals, campaign.limits, known, np.resize(count, len(known)), rng
-    )
+    judge = Judge(region.space, belief, goals, campaign.limits, known)
     pending = campaign.pending[region.held(campaign.pending)]
-    rivals, waiting, pool = map(worth.outlook, (done[some[count]], pending, values))
+    rivals, waiting, pool = map(judge, (done[some[count]], pending, values))
+    worth = Worth.of(rivals.joined(pool), rng)
     best = worth.best(rivals.joined(waiting))
     alone = rules.improvement(worth, pool, best)
 
     def rule() -> Rule:
         if not goals[0].sign:
-            noise = belief.noise(pool.values, goals[0].name) / worth.scale**2
+            noise = belief.noise(pool.values, goals[0].name) / judge.scale**2
             return partial(rules.most_telling, pool, waiting, noise)
         if thompson:
             return partial(rules.best_draws, worth, pool)
@@ -102,11 +102,11 @@ def _by_models(
             leading = np.argsort(-rules.improvement(worth, rivals, 0.9 * best))[: len(centres) // 2]
             centres = np.vstack([centres, rivals.values[leading]])
         near = region.near(rng.choice(centres, _LOCAL), rng) if len(centres) else centres
-        more = worth.outlook(near[~region.space.among(near, pool.values)])
+        more = judge(near[~region.space.among(near, pool.values)])
         pool, alone = pool.joined(more), np.append(alone, rules.improvement(worth, more, best))
     if len(chosen := _picks(campaign, pool, rule(), n)) < n:
         raise _too_few(len(chosen), n)
-    return Insight(belief, worth, pool.some(chosen), rivals, some[count], pool), chosen
+    return Insight(belief, worth, pool.some(np.array(chosen)), rivals, some[count], pool), chosen
 
 
 def _notable(campaign: Campaign) -> Ints:

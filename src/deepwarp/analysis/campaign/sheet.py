@@ -19,7 +19,7 @@ from deepwarp.analysis.campaign.space import Space, space_of
 from deepwarp.analysis.campaign.state import Campaign, Request
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.kinds import Categorical, Numeric
+from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.files.tables import Table, folded
 from deepwarp.data.frames import table_of
 from deepwarp.estimators.regressor import DeepGPRegressor
@@ -38,7 +38,8 @@ class Sheet(NamedTuple):
         rows = picks.drop(columns=self.roles.results, errors="ignore").reindex(columns=list(own))
         for name in self.roles.counters:
             if name not in picks:
-                rows[name] = int(self.table.column(name).max()) + 1 + np.arange(len(rows))
+                last = np.nanmax(self.table.column(name, "number").to_numpy(), initial=0)
+                rows[name] = int(last) + 1 + np.arange(len(rows))
         return rows
 
 
@@ -81,7 +82,9 @@ def _by_name(bounds: object) -> dict[str, object]:
     if isinstance(bounds, Sequence | np.ndarray) and not isinstance(bounds, str):
         bounds = dict(enumerate(bounds))
     if not isinstance(bounds, Mapping | None):
-        raise ValueError(f"bounds must be a dict by input, as in {{'temp': (20, 90)}}; got {bounds!r}.")
+        raise ValueError(
+            f"bounds must be a dict by input, as in {{'temp': (20, 90)}}; got {bounds!r}."
+        )
     return {k if isinstance(k, str) else f"x{k}": spec for k, spec in (bounds or {}).items()}
 
 
@@ -119,7 +122,10 @@ def _named(table: Table, texts: list[str], bounds: Collection[str], *, is_new: b
 
 
 def _encoding(
-    table: Table, inputs: Mapping[str, Input], bounds: Mapping[str, object], candidates: Table | None
+    table: Table,
+    inputs: Mapping[str, Input],
+    bounds: Mapping[str, object],
+    candidates: Table | None,
 ) -> Encoding:
     """Each category starts with the levels that may be picked, unless its bounds tell them."""
     columns, ends = list[Input](), np.zeros((2, len(inputs)))
@@ -134,7 +140,7 @@ def _encoding(
             values = np.concatenate([column.read(*own)[0] for own in tables])
             ends[:, j] = np.nanmin(values), np.nanmax(values)
         columns.append(column)
-    return Encoding(tuple(inputs), tuple(columns), *ends, None)
+    return Encoding(tuple(inputs), tuple(columns), ends[0], ends[1], None)
 
 
 def _on_whole_numbers(space: Space, table: Table) -> Space:
@@ -151,7 +157,13 @@ def _with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
     values = campaign.space.encoding.read(table).values
     marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
     readable = table._replace(cells=table.cells.assign(**table.cells[roles.results].mask(marks)))
-    results = pd.DataFrame({name: readable.column(name, "number") for name in campaign.results})
+    try:
+        results = pd.DataFrame({name: readable.column(name, "number") for name in campaign.results})
+    except ValueError as error:
+        found = str(error).partition(" Correct it or")
+        raise ValueError(
+            found[0] + " A result is a number, empty, or 'failed'." * bool(found[1])
+        ) from None
     failed, done = marks.any(axis=1).to_numpy(), results.notna().any(axis=1).to_numpy()
     campaign = campaign._replace(
         done=values[done],
@@ -159,12 +171,18 @@ def _with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
         failed=np.vstack([campaign.failed, values[failed]]),
         measured=results.reset_index(drop=True)[done],
     )
-    if (results.count() < _FEWEST).any() or all(results[g.name].nunique() < 2 for g in campaign.goals):
+    if (results.count() < _FEWEST).any() or all(
+        results[g.name].nunique() < 2 for g in campaign.goals
+    ):
         return campaign
-    return campaign._replace(models=tuple(_fit(campaign.space, values, y) for _, y in results.items()))
+    return campaign._replace(
+        models=tuple(_fit(campaign.space, values, y) for _, y in results.items())
+    )
 
 
 def _fit(space: Space, values: Floats, y: pd.Series) -> Model:
     known = y.notna().to_numpy()
     with warnings.catch_warnings(action="ignore"):  # their remedies are arguments of a fit
-        return Model.fit(DeepGPRegressor(n_members=0, verbose=False), space, values[known], y[known])
+        return Model.fit(
+            DeepGPRegressor(n_members=0, verbose=False), space, values[known], y[known]
+        )

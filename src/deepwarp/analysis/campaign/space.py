@@ -31,7 +31,7 @@ class Space(NamedTuple):
     @property
     def unordered(self) -> Mask:
         """By axis, whether it is a category's."""
-        return np.array([isinstance(a, Choice) and not a.ordered for a in self.axes.values()])
+        return np.array([not axis.ordered for axis in self.axes.values()])
 
     def at(self, u: Floats) -> Floats:
         values = np.zeros((len(u), len(self.encoding.names)))
@@ -136,7 +136,9 @@ def space_of(
         elif isinstance(column, Categorical | Boolean):
             axes[j] = Choice(np.arange(float(count)), ordered=False)
         elif encoding.high[j] == np.finfo(np.float64).max:
-            raise ValueError("This model's file has no training ranges. Give bounds for every input.")
+            raise ValueError(
+                "This model's file has no training ranges. Give bounds for every input."
+            )
         else:
             axes[j] = Range(encoding.low[j], encoding.high[j])
     bounded = frozenset(j for j in axes if bounds.get(encoding.names[j]) is not None)

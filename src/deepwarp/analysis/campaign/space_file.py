@@ -41,7 +41,9 @@ def read_space(path: Path, reading: Reading) -> SpaceFile:
     texts = as_texts(list(constraints.values()) if isinstance(constraints, dict) else constraints)
     for name, section in sections.items():
         if not isinstance(section, dict):
-            raise ValueError(f"In {path}, {name} must be a heading, [{name}], with a line for each.")
+            raise ValueError(
+                f"In {path}, {name} must be a heading, [{name}], with a line for each."
+            )
         texts += as_texts(section.pop("constraints", None))  # TOML puts them under the last heading
     inputs, tables = dict[str, object](), list[Path]()
     for name, given in sections.get("inputs", {}).items():
@@ -49,7 +51,10 @@ def read_space(path: Path, reading: Reading) -> SpaceFile:
             inputs[name] = given
             continue
         given = {look_up(key, _KEYS, f"key of {name!r},"): own for key, own in given.items()}
-        if isinstance(file := given.get("descriptors"), str) and given.keys() <= {"descriptors", "levels"}:
+        if isinstance(file := given.get("descriptors"), str) and given.keys() <= {
+            "descriptors",
+            "levels",
+        }:
             tables.append(path.parent / file)
             how = Reading(reading.missing, decimal=reading.decimal, encoding=reading.encoding)
             inputs[name] = Described(read_table(tables[-1], how, [name]), given.get("levels"))
@@ -57,7 +62,9 @@ def read_space(path: Path, reading: Reading) -> SpaceFile:
             inputs[name] = spec
         else:
             raise ValueError(f"In {path}, the input {name!r} must look like {_FORMS}; got {given}.")
-    return SpaceFile(inputs, sections.get("goals", {}), sections.get("weights", {}), texts, tuple(tables))
+    return SpaceFile(
+        inputs, sections.get("goals", {}), sections.get("weights", {}), texts, tuple(tables)
+    )
 
 
 def _spec(given: dict[str, object]) -> object:

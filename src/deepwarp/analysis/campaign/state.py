@@ -16,6 +16,7 @@ from deepwarp.analysis.outputs import fitted_regressor, output_named, result_nam
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas
+from deepwarp.estimators.inputs import is_path
 from deepwarp.estimators.supervised import Supervised, table_for
 
 _DIGITS, _EXACT_DIGITS = 3, 5  # of a range; the second is for a simulator
@@ -36,10 +37,14 @@ class Request(NamedTuple):
     def tables(self, read: Callable[[Frame, str], Table | Floats]) -> dict[str, Table | Floats]:
         """Those that have rows."""
         given = {"candidates": self.candidates, "pending": self.pending, "failed": self.failed}
-        sizes = {k: 0 if v is None else len(getattr(v, "cells", v)) for k, v in given.items()}
-        if self.candidates is not None and not sizes["candidates"]:
+        tables = {
+            name: read(as_pandas(rows), name)
+            for name, rows in given.items()
+            if rows is not None and (isinstance(rows, Table) or is_path(rows) or len(rows))
+        }
+        if self.candidates is not None and "candidates" not in tables:
             raise ValueError("candidates has no rows. Give some, or bounds instead.")
-        return {name: read(as_pandas(rows), name) for name, rows in given.items() if sizes[name]}
+        return tables
 
 
 class Campaign(NamedTuple):

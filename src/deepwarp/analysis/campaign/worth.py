@@ -7,7 +7,7 @@ expected hypervolume improvement, and for one goal it is the noisy expected impr
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import NamedTuple, cast, final
 
 import numpy as np
 from scipy.special import ndtri
@@ -20,16 +20,16 @@ from deepwarp.analysis.campaign.space import Space
 from deepwarp.arrays import Floats, Index, Mask
 
 _DIRECTIONS = 8  # for each draw
-_MARGIN = 0.1  # of the runs' range, by which the corner lies behind their front
+_MARGIN, _LEAST_MARGIN = 0.1, 0.02  # of the front's range, and of the runs'
 _PIECE = 2048
-LEAST = -10.0
+_BEHIND, _LEAST = 0.01, -10.0  # the slope of the worth behind the corner, and its floor
 
 
 class Outlook(NamedTuple):
     """Of some runs, under each draw."""
 
     values: Floats
-    gains: Floats  # (runs, goals, draws), over the corner; a compromise is one goal
+    gains: Floats  # (runs, goals, draws), from 0 to about 1; a compromise is one goal
     excess: Floats  # (runs, draws), over the limits on results
     success: Floats  # the chance of any result
 
@@ -56,8 +56,8 @@ class Outlook(NamedTuple):
 
 
 @final
-class Worth:
-    """The runs that are `done` set each goal's scale and corner. Only those that `count` compete."""
+class Judge:
+    """From runs to their outlook. Each goal is taken over its range in the `known` runs."""
 
     def __init__(
         self,
@@ -65,53 +65,31 @@ class Worth:
         belief: Belief,
         goals: Sequence[Goal],
         limits: Sequence[Constraint],
-        done: Floats,
-        count: Mask,
-        rng: np.random.Generator,
+        known: Floats,
     ) -> None:
         self._space, self._belief, self._goals, self._limits = space, belief, goals, limits
-        gains, excesses = self._raw(done)
-        self._usual = np.array([e[e > 0].mean() if e.any() else 1.0 for e in excesses])
-        means = gains.mean(axis=2)
-        self.scale = np.maximum(np.ptp(means, axis=0), gains.std(axis=2).mean(axis=0)) + 1e-300
-        self._corner, self._weights = means.min(axis=0), None
-        if goals[0].weight is not None:
-            weights = np.array([goal.weight for goal in goals], float)
-            self._weights = weights / weights.sum()
-        elif len(goals) > 1 and (sound := count & (np.mean(sum(excesses, 0 * gains[:, 0]) == 0, axis=1) > 0.5)).any():
-            self._corner = means[sound][is_on_front(means[sound])].min(axis=0)
-        self._corner = self._corner - _MARGIN * self.scale
-        self._directions = _directions(len(goals) if self._weights is None else 1, belief.count, rng)
+        gains, excesses = self._raw(known)
+        self._usual = [excess[excess > 0].mean() if excess.any() else 1.0 for excess in excesses]
+        means, doubt = gains.mean(axis=2), gains.std(axis=2).mean(axis=0)
+        self._worst, self.scale = (
+            means.min(axis=0),
+            np.maximum(np.ptp(means, axis=0), doubt) + 1e-300,
+        )
+        weights = np.array([goal.weight for goal in goals], float)
+        self._mixing = (
+            np.eye(len(goals)) if goals[0].weight is None else weights[None] / weights.sum()
+        )
 
-    def outlook(self, values: Floats) -> Outlook:
-        pieces = np.array_split(values, len(values) // _PIECE + 1)
-        first, *others = map(self._outlook, pieces)
-        return first.joined(*others)
-
-    def __call__(self, outlook: Outlook) -> Floats:
-        """(runs, directions times draws). A run that breaks a limit is worth less than nothing."""
-        worth = self._along(outlook.gains, outlook.excess, self._directions)
-        return worth.reshape(len(worth), self._directions[0].size)
-
-    def under(self, outlook: Outlook, draw: int) -> Floats:
-        """The same for one draw, along one of its directions."""
-        own = (part[..., [draw]] for part in (outlook.gains, outlook.excess, self._directions[:, :1]))
-        return self._along(*own)[:, 0, 0]
-
-    def best(self, outlook: Outlook) -> Floats:
-        """Of these runs, under each draw and along each direction."""
-        pieces = (slice(k, k + 256) for k in range(0, len(outlook.values) + 1, 256))
-        return np.max([self(outlook.some(s)).max(axis=0, initial=LEAST) for s in pieces], axis=0)
-
-    def _along(self, gains: Floats, excess: Floats, directions: Floats) -> Floats:
-        worth = gains[:, 0, None] / directions[0]
-        if (n_goals := len(directions)) > 1:
-            for k in range(1, n_goals):
-                np.minimum(worth, gains[:, k, None] / directions[k], out=worth)
-            worth = np.maximum(worth, 0) ** n_goals + np.clip(worth, -1, 0)
-        if self._limits:
-            worth = np.where(excess[:, None] > 0, np.minimum(worth, 0) - excess[:, None], worth)
-        return np.maximum(worth, LEAST)
+    def __call__(self, values: Floats) -> Outlook:
+        shape = (len(values), len(self._mixing), self._belief.count)
+        gains = cast(Floats, np.empty(shape, np.float32))  # which halves the memory
+        outlook = Outlook(values, gains, np.zeros_like(gains[:, 0]), np.empty(len(values)))
+        for start in range(0, len(values), _PIECE):
+            raw, excesses = self._raw(values[rows := slice(start, start + _PIECE)])
+            gains[rows] = self._mixing @ ((raw - self._worst[:, None]) / self.scale[:, None])
+            outlook.excess[rows] = sum(map(np.divide, excesses, self._usual))
+            outlook.success[rows] = self._belief.success(values[rows])
+        return outlook
 
     def _raw(self, values: Floats) -> tuple[Floats, list[Floats]]:
         draws = self._belief.draws(values)
@@ -119,27 +97,52 @@ class Worth:
         gains = np.stack([goal.gain(draws[goal.name]) for goal in self._goals], axis=1)
         return gains, [np.nan_to_num(limit.condition.excess(named)) for limit in self._limits]
 
-    def _outlook(self, values: Floats) -> Outlook:
-        if not len(values):
-            shape = (0, len(self._directions), self._belief.count)
-            return Outlook(values, *(np.zeros(s, np.float32) for s in (shape, shape[::2], 0)))
-        gains, excesses = self._raw(values)
-        gains = (gains - self._corner[:, None]) / self.scale[:, None]
-        if self._weights is not None:
-            gains = (self._weights @ gains)[:, None]
-        excess = sum(map(np.divide, excesses, self._usual), np.zeros(gains.shape[::2]))
-        return Outlook(values, *(a.astype(np.float32) for a in (gains, excess)), self._belief.success(values))
+
+class Worth(NamedTuple):
+    corner: Floats  # (goals, 1)
+    directions: Floats  # (goals, directions, draws)
+
+    @classmethod
+    def of(cls, runs: Outlook, rng: np.random.Generator) -> "Worth":
+        """The corner lies a little behind the front that these runs are expected to have."""
+        _, n_goals, n_draws = runs.gains.shape
+        if n_goals == 1:
+            return cls(np.full((1, 1), -_MARGIN, np.float32), np.ones((1, 1, n_draws), np.float32))
+        expected = runs.expected[runs.is_sound] if runs.is_sound.any() else runs.expected
+        front = expected[is_on_front(expected)]
+        margin = np.maximum(_MARGIN * np.ptp(front, axis=0), _LEAST_MARGIN)
+        w = ndtri(0.5 + qmc.Sobol(n_goals, rng=rng).random(_DIRECTIONS * n_draws).clip(1e-6) / 2)
+        w *= (np.ptp(front, axis=0) + 2 * margin) / np.linalg.norm(w, axis=1, keepdims=True)
+        corner, directions = front.min(axis=0) - margin, w.reshape(n_draws, _DIRECTIONS, n_goals).T
+        return cls(corner[:, None].astype(np.float32), np.ascontiguousarray(directions, np.float32))
+
+    def __call__(self, runs: Outlook) -> Floats:
+        """(runs, directions times draws). A run that breaks a limit is worth less than nothing."""
+        gains, excess = (runs.gains - self.corner)[:, :, None], runs.excess[:, None]
+        worth = gains[:, 0] / self.directions[0]
+        if (n_goals := len(self.corner)) > 1:
+            for k in range(1, n_goals):
+                np.minimum(worth, gains[:, k] / self.directions[k], out=worth)
+            worth = np.maximum(worth, 0) ** n_goals + _BEHIND * np.minimum(worth, 0)
+        if excess.any():
+            worth = np.where(excess > 0, np.minimum(worth, 0) - excess, worth)
+        return np.maximum(worth, _LEAST).reshape(len(worth), self.directions[0].size)
+
+    def under(self, runs: Outlook, draw: int) -> Floats:
+        """The same for one draw, along one of its directions."""
+        own = runs._replace(gains=runs.gains[..., [draw]], excess=runs.excess[:, [draw]])
+        return self._replace(directions=self.directions[:, :1, [draw]])(own)[:, 0]
+
+    def best(self, runs: Outlook) -> Floats:
+        """Of these runs, under each draw and along each direction."""
+        pieces = (slice(k, k + 256) for k in range(0, len(runs.values) + 1, 256))
+        return np.max([self(runs.some(s)).max(axis=0, initial=_LEAST) for s in pieces], axis=0)
 
 
 def is_on_front(gains: Floats) -> Mask:
-    """Whether no other row is as good in every goal, and better in one."""
-    return np.array([not ((gains >= g).all(axis=1) & (gains > g).any(axis=1)).any() for g in gains])
-
-
-def _directions(n_goals: int, n_draws: int, rng: np.random.Generator) -> Floats:
-    """(goals, directions, draws), evenly over the positive part of the sphere."""
-    if n_goals == 1:
-        return np.ones((1, 1, n_draws), np.float32)
-    w = ndtri(0.5 + qmc.Sobol(n_goals, rng=rng).random(_DIRECTIONS * n_draws).clip(1e-6) / 2)
-    w /= np.linalg.norm(w, axis=1, keepdims=True)
-    return np.ascontiguousarray(w.reshape(n_draws, _DIRECTIONS, n_goals).T, np.float32)
+    """Whether no other row is as good in every goal. Of equal rows, the first is."""
+    on_front, left = np.zeros(len(gains), bool), np.argsort(-gains.sum(axis=1), kind="stable")
+    while len(left):
+        on_front[left[0]] = True
+        left = left[(gains[left] > gains[left[0]]).any(axis=1)]
+    return on_front

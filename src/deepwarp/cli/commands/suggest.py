@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from deepwarp.analysis.campaign.space_file import SpaceFile
     from deepwarp.analysis.campaign.state import Campaign, Request
     from deepwarp.data.files.reading import Reading
-    from deepwarp.data.files.tables import Table
 
 Columns = list[str] | None
 
@@ -35,7 +34,7 @@ def suggest(
         Path | None,
         typer.Argument(
             metavar="[RUNS|MODEL]",
-            help="The table of runs, or a file from `deepwarp fit`. Leave it out for a first plate.",
+            help="The table of runs, or a file from `deepwarp fit`. None, for a first plate.",
             show_default=False,
         ),
     ] = None,
@@ -89,7 +88,7 @@ def suggest(
         goals = _goals(maximize, minimize, match)
         if goals and (goal != "learn" or target):
             raise ValueError("Give --goal and --target, or --maximize and its like, but not both.")
-        weights = numbers("--weight", weight, "cost=2")
+        weights = dict[str, object](numbers("--weight", weight, "cost=2"))
         if not goals and goal == "learn" and not target:
             goals, weights = file.goals, file.weights | weights
         request = Request(
@@ -162,7 +161,7 @@ def _campaign(
         return of_model(model, request), None, request
     results = list(request.goal) if isinstance(request.goal, dict) else [str(request.output or "")]
     names = [name for name in (*results, *file.inputs) if name]
-    table: Table | None = source and read_table(source, reading._replace(pasted=WHYS), names)
+    table = read_table(source, reading._replace(pasted=WHYS), names) if source else None
     request = with_tables(reading, table.columns if table else names)
     columns = table or request.candidates
     if drop and columns is None:

@@ -174,7 +174,9 @@ class Categorical(NamedTuple):
         shown = ", ".join(level[:20] for level in self.levels[:4])
         shown += ", ..." * (len(self.levels) > 4)
         untried = f" and {len(self.untried)} untried" * bool(self.untried)
-        return f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown}){untried}"
+        return (
+            f"{len(self.levels)} categor{'ies' if len(self.levels) > 1 else 'y'} ({shown}){untried}"
+        )
 
 
 class Ignored(NamedTuple):
@@ -216,7 +218,7 @@ def column_of(table: Table, name: str) -> Column:
     if not len(declared):
         wordy = np.mean([len(level.split()) for level in counts]) > 3
         unrepeated = len(counts) == len(cells) > 3
-        if unrepeated or len(counts) > max(20, 0 if wordy else len(cells) / 2):
+        if unrepeated or len(counts) > (20 if wordy else max(table.few_levels, len(cells) / 2)):
             return Ignored("free text" if wordy else "names or ids")
     if len(counts) > MOST_LEVELS:
         raise ValueError(

@@ -67,7 +67,9 @@ def table_from(source: str, content: bytes, how: Reading, expected: Collection[s
             text = decoded(source, content, how.encoding)
             rows, separator = delimited.split(source, text, how.separator)
         rows = [row for row in rows if row[0] > how.skip]
-        cells, shape = layout.arranged(source, rows, how.header, expected, separator, pasted=how.pasted)
+        cells, shape = layout.arranged(
+            source, rows, how.header, expected, separator, pasted=how.pasted
+        )
         named = shape.named
     table = Table(source, cells, how.missing, how.decimal, how.date_order, "", named, is_file=True)
     # Semicolons are the sign of a language that writes a thousand as 1.000.

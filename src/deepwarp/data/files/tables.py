@@ -44,6 +44,7 @@ class Table(NamedTuple):
     has_header: bool = True
     is_file: bool = False
     kept: Mask | None = None  # whether `column` gives each row, if not all
+    few_levels: int = 20  # words that are a category in however few rows, if any is repeated
     counted_by: str = ""  # "line" or "row", which the index holds if these are not all the rows
     witnesses: pd.DataFrame | None = (
         None  # other rows of the same source, which show how its cells are written
@@ -52,6 +53,10 @@ class Table(NamedTuple):
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
+
+    def with_more_levels(self) -> "Table":
+        """For a model that shrinks each level's effect, so that a level of one row does no harm."""
+        return self._replace(few_levels=32)
 
     def with_likely_marks(self, otherwise: str = ".") -> "Table":
         text = self.cells.select_dtypes(["object", "string"])

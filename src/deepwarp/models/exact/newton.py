@@ -9,7 +9,7 @@ from scipy.special import log_ndtr
 from deepwarp.arrays import Floats
 from deepwarp.models.exact.evidence import Marginal, Rows
 from deepwarp.models.exact.kernel import Kernel
-from deepwarp.models.exact.priors import Prior
+from deepwarp.models.exact.priors import Bumpy, Prior
 
 # From the last evidence, the readings that stand in for what is no normal reading. If the flag
 # allows it to end, None once they have settled.
@@ -72,7 +72,19 @@ def climb(here: Marginal, prior: Prior, max_steps: int, sites: Sites | None = No
     )
 
 
-def _step(here: Marginal, prior: Prior, secants: list[tuple[Floats, Floats]]) -> Marginal | None:
+def summit(here: Marginal, prior: Bumpy, max_steps: int) -> tuple[Marginal, Floats]:
+    """The same under a fixed prior: the top, and a factor of the parameters' covariance there."""
+    secants = list[tuple[Floats, Floats]]()
+    while len(secants) < max_steps and (there := _step(here, prior, secants[-_SECANTS:])):
+        secants.append((there.kernel.log - here.kernel.log, here.gradient - there.gradient))
+        here = there
+    values, vectors = np.linalg.eigh(here.information + prior.precision)
+    return here, vectors / np.sqrt(values)
+
+
+def _step(
+    here: Marginal, prior: Prior | Bumpy, secants: list[tuple[Floats, Floats]]
+) -> Marginal | None:
     """None if no step is worth its cost."""
     pull, precision = prior.derivatives(log := here.kernel.log)
     gradient = here.gradient + pull

@@ -22,6 +22,11 @@ _KIN = np.array([[1, -_KINSHIP], [-_KINSHIP, 1]]) / (1 - _KINSHIP**2)
 _ABSENT = -60.0
 _TOLL, _FREE_REACH = 0.5, -1.0  # nats for each factor of e in a reach, beyond this log of it
 
+_BUMPY_VARIANCES, _BUMPY_STDS = (1.0, 0.02, 1.0, 1.0, 0.02), (1.0, 1.5, 1.5, 1.5, 2.0)
+_LENGTHSCALE = 0.18  # of a range, times the root of the number of columns (Hvarfner et al. 2024)
+_APART, _TOGETHER = 0.6, 0.7  # the scatter of each log reach, and of their level
+_LEVEL_REACH, _LEVEL_EFFECT, _TREND = 0.2, 0.1, 1e-3
+
 
 class Prior(NamedTuple):
     n_columns: int
@@ -84,3 +89,28 @@ class Prior(NamedTuple):
         weights = log[N_VARIANCES:].reshape(2, -1)
         apart = weights - np.average(weights, axis=1, weights=self.ties, keepdims=True)
         return np.sum(apart * (_KIN @ apart), axis=0) / _SCATTER**2
+
+
+class Bumpy(NamedTuple):
+    """A normal prior of short lengthscales and no trend, but with an effect for each level."""
+
+    mean: Floats
+    precision: Floats
+
+    @classmethod
+    def over(cls, spans: Floats) -> "Bumpy":
+        """From each column's range, which is NaN for a category."""
+        count, is_level = len(spans), np.isnan(spans)
+        squares = np.where(spans > 0, spans, 1.0) ** 2
+        reach = np.where(is_level, _LEVEL_REACH, 1 / (_LENGTHSCALE**2 * squares)) / count
+        own = np.where(is_level, _LEVEL_EFFECT, _TREND / squares) / count
+        covariance = np.diag(np.square([*_BUMPY_STDS, *[_APART] * count, *[1.0] * count]))
+        reaches = slice(N_VARIANCES, N_VARIANCES + count)
+        covariance[reaches, reaches] += _TOGETHER**2
+        return cls(np.log([*_BUMPY_VARIANCES, *reach, *own]), np.linalg.inv(covariance))
+
+    def log_density(self, log: Floats) -> float:
+        return float(-0.5 * (log - self.mean) @ self.precision @ (log - self.mean))
+
+    def derivatives(self, log: Floats) -> tuple[Floats, Floats]:
+        return self.precision @ (self.mean - log), self.precision

@@ -1,0 +1,76 @@
+"""A GP for seeking an optimum, which takes the function to be bumpy until the rows show otherwise.
+
+The models that predict best from a few rows are smooth and follow trends. They would lead a search
+to the corners of the space, and write off an input after a handful of runs.
+"""
+
+import numpy as np
+
+from deepwarp.arrays import Floats
+from deepwarp.core.flows.inputs import through
+from deepwarp.core.flows.targets import Standardised
+from deepwarp.data.columns.kinds import Categorical
+from deepwarp.inference.input_warps import input_flows
+from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.kernel import NOISE
+from deepwarp.models.exact.newton import summit
+from deepwarp.models.exact.posterior import Exact
+from deepwarp.models.exact.priors import Bumpy
+from deepwarp.models.exact.spread import Spread
+from deepwarp.models.exact.views import View
+from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.hurdles import Hurdle
+from deepwarp.predictive.posterior import Ensemble, Member, SideBySide
+from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.runtime.namespace import on_numpy
+
+_MOST_ROWS = 1000  # by which its share has fallen from all to nothing
+_STEPS = 30
+
+
+def wary(fitted: Fitted, spans: Floats) -> Fitted:
+    """With such a GP beside each output's exact ones. `spans` are the searched columns' ranges."""
+    encoding, units = fitted.encoding, fitted.units
+    view = input_flows(None, encoding, units.x, units.x.centre[None])[1].plain
+    widths, start = np.zeros(len(view.owner)), 0
+    for column, labels, span in zip(encoding.columns, encoding.labels(), spans, strict=True):
+        if isinstance(column, Categorical):
+            widths[start : start + len(labels)] = np.nan
+        elif labels and not units.flows:  # which would have changed the span
+            widths[start] = span / units.x.scale[start]
+        start += len(labels)
+    ends = np.outer([-np.inf, np.inf], np.ones(units.n_outputs))
+    ends = ends if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
+    with on_numpy():
+        return fitted._replace(posterior=_joined(fitted.posterior, view, widths, ends))
+
+
+def _joined(ensemble: Ensemble, view: View, widths: Floats, ends: Floats) -> Ensemble:
+    match max(ensemble.members, key=lambda member: member.weight).posterior:
+        case SideBySide(outputs):
+            each = (_joined(own, view, widths, ends[:, [k]]) for k, own in enumerate(outputs))
+            return Ensemble.of_one(SideBySide(tuple(each)))
+        case Hurdle() as hurdle:
+            return Ensemble.of_one(hurdle._replace(rest=_joined(hurdle.rest, view, widths, ends)))
+        case TransformedGP() as gp if not gp.counts and len(gp.model.y) < _MOST_ROWS:
+            kept = len(gp.model.y) / _MOST_ROWS
+            others = (member._replace(weight=member.weight * kept) for member in ensemble.members)
+            return Ensemble((Member(_refitted(gp, view, widths, ends), 1 - kept), *others))
+    return ensemble
+
+
+def _refitted(gp: TransformedGP, view: View, widths: Floats, ends: Floats) -> TransformedGP:
+    """To the same rows under the same warp, with none distrusted: an outlier may be the optimum."""
+    model, ones = gp.model, np.ones(len(gp.model.y))
+    x, y = through(view.flows, model.x), np.clip(gp.target.inverse(model.y), *ends)
+    target = Standardised.of(gp.target.warp, y, ones)
+    unit = (gp.target.scale / target.scale) ** 2
+    known = None if model.learns_noise else unit * model.noise * bool(gp.noise)
+    kernel = view.start(model.x)[0]
+    spans = np.zeros(kernel.n_columns)
+    np.maximum.at(spans, kernel.owner, np.maximum(widths, np.ptp(x, axis=0)))
+    prior, rows = Bumpy.over(spans), Rows(x, target(y), ones, ones, known)
+    top, uncertainty = summit(Evidence(kernel._replace(log=prior.mean), rows), prior, _STEPS)
+    fit = top.kernel, uncertainty, Spread.even(x.shape[1]), model.x, rows.y, top.noise
+    noise = top.kernel.variance(NOISE) if model.learns_noise else unit * gp.noise
+    return TransformedGP(Exact(view.flows, *fit, model.learns_noise), target, noise, counts=False)
