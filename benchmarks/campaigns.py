@@ -23,6 +23,8 @@ from step import HERE, peer_python
 sys.path.append(str(HERE.parent / "reproductions"))
 import common
 
+from deepwarp import DeepGPRegressor, suggest
+
 PEERS = ["sklearn", "botorch", "botorch_mixed"]
 METHODS = ["deepwarp", "random", *PEERS]
 OF_CATEGORIES = ("buchwald", "screen", "wide screen")  # where BoTorch has a second GP to offer
@@ -77,20 +79,24 @@ def at_random(problem, x, y, seed):
     return problem.at_random(problem.batch, np.random.default_rng([seed, 1]), x.index)
 
 
-def by_deepwarp(problem, x, y, seed):
-    from deepwarp import suggest
-
+def by_deepwarp(problem, x, y, seed, *, fitted=False):
+    """From the table of runs, or from a default model that was `fitted` to it."""
     where = {"bounds": dict.fromkeys(problem.inputs, (0, 1))}
     if problem.pool is not None:
         where = {"candidates": problem.pool.drop(index=x.index)}
     asked = {"goal": problem.goal, "constraints": problem.constraints, "random_state": seed}
-    return suggest(pd.concat([x, y], axis=1), problem.batch, **asked, **where)[x.columns]
+    known = DeepGPRegressor(random_state=seed).fit(x, y) if fitted else pd.concat([x, y], axis=1)
+    return suggest(known, problem.batch, **asked, **where)[x.columns]
 
 
 def run(options, method, name, seed):
     warnings.simplefilter("ignore")
     (problem, best), rng = problem_of(name, options.data), np.random.default_rng(seed)
-    ours = {"deepwarp": by_deepwarp, "random": at_random}
+    ours = {
+        "deepwarp": by_deepwarp,
+        "model": partial(by_deepwarp, fitted=True),
+        "random": at_random,
+    }
     choose = ours.get(method, partial(by_peer, method, options.environments))
     x = problem.at_random(problem.start, rng)
     y, made, start = problem.measured(x, rng), [], time.perf_counter()
@@ -130,7 +136,7 @@ def report(results, names):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
+    parser.add_argument("--methods", nargs="*", default=METHODS, choices=[*METHODS, "model"])
     parser.add_argument("--problems", nargs="+", choices=[*SCORED, *TUNING])
     parser.add_argument("--tuning", action="store_true", help="the problems kept for tuning")
     parser.add_argument("--seeds", type=int, default=20)

@@ -24,7 +24,7 @@ def parser(description, *, data=True):
     )
     if data:
         options.add_argument(
-            "data", type=Path, help="the folder that holds uci/, small/ and field/"
+            "data", type=Path, help="the folder that holds uci/, small/, field/ and pools/"
         )
     options.add_argument("--jobs", type=int, default=os.cpu_count(), help="fits at a time")
     return options

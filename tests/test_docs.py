@@ -16,7 +16,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(r"^```(python|console|toml)\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
@@ -26,6 +26,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for language, code in blocks(page):
+        if language == "toml":
+            (tmp_path / "space.toml").write_text(code)
         if language == "python":
             with jax.numpy_dtype_promotion("standard") if "optax" in code else nullcontext():
                 exec(compile(code, str(page), "exec"), vars(module))

@@ -22,7 +22,7 @@ _KIN = np.array([[1, -_KINSHIP], [-_KINSHIP, 1]]) / (1 - _KINSHIP**2)
 _ABSENT = -60.0
 _TOLL, _FREE_REACH = 0.5, -1.0  # nats for each factor of e in a reach, beyond this log of it
 
-_BUMPY_VARIANCES, _BUMPY_STDS = (1.0, 0.02, 1.0, 1.0, 0.02), (1.0, 1.5, 1.5, 1.5, 2.0)
+_BUMPY_VARIANCES, _BUMPY_STDS = (1.0, 0.005, 1.0, 1.0, 0.01), (1.5, 2.5, 1.5, 1.5, 2.0)
 _LENGTHSCALE = 0.18  # of a range, times the root of the number of columns (Hvarfner et al. 2024)
 _APART, _TOGETHER = 0.6, 0.7  # the scatter of each log reach, and of their level
 _LEVEL_REACH, _LEVEL_EFFECT, _TREND = 0.2, 0.1, 1e-3

@@ -1,0 +1,75 @@
+"""A round of 8 from 100 runs, as a whole command, beside a BoTorch script.
+
+    python benchmarks/campaign_time.py DATA [--repeats N]
+
+The script is spared the reading of a table. It is credited with the better of one thread and all.
+"""
+
+import compileall
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from campaign_problems import problem_of
+from campaigns import common, peer_command, request
+from step import HERE
+
+COMMAND = Path(sys.executable).with_name("deepwarp")
+NAMES = ["hartmann", "buchwald", "two goals"]
+
+
+def measured(command, threads=None):
+    """Seconds and megabytes."""
+    start, more = time.perf_counter(), {"OMP_NUM_THREADS": threads} if threads else {}
+    quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+    with Path("request.json").open() as asked:
+        process = subprocess.Popen(command, stdin=asked, env=os.environ | more, **quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def written(problem):
+    """Our command, once the files of both are written."""
+    rng = np.random.default_rng(0)
+    y = problem.measured(x := problem.at_random(100, rng), rng)
+    x.join(y).to_csv("runs.csv", index=False)
+    Path("request.json").write_text(json.dumps(request(problem, x, y, 8, 0)))
+    flags = [f"--{way}={name}" for name, way in problem.goal.items()]
+    flags += [f"--bounds={name}=0:1" for name in problem.inputs]
+    if problem.pool is not None:
+        problem.pool.to_csv("pool.csv", index=False)
+        flags.append("--candidates=pool.csv")
+    return [COMMAND, "suggest", "runs.csv", "-n", "8", *flags]
+
+
+if __name__ == "__main__":
+    parser = common.parser(__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--environments", type=Path, default=HERE / ".environments")
+    options, rows = parser.parse_args(), {}
+    peer, data = peer_command("botorch", options.environments.resolve()), options.data.resolve()
+    compileall.compile_dir(HERE.parent / "src", quiet=1)  # as an install does
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name in NAMES:
+            ours = written(problem_of(name, data)[0])
+            each = [
+                [measured(ours), measured(peer), measured(peer, "1")]
+                for _ in range(options.repeats)
+            ]
+            own, *theirs = np.median(each, axis=0)
+            rows[name] = [*own, *min(theirs, key=lambda figures: figures[0])]
+    table = pd.DataFrame(rows, ["seconds", "MB", "botorch seconds", "botorch MB"]).T
+    table = (
+        table.assign(ratio=table.seconds / table["botorch seconds"]).round(2).rename_axis("name")
+    )
+    table.to_csv(HERE / "results" / "campaign_time.csv")
+    print(common.markdown(table))
