@@ -89,7 +89,7 @@ def test_pasted_reasons_and_other_results_are_no_inputs(run):
     runs = line_of_runs().assign(z=1.5, y_mean=np.arange(12.0), why="explore")
     runs.assign(tray=np.arange(12) % 3)[["tray", *runs]].to_excel("runs.xlsx", index=False)
     error = run("runs.xlsx --maximize y --drop tray -o next.xlsx").out
-    assert "Inputs: x.\nLeft out: tray (dropped), z (a result or a note)." in error
+    assert "Inputs: x.\nLeft out: tray (dropped), z (after a goal)." in error
     assert list(pd.read_excel("next.xlsx")) == ["tray", *runs, "y_std", "p_improve", "p_feasible"]
 
 

@@ -10,6 +10,7 @@ from deepwarp.analysis.campaign.reasons import Standing
 from deepwarp.analysis.campaign.search import Batch
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.arrays import Floats, Mask
+from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.paths import PathLike
 from deepwarp.report import campaigns
 from deepwarp.report.page import canvas, drawing, picture, write_page
@@ -28,7 +29,7 @@ def write_campaign_report(
     summary: Sequence[str],
     cautions: Sequence[str],
 ) -> None:
-    runs, pictures = _results(campaign, batch), {}
+    runs, pictures = _results(campaign), {}
     with drawing():
         if len(runs) and campaign.measured is not None:
             axes = canvas(
@@ -62,12 +63,12 @@ def write_campaign_report(
     write_page(path, "campaign.html", campaign=campaign, n=len(why), **content, **told)
 
 
-def _results(campaign: Campaign, batch: Batch) -> pd.DataFrame:
+def _results(campaign: Campaign) -> pd.DataFrame:
     """Of the runs that are done: as measured or, where only a model is known, as it has them."""
-    if campaign.measured is not None or batch.insight is None or not len(campaign.done):
+    if campaign.measured is not None or not campaign.models or not len(campaign.done):
         return pd.DataFrame(campaign.measured, columns=campaign.results)
-    predictions = batch.insight.belief.predictions(campaign.done)
-    return pd.DataFrame({name: mean for name, (mean, _) in predictions.items()})
+    (model,) = campaign.models
+    return pd.DataFrame(model.by_result(model.fitted.distribution(Rows.of(campaign.done)).mean()))
 
 
 def _counts(campaign: Campaign, runs: pd.DataFrame) -> Mask:

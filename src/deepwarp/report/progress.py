@@ -33,9 +33,9 @@ def summary(campaign: Campaign, sheet: Sheet | None, standing: Standing | None) 
 
 
 def outlook(campaign: Campaign, standing: Standing) -> str:
-    whole = "the front's hypervolume" if campaign.seeks_front else "the results' range"
     verdict = "Little is left to gain" if standing.is_nearly_over else "There is more to gain"
-    return f"{verdict}: the model expects the best possible to add {standing.room:.1%} of {whole}."
+    whole = "the best possible hypervolume" if campaign.seeks_front else "the results' range"
+    return f"{verdict}: about {standing.room:.1%} of {whole}, by the model."
 
 
 def as_text(cell: object) -> str:

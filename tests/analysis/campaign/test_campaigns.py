@@ -47,6 +47,30 @@ def test_too_few_results_go_on_filling_the_space():
     assert sorted(picked(runs, 2, bounds={"kind": [*"pqrst"]}).kind) == ["s", "t"]
 
 
+def test_the_results_may_come_first_and_in_parts():
+    runs = square(y=hill, cost=hill)[["y", "cost", "a", "b"]]
+    assert picked(runs, goal=UP | {"cost": 0})[["a", "b"]].notna().all(axis=None)
+    with pytest.warns(UserWarning, match="'cost' has fewer than 3 numbers"):
+        picked(runs.assign(cost=np.nan), goal=UP | {"cost": 0})
+
+
+def test_nothing_is_left_out_in_silence():
+    runs = square(y=hill)
+    with pytest.warns(UserWarning, match=r"'a' is no input \(after a goal"):
+        picked(runs[["b", "y", "a"]])
+    with pytest.warns(UserWarning, match="'y': Left out 1 row"):
+        picked(runs.assign(y=runs.y.mask(runs.index == 0, 1e12)))
+
+
+def test_a_mixture_that_no_constraint_tells_of_draws_a_warning(recwarn):
+    runs = square(c=lambda a, b: 2 - a - b, d=hill, y=hill)[["a", "b", "c", "d", "y"]]
+    picked(runs, constraints=["a + b + c == 2"])
+    picked(runs.drop(columns="c"))
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"has had a \+ b \+ c == 2,"):
+        picked(runs)
+
+
 def test_a_value_is_matched_under_a_constraint():
     runs = square(y=lambda a, b: 4 + 5 * a + b)
     picks = picked(runs, 2, goal={"y": 7}, bounds=SQUARE, constraints=["a + b == 1"], explain=True)

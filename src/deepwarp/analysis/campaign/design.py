@@ -58,7 +58,7 @@ def _swept(
     n: int,
     rng: np.random.Generator,
 ) -> list[int]:
-    """Each of the `chosen` in turn gives way to the best of the pool, and any that lack are added."""
+    """Each of the `chosen` in turn gives way to the pool's best, and any that lack are added."""
     sizes = np.array([axis.size for axis in space.axes.values()])
     balanced = np.array(list(space.axes))[space.unordered | (sizes <= _FEW)]
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.search import Batch, Insight
+from deepwarp.analysis.campaign.belief import Belief
+from deepwarp.analysis.campaign.search import Batch
 from deepwarp.analysis.campaign.state import Campaign
-from deepwarp.analysis.campaign.worth import Outlook, is_on_front
+from deepwarp.analysis.campaign.worth import Judge, Outlook, is_on_front
 from deepwarp.arrays import Floats, Ints, Mask
 
 WHYS = EXPLORE, EXPLOIT = "explore", "exploit"
@@ -25,19 +26,28 @@ class Standing(NamedTuple):
         return self.room < _LITTLE
 
 
-def reasons(campaign: Campaign, batch: Batch) -> pd.DataFrame:
-    """A row for each pick. Without a model, every pick explores, and no more can be said."""
+def assessed(
+    campaign: Campaign, batch: Batch, rng: np.random.Generator
+) -> tuple[pd.DataFrame, Standing | None]:
+    """A row of reasons for each pick, by the models as they predict. Without any, all explore."""
     if (insight := batch.insight) is None:
-        return pd.DataFrame({"why": [EXPLORE] * len(batch.values)})
-    predictions, picks, columns = insight.belief.predictions(batch.values), insight.picks, {}
+        return pd.DataFrame({"why": [EXPLORE] * len(batch.values)}), None
+    belief, runs = (
+        Belief(campaign.models, insight.failures, None, rng),
+        campaign.done[insight.rivals],
+    )
+    known = runs if len(runs) else batch.values
+    judge = Judge(campaign.space, belief, campaign.goals, campaign.limits, known)
+    picks, rivals, columns = judge(batch.values), judge(runs), {}
+    leaders, predictions = _leaders(rivals), belief.predictions(batch.values)
     for name in campaign.results:
         columns[f"{name}_mean"], columns[f"{name}_std"] = predictions[name]
-    exploits = np.zeros(len(batch.values), bool)
-    if campaign.goals[0].sign:
-        columns["p_improve"] = _chance_to_improve(insight)
-        exploits = _exploits(picks, insight.rivals.some(_leaders(insight)))
-    why = np.where(exploits, EXPLOIT, EXPLORE)
-    return pd.DataFrame(columns | {"p_feasible": picks.feasible, "why": why})
+    if seeks := bool(campaign.goals[0].sign):
+        columns["p_improve"] = _chance_to_improve(picks, rivals)
+    why = np.where(_exploits(picks, rivals.some(leaders)) & seeks, EXPLOIT, EXPLORE)
+    best = belief.predictions(runs[leaders]) if len(leaders) else {}
+    standing = Standing(insight.rivals[leaders], best, insight.room())
+    return pd.DataFrame(columns | {"p_feasible": picks.feasible, "why": why}), standing
 
 
 def shortened(why: pd.DataFrame) -> pd.DataFrame:
@@ -49,21 +59,10 @@ def shortened(why: pd.DataFrame) -> pd.DataFrame:
     return why.assign(**rounded)
 
 
-def standing(campaign: Campaign, insight: Insight) -> Standing:
-    """The room is a share of the runs' range or, of several goals, of their hypervolume."""
-    best, worth = insight.rows[_leaders(insight)], insight.worth
-    if not len(best):
-        return Standing(best, {}, np.inf)
-    now, likely = worth.best(insight.rivals), insight.pool.success >= insight.pool.success.max() / 2
-    room = np.maximum(worth.best(insight.pool.some(likely)) - np.maximum(now, 0), 0).mean()
-    unit = np.maximum(now, 1e-30).mean() if campaign.seeks_front else 1.0
-    return Standing(best, insight.belief.predictions(campaign.done[best]), float(room / unit))
-
-
-def _leaders(insight: Insight) -> Ints:
+def _leaders(rivals: Outlook) -> Ints:
     """Of the rivals that likely keep the limits, those that no other is expected to beat."""
-    sound = np.flatnonzero(insight.rivals.is_sound)
-    expected = insight.rivals.expected[sound]
+    sound = np.flatnonzero(rivals.is_sound)
+    expected = rivals.expected[sound]
     leaders = np.flatnonzero(is_on_front(expected))
     return sound[leaders[np.argsort(-expected[leaders, 0])]]
 
@@ -75,9 +74,8 @@ def _exploits(picks: Outlook, leaders: Outlook) -> Mask:
     return ~beaten & picks.is_sound & bool(len(theirs))
 
 
-def _chance_to_improve(insight: Insight) -> Floats:
+def _chance_to_improve(picks: Outlook, rivals: Outlook) -> Floats:
     """That a pick is feasible, and that no feasible run is as good in every goal."""
-    rivals, picks = insight.rivals, insight.picks
     sound, chances = rivals.excess == 0, []
     for gains, excess in zip(picks.gains, picks.excess, strict=True):
         beaten = ((rivals.gains >= gains).all(axis=1) & sound).any(axis=0)

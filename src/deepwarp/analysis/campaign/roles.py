@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.campaign.bounds import Input
@@ -38,18 +37,15 @@ def roles_of(
     complete: bool,
     dropped: Collection[str],
 ) -> Roles:
-    """A column without bounds is a result if it stands after a goal, or is empty when they are."""
-    roles, places = Roles({}, list(goals), [], {}), {n: j for j, n in enumerate(table.columns)}
-    first = min((places[goal] for goal in goals if goal in places), default=len(places))
-    waiting = np.ones(len(table.cells), bool)
-    for goal in places.keys() & goals:
-        waiting &= ~table.has_any([goal], as_numbers=True) | is_failed(table, goal).to_numpy()
-    offered = None if candidates is None else set(map(folded, candidates.columns))
+    """If the `bounded` columns are `complete`, no other is an input."""
+    roles, later = Roles({}, list(goals), [], {}), _found_later(table, goals, candidates)
     for name in (name for name in table.columns if name not in goals):
         stem, _, end = name.rpartition("_")
         if name in bounded:
             roles.inputs[name] = Numeric()
-        elif _REASON.fullmatch(name) or (end in ("mean", "std") and stem in (*goals, *constrained)):
+        elif _REASON.fullmatch(name) or (
+            end in ("mean", "std") and stem in table.columns and name not in constrained
+        ):
             continue
         elif name in dropped:
             roles.left_out[name] = "dropped"
@@ -57,34 +53,42 @@ def roles_of(
             roles.left_out[name] = "ids"
             counts = typed.as_text(table.cells[name]).str.fullmatch(r"\d{0,15}").all()
             roles.counters.extend([name] * bool(counts))
-        elif (
-            complete
-            or (offered is not None and folded(name) not in offered)
-            or (offered is None and places[name] > first and roles.inputs)
-            or is_failed(table, name).any()
-            or (waiting.any() and not table.has_any([name])[waiting].any())
-        ):
-            if name in constrained or is_failed(table, name).any():
-                roles.results.append(name)
-            else:
-                roles.left_out[name] = "not in the space" if complete else "a result or a note"
+        elif is_failed(table, name).any() or (name in constrained and (complete or name in later)):
+            roles.results.append(name)
+        elif _NOTES.fullmatch(name.strip()) and name not in constrained:
+            roles.left_out[name] = "notes"
+        elif complete or name in later:
+            roles.left_out[name] = "not in the space" if complete else later[name]
         elif isinstance(column := _column(table, name, candidates), Ignored):
             roles.left_out[name] = column.reason
         else:
             roles.inputs[name] = column
-    roles.results.extend(n for n in constrained if n not in places and n not in roles.results)
+    roles.results.extend(n for n in constrained if n not in (*table.columns, *goals))
     if not roles.inputs:
         left = "".join(f" {name!r} was left out ({why})." for name, why in roles.left_out.items())
         raise ValueError(f"There is no input to choose.{left} Give bounds for each, or candidates.")
     return roles
 
 
+def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -> dict[str, str]:
+    """The columns that are not chosen before a run, each with what shows it."""
+    others = [name for name in table.columns if name not in goals]
+    if candidates is not None:
+        offered = set(map(folded, candidates.columns))
+        return {name: "not among the candidates" for name in others if folded(name) not in offered}
+    first = min((j for j, name in enumerate(table.columns) if name in goals), default=0)
+    leads = not all(map(is_named_as_id, table.columns[:first]))
+    later = {name: "after a goal" for name in table.columns[first:] if leads}
+    filled = pd.DataFrame({name: table.has_any([name]) for name in table.columns})
+    waiting = filled[~filled.filter(goals).any(axis=1) & (filled[others].mean(axis=1) >= 0.5)]
+    empty = [name for name in others if len(waiting) and not waiting[name].any()]
+    return dict.fromkeys(empty, "empty in the pending runs") | later
+
+
 def _column(table: Table, name: str, candidates: Table | None) -> Input | Ignored:
     """Words are levels, however many, unless no word is ever repeated."""
     if candidates is not None:
         table, name = candidates, candidates.find(name)
-    if _NOTES.fullmatch(name.strip()):
-        return Ignored("notes")
     if not table.has_words(name) or isinstance(table.cells[name].dtype, pd.CategoricalDtype):
         column = column_of(table, name)
         return Dated(()) if isinstance(column, Dated) else column

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.campaign import design, rules
-from deepwarp.analysis.campaign.belief import Belief, Model
+from deepwarp.analysis.campaign.belief import Belief
+from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.campaign.worth import Judge, Outlook, Worth
 from deepwarp.arrays import Floats, Ints, Mask
@@ -25,14 +26,11 @@ Rule = Callable[[Mask], Iterator[int]]
 
 
 class Insight(NamedTuple):
-    """What the models make of the picks, of the runs that they must beat, and of the rest."""
+    """What the search has learned, beside its picks."""
 
-    belief: Belief
-    worth: Worth
-    picks: Outlook
-    rivals: Outlook
-    rows: Ints  # of the rivals, among the runs that are done
-    pool: Outlook
+    failures: Model | None
+    rivals: Ints  # among the runs that are done, those that a pick has to beat
+    room: Callable[[], float]  # what the best of all runs can be expected to add to them
 
 
 class Batch(NamedTuple):
@@ -51,8 +49,7 @@ def next_batch(campaign: Campaign, n: int, rng: np.random.Generator, *, thompson
     else:
         values = campaign.region.spread(design.pool_size(n), rng)
     if campaign.models:
-        insight, chosen = _by_models(campaign, values, n, rng, thompson=thompson)
-        return Batch(insight.picks.values, None if rows is None else rows[chosen], insight)
+        return _by_models(campaign, values, rows, n, rng, thompson=thompson)
     return _by_design(campaign, values, rows, n, rng)
 
 
@@ -71,12 +68,17 @@ def _by_design(
 
 
 def _by_models(
-    campaign: Campaign, values: Floats, n: int, rng: np.random.Generator, *, thompson: bool
-) -> tuple[Insight, list[int]]:
+    campaign: Campaign,
+    values: Floats,
+    rows: Ints | None,
+    n: int,
+    rng: np.random.Generator,
+    *,
+    thompson: bool,
+) -> Batch:
     region, done, goals = campaign.region, campaign.done, campaign.goals
-    belief = Belief(
-        campaign.models, _failures(campaign), region.space if goals[0].sign else None, rng
-    )
+    searched = region.space if goals[0].sign else None
+    belief = Belief(campaign.models, failures := _failures(campaign), searched, rng)
     some = _notable(campaign)
     count = region.held(done[some])  # runs of another campaign teach, but are no rivals
     known = done[some] if len(done) else values[:_MOST_RUNS]  # the first files kept no runs
@@ -95,18 +97,20 @@ def _by_models(
             return partial(rules.best_draws, worth, pool)
         return partial(rules.most_promising, worth, pool, best, alone)
 
-    grows = campaign.candidates is None and goals[0].sign and region.size > len(values)
+    grows = campaign.candidates is None and searched and region.size > len(values)
     for generation in range(_GENERATIONS if grows else 0):
         centres = pool.values[_picks(campaign, pool, rule(), min(max(n, 4), _MOST_FOLLOWED))]
         if not generation:
-            leading = np.argsort(-rules.improvement(worth, rivals, 0.9 * best))[: len(centres) // 2]
+            close = rules.improvement(worth, rivals, 0.9 * best)  # to the best, under some draw
+            leading = np.argsort(-close)[: len(centres) // 2]
             centres = np.vstack([centres, rivals.values[leading]])
         near = region.near(rng.choice(centres, _LOCAL), rng) if len(centres) else centres
         more = judge(near[~region.space.among(near, pool.values)])
         pool, alone = pool.joined(more), np.append(alone, rules.improvement(worth, more, best))
     if len(chosen := _picks(campaign, pool, rule(), n)) < n:
         raise _too_few(len(chosen), n)
-    return Insight(belief, worth, pool.some(np.array(chosen)), rivals, some[count], pool), chosen
+    insight = Insight(failures, some[count], partial(worth.room, rivals, pool))
+    return Batch(pool.values[chosen], None if rows is None else rows[chosen], insight)
 
 
 def _notable(campaign: Campaign) -> Ints:
@@ -124,9 +128,9 @@ def _failures(campaign: Campaign) -> Model | None:
     from deepwarp.estimators.classifier import DeepGPClassifier
 
     labels = pd.Series(np.repeat([0, 1], [len(done), len(campaign.failed)]))
-    runs, classifier = np.vstack([done, campaign.failed]), DeepGPClassifier(random_state=0)
+    runs, classifier = np.vstack([done, campaign.failed]), DeepGPClassifier()
     with warnings.catch_warnings(action="ignore"):  # of rare classes
-        return Model.fit(classifier.set_params(verbose=False), campaign.space, runs, labels)
+        return Model.fit(classifier, campaign.space, runs, labels)
 
 
 def _picks(campaign: Campaign, pool: Outlook, rule: Rule, n: int) -> list[int]:

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.campaign.axes import Range
-from deepwarp.analysis.campaign.belief import Model
 from deepwarp.analysis.campaign.bounds import Input, column_for
 from deepwarp.analysis.campaign.goals import Goal, goals_of
 from deepwarp.analysis.campaign.grammar import as_texts, parsed, words_of
+from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.campaign.roles import Roles, is_failed, roles_of
 from deepwarp.analysis.campaign.space import Space, space_of
 from deepwarp.analysis.campaign.state import Campaign, Request
 from deepwarp.arrays import Floats, Frame
+from deepwarp.cautions import warn
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.files.tables import Table, folded
@@ -154,35 +155,66 @@ def _on_whole_numbers(space: Space, table: Table) -> Space:
 
 
 def _with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
-    values = campaign.space.encoding.read(table).values
+    """Every number teaches its model, even in a run that has failed or lacks another goal's."""
+    values, goals = campaign.space.encoding.read(table).values, [g.name for g in campaign.goals]
     marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
     readable = table._replace(cells=table.cells.assign(**table.cells[roles.results].mask(marks)))
-    try:
-        results = pd.DataFrame({name: readable.column(name, "number") for name in campaign.results})
-    except ValueError as error:
-        found = str(error).partition(" Correct it or")
-        raise ValueError(
-            found[0] + " A result is a number, empty, or 'failed'." * bool(found[1])
-        ) from None
-    failed, done = marks.any(axis=1).to_numpy(), results.notna().any(axis=1).to_numpy()
+    results = pd.DataFrame({name: _numbers(readable, name) for name in campaign.results})
+    failed, blank = marks.any(axis=1).to_numpy(), np.isnan(values).all(axis=1)
+    done = results[goals].notna().all(axis=1).to_numpy() & ~failed
     campaign = campaign._replace(
         done=values[done],
-        pending=np.vstack([campaign.pending, values[~done & ~failed]]),
+        pending=np.vstack([campaign.pending, values[~(done | failed | blank)]]),
         failed=np.vstack([campaign.failed, values[failed]]),
-        measured=results.reset_index(drop=True)[done],
+        measured=results[done],
     )
-    if (results.count() < _FEWEST).any() or all(
-        results[g.name].nunique() < 2 for g in campaign.goals
-    ):
+    _warn_of_mixture(campaign)
+    if (counts := results.count()).min() < _FEWEST <= counts.max():
+        warn(
+            f"{counts.idxmin()!r} has fewer than {_FEWEST} numbers, so the picks only fill the "
+            "space. Measure it, or take it out of the goals and constraints."
+        )
+    if counts.min() < _FEWEST or results[goals].nunique().max() < 2:
         return campaign
-    return campaign._replace(
-        models=tuple(_fit(campaign.space, values, y) for _, y in results.items())
-    )
+    models = (_fit(campaign.space, values[y.notna()], y.dropna()) for _, y in results.items())
+    return campaign._replace(models=tuple(models))
+
+
+def _warn_of_mixture(campaign: Campaign) -> None:
+    """Some inputs that have added up to the same in every run are likely meant to."""
+    named = {
+        name for constraint in campaign.region.constraints for name in constraint.condition.names
+    }
+    free = [n for n, column in campaign.space.inputs.items() if type(column) is Numeric]
+    x = pd.DataFrame(campaign.space.by_name(campaign.done))[free].dropna().drop_duplicates()
+    x = x.loc[:, (x.nunique() > 2) & ~x.columns.isin(named)]
+    if campaign.candidates is None and len(x) > x.shape[1] + 2 > 3:
+        weights = np.abs(np.linalg.svd((x - x.mean()) / x.std(), full_matrices=False)[2][-1])
+        parts = x.loc[:, weights / x.std() > (weights / x.std()).max() / 2]
+        if (total := parts.sum(axis=1)).std() < 0.02 * parts.std().min():
+            text = f"{' + '.join(parts)} == {total.median():.4g}"
+            warn(
+                f"Every run has had {text}, and the picks will not. To keep it, make it a constraint."
+            )
+
+
+def _numbers(table: Table, name: str) -> Floats:
+    try:
+        return table.column(name, "number").to_numpy()
+    except ValueError as error:
+        fault, remedy, _ = str(error).partition(" Correct it or")
+        raise ValueError(
+            fault + " A result is a number, empty, or 'failed'." * bool(remedy)
+        ) from None
 
 
 def _fit(space: Space, values: Floats, y: pd.Series) -> Model:
-    known = y.notna().to_numpy()
-    with warnings.catch_warnings(action="ignore"):  # their remedies are arguments of a fit
-        return Model.fit(
-            DeepGPRegressor(n_members=0, verbose=False), space, values[known], y[known]
-        )
+    """A fit's warnings have its arguments for remedies. Only a slip matters here."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = Model.fit(DeepGPRegressor(n_members=0), space, values, y)
+    for slip in (re.match(r"Left out \d+ row.*?\.(?= If)", str(w.message)) for w in caught):
+        if slip:
+            warn(
+                f"{y.name!r}: {slip[0]} Correct it or, if it is real, give the result's logarithm."
+            )
+    return model

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.belief import Model
 from deepwarp.analysis.campaign.constraints import Constraint
 from deepwarp.analysis.campaign.goals import Goal, goals_of
 from deepwarp.analysis.campaign.grammar import as_texts, parsed
+from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.campaign.region import Region
 from deepwarp.analysis.campaign.space import Space, by_input, space_of
 from deepwarp.analysis.outputs import fitted_regressor, output_named, result_names

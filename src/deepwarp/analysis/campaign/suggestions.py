@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from deepwarp.analysis.campaign.reasons import reasons
+from deepwarp.analysis.campaign.reasons import assessed
 from deepwarp.analysis.campaign.search import Batch, next_batch
 from deepwarp.analysis.campaign.sheet import of_sheet
 from deepwarp.analysis.campaign.state import Campaign, Request, of_model
@@ -78,10 +78,15 @@ def suggest(
         campaign = of_sheet(None, request)[0] if model is None else of_model(model, request)
     for limit in campaign.limits if model is None else ():
         warn(f"{limit.text!r} names no input, so it counts only once there are results.")
+    for name, reason in sheet.roles.left_out.items() if sheet and bounds is None else ():
+        if reason not in ("ids", "notes"):
+            warn(f"{name!r} is no input ({reason}). Give it bounds to make it one, or drop it.")
     batch = next_batch(campaign, n, rng, thompson=is_thompson(campaign, method))
     picks = as_rows(campaign, batch, as_pandas(candidates))
     picks = picks if sheet is None else sheet.continued(picks)
-    return picks.assign(**reasons(campaign, batch).set_axis(picks.index)) if explain else picks
+    if explain:
+        picks = picks.assign(**assessed(campaign, batch, rng)[0].set_axis(picks.index))
+    return picks
 
 
 def check_count(n: int) -> None:

@@ -138,6 +138,12 @@ class Worth(NamedTuple):
         pieces = (slice(k, k + 256) for k in range(0, len(runs.values) + 1, 256))
         return np.max([self(runs.some(s)).max(axis=0, initial=_LEAST) for s in pieces], axis=0)
 
+    def room(self, runs: Outlook, pool: Outlook) -> float:
+        """What the best of the pool would add: of one goal's range, or of their hypervolume."""
+        now, likely = np.maximum(self.best(runs), 0), pool.success >= pool.success.max() / 2
+        gain = np.maximum(self.best(pool.some(likely)) - now, 0).mean()
+        return float(gain / (now.mean() + gain + 1e-30) if len(self.corner) > 1 else gain)
+
 
 def is_on_front(gains: Floats) -> Mask:
     """Whether no other row is as good in every goal. Of equal rows, the first is."""

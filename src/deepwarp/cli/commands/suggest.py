@@ -101,10 +101,9 @@ def suggest(
         given = {name: path for name, path in paths.items() if path}
         campaign, sheet, request = _campaign(source, request, given, reading, file, drop)
         thompson = suggestions.is_thompson(campaign, method or "auto")
-        batch = next_batch(campaign, count, as_generator(seed), thompson=thompson)
+        batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
-    why = reasons.reasons(campaign, batch)
-    standing = batch.insight and reasons.standing(campaign, batch.insight)
+    why, standing = reasons.assessed(campaign, batch, rng)
     if sheet is not None:
         rows = sheet.continued(picks)
         rows = rows if source is None else rows.assign(**reasons.shortened(why))
