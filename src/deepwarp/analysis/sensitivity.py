@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from deepwarp.analysis.campaign.axes import Choice
-from deepwarp.analysis.campaign.space import Space, by_input, space_of
 from deepwarp.analysis.outputs import fitted_regressor, one_output
+from deepwarp.analysis.space.axes import Choice
+from deepwarp.analysis.space.inputs import Space, by_input, space_of
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
 from deepwarp.cautions import warn

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.ticker import MaxNLocator
 
-from deepwarp.analysis.campaign.axes import Range
 from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.campaign.state import Campaign
+from deepwarp.analysis.space.axes import Range
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short

@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from deepwarp.analysis.campaign.model import Model
-from deepwarp.analysis.campaign.space import Space
+from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats
 from deepwarp.predictive.distribution import mean_and_std
 from deepwarp.predictive.functions import Drawn

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.axes import Range
-from deepwarp.analysis.campaign.space import Space
+from deepwarp.analysis.space.axes import Range
+from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import Encoding, Rows
 from deepwarp.data.columns.kinds import Categorical

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from deepwarp.analysis.campaign.bounds import Input
+from deepwarp.analysis.space.bounds import Input
 from deepwarp.data.columns.kinds import Categorical, Dated, Ignored, Numeric, column_of
 from deepwarp.data.columns.survey import is_named_as_id
 from deepwarp.data.files import typed

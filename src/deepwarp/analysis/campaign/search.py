@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign import design, rules
+from deepwarp.analysis.campaign import rules
 from deepwarp.analysis.campaign.belief import Belief
 from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.campaign.worth import Judge, Outlook, Worth
+from deepwarp.analysis.space import design
 from deepwarp.arrays import Floats, Ints, Mask
 
 _SPREAD, _LOCAL, _GENERATIONS = 1024, 512, 4  # runs from all over, and runs near the best

@@ -1,7 +1,6 @@
 """A table of runs as a campaign: its inputs and results, and which runs are done."""
 
 import re
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -9,23 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.axes import Range
-from deepwarp.analysis.campaign.bounds import Input, column_for
 from deepwarp.analysis.campaign.goals import Goal, goals_of
-from deepwarp.analysis.campaign.grammar import as_texts, parsed, words_of
-from deepwarp.analysis.campaign.model import Model
-from deepwarp.analysis.campaign.roles import Roles, is_failed, roles_of
-from deepwarp.analysis.campaign.space import Space, space_of
+from deepwarp.analysis.campaign.results import with_runs
+from deepwarp.analysis.campaign.roles import Roles, roles_of
 from deepwarp.analysis.campaign.state import Campaign, Request
-from deepwarp.arrays import Floats, Frame
-from deepwarp.cautions import warn
+from deepwarp.analysis.space.axes import Range
+from deepwarp.analysis.space.bounds import Input, column_for
+from deepwarp.analysis.space.grammar import as_texts, parsed, words_of
+from deepwarp.analysis.space.inputs import Space, space_of
+from deepwarp.arrays import Frame
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.files.tables import Table, folded
 from deepwarp.data.frames import table_of
-from deepwarp.estimators.regressor import DeepGPRegressor
 
-_FEWEST = 3  # results, before a model chooses
 MOST_RUNS = 20_000
 
 
@@ -72,7 +68,7 @@ def of_sheet(
     space = _on_whole_numbers(space_of(encoding, bounds, [table, *tables.values()]), table)
     constraints = [parsed(text, space.inputs, roles.results) for text in texts]
     campaign = Campaign.of(space, goals, constraints, dict(tables))
-    return campaign if is_new else _with_runs(campaign, table, roles), Sheet(table, roles)
+    return campaign if is_new else with_runs(campaign, table, roles), Sheet(table, roles)
 
 
 def _as_table(rows: Frame, name: str) -> Table:
@@ -152,69 +148,3 @@ def _on_whole_numbers(space: Space, table: Table) -> Space:
             whole = not np.nansum(values[:, j] % 1) and axis.low % 1 == axis.high % 1 == 0
             axes[j] = axis._replace(step=float(whole))
     return space._replace(axes=axes)
-
-
-def _with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
-    """Every number teaches its model, even in a run that has failed or lacks another goal's."""
-    values, goals = campaign.space.encoding.read(table).values, [g.name for g in campaign.goals]
-    marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
-    readable = table._replace(cells=table.cells.assign(**table.cells[roles.results].mask(marks)))
-    results = pd.DataFrame({name: _numbers(readable, name) for name in campaign.results})
-    failed, blank = marks.any(axis=1).to_numpy(), np.isnan(values).all(axis=1)
-    done = results[goals].notna().all(axis=1).to_numpy() & ~failed
-    campaign = campaign._replace(
-        done=values[done],
-        pending=np.vstack([campaign.pending, values[~(done | failed | blank)]]),
-        failed=np.vstack([campaign.failed, values[failed]]),
-        measured=results[done],
-    )
-    _warn_of_mixture(campaign)
-    if (counts := results.count()).min() < _FEWEST <= counts.max():
-        warn(
-            f"{counts.idxmin()!r} has fewer than {_FEWEST} numbers, so the picks only fill the "
-            "space. Measure it, or take it out of the goals and constraints."
-        )
-    if counts.min() < _FEWEST or results[goals].nunique().max() < 2:
-        return campaign
-    models = (_fit(campaign.space, values[y.notna()], y.dropna()) for _, y in results.items())
-    return campaign._replace(models=tuple(models))
-
-
-def _warn_of_mixture(campaign: Campaign) -> None:
-    """Some inputs that have added up to the same in every run are likely meant to."""
-    named = {
-        name for constraint in campaign.region.constraints for name in constraint.condition.names
-    }
-    free = [n for n, column in campaign.space.inputs.items() if type(column) is Numeric]
-    x = pd.DataFrame(campaign.space.by_name(campaign.done))[free].dropna().drop_duplicates()
-    x = x.loc[:, (x.nunique() > 2) & ~x.columns.isin(named)]
-    if campaign.candidates is None and len(x) > x.shape[1] + 2 > 3:
-        weights = np.abs(np.linalg.svd((x - x.mean()) / x.std(), full_matrices=False)[2][-1])
-        parts = x.loc[:, weights / x.std() > (weights / x.std()).max() / 2]
-        if (total := parts.sum(axis=1)).std() < 0.02 * parts.std().min():
-            text = f"{' + '.join(parts)} == {total.median():.4g}"
-            warn(
-                f"Every run has had {text}, and the picks will not. To keep it, make it a constraint."
-            )
-
-
-def _numbers(table: Table, name: str) -> Floats:
-    try:
-        return table.column(name, "number").to_numpy()
-    except ValueError as error:
-        fault, remedy, _ = str(error).partition(" Correct it or")
-        raise ValueError(
-            fault + " A result is a number, empty, or 'failed'." * bool(remedy)
-        ) from None
-
-
-def _fit(space: Space, values: Floats, y: pd.Series) -> Model:
-    """A fit's warnings have its arguments for remedies. Only a slip matters here."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model = Model.fit(DeepGPRegressor(n_members=0), space, values, y)
-    for slip in (re.match(r"Left out \d+ row.*?\.(?= If)", str(w.message)) for w in caught):
-        if slip:
-            warn(
-                f"{y.name!r}: {slip[0]} Correct it or, if it is real, give the result's logarithm."
-            )
-    return model

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.constraints import Constraint
 from deepwarp.analysis.campaign.goals import Goal, goals_of
-from deepwarp.analysis.campaign.grammar import as_texts, parsed
 from deepwarp.analysis.campaign.model import Model
-from deepwarp.analysis.campaign.region import Region
-from deepwarp.analysis.campaign.space import Space, by_input, space_of
 from deepwarp.analysis.outputs import fitted_regressor, output_named, result_names
+from deepwarp.analysis.space.constraints import Constraint
+from deepwarp.analysis.space.grammar import as_texts, parsed
+from deepwarp.analysis.space.inputs import Space, by_input, space_of
+from deepwarp.analysis.space.region import Region
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas

@@ -14,9 +14,9 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from deepwarp.analysis.campaign.belief import Belief
-from deepwarp.analysis.campaign.constraints import Constraint
 from deepwarp.analysis.campaign.goals import Goal
-from deepwarp.analysis.campaign.space import Space
+from deepwarp.analysis.space.constraints import Constraint
+from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Index, Mask
 
 _DIRECTIONS = 8  # for each draw

@@ -20,8 +20,8 @@ from deepwarp.cli.terminal import noting_warnings, say
 
 if TYPE_CHECKING:
     from deepwarp.analysis.campaign.sheet import Sheet
-    from deepwarp.analysis.campaign.space_file import SpaceFile
     from deepwarp.analysis.campaign.state import Campaign, Request
+    from deepwarp.analysis.space.file import SpaceFile
     from deepwarp.data.files.reading import Reading
 
 Columns = list[str] | None
@@ -71,8 +71,8 @@ def suggest(
     """
     from deepwarp.analysis.campaign import reasons, suggestions
     from deepwarp.analysis.campaign.search import next_batch
-    from deepwarp.analysis.campaign.space_file import SpaceFile, read_space
     from deepwarp.analysis.campaign.state import Request
+    from deepwarp.analysis.space.file import SpaceFile, read_space
     from deepwarp.arguments import as_generator
     from deepwarp.cli.models import with_columns
     from deepwarp.data.files.writing import write_table

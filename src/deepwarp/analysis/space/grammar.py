@@ -9,8 +9,8 @@ from typing import cast, final
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.bounds import Input
-from deepwarp.analysis.campaign.constraints import Among, Condition, Constraint, Joined, Linear
+from deepwarp.analysis.space.bounds import Input
+from deepwarp.analysis.space.constraints import Among, Condition, Constraint, Joined, Linear
 from deepwarp.data.columns.kinds import Boolean, Categorical, Numeric
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.tables import Table

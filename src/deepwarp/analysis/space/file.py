@@ -4,8 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-from deepwarp.analysis.campaign.bounds import Described
-from deepwarp.analysis.campaign.grammar import as_texts
+from deepwarp.analysis.space.bounds import Described
+from deepwarp.analysis.space.grammar import as_texts
 from deepwarp.data.files.reading import Reading, read_table
 from deepwarp.names import look_up
 

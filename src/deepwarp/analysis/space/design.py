@@ -7,8 +7,8 @@ values of one input, which keeps all that, to cover the inputs together.
 
 import numpy as np
 
-from deepwarp.analysis.campaign.region import Region
-from deepwarp.analysis.campaign.space import Space
+from deepwarp.analysis.space.inputs import Space
+from deepwarp.analysis.space.region import Region
 from deepwarp.arrays import Floats, Ints
 
 _POOL, _NEAR, _REFERENCE, _SWEEPS = 2048, 1024, 512, 4

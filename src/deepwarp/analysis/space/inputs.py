@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from deepwarp.analysis.campaign.axes import Axis, Choice, Range
-from deepwarp.analysis.campaign.bounds import Input, axis_for, described, widened
+from deepwarp.analysis.space.axes import Axis, Choice, Range
+from deepwarp.analysis.space.bounds import Input, axis_for, described, widened
 from deepwarp.arrays import Floats, Mask
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from deepwarp.analysis.campaign.axes import without_dust
-from deepwarp.analysis.campaign.constraints import Constraint, Linear, required
-from deepwarp.analysis.campaign.space import Space
+from deepwarp.analysis.space.axes import without_dust
+from deepwarp.analysis.space.constraints import Constraint, Linear, required
+from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
 
 _MOST_LISTED = 200_000  # runs of a finite space, which are then each checked

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.axes import Axis, Choice, Range
+from deepwarp.analysis.space.axes import Axis, Choice, Range
 from deepwarp.arrays import Floats
 from deepwarp.data.columns.kinds import Boolean, Categorical, Dated, Numeric
 from deepwarp.data.files.tables import Table

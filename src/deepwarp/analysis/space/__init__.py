@@ -1,0 +1,1 @@
+"""The runs that a user may make: bounds on inputs, and constraints."""
