@@ -46,7 +46,7 @@ def _of_sheet(campaign: Campaign, sheet: Sheet) -> list[str]:
     kinds = {"done": campaign.done, "pending": campaign.pending, "failed": campaign.failed}
     counts = ", ".join(f"{len(rows)} {kind}" for kind, rows in kinds.items() if len(rows))
     outside = (~campaign.region.held(campaign.done)).sum()
-    beside = f" The {outside} outside the space teach, but cannot be the best." * bool(outside)
+    beside = f" Outside the space, so only to learn from: {outside}." * bool(outside)
     left_out = [f"{name} ({reason})" for name, reason in sheet.roles.left_out.items()]
     lines = [f"Runs: {counts}.{beside}"] * bool(counts)
     lines.append(f"Inputs: {_listed(campaign.space.inputs)}.")

@@ -71,6 +71,15 @@ def test_a_mixture_that_no_constraint_tells_of_draws_a_warning(recwarn):
         picked(runs)
 
 
+def test_a_level_may_be_spelt_loosely_and_a_slip_draws_a_warning():
+    runs = pd.DataFrame({"site": ["North", "north ", "South", "Nort"] * 2, "y": np.nan})
+    with pytest.warns(UserWarning, match="If 'North' is meant"):
+        assert list(picked(runs, bounds={"site": ["North", "South", "East"]}).site) == ["East"]
+    offered = pd.DataFrame({"site": ["NORTH", "West", "west", "West"]})
+    with pytest.raises(ValueError, match="Only 1 distinct"):
+        picked(runs, 2, candidates=offered)
+
+
 def test_a_value_is_matched_under_a_constraint():
     runs = square(y=lambda a, b: 4 + 5 * a + b)
     picks = picked(runs, 2, goal={"y": 7}, bounds=SQUARE, constraints=["a + b == 1"], explain=True)

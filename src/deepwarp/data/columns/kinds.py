@@ -134,7 +134,10 @@ class Categorical(NamedTuple):
         """Knowing also of the levels among these that are new to it."""
         table = Table("", pd.DataFrame({"": list(cells)}, dtype=object))
         new = table.column("", "text")[self.opened().read(table, "")[1]]
-        return self._replace(untried=(*self.untried, *dict.fromkeys(map(_key, new))))
+        spellings = dict[str, str]()
+        for level in map(_key, new):
+            spellings.setdefault(_identity(level), level)
+        return self._replace(untried=(*self.untried, *spellings.values()))
 
     def opened(self) -> "Categorical":
         """To read the untried levels too, as the numbers past the others."""
@@ -267,11 +270,15 @@ def _key(cell: str) -> str:
     return re.sub(r"^'(?=[=+@-])|(?<=^\d)\.0+$|(?<=\d\d)\.0+$", "", " ".join(cell.split()))
 
 
-def _levels(counts: Counter[str]) -> tuple[str, ...]:
+def _identity(level: str) -> str:
     """North and north are one, but short codes such as Aa and AA are not."""
+    return folded(level) if len(level) > 3 else level
+
+
+def _levels(counts: Counter[str]) -> tuple[str, ...]:
     spelling, merged = dict[str, str](), Counter[str]()
     for level in sorted(counts, key=lambda level: (-counts[level], level)):
-        first = spelling.setdefault(folded(level) if len(level) > 3 else level, level)
+        first = spelling.setdefault(_identity(level), level)
         merged[first] += counts[level]
     return tuple(sorted(merged, key=lambda level: (-merged[level], folded(level), level)))
 
