@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +23,20 @@ COMMAND = Path(sys.executable).with_name("deepwarp")
 NAMES = ["hartmann", "buchwald", "two goals"]
 
 
+# A process starts with its parent's peak memory, so its parent has to be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdin=open("request.json"), capture_output=True, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
 def measured(command, threads=None):
     """Seconds and megabytes."""
-    start, more = time.perf_counter(), {"OMP_NUM_THREADS": threads} if threads else {}
-    quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
-    with Path("request.json").open() as asked:
-        process = subprocess.Popen(command, stdin=asked, env=os.environ | more, **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    environment = os.environ | ({"OMP_NUM_THREADS": threads} if threads else {})
+    printed = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command], env=environment)
+    return [float(figure) for figure in printed.split()]
 
 
 def written(problem):

@@ -56,6 +56,7 @@ def test_from_no_sheet_to_a_front(run):
     runs.astype(object).mask(np.outer(runs.index == 3, np.arange(6) > 2), "failed").to_csv(
         "runs.csv", index=False
     )
+    assert "holds results" in run("--space space.toml -o runs.csv", code=2).err
     out = run("runs.csv --space space.toml -n 4 -o next.csv --report r.html").out
     assert "11 done, 1 failed" in out and "On the front so far" in out
     picks, page = pd.read_csv("next.csv"), Path("r.html").read_text()
@@ -99,6 +100,7 @@ def test_a_model_keeps_its_columns_and_takes_new_levels(run):
     assert run("model").out.startswith("x,kind,mean,std\n")
     out = run("model --goal maximize --bounds kind=s --report r.html").out
     assert out.startswith("x,kind,mean,std,p_improve,p_feasible,why\n") and ",s," in out
+    assert "has no effect" in run("model --target other").err
     assert run("model --match y=0.9").out.startswith("x,kind,y_mean,y_std,p_improve")
 
 

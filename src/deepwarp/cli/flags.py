@@ -16,6 +16,7 @@ _PHRASES: dict[str, str] = {
     Remedy.DROP: "--drop that column",
     "goal={'yield': 'maximize'}": "--maximize yield",
     "{'temp': (20, 90)}": "--bounds temp=20:90",
+    "output has no effect": "--target has no effect",
     # These arguments have no flag.
     ", n_train_samples": "",
     " n_members,": " effort,",

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,10 @@ from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats
 from deepwarp.cautions import warn
-from deepwarp.data.columns.kinds import Categorical, Numeric
+from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.tables import Table
 from deepwarp.estimators.regressor import DeepGPRegressor
 
-_MOST_COMPARED = 100
 _FEWEST = 3  # results, before a model chooses
 
 
@@ -36,7 +34,6 @@ def with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
         measured=results[done],
     )
     _warn_of_mixture(campaign)
-    _warn_of_misspelling(campaign.space)
     if (counts := results.count()).min() < _FEWEST <= counts.max():
         warn(
             f"{counts.idxmin()!r} has fewer than {_FEWEST} numbers, so the picks only fill the "
@@ -46,21 +43,6 @@ def with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
         return campaign
     models = (_fit(campaign.space, values[y.notna()], y.dropna()) for _, y in results.items())
     return campaign._replace(models=tuple(models))
-
-
-def _warn_of_misspelling(space: Space) -> None:
-    """Of a level that is not among those given, but is much like one, and has the same digits."""
-    for j in space.bounded:
-        if not isinstance(column := space.encoding.columns[j], Categorical):
-            continue
-        given = [column.levels[int(k)] for k in space.axes[j].values]
-        for level in sorted({*column.levels} - {*given})[:_MOST_COMPARED]:
-            alike = [own for own in given if re.findall(r"\d+", own) == re.findall(r"\d+", level)]
-            if near := get_close_matches(level, alike, n=1, cutoff=0.8):
-                warn(
-                    f"{level!r} is not among the levels of {space.encoding.names[j]!r}, so it counts "
-                    f"as another. If {near[0]!r} is meant, correct it."
-                )
 
 
 def _warn_of_mixture(campaign: Campaign) -> None:

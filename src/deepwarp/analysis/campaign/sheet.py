@@ -31,6 +31,7 @@ class Sheet(NamedTuple):
 
     def continued(self, picks: pd.DataFrame) -> pd.DataFrame:
         """The picks in the table's own columns, with no results, and with any run numbers."""
+        picks = picks.rename(columns=lambda name: _found(self.table, str(name)) or name)
         own = dict.fromkeys([*self.table.columns, *picks.columns, *self.roles.results])
         rows = picks.drop(columns=self.roles.results, errors="ignore").reindex(columns=list(own))
         for name in self.roles.counters:

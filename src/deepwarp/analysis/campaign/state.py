@@ -18,6 +18,7 @@ from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas
 from deepwarp.estimators.inputs import is_path
 from deepwarp.estimators.supervised import Supervised, table_for
+from deepwarp.unused import warn_of_unused
 
 _DIGITS, _EXACT_DIGITS = 3, 5  # of a range; the second is for a simulator
 
@@ -106,6 +107,13 @@ def of_model(model: Supervised, request: Request) -> Campaign:
     fitted, results = fitted_regressor(model), result_names(model)
     tables = request.tables(lambda rows, _: table_for(model, rows))
     space = space_of(fitted.encoding, by_input(fitted.encoding, request.bounds), tables.values())
+    if (
+        len(results) == 1
+        and request.output not in (None, 0, *results)
+        and isinstance(request.goal, str)
+    ):
+        warn_of_unused("output", f"the model has only {results[0]!r}")
+        request = request._replace(output=None)
     goals = goals_of(
         request.goal, request.output, request.weights, lambda key: results[output_named(model, key)]
     )

@@ -1,6 +1,9 @@
 """The inputs that a user may choose, as a map from the unit cube."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -10,10 +13,13 @@ from scipy.spatial.distance import cdist
 from deepwarp.analysis.space.axes import Axis, Choice, Range
 from deepwarp.analysis.space.bounds import Input, axis_for, described, widened
 from deepwarp.arrays import Floats, Mask
+from deepwarp.cautions import warn
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric
 from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Table
+
+_MOST_COMPARED = 200  # levels
 
 
 class Space(NamedTuple):
@@ -133,6 +139,7 @@ def space_of(
                 descriptors[j] = own.numbers(name, column)
         if spec is not None:
             axes[j] = axis_for(name, column, spec)
+            _warn_of_misspelling(name, column, axes[j])
         elif isinstance(column, Categorical | Boolean):
             axes[j] = Choice(np.arange(float(count)), ordered=False)
         elif encoding.high[j] == np.finfo(np.float64).max:
@@ -143,3 +150,18 @@ def space_of(
             axes[j] = Range(encoding.low[j], encoding.high[j])
     bounded = frozenset(j for j in axes if bounds.get(encoding.names[j]) is not None)
     return Space(encoding._replace(columns=tuple(columns)), axes, bounded, descriptors)
+
+
+def _warn_of_misspelling(name: str, column: Input, axis: Axis) -> None:
+    """Of two levels that differ by one more letter or sign, or in the order of their letters."""
+    if not isinstance(column, Categorical) or len(column.levels) > _MOST_COMPARED:
+        return
+    given = {column.levels[int(k)] for k in axis.values}
+    for inside, outside in sorted(product(given, {*column.levels} - given)):
+        a, b = Counter(inside.lower()), Counter(outside.lower())
+        same_digits = re.findall(r"\d+", inside) == re.findall(r"\d+", outside)
+        if same_digits and len(inside) > 3 and ((a - b) + (b - a)).total() <= 1:
+            warn(
+                f"{name!r} has the level {inside!r} within its bounds, and {outside!r} outside "
+                "them. If they are one, spell them alike."
+            )

@@ -1,5 +1,6 @@
 """`deepwarp suggest`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,8 @@ from deepwarp.cli.reading import listed, reads_tables
 from deepwarp.cli.terminal import noting_warnings, say
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from deepwarp.analysis.campaign.sheet import Sheet
     from deepwarp.analysis.campaign.state import Campaign, Request
     from deepwarp.analysis.space.file import SpaceFile
@@ -74,7 +77,6 @@ def suggest(
     from deepwarp.analysis.campaign.state import Request
     from deepwarp.analysis.space.file import SpaceFile, read_space
     from deepwarp.arguments import as_generator
-    from deepwarp.cli.models import with_columns
     from deepwarp.data.files.writing import write_table
     from deepwarp.report.progress import summary
 
@@ -100,19 +102,16 @@ def suggest(
         )
         given = {name: path for name, path in paths.items() if path}
         campaign, sheet, request = _campaign(source, request, given, reading, file, drop)
+        if source is None and output.is_file():
+            _keep_results(output, campaign)
         thompson = suggestions.is_thompson(campaign, method or "auto")
         batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
     why, standing = reasons.assessed(campaign, batch, rng)
     if sheet is not None:
-        rows = sheet.continued(picks)
-        rows = rows if source is None else rows.assign(**reasons.shortened(why))
-    elif goals:
-        rows = with_columns(picks, dict(reasons.shortened(why).items()))
-    else:  # a model's one output has had these names from the first release on
-        first, plain = why.iloc[:, :2].set_axis(["mean", "std"], axis=1), goal == "learn"
-        more = why.iloc[:, :0] if plain and not campaign.limits else why.iloc[:, 2:]
-        rows = with_columns(picks, dict(first.items()), dict(more.items()))
+        rows = sheet.continued(picks).assign(**reasons.shortened(why) if source else {})
+    else:
+        rows = _with_reasons(picks, reasons.shortened(why) if goals else why, named=bool(goals))
     write_table(output, rows, raw=raw)
     lines = summary(campaign, sheet, standing)
     for line in lines + [f"Wrote {len(rows)} rows to {output}."] * (output != Path("-")):
@@ -121,6 +120,32 @@ def suggest(
         from deepwarp.report.campaign_report import write_campaign_report
 
         write_campaign_report(report, campaign, batch, why, standing, lines, noted)
+
+
+def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) -> "pd.DataFrame":
+    """Unless its goal has `named` it, a model's output has the columns of the first release."""
+    from deepwarp.cli.models import with_columns
+
+    if named:
+        return with_columns(picks, dict(why.items()))
+    more = dict(why.iloc[:, 2:].items()) if "p_improve" in why else {}
+    return with_columns(picks, {"mean": why.iloc[:, 0], "std": why.iloc[:, 1]}, more)
+
+
+def _keep_results(sheet: Path, campaign: "Campaign") -> None:
+    """The command that began a campaign is easily run once more."""
+    from deepwarp.data.files.reading import Reading, read_table
+
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            table = read_table(sheet, Reading(pasted=()), list(campaign.space.inputs))
+        except ValueError:
+            return
+    if any(table.has_any([name]).any() for name in campaign.results if name in table.columns):
+        raise ValueError(
+            f"{sheet} holds results, which a first plate would overwrite. To go on from them, give "
+            "it as the table of runs, and -o another name."
+        )
 
 
 def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, object]:
