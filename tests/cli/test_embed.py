@@ -63,6 +63,9 @@ def test_a_saved_model_embeds_tables_with_samples_in_columns(folder, capsys):
     run("embed protein_t.csv rna_t.csv --transpose --model m.dw -o again.csv")
     assert "Nothing is fitted" in capsys.readouterr().out
     np.testing.assert_allclose(latents("again.csv").sort_index(), latents("z.csv"), atol=1e-9)
+    run("embed protein_t.csv rna_t.csv notes.csv --transpose --label kind --model m.dw -o both.csv")
+    both, first = (pd.read_csv(name, index_col=0).sort_index() for name in ("both.csv", "z.csv"))
+    assert both.kind.equals(first.kind)
     run("embed rna.csv --id sample --model m.dw -o one.csv")
     private = f"z{load('m.dw').layers_[0].private['protein'][0]}_std"
     assert latents("one.csv")[private].median() > 3 * latents("z.csv")[private].median()

@@ -103,8 +103,7 @@ def read_samples(
             raise ValueError(f"Two tables are called {name!r}, which names a view. Rename one.")
         named = [] if transpose else [n for n in (id_column, *notes) if n is not None]
         table = read_table(path, reading._replace(header=True) if transpose else reading, named)
-        table = table.transposed() if transpose else table
-        ids = table.columns[0] if transpose else id_column
+        table, ids = _by_sample(table, id_column, notes) if transpose else (table, id_column)
         ids = _apparent_id(table, notes) if ids is None else ids
         if ids is None and len(paths) > 1:
             raise ValueError(f"Name the column that {path} is to be joined on, with --id.")
@@ -130,6 +129,16 @@ def read_samples(
     }
     has_ids = first.name is not None
     return Samples(tables, described.fillna("").rename_axis(first.name), has_ids)
+
+
+def _by_sample(table: Table, id_column: str | None, notes: Sequence[str]) -> tuple[Table, str]:
+    """With the column of its ids. A sample sheet is known by a note in its header, and stays."""
+    header = set(map(folded, table.columns))
+    if not {*map(folded, table.columns[1:])} & {*map(folded, notes)}:
+        table = table.transposed()
+    elif id_column is not None and folded(id_column) in header:
+        return table, id_column
+    return table, table.columns[0]
 
 
 def _apparent_id(table: Table, notes: Sequence[str]) -> str | None:
