@@ -30,12 +30,16 @@ def test_the_summit_is_the_one_that_scipy_finds():
         assert depth(top.kernel.log) == pytest.approx(minimize(depth, prior.mean).fun, abs=0.2)
 
 
-@pytest.mark.parametrize("noise", ["auto", 0])
-def test_it_agrees_at_the_rows_and_doubts_a_trend_far_from_them(noise):
-    fitted = fitted_of(DeepGPRegressor(n_members=0, noise=noise).fit(X, X @ [3, 1] + 0.01 * Y))
-    near, far = (
-        [own.distribution(Rows.of(x), noise=False) for own in (fitted, wary(fitted, np.full(2, 9)))]
-        for x in (X, np.array([[9.0, 9]]))
-    )
-    np.testing.assert_allclose(near[1].mean(), near[0].mean(), atol=0.02 if noise else 1e-4)
-    assert far[1].std() > 2 * far[0].std()
+def test_it_meets_the_rows_and_doubts_a_trend_far_from_them():
+    fitted = fitted_of(DeepGPRegressor(n_members=0).fit(X, y := X @ [3, 1] + 0.01 * Y))
+    own, far = wary(fitted, np.full(2, 9)), Rows.of(np.array([[9.0, 9]]))
+    np.testing.assert_allclose(own.distribution(Rows.of(X)).mean(), y, atol=0.02)
+    assert own.distribution(far).std() > 2 * fitted.distribution(far).std()
+
+
+@pytest.mark.parametrize(("y", "joins"), [(Y, True), (np.sin(2 * X[:, 0]) * X[:, 1], False)])
+def test_without_noise_it_interpolates_unless_the_model_is_far_better(y, joins):
+    fitted = fitted_of(DeepGPRegressor(n_members=0, noise=0).fit(X, y))
+    own = wary(fitted, np.ones(2))
+    assert len(own.leaves) == len(fitted.leaves) + joins
+    np.testing.assert_allclose(own.distribution(Rows.of(X)).mean(), y, atol=1e-4)

@@ -25,7 +25,7 @@ from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.namespace import on_numpy
 
 _MOST_ROWS = 1000  # by which its share has fallen from all to nothing
-_STEPS = 30
+_STEPS, _OUTCLASSED = 30, 3.0
 
 
 def wary(fitted: Fitted, spans: Floats) -> Fitted:
@@ -53,10 +53,20 @@ def _joined(ensemble: Ensemble, view: View, widths: Floats, ends: Floats) -> Ens
         case Hurdle() as hurdle:
             return Ensemble.of_one(hurdle._replace(rest=_joined(hurdle.rest, view, widths, ends)))
         case TransformedGP() as gp if not gp.counts and len(gp.model.y) < _MOST_ROWS:
-            kept = len(gp.model.y) / _MOST_ROWS
+            own, kept = _refitted(gp, view, widths, ends), len(gp.model.y) / _MOST_ROWS
+            if gp.is_noise_free and _usual_error(own) > _OUTCLASSED * _usual_error(gp):
+                return ensemble  # a very smooth function, whose optimum it can place to many digits
             others = (member._replace(weight=member.weight * kept) for member in ensemble.members)
-            return Ensemble((Member(_refitted(gp, view, widths, ends), 1 - kept), *others))
+            return Ensemble((Member(own, 1 - kept), *others))
     return ensemble
+
+
+def _usual_error(gp: TransformedGP) -> float:
+    """The geometric mean over the rows, each left out, of a GP without noise."""
+    model, ones = gp.model, np.ones(len(gp.model.y))
+    rows = Rows(through(model.flows, model.x), model.y, ones, ones, model.noise)
+    errors = model.y - Evidence(model.kernel, rows).left_out()[0]
+    return gp.target.scale * float(np.exp(np.log(np.abs(errors) + 1e-300).mean()))
 
 
 def _refitted(gp: TransformedGP, view: View, widths: Floats, ends: Floats) -> TransformedGP:
