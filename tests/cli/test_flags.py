@@ -46,6 +46,7 @@ def test_every_flag_that_is_named_exists():
 
 
 def test_the_library_names_no_flag():
-    sources = [p for p in (ROOT / "src" / "deepwarp").glob("*/**/*.py") if p.parent.name != "cli"]
+    home = ROOT / "src" / "deepwarp"
+    sources = [p for p in home.glob("*/**/*.py") if not p.is_relative_to(home / "cli")]
     assert len(sources) > 100
     assert [p.name for p in sources if re.search(r"[ (\"]--[a-z]{2}", p.read_text())] == []

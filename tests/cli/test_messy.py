@@ -172,9 +172,9 @@ def test_suggest_and_sobol(printed):
     out = run(f"suggest m.dw -n 2 --goal maximize --bounds {ODD}=-2:0")[1]
     best = pd.read_csv(io.StringIO(out)).iloc[0]
     assert best["soil"] == "wet" and best[ODD] < -1.8
-    table()[:40].to_csv("some.csv", index=False)
+    table(1)[:40].to_csv("some.csv", index=False)
     chosen = pd.read_csv(io.StringIO(run("suggest m.dw --goal minimize --candidates some.csv")[1]))
-    assert chosen["Yield"][0] < table()["Yield"][:40].min() + 0.3
+    assert chosen["Yield"][0] < table(1)["Yield"][:40].min() + 0.3
     found = pd.read_csv(io.StringIO(run("sobol m.dw")[1]), index_col=0)
     np.testing.assert_allclose(found["first"], [0.64, 0.36], atol=0.06)
     assert "reversed" in run(f"suggest m.dw --bounds {ODD}=1:0")[2]

@@ -7,7 +7,11 @@ from scipy import stats
 
 from deepwarp import DeepGPRegressor, kernels, load
 from deepwarp.core.kernels import as_kernel
+from deepwarp.data.columns.encoding import Rows
+from deepwarp.estimators.supervised import fitted_of
 from deepwarp.models.dsvi.spectra import waves
+from deepwarp.predictive.functions import Drawn
+from deepwarp.predictive.posterior import Ensemble
 
 NEW = np.vstack([wave(6, seed=1)[0], [[3.0, 3.0], [3.1, 3.0]]])
 
@@ -84,7 +88,12 @@ def test_without_noise_the_mean_passes_through_the_runs(emulator, tmp_path):
     assert np.abs(draws[: len(x)] - y[:, None]).max() < 1e-2
     error = (draws[len(x) :].mean(axis=1) - dist.mean()[:8]) / dist.std()[:8]
     assert np.abs(error).max() < 0.15
-    assert np.median(draws[len(x) :].std(axis=1) / dist.std()[:8]) == pytest.approx(1, abs=0.15)
+    # A member of little weight has most of the variance and few of the draws, so each goes alone.
+    fitted, rows = fitted_of(emulator), Rows.of(new[:8])
+    for leaf in fitted.leaves:
+        alone = fitted._replace(posterior=Ensemble.of_one(leaf.gp))
+        spread = Drawn(alone, 400, np.random.default_rng(0)).at(rows).std(axis=1)
+        assert np.median(spread / alone.distribution(rows).std()) == pytest.approx(1, abs=0.15)
 
 
 def test_the_gradient_is_the_simulators(emulator):
