@@ -10,7 +10,8 @@ from deepwarp.analysis.space.inputs import Space, by_input, space_of
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
 from deepwarp.cautions import warn
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import Encoding, Rows
+from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.predictive.functions import Drawn
 
@@ -37,7 +38,7 @@ def sobol_indices(
     fitted = fitted_regressor(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    space = space_of(fitted.encoding, by_input(fitted.encoding, bounds))
+    space = _of_tried_levels(fitted.encoding, bounds)
     rng = as_generator(random_state)
     count, n_inputs = as_count(n_functions, "n_functions"), len(space.axes)
     power = max(as_count(n_points, "n_points") - 1, 1).bit_length()
@@ -62,6 +63,17 @@ def sobol_indices(
         columns |= {name: indices.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
     names = pd.Index([fitted.encoding.names[j] for j in space.axes], name="input")
     return pd.DataFrame(columns, names).clip(0, 1)
+
+
+def _of_tried_levels(encoding: Encoding, bounds: object) -> Space:
+    """A level that no row had could only add the model's doubt to its input's share."""
+    tried = [c._replace(untried=()) if isinstance(c, Categorical) else c for c in encoding.columns]
+    space = space_of(encoding._replace(columns=tuple(tried)), by_input(encoding, bounds))
+    for name, before, now in zip(encoding.names, tried, space.encoding.columns, strict=True):
+        if isinstance(before, Categorical) and isinstance(now, Categorical):
+            for level in now.levels[len(before.levels) :]:
+                raise ValueError(f"{name!r} cannot be {level!r}: it is {before}. Leave it out.")
+    return space
 
 
 def _warn_of_correlation(runs: Floats, space: Space) -> None:

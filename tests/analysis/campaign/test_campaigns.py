@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import qmc
 
-from deepwarp import DeepGPRegressor, load, suggest
+from deepwarp import DeepGPRegressor, load, sobol_indices, suggest
 
 SQUARE = dict.fromkeys("ab", (0, 1))
 UP = {"y": "maximize"}
@@ -161,6 +161,17 @@ def test_a_category_keeps_its_declared_levels(tmp_path):
     model, new = load(tmp_path / "m.dw"), runs[["additive", "a"]][:1].assign(additive=names[-1])
     assert "2 untried" in model.columns_["additive"] and "unseen" in model.flag_rows(new)[0]
     assert {*picked(model, 4).additive} >= {*names[6:]}
+
+
+def test_sobol_indices_count_only_the_tried_levels():
+    runs, names = screen(6, 8)
+    plain, declared = (
+        sobol_indices(model_of(own, "y"), n_functions=8, random_state=0)
+        for own in (runs, runs.astype({"additive": pd.CategoricalDtype(names)}))
+    )
+    pd.testing.assert_frame_equal(plain, declared)
+    with pytest.raises(ValueError, match="cannot be 'additive 7'"):
+        sobol_indices(model_of(runs, "y"), {"additive": names[-1]})
 
 
 def test_a_plate_with_nearly_a_level_for_each_run_has_a_category():
