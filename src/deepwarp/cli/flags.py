@@ -22,6 +22,8 @@ _PHRASES: dict[str, str] = {
     " n_members,": " effort,",
     "n_predict_samples or n_members": "effort",
     ", or raise min_snr": "",
+    "or drop counts": "or drop --counts",
+    "leave it out of counts": "leave it out of --counts",
 }
 _RENAMED = {"sample_weight": "--weights", "missing_values": "--missing", "random_state": "--seed"}
 _NAMES = (

@@ -16,6 +16,7 @@ import deepwarp
 from deepwarp.cli.commands.embed import embed
 from deepwarp.cli.commands.evaluate import evaluate
 from deepwarp.cli.commands.fit import fit
+from deepwarp.cli.commands.impute import impute
 from deepwarp.cli.commands.predict import predict
 from deepwarp.cli.commands.sobol import sobol
 from deepwarp.cli.commands.suggest import suggest
@@ -47,7 +48,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, evaluate, embed, suggest, sobol):
+for command in (fit, predict, evaluate, embed, impute, suggest, sobol):
     app.command(cls=Command)(command)
 
 

@@ -1,17 +1,24 @@
-"""The tables of `deepwarp embed`, joined into one set of samples."""
+"""The tables of `deepwarp embed` and `impute`, joined into one set of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from deepwarp.arrays import Frame, Ints
+from deepwarp.cautions import warn
 from deepwarp.data.columns.survey import Survey, as_categories, survey
 from deepwarp.data.files.dates import is_date
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.reading import Reading, read_table
 from deepwarp.data.files.tables import Kind, Table, folded
-from deepwarp.estimators.lvm import DeepGPLVM, file_views
+from deepwarp.data.samples.containers import dense
+from deepwarp.data.samples.h5ad import is_h5ad, read_h5ad
+from deepwarp.estimators.latent_model import file_views
+from deepwarp.estimators.lvm import DeepGPLVM
+
+_FEW_NOTES = 20  # columns, up to which a table that holds labels may be a sample sheet
 
 
 class Samples(NamedTuple):
@@ -20,24 +27,66 @@ class Samples(NamedTuple):
     tables: dict[str, Table]
     notes: pd.DataFrame  # of every sample, in order of first appearance
     has_ids: bool
+    annotated: dict[str, Frame]  # the tables that came as AnnData objects
+    sheets: list[str]  # and those that held notes
+
+    def with_columns(self, drop: Sequence[str]) -> dict[str, list[str]]:
+        """Every table's own columns. A table that holds nothing but notes is no view."""
+        dropped = self._own(drop)
+        kept = {n: [c for c in t.columns if c not in dropped] for n, t in self.tables.items()}
+        return {name: columns for name, columns in kept.items() if columns}
 
     def views(self, drop: Sequence[str], categorical: Sequence[str]) -> dict[str, Survey]:
-        """Every table's own columns. A table that holds nothing but notes is no view."""
-        spoken_for = {folded(str(name)) for name in (self.notes.index.name, *self.notes)}
-        dropped, declared = (
-            {_held(self.tables, name)[1] for name in names if folded(name) not in spoken_for}
-            for names in (drop, categorical)
-        )
-        by_view = {}
-        for name, table in self.tables.items():
-            if columns := [column for column in table.columns if column not in dropped]:
-                surveyed = survey(
-                    as_categories(table, [*declared & {*columns}]), columns, False, {}, True
-                )
-                by_view[name] = surveyed._replace(x=self._joined(name, surveyed.x))
-        if not by_view:
+        by_view, declared, kept = {}, self._own(categorical), self.with_columns(drop)
+        if not kept:
             raise ValueError("No column is left to embed.")
+        for name, columns in kept.items():
+            table = as_categories(self.tables[name], [*declared & {*columns}])
+            surveyed = survey(table, columns, False, {}, True)
+            by_view[name] = surveyed._replace(x=self._joined(name, surveyed.x))
+            if len(kept) > 1 and name in self.sheets and len(columns) <= _FEW_NOTES:
+                warn(
+                    f"{table.source} also has {', '.join(surveyed.x)}, which is learned from. "
+                    "Name what only describes the samples with --label, --covariate or --drop."
+                )
         return by_view
+
+    def named(self, texts: Iterable[str], *, strictly: bool = True) -> list[str]:
+        """The notes that a repeated option names, each time one or several with commas."""
+        known = {folded(name): name for name in self.notes}
+        names = (folded(name) for text in texts for name in _names_in(text, known))
+        return list(dict.fromkeys(known[name] for name in names if strictly or name in known))
+
+    def label(self, name: str) -> pd.Series:
+        try:
+            labels = self.note(name)
+        except ValueError:  # numbers and words together are labels all the same
+            return self.note(name, "text")
+        return labels if labels.dtype.kind == "f" else self.note(name, "text")
+
+    def sheet(self, kinds: Mapping[str, Kind | None]) -> pd.DataFrame | None:
+        """These notes as covariates, if there are any."""
+        columns = {n: self.note(n, kind) if kind else self.label(n) for n, kind in kinds.items()}
+        return pd.DataFrame(columns) if kinds else None
+
+    def first_annotated(self, views: Mapping[str, pd.DataFrame]) -> tuple[Frame, Ints, str]:
+        """With the places of its rows among the samples, and the view that it holds."""
+        name, adata = next(iter(self.annotated.items()))
+        rows = self.notes.index.get_indexer(self.tables[name].cells.index)
+        fitting = (
+            view for view, table in views.items() if table.columns.isin(adata.var_names).all()
+        )
+        if (view := name if name in views else next(fitting, None)) is None:
+            raise ValueError(f"{self.tables[name].source} is no view of the model. Write CSV.")
+        return adata, rows, view
+
+    def apart_from(self, views: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        """Any id, the notes, and the columns that these views lack, as they were given."""
+        used, table = {folded(str(c)) for view in views.values() for c in view}, self.described()
+        for name, own in self.tables.items():
+            rest = [c for c in own.columns if folded(c) not in used and c not in table]
+            table[rest] = self._joined(name, own.cells[rest]).to_numpy()
+        return table
 
     def note(self, name: str, kind: Kind | None = None) -> pd.Series:
         """A describing column as numbers, dates or text."""
@@ -73,10 +122,12 @@ class Samples(NamedTuple):
             for name in holders:
                 table, labels = self.tables[name], view.labels or self.tables[name].columns
                 kinds: Sequence[Kind] = view.kinds or ["number"] * len(labels)
-                pairs = zip(labels, kinds, strict=True)
-                cells = {
-                    label: table.column(table.find(label, labels), kind) for label, kind in pairs
-                }
+                plain, cells = table.plain_numbers(table.columns), {}
+                for label, kind in zip(labels, kinds, strict=True):
+                    quick = kind == "number" and label in plain
+                    cells[label] = (
+                        plain[label] if quick else table.column(table.find(label, labels), kind)
+                    )
                 by_view[view.name] = self._joined(name, pd.DataFrame(cells))
         if not by_view:
             for label in views[0].labels or ():
@@ -84,8 +135,17 @@ class Samples(NamedTuple):
             raise ValueError(f"The model needs a table of {views[0].width} columns.")
         return by_view
 
+    def _own(self, names: Sequence[str]) -> set[str]:
+        """The tables' columns among these."""
+        spoken_for = {folded(str(name)) for name in (self.notes.index.name, *self.notes)}
+        return {_held(self.tables, name)[1] for name in names if folded(name) not in spoken_for}
+
     def _joined(self, name: str, columns: pd.DataFrame) -> pd.DataFrame:
         return columns.set_axis(self.tables[name].cells.index).reindex(self.notes.index)
+
+
+def view_name(path: Path) -> str:
+    return "input" if path == Path("-") else Path(path.name.removesuffix(".gz")).stem
 
 
 def read_samples(
@@ -93,18 +153,22 @@ def read_samples(
     reading: Reading,
     id_column: str | None,
     notes: Sequence[str],
-    *,
     transpose: bool,
 ) -> Samples:
-    tables = {}
+    tables, annotated = {}, {}
     for path in paths:
-        name = "input" if path == Path("-") else Path(path.name.removesuffix(".gz")).stem
-        if name in tables:
+        if (name := view_name(path)) in tables:
             raise ValueError(f"Two tables are called {name!r}, which names a view. Rename one.")
-        named = [] if transpose else [n for n in (id_column, *notes) if n is not None]
+        if is_h5ad(path):
+            reading.warn_of_unused(str(path), "AnnData")
+            annotated[name] = read_h5ad(path)
+            tables[name] = _of_annotated(path, annotated[name], reading, id_column)
+            continue
+        expected = [part for note in notes for part in (note, *note.split(","))]
+        named = [] if transpose else [n for n in (id_column, *expected) if n is not None]
         table = read_table(path, reading._replace(header=True) if transpose else reading, named)
-        table, ids = _by_sample(table, id_column, notes) if transpose else (table, id_column)
-        ids = _apparent_id(table, notes) if ids is None else ids
+        table, ids = _by_sample(table, id_column, expected) if transpose else (table, id_column)
+        ids = _apparent_id(table, expected) if ids is None else ids
         if ids is None and len(paths) > 1:
             raise ValueError(f"Name the column that {path} is to be joined on, with --id.")
         tables[name] = table if ids is None else _indexed(table, table.find(ids))
@@ -114,7 +178,8 @@ def read_samples(
         if not any(table.cells.index.isin(index).any() for index in rest):
             raise ValueError(f"{table.source} shares no sample id with another table. Check --id.")
     described = pd.DataFrame(index=first.append(others).unique())
-    for asked in notes:
+    known = {folded(column) for table in tables.values() for column in table.columns}
+    for asked in (name for text in notes for name in _names_in(text, known)):
         if folded(asked) == folded(str(first.name)):
             described[first.name] = described.index
             continue
@@ -123,12 +188,32 @@ def read_samples(
         for table in tables.values():
             if note in table.columns:
                 described[note] = described[note].fillna(table.cells[note])
-    tables = {
-        n: t._replace(cells=t.cells.drop(columns=described.columns, errors="ignore"))
-        for n, t in tables.items()
-    }
-    has_ids = first.name is not None
-    return Samples(tables, described.fillna("").rename_axis(first.name), has_ids)
+    sheets = [name for name, table in tables.items() if described.columns.isin(table.columns).any()]
+    for name, table in tables.items():
+        unasked = (
+            annotated[name].obs.columns.difference(annotated[name].var_names)
+            if name in annotated
+            else ()
+        )
+        tables[name] = table._replace(
+            cells=table.cells.drop(columns=[*described, *unasked], errors="ignore")
+        )
+    described = described.fillna("").rename_axis(first.name)
+    return Samples(tables, described, first.name is not None, annotated, sheets)
+
+
+def _of_annotated(path: Path, adata: Frame, reading: Reading, id_column: str | None) -> Table:
+    """With all of `obs` before X, until the notes have been taken."""
+    notes, name = adata.obs.drop(columns=adata.var_names, errors="ignore"), adata.obs_names.name
+    cells, ids = pd.concat([notes, dense(adata)], axis=1), id_column or name or "id"
+    if ids not in cells:
+        cells = pd.concat([adata.obs_names.to_frame(name=ids), cells], axis=1)
+    table = Table(str(path), cells.reset_index(drop=True), reading.missing, likely_marks=".")
+    return _indexed(table, ids)
+
+
+def _names_in(text: str, known: Container[str]) -> list[str]:
+    return [text] if folded(text) in known else [name.strip() for name in text.split(",")]
 
 
 def _by_sample(table: Table, id_column: str | None, notes: Sequence[str]) -> tuple[Table, str]:

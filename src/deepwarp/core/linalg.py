@@ -66,11 +66,17 @@ def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]
     return transposed(a) @ b
 
 
-@jax.custom_vjp
 def inverse_and_log_det(
     a: Float[Array, "*P M M"],
 ) -> tuple[Float[Array, "*P M M"], Float[Array, "*P"]]:
     """Both for positive definite matrices, with a gradient that takes two products."""
+    if is_on_numpy():
+        return xp.linalg.inv(a), xp.linalg.slogdet(a)[1]
+    return _inverse_and_log_det(a)
+
+
+@jax.custom_vjp
+def _inverse_and_log_det(a: Array) -> tuple[Array, Array]:
     flat = a.reshape(-1, *a.shape[-2:])
     root = one_by_one(lambda k: _inverse_lower(jnp.linalg.cholesky(k)), flat).reshape(a.shape)
     return root.mT @ root, -2 * jnp.sum(jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
@@ -102,7 +108,7 @@ def in_turn(function: Callable[..., Result], stacked: PyTree) -> Result:
 
 
 def _inverse_forward(a: Array) -> tuple[tuple[Array, Array], Array]:
-    result = inverse_and_log_det(a)
+    result = _inverse_and_log_det(a)
     return result, result[0]
 
 
@@ -112,4 +118,4 @@ def _inverse_backward(inverse: Array, cotangents: tuple[Array, Array]) -> tuple[
     return (0.5 * (d_a + d_a.mT),)
 
 
-inverse_and_log_det.defvjp(_inverse_forward, _inverse_backward)
+_inverse_and_log_det.defvjp(_inverse_forward, _inverse_backward)

@@ -16,7 +16,7 @@ from deepwarp.runtime.namespace import xp
 Tree = TypeVar("Tree")
 
 # Products of two such values stay finite in float32, and none underflows to zero.
-_LOG_LIMIT = 30.0
+LOG_LIMIT = 30.0
 
 
 def real(value: ArrayLike, name: str) -> Tensor:
@@ -42,7 +42,7 @@ class Positive(eqx.Module):
     @property
     def value(self) -> Array:
         own = self.log.__array_namespace__()
-        return own.exp(own.clip(self.log, -_LOG_LIMIT, _LOG_LIMIT))
+        return own.exp(own.clip(self.log, -LOG_LIMIT, LOG_LIMIT))
 
     def __pdoc__(self, **options: Any) -> wadler_lindig.AbstractDoc:
         """Equinox prints modules through this: show the value, which is what was typed."""

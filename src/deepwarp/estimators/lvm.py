@@ -1,97 +1,46 @@
-"""The latent deep GP as a scikit-learn transformer."""
+"""The latent deep GP as a scikit-learn transformer: its arguments, and its fit."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Self
 
-import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import validate_data
 
-from deepwarp.arguments import Auto, as_count, as_flag, is_auto
-from deepwarp.arrays import Floats, Frame
+from deepwarp.arguments import Auto, as_flag, is_auto
+from deepwarp.arrays import Frame
 from deepwarp.cautions import warn
 from deepwarp.core.kernels import Kernel
-from deepwarp.data.columns.expansion import (
-    Encodings,
-    contracted,
-    encodings_of,
-    expanded,
-    expanded_views,
-    of_views,
-    with_given,
-)
-from deepwarp.data.columns.views import (
-    by_view,
-    like,
-    new_table,
-    training_table,
-    view_named,
-    view_scaling,
-)
-from deepwarp.data.copies import thinned_samples
+from deepwarp.data.columns.expansion import encodings_of, expanded, expanded_views, of_views
+from deepwarp.data.columns.views import by_view, training_table
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.tables import Kind
 from deepwarp.data.frames import as_pandas, sentinels
-from deepwarp.estimators.running import Devices, Estimator, RandomState
-from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
-from deepwarp.inference.collapsed.recipe import settle_recipe
-from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.models.collapsed.forecast import Dynamics
+from deepwarp.data.intake import Digest
+from deepwarp.data.samples.adjustment import Rows
+from deepwarp.data.samples.containers import dense
+from deepwarp.data.samples.counts import counted_views
+from deepwarp.data.samples.covariates import covariates_of, design_of, sheet_of
+from deepwarp.estimators.latent_model import LatentModel
+from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prepared
+from deepwarp.inference.collapsed.fit import require_memory
+from deepwarp.inference.collapsed.recipe import Recipe, settle_recipe
+from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.persistence.checkpoints import checksum
-from deepwarp.persistence.tracing import check_embedding
-from deepwarp.predictive.latent.embedding import Embedding
-from deepwarp.predictive.latent.layers import (
-    LatentLayer,
-    in_units,
-    metric,
-    position,
-    warn_of_collapse,
-)
 from deepwarp.predictive.latent.times import time_kernel, training_times
 from deepwarp.unused import warn_of_unused
 
-_DIMS = 10
+_DIMS, _INDUCING = 10, 50
 _MIN_SNR = 10.0
-_ANCHORS = 4096
 _MANY_ROWS, _BATCH = 5000, 256
 
 
-class _Named(TransformerMixin, BaseEstimator):
-    """It hands on one layer's values, for scikit-learn to put in the container that is wanted."""
-
-    def __init__(self, values: Floats, prefix: str) -> None:
-        self.values, self.prefix = values, prefix
-
-    def transform(self, X: Frame) -> Frame:
-        return self.values
-
-    def get_feature_names_out(self, input_features: object = None) -> list[str]:
-        return [f"{self.prefix}{dim}" for dim in range(self.values.shape[1])]
-
-
-class _AnyLayer:
-    """Within a transformer, scikit-learn would give every layer the names of the first."""
-
-    def transform(self: Any, X: Frame, *, layer: int = 0, return_variance: bool = False) -> Frame:
-        """The mean of each row in a latent layer, and its variance on request.
-
-        Each row is placed on its own, from the cells and views that it has, and without a time.
-        """
-        layer = self._layer(layer)
-        mean, variance = self._posterior.place(self._rows(X)[0])[layer]
-        wanted = getattr(self, "_sklearn_output_config", {})
-        mean = _Named(mean, type(self).__name__.lower()).set_output(**wanted).transform(X)
-        return (mean, variance) if return_variance else mean
-
-
-class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class DeepGPLVM(LatentModel):
     """A deep Gaussian process latent variable model: the hidden structure of a table.
 
     Give it raw units, with NaN for a missing cell: one table, or a dict with a table for each
-    view. Layers count from the data, starting at 0. What "auto" chooses may improve between
-    releases.
+    view. A table may be sparse, or an AnnData object. Layers count from the data, starting at 0.
+    What "auto" chooses may improve between releases.
 
     Parameters
     ----------
@@ -106,6 +55,9 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         and noise. "each" makes every column a view.
     groups : tuple, "each" or None, default=None
         For each layer below the top, the sizes of the groups that get a mapping of their own.
+    counts : bool or list of str, default=None
+        The views that hold raw counts, or True for all. Library sizes are taken out, and answers
+        come back as counts.
     scale : {"column", "view"}, default="column"
         Whether each column is scaled to variance 1, or a view's columns keep their proportions,
         as suits pixels or spectra.
@@ -159,9 +111,6 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
     """
 
     _name_on_disk = "DeepGPLVM"
-    _posterior: Embedding
-    _encodings: Encodings
-    layers_: tuple[LatentLayer, ...]
 
     def __init__(
         self,
@@ -171,6 +120,7 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         kernel: object = "auto",
         views: object = None,
         groups: object = None,
+        counts: bool | str | Sequence[str] | None = None,
         scale: str = "column",
         shared_noise: bool = True,
         whiten: bool = False,
@@ -192,6 +142,7 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         self.kernel = kernel
         self.views = views
         self.groups = groups
+        self.counts = counts
         self.scale = scale
         self.shared_noise = shared_noise
         self.whiten = whiten
@@ -209,248 +160,110 @@ class DeepGPLVM(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         self.verbose = verbose
 
     def fit(
-        self, X: Frame, y: Frame = None, *, times: Frame = None, sequences: Frame = None
+        self,
+        X: Frame,
+        y: Frame = None,
+        *,
+        covariates: Frame = None,
+        times: Frame = None,
+        sequences: Frame = None,
     ) -> Self:
         """Learn from the table or views `X`; `y` is ignored. A fit that fails changes nothing.
 
-        With `times`, the top layer is a GP over time, independent between `sequences`.
+        `covariates`, such as batch, sex or dose, have a row for each sample, and the latents hold
+        what they leave. For an AnnData object they may name columns of `obs`. With `times`, the
+        top layer is a GP over time, independent between `sequences`.
         """
-        return self._on_a_copy(lambda draft: draft._fit(X, times, sequences))
+        return self._on_a_copy(lambda draft: draft._fit(X, covariates, times, sequences))
 
-    def _fit(self, data: Frame, times: Frame, sequences: Frame) -> None:
-        (harness, digest), marks = self._harness(), sentinels(self.missing_values)
+    def fit_transform(
+        self,
+        X: Frame,
+        y: Frame = None,
+        *,
+        covariates: Frame = None,
+        times: Frame = None,
+        sequences: Frame = None,
+    ) -> Frame:
+        """`fit`, and then `transform`."""
+        self.fit(X, covariates=covariates, times=times, sequences=sequences)
+        return self.embedding_.copy() if times is None else self.transform(X, covariates=covariates)
+
+    def _fit(self, data: Frame, covariates: Frame, times: Frame, sequences: Frame) -> None:
+        harness, digest = self._harness()
+        table, whiten = self._take_in(data, covariates), as_flag(self.whiten, "whiten")
+        recipe, timing = self._recipe(table, timed=times is not None), None
+        if times is not None:
+            timing = training_times(times, sequences, len(table.design))
+        elif sequences is not None:
+            raise ValueError("sequences needs times as well: fit(Y, times=t, sequences=ids).")
+        elif recipe.batch_size is None:
+            table = table.thinned()
+        timeline = None if timing is None else timing[1]
+        require_memory(recipe, table.outputs, harness, timeline=timeline)
+        if digest is not None:
+            _describe(digest, table, timeline)
+        seed = self._begin(harness, digest)
+        self._posterior, summary = fit_embedding(
+            table, recipe, harness, seed, timing, whiten=whiten
+        )
+        self.__dict__.update(summary._asdict())
+        ids = table.rows.ids if by_view(data) else getattr(data, "obs_names", None)
+        self.sample_ids_ = None if ids is None else tuple(map(str, ids))
+
+    def _take_in(self, given: Frame, covariates: Frame) -> Prepared:
+        data, marks = dense(given), sentinels(self.missing_values)
         self._encodings = encodings = encodings_of(data, marks)
         spec = expanded_views(self.views, encodings)
-        values, views, index = training_table(self, expanded(data, encodings, marks), spec)
-        names = getattr(self, "feature_names_in_", None)
+        values, views, ids = training_table(self, expanded(data, encodings, marks), spec)
+        names, counted = getattr(self, "feature_names_in_", None), counted_views(self.counts, views)
         if "" in encodings:
             validate_data(self, as_pandas(data), skip_check_array=True)
             encodings |= of_views(encodings[""], views)
-        scaling, columns = view_scaling(values, views, self.scale, names)
-        bearable = min(sum(map(len, columns)), len(values) - 1)
-        auto: dict[str, object] = {
+        for view in counted:
+            if view.name in encodings and set(encodings[view.name].kinds) != {"number"}:
+                raise ValueError(
+                    f"View {view.name!r} is to hold counts, but has text. Drop those columns."
+                )
+        sheet = pd.DataFrame(index=range(len(values)))
+        if covariates is not None:
+            sheet = sheet_of(covariates, given, ids, len(values))
+        known = covariates_of(sheet)
+        rows = Rows(values, ids, design_of(known, sheet))
+        return prepared(rows, views, names, self.scale, counted, known)
+
+    def _recipe(self, table: Prepared, *, timed: bool) -> Recipe:
+        n_rows, n_columns = len(table.design), sum(map(len, table.outputs.columns))
+        bearable, names = min(n_columns, n_rows - 1), [view.name for view in table.outputs.views]
+        auto = {
             "latent_dims": min(_DIMS, bearable),
+            "n_inducing": min(_INDUCING, n_rows),
+            "first_kernel": "rbf+linear",
             "n_init": 1,
             "min_snr": _MIN_SNR,
+            "batch_size": _BATCH if n_rows > _MANY_ROWS and not timed else None,
         }
-        auto["batch_size"] = _BATCH if len(values) > _MANY_ROWS and times is None else None
-        arguments = self.get_params(deep=False)
-        recipe = settle_recipe(arguments, auto, [view.name for view in views], len(values))
-        whiten = as_flag(self.whiten, "whiten")
-        clock, timeline, dynamics = None, None, None
-        if times is not None:
-            if recipe.batch_size is not None:
-                raise ValueError("A prior over time ties the rows together. Leave batch_size out.")
-            clock, timeline = training_times(times, sequences, len(values))
-            recipe = recipe._replace(time_kernel=time_kernel(self.time_kernel))
-        elif sequences is not None:
-            raise ValueError("sequences needs times as well: fit(Y, times=t, sequences=ids).")
+        recipe = settle_recipe(self.get_params(False), auto, names, n_rows, n_columns=n_columns)
+        if timed and recipe.batch_size is not None:
+            raise ValueError("A prior over time ties the rows together. Leave batch_size out.")
         if max(recipe.plan.dims) > bearable:
             warn(
                 f"latent_dims asks for {max(recipe.plan.dims)} dimensions, but these rows and "
                 f"columns span at most {bearable}. The surplus ones start switched off."
             )
-        if times is None and not is_auto(self.time_kernel):
+        if not timed and not is_auto(self.time_kernel):
             warn_of_unused("time_kernel", "fit was given no times")
-        scaled = scaling.apply(values)
-        if timeline is None and recipe.batch_size is None:  # every row is placed again below
-            scaled = scaled[thinned_samples(scaled)]
-        outputs = Outputs(scaled, scaling.scale, views, columns, names)
-        require_memory(recipe, outputs, harness, timeline=timeline)
-        if digest is not None:
-            when: tuple[np.ndarray, ...] = () if timeline is None else timeline.by_row()
-            labels = range(values.shape[1]) if names is None else names
-            digest.add(
-                values, labels, dict(zip(("the times", "the sequences"), when, strict=False))
-            )
-            if len(views) > 1:
-                digest.parts["the views"] = checksum(
-                    [[v.name, *map(int, v.columns)] for v in views]
-                )
-        seed = self._begin(harness, digest)
-        summary, model, levels, layers, encoder = fit_collapsed(
-            recipe, outputs, harness, seed, timeline=timeline
-        )
-        self.__dict__.update(summary._asdict())
-        if timeline is not None:
-            assert model.time_kernel is not None
-            dynamics = Dynamics(model.time_kernel, model.latents[-1].normals, *timeline.by_row())
-        kept = np.sort(np.random.default_rng(seed).permutation(len(scaled))[:_ANCHORS])
-        anchors = jax.tree.map(lambda a: a[kept], tuple(layers))
-        units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in self.layers_)
-        self.layers_ = tuple(map(in_units, self.layers_, units))
-        self._posterior = Embedding(
-            levels, anchors, units, scaling, tuple(views), dynamics, clock, encoder
-        )
-        if timeline is None:  # so that the training rows lie just where `transform` puts them
-            placed = zip(self.layers_, self._posterior.place(values), strict=True)
-            self.layers_ = tuple(layer._replace(**q._asdict()) for layer, q in placed)
-        self.sample_ids_ = tuple(map(str, index)) if by_view(data) and index is not None else None
-        warn_of_collapse(self.layers_)
-
-    @property
-    def embedding_(self) -> Floats:
-        check_is_fitted(self)
-        return self.layers_[0].mean
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.embedding_.shape[1]
-
-    def fit_transform(
-        self, X: Frame, y: Frame = None, *, times: Frame = None, sequences: Frame = None
-    ) -> Frame:
-        """`fit`, and then `transform`."""
-        self.fit(X, times=times, sequences=sequences)
-        return self.embedding_.copy() if times is None else self.transform(X)
-
-    def inverse_transform(
-        self,
-        X: ArrayLike,
-        *,
-        layer: int = 0,
-        variance: ArrayLike = 0.0,
-        return_std: bool = False,
-        noise: bool = True,
-        view: str | None = None,
-    ) -> Frame:
-        """The expected data at points `X` of a layer, which may have a `variance`."""
-        layer = self._layer(layer)
-        mean, n_dims = check_array(X, dtype=np.float64), self.layers_[layer].mean.shape[1]
-        if mean.shape[1] != n_dims:
-            raise ValueError(f"Layer {layer} has {n_dims} dimensions, but X has {mean.shape[1]}.")
-        spread = np.asarray(variance, np.float64)
-        if spread.shape not in ((), mean.shape) or not np.all((spread >= 0) & (spread < np.inf)):
-            raise ValueError(f"variance must be at least 0: one number, or shape {mean.shape}.")
-        x = Normals(mean, np.broadcast_to(spread, mean.shape))
-        return self._answer(self._posterior.decode(x, layer, noise=noise), view, return_std)
-
-    def impute(self, X: Frame, *, return_std: bool = False) -> Frame:
-        """`X` with each missing cell replaced by its mean, in the kind of container it came in.
-
-        The standard deviation is that of a new measurement, and 0 for a cell that was given.
-        """
-        values, index = self._rows(X)
-        missing, std = np.isnan(values), np.zeros_like(values)
-        filled, rows = values.copy(), missing.any(axis=1)
-        if rows.any():
-            mean, std[rows] = self._posterior.complete(values[rows], noise=True)
-            filled[missing] = mean[missing[rows]]
-        encodings, marks = self._encodings, sentinels(self.missing_values)
-        numbers, views = expanded(X, encodings, marks), self._posterior.views
-        table, spreads = (
-            contracted(like(numbers, a, views, index), encodings, spread=a is not filled)
-            for a in (filled, std * missing)
-        )
-        table = with_given(table, X, encodings, marks)
-        return (table, spreads) if return_std else table
-
-    def predict_view(
-        self, X: Frame, view: str, *, return_std: bool = False, noise: bool = True
-    ) -> Frame:
-        """One view from the others. Any values that `X` has for it are ignored."""
-        values = self._rows(X)[0].copy()
-        values[:, view_named(self._posterior.views, view).columns] = np.nan
-        return self._answer(self._posterior.complete(values, noise=noise), view, return_std)
-
-    def score_samples(self, X: Frame) -> Floats:
-        """An approximation of each row's log density: its own bound, with the mappings held."""
-        values = self._rows(X)[0]
-        return self._posterior.infer(values)[1]
-
-    def score(self, X: Frame, y: Frame = None) -> float:
-        """The mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
-
-    def forecast(
-        self,
-        times: Frame,
-        *,
-        sequence: object = None,
-        return_std: bool = False,
-        noise: bool = True,
-        view: str | None = None,
-    ) -> Frame:
-        """The expected data of one training sequence at any times, between or beyond its own."""
-        top = self._layer(-1)
-        parent = self._posterior.parent_at(times, sequence)
-        return self._answer(self._posterior.decode(parent, top, noise=noise), view, return_std)
-
-    def sample(
-        self,
-        n_samples: int = 1,
-        *,
-        layer: int = 0,
-        view: str | None = None,
-        random_state: RandomState = None,
-    ) -> Floats:
-        """Rows without noise: random from the prior down to `layer`, and expected below it."""
-        layer = self._layer(layer)
-        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
-        points = self._posterior.draw(as_count(n_samples, "n_samples"), layer, rng)
-        return self.inverse_transform(points, layer=layer, view=view)
-
-    def sample_along(
-        self,
-        dim: int,
-        n_samples: int = 9,
-        *,
-        layer: int = 0,
-        row: int | None = None,
-        view: str | None = None,
-    ) -> Floats:
-        """The expected data as one dimension runs over its range, in even steps.
-
-        The others stay where training row `row` has them. By default that is the most central row.
-        """
-        latents = self.layers_[self._layer(layer)]
-        dim = position(dim, latents.mean.shape[1], "dim")
-        if row is None:
-            row = int(
-                np.argmin(
-                    (latents.mean - latents.mean.mean(axis=0)) ** 2 @ latents.weights.max(axis=0)
-                )
-            )
-        count = as_count(n_samples, "n_samples")
-        points = np.tile(latents.mean[position(row, len(latents.mean), "row")], (count, 1))
-        low, high = np.quantile(latents.mean[:, dim], [0.02, 0.98])
-        points[:, dim] = np.linspace(low, high, count)
-        return self.inverse_transform(points, layer=layer, view=view)
-
-    def _check_loaded(self) -> None:
-        check_embedding(self._posterior, self.layers_, self._encodings.values())
-
-    def _layer(self, layer: object) -> int:
-        check_is_fitted(self)
-        return position(layer, len(self.layers_), "layer")
-
-    def _rows(self, data: Frame) -> tuple[Floats, pd.Index | None]:
-        check_is_fitted(self)
-        data = expanded(data, self._encodings, sentinels(self.missing_values))
-        if "" in self._encodings and not by_view(data):
-            return data.to_numpy(), data.index
-        return new_table(self, data, self._posterior.views)
-
-    def _answer(self, moments: tuple[Floats, Floats], view: str | None, return_std: bool) -> Frame:
-        columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
-        mean, std = (a[:, columns] for a in moments)
-        return (mean, std) if return_std else mean
+        return recipe._replace(time_kernel=time_kernel(self.time_kernel)) if timed else recipe
 
 
-class FileView(NamedTuple):
-    """A view in the columns of its file, before any category became several features."""
-
-    name: str
-    width: int
-    labels: tuple[str, ...] | None
-    kinds: list[Kind] | None
-
-
-def file_views(model: DeepGPLVM) -> list[FileView]:
-    views = []
-    for name, columns, labels in model._posterior.views:
-        kinds = None
-        if (encoding := model._encodings.get(name)) is not None:
-            labels, kinds = tuple(encoding.names[j] for j in encoding.used), encoding.kinds
-        views.append(FileView(name, len(columns), labels, kinds))
-    return views
+def _describe(digest: Digest, table: Prepared, timeline: Timeline | None) -> None:
+    """What a checkpoint must find the same."""
+    (values, _, design), views, names = table.rows, table.outputs.views, table.outputs.names
+    when: tuple[np.ndarray, ...] = () if timeline is None else timeline.by_row()
+    others = dict(zip(("the times", "the sequences"), when, strict=False))
+    others |= {"the covariates": design} if design.size else {}
+    digest.add(values, range(values.shape[1]) if names is None else names, others)
+    if len(views) > 1:
+        digest.parts["the views"] = checksum([[v.name, *map(int, v.columns)] for v in views])
+    if counts := table.adjustment.counts:
+        digest.parts["the counts"] = checksum([int(view.columns[0]) for view in counts])

@@ -130,8 +130,8 @@ def plain_arguments(estimator: BaseEstimator) -> Attributes:
         arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
     if isinstance(warps := arguments.get("input_warp"), Mapping):
         arguments["input_warp"] = {str(column): warp for column, warp in warps.items()}
-    if arguments["missing_values"] is not None:
-        arguments["missing_values"] = _plain(arguments["missing_values"])
+    for name in arguments.keys() & {"missing_values", "counts"}:
+        arguments[name] = _plain(arguments[name])
     names = getattr(estimator, "target_name_", None)
     by_position = dict(enumerate(names if isinstance(names, tuple) else ()))
     for name in arguments.keys() & {"likelihood", "target_warp", "noise", "target_bounds"}:

@@ -160,6 +160,21 @@ _MODEL_OF_2013: dict[str, Fields] = {
         "dynamics": _part("Dynamics") | NULL,
         "clock": _part("Clock") | NULL,
         "encoder": Later(_part("Encoder") | NULL),
+        "precedents": Later(_part("Precedents") | NULL),
+        "adjustment": Later(_part("Adjustment") | NULL),
+    },
+    "Adjustment": {
+        "counts": Several(_part("Counts")),
+        "covariates": Several(_part("Covariate")),
+        "effects": MATRIX | NULL,
+    },
+    "Counts": {"columns": POSITIONS, "typical": VECTOR, "centre": VECTOR},
+    "Covariate": {"name": TEXT, "levels": TEXTS, "knots": VECTOR, "mean": VECTOR},
+    "Precedents": {
+        "values": MATRIX,
+        "known": Array("b", 2),
+        "anchors": POSITIONS,
+        "design": MATRIX,
     },
     "LatentLayer": {
         "mean": MATRIX,

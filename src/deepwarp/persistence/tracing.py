@@ -11,6 +11,7 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Likelihood, Observed
 from deepwarp.core.passes import Pass
 from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.samples.adjustment import Adjustment
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.dsvi.exact import ExactPosterior
@@ -69,10 +70,27 @@ def check_embedding(
         shaped("the times", (len(layers[0].mean),), dynamics.times, dynamics.sequences)
         shaped("the sites", (len(dynamics.times), widths[-1]), *dynamics.sites)
         _kernel(dynamics.kernel, 1)
+    if (kept := embedding.precedents) is not None:
+        shaped("the precedents", (max(len(kept.anchors), 1), len(modelled)), *kept[:2])
+        shaped("their design", (len(kept.anchors), max(kept.design.shape[1], 1)), kept.design)
+        check_places("the precedents", [kept.anchors], len(embedding.anchors[0].mean))
+    if embedding.adjustment is not None:
+        _adjustment(embedding.adjustment, count)
     if embedding.encoder is not None:
         check_places("the encoder's gaps", [np.array(embedding.encoder.gapped, int)], len(modelled))
         latents = jax.eval_shape(Encoder.__call__, embedding.encoder, np.zeros((1, len(modelled))))
         hold([x.mean.shape[1] for x in latents] == widths, "the encoder gives other dimensions")
+
+
+def _adjustment(adjustment: Adjustment, count: int) -> None:
+    for view in adjustment.counts:
+        check_places("the columns of counts", [view.columns], count)
+        shaped("the typical counts", view.columns.shape, view.typical, view.centre)
+    for covariate in adjustment.covariates:
+        shaped("a covariate", (max(len(covariate.levels or covariate.knots), 1),), covariate.mean)
+    width = sum(len(covariate.mean) for covariate in adjustment.covariates)
+    effects = np.zeros((0, count)) if adjustment.effects is None else adjustment.effects
+    shaped("the covariates' effects", (width, count), effects)
 
 
 def _rows(model: ExactPosterior | Conditioned, row: Floats, n_outputs: int) -> None:

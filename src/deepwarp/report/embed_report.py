@@ -1,37 +1,56 @@
 """The report of `deepwarp embed`."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from deepwarp.analysis.associations import NOTABLE, associations
 from deepwarp.data.files.paths import PathLike
+from deepwarp.estimators.lvm import DeepGPLVM
 from deepwarp.report import latents
 from deepwarp.report.page import canvas, drawing, picture, write_page
 
+Labels = Mapping[str, ArrayLike]
+
 _MOST_VIEWS = 8  # to get a column each
+_FEATURES, _LEAST_LOADING = 5, 0.1  # to list on either side of a dimension
 
 
 def write_embed_report(
     path: PathLike,
-    model: latents.Layered,
-    labels: Mapping[str, ArrayLike],
+    model: DeepGPLVM,
+    labels: Labels,
+    covariates: Labels,
     sources: Sequence[str],
     cautions: Sequence[str],
 ) -> None:
     with drawing():
-        layers = [_layer(model, h, labels) for h in range(len(model.layers_))]
+        layers = [_layer(model, h, labels, covariates) for h in range(len(model.layers_))]
         axes = canvas(len(layers), (4.4, 2.9), across=2)
         relevance = picture(latents.relevance(model, axes=axes))
-    cautions = list(dict.fromkeys(cautions))
-    content = {"model": model, "layers": layers, "relevance": relevance}
-    write_page(path, "embed.html", sources=sources, cautions=cautions, **content)
+    write_page(
+        path,
+        "embed.html",
+        sources=sources,
+        cautions=list(dict.fromkeys(cautions)),
+        model=model,
+        layers=layers,
+        relevance=relevance,
+        loadings=_loadings(model),
+        covariates=list(covariates),
+        notable=NOTABLE,
+    )
 
 
-def _layer(model: latents.Layered, h: int, labels: Mapping[str, ArrayLike]) -> dict[str, object]:
+def _layer(model: DeepGPLVM, h: int, labels: Labels, covariates: Labels) -> dict[str, object]:
     layer = model.layers_[h]
-    pairs = [(0, 1), *([(0, 2)] if layer.n_active == 3 else [(2, 3)] * (layer.n_active > 3))]
-    pictures = list(product(latents.colourings(labels), pairs))
+    told = associations(layer, {**labels, **covariates})
+    pictures = [
+        (colouring, pair)
+        for colouring, name in zip(latents.colourings(labels), labels or [None], strict=True)
+        for pair in _pairs(layer.n_active, None if name is None else told[name])
+    ]
     axes = canvas(len(pictures), (4.4, 3.8), across=2)
     for ax, ((title, values), pair) in zip(axes, pictures, strict=True):
         latents.latent_space(model, values, layer=h, dims=pair, ax=ax)
@@ -49,4 +68,34 @@ def _layer(model: latents.Layered, h: int, labels: Mapping[str, ArrayLike]) -> d
         "space": picture(axes),
         "dims": dims,
         "views": layer.groups[:_MOST_VIEWS],
+        "told": told,
     }
+
+
+def _pairs(n_active: int, told: "pd.Series[float] | None") -> list[tuple[int, ...]]:
+    """The first two dimensions, and then those that go best with the label, or else the next."""
+    if n_active < 3:
+        return [(0, 1)]
+    best = (0, 1) if told is None else tuple(sorted(told.nlargest(2).index))
+    return [(0, 1), best if best != (0, 1) else (0, 2) if n_active == 3 else (2, 3)]
+
+
+def _loadings(model: DeepGPLVM) -> list[dict[str, object]]:
+    """For each dimension, and each view that it is active in, the features at either end."""
+    layer, rows = model.layers_[0], list[dict[str, object]]()
+    several = 1 < len(layer.groups) <= _MOST_VIEWS
+    tables = {view: model.loadings(view) for view in layer.groups} if several else {}
+    for dim in range(layer.n_active):
+        views = (view for view, on in zip(tables, layer.active[:, dim], strict=False) if on)
+        for view in views if several else [""]:
+            if view not in tables:
+                tables[view] = model.loadings()
+            column = tables[view].iloc[:, dim]
+            column = column[column.abs() >= _LEAST_LOADING]
+            up, down = (
+                column[column > 0].nlargest(_FEATURES),
+                column[column < 0].nsmallest(_FEATURES),
+            )
+            if len(column):
+                rows.append({"dim": dim, "view": view, "ends": [[*up.items()], [*down.items()]]})
+    return rows

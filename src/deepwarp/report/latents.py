@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepwarp.arrays import Floats
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.models.collapsed.structure import ACTIVE
-from deepwarp.predictive.latent.layers import LatentLayer, position
+from deepwarp.predictive.latent.layers import LatentLayer, position, thresholds, unplaced
 from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, short
 
 Layered = DeepGPLVM | CollapsedDeepGPRegressor
@@ -31,7 +30,7 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
     chosen = panels(len(layers), axes, (3.8, 3.0))
     for h, (ax, layer) in enumerate(zip(chosen, layers, strict=True)):
         count, n_dims = layer.relevance.shape
-        low, high = ACTIVE / 10, max(layer.relevance.max(), 1) * 1.5
+        low, high = thresholds(layer).min() / 10, max(layer.relevance.max(), 1) * 1.5
         if count > _MOST_BARS:
             shown = np.maximum(layer.relevance, low)
             image = ax.imshow(shown, "Blues", LogNorm(low, high), aspect="auto")
@@ -45,7 +44,9 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
                 ax.bar(np.arange(n_dims) + width * (g - (count - 1) / 2), row, width, color=colour)
                 for g, (row, colour) in enumerate(zip(layer.relevance, SERIES, strict=False))
             ]
-            ax.axhline(ACTIVE, color=GREY, linestyle="--", linewidth=1)
+            lines = thresholds(layer)
+            for line, colour in zip(lines, SERIES if np.ptp(lines) else [GREY], strict=False):
+                ax.axhline(line, color=colour, linestyle="--", linewidth=1)
             ax.set(yscale="log", ylim=(low, high))
             if count > 1:
                 legend(ax, bars, layer.groups)
@@ -64,7 +65,10 @@ def latent_space(
     path: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The training rows in two dimensions of a layer. `path` joins them in their order."""
+    """The training rows in two dimensions of a layer. `path` joins them in their order.
+
+    A row is left out if it lacks the data that would place it along one of them.
+    """
     layers = _layers(model)
     layer = position(layer, len(layers), "layer")
     mean = layers[layer].mean
@@ -78,10 +82,13 @@ def latent_space(
         x, y = (mean[:, position(dim, mean.shape[1], "dims")] for dim in dims)
         names = f"dimension {dims[0]}", f"dimension {dims[1]}"
     (ax,) = panels(1, ax, (4.6, 3.8))
+    shown = ~unplaced(layers[layer])[:, list(dims) if mean.shape[1] > 1 else [0]].any(axis=1)
     if path:
-        ax.plot(x, y, color=GREY, linewidth=0.8, zorder=0)
-    _scatter(ax, x, y, labels)
+        ax.plot(x[shown], y[shown], color=GREY, linewidth=0.8, zorder=0)
+    _scatter(ax, x[shown], y[shown], None if labels is None else np.asarray(labels)[shown])
     label(ax, *names, f"Layer {layer}")
+    if hidden := np.sum(~shown):
+        ax.set_xlabel(f"{names[0]}\nnot shown: {hidden} sample(s) without data for these")
     return ax
 
 
@@ -127,15 +134,21 @@ def samples(
     return chosen
 
 
-def overview(model: Layered, labels: Mapping[str, ArrayLike]) -> Figure:
-    """Each layer's relevances beside its latent space under each label. It needs no display."""
+def overview(
+    model: Layered, labels: Mapping[str, ArrayLike], layer_shown: int, dims: Sequence[int]
+) -> Figure:
+    """Each layer's relevances beside its latent space under each label. It needs no display.
+
+    One layer is shown in these `dims`, and any others in their first two.
+    """
     shown, n_layers = colourings(labels), len(model.layers_)
     figure = Figure((4.2 + 4.8 * len(shown), 3.6 * n_layers), layout="constrained")
     axes = figure.subplots(n_layers, 1 + len(shown), squeeze=False)
     relevance(model, axes=axes[:, 0])
     for layer, row in enumerate(axes[:, 1:]):
         for ax, (title, values) in zip(row, shown, strict=True):
-            latent_space(model, values, layer=layer, ax=ax)
+            pair = dims if layer == layer_shown % n_layers else (0, 1)
+            latent_space(model, values, layer=layer, dims=pair, ax=ax)
             ax.set_title(f"Layer {layer} {title}", loc="left", fontsize="medium", parse_math=False)
     return figure
 

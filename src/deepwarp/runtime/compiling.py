@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from deepwarp.runtime.blas import one_blas_thread
 from deepwarp.runtime.namespace import library, on_numpy, runs_on_numpy
+from deepwarp.runtime.threads import in_threads
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows")
@@ -98,6 +99,17 @@ def in_pieces(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTr
         if len(pieces) > _AHEAD:
             pieces[-1 - _AHEAD] = jax.device_get(pieces[-1 - _AHEAD])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(pieces))
+
+
+def in_blocks(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
+    """The same on NumPy, where shapes are free, and on several cores."""
+
+    def of_block(start: int) -> PyTree:
+        with numerics(), np.errstate(all="ignore"):
+            return function(jax.tree.map(lambda a: a[start : start + size], rows))
+
+    blocks = in_threads(of_block, range(0, len(jax.tree.leaves(rows)[0]), size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ import numpy as np
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
+from deepwarp.runtime.namespace import is_on_numpy
+
 Tree = TypeVar("Tree")
 
 ROWS = "deepwarp_rows"  # the one axis of our meshes
@@ -32,7 +34,7 @@ def to_all(tree: Tree, count: int) -> Tree:
 
 def by_rows(tree: Tree) -> Tree:
     """Under a mesh, ask that each device take some rows of these arrays."""
-    if ROWS not in jax.sharding.get_abstract_mesh().auto_axes:
+    if is_on_numpy() or ROWS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS))
 

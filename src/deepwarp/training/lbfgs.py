@@ -8,14 +8,18 @@ import numpy as np
 from jaxtyping import PyTree
 from scipy.optimize import minimize
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 from deepwarp.training.harness import Harness, Keeper, Progress
 from deepwarp.training.jobs import stop_if_abandoned
-from deepwarp.training.terms import Model, SumOfTerms, flatten
+from deepwarp.training.terms import Model, flatten, unflatten
+
+# The value and gradient at a flat vector, given which of its entries move.
+Objective = Callable[[Floats, Mask | None], tuple[float, Floats]]
 
 ROUND = 100  # iterations between two choices of the coordinates
 _FIRST_ROUNDS = (20, 30, 50)  # at the start, the curvature changes fastest
 _MEMORY = 15
+_NOTHING = 1e-4  # of the tolerance, gained by a round that has ended early
 
 
 class Climb(NamedTuple, Generic[Model]):
@@ -25,18 +29,20 @@ class Climb(NamedTuple, Generic[Model]):
 
 
 def climb(
-    objective: SumOfTerms[Model],
+    objective: Callable[[Model], Objective],
     model: Model,
     step_sizes: Callable[[Model], PyTree],
     max_iter: int,
     tolerance: float,
     tick: Callable[[float], object] = lambda value: None,
     harness: Harness | None = None,
+    resumes: Callable[[Model, Model], bool] = lambda kept, model: True,
 ) -> Climb[Model]:
     """Maximise until ROUND iterations gain less than `tolerance`.
 
-    `step_sizes(model)` estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is
-    held. `tick` gets the objective after each iteration.
+    Each round climbs the `objective` of the model that it starts from. `step_sizes(model)`
+    estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is held. `tick` gets
+    the objective after each iteration. `resumes` tells whether a kept model can take over.
     """
     keeper, curve, n_rounds = Keeper(harness or Harness()), list[float](), 0
     gain: float | None = None
@@ -50,20 +56,22 @@ def climb(
         return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stuck
 
     kept = keeper.recall()
-    if kept is not None and len(flatten(kept["model"])) != len(flatten(model)):
+    if kept is not None and not resumes(kept["model"], model):
         warnings.warn(
             "A stage of the checkpoint starts afresh, since its release fitted other rows.",
             stacklevel=1,
         )
     elif kept is not None:
-        model, curve = objective.unflatten(flatten(kept["model"])), kept["curve"].tolist()
+        model, curve = kept["model"], kept["curve"].tolist()
         n_rounds, gain, stuck = kept["n_rounds"], kept["gain"], kept["stuck"]
         for value in curve:
             tick(value)
     while going():
         length = min((*_FIRST_ROUNDS[n_rounds:], ROUND)[0], max_iter - len(curve))
-        vector, values = _round(objective, flatten(model), flatten(step_sizes(model)), length, tick)
-        model, n_rounds, stuck = objective.unflatten(vector), n_rounds + 1, len(values) == 1
+        sizes = flatten(step_sizes(model))
+        vector, values = _round(objective(model), flatten(model), sizes, length, tick)
+        model, n_rounds = unflatten(model, vector), n_rounds + 1
+        stuck = len(values) <= length and values[-1] - values[0] <= _NOTHING * tolerance
         curve += values[1:]
         if len(curve) > ROUND:
             gain = curve[-1] - curve[-1 - ROUND]
@@ -72,7 +80,7 @@ def climb(
 
 
 def _round(
-    objective: SumOfTerms[Model],
+    objective: Objective,
     start: Floats,
     sizes: Floats,
     length: int,

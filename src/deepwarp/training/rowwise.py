@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 
 _EVALUATIONS = 300
 _GAIN = 1e-7  # a problem is solved once its next step promises less
@@ -13,29 +13,34 @@ _LONGEST = 8.0  # in step sizes, along any coordinate
 
 
 def maximise_each(
-    objective: Callable[[Floats], tuple[Floats, Floats]], start: Floats, sizes: Floats
+    objective: Callable[[Floats, Ints], tuple[Floats, Floats]], start: Floats, sizes: Floats
 ) -> tuple[Floats, Floats]:
-    """The best point and value of each row. `sizes` estimates 1 / sqrt(curvature)."""
-    point = start.copy()
-    value, gradient = objective(point)
-    gradient = gradient * sizes
+    """The best point and value of each row. `sizes` estimates 1 / sqrt(curvature).
+
+    The `objective` gets some points, and which problems they are of.
+    """
+    point, going = start.copy(), np.arange(len(start))
+    value, gradient = objective(point, going)
+    gradient, rate = gradient * sizes, np.ones(len(start))
     inverse = np.tile(np.eye(start.shape[1]), (len(start), 1, 1))
-    rate, going = np.ones(len(start)), np.ones(len(start), bool)
     for _ in range(_EVALUATIONS):
         step = (inverse @ gradient[..., None])[..., 0]
-        going &= (np.sum(step * gradient, axis=1) > _GAIN) & (rate > _SHORTEST)
-        if not going.any():
+        unsolved = (np.sum(step * gradient, axis=1) > _GAIN) & (rate > _SHORTEST)
+        going, step, gradient, rate, inverse = (
+            a[unsolved] for a in (going, step, gradient, rate, inverse)
+        )
+        if not len(going):
             break
-        step *= (going * rate / np.maximum(np.abs(step).max(axis=1) / _LONGEST, 1))[:, None]
-        new_value, new_gradient = objective(point + sizes * step)
-        new_gradient = new_gradient * sizes
-        better = going & (new_value > value + 1e-4 * np.sum(step * gradient, axis=1))
+        step *= (rate / np.maximum(np.abs(step).max(axis=1) / _LONGEST, 1))[:, None]
+        new_point = point[going] + sizes[going] * step
+        new_value, new_gradient = objective(new_point, going)
+        new_gradient = new_gradient * sizes[going]
+        better = new_value > value[going] + 1e-4 * np.sum(step * gradient, axis=1)
         change = gradient - new_gradient
         curved = better & (np.sum(step * change, axis=1) > 1e-12)
         inverse[curved] = _updated(inverse[curved], step[curved], change[curved])
         inverse[better & ~curved] *= 2  # the slope has not eased, so look farther
-        point[better] += (sizes * step)[better]
-        value = np.where(better, new_value, value)
+        point[going[better]], value[going[better]] = new_point[better], new_value[better]
         gradient = np.where(better[:, None], new_gradient, gradient)
         rate = np.where(better, np.minimum(3 * rate, 1), 0.3 * rate)
     return point, value

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from typing import Generic, TypeVar, final
+from typing import TypeVar, final
 
 import jax
 import numpy as np
@@ -24,8 +24,18 @@ def flatten(tree: PyTree) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
+def unflatten(model: Model, vector: Floats | Ints) -> Model:
+    """A model like this one, with the leaves in `vector`."""
+    return _unflatten(Layout.of(model), vector)
+
+
+def positions(model: Model) -> Model:
+    """The model with each number's place in the flat vector."""
+    return unflatten(model, np.arange(len(flatten(model))))
+
+
 @final
-class SumOfTerms(Generic[Model]):
+class SumOfTerms:
     """The value and gradient as functions of one flat vector, with a program for each term.
 
     `terms(model)` lists (function, parameters, constants). It may only select parameters: it is
@@ -42,15 +52,12 @@ class SumOfTerms(Generic[Model]):
         mesh: Mesh | None = None,
     ) -> None:
         self._mesh, put = mesh, jax.device_put if mesh is None else lambda tree: placed(tree, mesh)
-        self._layout, self._size = Layout.of(model), len(flatten(model))
+        self._size = len(flatten(model))
         self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
         self._terms = [
             (function, Layout.of(places), flatten(places), put(constants))
-            for function, places, constants in terms(self.unflatten(np.arange(self._size)))
+            for function, places, constants in terms(positions(model))
         ]
-
-    def unflatten(self, vector: Floats | Ints) -> Model:
-        return _unflatten(self._layout, vector)
 
     def __call__(self, vector: Floats, moving: Mask | None = None) -> tuple[float, Floats]:
         """With the mask `moving`, terms that read none of those parameters are left out."""

@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from deepwarp.arrays import Floats
 from deepwarp.data.columns.kinds import (
     Boolean,
     Categorical,
@@ -76,7 +78,11 @@ def survey(
     A `latent` model keeps constant numbers, since it gives every column back.
     """
     x, columns = {}, dict[str, Column]()
+    plain = table.plain_numbers(names) if latent else {}
     for name in names:
+        if name in plain and _is_measured(name, plain[name]):
+            x[name], columns[name] = plain[name], Numeric()
+            continue
         column = Ignored(spoken_for[name]) if name in spoken_for else column_of(table, name)
         if not isinstance(column, Ignored):
             worded = isinstance(column, Boolean | Categorical)
@@ -102,6 +108,12 @@ def survey(
 
 def is_named_as_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
+
+
+def _is_measured(name: str, cells: Floats) -> bool:
+    """Whether it is plainly neither empty nor an id."""
+    span = np.fmax.reduce(cells) - np.fmin.reduce(cells)
+    return span >= 0 and span != len(cells) - 1 and not is_named_as_id(name)
 
 
 def _is_id(table: Table, cells: pd.Series, n_columns: int) -> bool:

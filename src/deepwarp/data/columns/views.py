@@ -129,9 +129,12 @@ def chosen_views(spec: object, n_columns: int, names: Names) -> list[View]:
 
 
 def view_scaling(
-    values: Floats, views: Sequence[View], scale: str, names: Names
+    values: Floats, views: Sequence[View], scale: str, names: Names, counted: Sequence[str] = ()
 ) -> tuple[Scaling, list[Ints]]:
-    """To a mean variance of 1 in each view, and the columns of each that are not constant."""
+    """To a mean variance of 1 in each view, and the columns of each that are not constant.
+
+    `counted` views keep their proportions, which the logarithm has evened out as far as is wise.
+    """
     by_column = look_up(str(scale), {"column": True, "view": False}, "scale")
     labels = np.arange(values.shape[1]) if names is None else np.asarray(names)
     refuse_empty(values, names)
@@ -151,7 +154,9 @@ def view_scaling(
                 f"spread: {_listed(labels[faint])}. If that is only their unit, rescale them."
             )
         overall = std.max() * np.sqrt(np.mean((std[kept] / std.max()) ** 2))
-        scales[view.columns[kept]] = std[kept] if by_column else overall
+        scales[view.columns[kept]] = (
+            std[kept] if by_column and view.name not in counted else overall
+        )
         varying.append(view.columns[kept])
     return Scaling(centre, scales), varying
 

@@ -22,6 +22,7 @@ _NO_USE = {
     "text": ["sheet"],
     "a workbook": ["separator", "encoding"],
     "Parquet": ["separator", "encoding", "sheet", "skip"],
+    "AnnData": ["separator", "encoding", "sheet", "skip"],
 }
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepwarp.arrays import Ints, Mask
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.files import dates, numerals, typed
 from deepwarp.data.files.remedies import Remedy
 
@@ -21,6 +21,7 @@ MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>"
 _NO_NUMBER = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # but perhaps a category
 _USUAL_GAPS = frozenset({"", "NA", "N/A", "?", None})
 _FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
+_BLOCK = 256  # columns
 _PROBE = 2000  # cells that decide a column's kind, or a table's decimal mark
 
 
@@ -114,6 +115,20 @@ class Table(NamedTuple):
         """Floats, datetimes or text, with NaN in the gaps. Without a `kind`, most cells decide."""
         whole = self._column(name, kind)
         return whole if self.kept is None else whole[self.kept]
+
+    def plain_numbers(self, names: Sequence[str]) -> dict[str, Floats]:
+        """Of a wide table, the columns of those blocks that hold nothing unusual, all at once."""
+        found: dict[str, Floats] = {}
+        for start in range(0, len(names) * (len(names) > _BLOCK and self.kept is None), _BLOCK):
+            block = self.cells[list(names[start : start + _BLOCK])]
+            if any(kind.kind not in "Ofiu" or kind == "category" for kind in set(block.dtypes)):
+                continue
+            cells = block.to_numpy().ravel("F")
+            values = self._plain_numbers(pd.Series(cells, dtype=cells.dtype))
+            if values is not None and not np.isinf(values).any():
+                columns = self._checked("", values).to_numpy().reshape(block.shape[::-1])
+                found.update(zip(block, columns, strict=True))
+        return found
 
     def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Mask:
         """Whether each row has a value in one of these columns. Among numbers, a dash is none."""

@@ -18,7 +18,10 @@ from deepwarp.runtime import memory
 from deepwarp.unused import warn_of_unused
 
 _AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
+# With a linear part, an upper layer that has little to add can pass its input on cheaply.
+_UPPER = "rbf+linear"
 _GREEDY = {"gplvm": True, "pca": False}
+_TOLERANCE, _SETTLING = 0.005, 100
 _STEPS = 4000  # of minibatches
 
 
@@ -30,6 +33,8 @@ class Recipe(NamedTuple):
     min_snr: float | None = None
     time_kernel: str | Kernel | None = None
     batch_size: int | None = None
+    tolerance: float = _TOLERANCE  # nats a row, gained in a round
+    settling: int = _SETTLING  # iterations in which a new layer has its noise held
 
 
 def settle_recipe(
@@ -38,6 +43,8 @@ def settle_recipe(
     view_names: Sequence[str],
     n_rows: int,
     n_inputs: int | None = None,
+    *,
+    n_columns: int = 1,
 ) -> Recipe:
     """Check the arguments, and fill in those that are "auto". `n_inputs` are observed ones."""
     auto = _AUTO | dict(auto)
@@ -56,7 +63,7 @@ def settle_recipe(
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
     kernels = tuple(
-        tuple(_kernel(spec, h, inputs[h]) for spec in level)
+        tuple(_kernel(spec, _UPPER if h else auto["first_kernel"], inputs[h]) for spec in level)
         for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
     )
     most = len(padded_rows(n_rows)[0])
@@ -68,6 +75,8 @@ def settle_recipe(
         for name in ("init", "min_snr", "groups"):
             if arguments[name] not in (None, "auto", auto.get(name)):
                 warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
+    # The picture settles long before the bound, whose last nats matter only to compare depths.
+    brisk = is_auto(arguments["max_iter"]) and not _is_listed(widths)
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
@@ -76,12 +85,13 @@ def settle_recipe(
         max_iter=as_count(given["max_iter"], "max_iter"),
         min_snr=_floor(given.get("min_snr")),
         batch_size=batch_size,
+        tolerance=_TOLERANCE * (n_columns if brisk else 1),
+        settling=_SETTLING // 2 if brisk else _SETTLING,
     )
 
 
-def _kernel(spec: object, h: int, n_inputs: int) -> str | Kernel:
-    # With a linear part, an upper layer that has little to add can pass its input on cheaply.
-    spec = ("rbf+linear" if h else "rbf") if is_auto(spec) else spec
+def _kernel(spec: object, auto: object, n_inputs: int) -> str | Kernel:
+    spec = auto if is_auto(spec) else spec
     summands(as_kernel(spec).for_inputs(n_inputs))
     assert isinstance(spec, str | Kernel)
     return spec

@@ -1,6 +1,6 @@
 """Training a hierarchy: grow it a layer at a time, let each settle, then free everything."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple, final
@@ -14,19 +14,22 @@ from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.models.collapsed import initialise
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, terms
+from deepwarp.models.collapsed.filling import filled
 from deepwarp.models.collapsed.guides import leading, snr_floor, step_sizes
 from deepwarp.models.collapsed.outputs import compressed, sheets
 from deepwarp.models.collapsed.parents import Timeline
+from deepwarp.models.collapsed.posterior import marginals
+from deepwarp.models.collapsed.quick.bound import QuickBound, is_written_out
 from deepwarp.runtime.compiling import compiled_wide, numerics
 from deepwarp.training.harness import Harness
-from deepwarp.training.lbfgs import ROUND, climb
+from deepwarp.training.lbfgs import ROUND, Objective, climb
 from deepwarp.training.progress import progress_bar
-from deepwarp.training.terms import SumOfTerms, flatten
+from deepwarp.training.terms import SumOfTerms, flatten, positions
 
-_SETTLING, _GROWING = 100, 300  # iterations
-_TOLERANCE = 0.005  # nats a row, gained in a round
+_GROWING = 300  # iterations
 _SHAKE = 0.3  # the noise that a restart adds to means of variance 1
 _SMALL = 50_000  # rows times pairs of inducing points, under which compiling is most of the time
+_QUICK = 1_000_000  # and under which the compiled code does not win that time back
 
 
 class Trained(NamedTuple):
@@ -44,7 +47,8 @@ def laid_out(
     inputs: Floats | None = None,
     timeline: Timeline | None = None,
 ) -> Data:
-    by_view = tuple(sheets(view, shared_noise=recipe.plan.shared_noise) for view in views)
+    shared, whole = recipe.plan.shared_noise, recipe.batch_size is None
+    by_view = tuple(sheets(view, shared_noise=shared, may_fill=whole) for view in views)
     return Data(by_view, recipe.plan.groups, inputs, timeline)
 
 
@@ -92,7 +96,9 @@ def _collapsed(
     rng: np.random.Generator,
 ) -> Trained:
     smaller = tuple([(at, compressed(sheet)) for at, sheet in view] for view in data.views)
-    stages = [_SETTLING, _GROWING] * (len(recipe.plan.dims) - 1) * recipe.greedy + [_SETTLING]
+    stages = [recipe.settling, _GROWING] * (len(recipe.plan.dims) - 1) * recipe.greedy + [
+        recipe.settling
+    ]
     most = recipe.max_iter + sum(min(length, recipe.max_iter) for length in stages)
     with progress_bar(most, harness.verbose) as bar:
         return _Attempt(recipe, views, data._replace(views=smaller), harness, bar).run(number, rng)
@@ -106,8 +112,9 @@ class _Attempt:
         self._recipe, self._views, self._data, self._bar = recipe, views, data, bar
         self._n_rows, self._n_iter, self._gain = len(views[0]), 0, 0.0
         self._stages = (harness.at(f"stage-{number}") for number in count())
-        pairs = max(map(max, recipe.plan.n_inducing)) ** 2 // 2
-        self._sum = partial(SumOfTerms, small=self._n_rows * pairs < _SMALL, mesh=harness.mesh)
+        work = self._n_rows * max(map(max, recipe.plan.n_inducing)) ** 2 // 2
+        self._sum = partial(SumOfTerms, small=work < _SMALL, mesh=harness.mesh)
+        self._quick = work < _QUICK and harness.mesh is None
 
     def run(self, attempt: int, rng: np.random.Generator) -> Trained:
         recipe, data = self._recipe, self._data
@@ -124,7 +131,7 @@ class _Attempt:
         for h in range(len(recipe.plan.dims)):
             if h and greedy:
                 alone = Data(data.views, data.groups)
-                model = self._climb(model, alone, _SETTLING, settling=True, lowest=h - 1)
+                model = self._climb(model, alone, recipe.settling, settling=True, lowest=h - 1)
                 model = self._climb(model, alone, _GROWING)
             unroll = start == "isomap" or (h > 0 and start == "isomap above pca")
             model = initialise.with_layer(
@@ -136,27 +143,42 @@ class _Attempt:
             assert recipe.time_kernel is not None
             model = initialise.with_time(model, recipe.time_kernel, data.timeline)
         lowest = (len(model.latents) - 1) * greedy
-        model = self._climb(model, data, _SETTLING, settling=True, lowest=lowest)
+        model = self._climb(model, data, recipe.settling, settling=True, lowest=lowest)
         model = self._climb(model, data, recipe.max_iter)
-        plain = self._sum(model, partial(terms, data=data))
-        return Trained(model, plain(flatten(model))[0], self._n_iter, self._gain)
+        value, _ = self._objective(model, data, lambda m: [])(flatten(model), None)
+        return Trained(model, value, self._n_iter, self._gain)
+
+    def _objective(
+        self, model: Hierarchy, data: Data, penalties: Callable[[Hierarchy], list[Term]]
+    ) -> Objective:
+        """With any scattered gaps as `model` fills them."""
+        x = marginals(model, data)[0]
+        views = tuple(
+            [(columns, compressed(filled(mapping, x, sheet))) for columns, sheet in view]
+            for mapping, view in zip(model.mappings[0], data.views, strict=True)
+        )
+        data = data._replace(views=views)
+        if self._quick and is_written_out(model, data):
+            return QuickBound(positions(model), data)
+        return self._sum(model, lambda m: terms(m, data) + penalties(m))
 
     def _climb(
         self, model: Hierarchy, data: Data, length: int, *, settling: bool = False, lowest: int = 0
     ) -> Hierarchy:
         least, masks = self._recipe.min_snr, leading(model)
 
-        def guided(m: Hierarchy) -> list[Term]:
-            return terms(m, data) + (snr_floor(m, data, least, masks) if least else [])
+        def floor(m: Hierarchy) -> list[Term]:
+            return snr_floor(m, data, least, masks) if least else []
 
         model, n_iter, gain = climb(
-            self._sum(model, guided),
+            partial(self._objective, data=data, penalties=floor),
             model,
             partial(step_sizes, data=data, settling=settling, lowest=lowest),
             min(length, self._recipe.max_iter),
-            _TOLERANCE * self._n_rows,
+            self._recipe.tolerance * self._n_rows,
             lambda value: self._bar.update(),
             next(self._stages),
+            lambda kept, own: len(kept.latents[0].mean) == len(own.latents[0].mean),
         )
         self._n_iter, self._gain = self._n_iter + n_iter, gain / self._n_rows
         return model

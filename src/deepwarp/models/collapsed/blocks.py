@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.core.linalg import transposed
+from deepwarp.runtime.namespace import xp
 
 _NUMBERS = 2**21  # in a block: smaller ones are not worth sharing between cores
 
@@ -13,7 +14,7 @@ def plain_exp_sums(
     weights: Float[Array, "P N"], a: Float[Array, "N K"], b: Float[Array, "K T"]
 ) -> Float[Array, "P T"]:
     """The formula as it stands: the twin that tests hold `exp_sums` to."""
-    return weights @ jnp.exp(a @ b)
+    return weights @ xp.exp(a @ b)
 
 
 @jax.custom_vjp

@@ -15,7 +15,7 @@ from deepwarp.models.collapsed import ard
 from deepwarp.models.collapsed.bound import Groups, Hierarchy, Latents
 from deepwarp.models.collapsed.mapping import Mapping
 from deepwarp.models.collapsed.parents import Timeline
-from deepwarp.models.collapsed.scores import principal_scores, unrolled, view_scores
+from deepwarp.models.collapsed.scores import noise_share, principal_scores, unrolled
 
 _SNR = 100.0
 _VARIANCE = 0.1  # of q(X), beside means of variance 1
@@ -50,19 +50,16 @@ def with_layer(
         model = _rescaled_top(model)
         views = _below(model, plan)
         source = np.asarray(model.latents[-1].mean) if source is None else source
-    if source is None:
-        scores, readable = view_scores(views, plan.dims[h], seed)
-    else:
-        scores = principal_scores([source], plan.dims[h], seed)
-        readable = np.ones((len(views), plan.dims[h]), bool)
-    if unroll and readable.all() and len(scores) <= _MOST_UNROLLED:
-        scores = unrolled(views if source is None else [source], plan.dims[h], 3 + seed % 6)
+    blocks = views if source is None else [source]
+    scores = principal_scores(blocks, plan.dims[h], seed)
+    if unroll and len(scores) <= _MOST_UNROLLED:
+        scores = unrolled(blocks, plan.dims[h], 3 + seed % 6)
         scores = principal_scores([scores], plan.dims[h], seed)
     empty = ~scores.any(axis=0)  # such a dimension starts at its prior
     mean: Tensor = scores + np.where(empty, 0.1, shake) * rng.standard_normal(scores.shape)
     latents = Latents(mean, Positive(np.where(empty, 1.0, _VARIANCE) * np.ones_like(mean)))
     mappings = tuple(
-        _mapping(plan, (h, number), mean, y, _shares(scores, y) * readable[number], rng)
+        _mapping(plan, (h, number), mean, y, _shares(scores, y), rng)
         for number, y in enumerate(views)
     )
     if h and (blur := model.latents[-1].variance.value.mean()) > np.mean(np.hstack(views) ** 2):
@@ -119,22 +116,21 @@ def _below(model: Hierarchy, plan: Plan) -> list[Floats]:
 def _mapping(
     plan: Plan, place: tuple[int, int], x: Floats, y: Floats, shares: Floats, rng: Generator
 ) -> Mapping:
-    """`shares` are the starting ARD weights. An input without one is closed to the mapping."""
+    """`shares` are the starting ARD weights."""
     h, number = place
     variance = max(float(np.nanmean(y**2)), 1e-4)
     stretch = np.sqrt(np.maximum(shares, _LEAST_SHARE))
 
     def start(term: Kernel) -> Kernel:
-        if not ard.lacks_lengthscale(term):
-            return term
-        if term.columns is None and not shares.all():
-            term = type(term)(None, float(term.variance.value), np.flatnonzero(shares))
-        return ard.with_lengthscale(term, 1 / stretch)
+        return ard.with_lengthscale(term, 1 / stretch) if ard.lacks_lengthscale(term) else term
 
-    kernel = ard.each_term(_kernel(plan.kernels[h][number], variance), start).for_inputs(x.shape[1])
+    # With far too little noise a faint signal is drowned in detail, and then dropped with it.
+    left = max(0 if h else 0.5 * noise_share(y), 1 / _SNR)
+    kernel = _kernel(plan.kernels[h][number], variance * (1 - left))
+    kernel = ard.each_term(kernel, start).for_inputs(x.shape[1])
     rows = x[~np.isnan(y).all(axis=1)] * stretch
     z: Tensor = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
-    noise = np.full(() if h or plan.shared_noise else y.shape[1], variance / _SNR)
+    noise = np.full(() if h or plan.shared_noise else y.shape[1], variance * left)
     return Mapping(kernel, z, Positive(noise))
 
 

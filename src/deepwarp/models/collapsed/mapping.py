@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.arrays import Ints, Tensor
@@ -12,11 +11,12 @@ from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky, transposed
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
+from deepwarp.runtime.namespace import xp
 from deepwarp.runtime.sharding import by_rows
 
 # As a share of the kernel's variance, which grows without limit as a mapping turns linear.
 JITTER = 1e-6
-_LEAST_NOISE = 1e-7  # on noise-free data the bound would otherwise grow without limit
+LEAST_NOISE = 1e-7  # on noise-free data the bound would otherwise grow without limit
 
 
 @final
@@ -29,7 +29,14 @@ class Mapping(eqx.Module):
 
     @property
     def noise_variance(self) -> Array:
-        return (self.noise.value**2 + _LEAST_NOISE**2) ** 0.5
+        return (self.noise.value**2 + LEAST_NOISE**2) ** 0.5
+
+
+class Filling(NamedTuple):
+    """By row, how many cells are latent, and the variance of each about its value."""
+
+    count: Tensor
+    variance: Tensor
 
 
 class Sheet(NamedTuple):
@@ -38,9 +45,10 @@ class Sheet(NamedTuple):
     Only Y Y^T matters, so `values` may have more or fewer columns than the `count` they stand for.
     """
 
-    values: Tensor  # (P, N, C), with 0 where `seen` is 0
+    values: Tensor  # (P, N, C), with 0 where `seen` is 0, and NaN where a cell is yet to be filled
     seen: Tensor  # (P, N)
     count: Tensor  # (P,)
+    filling: Filling | None = None
 
 
 Sheets = list[tuple[Ints, Sheet]]  # those of a view, each with the positions of its columns
@@ -59,24 +67,28 @@ class Collapse(NamedTuple):
 def whitening(mapping: Mapping) -> tuple[Float[Array, ""], Float[Array, "M M"]]:
     """The mean of diag K_uu, and L^-1."""
     z = mapping.inducing
-    amplitude = jnp.mean(mapping.kernel.diagonal(z))
-    return amplitude, inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * jnp.eye(len(z)))
+    amplitude = xp.mean(mapping.kernel.diagonal(z))
+    return amplitude, inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * xp.eye(len(z)))
 
 
 def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collapse:
-    z, identity = mapping.inducing, jnp.eye(len(mapping.inducing))
+    z, identity = mapping.inducing, xp.eye(len(mapping.inducing))
     amplitude, whiten = whitening(mapping)
     psi0, psi1, psi2 = expectations(mapping.kernel, z, by_rows(x), seen)
     a = whiten @ to_square(psi2, len(z)) @ whiten.T
     precision = identity[None] + a / mapping.noise_variance.reshape(-1, 1, 1)
     covariance, log_det = inverse_and_log_det(precision)
-    unexplained = seen @ psi0 - jnp.trace(a, axis1=1, axis2=2)
+    unexplained = seen @ psi0 - xp.trace(a, axis1=1, axis2=2)
     return Collapse(amplitude, unexplained, psi1 @ whiten.T, covariance, log_det)
 
 
 def observed_term(mapping: Mapping, x: Normals, sheet: Sheet) -> Float[Array, ""]:
     """g_Y, at the best q(u). A cell that is not seen is integrated out."""
-    return _term(collapse(mapping, x, sheet.seen), mapping.noise_variance, sheet)
+    parts, noise = collapse(mapping, x, sheet.seen), mapping.noise_variance
+    if sheet.filling is None:
+        return _term(parts, noise, sheet)
+    count, variance = sheet.filling
+    return _term(parts, noise, sheet) + _of_spread(parts, noise, count[:, None], variance[:, None])
 
 
 def hidden_term(
@@ -85,15 +97,19 @@ def hidden_term(
     """r_X, in which <X X^T> stands for Y Y^T, plus the entropy of q(X)."""
     parts, noise = collapse(mapping, x, seen[None]), mapping.noise_variance
     sheet = Sheet((seen[:, None] * outputs.mean)[None], seen[None], outputs.mean.shape[1])
-    leverage = jnp.sum(parts.projection @ parts.covariance[0] * parts.projection, axis=1) / noise
-    spread = (seen * (1 - leverage)) @ jnp.sum(outputs.variance, axis=1)
-    entropy = 0.5 * jnp.sum(seen @ jnp.log(2 * math.pi * math.e * outputs.variance))
-    return _term(parts, noise, sheet) - 0.5 * spread / noise + entropy
+    return _term(parts, noise, sheet) + _of_spread(parts, noise, seen[:, None], outputs.variance)
+
+
+def _of_spread(parts: Collapse, noise: Array, count: Array, variance: Array) -> Array:
+    """What it adds that `count` outputs of each row have this `variance`, with their entropy."""
+    leverage = xp.sum(parts.projection @ parts.covariance[0] * parts.projection, axis=1) / noise
+    misfit = (1 - leverage[:, None]) * variance / noise
+    return 0.5 * xp.sum(count * (xp.log(2 * math.pi * math.e * variance) - misfit))
 
 
 def _term(parts: Collapse, noise: Array, sheet: Sheet) -> Array:
     pull = transposed(parts.projection) @ sheet.values
-    fitted = jnp.sum(parts.covariance @ pull * pull, axis=(1, 2)) / noise
-    misfit = jnp.sum(sheet.values**2, axis=(1, 2)) - fitted + sheet.count * parts.unexplained
-    volume = jnp.sum(sheet.seen, axis=1) * jnp.log(2 * math.pi * noise) + parts.log_det
-    return -0.5 * jnp.sum(sheet.count * volume + misfit / noise)
+    fitted = xp.sum(parts.covariance @ pull * pull, axis=(1, 2)) / noise
+    misfit = xp.sum(sheet.values**2, axis=(1, 2)) - fitted + sheet.count * parts.unexplained
+    volume = xp.sum(sheet.seen, axis=1) * xp.log(2 * math.pi * noise) + parts.log_det
+    return -0.5 * xp.sum(sheet.count * volume + misfit / noise)

@@ -13,8 +13,9 @@ from deepwarp.core.layer import Layer
 from deepwarp.models.collapsed.ard import each_term
 from deepwarp.models.collapsed.bound import Data, Hierarchy, for_sheet, layer_groups
 from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.models.collapsed.mapping import JITTER, Collapse, Mapping, Sheet, Sheets, collapse
-from deepwarp.models.collapsed.outputs import padded_rows, sheets
+from deepwarp.models.collapsed.filling import filled, statistics
+from deepwarp.models.collapsed.mapping import JITTER, Collapse, Mapping, Sheet, Sheets
+from deepwarp.models.collapsed.outputs import sheets
 from deepwarp.models.collapsed.parents import smooth
 from deepwarp.runtime.compiling import compiled
 
@@ -55,7 +56,7 @@ def export(model: Hierarchy, data: Data, layers: list[Normals], columns: list[In
         links = []
         for mapping, view, dims in zip(level, output_sheets(data, layers, h), outputs, strict=True):
             spread = layers[h - 1].variance[:, dims] if h else None
-            links.append(_link(mapping, layers[h], view, spread, np.asarray(dims, np.int64)))
+            links.append(link_of(mapping, layers[h], view, spread, np.asarray(dims, np.int64)))
         levels.append(tuple(links))
     return tuple(levels)
 
@@ -64,19 +65,20 @@ def best_inducing(
     mapping: Mapping, x: Normals, columns: Ints, sheet: Sheet
 ) -> tuple[Collapse, Floats]:
     """The statistics of a sheet, and the mean of the whitened q(u) of each of its columns."""
-    mapping, (rows, _) = for_sheet(mapping, columns, sheet), padded_rows(len(x.mean))
-    padded = jax.tree.map(lambda a: a[rows], x)
-    parts = jax.device_get(compiled(collapse)(mapping, padded, sheet.seen))
+    parts = statistics(mapping := for_sheet(mapping, columns, sheet), x, sheet)
     pull = parts.projection.T @ sheet.values / mapping.noise_variance[..., None, None]
     return parts, (parts.covariance @ pull).mT.reshape(-1, len(mapping.inducing))[: len(columns)]
 
 
-def _link(mapping: Mapping, x: Normals, view: Sheets, spread: Floats | None, outputs: Ints) -> Link:
+def link_of(
+    mapping: Mapping, x: Normals, view: Sheets, spread: Floats | None, outputs: Ints
+) -> Link:
+    """With the best q(u). The `spread` is the outputs' variance, if they are latent."""
     m, noise = len(mapping.inducing), np.broadcast_to(mapping.noise_variance, len(outputs))
     shared = len(view) == 1 and len(view[0][1].seen) == 1 and spread is None
     mean, covariance = np.empty((len(outputs), m)), np.empty((1 if shared else len(outputs), m, m))
     for columns, sheet in view:
-        parts, mean[columns] = best_inducing(mapping, x, columns, sheet)
+        parts, mean[columns] = best_inducing(mapping, x, columns, filled(mapping, x, sheet))
         covariance[slice(None) if shared else columns] = parts.covariance[: len(columns)]
     if spread is not None:  # the best q(u) follows the outputs, and these are uncertain
         gain = parts.projection[: len(spread)] @ parts.covariance[0] / noise[0]

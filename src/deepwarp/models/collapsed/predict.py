@@ -8,45 +8,64 @@ import numpy as np
 from jaxtyping import Array
 from scipy.linalg import solve_triangular
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.layer import Layer
-from deepwarp.models.collapsed.expectations import Normals, expectations, to_pairs
+from deepwarp.models.collapsed.expectations import Normals, expectations, first_moment
 from deepwarp.models.collapsed.posterior import Levels, Link
-from deepwarp.runtime.compiling import compiled, in_pieces
+from deepwarp.runtime.compiling import compiled, in_pieces, runnable
 
 _ROWS = 128  # to a compiled call, so that nothing depends on how many there are
+_COLUMNS = 256  # of a wide view, whose weights on Psi2 are held at a time
 
 
 class Readout(NamedTuple):
-    """A link's moments as linear functions of the kernel expectations.
+    """A link's moments as functions of the kernel expectations.
 
-    <f_d> = Psi1 first_d        <f_d^2> = amplitude psi0 + Psi2 . second_d
+    <f_d> = Psi1 first_d        <f_d^2> = amplitude psi0 + tr Psi2 (first_d first_d^T + change_d)
     """
 
     link: Link
     first: Floats  # (W, M)
-    second: Floats  # (W, T)
+    change: Floats  # (W, M, M), or (1, M, M) for all
 
     @classmethod
     def of(cls, link: Link) -> "Readout":
         layer, identity = link.layer, np.eye(len(link.layer.inducing))
-        factor = np.linalg.cholesky(compiled(_covariance)(layer) + layer.jitter * identity)
+        covariance = runnable(_covariance, layer)(layer)
+        factor = np.linalg.cholesky(covariance + layer.jitter * identity)
         whiten = solve_triangular(factor, identity, lower=True) * np.sqrt(link.amplitude)
-        first, (i, j) = layer.q_mean @ whiten, np.triu_indices(len(identity))
         change = whiten.T @ (layer.q_root @ layer.q_root.mT - identity) @ whiten
-        return cls(link, first, (to_pairs(change) + first[:, i] * first[:, j]) * (2 - (i == j)))
+        return cls(link, layer.q_mean @ whiten, change)
+
+    def mean(self, x: Normals) -> Floats:
+        layer = self.link.layer
+        psi1 = runnable(first_moment, layer)(layer.kernel, layer.inducing, x)
+        return np.asarray(psi1) @ self.first.T
 
     def moments(self, x: Normals) -> Normals:
         """Those of the outputs, before their noise."""
-        layer = self.link.layer
+        layer, (i, j) = self.link.layer, np.triu_indices(self.first.shape[1])
+        psi0, psi1, psi2 = runnable(expectations, layer)(layer.kernel, layer.inducing, x)
+        twice = 2 - (i == j)
+        shared = self.link.amplitude * psi0[:, None] + (psi2 * twice) @ self.change[:, i, j].T
+        spread = (psi2 - psi1[:, i] * psi1[:, j]) * twice
+        blocks = np.split(self.first, range(_COLUMNS, len(self.first), _COLUMNS))
+        own = np.hstack([spread @ (block.T[i] * block.T[j]) for block in blocks])
+        return Normals(psi1 @ self.first.T, np.maximum(shared + own, 0))
 
-        def of_piece(piece: Normals) -> Normals:
-            psi = jax.device_get(compiled(expectations)(layer.kernel, layer.inducing, piece))
-            mean = psi.psi1 @ self.first.T
-            square = self.link.amplitude * psi.psi0[:, None] + psi.psi2 @ self.second.T
-            return Normals(mean, np.maximum(square - mean**2, 0))
+    def squares(self, seen: Mask) -> Floats:
+        """For each row, the weights (M, M) on Psi2 in the sum of <f^2> / noise over its cells."""
+        noise, (count, size, _) = self.link.noise, self.change.shape
+        scaled, weight = self.first / np.sqrt(noise)[:, None], seen / noise
+        whole = scaled.T @ scaled
 
-        return in_pieces(of_piece, x, _ROWS)
+        def outer(cells: Mask) -> Floats:
+            part = scaled[~cells if cells.mean() > 0.5 else cells]
+            return whole - part.T @ part if cells.mean() > 0.5 else part.T @ part
+
+        weight = weight.sum(axis=1, keepdims=True) if count == 1 else weight
+        changes = (weight @ self.change.reshape(count, -1)).reshape(-1, size, size)
+        return np.array([*map(outer, seen)]) + changes
 
 
 def descend(readouts: Sequence[Sequence[Readout]], x: Normals, *, noise: bool) -> Normals:
@@ -90,6 +109,12 @@ def joined(level: Sequence[Link], parts: Sequence[Floats]) -> Floats:
     """Each link's outputs side by side, in the order of their positions."""
     order = np.argsort(np.concatenate([link.outputs for link in level]))
     return np.concatenate(parts, axis=-1)[..., order]
+
+
+def places(level: Sequence[Link]) -> list[Ints]:
+    """Where each link's outputs lie among those that are `joined`."""
+    every = np.sort(np.concatenate([link.outputs for link in level]))
+    return [np.searchsorted(every, link.outputs) for link in level]
 
 
 def _covariance(layer: Layer) -> Array:

@@ -9,11 +9,9 @@ from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.extmath import randomized_svd
 
-from deepwarp.arrays import Floats, Mask
+from deepwarp.arrays import Floats
 
-_REFILLS = 5
-_WORTH = 0.05  # of what is left of a narrow view, for a dimension to be set aside
-_WIDER = 5  # times the columns of another view, from which a view would drown it
+_REFILLS, _MANY = 5, 10
 
 
 def principal_scores(blocks: Sequence[Floats], count: int, seed: int) -> Floats:
@@ -33,6 +31,13 @@ def principal_scores(blocks: Sequence[Floats], count: int, seed: int) -> Floats:
     return np.pad(scores, ((0, 0), (0, count - scores.shape[1])))
 
 
+def noise_share(view: Floats) -> float:
+    """Of its variance, that which ten principal components leave."""
+    table = _centred(view)
+    values = randomized_svd(table, _MANY, random_state=0)[1]
+    return float(1 - values @ values / max(np.vdot(table, table), 1e-300))
+
+
 def unrolled(blocks: Sequence[Floats], count: int, neighbours: int) -> Floats:
     """Isomap's coordinates, which straighten a curve that principal components would fold."""
     table = np.hstack([_centred(b) / (np.linalg.norm(_centred(b)) + 1e-30) for b in blocks])
@@ -43,43 +48,5 @@ def unrolled(blocks: Sequence[Floats], count: int, neighbours: int) -> Floats:
     return (vectors * np.sqrt(np.maximum(values, 0)))[:, -count:]
 
 
-def view_scores(views: Sequence[Floats], count: int, seed: int) -> tuple[Floats, Mask]:
-    """Scores for the first layer, and which of them each view may read: (views, count).
-
-    The bound counts cells, so a wide view gains more from one more dimension, even for its
-    leftovers, than a narrow one loses. What only narrow views hold is therefore closed to it.
-    """
-    tiers: list[list[int]] = []
-    for number in sorted(range(len(views)), key=lambda v: -views[v].shape[1]):
-        if not tiers or views[tiers[-1][0]].shape[1] >= _WIDER * views[number].shape[1]:
-            tiers.append([])
-        tiers[-1].append(number)
-    share = count // len(tiers)
-    scores = principal_scores([views[v] for v in tiers[0]], count, seed)
-    known = scores[:, : count - share * (len(tiers) - 1)]
-    readable, end = np.ones((len(views), count), bool), count
-    for place, tier in enumerate(tiers[1:], start=1):
-        rest = [_residual(views[v], known) for v in tier]
-        if kept := min(share, sum(map(_rank, rest))):
-            reserved = slice(end - kept, end)
-            scores[:, reserved] = principal_scores(rest, kept, seed)
-            readable[np.concatenate(tiers[:place]), reserved] = False
-            known, end = np.hstack([known, scores[:, reserved]]), end - kept
-    return scores, readable
-
-
 def _centred(block: Floats) -> Floats:
     return np.nan_to_num(block - np.nanmean(block, axis=0))
-
-
-def _residual(view: Floats, scores: Floats) -> Floats:
-    rows, centred = ~np.isnan(view).all(axis=1), _centred(view)
-    fitted = scores @ np.linalg.lstsq(scores[rows], centred[rows])[0]
-    return np.where(np.isnan(view), np.nan, centred - fitted)
-
-
-def _rank(block: Floats) -> int:
-    """The singular values that stand clear of noise (Gavish and Donoho 2014), and at least one."""
-    values, ratio = np.linalg.svdvals(_centred(block)), min(block.shape) / max(block.shape)
-    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], ratio) * np.median(values)
-    return max(int(np.sum(values > max(threshold, np.sqrt(_WORTH * values @ values)))), 1)

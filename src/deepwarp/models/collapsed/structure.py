@@ -9,6 +9,7 @@ from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.models.collapsed.ard import reordered, slopes
 from deepwarp.models.collapsed.bound import Data, Hierarchy, layer_groups
 from deepwarp.models.collapsed.expectations import Normals
+from deepwarp.models.collapsed.filling import filled
 from deepwarp.models.collapsed.mapping import Mapping, Sheets
 from deepwarp.models.collapsed.posterior import best_inducing, marginals, output_sheets
 
@@ -73,12 +74,13 @@ def _explained(mapping: Mapping, x: Normals, view: Sheets) -> tuple[Floats, Floa
     left = np.empty((n_dims + 1, sum(len(columns) for columns, _ in view)))
     for columns, sheet in view:
         y = sheet.values.mT.reshape(-1, sheet.values.shape[1])[: len(columns)]
-        seen = sheet.seen[: len(columns)]
+        seen, whole = sheet.seen[: len(columns)] * ~np.isnan(y), filled(mapping, x, sheet)
+        y = np.nan_to_num(y)
         for count in range(n_dims + 1):
             kept = np.arange(n_dims) < count
             part = Normals(np.where(kept, x.mean, centre), kept * x.variance)
             z: Tensor = np.where(kept, mapping.inducing, centre)
             flat = Mapping(mapping.kernel, z, mapping.noise)
-            parts, mean = best_inducing(flat, part, columns, sheet)
+            parts, mean = best_inducing(flat, part, columns, whole)
             left[count, columns] = np.sum(seen * (y - mean @ parts.projection.T) ** 2, axis=1)
     return left[0], -np.diff(np.minimum.accumulate(left), axis=0)

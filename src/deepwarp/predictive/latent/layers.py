@@ -13,6 +13,7 @@ from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.collapsed.structure import ACTIVE, explained, usages
 
+_COLUMNS = 3
 COLLAPSED = 2.0  # the SNR at or under which a mapping has explained less than it has left
 
 
@@ -36,8 +37,8 @@ class LatentLayer(NamedTuple):
 
     @property
     def active(self) -> Mask:
-        """(groups, dims): whether the relevance is above 0.01."""
-        return self.relevance > ACTIVE
+        """(groups, dims): whether the relevance is above 0.01, or above three columns' worth."""
+        return self.relevance > thresholds(self)[:, None]
 
     @property
     def n_active(self) -> int:
@@ -63,6 +64,17 @@ class LatentLayer(NamedTuple):
     def __repr__(self) -> str:
         rows, dims = self.mean.shape
         return f"<LatentLayer of {rows} rows: {self.n_active} of {dims} dimensions active>"
+
+
+def thresholds(layer: LatentLayer) -> Floats:
+    """By group, the relevance of an active dimension. In a wide view, a small share is much."""
+    return np.minimum(ACTIVE, _COLUMNS / np.array([len(outputs) for outputs in layer.outputs]))
+
+
+def unplaced(layer: LatentLayer) -> Mask:
+    """(rows, dims): where others are placed, but this row is left at the prior's mean."""
+    prior = layer.mean.var(axis=0) + layer.variance.mean(axis=0)
+    return layer.variance > np.maximum(0.5 * prior, 4 * np.quantile(layer.variance, 0.05, axis=0))
 
 
 def position(value: object, count: int, name: str) -> int:
@@ -131,10 +143,10 @@ def warn_of_collapse(layers: Sequence[LatentLayer]) -> None:
                 f"Layer {h} has collapsed: its signal-to-noise ratio is {layer.snr.max():.2g}, so "
                 f"it takes layer {h - 1} for noise. Use fewer layers, or raise min_snr."
             )
-        elif not h and (weak := layer.variance_explained.sum(axis=1) < 0.05).any():
+        elif not h and (weak := layer.variance_explained.sum(axis=1) < 5 * thresholds(layer)).any():
             message = (
                 f"Layer 0 has collapsed for the view(s) {np.array(layer.groups)[weak].tolist()}: "
-                "it explains under 5% of their variance and takes the rest for noise. Their "
+                "it explains next to none of their variance and takes the rest for noise. Their "
                 "columns may be unrelated; otherwise try more latent_dims or n_init."
             )
         else:

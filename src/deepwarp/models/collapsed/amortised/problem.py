@@ -47,7 +47,7 @@ def _stacked(
     return tuple(
         [
             (to_all(columns, count), Sheet(split(values), split(seen), to_all(n, count)))
-            for columns, (values, seen, n) in view
+            for columns, (values, seen, n, _) in view
         ]
         for view in views
     )

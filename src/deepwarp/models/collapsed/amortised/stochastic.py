@@ -67,7 +67,7 @@ def hidden_term(mapping: Mapping, q: Inducing, rows: Passage, others: Passage) -
 def _term(
     mapping: Mapping, q: Inducing, x: Normals, sheet: Sheet, weight: Array
 ) -> tuple[Array, _Statistics]:
-    (values, seen, count), noise, m = sheet, mapping.noise_variance, len(mapping.inducing)
+    (values, seen, count, _), noise, m = sheet, mapping.noise_variance, len(mapping.inducing)
     seen, root, whiten = seen * weight[None], jnp.tril(q.root), whitening(mapping)[1]
     psi0, psi1, psi2 = expectations(mapping.kernel, mapping.inducing, x, seen)
     projection, spread = psi1 @ whiten.T, whiten @ to_square(psi2, m) @ whiten.T

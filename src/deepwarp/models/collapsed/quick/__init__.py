@@ -1,0 +1,1 @@
+"""The usual kernels with their gradients written out, so that nothing is compiled."""
