@@ -27,30 +27,32 @@ NAMES = ["hartmann", "buchwald", "two goals"]
 LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdin=open("request.json"), capture_output=True, check=True)
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
 
-def measured(command, threads=None):
+def measured(command, threads=None, given=b""):
     """Seconds and megabytes."""
     environment = os.environ | ({"OMP_NUM_THREADS": threads} if threads else {})
-    printed = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command], env=environment)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", LAUNCHER, *command], env=environment, input=given
+    )
     return [float(figure) for figure in printed.split()]
 
 
 def written(problem):
-    """Our command, once the files of both are written."""
+    """Our command, once its files are written, and what the peer is asked."""
     rng = np.random.default_rng(0)
     y = problem.measured(x := problem.at_random(100, rng), rng)
     x.join(y).to_csv("runs.csv", index=False)
-    Path("request.json").write_text(json.dumps(request(problem, x, y, 8, 0)))
+    asked = json.dumps(request(problem, x, y, 8, 0)).encode()
     flags = [f"--{way}={name}" for name, way in problem.goal.items()]
     flags += [f"--bounds={name}=0:1" for name in problem.inputs]
     if problem.pool is not None:
         problem.pool.to_csv("pool.csv", index=False)
         flags.append("--candidates=pool.csv")
-    return [COMMAND, "suggest", "runs.csv", "-n", "8", *flags]
+    return [COMMAND, "suggest", "runs.csv", "-n", "8", *flags], asked
 
 
 if __name__ == "__main__":
@@ -63,9 +65,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in NAMES:
-            ours = written(problem_of(name, data)[0])
+            ours, asked = written(problem_of(name, data)[0])
             each = [
-                [measured(ours), measured(peer), measured(peer, "1")]
+                [measured(ours), measured(peer, None, asked), measured(peer, "1", asked)]
                 for _ in range(options.repeats)
             ]
             own, *theirs = np.median(each, axis=0)

@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 from deepwarp.arrays import Floats
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.predictive.latent.layers import LatentLayer, position, thresholds, unplaced
+from deepwarp.models.collapsed.structure import thresholds
+from deepwarp.predictive.latent.layers import LatentLayer, position, unplaced
 from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, short
 
 Layered = DeepGPLVM | CollapsedDeepGPRegressor
@@ -30,7 +31,7 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
     chosen = panels(len(layers), axes, (3.8, 3.0))
     for h, (ax, layer) in enumerate(zip(chosen, layers, strict=True)):
         count, n_dims = layer.relevance.shape
-        low, high = thresholds(layer).min() / 10, max(layer.relevance.max(), 1) * 1.5
+        low, high = thresholds(layer.outputs).min() / 10, max(layer.relevance.max(), 1) * 1.5
         if count > _MOST_BARS:
             shown = np.maximum(layer.relevance, low)
             image = ax.imshow(shown, "Blues", LogNorm(low, high), aspect="auto")
@@ -44,7 +45,7 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
                 ax.bar(np.arange(n_dims) + width * (g - (count - 1) / 2), row, width, color=colour)
                 for g, (row, colour) in enumerate(zip(layer.relevance, SERIES, strict=False))
             ]
-            lines = thresholds(layer)
+            lines = thresholds(layer.outputs)
             for line, colour in zip(lines, SERIES if np.ptp(lines) else [GREY], strict=False):
                 ax.axhline(line, color=colour, linestyle="--", linewidth=1)
             ax.set(yscale="log", ylim=(low, high))

@@ -128,7 +128,7 @@ def test_the_best_bound_lies_just_below_the_log_evidence():
         return [[(0 * flatten(k), z, 0.0)] for ((k, z, _),) in mappings], rest
 
     objective = SumOfTerms(model, partial(terms, data=data), small=True)
-    best = objective(flatten(climb(objective, model, only_variational, 500, 1e-6).model))[0]
+    best = objective(flatten(climb(lambda m: objective, model, only_variational, 500, 1e-6).model))[0]
     assert value(model, data) + 2 < best < evidence
     # Other starts and 14 inducing points end here too. Independent normals alone would leave 0.7;
     # the rest comes from q(u) being independent of the latents.
@@ -214,7 +214,7 @@ def test_the_rows_own_bounds_add_up_to_the_bound():
     y[1, 0] = np.nan
     data = data._replace(views=(sheets(y),))
     (q,), ((link,),), readouts = exported(model, data)
-    rows = RowBounds(readouts, y, 1.0, 1)(np.hstack([q.mean, np.log(q.variance)]))[0]
+    rows = RowBounds(readouts, y, 1.0)(np.hstack([q.mean, np.log(q.variance)]), np.arange(6))[0]
     assert rows.sum() - link.layer.kl() == pytest.approx(value(model, data), rel=1e-9)
 
 
@@ -222,7 +222,8 @@ def test_a_deep_row_bound_matches_monte_carlo_and_finite_differences():
     model, data, y = random_hierarchy(6, (2, 2), (4, 4))
     layers, levels, readouts = exported(model, data)
     mean, variance = (np.hstack(part) for part in zip(*layers, strict=True))
-    bounds, point = RowBounds(readouts, y, 1.5, 1), np.hstack([mean, np.log(variance)])
+    bounds = partial(RowBounds(readouts, y, 1.5), rows=np.arange(6))
+    point = np.hstack([mean, np.log(variance)])
     values, gradient = bounds(point)
     differences = [(bounds(point + h)[0] - bounds(point - h)[0]) / 2e-5 for h in 1e-5 * np.eye(8)]
     np.testing.assert_allclose(gradient.T, differences, atol=1e-5)

@@ -86,6 +86,13 @@ def fit_collapsed(
             "and the active dimensions are not yet to be trusted. Raise max_iter.",
             ConvergenceWarning,
         )
+    if (weights := restarts[0].weights) is not None:
+        widest = int(np.argmin(weights))
+        warn(
+            f"View {view_names[widest]!r} holds more signals than there are dimensions, and took "
+            f"them from a narrower view. So each of its cells was given a weight of "
+            f"{weights[widest]:.2g} in training. Raise latent_dims to keep more of it."
+        )
     encoder = restarts[0].encoder
     return CollapsedFit(
         summary, model, levels, layers, None if encoder is None else encoder.reordered(orders)

@@ -10,13 +10,14 @@ from tqdm import tqdm
 
 from deepwarp.arrays import Floats
 from deepwarp.inference.collapsed.amortising import amortised, pilot_rows
+from deepwarp.inference.collapsed.balance import fairer_weights
 from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.models.collapsed import initialise
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, terms
 from deepwarp.models.collapsed.filling import filled
 from deepwarp.models.collapsed.guides import leading, snr_floor, step_sizes
-from deepwarp.models.collapsed.outputs import compressed, sheets
+from deepwarp.models.collapsed.outputs import compressed, sheets, weighted
 from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.models.collapsed.posterior import marginals
 from deepwarp.models.collapsed.quick.bound import QuickBound, is_written_out
@@ -37,6 +38,7 @@ class Trained(NamedTuple):
     bound: float  # without any penalty, in scaled units
     n_iter: int
     gain: float  # nats a row in the last round
+    weights: Floats | None = None  # of the views, if they had to be evened out
     encoder: Encoder | None = None
 
 
@@ -76,7 +78,9 @@ def _restart(
         model, curve, _ = amortised(pilot.model, rows, cells, data, recipe, stage, rng)
         whole = model.on(cells)
         value = float(sum(compiled_wide(term)(*given) for term, *given in terms(whole, data)))
-        return Trained(whole, value, pilot.n_iter + len(curve), _late_gain(curve), model.encoder)
+        return Trained(
+            whole, value, pilot.n_iter + len(curve), _late_gain(curve), encoder=model.encoder
+        )
 
 
 def _late_gain(curve: Floats) -> float:
@@ -111,12 +115,22 @@ class _Attempt:
     ) -> None:
         self._recipe, self._views, self._data, self._bar = recipe, views, data, bar
         self._n_rows, self._n_iter, self._gain = len(views[0]), 0, 0.0
+        self._weights = np.ones(len(views))
         self._stages = (harness.at(f"stage-{number}") for number in count())
         work = self._n_rows * max(map(max, recipe.plan.n_inducing)) ** 2 // 2
         self._sum = partial(SumOfTerms, small=work < _SMALL, mesh=harness.mesh)
         self._quick = work < _QUICK and harness.mesh is None
 
     def run(self, attempt: int, rng: np.random.Generator) -> Trained:
+        model = self._grown(attempt, rng)
+        if (weights := fairer_weights(model, self._views)) is not None:
+            self._weights = weights
+            self._bar.reset()
+            model = self._grown(attempt, rng)
+        plain = self._objective(model, self._data, np.ones(len(self._views)), lambda m: [])
+        return Trained(model, plain(flatten(model), None)[0], self._n_iter, self._gain, weights)
+
+    def _grown(self, attempt: int, rng: np.random.Generator) -> Hierarchy:
         recipe, data = self._recipe, self._data
         # Restarts take these starts in turn, and shake them from the second time on.
         starts = ["pca", "isomap"]
@@ -144,18 +158,20 @@ class _Attempt:
             model = initialise.with_time(model, recipe.time_kernel, data.timeline)
         lowest = (len(model.latents) - 1) * greedy
         model = self._climb(model, data, recipe.settling, settling=True, lowest=lowest)
-        model = self._climb(model, data, recipe.max_iter)
-        value, _ = self._objective(model, data, lambda m: [])(flatten(model), None)
-        return Trained(model, value, self._n_iter, self._gain)
+        return self._climb(model, data, recipe.max_iter)
 
     def _objective(
-        self, model: Hierarchy, data: Data, penalties: Callable[[Hierarchy], list[Term]]
+        self,
+        model: Hierarchy,
+        data: Data,
+        weights: Floats,
+        penalties: Callable[[Hierarchy], list[Term]],
     ) -> Objective:
         """With any scattered gaps as `model` fills them."""
         x = marginals(model, data)[0]
         views = tuple(
-            [(columns, compressed(filled(mapping, x, sheet))) for columns, sheet in view]
-            for mapping, view in zip(model.mappings[0], data.views, strict=True)
+            [(at, weighted(compressed(filled(mapping, x, sheet)), weight)) for at, sheet in view]
+            for mapping, view, weight in zip(model.mappings[0], data.views, weights, strict=True)
         )
         data = data._replace(views=views)
         if self._quick and is_written_out(model, data):
@@ -171,7 +187,7 @@ class _Attempt:
             return snr_floor(m, data, least, masks) if least else []
 
         model, n_iter, gain = climb(
-            partial(self._objective, data=data, penalties=floor),
+            partial(self._objective, data=data, weights=self._weights, penalties=floor),
             model,
             partial(step_sizes, data=data, settling=settling, lowest=lowest),
             min(length, self._recipe.max_iter),

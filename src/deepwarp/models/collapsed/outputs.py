@@ -57,6 +57,12 @@ def compressed(sheet: Sheet) -> Sheet:
     return sheet._replace(values=triangle.mT)
 
 
+def weighted(sheet: Sheet, weight: float) -> Sheet:
+    """Its term is `weight` times that of the sheet."""
+    filling = sheet.filling and sheet.filling._replace(count=weight * sheet.filling.count)
+    return Sheet(np.sqrt(weight) * sheet.values, sheet.seen, weight * sheet.count, filling)
+
+
 def _one_set(values: Floats, rows: Mask) -> Sheet:
     block = np.pad(values, ((0, 0), (0, -values.shape[1] % _COLUMN_STEP)))
     return Sheet(block[None], 1.0 * rows[None], np.array([1.0 * values.shape[1]]))

@@ -107,8 +107,8 @@ def sampled(levels: Levels, x: Floats, draw: Callable[[int], Floats]) -> Floats:
 
 def joined(level: Sequence[Link], parts: Sequence[Floats]) -> Floats:
     """Each link's outputs side by side, in the order of their positions."""
-    order = np.argsort(np.concatenate([link.outputs for link in level]))
-    return np.concatenate(parts, axis=-1)[..., order]
+    outputs, whole = np.concatenate([link.outputs for link in level]), np.concatenate(parts, -1)
+    return whole if (np.diff(outputs) > 0).all() else whole[..., np.argsort(outputs)]
 
 
 def places(level: Sequence[Link]) -> list[Ints]:

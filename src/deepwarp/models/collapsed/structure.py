@@ -1,11 +1,12 @@
 """What a trained hierarchy has found: which dimensions matter, and to what."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints, Tensor
+from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.models.collapsed.ard import reordered, slopes
 from deepwarp.models.collapsed.bound import Data, Hierarchy, layer_groups
 from deepwarp.models.collapsed.expectations import Normals
@@ -13,7 +14,8 @@ from deepwarp.models.collapsed.filling import filled
 from deepwarp.models.collapsed.mapping import Mapping, Sheets
 from deepwarp.models.collapsed.posterior import best_inducing, marginals, output_sheets
 
-ACTIVE = 0.01  # the relevance at which a dimension moves the outputs by 1% of their variance
+_COLUMNS = 3
+_ACTIVE = 0.01  # the relevance at which a dimension moves the outputs by 1% of their variance
 
 
 class Usage(NamedTuple):
@@ -24,6 +26,11 @@ class Usage(NamedTuple):
     snr: Floats
 
 
+def thresholds(outputs: Sequence[Ints]) -> Floats:
+    """By group, the relevance of an active dimension. Of a wide view, a few columns' worth do."""
+    return np.minimum(_ACTIVE, _COLUMNS / np.array([len(group) for group in outputs]))
+
+
 def usages(model: Hierarchy, data: Data, layers: list[Normals]) -> list[Usage]:
     """One for each level of mappings. The views must have been scaled to a variance of 1."""
     uses: list[Usage] = []
@@ -31,7 +38,7 @@ def usages(model: Hierarchy, data: Data, layers: list[Normals]) -> list[Usage]:
         signal = np.ones(len(level))
         if h:  # idle dimensions have no variance, and would water down that of the others
             variance = layers[h - 1].mean.var(axis=0)
-            active = uses[-1].relevance.max(axis=0) > ACTIVE
+            active = _active(uses[-1], layer_groups(data, h - 1))
             groups = [(variance[dims], active[dims]) for dims in layer_groups(data, h)]
             signal = np.array([v[used].mean() if used.any() else 0.0 for v, used in groups])
         noise = np.array([np.mean(mapping.noise_variance) for mapping in level])
@@ -45,7 +52,10 @@ def by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, list[In
     """The same model with each layer's dimensions sorted by their largest relevance, and how."""
     uses = usages(model, data, marginals(model, data))
     mappings, latents, groups = list(model.mappings), list(model.latents), list(data.groups)
-    orders = [np.argsort(-use.relevance.max(axis=0), kind="stable") for use in uses[: len(latents)]]
+    orders = [
+        np.lexsort([-use.relevance.max(axis=0), ~_active(use, layer_groups(data, h))])
+        for h, use in enumerate(uses[: len(latents)])
+    ]
     for h, order in enumerate(orders):
         mappings[h] = tuple(reordered(mapping, order) for mapping in mappings[h])
         latents[h] = jax.tree.map(lambda a, order=order: a[:, order], latents[h])
@@ -62,6 +72,10 @@ def explained(
     """For each mapping that reads layer h, what `_explained` gives."""
     pairs = zip(model.mappings[h], output_sheets(data, layers, h), strict=True)
     return [_explained(mapping, layers[h], view) for mapping, view in pairs]
+
+
+def _active(use: Usage, outputs: Sequence[Ints]) -> Mask:
+    return np.any(use.relevance > thresholds(outputs)[:, None], axis=0)
 
 
 def _explained(mapping: Mapping, x: Normals, view: Sheets) -> tuple[Floats, Floats]:

@@ -11,9 +11,8 @@ from deepwarp.cautions import warn
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels
-from deepwarp.models.collapsed.structure import ACTIVE, explained, usages
+from deepwarp.models.collapsed.structure import explained, thresholds, usages
 
-_COLUMNS = 3
 COLLAPSED = 2.0  # the SNR at or under which a mapping has explained less than it has left
 
 
@@ -38,7 +37,7 @@ class LatentLayer(NamedTuple):
     @property
     def active(self) -> Mask:
         """(groups, dims): whether the relevance is above 0.01, or above three columns' worth."""
-        return self.relevance > thresholds(self)[:, None]
+        return self.relevance > thresholds(self.outputs)[:, None]
 
     @property
     def n_active(self) -> int:
@@ -66,11 +65,6 @@ class LatentLayer(NamedTuple):
         return f"<LatentLayer of {rows} rows: {self.n_active} of {dims} dimensions active>"
 
 
-def thresholds(layer: LatentLayer) -> Floats:
-    """By group, the relevance of an active dimension. In a wide view, a small share is much."""
-    return np.minimum(ACTIVE, _COLUMNS / np.array([len(outputs) for outputs in layer.outputs]))
-
-
 def unplaced(layer: LatentLayer) -> Mask:
     """(rows, dims): where others are placed, but this row is left at the prior's mean."""
     prior = layer.mean.var(axis=0) + layer.variance.mean(axis=0)
@@ -89,8 +83,11 @@ def position(value: object, count: int, name: str) -> int:
 
 
 def metric(layer: LatentLayer) -> Floats:
-    """Factors that give all dimensions the ARD weight of the first, down to a thousandth."""
-    weights = layer.weights.max(axis=0) + 1e-300
+    """Factors that give all dimensions the ARD weight of the first, down to a thousandth.
+
+    Summed over the views, so that a distance counts each of them alike.
+    """
+    weights = layer.weights.sum(axis=0) + 1e-300
     return np.sqrt(np.clip(weights / weights[0], 1e-6, 1e6)) if layer.n_active else 1 + 0 * weights
 
 
@@ -143,7 +140,10 @@ def warn_of_collapse(layers: Sequence[LatentLayer]) -> None:
                 f"Layer {h} has collapsed: its signal-to-noise ratio is {layer.snr.max():.2g}, so "
                 f"it takes layer {h - 1} for noise. Use fewer layers, or raise min_snr."
             )
-        elif not h and (weak := layer.variance_explained.sum(axis=1) < 5 * thresholds(layer)).any():
+        elif (
+            not h
+            and (weak := layer.variance_explained.sum(axis=1) < 5 * thresholds(layer.outputs)).any()
+        ):
             message = (
                 f"Layer 0 has collapsed for the view(s) {np.array(layer.groups)[weak].tolist()}: "
                 "it explains next to none of their variance and takes the rest for noise. Their "
