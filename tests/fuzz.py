@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import spoiled
-from awkward import answers, is_clear
+from odd_tables import answers, is_clear
 
 import deepwarp
 from deepwarp.data.columns.encoding import columns_of

@@ -10,7 +10,7 @@ import time
 import traceback
 
 import numpy as np
-from awkward import FORMS, TWISTS, outcome, table
+from odd_tables import FORMS, TWISTS, outcome, table
 
 import deepwarp
 

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from awkward import FORMS, TWISTS, outcome, table
 from fits import FITS, unfitted
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from odd_tables import FORMS, TWISTS, outcome, table
 from scipy.spatial.distance import pdist
 
 from deepwarp.core.inducing import inducing_points

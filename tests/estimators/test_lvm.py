@@ -53,7 +53,7 @@ def test_whiten_changes_only_the_units(viewed):
     mean, variance = white.transform(np.full((1, 12), np.nan), return_variance=True)
     np.testing.assert_allclose([mean[0], variance[0]], [np.zeros(4), np.ones(4)], atol=0.1)
     np.testing.assert_allclose(*(m.inverse_transform(m.embedding_) for m in (white, viewed)))
-    weights = viewed.layers_[0].weights.max(axis=0)
+    weights = viewed.layers_[0].weights.sum(axis=0)
     np.testing.assert_allclose(weights[:3], weights[0])
 
 
@@ -117,10 +117,19 @@ def test_a_wide_view_does_not_drown_a_narrow_one():
     many, own = rng.normal(size=(64, 8)), rng.normal(size=64)
     wide = many @ rng.normal(size=(8, 400)) + 0.3 * rng.normal(size=(64, 400))
     narrow = np.outer(own, rng.normal(size=8)) + 0.2 * rng.normal(size=(64, 8))
-    (layer,) = small_lvm(4, max_iter=200).fit({"wide": wide, "narrow": narrow}).layers_
+    with pytest.warns(UserWarning, match="View 'wide' holds more signals.*Raise latent_dims"):
+        (layer,) = small_lvm(4, max_iter=200).fit({"wide": wide, "narrow": narrow}).layers_
     (dim,) = layer.private["narrow"]
     assert abs(np.corrcoef(layer.mean[:, dim], own)[0, 1]) > 0.97
     assert len(layer.private["wide"]) + len(layer.shared) == 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_narrow_view_shares_all_that_the_data_say_it_shares():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(64, 3))
+    views = {str(d): z @ rng.normal(size=(3, d)) + 0.3 * rng.normal(size=(64, d)) for d in (400, 8)}
+    assert small_lvm(4).fit(views).layers_[0].shared == [0, 1, 2]
 
 
 def test_the_floor_keeps_an_upper_layer_alive_and_its_collapse_is_reported(deep):

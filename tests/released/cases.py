@@ -12,6 +12,8 @@ from deepwarp import kernels as k
 CUSTOM = [Cubic]
 X, Y = (a.round(3) for a in wave(40))
 SHEET = sheet(24)[1][:, 3:9].round(3)
+READS = {"rna": np.exp(3 + SHEET).round(), "assay": np.where(SHEET > 0.7, np.nan, SHEET)}
+NOTES = pd.DataFrame({"batch": list("abc") * 8, "dose": np.linspace(0, 1, 24)})
 SPECTRA = (np.hstack([X, SHEET[np.arange(40) % 24]]) * 0.1 + 5 * X[::-1, :1]).round(3)
 TINY = {"n_inducing": 4, "max_iter": 50, "batch_size": 16, "random_state": 0}
 FEW = TINY | {"n_predict_samples": 8}
@@ -164,6 +166,11 @@ def models(folder):
             ({"sheet": few, "assay": pd.DataFrame(SHEET).add_prefix("c")},),
             {"sheet": few[:2]},
         ),
+        "latent-counts": (
+            DeepGPLVM(2, counts=["rna"], **LATENT),
+            (READS, {"covariates": NOTES}),
+            {name: view[:2] for name, view in READS.items()},
+        ),
         "latent-encoder": (
             DeepGPLVM(2, batch_size=8, **LATENT),
             (np.where(SHEET > 0.7, np.nan, SHEET),),
@@ -211,7 +218,8 @@ def answers(model, rows):
     if is_regressor(model):
         dist = model.predict_dist(rows)
         return found | {"moments": [dist.mean(), dist.std()], "interval": dist.interval(0.9)}
-    found |= {"relevance": model.layers_[0].relevance, "transform": model.transform(rows)}
+    known = {"covariates": NOTES[:2]} if getattr(model, "counts", None) else {}
+    found |= {"relevance": model.layers_[0].relevance, "transform": model.transform(rows, **known)}
     found["decoded"] = model.inverse_transform(model.embedding_[:2], return_std=True)
     if len(model.layers_) > 1:
         found["forecast"] = model.forecast([2.5, 7], sequence="two", return_std=True)

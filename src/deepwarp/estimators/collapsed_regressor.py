@@ -120,7 +120,6 @@ class CollapsedDeepGPRegressor(Regressor):
             "latent_dims": min(x.shape[1], _DIMS),
             "n_init": 6 if len(x) <= _FEW_ROWS else 3,
             "n_inducing": 32,
-            "first_kernel": "rbf",
         }
         recipe = settle_recipe(
             self.get_params(deep=False), auto, [view.name for view in views], *x.shape

@@ -46,6 +46,7 @@ class DeepGPLVM(LatentModel):
     ----------
     latent_dims : int or tuple, default="auto"
         The most dimensions of each latent layer. Those that the data do not need are switched off.
+        A tuple, even of one layer, is trained for longer and with the paper's RBF next to the data.
     n_inducing : int or tuple, default="auto"
         Inducing points. A tuple has an entry a layer, which may have an entry a view or group.
     kernel : str, Kernel or tuple, default="auto"
@@ -238,7 +239,6 @@ class DeepGPLVM(LatentModel):
         auto = {
             "latent_dims": min(_DIMS, bearable),
             "n_inducing": min(_INDUCING, n_rows),
-            "first_kernel": "rbf+linear",
             "n_init": 1,
             "min_snr": _MIN_SNR,
             "batch_size": _BATCH if n_rows > _MANY_ROWS and not timed else None,

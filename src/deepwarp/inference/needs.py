@@ -50,7 +50,7 @@ def of_mixture(n_paths: int) -> Need:
 
 def of_mapping(m: int, n_dims: int, n_rows: int, n_outputs: int, n_sets: int) -> list[Need]:
     """A mapping of the 2013 model, `n_sets` of whose outputs have their own M x M matrices."""
-    searching = 128 * 3 + n_outputs  # new rows' Psi2 and each output's weights on it
+    searching = 384 * 3  # new rows' Psi2
     return [
         Need(
             m * m * 8 * (12 * min(n_sets, 256) + 3 * n_sets + 6 * n_dims + searching),

@@ -128,7 +128,9 @@ def test_the_best_bound_lies_just_below_the_log_evidence():
         return [[(0 * flatten(k), z, 0.0)] for ((k, z, _),) in mappings], rest
 
     objective = SumOfTerms(model, partial(terms, data=data), small=True)
-    best = objective(flatten(climb(lambda m: objective, model, only_variational, 500, 1e-6).model))[0]
+    best = objective(flatten(climb(lambda m: objective, model, only_variational, 500, 1e-6).model))[
+        0
+    ]
     assert value(model, data) + 2 < best < evidence
     # Other starts and 14 inducing points end here too. Independent normals alone would leave 0.7;
     # the rest comes from q(u) being independent of the latents.
@@ -152,7 +154,7 @@ def test_observed_inputs_at_the_inducing_points_give_the_exact_gp():
 
 
 def test_wide_and_gappy_tables_equal_their_columns_one_by_one(monkeypatch):
-    monkeypatch.setattr("deepwarp.models.collapsed.outputs._MOST_SETS", 3)
+    monkeypatch.setattr("deepwarp.models.collapsed.outputs.MOST_SETS", 3)
     model, _, _ = random_hierarchy(10, (2,), (4,))
     rng = np.random.default_rng(3)
     y = rng.normal(size=(10, 45))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 
+import pandas as pd
 from scipy.sparse import issparse
 
 from deepwarp.arrays import Frame
@@ -28,11 +29,17 @@ def dense(data: Frame) -> Frame:
 
 
 def _dense(table: Frame) -> Frame:
-    if not issparse(table) and not is_annotated(table):
+    types = set(table.dtypes) if isinstance(table, pd.DataFrame) else ()
+    thin = {kind for kind in types if isinstance(kind, pd.SparseDtype)}
+    if not (thin or issparse(table) or is_annotated(table)):
         return table
     n_rows, n_columns = table.shape
     need = memory.Need(8 * _COPIES * n_rows * n_columns, "Keep the most variable columns")
     memory.require([need], what=f"{n_rows:,} rows by {n_columns:,} columns need")
+    if thin:
+        return table.astype(
+            {name: kind.subtype for name, kind in table.dtypes.items() if kind in thin}
+        )
     if issparse(table):
         return table.toarray()
     if table.X is None:

@@ -25,9 +25,7 @@ def fairer_weights(model: Hierarchy, views: Sequence[Floats]) -> Floats | None:
     n_dims = model.latents[0].mean.shape[1]
     tables = [centred_cells(view[~np.isnan(view).all(axis=1)][:_MOST_ROWS]) for view in views]
     spectra = [np.linalg.svdvals(table) ** 2 for table in tables]
-    shares = np.array(
-        [_independent(s, *t.shape, n_dims) for s, t in zip(spectra, tables, strict=True)]
-    )
+    shares = np.array([_independent(s, t, n_dims) for s, t in zip(spectra, tables, strict=True)])
     weights = shares / shares.max()
     for mapping, spectrum, table, weight in zip(
         model.mappings[0], spectra, tables, weights, strict=True
@@ -45,12 +43,12 @@ def _plain_share(spectrum: Floats, n_rows: int, n_columns: int) -> float:
     return float(excess) or -np.inf
 
 
-def _independent(spectrum: Floats, n_rows: int, n_columns: int, n_dims: int) -> float:
+def _independent(spectrum: Floats, table: Floats, n_dims: int) -> float:
     """The share of the columns that are so, by the eigenvalues that `n_dims` components leave.
 
     From n rows of d independent columns, their variance is n / d times their squared mean.
     """
-    n_rows, n_columns, left = n_rows - 1 - n_dims, n_columns - n_dims, spectrum[n_dims:]
+    n_rows, n_columns, left = len(table) - 1 - n_dims, table.shape[1] - n_dims, spectrum[n_dims:]
     if min(n_rows, n_columns) < 2:
         return 1.0
     spread = float(n_rows * (left @ left) / max(left.sum() ** 2, 1e-300) - 1)

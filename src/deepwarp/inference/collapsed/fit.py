@@ -16,6 +16,7 @@ from deepwarp.inference.collapsed.staging import laid_out, train_hierarchy
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.bound import Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
+from deepwarp.models.collapsed.outputs import MOST_SETS
 from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.models.collapsed.posterior import Levels, export, marginals
 from deepwarp.models.collapsed.structure import by_relevance
@@ -108,6 +109,8 @@ def require_memory(
 ) -> None:
     plan, n_rows = recipe.plan, len(outputs.values)
     dims, gapped = (*plan.dims, n_inputs), np.isnan(outputs.values.max(axis=0))
+    for view in outputs.columns if recipe.batch_size is None else ():
+        gapped[view] &= len(view) <= MOST_SETS  # a wider view's are filled
     # With gaps or a noise of its own, an output has its own q(u).
     shapes = [
         [

@@ -18,8 +18,6 @@ from deepwarp.runtime import memory
 from deepwarp.unused import warn_of_unused
 
 _AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
-# With a linear part, an upper layer that has little to add can pass its input on cheaply.
-_UPPER = "rbf+linear"
 _GREEDY = {"gplvm": True, "pca": False}
 _TOLERANCE, _SETTLING = 0.005, 100
 _STEPS = 4000  # of minibatches
@@ -59,11 +57,13 @@ def settle_recipe(
     if not dims:
         raise ValueError("latent_dims needs at least one layer, as in 5 or (10, 5).")
     memory.require([needs.of_latents(0, sum(dims))])
+    # A tuple asks for the paper's hierarchy, whose bounds are to be compared between depths.
+    is_flat = n_inputs is None and not _is_listed(widths)
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
     kernels = tuple(
-        tuple(_kernel(spec, _UPPER if h else auto["first_kernel"], inputs[h]) for spec in level)
+        tuple(_kernel(spec, inputs[h], planar=h > 0 or is_flat) for spec in level)
         for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
     )
     most = len(padded_rows(n_rows)[0])
@@ -75,8 +75,7 @@ def settle_recipe(
         for name in ("init", "min_snr", "groups"):
             if arguments[name] not in (None, "auto", auto.get(name)):
                 warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
-    # The picture settles long before the bound, whose last nats matter only to compare depths.
-    brisk = is_auto(arguments["max_iter"]) and not _is_listed(widths)
+    brisk = is_flat and is_auto(arguments["max_iter"])  # the picture settles before the bound
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
@@ -90,8 +89,9 @@ def settle_recipe(
     )
 
 
-def _kernel(spec: object, auto: object, n_inputs: int) -> str | Kernel:
-    spec = auto if is_auto(spec) else spec
+def _kernel(spec: object, n_inputs: int, *, planar: bool) -> str | Kernel:
+    # An RBF alone pays dearly for a straight mapping, or for passing its input on.
+    spec = ("rbf+linear" if planar else "rbf") if is_auto(spec) else spec
     summands(as_kernel(spec).for_inputs(n_inputs))
     assert isinstance(spec, str | Kernel)
     return spec

@@ -126,11 +126,15 @@ class _Attempt:
         if (weights := fairer_weights(model, self._views)) is not None:
             self._weights = weights
             self._bar.reset()
-            model = self._grown(attempt, rng)
+            even = np.hstack([view / np.sqrt(view.shape[1]) for view in self._views])
+            model = self._grown(attempt, rng, even)
         plain = self._objective(model, self._data, np.ones(len(self._views)), lambda m: [])
         return Trained(model, plain(flatten(model), None)[0], self._n_iter, self._gain, weights)
 
-    def _grown(self, attempt: int, rng: np.random.Generator) -> Hierarchy:
+    def _grown(
+        self, attempt: int, rng: np.random.Generator, table: Floats | None = None
+    ) -> Hierarchy:
+        """The first layer starts from any `table`, in place of the views."""
         recipe, data = self._recipe, self._data
         # Restarts take these starts in turn, and shake them from the second time on.
         starts = ["pca", "isomap"]
@@ -148,8 +152,9 @@ class _Attempt:
                 model = self._climb(model, alone, recipe.settling, settling=True, lowest=h - 1)
                 model = self._climb(model, alone, _GROWING)
             unroll = start == "isomap" or (h > 0 and start == "isomap above pca")
+            below = table if h == 0 and source is None else source
             model = initialise.with_layer(
-                model, recipe.plan, self._views, rng, source=source, unroll=unroll, shake=shake
+                model, recipe.plan, self._views, rng, source=below, unroll=unroll, shake=shake
             )
         if data.inputs is not None:
             model = initialise.with_inputs(model, recipe.plan, data.inputs, rng)

@@ -124,14 +124,21 @@ def _mapping(
     def start(term: Kernel) -> Kernel:
         return ard.with_lengthscale(term, 1 / stretch) if ard.lacks_lengthscale(term) else term
 
-    # With far too little noise a faint signal is drowned in detail, and then dropped with it.
-    left = max(0 if h else 0.5 * noise_share(y), 1 / _SNR)
+    left = max(0 if h else _starting_noise(y, deep=len(plan.dims) > 1), 1 / _SNR)
     kernel = _kernel(plan.kernels[h][number], variance * (1 - left))
     kernel = ard.each_term(kernel, start).for_inputs(x.shape[1])
     rows = x[~np.isnan(y).all(axis=1)] * stretch
     z: Tensor = inducing_points(rows, plan.n_inducing[h][number], rng) / stretch
     noise = np.full(() if h or plan.shared_noise else y.shape[1], variance * left)
     return Mapping(kernel, z, Positive(noise))
+
+
+def _starting_noise(view: Floats, *, deep: bool) -> float:
+    """With far too little, a faint signal is drowned in detail and then dropped with it.
+
+    Upper layers grow from that detail, so beneath them only a very noisy view starts with much.
+    """
+    return noise_share(view) - 0.4 if deep else 0.5 * noise_share(view)
 
 
 def _shares(x: Floats, y: Floats) -> Floats:

@@ -14,7 +14,7 @@ from deepwarp.models.collapsed.filling import filled
 from deepwarp.models.collapsed.mapping import Mapping, Sheets
 from deepwarp.models.collapsed.posterior import best_inducing, marginals, output_sheets
 
-_COLUMNS = 3
+_COLUMNS = 5
 _ACTIVE = 0.01  # the relevance at which a dimension moves the outputs by 1% of their variance
 
 

@@ -11,7 +11,7 @@ from deepwarp.arrays import Floats, Ints
 
 _RESAMPLES = 50
 _LEVEL = 0.95
-_LEAST_LEVEL = 0.25  # where nearly all cells are one value, their errors would give no width
+_LEAST_LEVEL = 0.9  # of the mean square, where a few large errors are all that there is
 _TRUST = 6.0  # cells of a column, from which its own errors count as much as its view's
 
 

@@ -49,7 +49,8 @@ def completed(learner: Learner, y: Floats, *, noise: bool) -> Normals:
 def _task(gaps: Mask, views: list[Ints]) -> Task:
     widest = np.argsort([-len(columns) for columns in views], kind="stable")[:_BLOCKS]
     lacking = [v for v, columns in enumerate(views) if gaps[columns].all()]
-    absent = tuple(v for v in lacking if v in widest or len(lacking) == 1)
+    alone = [len(views[v]) for v in lacking] == [gaps.sum()]
+    absent = tuple(v for v in lacking if alone or (v in widest and len(views[v]) > 1))
     rest = np.delete(gaps, [column for v in absent for column in views[v]])
     return Task(absent, _SHARES[np.searchsorted(_EDGES, rest.sum() / max(len(rest), 1))])
 
@@ -93,9 +94,12 @@ class _Solver:
             variance = learner.search_without(own[0] % FOLDS).moments(y).variance
         variance = variance + noise * self._noise
         three = self._guesses(y, own, mean, None) if blends else {}
-        for view, blend in blends.items():
-            mean[:, learner.views[view]] = np.tensordot(blend.weights, three[view], 1)
-            variance[:, learner.views[view]] *= blend.stretch
+        for view, columns in enumerate(learner.views):
+            doubt = learner.doubt[columns]
+            if (blend := blends.get(view)) is not None:  # which has met the usual doubt
+                mean[:, columns] = np.tensordot(blend.weights, three[view], 1)
+                doubt = blend.stretch * np.maximum(doubt / np.median(doubt), 1)
+            variance[:, columns] *= doubt
         return Normals(mean, variance)
 
     def rehearse(self) -> dict[int, Blend]:
@@ -110,7 +114,7 @@ class _Solver:
                 columns = learner.views[view]
                 trial, place = np.nonzero((hidden[group] & ~np.isnan(truth))[:, columns])
                 at = trial, columns[place]
-                errors = (guesses[:, trial, place] - truth[at]).T * [learner.optimism, 1, 1]
+                errors = (guesses[:, trial, place] - truth[at]).T * learner.optimism
                 misses[view].append(Misses(errors, (variance + self._noise)[at], own[trial], place))
         return {
             view: Blend.of(parts, len(learner.views[view]))

@@ -36,7 +36,7 @@ class LatentLayer(NamedTuple):
 
     @property
     def active(self) -> Mask:
-        """(groups, dims): whether the relevance is above 0.01, or above three columns' worth."""
+        """(groups, dims): whether the relevance is above 0.01, or above five columns' worth."""
         return self.relevance > thresholds(self.outputs)[:, None]
 
     @property

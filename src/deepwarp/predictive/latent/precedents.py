@@ -1,6 +1,7 @@
 """The training rows that a latent model keeps, and its three guesses at what a row lacks."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from hashlib import sha1
 from typing import NamedTuple, final
 
@@ -47,16 +48,30 @@ class Learner:
         """The mappings forget the fold. Their kernels and the other rows' latents stay."""
         at = self.precedents.anchors[rows := self._outside(fold)]
         anchors = [Normals(layer.mean[at], layer.variance[at]) for layer in self._anchors]
+        cells = self.precedents.cells(rows)
         lowest = [
-            Readout.of(_refitted(link, anchors[0], self._filled(rows, columns)))
+            Readout.of(_refitted(link, anchors[0], cells[:, columns]))
             for link, columns in zip(self._links, self.views, strict=True)
         ]
         return self.search.through(lowest, anchors)
 
-    @property
-    def optimism(self) -> float:
-        """What errors on new rows are of those on a fold, which has helped to place the others."""
-        return 1.02 + 0.25 * self._anchors[0].mean.shape[1] / len(self.precedents.values)
+    @cached_property
+    def optimism(self) -> Floats:
+        """What each guess's errors on new rows are of those on a fold.
+
+        The fold has helped to place the other rows, and to fill the gaps in the ridge's table.
+        """
+        known = self.precedents.known
+        gaps = np.mean(
+            np.hstack([~known[known[:, c].any(axis=1)][:, c].ravel() for c in self.views])
+        )
+        placing = 1.02 + 0.25 * self._anchors[0].mean.shape[1] / len(known)
+        return np.array([placing, 1, 1 / (1 - gaps**2)])
+
+    @cached_property
+    def doubt(self) -> Floats:
+        """By column, what a regression on the latents adds to the variance for want of cells."""
+        return 1 + self._anchors[0].mean.shape[1] / np.maximum(self.precedents.known.sum(axis=0), 1)
 
     def factors_without(self, fold: int | None) -> Factors:
         """From scratch: in a wide table, the other rows' scores would give the fold away."""
@@ -69,11 +84,6 @@ class Learner:
     def _outside(self, fold: int | None) -> Ints:
         return np.flatnonzero(np.arange(len(self.precedents.values)) % FOLDS != fold)
 
-    def _filled(self, rows: Ints, columns: Ints) -> Floats:
-        """A view's cells, which are NaN only where a row lacks all."""
-        values, known = (a[np.ix_(rows, columns)] for a in self.precedents[:2])
-        return np.where(known.any(axis=1, keepdims=True), values, np.nan)
-
 
 def hash_of(row: Floats) -> str:
     """The same for rows that agree to about seven digits, and in their gaps."""
@@ -85,7 +95,7 @@ def _refitted(link: Link, x: Normals, y: Floats) -> Link:
     shared = bool((link.noise == link.noise[0]).all())
     noise = Positive((link.noise[0] if shared else link.noise) / link.amplitude)
     mapping = Mapping(link.layer.kernel, link.layer.inducing, noise)
-    view = sheets(y / np.sqrt(link.amplitude), shared_noise=shared)
+    view = sheets(y / np.sqrt(link.amplitude), shared_noise=shared, may_fill=True)
     new = link_of(mapping, x, view, None, link.outputs).layer
     moments = new.q_mean, new.q_root
     return link._replace(layer=eqx.tree_at(lambda a: (a.q_mean, a.q_root), link.layer, moments))
