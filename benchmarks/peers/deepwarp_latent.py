@@ -42,7 +42,7 @@ def fit(y, target):
 
     start = time.perf_counter()
     with mock.patch.object(staging, "climb", watched):
-        model = DeepGPLVM(10, n_inducing=50, kernel="rbf", scale="view", max_iter=1500)
+        model = DeepGPLVM(10, n_inducing=50, scale="view", max_iter=1500)
         model.set_params(random_state=0, verbose=False).fit(y)
     seconds = time.perf_counter() - start
     return {"bound": model.lower_bound_, "seconds": seconds, "reached": min(reached, default=None)}

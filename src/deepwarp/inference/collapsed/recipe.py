@@ -59,11 +59,12 @@ def settle_recipe(
     memory.require([needs.of_latents(0, sum(dims))])
     # A tuple asks for the paper's hierarchy, whose bounds are to be compared between depths.
     is_flat = n_inputs is None and not _is_listed(widths)
+    is_planar = is_flat and given["scale"] != "view"  # new images are likelier without a plane
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
     kernels = tuple(
-        tuple(_kernel(spec, inputs[h], planar=h > 0 or is_flat) for spec in level)
+        tuple(_kernel(spec, inputs[h], planar=h > 0 or is_planar) for spec in level)
         for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
     )
     most = len(padded_rows(n_rows)[0])
@@ -75,7 +76,8 @@ def settle_recipe(
         for name in ("init", "min_snr", "groups"):
             if arguments[name] not in (None, "auto", auto.get(name)):
                 warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
-    brisk = is_flat and is_auto(arguments["max_iter"])  # the picture settles before the bound
+    # The picture settles long before the bound does.
+    brisk = is_flat and is_auto(arguments["max_iter"]) and batch_size is None
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
