@@ -8,6 +8,7 @@ like of the row's gaps in training rows, and guesses them from the other rows.
 from typing import NamedTuple, final
 
 import numpy as np
+from scipy.stats import norm, t
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.models.collapsed.expectations import Normals
@@ -72,6 +73,10 @@ class _Solver:
         self._present = np.ones(len(self._noise), bool)
         for view in task.absent:
             self._present[views[view]] = False
+        # Of a column with a handful of cells, nothing shows that it follows the others.
+        count = np.clip(known.sum(axis=0), 2, _FEWEST)
+        alone = (count + 1) / (count - 1) * (t.ppf(0.975, count - 1) / norm.ppf(0.975)) ** 2
+        self._floor = alone * (count < _FEWEST)
         self._ridges, shared = dict[int, tuple[Ridge, float]](), dict[bytes, Ridge]()
         for view in range(len(views)) if task.share else task.absent:
             if (has := self._has[view]).sum() >= _FEWEST:
@@ -100,7 +105,7 @@ class _Solver:
                 mean[:, columns] = np.tensordot(blend.weights, three[view], 1)
                 doubt = blend.stretch * np.maximum(doubt / np.median(doubt), 1)
             variance[:, columns] *= doubt
-        return Normals(mean, variance)
+        return Normals(mean, np.maximum(variance, self._floor * bool(blends)))
 
     def rehearse(self) -> dict[int, Blend]:
         """For each view that enough rows have."""
@@ -133,7 +138,7 @@ class _Solver:
         luck = rng.random((len(rows), known.shape[1]))
         share = share and max(share - np.mean(~given[rows]), _LEAST_HIDDEN)
         turns = range(min(int(1 / share), _TRIALS // len(rows)) if share else 1)
-        hidden = np.vstack([(t * share <= luck) & (luck < (t + 1) * share) for t in turns])
+        hidden = np.vstack([(k * share <= luck) & (luck < (k + 1) * share) for k in turns])
         return np.tile(rows, len(turns)), hidden | ~self._present
 
     def _guesses(self, y: Floats, own: Ints, latent: Floats, fold: int | None) -> dict[int, Floats]:
