@@ -14,9 +14,11 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def as_count(value: object, name: str) -> int:
+def as_count(value: object, name: str, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
+    if most is not None and value > most:
+        raise ValueError(f"{name} may be at most {most:,}; got {value:,}. Ask for fewer.")
     return int(value)
 
 

@@ -37,7 +37,11 @@ def test_n_jobs_changes_no_result(name, many):
 def test_depths_are_ranked_side_by_side():
     model, (y,) = unfitted("lvm", latent_dims=(2, 2), n_jobs=2), FITS["lvm"][2]
     found = rank_depths(model, y)
-    assert found.loc[1, "lower_bound"] == fit("lvm", latent_dims=(2,)).lower_bound_ != found.loc[2, "lower_bound"]
+    assert (
+        found.loc[1, "lower_bound"]
+        == fit("lvm", latent_dims=(2,)).lower_bound_
+        != found.loc[2, "lower_bound"]
+    )
 
 
 def test_blas_keeps_to_one_thread_whichever_thread_came_first():

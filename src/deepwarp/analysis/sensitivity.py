@@ -14,6 +14,7 @@ from deepwarp.data.columns.encoding import Encoding, Rows
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.predictive.functions import Drawn
+from deepwarp.runtime import limits
 
 _SHARING = 8  # functions share one set of points; so the intervals include the points' error
 _CORRELATED = 0.4
@@ -40,8 +41,9 @@ def sobol_indices(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
     space = _of_tried_levels(fitted.encoding, bounds)
     rng = as_generator(random_state)
-    count, n_inputs = as_count(n_functions, "n_functions"), len(space.axes)
-    power = max(as_count(n_points, "n_points") - 1, 1).bit_length()
+    count, n_inputs = as_count(n_functions, "n_functions", limits.FUNCTIONS), len(space.axes)
+    held = (n_inputs + 2) * (len(fitted.encoding.names) + _SHARING)
+    power = max(limits.as_draws(n_points, "n_points", held, limits.POINTS) - 1, 1).bit_length()
     _warn_of_correlation(fitted.runs, space)
     by_batch = []
     for start in range(0, count, _SHARING):

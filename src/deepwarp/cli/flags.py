@@ -22,6 +22,8 @@ _PHRASES: dict[str, str] = {
     " n_members,": " effort,",
     "n_predict_samples or n_members": "effort",
     ", or raise min_snr": "",
+    "n_samples asks for": "--samples asks for",
+    "Lower n_samples": "Lower --samples",
     "or drop counts": "or drop --counts",
     "leave it out of counts": "leave it out of --counts",
 }

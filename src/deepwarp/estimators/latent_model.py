@@ -9,7 +9,6 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
 
-from deepwarp.arguments import as_count
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.expansion import (
     Encodings,
@@ -36,6 +35,7 @@ from deepwarp.predictive.latent.layers import (
     LatentLayer,
     position,
 )
+from deepwarp.runtime import limits
 
 
 class _Named(TransformerMixin, BaseEstimator):
@@ -232,7 +232,9 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """Rows without noise: random from the prior down to `layer`, and expected below it."""
         layer = self._layer(layer)
         rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
-        points = self._posterior.draw(as_count(n_samples, "n_samples"), layer, rng)
+        points = self._posterior.draw(
+            limits.as_draws(n_samples, "n_samples", len(self._posterior.scaling.scale)), layer, rng
+        )
         return self.inverse_transform(points, layer=layer, view=view)
 
     def sample_along(
@@ -256,7 +258,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
                     (latents.mean - latents.mean.mean(axis=0)) ** 2 @ latents.weights.max(axis=0)
                 )
             )
-        count = as_count(n_samples, "n_samples")
+        count = limits.as_draws(n_samples, "n_samples", len(self._posterior.scaling.scale))
         points = np.tile(latents.mean[position(row, len(latents.mean), "row")], (count, 1))
         low, high = np.quantile(latents.mean[:, dim], [0.02, 0.98])
         points[:, dim] = np.linspace(low, high, count)

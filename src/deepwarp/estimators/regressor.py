@@ -23,8 +23,8 @@ from deepwarp.inference.efforts import PAPER, Task
 from deepwarp.inference.plan import Result
 from deepwarp.inference.preparation import Earlier
 from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.predictive.functions import Drawn, Functions, covariance
-from deepwarp.runtime import memory
+from deepwarp.predictive.functions import Drawn, Functions, as_function_count, covariance
+from deepwarp.runtime import limits, memory
 
 if TYPE_CHECKING:
     from deepwarp.core.likelihoods import Likelihood
@@ -296,13 +296,15 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
 
     def sample_functions(self, n_samples: int = 1, random_state: Seed = None) -> Functions:
         """Whole functions, drawn through every layer and flow, to be called with any rows."""
-        drawn = Drawn(fitted_of(self), as_count(n_samples, "n_samples"), as_generator(random_state))
+        count = as_count(n_samples, "n_samples", limits.FUNCTIONS)
+        drawn = Drawn(fitted_of(self), count, as_generator(random_state))
         return Functions(drawn, partial(rows_of, copy.copy(self)))
 
     def sample_y(self, X: Frame, n_samples: int = 1, random_state: Seed = 0) -> Floats:
         """(rows, n_samples) new observations, joint over the rows and with noise."""
         rows, rng = rows_of(self, X), as_generator(random_state)
-        return Drawn(self._model, as_count(n_samples, "n_samples"), rng).at(rows, noise=rng)
+        count = as_function_count(n_samples, "n_samples", self._model, len(rows.values))
+        return Drawn(self._model, count, rng).at(rows, noise=rng)
 
     def predict_gradient(self, X: Frame) -> Floats:
         """(rows, inputs): the slope of the mean along each input, by central differences.

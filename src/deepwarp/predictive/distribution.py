@@ -13,6 +13,7 @@ from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.clipped import Clipped
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
+from deepwarp.runtime import limits
 from deepwarp.runtime.threads import in_threads
 
 Answer = TypeVar("Answer")
@@ -100,6 +101,7 @@ class PredictiveDistribution:
         """`(size, rows)` draws, independent across rows; `(rows,)` without a size."""
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise ValueError(f"size must be a whole number of draws, at least 1; got {size!r}.")
+        limits.as_draws(size or 1, "size", len(self) * np.size(self._scaling.scale))
         rng = as_generator(random_state)
         blocks = self._by_block(lambda block, _: block)  # one generator serves them in turn
         draws = self._joined(block.sample(size or 1, rng) for block in blocks)

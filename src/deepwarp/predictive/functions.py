@@ -9,6 +9,7 @@ from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.predictive.distribution import unscaled
 from deepwarp.predictive.fitted import Fitted
+from deepwarp.runtime import limits
 
 
 @final
@@ -24,6 +25,7 @@ class Drawn:
 
     def at(self, rows: Rows, noise: np.random.Generator | None = None) -> Floats:
         """With a generator for the `noise`, new observations."""
+        as_function_count(len(self), "n_samples", self._fitted, len(rows.values))
         (stacked, fills, _), units = self._fitted.encoding.filled(rows), self._fitted.units
         x, shape = self._fitted.scaled(stacked), (len(fills), *np.shape(units.y.scale))
         each = [
@@ -60,6 +62,11 @@ class Functions:
 
     def __call__(self, X: Frame) -> Floats:
         return self._drawn.at(self._read(X))
+
+
+def as_function_count(value: object, name: str, fitted: Fitted, n_rows: int) -> int:
+    """Of functions that are to be called with so many rows at a time."""
+    return limits.as_draws(value, name, n_rows * np.size(fitted.units.y.scale), limits.FUNCTIONS)
 
 
 def covariance(draws: Floats, of_model: Floats, total: Floats) -> Floats:

@@ -15,8 +15,7 @@ from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, table_of
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.names import look_up
-
-MOST_PICKS = 10_000
+from deepwarp.runtime import limits
 
 
 def suggest(
@@ -90,8 +89,7 @@ def suggest(
 
 
 def check_count(n: int) -> None:
-    if as_count(n, "n") > MOST_PICKS:
-        raise ValueError(f"n may be at most {MOST_PICKS:,}; got {n:,}. Ask for fewer runs.")
+    as_count(n, "n", limits.PICKS)
 
 
 def is_thompson(campaign: Campaign, method: str) -> bool:

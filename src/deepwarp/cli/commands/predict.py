@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from deepwarp.data.files.reading import Reading
 
 _LEVEL = 0.95
+_FIRST_ROWS = 1000
 _LONG = 20_000  # rows, from which on the progress is shown
 
 
@@ -59,7 +60,7 @@ def predict(
     A classifier adds the predicted class and each one's probability instead. The flag says why a
     row is less sure: a missing cell, an unseen category, or an input outside the training range.
     """
-    from deepwarp.arguments import as_count, as_generator
+    from deepwarp.arguments import as_generator
     from deepwarp.cli import rows
     from deepwarp.cli.models import (
         load_model,
@@ -70,7 +71,7 @@ def predict(
     )
     from deepwarp.data.files.writing import check_fits, write_blocks
     from deepwarp.estimators.supervised import fitted_of
-    from deepwarp.predictive.functions import Drawn
+    from deepwarp.predictive.functions import Drawn, as_function_count
     from deepwarp.training.progress import progress_bar
 
     if not 0 < level < 1:
@@ -91,7 +92,9 @@ def predict(
     check_fits(output, asked.n_rows)
     fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
-    functions = None if samples is None else Drawn(fitted, as_count(samples, "--samples"), rng)
+    if samples is not None:  # rows come in blocks, each of which is checked again
+        as_function_count(samples, "--samples", fitted, min(asked.n_rows, _FIRST_ROWS))
+    functions = None if samples is None else Drawn(fitted, samples, rng)
 
     def extras(inputs: "Rows") -> Iterator[tuple[str, "Floats"]]:
         if functions is not None:

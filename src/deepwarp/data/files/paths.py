@@ -27,6 +27,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         if target.exists():
             os.chmod(file.name, target.stat().st_mode)
         os.replace(file.name, target)
+    _sync(target.parent)
 
 
 def check_writable(path: PathLike) -> None:
@@ -39,6 +40,16 @@ def remove_drafts(folder: Path) -> None:
     """Those that a killed process has left."""
     for draft in folder.glob(".deepwarp-*.tmp"):
         draft.unlink(missing_ok=True)
+
+
+def _sync(folder: Path) -> None:
+    """So that the new name outlasts a power cut. Windows and some file systems cannot do it."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from deepwarp.models.collapsed.expectations import summands
 from deepwarp.models.collapsed.initialise import Plan
 from deepwarp.models.collapsed.outputs import padded_rows
 from deepwarp.names import look_up
-from deepwarp.runtime import memory
+from deepwarp.runtime import limits, memory
 from deepwarp.unused import warn_of_unused
 
 _AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
@@ -82,8 +82,8 @@ def settle_recipe(
     return Recipe(
         plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
         greedy=look_up(str(given["init"]), _GREEDY, "init"),
-        n_init=as_count(given["n_init"], "n_init"),
-        max_iter=as_count(given["max_iter"], "max_iter"),
+        n_init=as_count(given["n_init"], "n_init", limits.RESTARTS),
+        max_iter=as_count(given["max_iter"], "max_iter", limits.STEPS),
         min_snr=_floor(given.get("min_snr")),
         batch_size=batch_size,
         tolerance=_TOLERANCE * (n_columns if brisk else 1),

@@ -32,7 +32,7 @@ from deepwarp.inference.efforts import (
 )
 from deepwarp.models.dsvi.initialise import Architecture
 from deepwarp.names import look_up
-from deepwarp.runtime import memory
+from deepwarp.runtime import limits, memory
 from deepwarp.training.jobs import workers
 from deepwarp.unused import warn_of_unused
 
@@ -67,7 +67,7 @@ def settle(
     architecture, usual = built(given), built(automatic(effort, n_rows, n_inputs, None) | of_task)
     # Between exact last layers, "auto" takes turns with two kernels, so neither is the usual one.
     any_kernel = is_auto(arguments["kernel"])
-    max_iter = as_count(given["max_iter"], "max_iter")
+    max_iter = as_count(given["max_iter"], "max_iter", limits.STEPS)
     given["n_inducing"] = architecture.n_inducing
     given["target_warp"] = one_or_each(task.outputs, [output.given[1] for output in outputs])
     spec = Spec(
@@ -85,7 +85,7 @@ def settle(
         and task.shares is None,
         precision=look_up(str(given["precision"]), PRECISIONS, "precision"),
         natural=as_flag(given["natural_gradients"], "natural_gradients"),
-        n_members=as_count(given["n_members"], "n_members"),
+        n_members=as_count(given["n_members"], "n_members", limits.RESTARTS),
         is_usual=_same_layers(architecture, usual) and (any_kernel or not interpolates),
         interpolates=interpolates,
         any_kernel=any_kernel,

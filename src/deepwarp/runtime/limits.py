@@ -1,0 +1,25 @@
+"""The most that a user may ask for. Each lies far above real use, and is refused at once."""
+
+from deepwarp.arguments import as_count
+from deepwarp.runtime import memory
+
+FUNCTIONS = 100_000  # that are drawn
+NUMBERS = 10**9  # in one answer
+PICKS = RESTARTS = 10_000
+POINTS = 2**20  # for Sobol indices
+STEPS = 10**9
+
+_COPIES = 3  # of an answer, while it is put together
+
+
+def as_draws(value: object, name: str, numbers: int, most: int = NUMBERS) -> int:
+    """A count of draws, each of which holds so many `numbers`."""
+    count = as_count(value, name, most)
+    if count * numbers > NUMBERS:
+        raise ValueError(
+            f"{name} asks for {count * numbers:,} numbers, and one answer may hold at "
+            f"most {NUMBERS:,}. Ask for fewer at a time."
+        )
+    need = memory.Need(8 * _COPIES * count * numbers, f"Lower {name}")
+    memory.require([need], what=f"{count:,} draws of {numbers:,} numbers need")
+    return count
