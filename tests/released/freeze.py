@@ -1,7 +1,7 @@
 """Write what a release stores, for later ones to open: `python freeze.py RELEASE [CASE...]`.
 
-Run it once, with that release installed. A folder that is here is never written again. Naming
-cases freezes only those, for a release that stores the others as before.
+Run it once, with that release installed. A release's folder is never written again. Until the next
+release, the folder `unreleased` holds just the cases that are named, for the new names on disk.
 """
 
 import gzip
@@ -37,9 +37,9 @@ def write_json(path, entries):
 def freeze_models(folder, scratch, wanted):
     fitted, answers = {}, {}
     for name, (model, data, rows) in cases.models(scratch).items():
-        fitted[name] = cases.fitted(model, data)  # `cases.results` may need it
         if wanted and name not in wanted:
             continue
+        fitted[name] = cases.fitted(model, data)
         model.save(folder / f"{name}.dw")
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
         answers[name] = cases.answers(model, rows)
@@ -85,8 +85,9 @@ def main(release, *wanted):
         (folder / part).mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         fitted = freeze_models(folder / "models", Path(scratch), wanted)
-        write_json(folder / "surface.json", surface(cases.results(fitted)).items())
-        freeze_search(folder)
+        if not wanted:
+            write_json(folder / "surface.json", surface(cases.results(fitted)).items())
+            freeze_search(folder)
         freeze_checkpoints(folder / "checkpoints", Path(scratch), wanted)
 
 

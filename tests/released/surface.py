@@ -1,4 +1,4 @@
-"""What a user's program can name: functions, classes, arguments, attributes and flags."""
+"""What the user docs show: functions, classes, arguments, attributes and flags."""
 
 import inspect
 from importlib import import_module
@@ -10,6 +10,13 @@ from deepwarp.cli.main import app
 
 MODULES = ["", ".flows", ".kernels", ".likelihoods", ".nn", ".plot"]
 SPECIAL = {"__call__", "__len__", "__add__", "__mul__"}
+# Of the classes in these modules, the docs show how to construct them and just these members.
+SHOWN = {
+    "deepwarp.flows": {"__call__", "inverse", "log_derivative", "traits", "value"},
+    "deepwarp.kernels": {"__call__", "__add__", "__mul__", "diagonal"},
+    "deepwarp.likelihoods": set(),
+    "deepwarp.nn": {"marginals", "kl", "components", "value"},
+}
 
 
 def surface(objects):
@@ -20,7 +27,9 @@ def surface(objects):
             thing = getattr(module, name)
             found[f"{module.__name__}.{name}"] = _parameters(thing)
             if inspect.isclass(thing):
-                found |= _members(f"{module.__name__}.{name}", thing, _declared(thing))
+                declared = set(_declared(thing))
+                shown = declared & SHOWN.get(module.__name__, declared)
+                found |= _members(f"{module.__name__}.{name}", thing, shown)
     for name, thing in objects.items():
         own = [n for n in getattr(thing, "__dict__", ()) if n.endswith("_")]
         found |= _members(name, type(thing), own + _declared(type(thing)))
@@ -77,7 +86,8 @@ def _declared(kind):
 
 def _members(owner, kind, names):
     inherited = ["score", "get_params", "set_params", "get_feature_names_out", "set_output"]
-    names = {n for n in names if n in SPECIAL or not n.startswith("_")}
+    # Scikit-learn generates the methods for its metadata requests.
+    names = {n for n in names if n in SPECIAL or not (n.startswith("_") or n.endswith("_request"))}
     found = {f"{owner}.{n}": None for n in inherited if hasattr(kind, n)}
     for name in sorted(names):
         member = getattr(kind, name, None)
