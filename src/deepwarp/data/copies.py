@@ -5,6 +5,7 @@ different targets, its copies are readings like any other. Where none does, copi
 one reading written down again, which cannot show that there is no noise.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,13 +33,14 @@ def groups(*columns: ArrayLike) -> Groups:
 def independence(x: Floats, y: Floats, weight: Floats | None = None) -> Floats:
     """For each scaled row, how much of an independent reading a unit of its weight is."""
     setting, reading = _readings(x, y)
-    copies = _totals(reading)
-    share = (_independent(copies, setting, reading) / copies)[reading]
+    value = groups(np.round(y, _DIGITS))[_firsts(reading)]
+    copies, frequency = _totals(reading), (_totals(value)[value] - 1) / max(len(value) - 1, 1)
+    believed = partial(_independent, setting=setting, reading=reading, frequency=frequency)
+    share = (believed(copies) / copies)[reading]
     if weight is None:
         return share
     # Weights keep their proportions, but cannot make more readings than as many copies would.
-    most = _independent(_totals(reading, weight), setting, reading).sum()
-    return share * min(most / (weight @ share), 1)
+    return share * min(believed(_totals(reading, weight)).sum() / (weight @ share), 1)
 
 
 def _readings(x: Floats, y: Floats) -> tuple[Groups, Groups]:
@@ -47,13 +49,18 @@ def _readings(x: Floats, y: Floats) -> tuple[Groups, Groups]:
     return setting, groups(setting, np.round(y, _DIGITS))
 
 
-def _independent(counts: Floats, setting: Groups, reading: Groups) -> Floats:
-    """Of each reading's `counts`, how many are believed."""
+def _independent(counts: Floats, setting: Groups, reading: Groups, frequency: Floats) -> Floats:
+    """Of each reading's `counts`, how many are believed.
+
+    `frequency` is the share of the other readings that have its target.
+    """
     least = counts / len(counts) if len(counts) <= _FEW_READINGS else 1.0
     if (counts % 1 == 0).all() and counts.max() < 2**53:  # the whole table may be repeated
         counts = counts / np.gcd.reduce(counts.astype(np.int64))
     varied = _varied(setting, reading)
-    n_varied, n_tied = len(np.unique(setting[varied[reading]])), int(np.sum(counts[~varied] > 1))
+    n_varied = len(np.unique(setting[varied[reading]]))
+    # A tie is evidence of copying only as far as it is unlikely, which one of rare events is not.
+    n_tied = np.sum((1 - frequency ** np.maximum(counts - 1, 0))[~varied & (counts > 1)])
     by_chance = min(n_varied / max(n_varied + n_tied, 1) / _SURE, 1)
     believed = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
     return np.maximum(believed, least)

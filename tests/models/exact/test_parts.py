@@ -44,7 +44,7 @@ def test_expectation_propagation_matches_weighted_draws(observed, chance):
     kernel, _ = View((), np.zeros(1, int)).start(x)
     rows = observed.started(Rows(x, np.zeros(4), np.ones(4), np.ones(4), np.full(4, 0.15)))
     for _ in range(30):
-        rows = swept(observed, Evidence(kernel, rows), False)
+        rows = swept(observed, Evidence(kernel, rows))
     k = kernel(points := kernel.lift(x), points) + 0.15 * np.eye(4)
     z = rng.multivariate_normal(np.zeros(4), k, 400_000)
     weights = chance(z, observed).prod(axis=1)

@@ -1,6 +1,5 @@
 """One exact GP under one view of the inputs and one warp of the target, fitted and scored."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from deepwarp.models.exact.kernel import NOISE, Kernel
 from deepwarp.models.exact.newton import Peak, climb, sharpened
 from deepwarp.models.exact.posterior import Exact
 from deepwarp.models.exact.priors import Prior
-from deepwarp.models.exact.sites import Beyond, Counts, swept
+from deepwarp.models.exact.sites import Beyond, Counts
 from deepwarp.models.exact.spread import Errors, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.models.neighbours.blocks import patches
@@ -81,8 +80,9 @@ class Problem(NamedTuple):
             return Standardised.of(warp, self.y, self.rows.weights)
         counts, weight = self.rows.y[:, 0], self.rows.weights
         _, centre, scale = Standardised.of(None, np.log(counts + 0.5), weight)
-        mean = (weight @ counts + 0.5) / weight.sum()
-        return Standardised(None, min(centre, np.log(mean)), max(scale, 0.5))
+        mean, scale = max(weight @ counts, 0.5) / weight.sum(), max(scale, 0.5)
+        # The prior's mean count, that of a log-normal, must not lie above the observed one.
+        return Standardised(None, min(centre, np.log(mean) - min(scale, 1) ** 2 / 2), scale)
 
 
 class Trial(NamedTuple):
@@ -150,8 +150,7 @@ def tried(
     if problem.is_long:
         peak, shared = by_neighbours(kernel, rows, prior, problem.max_steps, observed)
     else:
-        sites = None if observed is None else partial(swept, observed)
-        peak, shared = climb(Evidence(kernel, rows), prior, problem.max_steps, sites), None
+        peak, shared = climb(Evidence(kernel, rows), prior, problem.max_steps, observed), None
     if problem.is_event:
         peak, bolder = sharpened(peak, readings.sides[:, 0])
         shared = shared and shared._replace(beta=bolder * shared.beta)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import NamedTuple, final
+from typing import NamedTuple, Self, final
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack
@@ -62,7 +62,7 @@ class Marginal(ABC):
     def under(self, kernel: Kernel) -> "Marginal": ...
 
     @abstractmethod
-    def of_rows(self, rows: Rows) -> "Marginal":
+    def of_rows(self, rows: Rows) -> Self:
         """With other readings at the same inputs."""
 
     @property
@@ -126,13 +126,13 @@ class Evidence(Marginal):
 
     @cached_property
     def gradient(self) -> Floats:
-        _, traces, moved, _ = self._derivatives
+        traces, moved, _ = self._derivatives
         return 0.5 * (self.alpha @ moved - traces)
 
     @cached_property
     def information(self) -> Floats:
         """The mean of the observed and the expected one, which needs no trace (Gilmour 1995)."""
-        _, _, moved, answered = self._derivatives
+        _, moved, answered = self._derivatives
         return 0.5 * moved.T @ answered
 
     def left_out(self, covariance: Floats | None = None) -> tuple[Floats, Floats]:
@@ -140,30 +140,35 @@ class Evidence(Marginal):
 
         The mean is then moved to where it would be had they not seen the row, to first order.
         """
-        (precision, _, _, answered), y = self._derivatives, self.rows.y
+        precision, y = np.diag(self._inverse), self.rows.y
         mean, variance = cavities(precision, self.alpha, y, self.noise, self.rows.share)
         if covariance is None:
             return mean, variance
         # A common factor on K moves no mean, so the part that follows the errors is taken out.
         along = self.alpha / np.sqrt(precision)
-        slopes = answered / np.sqrt(precision)[:, None]
+        slopes = self._derivatives[2] / np.sqrt(precision)[:, None]
         slopes -= np.outer(along, along @ slopes / np.maximum(along @ along, 1e-300))
         share = np.minimum(np.sum(slopes @ covariance * slopes, axis=1) * self.rows.share**2, 1)
         added = share * np.minimum(1 / precision, variance + self._each)
         return mean + share * (mean - y), variance + added
 
     @cached_property
-    def _derivatives(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """The diagonal of K^-1; and by parameter tr(K^-1 dK), dK alpha and K^-1 dK alpha."""
+    def _inverse(self) -> Floats:
+        """The upper triangle of K^-1."""
+        return lapack.dpotri(self.root, lower=True)[0].T
+
+    @cached_property
+    def _derivatives(self) -> tuple[Floats, Floats, Floats]:
+        """By parameter, tr(K^-1 dK), dK alpha and K^-1 dK alpha."""
         kernel, points, rows = self.kernel, self._points, self.rows
-        upper = lapack.dpotri(self.root, lower=True)[0].T
-        precision, traces = np.diag(upper).copy(), np.zeros(len(kernel.log))
-        np.fill_diagonal(upper, precision / 2)
+        precision, traces = np.diag(self._inverse), np.zeros(len(kernel.log))
         moved, alpha = np.zeros((len(rows.y), len(kernel.log))), self.alpha
         for some, ties in self._ties:
             onward, later, size = slice(some.start, None), slice(some.stop, None), len(ties.r2)
             a, b, slope = points.some(some), points.some(onward), kernel.slope(ties)
-            traces += kernel.traces(a, b, ties, slope, 2 * upper[some, onward])
+            both_halves = 2 * self._inverse[some, onward]
+            np.fill_diagonal(both_halves, precision[some])
+            traces += kernel.traces(a, b, ties, slope, both_halves)
             moved[some] += kernel.moved(a, b, ties, slope, alpha[onward])
             back = ties.mirrored(size), slope[:, size:].T
             moved[later] += kernel.moved(points.some(later), a, *back, alpha[some])
@@ -173,4 +178,4 @@ class Evidence(Marginal):
             traces[NOISE] = np.sum(
                 noise * (precision / rows.weight + (rows.weight - 1) / self._each)
             )
-        return precision, traces, moved, cho_solve((self.root, True), moved, check_finite=False)
+        return traces, moved, cho_solve((self.root, True), moved, check_finite=False)

@@ -1,6 +1,5 @@
 """Newton's method on the evidence and the prior. Its last curvature is a Laplace approximation."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,7 @@ from deepwarp.arrays import Floats
 from deepwarp.models.exact.evidence import Marginal, Rows
 from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.priors import Bumpy, Prior
-
-# From the last evidence, the readings that stand in for what is no normal reading. If the flag
-# allows it to end, None once they have settled.
-Sites = Callable[[Marginal, bool], Rows | None]
+from deepwarp.models.exact.sites import Beyond, Counts, converged, has_converged, swept
 
 _LONGEST, _LEAST_GAIN = 2.0, 0.05  # of a step in a log parameter, and in nats
 _BOLDNESS, _BOLDNESS_STD = np.linspace(0, 1, 21), 0.3  # logs of a factor on the mean
@@ -39,25 +35,30 @@ class Peak(NamedTuple):
         return float(self.curve[-1]) + self.prior.height(self.kernel.log)
 
 
-def climb(here: Marginal, prior: Prior, max_steps: int, sites: Sites | None = None) -> Peak:
-    """With `sites`, each step is also a sweep of expectation propagation."""
-    curve, secants = [], list[tuple[Floats, Floats]]()
-    while True:
-        curvature = here.information + prior.derivatives(here.kernel.log)[1]
-        covariance = np.linalg.inv(curvature).astype(np.float64)
-        curve.append(here.value)
-        if len(curve) > max_steps:
-            break
-        if len(curve) > 1:
-            prior = prior.learned(here.kernel.log)
+def climb(
+    here: Marginal, prior: Prior, max_steps: int, observed: Beyond | Counts | None = None
+) -> Peak:
+    """If targets are `observed` through sites, each step is also a sweep of EP."""
+    curve, secants = [here.value], list[tuple[Floats, Floats]]()
+    for step in range(max_steps):
+        prior = prior.learned(here.kernel.log) if step else prior
         there = _step(here, prior, secants[-_SECANTS:])
-        if sites is not None and (swept := sites(here, there is None)) is not None:
-            there = (there or here).of_rows(swept)
-        if there is None:
+        if observed is not None:
+            stepped, there = there is not None, (there or here).of_rows(swept(observed, here))
+            if not stepped and has_converged(here, there):
+                break
+        elif there is None:
             break
-        if sites is None:
+        else:
             secants.append((there.kernel.log - here.kernel.log, here.gradient - there.gradient))
         here = there
+        curve.append(here.value)
+    else:
+        if observed is not None and max_steps:
+            here = converged(observed, here)
+            curve[-1] = here.value
+    curvature = here.information + prior.derivatives(here.kernel.log)[1]
+    covariance = np.linalg.inv(curvature).astype(np.float64)
     left_out, n_fitted = here.left_out(covariance), float(np.vdot(covariance, here.information))
     return Peak(
         here.kernel,

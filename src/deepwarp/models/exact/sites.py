@@ -5,7 +5,7 @@ of z in its place, which leaves the same mean and variance. A class is a z above
 count is Poisson with the log rate z.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import softmax
@@ -15,8 +15,10 @@ from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.models.exact.censoring import above_zero
 from deepwarp.models.exact.evidence import Marginal, Rows
 
+Solver = TypeVar("Solver", bound=Marginal)
+
 _DAMPING, _VAGUEST = 0.7, 1e6
-_SETTLED = 0.02  # the mean move that is still due, in standard deviations
+_CONVERGED, _MOST_SWEEPS = 0.05, 12  # the first is in nats
 _NODES, _MODE_STEPS = 12, 8
 
 
@@ -77,7 +79,7 @@ class Counts(NamedTuple):
         return (middle - self.centre) / self.scale, spread / self.scale**2
 
 
-def swept(observed: Beyond | Counts, evidence: Marginal, may_end: bool) -> Rows | None:
+def swept(observed: Beyond | Counts, evidence: Marginal) -> Rows:
     """The rows after one damped sweep, in which all are matched at once."""
     rows, where = evidence.rows, observed.where
     mean, variance = evidence.left_out()
@@ -85,9 +87,6 @@ def swept(observed: Beyond | Counts, evidence: Marginal, may_end: bool) -> Rows 
     tilted, narrowed = observed.tilted(mean, variance)
     matched = np.maximum(1 / narrowed - 1 / variance, 1 / _VAGUEST)
     before = 1 / np.where(where, rows.added, 1)
-    posterior = (mean / variance + before * rows.y) / (1 / variance + before)
-    if may_end and np.mean((np.abs(tilted - posterior) / np.sqrt(narrowed))[where]) < _SETTLED:
-        return None
     precision = before + _DAMPING * (matched - before)
     shift = _DAMPING * (matched * tilted + (tilted - mean) / variance)
     shift += (1 - _DAMPING) * before * rows.y
@@ -95,3 +94,21 @@ def swept(observed: Beyond | Counts, evidence: Marginal, may_end: bool) -> Rows 
         y=np.where(where, shift / precision, rows.y),
         added=np.where(where, 1 / precision, rows.added),
     )
+
+
+def converged(observed: Beyond | Counts, evidence: Solver) -> Solver:
+    """The evidence at the fixed point of expectation propagation, under the same kernel."""
+    for _ in range(_MOST_SWEEPS):
+        before, evidence = evidence, evidence.of_rows(swept(observed, evidence))
+        if has_converged(before, evidence):
+            break
+    return evidence
+
+
+def has_converged(before: Marginal, after: Marginal) -> bool:
+    """Whether a sweep has moved the posterior mean by a negligible KL divergence.
+
+    The rows are judged jointly, since small changes of many weak sites add up to a large one.
+    """
+    shift = (after.rows.y - after.noise * after.alpha) - (before.rows.y - before.noise * before.alpha)
+    return bool(0.5 * shift @ (after.alpha - before.alpha + shift / after.noise) < _CONVERGED)

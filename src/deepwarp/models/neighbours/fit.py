@@ -1,7 +1,5 @@
 """The parameters from patches of the rows, and then one pass over them all."""
 
-from functools import partial
-
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints
@@ -10,14 +8,13 @@ from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.newton import Peak, climb
 from deepwarp.models.exact.posterior import Shared
 from deepwarp.models.exact.priors import Prior
-from deepwarp.models.exact.sites import Beyond, Counts, swept
+from deepwarp.models.exact.sites import Beyond, Counts, converged
 from deepwarp.models.neighbours.blocks import blocks, centres, patches
 from deepwarp.models.neighbours.evidence import Vecchia
 
 _STUDIED = 6144  # rows, from which the parameters are learned
 _INDUCING, _NEIGHBOURS = 256, 64
 _ROUNDS, _RESHAPED = 3, 0.25  # the second is a share of the points' spread
-_SWEEPS = 8
 
 
 def by_neighbours(
@@ -28,18 +25,16 @@ def by_neighbours(
     for _ in range(_ROUNDS):
         index = patches(before := kernel.scaled(rows.x), _STUDIED)
         some = None if observed is None else observed.some(index)
-        sites = partial(swept, some) if some is not None and some.where.any() else None
+        some = some if some is not None and some.where.any() else None
         here = Vecchia(kernel, rows.some(index), blocks(before[index]))
-        peak = climb(here, prior, max_steps, sites)
+        peak = climb(here, prior, max_steps, some)
         kernel, prior, rows = peak.kernel, peak.prior, _with_stand_ins(rows, index, peak.rows)
         curves.append(peak.curve - peak.curve[-1])
         if _reshaped(before, points := kernel.scaled(rows.x)) < _RESHAPED:
             break
     whole = Vecchia(kernel, rows, blocks(points), inducing := centres(points, _INDUCING))
-    for _ in range(_SWEEPS):
-        if observed is None or (settled := swept(observed, whole, True)) is None:
-            break
-        whole = whole.of_rows(settled)
+    if observed is not None:
+        whole = converged(observed, whole)
     peak = peak._replace(rows=whole.rows, noise=whole.noise, alpha=whole.alpha)
     peak = peak._replace(left_out=whole.left_out(), curve=curves[-1] + whole.value)
     return peak, Shared(inducing, whole.beta, whole.spread, _NEIGHBOURS)
