@@ -49,10 +49,10 @@ def python_of(name, environments):
 
 
 @cache
-def entrant(name, environments):
+def entrant(name, environments, environment=None):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
-    command = [python_of(name, environments), HERE / "peers" / "tables.py", name]
+    command = [python_of(environment or name, environments), HERE / "peers" / "tables.py", name]
     return subprocess.Popen(command, env=os.environ | threads, **pipes)
 
 
@@ -69,6 +69,16 @@ def as_numbers(x, x_test, *, native):
     return *np.split(both.to_numpy(float), [len(x)]), places
 
 
+def answer(process, **task):
+    """What an entrant of peers/tables.py gives for these arrays."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder) / "task.npz", **task)
+        print(path, file=process.stdin, flush=True)
+        if "done\n" not in iter(process.stdout.readline, ""):  # a peer may print lines of its own
+            raise RuntimeError(f"{process.args[-1]} failed.")
+        return tuple(np.load(path)[name] for name in ("loc", "scale", "seconds"))
+
+
 def peer_fit(process, x, y, x_test, more):
     """A peer gets standardised data, and its answer becomes the object that ours is.
 
@@ -77,14 +87,8 @@ def peer_fit(process, x, y, x_test, more):
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     if np.ndim(more):  # the codes of categories stay as they are
         x_scaling.centre[more], x_scaling.scale[more] = 0, 1
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "task.npz"
-        task = {"x": x_scaling.apply(x), "y": y_scaling.apply(y), "x_test": x_scaling.apply(x_test)}
-        np.savez(path, more=more, **task)
-        print(path, file=process.stdin, flush=True)
-        if "done\n" not in iter(process.stdout.readline, ""):  # a peer may print lines of its own
-            raise RuntimeError(f"{process.args[-1]} failed.")
-        loc, scale, seconds = (np.load(path)[name] for name in ("loc", "scale", "seconds"))
+    task = {"x": x_scaling.apply(x), "y": y_scaling.apply(y), "x_test": x_scaling.apply(x_test)}
+    loc, scale, seconds = answer(process, more=more, **task)
 
     def marginals(rows):
         weight = np.full(loc.shape[1], 1 / loc.shape[1])

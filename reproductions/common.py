@@ -23,9 +23,7 @@ def parser(description, *, data=True):
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     if data:
-        options.add_argument(
-            "data", type=Path, help="the folder that holds uci/, small/, field/ and pools/"
-        )
+        options.add_argument("data", type=Path, help="the folder of docs/data.md")
     options.add_argument("--jobs", type=int, default=os.cpu_count(), help="fits at a time")
     return options
 

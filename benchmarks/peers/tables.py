@@ -2,7 +2,8 @@
 
 Each line on standard input names an .npz file with x, y, x_test, and `more`: a budget of seconds or
 the positions of categories. It is answered, in place, by a mixture of normals for each test row,
-and the seconds of the fit, on the processors and by the clock.
+and the seconds of the fit, on the processors and by the clock. In the mixture's place, a classifier
+gives its probabilities, and a forecaster 99 quantiles and the mean.
 """
 
 import itertools
@@ -102,18 +103,24 @@ def ngboost(x, y, x_test, _):
     return lambda: [model.pred_dist(x_test).params[name] for name in ("loc", "scale")]
 
 
-def catboost(x, y, x_test, categories):
+def boosted(kind, x, y, x_test, categories, **options):
+    """One of CatBoost's estimators, fitted, and the test rows as it takes them."""
     import pandas as pd
-    from catboost import CatBoostRegressor
 
     x, x_test = (pd.DataFrame(a).astype(dict.fromkeys(categories, int)) for a in (x, x_test))
-    options = {"loss_function": "RMSEWithUncertainty", "learning_rate": 0.03}
-    options["thread_count"] = int(os.environ.get("OMP_NUM_THREADS", -1))
+    options |= {"learning_rate": 0.03, "thread_count": int(os.environ.get("OMP_NUM_THREADS", -1))}
     options |= {"verbose": False, "allow_writing_files": False, "cat_features": categories}
     train, check = held_out(x, y)
-    trial = CatBoostRegressor(iterations=3000, **options)
+    trial = kind(iterations=3000, **options)
     trial.fit(*train, eval_set=check, early_stopping_rounds=50)
-    model = CatBoostRegressor(iterations=trial.best_iteration_ + 1, **options).fit(x, y)
+    return kind(iterations=trial.best_iteration_ + 1, **options).fit(x, y), x_test
+
+
+def catboost(x, y, x_test, categories):
+    from catboost import CatBoostRegressor
+
+    loss = {"loss_function": "RMSEWithUncertainty"}
+    model, x_test = boosted(CatBoostRegressor, x, y, x_test, categories, **loss)
     return lambda: (model.predict(x_test) ** [1, 0.5]).T
 
 
@@ -147,6 +154,53 @@ def gpytorch(x, y, x_test, seconds):
             break
         fit.step(0.02 * min(1, 0.01 + 3 * left))
     return lambda: fit.predict(x_test)
+
+
+def logistic(x, y, x_test, _):
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    line = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+    model = make_pipeline(StandardScaler(), line).fit(x, y)
+    return lambda: [model.predict_proba(x_test)] * 2
+
+
+def random_forest(x, y, x_test, _):
+    from sklearn.ensemble import RandomForestClassifier
+
+    trees = RandomForestClassifier(500, random_state=0).fit(x, y)
+    # Half a vote for each class keeps the log loss finite.
+    p = (500 * trees.predict_proba(x_test) + 0.5) / (500 + 0.5 * len(trees.classes_))
+    return lambda: [p] * 2
+
+
+def catboost_classes(x, y, x_test, categories):
+    from catboost import CatBoostClassifier
+
+    model, x_test = boosted(CatBoostClassifier, x, y, x_test, categories)
+    return lambda: [model.predict_proba(x_test)] * 2
+
+
+def forecaster(_, y, steps, season, *, name):
+    from statsforecast import models
+
+    model, levels = (
+        getattr(models, name)(season_length=season).fit(y.astype(float)),
+        range(2, 99, 2),
+    )
+
+    def predict():
+        found = model.predict(len(steps), level=list(levels))
+        lower, upper = ([found[f"{side}-{level}"] for level in levels] for side in ("lo", "hi"))
+        return np.column_stack([*lower[::-1], found["mean"], *upper]), found["mean"]
+
+    return predict
+
+
+auto_ets, auto_theta, auto_arima = (
+    partial(forecaster, name=name) for name in ("AutoETS", "AutoTheta", "AutoARIMA")
+)
 
 
 def main():
