@@ -33,6 +33,8 @@ from deepwarp.unused import warn_of_unused
 _DIMS, _INDUCING = 10, 50
 _MIN_SNR = 10.0
 _MANY_ROWS, _BATCH = 5000, 256
+# Few rows leave the bound with several optima, and make each start quick.
+_STARTS, _STARTED_ROWS = 4, 400  # the second is of all starts together
 
 
 class DeepGPLVM(LatentModel):
@@ -72,7 +74,7 @@ class DeepGPLVM(LatentModel):
     init : "gplvm" or "pca", default="auto"
         Whether a layer starts from the trained layers below it, or from their PCA start.
     n_init : int, default="auto"
-        Restarts. The one with the highest bound is kept.
+        Starts. The one with the highest bound is kept. "auto" takes up to four on a small table.
     min_snr : float or None, default="auto"
         The signal-to-noise ratio above which upper layers are held, to keep them from collapsing.
     max_iter : int, default="auto"
@@ -240,7 +242,7 @@ class DeepGPLVM(LatentModel):
         auto = {
             "latent_dims": min(_DIMS, bearable),
             "n_inducing": min(_INDUCING, n_rows),
-            "n_init": 1,
+            "n_init": min(max(_STARTED_ROWS // n_rows, 1), _STARTS),
             "min_snr": _MIN_SNR,
             "batch_size": _BATCH if n_rows > _MANY_ROWS and not timed else None,
         }
