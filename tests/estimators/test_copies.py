@@ -7,7 +7,7 @@ from fits import FITS, unfitted
 from helpers import small, wave
 
 from deepwarp.analysis.splits import at_random
-from deepwarp.data.copies import independence, merged, sources, thinned_samples
+from deepwarp.data.copies import independence, merged, settings_of, thinned_samples
 from deepwarp.data.readings import Readings
 
 X, Y = wave(60, noise=0.5)
@@ -64,11 +64,21 @@ def test_merged_rows_keep_their_precision():
 
 
 @pytest.mark.parametrize("share", [None, 0.2])
-def test_a_held_out_row_takes_its_copies_along(share):
+def test_a_held_out_row_takes_along_all_with_its_inputs(share):
     rows = PASTED["resampled"]
-    split = at_random(sources(pd.DataFrame(X[rows]), pd.DataFrame(Y[rows])), share, 0)
+    split = at_random(settings_of(pd.DataFrame(X[rows])), share, 0)
     for train, test in split.folds:
         assert len(train) + len(test) == len(rows) and not np.isin(rows[test], rows[train]).any()
+
+
+@pytest.mark.parametrize("column", [list("abcdefghij") * 6, [1.0, 2.0, 3.0] * 20])
+def test_settings_that_cannot_predict_one_another_are_split_by_row(column):
+    assert list(settings_of(pd.DataFrame({"input": column, "constant": 1}))) == list(range(60))
+
+
+def test_ties_of_rare_events_all_count():
+    x, y = RNG.integers(400, size=(1000, 1)), RNG.poisson(0.05, 1000)
+    np.testing.assert_array_equal(independence(1.0 * x, 1.0 * y), 1)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

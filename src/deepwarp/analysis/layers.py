@@ -7,13 +7,12 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.passes import Pass
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.stand_in import first_deep_gp
 from deepwarp.runtime.compiling import compiled, numerics
 
 
 def passes(fitted: Fitted, x: Floats) -> list[Pass]:
     """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
-    first = first_deep_gp(fitted)
+    first = fitted.first_deep_gp()
     with numerics():
         return jax.device_get(
             compiled(DeepGP.propagate)(first.model, fitted.scaled(x), first.draws)

@@ -34,24 +34,27 @@ class Split(NamedTuple):
         )
 
 
-def at_random(readings: Groups, share: float | None, seed: int) -> Split:
-    """Rows with the same number among `readings` are copies, and are held out together."""
-    distinct = np.arange(readings.max() + 1)
-    clusters = None if len(distinct) == len(readings) else readings
+def at_random(settings: Groups, share: float | None, seed: int) -> Split:
+    """Rows with the same number among `settings` have the same inputs, and stay together."""
+    distinct = np.arange(settings.max() + 1)
+    clusters = None if len(distinct) == len(settings) else settings
+    together = "" if clusters is None else "; equal inputs stay together"
 
     def rows(chosen: Groups) -> Groups:
-        return chosen if clusters is None else np.flatnonzero(np.isin(readings, chosen))
+        return chosen if clusters is None else np.flatnonzero(np.isin(settings, chosen))
 
     if share is None and len(distinct) < FEW_ROWS:
         folds = KFold(_FOLDS, shuffle=True, random_state=seed).split(distinct)
-        method = f"all {len(readings)} rows, each held out in one of {_FOLDS} random folds"
+        method = f"all {len(settings)} rows, each held out in one of {_FOLDS} random folds"
         return Split(
-            [(rows(train), _sample(rows(test))) for train, test in folds], clusters, method
+            [(rows(train), _sample(rows(test))) for train, test in folds],
+            clusters,
+            method + together,
         )
     count = min(max(round((share or _SHARE) * len(distinct)), 1), _MOST_SCORED)
     train, test = map(rows, train_test_split(distinct, test_size=count, random_state=seed))
     test = _sample(test)
-    return Split([(train, test)], clusters, f"{len(test)} held-out rows, drawn at random")
+    return Split([(train, test)], clusters, f"{len(test)} held-out rows, drawn at random{together}")
 
 
 def by_time(times: np.ndarray, share: float | None, name: str) -> Split:

@@ -12,7 +12,7 @@ from deepwarp.analysis import splits
 from deepwarp.cli.reading import listed, two_columns
 from deepwarp.data.columns.kinds import as_levels
 from deepwarp.data.columns.survey import Survey
-from deepwarp.data.copies import sources
+from deepwarp.data.copies import settings_of
 from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
@@ -89,7 +89,7 @@ def pose(
     split, y = None, stream.sample.y
     if holdout != 0 and len(y) >= _FEWEST_ROWS:
         if way == "random":
-            split = splits.at_random(sources(survey.x, pd.DataFrame(y)), holdout, seed)
+            split = splits.at_random(settings_of(survey.x), holdout, seed)
         elif places:
             cells = np.column_stack([without_gaps(table, n, "number", "--split") for n in places])
             split = splits.by_blocks(cells, holdout, seed, " and ".join(map(repr, places)))

@@ -21,6 +21,7 @@ _DIGITS = 5  # of scaled values, so that a copy that went through float32 is sti
 _SURE = 1 / 3  # if this share of repeated settings show different targets, ties are chance
 HARMLESS = 1.25  # rows for each independent reading: so few mislead an exact GP, but no sparse one
 _FEW_READINGS = 16  # with many copies each, so few are an experiment and no slip
+FEW_SETTINGS = 5  # So few cannot predict one another.
 
 
 def groups(*columns: ArrayLike) -> Groups:
@@ -66,15 +67,17 @@ def _independent(counts: Floats, setting: Groups, reading: Groups, frequency: Fl
     return np.maximum(believed, least)
 
 
-def sources(table: pd.DataFrame, y: pd.DataFrame) -> Groups:
-    """A number for each row, shared by those that seem to be one reading written down again."""
-    x, targets = (
-        np.column_stack([pd.factorize(c)[0] for _, c in cells.items()]) for cells in (table, y)
-    )
-    reading = _readings(1.0 * x, 1.0 * targets)[1]
-    copied = independence(1.0 * x, 1.0 * targets) < 1 / HARMLESS
-    source = groups(np.where(copied, reading, -1 - np.arange(len(x))))
-    return source if source.max() >= _FEW_READINGS else np.arange(len(x))
+def settings_of(table: pd.DataFrame) -> Groups:
+    """A number for each row, shared by those with the same inputs, which are held out together.
+
+    Each row has its own where the settings are too few to predict one another: new rows can then
+    only be more readings of the same ones.
+    """
+    varying = table.loc[:, table.nunique(dropna=False) > 1]
+    codes = [np.zeros(len(table)), *(pd.factorize(column)[0] for _, column in varying.items())]
+    is_one_category = varying.shape[1] == 1 and varying.select_dtypes(["number", "datetime"]).empty
+    setting = groups(*codes)
+    return np.arange(len(table)) if is_one_category or setting.max() < FEW_SETTINGS else setting
 
 
 def thinned(x: Floats, y: Floats) -> tuple[Groups, Groups]:

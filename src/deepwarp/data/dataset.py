@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Tensor
+from deepwarp.arrays import Floats, Mask, Tensor
 from deepwarp.core.flows.inputs import InputFlow, through
 from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
 from deepwarp.data.readings import Readings
@@ -26,6 +26,7 @@ class Units(NamedTuple):
     y: Scaling
     bounds: tuple[Bounds, ...] | None = None  # by output, in the user's units
     flows: tuple[InputFlow, ...] = ()  # that the user asked for, after the scaling of x
+    piles: tuple[Bounds, ...] | None = None  # as the bounds: the point masses that were found
 
     @property
     def n_outputs(self) -> int:
@@ -34,15 +35,28 @@ class Units(NamedTuple):
     @property
     def ends(self) -> Floats | None:
         """The lower bounds and the upper ones, each shaped as `y` is. An open one is infinite."""
-        if self.bounds is None:
+        return self._as_array(self.bounds)
+
+    @property
+    def point_masses(self) -> Floats | None:
+        """The same of the piles."""
+        return self._as_array(self.piles)
+
+    @property
+    def has_piles(self) -> bool:
+        return any(pile is not None for pair in self.piles or () for pile in pair)
+
+    def _as_array(self, pairs: tuple[Bounds, ...] | None) -> Floats | None:
+        if pairs is None:
             return None
-        ends = np.array(self.bounds, np.float64)
+        ends = np.array(pairs, np.float64)
         ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
         return ends.T.reshape(2, *np.shape(self.y.scale))
 
     def output(self, index: int) -> "Units":
-        y = Scaling(*(np.ravel(a)[index] for a in self.y))
-        return self._replace(y=y, bounds=self.bounds and self.bounds[index : index + 1])
+        y, own = Scaling(*(np.ravel(a)[index] for a in self.y)), slice(index, index + 1)
+        bounds, piles = self.bounds and self.bounds[own], self.piles and self.piles[own]
+        return self._replace(y=y, bounds=bounds, piles=piles)
 
     def scaled(self, rows: Readings) -> Readings:
         return rows._replace(x=through(self.flows, self.x.apply(rows.x))).in_units(self.y)
@@ -124,9 +138,8 @@ class Dataset(NamedTuple):
     def output(self, index: int) -> "Dataset":
         return self._changed(self.units.output(index), lambda rows: rows.output(index))
 
-    def off_side(self, side: int) -> "Dataset":
-        """Without the rows on that bound."""
-        return self._changed(self.units, lambda rows: rows.rows(rows.sides[:, 0] != side))
+    def where(self, kept: Callable[[Readings], Mask]) -> "Dataset":
+        return self._changed(self.units, lambda rows: rows.rows(kept(rows)))
 
     def _changed(self, units: Units, change: Callable[[Readings], Readings]) -> "Dataset":
         sample, spool = change(self.sample.weighted(self.discount)), self.spool

@@ -16,9 +16,8 @@ from deepwarp.data.streams import Part
 from deepwarp.data.targets import MOST_CLASSES, Labels, checked_labels, checked_weights, classes_of
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
 from deepwarp.estimators.running import Devices, RandomState
-from deepwarp.inference.base import Job
+from deepwarp.inference.base import Job, Result
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.plan import Result
 from deepwarp.names import look_up
 
 # The regressor's arguments that a classifier lacks.

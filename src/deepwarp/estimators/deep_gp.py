@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
+import numpy as np
 import pandas as pd
 
+from deepwarp.data import fingerprints
 from deepwarp.data.intake import Intake
 from deepwarp.data.readings import Readings
 from deepwarp.data.streams import Part, Stream, map_stream, placing
 from deepwarp.estimators.inputs import is_path, path_stream, taken
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
 from deepwarp.inference import plan
-from deepwarp.inference.base import Job
+from deepwarp.inference.base import Job, Result
 from deepwarp.inference.diagnostics import warn_of_unused_rows
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.preparation import Earlier, Preparation, prepared
 from deepwarp.persistence.checkpoints import checksum, is_of_format_1
+from deepwarp.predictive.fitted import Fitted
 
 if TYPE_CHECKING:
     from deepwarp.core.flows.base import Flow
@@ -32,9 +35,12 @@ InputWarp = str | Mapping[str, str | None] | Mapping[int, str | None] | None
 class DeepGPEstimator(Supervised):
     @property
     def model_(self) -> "DeepGP":
-        from deepwarp.predictive.stand_in import first_deep_gp
-
-        return first_deep_gp(fitted_of(self)).model
+        if not (fitted := fitted_of(self)).is_deep:
+            raise AttributeError(
+                "This model has no model_, since it consists of exact GPs alone. members_ lists "
+                "them. To fit a deep GP, give n_members=1."
+            )
+        return fitted.first_deep_gp().model
 
     @property
     def members_(self) -> pd.DataFrame:
@@ -49,7 +55,7 @@ class DeepGPEstimator(Supervised):
     def _earlier(self) -> Earlier | None:
         return None
 
-    def _finish(self, job: Job, result: plan.Result) -> None:
+    def _finish(self, job: Job, result: Result) -> None:
         """Set the attributes that are its own."""
 
     def _fit(self, whole: Part) -> Self:
@@ -68,6 +74,8 @@ class DeepGPEstimator(Supervised):
         with placing(stream.sample.place):
             like = earlier and earlier.fitted.encoding
             intake = self._take_in(stream, digest, like, numbered=not old)
+            if earlier is not None:
+                self._require_earlier_rows(earlier.fitted, stream, intake)
             task, arguments = self._task(intake.sample)
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepared(
@@ -88,6 +96,23 @@ class DeepGPEstimator(Supervised):
             digest.parts["the model that it goes on from"] = checksum(models)
         job = Job(dataset, outline, layout, table, start, harness, self._begin(harness, digest))
         return partial(self._train, job, intake, stream)
+
+    def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Intake) -> None:
+        """A fit learns from the rows that it is given, so the earlier ones would be forgotten."""
+        y, encoding = intake.sample.y, earlier.encoding
+        same = encoding.names == intake.encoding.names and earlier.units.n_outputs == y.shape[1]
+        if not same or not len(earlier.fingerprints):
+            return
+        values = encoding.read(taken(self, stream.sample.x, encoding)).values
+        given = fingerprints.hashes(np.column_stack([values[:, encoding.used], y]))
+        sampled = 1 if stream.rest is None else len(y) / stream.n_rows
+        # Some rows may have been corrected or dropped on purpose.
+        if np.isin(earlier.fingerprints, given).mean() < sampled / 2:
+            raise ValueError(
+                "warm_start needs the earlier rows as well as the new ones, and most of them are "
+                "missing or changed, so the model would forget them. Give all rows together, or "
+                "leave warm_start out to fit afresh."
+            )
 
     def _rest(
         self, parts: Iterator[Part], intake: Intake, preparation: Preparation

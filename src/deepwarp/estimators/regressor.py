@@ -17,10 +17,9 @@ from deepwarp.data.targets import Bounds, checked_bounds, target_readings
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
 from deepwarp.estimators.running import Devices, RandomState
 from deepwarp.estimators.supervised import Regressor, fitted_of, output_names, rows_of
-from deepwarp.inference.base import Job
+from deepwarp.inference.base import Job, Result
 from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
 from deepwarp.inference.efforts import PAPER, Task
-from deepwarp.inference.plan import Result
 from deepwarp.inference.preparation import Earlier
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.functions import Drawn, Functions, as_function_count, covariance
@@ -111,7 +110,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     missing_values : list, default=None
         Numbers or words that mark a missing cell, such as [-999]. NaN, None and "NA" always do.
     warm_start : bool, default=False
-        Whether `fit` goes on from the fitted model, in fewer steps. Give it old and new rows.
+        Whether `fit` goes on from the fitted model, in fewer steps. It needs old and new rows.
     n_jobs : int, default=None
         How many members to fit at a time, through joblib. -1 takes every core.
     devices : int, "all" or None, default=None
@@ -136,7 +135,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         The precision that training ended in.
     model_ : deepwarp.nn.DeepGP
         The fitted deep GP, in scaled units; of several, the first. So are the figures above.
-        Without any, one sparse layer that follows the first exact GP.
+        A model of exact GPs alone has none, and raises AttributeError.
     settings_ : dict
         What each "auto" stood for, beside the arguments that were given.
     members_ : DataFrame
@@ -272,7 +271,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         return {"deep": deep, "exact": 1.0 - deep}
 
     def loo_dist(self) -> PredictiveDistribution:
-        """Each training row's distribution, predicted without that row and its copies.
+        """Each training row's distribution, predicted without the rows that have its inputs.
 
         The kernels' parameters and the members' weights have seen every row, so it flatters a bit.
         """

@@ -48,9 +48,10 @@ class Supervised(Estimator):
     def flag_rows(self, X: Frame) -> NDArray[np.object_]:
         """For each row, text that says why its prediction is less sure; empty for most.
 
-        The reasons are a missing cell, an unseen category and a value outside the training range.
+        The reasons are a missing cell, an unseen category, a value outside the training range, and
+        values that are each within it but together far from every training row.
         """
-        return np.concatenate([self._model.encoding.flags(rows) for rows in self._blocks(X)])
+        return np.concatenate([self._model.flags(rows) for rows in self._blocks(X)])
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         """Every check that comes before training. What it returns does the training."""

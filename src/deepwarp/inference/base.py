@@ -1,11 +1,14 @@
 """What every way to fit is given, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from deepwarp.arrays import Floats, Ints
+import numpy as np
+
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
+from deepwarp.data.scaling import Scaling
 from deepwarp.inference.outline import Outline
 from deepwarp.models.exact.views import Layout
 from deepwarp.predictive.posterior import Ensemble, Single
@@ -33,6 +36,8 @@ class Candidate(NamedTuple):
     training: Training
     calls_for_depth: bool = False
     tested: Ints | None = None  # the distinct rows that `left_out` has, unless it has all
+    # The same without any reading at the row's inputs. It takes a factorisation, so it waits.
+    without_setting: Callable[[], Components] | None = None
 
 
 class Job(NamedTuple):
@@ -55,6 +60,27 @@ class Job(NamedTuple):
     def starts(self, kind: type[Kind]) -> list[Kind]:
         members = () if self.start is None else self.start.members
         return [member.posterior for member in members if isinstance(member.posterior, kind)]
+
+
+class Result(NamedTuple):
+    dataset: Dataset  # in the units of the posterior
+    posterior: Ensemble
+    training: Training
+    settings: dict[str, object]
+    missed_means: Mask  # by output, under a likelihood that the user gave
+
+
+def in_units_of(fits: Sequence[Result], dataset: Dataset) -> Dataset:
+    """Of its outputs' fits, which may have scaled them anew."""
+    now, then = np.transpose([fit.dataset.units.y for fit in fits]), dataset.units.y
+    return dataset.rescaled(Scaling(then.apply(now[0]), now[1] / then.scale))
+
+
+def together(fits: Sequence[Result]) -> Training:
+    """The first one's, with the others' bounds added."""
+    first, *others = (fit.training for fit in fits)
+    rest = sum(training.bound for training in others)
+    return first._replace(bound=first.bound + rest, curve=first.curve + rest)
 
 
 class Inference(Protocol):

@@ -78,7 +78,6 @@ class Task(NamedTuple):
     # By output, the least and the most of a known noise. Both are NaN where it is learned.
     noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
     bounded: tuple[bool, ...] = (False,)  # by output
-    has_gaps: bool = False  # whether some rows lack an output
 
     @property
     def width(self) -> int:

@@ -21,6 +21,7 @@ from deepwarp.inference.efforts import (
     effort_named,
     for_task,
 )
+from deepwarp.inference.piles import Extremes
 from deepwarp.names import look_up
 from deepwarp.runtime import memory
 from deepwarp.unused import warn_of_unused
@@ -39,7 +40,6 @@ _OF_DEPTH = (
 )
 _MOST_EXACT = 8192  # rows
 _MOST_EVENTS = 8192  # rows times classes, since each class takes a fit
-_MOST_ALONE = 4  # outputs of a long table, since each takes a fit
 # Among many inputs, the kept rows of a table so many times longer add nothing to hidden layers.
 _THINNEST = 10
 _NEIGHBOURLY = 6000  # bytes for each kept row
@@ -54,7 +54,7 @@ class Observation(NamedTuple):
     finds_warp: bool = False  # whether an exact GP may warp it
     warp: Increasing | None = None  # that the user gave
     misfits: Callable[[Floats], Misfits | None] | None = None
-    piled: bool = False  # whether its bounds are piles that were found, and not given
+    extremes: Extremes | None = None  # targets that may need a model of their own
 
     @property
     def is_usual(self) -> bool:
@@ -126,12 +126,11 @@ def outlined(
     repays = not long or (
         task.shares is None and (n_rows <= _THINNEST * kept or n_inputs <= FEW_INPUTS)
     )
-    few = not long or way in (True, NEIGHBOURS)
-    few = few or (way == "auto" and repays and len(task.outputs) <= _MOST_ALONE)
+    few = not long or way in (True, NEIGHBOURS) or (way == "auto" and repays)
     if task.noise_free and long:
         _check_interpolation(n_rows, kept, asked=bool(wishes and not none) or way is False)
         asked = False
-    if several and (task.noise_free or none or (few and not asked and not task.has_gaps)):
+    if several and (task.noise_free or none or (few and not asked)):
         alone = []
         for output, name in enumerate(task.outputs):
             narrowed = {**arguments, **{k: entries[output] for k, entries in each.items()}}
@@ -280,7 +279,7 @@ def _rules_out_exact(
     arguments: Arguments, task: Task, outputs: Sequence[Observation], n_rows: int
 ) -> str:
     if len(outputs) > 1:
-        return "takes several outputs only without gaps in them, and without hidden layers"
+        return "takes several outputs only without hidden layers"
     if not is_auto(arguments["output_flow"] or "auto"):
         return "takes no output_flow"
     if task.bounded[0] and outputs[0].traits.discrete:

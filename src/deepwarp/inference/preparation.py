@@ -19,7 +19,7 @@ from deepwarp.data.targets import Bounds, check_repeats, checked_bounds
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.input_warps import input_flows
 from deepwarp.inference.outline import Observation, Outline, joined_settings, outlined
-from deepwarp.inference.piles import piles_of
+from deepwarp.inference.piles import extremes_of, piles_of
 from deepwarp.inference.tails import Fences
 from deepwarp.models.exact.views import Layout
 from deepwarp.predictive.fitted import Fitted
@@ -58,9 +58,7 @@ class Preparation(NamedTuple):
         _refuse_misfits(rows, self.outline, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         refuse_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
-        if any(output.piled for output in self.outline.outputs) and self.units.ends is not None:
-            low, high = self.units.ends  # a row beyond a pile is so rare that the sample had none
-            rows = rows._replace(side=1.0 * (rows.y >= high) - (rows.y <= low))
+        rows = _marked(rows, self.units.piles)
         return _counting(rows, self.fences)
 
     def dataset(self, rest: Iterable[Readings] | None, n_rows: int, *, shared: bool) -> Dataset:
@@ -97,22 +95,23 @@ def prepared(
         )
     task = task.with_noise(rows.stds[weighty])._replace(
         bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
-        has_gaps=bool(np.isnan(rows.y[weighty]).any()),
     )
     planned = partial(outlined, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
     outline, fences = planned(), None
     is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
     if is_numbered := is_kept and any(part.exact for part in outline.parts):
         rows = rows._replace(number=np.arange(len(rows.y)))
-    if finds_piles:
-        rows, outline, bounds = _with_piles(rows, outline, bounds)
+    piles = _piles(rows.rows(weighty), outline, bounds) if finds_piles else None
+    rows = _marked(rows, piles)
     if any(is_open := [output.is_usual for output in outline.outputs]):
-        low, high = Fences.of_slips(_off_piles(rows, outline)[weighty])
+        low, high = Fences.of_slips(_off_piles(rows, piles)[weighty])
         fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
     sample = _counting(rows, fences)
+    targets = _off_piles(sample, piles)
+    outline = _with_extremes(targets, outline) if finds_piles else outline
     scaling = _input_scaling(encoding, sample.x, task)
     flows, layout = input_flows(arguments["input_warp"], encoding, scaling, sample.x)
-    units, start = Units(scaling, _target_scaling(sample, outline), bounds, flows), None
+    units, start = Units(scaling, _target_scaling(targets, outline), bounds, flows, piles), None
     _refuse_misfits(rows, outline, units.y)
     for output, ends in zip(outline.outputs, bounds or (), strict=False):
         if output.traits.discrete and any(end is not None and end % 1 for end in ends):
@@ -122,12 +121,9 @@ def prepared(
         before, warm = earlier.fitted, planned(earlier=earlier.settings)
         alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
         if alike and _has_kept_its_scale(before.units, units):
-            piles = (
-                a._replace(piled=b.piled)
-                for a, b in zip(warm.outputs, outline.outputs, strict=True)
-            )
-            outline, start = warm.with_outputs(list(piles)), before.posterior
-            units = before.units._replace(bounds=bounds)
+            pairs = zip(warm.outputs, outline.outputs, strict=True)
+            outline = warm.with_outputs([a._replace(extremes=b.extremes) for a, b in pairs])
+            units, start = before.units._replace(bounds=bounds, piles=piles), before.posterior
             layout = layout._replace(origin=units.x.apply(0 * layout.origin))
         else:
             warn(
@@ -138,29 +134,40 @@ def prepared(
     return Preparation(outline, units, layout, fences, sample, table, start)
 
 
-def _with_piles(
+def _piles(
     rows: Readings, outline: Outline, bounds: tuple[Bounds, ...] | None
-) -> tuple[Readings, Outline, tuple[Bounds, ...] | None]:
-    """A pile becomes a bound, at an end where the user has given none."""
-    ends, outputs = list(bounds or [_OPEN] * len(outline.outputs)), list(outline.outputs)
-    side = rows.sides.copy()
+) -> tuple[Bounds, ...] | None:
+    """By output, at the ends where the user has given no bound."""
+    piles: list[Bounds] = [_OPEN] * len(outline.outputs)
     for k, part in enumerate(outline.parts):
-        if part.finds_piles and outputs[k].is_usual:
-            given, found = ends[k], piles_of(rows.rows(rows.weights > 0).output(k))
-            low, high = (a if a is not None else b for a, b in zip(given, found, strict=True))
-            if (low, high) != tuple(given):
-                ends[k], outputs[k] = (low, high), outputs[k]._replace(piled=True)
-                side[:, k] = 1.0 * (rows.y[:, k] == high) - (rows.y[:, k] == low)
-    if not any(output.piled for output in outputs):
-        return rows, outline, bounds
-    return rows._replace(side=side), outline.with_outputs(outputs), tuple(ends)
+        if part.finds_piles and outline.outputs[k].is_usual:
+            pairs = zip(bounds[k] if bounds else _OPEN, piles_of(rows.output(k)), strict=True)
+            low, high = (pile if bound is None else None for bound, pile in pairs)
+            piles[k] = low, high
+    return tuple(piles) if set(piles) != {_OPEN} else None
 
 
-def _off_piles(rows: Readings, outline: Outline) -> Floats:
+def _on_piles(rows: Readings, piles: tuple[Bounds, ...] | None) -> Floats:
+    """By cell, -1 or 1 on the lower or the upper pile, and otherwise 0."""
+    low, high = np.array(piles or [_OPEN], np.float64).T
+    return 1.0 * (rows.y == high) - (rows.y == low)
+
+
+def _marked(rows: Readings, piles: tuple[Bounds, ...] | None) -> Readings:
+    return rows if piles is None else rows._replace(side=rows.sides + _on_piles(rows, piles))
+
+
+def _off_piles(rows: Readings, piles: tuple[Bounds, ...] | None) -> Floats:
     """The targets, with a gap for each that lies on a pile."""
-    return np.where(
-        (rows.sides != 0) & [output.piled for output in outline.outputs], np.nan, rows.y
-    )
+    return np.where(_on_piles(rows, piles) != 0, np.nan, rows.y)
+
+
+def _with_extremes(targets: Floats, outline: Outline) -> Outline:
+    outputs = list(outline.outputs)
+    for k, (part, y) in enumerate(zip(outline.parts, targets.T, strict=False)):
+        if part.finds_piles and outputs[k].is_usual:
+            outputs[k] = outputs[k]._replace(extremes=extremes_of(y[~np.isnan(y)]))
+    return outline.with_outputs(outputs)
 
 
 def _counting(rows: Readings, fences: Fences | None) -> Readings:
@@ -192,7 +199,7 @@ def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH))
 
 
-def _target_scaling(rows: Readings, outline: Outline) -> Scaling:
+def _target_scaling(targets: Floats, outline: Outline) -> Scaling:
     flow = None if outline.exact else outline.deep().architecture.flows[-1]
     positive = flow is not None and not flow.traits.whole_range
 
@@ -200,11 +207,13 @@ def _target_scaling(rows: Readings, outline: Outline) -> Scaling:
         traits, column = output.traits, column[~np.isnan(column)]
         if traits.discrete:
             return Scaling.none()
+        if output.extremes is not None:
+            column = column[~output.extremes.include(column)]
         if traits.heavy_tailed:  # so that a gross outlier does not squash the other targets
             column = column[~Fences.of(column, 0.1).exclude(column)]
         return Scaling.of_target(column, centred=not (positive or traits.anchored))
 
-    each = list(map(of_output, outline.outputs, _off_piles(rows, outline).T))
+    each = list(map(of_output, outline.outputs, targets.T))
     return each[0] if len(each) == 1 else Scaling(*np.transpose(each))
 
 

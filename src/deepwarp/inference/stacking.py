@@ -1,8 +1,12 @@
 """How much say each model gets, from how well it predicts rows that are left out."""
 
 from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.marginals.base import Marginals
@@ -16,12 +20,22 @@ from deepwarp.inference.tails import keep_the_mean
 from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
-_PRIOR_ROWS, _SWEEPS = 3.0, 60
+_PRIOR_ROWS = 3.0
+# The log score rewards a spike on repeated values, so it counts for less than the other two.
+_OF_LOG_SCORE = 1 / 3
 _DOUBT = 2.0  # times the standard error of a gap, since rows that are left out err together
 _DRAWS = 128
 _LEAST, _LEAST_OF_LONG = 0.02, 0.1  # a weight that is worth a member's time
 _SAFE = 0.04
 _TESTED_SHARE, _MOST_TESTED = 0.25, 4096
+
+
+class MeanErrors(NamedTuple):
+    """The means over the rows from which a mixture's CRPS and squared error follow."""
+
+    to_target: Floats  # (models,): the distance of a draw from the target
+    between: Floats  # (models, models): the distance between their draws
+    products: Floats  # (models, models): the product of the errors of their means
 
 
 def stacked(
@@ -40,10 +54,9 @@ def stacked(
     scores = np.array([_scores(candidate, rows) for candidate in candidates])
     sound = _keep_the_mean(candidates, rows)
     sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
-    weights = np.zeros(len(candidates))
     sound |= ~sound.any()
-    distances = _distances([c for c, kept in zip(candidates, sound, strict=True) if kept], rows)
-    weights[sound] = stacking_weights(scores[sound], rows.weights, distances)
+    weights, kept = np.zeros(len(candidates)), list(compress(candidates, sound))
+    weights[sound] = stacking_weights(scores[sound], rows.weights, _errors(kept, rows))
     kinds = np.array([str(candidate.posterior.described()) for candidate in deep])
     for kind in set(kinds):  # deep GPs of one kind differ by chance, and what they share holds
         alike = np.flatnonzero(kinds == kind)
@@ -80,49 +93,49 @@ def _narrowed(candidate: Candidate, rows: Ints) -> Candidate:
     return candidate._replace(left_out=Components.unpacked(candidate.left_out.packed()[rows]))
 
 
-def stacking_weights(scores: Floats, weight: Floats, distances: Floats | None = None) -> Floats:
-    """Those of the mixture with the best log score (Yao et al. 2018), by EM.
+def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None = None) -> Floats:
+    """Those of the mixture with the best left-out scores (Yao et al. 2018).
 
-    With `distances`, the log of its CRPS counts too, since the log score alone would give up much
-    at the few large targets for a little at the many small ones.
-
-    `scores` is (models, rows). A few imagined rows favour the models that do well on their own,
-    since scores are rough, and a blend of near equals beats each of them.
+    `scores` holds log densities, as (models, rows). With `errors`, the logarithms of the CRPS and
+    the RMSE count too, since the log score would give up the mean for a sharper peak. A Dirichlet
+    prior worth a few rows favours each model that is within chance of the best.
     """
-    densities, behind = (
-        np.exp(scores - scores.max(axis=0)),
-        scores - scores[np.argmax(scores @ weight)],
-    )
+    total, densities = weight.sum(), np.exp(scores - scores.max(axis=0))
+    behind = scores - scores[np.argmax(scores @ weight)]
     gap = behind @ weight
-    error = np.sqrt((behind - gap[:, None] / weight.sum()) ** 2 @ weight) + 1
-    imagined = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _DOUBT) ** 2)
-    weights = np.full(len(scores), 1 / len(scores))
-    for _ in range(_SWEEPS):
-        weights = weights * (densities @ (weight / (weights @ densities))) + imagined
-        if distances is not None:
-            weights /= weights.sum()
-            slope = distances[-1, :-1] - distances[:-1, :-1] @ weights
-            crps = weights @ (distances[-1, :-1] + slope) / 2
-            weights *= np.exp(np.clip((weights @ slope - slope) / crps, -3, 3))
-        weights /= weights.sum()
-    return weights
+    error = np.sqrt((behind - gap[:, None] / total) ** 2 @ weight) + 1
+    prior = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _DOUBT) ** 2) / total
+    rows = weight / total * (1 if errors is None else _OF_LOG_SCORE)
+
+    def loss(logits: Floats) -> tuple[float, Floats]:
+        w = softmax(logits)
+        value = -rows @ np.log(w @ densities) - prior @ np.log(w)
+        slope = -densities @ (rows / (w @ densities)) - prior / w
+        if errors is not None:
+            crps = w @ errors.to_target - w @ errors.between @ w / 2
+            square = w @ errors.products @ w
+            value += np.log(crps) + np.log(square) / 2
+            slope += (errors.to_target - errors.between @ w) / crps + errors.products @ w / square
+        return value, w * (slope - w @ slope)
+
+    start, limits = np.zeros(len(scores)), [(-10, 10)] * len(scores)
+    return softmax(minimize(loss, start, method="L-BFGS-B", jac=True, bounds=limits, tol=1e-12).x)
 
 
-def _distances(candidates: Sequence[Candidate], rows: Readings) -> Floats | None:
-    """The mean distance of one model's draws from another's. The last model is the targets."""
+@np.errstate(over="ignore", invalid="ignore")
+def _errors(candidates: Sequence[Candidate], rows: Readings) -> MeanErrors | None:
+    """None where the targets are not plain numbers, or are predicted without any error."""
     if len(candidates) < 2 or rows.sides.any() or np.any(rows.stds > 0):
         return None
-    draws = [_observed(c).sample(_DRAWS, np.random.default_rng(0)) for c in candidates]
-    draws.append(np.broadcast_to(rows.y[:, 0], draws[0].shape))
+    y, weight, each = rows.y[:, 0], rows.weights / rows.total, list(map(_observed, candidates))
+    draws = [own.sample(_DRAWS, np.random.default_rng(0)) for own in each]
     others = [np.roll(own, 1, axis=0) for own in draws]
-    distances = np.array(
-        [[np.abs(a - b).mean(axis=0) @ rows.weights for a in draws] for b in others]
-    )
-    return (
-        (distances + distances.T) / 2
-        if np.isfinite(distances).all() and distances[-1].any()
-        else None
-    )
+    between = np.array([[np.abs(a - b).mean(axis=0) @ weight for a in draws] for b in others])
+    to_target = np.array([np.abs(own - y).mean(axis=0) @ weight for own in draws])
+    misses = np.array([own.moments()[0] - y for own in each])
+    errors = MeanErrors(to_target, (between + between.T) / 2, misses * weight @ misses.T)
+    finite = all(np.isfinite(part).all() for part in errors)
+    return errors if finite and np.diag(errors.products).all() else None
 
 
 def _observed(candidate: Candidate) -> Marginals:
@@ -133,10 +146,15 @@ def _observed(candidate: Candidate) -> Marginals:
 def log_scores(gp: Single, f: Components, rows: Readings) -> Floats:
     """The log density of each row under `f`, or its chance to lie beyond its bound."""
     own_noise = rows.std is not None and not getattr(gp, "counts", False)
-    marginals, y, side = gp.observed(f, noise=not own_noise), rows.y[:, 0], rows.sides[:, 0]
+    marginals = gp.observed(f, noise=not own_noise)
     if own_noise and rows.stds.any():
         assert isinstance(marginals, Continuous)
         marginals = Continuous(marginals.latent, Noise.normal(rows.stds**2))
+    return log_density(marginals, rows)
+
+
+def log_density(marginals: Marginals, rows: Readings) -> Floats:
+    y, side = rows.y[:, 0], rows.sides[:, 0]
     log = marginals.logpdf(y)
     if side.any():
         beyond = np.where(side > 0, marginals.at_least(y), marginals.cdf(y))
@@ -150,7 +168,7 @@ def _scores(candidate: Candidate, rows: Readings) -> Floats:
 
 
 def _keep_the_mean(candidates: Sequence[Candidate], rows: Readings) -> Mask:
-    """The log score would forgive a model that takes a skew or a second mode for outliers."""
+    """A bias that is small beside the noise hardly shows in a score, but spoils every total."""
     if rows.sides.any() or rows.std is not None:
         return np.ones(len(candidates), bool)
     means = np.array([_observed(candidate).moments()[0] for candidate in candidates])
@@ -164,7 +182,8 @@ def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
         return None
     if candidate.tested is not None:
         return None
-    packed = candidate.left_out.packed()
+    apart = candidate.left_out if candidate.without_setting is None else candidate.without_setting()
+    packed = apart.packed()
     table = np.zeros((len(job.table), *packed.shape[1:]))
     table[numbers] = packed[group]
     if len(others := np.setdiff1d(np.arange(len(table)), numbers)):

@@ -8,7 +8,7 @@ from deepwarp.arrays import Floats, Mask
 
 _MOST_OUTLIERS = 0.02  # of the rows; any more are a part of the distribution
 _OUTLYING = 6.0  # times the other rows' root mean square error
-_GROSS = 20  # times the range of the other targets
+GROSS = 20  # times the range of the other targets
 # The bias that matters, as a share of that error, and the standard errors that make a skew sure.
 _OF_ALL, _OF_HALF = (0.1, 3.0), (0.25, 4.0)
 _SURELY = 3.0  # standard errors
@@ -26,7 +26,7 @@ class Fences(NamedTuple):
     def of(cls, y: Floats, share: float) -> "Fences":
         """If they are under this `share` of the values on either side."""
         low, high = np.nanquantile(y, [share, 1 - share], axis=0, method="nearest")
-        reach = np.where(low < high, _GROSS * (high - low), np.inf)
+        reach = np.where(low < high, GROSS * (high - low), np.inf)
         return cls(low - reach, high + reach)
 
     @classmethod

@@ -11,10 +11,14 @@ from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.exact.kernel import ORDERS
 from deepwarp.persistence.faults import hold
+from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.events import OneVsRest
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, OneVsRest
+from deepwarp.predictive.hurdles import Hurdle, Regimes
 from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
+
+_WIDEST_RANGE = 1e4  # standard deviations of the warped targets
 
 
 def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
@@ -23,12 +27,14 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
     shaped("the kept rows", (len(fitted.runs), n_columns), fitted.runs)
     check_scaling(units.x, n_features)
     check_scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
-    hold(units.bounds is None or len(units.bounds) == units.n_outputs)
+    hold(all(own is None or len(own) == units.n_outputs for own in (units.bounds, units.piles)))
     hold(units.ends is None or np.all(units.ends[0] < units.ends[1]))
     _posterior(fitted.posterior, np.zeros((1, n_features)), units.n_outputs)
     shaped("the warped inputs", (1, n_features), fitted.scaled(np.zeros((1, n_features))))
     tables = [leaf.member.table for leaf in fitted.leaves if leaf.member.table is not None]
     hold(all(table.shape[:2] == (len(tables[0]), 4) for table in tables))
+    parts = (part for leaf in fitted.leaves for part in leaf.within if isinstance(part, Borrowing))
+    hold(all(0 <= k < units.n_outputs for part in parts for k in part.outputs))
     for member in fitted.posterior.members:
         hold(_n_classes(member.posterior) == n_classes, "the classes differ in number")
 
@@ -50,10 +56,21 @@ def _posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             hold(len(outputs) == n_outputs)
             for ensemble in outputs:
                 _posterior(ensemble, row, 1)
-        case Hurdle(gate, rest, _, side):
-            hold(side in (-1, 1) and n_outputs == 1)
+        case Hurdle(gate, rest, _, side, leak):
+            hold(side in (-1, 1) and n_outputs == 1 and 0 <= leak <= 1)
             _gate(gate, row)
             _posterior(rest, row, 1)
+        case Regimes(gate, usual, extreme, _, side):
+            hold(side in (-1, 1) and n_outputs == 1)
+            _gate(gate, row)
+            _posterior(usual, row, 1)
+            _posterior(extreme, row, 1)
+        case Borrowing(own, donors, outputs, scaling):
+            hold(n_outputs == 1 and len(donors) == len(outputs) > 0)
+            check_scaling(scaling, len(donors))
+            for donor in donors:
+                _posterior(donor, row, 1)
+            _posterior(own, np.pad(row, ((0, 0), (0, len(donors)))), 1)
         case OneVsRest(gates):
             for gate in gates:
                 _gate(gate, row)
@@ -82,6 +99,10 @@ def _transformed(gp: TransformedGP, row: Floats) -> None:
     hold((spread.shares > 0).all() and abs(spread.shares.sum() - 1) < 1e-6)
     hold(model.kernel.smoothness in ORDERS, "the kernel is of no known kind")
     hold(model.shared is None or model.shared.n_neighbours > 1, "it has too few neighbours")
+    prior = gp.range_prior
+    hold(prior is None or 0 <= prior.high - prior.low < _WIDEST_RANGE, "the range of f is wrong")
+    hold(prior is None or prior.widest > 0, "a variance is not above 0")
+    hold(gp.outliers is None or (0 < gp.outliers.share < 1 and gp.outliers.variance >= 0))
     first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
     mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))
     hold(np.isfinite(mean).all(), "it gives no prediction")

@@ -88,15 +88,20 @@ _HOMES = {
     "Rotated": "core.flows.inputs.Rotated",
     "Cycled": "core.flows.inputs.Cycled",
     "Embedded": "core.flows.inputs.Embedded",
+    "Indicated": "core.flows.inputs.Indicated",
     "Standardised": "core.flows.targets.Standardised",
     "PowerWarp": "models.exact.warps.PowerWarp",
     "SumOfParts": "models.exact.kernel.Kernel",
     "Spread": "models.exact.spread.Spread",
     "OnAllRows": "models.exact.posterior.Exact",
     "Shared": "models.exact.posterior.Shared",
+    "RangePrior": "models.exact.extrapolation.RangePrior",
+    "Outliers": "models.exact.spread.Outliers",
     "TransformedGP": "predictive.transformed.TransformedGP",
     "Hurdle": "predictive.hurdles.Hurdle",
-    "OneVsRest": "predictive.hurdles.OneVsRest",
+    "OneVsRest": "predictive.events.OneVsRest",
+    "Regimes": "predictive.hurdles.Regimes",
+    "Borrowing": "predictive.borrowing.Borrowing",
 }
 
 

@@ -112,7 +112,7 @@ _MODEL_OF_2023: dict[str, Fields] = {
     "Conditioned": {"model": DEEP_GP} | _ROWS,
 }
 
-_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded"))
+_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded", "Indicated"))
 _EXACT: dict[str, Fields] = {
     "Logged": {"columns": POSITIONS}
     | dict.fromkeys(("origin", "width", "centre", "scale"), VECTOR),
@@ -120,6 +120,7 @@ _EXACT: dict[str, Fields] = {
     "Rotated": {"columns": POSITIONS, "directions": MATRIX},
     "Cycled": {"column": WHOLE, "frequency": NUMBER},
     "Embedded": {"columns": POSITIONS, "origin": NUMBER, "step": NUMBER, "places": MATRIX},
+    "Indicated": {"columns": POSITIONS, "values": VECTOR},
     "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
     "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
     "SumOfParts": {
@@ -140,6 +141,8 @@ _EXACT: dict[str, Fields] = {
         "learns_noise": FLAG,
         "shared": _part("Shared") | NULL,
     },
+    "RangePrior": dict.fromkeys(("low", "high", "widest"), NUMBER),
+    "Outliers": dict.fromkeys(("share", "mean", "variance"), NUMBER),
     "Shared": {"inducing": MATRIX, "beta": VECTOR, "spread": MATRIX, "n_neighbours": WHOLE},
 }
 
@@ -243,7 +246,9 @@ _IN_TRAINING: dict[str, Fields] = {
 }
 
 _SINGLE = ("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP")
-_POSTERIOR = _part(*_SINGLE, "SideBySide", "TransformedGP", "Hurdle", "OneVsRest")
+_COMPOSITE = ("SideBySide", "Hurdle", "Regimes", "Borrowing", "OneVsRest")
+_POSTERIOR = _part(*_SINGLE, "TransformedGP", *_COMPOSITE)
+_ENDS = Several(Several(NUMBER | NULL, 2)) | NULL
 _POSTERIORS: dict[str, Fields] = {
     "SparseGP": {"model": DEEP_GP, "draws": DRAWS, "noise_draws": VECTOR | NULL},
     "ExactGP": {"model": _part("ExactPosterior"), "noise_draws": VECTOR | NULL},
@@ -262,19 +267,31 @@ _POSTERIORS: dict[str, Fields] = {
         "target": _part("Standardised"),
         "noise": NUMBER,
         "counts": FLAG,
+        "range_prior": Later(_part("RangePrior") | NULL),
+        "outliers": Later(_part("Outliers") | NULL),
     },
     "Hurdle": {
         "gate": _part("Ensemble"),
         "rest": _part("Ensemble"),
         "value": NUMBER,
         "side": WHOLE,
+        "leak": Later(NUMBER, 0.0),
+    },
+    "Regimes": dict.fromkeys(("gate", "usual", "extreme"), _part("Ensemble"))
+    | {"threshold": NUMBER, "side": WHOLE},
+    "Borrowing": {
+        "own": _part("Ensemble"),
+        "donors": Several(_part("Ensemble")),
+        "outputs": Several(WHOLE),
+        "scaling": SCALING,
     },
     "OneVsRest": {"gates": Several(_part("Ensemble"))},
     "Units": {
         "x": SCALING,
         "y": SCALING,
-        "bounds": Several(Several(NUMBER | NULL, 2)) | NULL,
+        "bounds": _ENDS,
         "flows": Later(_INPUT_FLOWS, []),
+        "piles": Later(_ENDS),
     },
     "Fitted": {
         "encoding": _part("Encoding"),

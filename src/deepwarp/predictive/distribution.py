@@ -38,9 +38,10 @@ class PredictiveDistribution:
         x: Floats | Spool,
         scaling: Scaling,
         ends: Floats | None = None,
+        point_masses: Floats | None = None,
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
-        self._ends = ends  # as `Units.ends`
+        self._ends, self._point_masses = ends, point_masses  # as `Units` has them
         self._kept: dict[int, Block] = {}
         self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
@@ -71,8 +72,11 @@ class PredictiveDistribution:
         return self._gather(lambda block: block.variance_parts()[1]) * self._scaling.scale**2
 
     def logpdf(self, y: ArrayLike) -> Floats:
-        """The log density. For a count, or on a bound, it is the log of a probability."""
-        return self._at("logpdf", self._scaled(y)) - np.log(self._scaling.scale)
+        """The log density. For a count, a bound or a point mass, it is the log of a probability."""
+        log, unit = self._at("logpdf", self._scaled(y)), np.log(self._scaling.scale)
+        for value in () if self._point_masses is None else self._point_masses:
+            unit = np.where(np.asarray(y, np.float64) == value, 0, unit)
+        return log - unit
 
     def pdf(self, y: ArrayLike) -> Floats:
         """The density."""
@@ -108,7 +112,7 @@ class PredictiveDistribution:
         return self._undo(draws[0] if size is None else draws)
 
     def _undo(self, values: Floats) -> Floats:
-        return unscaled(values, self._scaling, self._ends)
+        return unscaled(values, self._scaling, self._ends, self._point_masses)
 
     def _block(self, x: Floats) -> Block:
         if self._ends is None:
@@ -191,25 +195,28 @@ def mass_at(distribution: PredictiveDistribution, y: ArrayLike) -> Floats:
 
 def of_output(distribution: PredictiveDistribution, index: int) -> PredictiveDistribution:
     """That of one output, if there are several."""
-    scaling, ends = distribution._scaling, distribution._ends
+    scaling, ends = distribution._scaling, (distribution._ends, distribution._point_masses)
     if not np.ndim(scaling.scale):
         return distribution
     return PredictiveDistribution(
         lambda x: distribution._marginals(x).output(index, len(scaling.scale)),
         distribution._x,
         Scaling(scaling.centre[index], scaling.scale[index]),
-        None if ends is None or np.isinf(ends[:, index]).all() else ends[:, index],
+        *(None if a is None or np.isinf(a[:, index]).all() else a[:, index] for a in ends),
     )
 
 
-def unscaled(values: Floats, scaling: Scaling, ends: Floats | None) -> Floats:
-    """In the user's units, where a value on or beyond a bound is exactly that bound."""
+def unscaled(
+    values: Floats, scaling: Scaling, ends: Floats | None, point_masses: Floats | None
+) -> Floats:
+    """In the user's units, where no rounding moves a value off a bound or a point mass."""
+    undone = scaling.undo(values)
+    for value in () if point_masses is None else point_masses:
+        undone = np.where(values == scaling.apply(value), value, undone)
     if ends is None:
-        return scaling.undo(values)
+        return undone
     low, high = scaling.apply(ends)
-    return np.select(
-        [values <= low, values >= high], list(ends), np.clip(scaling.undo(values), *ends)
-    )
+    return np.select([values <= low, values >= high], list(ends), np.clip(undone, *ends))
 
 
 def _probability(value: ArrayLike, name: str) -> Floats:

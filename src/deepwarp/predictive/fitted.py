@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import through
@@ -17,11 +17,17 @@ from deepwarp.data.columns.gaps import FILLS
 from deepwarp.data.columns.kinds import Dated, Numeric
 from deepwarp.data.dataset import Units
 from deepwarp.data.spool import Spool
+from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.distribution import PredictiveDistribution
+from deepwarp.predictive.hurdles import Hurdle, Regimes
 from deepwarp.predictive.members import Leaf, leaves, left_out
 from deepwarp.predictive.posterior import Ensemble, Predictor
+from deepwarp.predictive.remoteness import are_remote
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.threads import in_threads
+
+if TYPE_CHECKING:
+    from deepwarp.predictive.gps import InterpolatingGP, SparseGP
 
 _FAR = 1e9  # standard deviations; farther inputs are moved here, so that squares stay finite
 _PIECE = 1024  # rows of a classifier, to a thread
@@ -55,6 +61,10 @@ class Fitted(NamedTuple):
         """Whether a run would give the same again."""
         return all(leaf.gp.is_noise_free for leaf in self.leaves)
 
+    def first_deep_gp(self) -> "SparseGP":
+        leaf = next(leaf for leaf in self.leaves if leaf.is_deep)
+        return cast("SparseGP | InterpolatingGP", leaf.gp).sparse()
+
     def members(self, output_names: Sequence[object]) -> pd.DataFrame:
         rows = []
         for leaf in self.leaves:
@@ -62,10 +72,29 @@ class Fitted(NamedTuple):
             row |= {"model": leaf.gp.title} | leaf.gp.described()
             if self.units.flows:
                 row["inputs"] = f"as given, {row['inputs']}".removesuffix(", plain")
+            for part in leaf.within:
+                if isinstance(part, Borrowing):
+                    donors = ", ".join(str(output_names[k]) for k in part.outputs)
+                    row["inputs"] = f"{row['inputs']}, and predicted {donors}"
+            if apart := self.modelled_apart(leaf):
+                row["modelled_apart"] = " or ".join(apart)
             rows.append(
                 row | {"left_out_score": leaf.member.left_out, "weight": leaf.member.weight}
             )
-        return pd.DataFrame(rows).astype({"left_out_score": float})
+        table = pd.DataFrame(rows).astype({"left_out_score": float})
+        return table.fillna({"modelled_apart": ""})
+
+    def modelled_apart(self, leaf: Leaf) -> list[str]:
+        """In words, the targets that have a model of their own beside this one."""
+        texts = []
+        for part in leaf.within:
+            if isinstance(part, Hurdle):
+                ends = (self.units.piles or self.units.bounds or ())[leaf.output or 0]
+                texts.append(f"exactly {ends[part.side > 0]:g}")
+            elif isinstance(part, Regimes):
+                threshold = self.units.output(leaf.output or 0).y.undo(np.array(part.threshold))
+                texts.append(f"{'above' if part.side > 0 else 'below'} {threshold:.3g}")
+        return texts
 
     def scaled(self, x: Floats) -> Floats:
         return through(self.units.flows, np.clip(self.units.x.apply(x), -_FAR, _FAR))
@@ -78,14 +107,14 @@ class Fitted(NamedTuple):
         )
         assert table is not None
         numbers = np.arange(len(table), dtype=float)[:, None]
-        return PredictiveDistribution(predictor, numbers, self.units.y, self.units.ends)
+        return self._in_units(predictor, numbers)
 
     def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
         many = len(rows) > _MANY if isinstance(rows, Spool) else _are_many(rows)
         predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise, many=many))
-        return PredictiveDistribution(predictor, packed, self.units.y, self.units.ends)
+        return self._in_units(predictor, packed)
 
     def probabilities(self, rows: Rows) -> Floats:
         """(rows, classes)."""
@@ -109,13 +138,8 @@ class Fitted(NamedTuple):
             return lambda x: np.vstack(
                 [*in_threads(classifier, np.array_split(x, 1 + len(x) // _PIECE))]
             )
-        predictor, units = self.posterior.predictor(noise=True, many=True), self.units
-
-        def mean(x: Floats) -> Floats:
-            distribution = PredictiveDistribution(predictor, self.scaled(x), units.y, units.ends)
-            return distribution.mean().reshape(len(x), -1)
-
-        return mean
+        predictor = self.posterior.predictor(noise=True, many=True)
+        return lambda x: self._in_units(predictor, self.scaled(x)).mean().reshape(len(x), -1)
 
     def slopes(self, rows: Rows) -> Floats:
         """Of the mean along each column of numbers or dates, by central differences."""
@@ -134,6 +158,21 @@ class Fitted(NamedTuple):
                 slopes[:, j] = ((up - down).T / (2 * size)).T
         return slopes
 
+    def flags(self, rows: Rows) -> NDArray[np.object_]:
+        """For each row, why its prediction is less sure, or empty text."""
+        encoding, flags = self.encoding, self.encoding.flags(rows)
+        if encoding.gaps is None or not (plain := flags == "").any():
+            return flags
+        starts = np.cumsum([0, *map(len, encoding.labels())])
+        pairs = zip(starts, encoding.columns, strict=False)
+        quantities = [start for start, column in pairs if isinstance(column, Numeric | Dated)]
+        sample = np.where(encoding.gaps.known, encoding.gaps.donors, np.nan)
+        x, sample = encoding.completed(rows.values[plain]), encoding.gaps.completed(sample)
+        x, sample = self.scaled(x)[:, quantities], self.scaled(sample)[:, quantities]
+        remote = are_remote(x, sample, self._kept_inputs()[:, quantities])
+        flags[np.flatnonzero(plain)[remote]] = "far from the training rows"
+        return flags
+
     def count_known(self, rows: Rows, y: ArrayLike) -> tuple[int, int]:
         """How many of these rows it was fitted to, out of how many it can tell."""
         content = np.column_stack([rows.values[:, self.encoding.used], y])
@@ -141,10 +180,24 @@ class Fitted(NamedTuple):
 
     def was_fitted_to(self, values: Floats) -> Mask:
         """Whether each row's inputs are among those that its exact GPs keep."""
-        kept = (leaf.gp.model.x for leaf in self.leaves if isinstance(leaf.gp, TransformedGP))
-        ours = {row.tobytes() for row in next(kept, values[:0]) + 0.0}
+        ours = {row.tobytes() for row in self._kept_inputs() + 0.0}
         asked = self.scaled(self.encoding.completed(values)) + 0.0
         return np.array([row.tobytes() in ours for row in asked], bool)
+
+    def _kept_inputs(self) -> Floats:
+        """The scaled training rows that each output's exact GPs keep."""
+        width, by_output = np.size(self.units.x.scale), dict[int | None, Floats]()
+        for leaf in self.leaves:
+            gates = (part.gate for part in leaf.within if isinstance(part, Hurdle | Regimes))
+            # The outermost gate has seen every row.
+            gp = next((gate.members[0].posterior for gate in gates), leaf.gp)
+            if isinstance(gp, TransformedGP):
+                by_output.setdefault(leaf.output, gp.model.x[:, :width])
+        return np.vstack([np.zeros((0, width)), *by_output.values()])
+
+    def _in_units(self, predictor: Predictor, x: Floats | Spool) -> PredictiveDistribution:
+        units = self.units
+        return PredictiveDistribution(predictor, x, units.y, units.ends, units.point_masses)
 
     def _classifier(self, *, many: bool) -> Callable[[Floats], Floats]:
         members = (cast(_Classifying, member.posterior) for member in self.posterior.members)

@@ -33,7 +33,7 @@ class Drawn:
         def drawn(function: Function, own: Ints) -> Floats:
             # Functions share their work when they are asked for the same rows.
             values = function(x, noise)[own] if len(x) < 4 * len(own) else function(x[own], noise)
-            return unscaled(values.reshape(shape), units.y, units.ends)
+            return unscaled(values.reshape(shape), units.y, units.ends, units.point_masses)
 
         each = [*map(drawn, self._functions, (fills[:, t % fills.shape[1]] for t in self._turns))]
         if not np.isfinite(values := np.stack(each, axis=-1)).all():

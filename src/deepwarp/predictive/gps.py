@@ -98,6 +98,9 @@ class SparseGP(GP):
         """From rows to the probability of each class."""
         return by_tiles(_probabilities, self.model, self.draws, many=many)
 
+    def sparse(self) -> "SparseGP":
+        return self
+
     def _paths(self) -> paths.Sampler:
         return paths.of_sparse(self.model)
 
@@ -167,7 +170,7 @@ class InterpolatingGP(GP):
         return Components(*np.stack(by_draw, axis=-1))
 
     def sparse(self) -> SparseGP:
-        """What stands for it in figures."""
+        """Its own hidden layers, under a last layer that has some rows as inducing points."""
         with numerics():
             model = self.model.sparse()
         return SparseGP(model, fixed_draws(model, len(self.draws.hidden), 0))

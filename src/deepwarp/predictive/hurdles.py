@@ -1,23 +1,31 @@
-"""Posteriors that rest on the chance of an event: classes, and a pile of equal targets."""
+"""Posteriors in two parts, between which a probit GP decides at each row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.core.marginals.piled import Piled
-from deepwarp.predictive.posterior import Ensemble, Function, Predictor, Sampler
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.core.marginals.switched import Switched
+from deepwarp.core.quadrature import narrow_normals
+from deepwarp.predictive.events import chances, drawn_chance
+from deepwarp.predictive.posterior import (
+    Ensemble,
+    Function,
+    Predictor,
+    Remembering,
+    Sampler,
+    SideBySide,
+)
 
-EVENT_NOISE = 0.15  # an event is f + noise > 0. This variance sets the scale of f.
-_SUREST = 1e-9
+_PIECES, _FARTHEST = 49, 6.0  # the normals that stand for a log-normal, and in how many deviations
 _CLEAR = 3.0  # standard deviations
+_TINY = 1e-9
 
 
 class Hurdle(NamedTuple):
@@ -27,92 +35,126 @@ class Hurdle(NamedTuple):
     rest: Ensemble
     value: float
     side: int  # -1 or 1, as the value is the least or the most
+    leak: float = 0.0  # the probability that a draw of the rest beyond the value is not clipped
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         gate, rest = chances(self.gate), self.rest.predictor(noise=True, many=many)
 
         def observed(x: Floats) -> Marginals:
-            return Piled(rest(x), self.value, self.side, *gate(x))
+            return Piled(rest(x), self.value, self.side, self.leak, *gate(x))
 
         return observed if noise else partial(self._of_mean, observed)
 
     def sampler(self) -> Sampler:
         gate, rest = self.gate.sampler(), self.rest.sampler()
-        return lambda rng: partial(self._along, gate(rng), rest(rng))
-
-    @property
-    def _ends(self) -> tuple[float, float]:
-        inner = self.rest.members[0].posterior
-        low, high = inner._ends if isinstance(inner, Hurdle) else (-np.inf, np.inf)
-        return (low, self.value) if self.side > 0 else (self.value, high)
+        readings, function = self.rest.predictor(noise=True), self.rest.predictor(noise=False)
+        of_noise = Remembering(partial(self._clipped_noise, readings, function))
+        return lambda rng: partial(self._along, gate(rng), rest(rng), of_noise, rng.random())
 
     def _of_mean(self, observed: Predictor, x: Floats) -> Marginals:
-        """The function is the mean of new readings. Its distance from the pile is log-normal."""
-        marginals, (low, high) = observed(x), (np.full(len(x), end) for end in self._ends)
-        mean, variance = marginals.moments((low, high))[0], marginals.variance_parts((low, high))[0]
-        room = mean - low if self.side > 0 else high - mean  # which clipping must not reach
-        gap = np.maximum(self.side * (self.value - mean), _SUREST)
-        square = np.log1p(np.minimum(variance, (room / _CLEAR) ** 2) / gap**2) + _SUREST**2
-        loc = -self.side * (np.log(gap) - square / 2)
-        latent = Mixture(np.ones(1), loc[:, None], np.sqrt(square)[:, None])
-        return Continuous(latent, None, _Away(self.value, self.side))
+        """The function is the mean of new readings, and is skewed away from the point mass."""
+        marginals, inner = observed(x), self.rest.members[0].posterior
+        mean, variance = marginals.moments()[0], marginals.variance_parts()[0]
+        if isinstance(inner, Hurdle):  # It is to stay clear of the other point mass too.
+            variance = np.minimum(variance, ((inner.value - mean) / _CLEAR) ** 2)
+        value, endless = np.full(len(x), self.value), np.full(len(x), np.inf)
+        inside = marginals.moments((-endless, value) if self.side > 0 else (value, endless))[0]
+        return _log_normal(mean, variance, inside - value, -self.side)
+
+    def _clipped_noise(self, readings: Predictor, function: Predictor, x: Floats) -> Floats:
+        """What the rest's noise adds to its mean, since only one of its tails is clipped."""
+        never = np.zeros(len(x))
+        noisy, quiet = (
+            Piled(rest(x), self.value, self.side, self.leak, never, never).moments()[0]
+            for rest in (readings, function)
+        )
+        return (noisy - quiet)[:, None]
 
     def _along(
-        self, gate: Function, rest: Function, x: Floats, rng: np.random.Generator | None
+        self,
+        gate: Function,
+        rest: Function,
+        of_noise: Callable[[Floats], Floats],
+        level: float,
+        x: Floats,
+        rng: np.random.Generator | None,
     ) -> Floats:
-        chance, others = ndtr(gate(x, None) / np.sqrt(EVENT_NOISE)), rest(x, rng)
+        chance, others = drawn_chance(gate, x), rest(x, rng)
+        levels = level if rng is None else rng.random(others.shape)
+        clipped = (self.side * (others - self.value) > 0) & (levels >= self.leak)
+        others = np.where(clipped, self.value, others)
         if rng is not None:
             return np.where(rng.random(chance.shape) < chance, self.value, others)
-        return chance * self.value + (1 - chance) * np.clip(others, *self._ends)
+        return chance * self.value + (1 - chance) * (others + of_noise(x))
 
 
-class OneVsRest(NamedTuple):
-    """An event for each class or, of two, for the second."""
+class Regimes(NamedTuple):
+    """A mixture of two experts. The `gate`'s event is a target far beyond the `usual` ones."""
 
-    gates: tuple[Ensemble, ...]
-
-    def classifier(self, *, many: bool = False) -> Callable[[Floats], Floats]:
-        each = list(map(chances, self.gates))
-
-        def probabilities(x: Floats) -> Floats:
-            p = np.column_stack([gate(x)[0] for gate in each])
-            return np.hstack([1 - p, p]) if len(each) == 1 else p / p.sum(axis=1, keepdims=True)
-
-        return probabilities
+    gate: Ensemble
+    usual: Ensemble
+    extreme: Ensemble
+    threshold: float  # between the usual targets and the extreme ones
+    side: int  # -1 or 1, as the extreme ones lie below or above it
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        raise TypeError("Classes have probabilities, and no distribution of a number.")
+        gate = chances(self.gate)
+        usual, extreme = (e.predictor(noise=True, many=many) for e in (self.usual, self.extreme))
+
+        def observed(x: Floats) -> Marginals:
+            return Switched(usual(x), extreme(x), *gate(x))
+
+        def of_mean(x: Floats) -> Marginals:
+            both = Switched(alone := usual(x), extreme(x), *gate(x))
+            mean, variance = both.moments()[0], both.variance_parts()[0]
+            distance = np.abs(mean - alone.moments()[0]) + _CLEAR * alone.variance_parts()[0] ** 0.5
+            return _log_normal(mean, variance, distance, self.side)
+
+        return observed if noise else of_mean
 
     def sampler(self) -> Sampler:
-        raise TypeError("Classes have probabilities, and no functions to draw.")
+        gate, usual, extreme = self.gate.sampler(), self.usual.sampler(), self.extreme.sampler()
+        return lambda rng: partial(_switching, gate(rng), usual(rng), extreme(rng))
 
 
-def chances(gate: Ensemble) -> Callable[[Floats], tuple[Floats, Floats]]:
-    """From rows to the chance of the event, and the variance of that chance."""
-    gps = [cast(TransformedGP, member.posterior) for member in gate.members]
-    sources = [gp.source() for gp in gps]
+def without_failures(ensemble: Ensemble, signs: Sequence[int]) -> tuple[Ensemble, list[Ensemble]]:
+    """The posterior of the runs that can be the best, and the gates of those that cannot.
 
-    def at(x: Floats) -> tuple[Floats, Floats]:
-        each = [gp.chance(source(x)) for gp, source in zip(gps, sources, strict=True)]
-        chance, doubt = np.moveaxis(np.array(each), 0, -1)
-        mean = chance @ gate.weights
-        spread = (doubt + (chance - mean[:, None]) ** 2) @ gate.weights
-        return np.clip(mean, _SUREST, 1 - _SUREST), spread
+    `signs` are -1 or 1 for each output that is minimised or maximised. A reading at the other end
+    improves on nothing however bad it is, so a search needs only its chance.
+    """
+    match ensemble.members[0].posterior:
+        case SideBySide(outputs):
+            each = [without_failures(own, [sign]) for own, sign in zip(outputs, signs, strict=True)]
+            posterior = SideBySide(tuple(own for own, _ in each))
+            return Ensemble.of_one(posterior), [gate for _, gates in each for gate in gates]
+        case Hurdle(gate, rest, side=side) | Regimes(gate, rest, side=side) if side == -signs[0]:
+            rest, gates = without_failures(rest, signs)
+            return rest, [gate, *gates]
+        case Hurdle() as hurdle:
+            rest, gates = without_failures(hurdle.rest, signs)
+            return Ensemble.of_one(hurdle._replace(rest=rest)), gates
+    return ensemble, []
 
-    return at
+
+def _switching(
+    gate: Function, usual: Function, extreme: Function, x: Floats, rng: np.random.Generator | None
+) -> Floats:
+    chance = drawn_chance(gate, x)
+    share = chance if rng is None else rng.random(chance.shape) < chance
+    return (1 - share) * usual(x, rng) + share * extreme(x, rng)
 
 
-class _Away(NamedTuple):
-    """The log of the distance from a pile, with the sign that makes it increase."""
+def _log_normal(mean: Floats, variance: Floats, distance: Floats, side: int) -> Continuous:
+    """Of these moments, with its tail on this `side` and its end at this `distance` on the other.
 
-    value: float
-    side: int
-
-    def __call__(self, y: Floats) -> Floats:
-        return -self.side * np.log(self.side * (self.value - y))
-
-    def inverse(self, z: Floats) -> Floats:
-        return self.value - self.side * np.exp(-self.side * z)
-
-    def log_derivative(self, y: Floats) -> Floats:
-        return -np.log(self.side * (self.value - y))
+    It is a mixture of narrow normals, since each row has an end of its own.
+    """
+    distance = np.maximum(np.abs(distance), _TINY)[:, None]
+    sigma = np.sqrt(np.log1p(variance[:, None] / distance**2)) + _TINY
+    centres, weights, std = narrow_normals(_PIECES, _FARTHEST)
+    ratios = np.exp(sigma * centres)
+    ratios /= (ratios @ weights)[:, None]
+    loc = mean[:, None] + side * distance * (ratios - 1)
+    scale = distance * ratios * np.sqrt(np.expm1((sigma * std) ** 2))
+    return Continuous(Mixture(weights, loc, scale), None)

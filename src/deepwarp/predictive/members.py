@@ -5,7 +5,9 @@ from typing import NamedTuple, cast
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.components import Components
-from deepwarp.predictive.hurdles import Hurdle, OneVsRest
+from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.events import OneVsRest
+from deepwarp.predictive.hurdles import Hurdle, Regimes
 from deepwarp.predictive.posterior import (
     Ensemble,
     Member,
@@ -22,6 +24,7 @@ from deepwarp.predictive.transformed import TransformedGP
 class Leaf(NamedTuple):
     member: Member
     output: int | None = None  # or class, if it serves but one
+    within: tuple[Hurdle | Regimes | Borrowing, ...] = ()  # the posteriors that it is a part of
 
     @property
     def gp(self) -> Single:
@@ -33,11 +36,11 @@ class Leaf(NamedTuple):
 
 
 def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
-    """Without the gate of any hurdle."""
+    """Those of the usual targets: without any gate, expert of extremes, or donor."""
     for member in ensemble.members:
         match member.posterior:
-            case Hurdle(rest=rest):
-                yield from leaves(rest, output)
+            case (Hurdle(rest=part) | Regimes(usual=part) | Borrowing(own=part)) as whole:
+                yield from (a._replace(within=(whole, *a.within)) for a in leaves(part, output))
             case OneVsRest((only,)):
                 yield from leaves(only)
             case SideBySide(each) | OneVsRest(each):
@@ -45,6 +48,10 @@ def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
                     yield from leaves(inner, index)
             case _:
                 yield Leaf(member, output)
+
+
+def has_left_out(ensemble: Ensemble) -> bool:
+    return all(leaf.member.table is not None for leaf in leaves(ensemble))
 
 
 def left_out(ensemble: Ensemble) -> Ensemble:
@@ -56,6 +63,10 @@ def _left_out(member: Member) -> Posterior:
     match member.posterior:
         case Hurdle(gate, rest) as hurdle:
             return hurdle._replace(gate=left_out(gate), rest=left_out(rest))
+        case Regimes(gate, usual, extreme, threshold, side):
+            return Regimes(left_out(gate), left_out(usual), left_out(extreme), threshold, side)
+        case Borrowing(own):
+            return left_out(own)
         case SideBySide(outputs):
             return SideBySide(tuple(map(left_out, outputs)))
     if member.table is None:

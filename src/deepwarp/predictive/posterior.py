@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar, final
 
 import numpy as np
 
@@ -17,6 +17,7 @@ Predictor = Callable[[Floats], Marginals]
 Source = Callable[[Floats], Components]
 Function = Callable[[Floats, np.random.Generator | None], Floats]  # with a generator, and noise
 Sampler = Callable[[np.random.Generator], Function]
+Answer = TypeVar("Answer")
 
 
 class Posterior(Protocol):
@@ -95,6 +96,20 @@ class SideBySide(NamedTuple):
     def sampler(self) -> Sampler:
         each = [output.sampler() for output in self.outputs]
         return lambda rng: partial(_stacked, [sampler(rng) for sampler in each])
+
+
+@final
+class Remembering(Generic[Answer]):
+    """It keeps its last answer, since all drawn functions are asked for the same rows in turn."""
+
+    def __init__(self, work: Callable[[Floats], Answer]) -> None:
+        self._work = work
+        self._last: tuple[Floats, Answer] | None = None
+
+    def __call__(self, x: Floats) -> Answer:
+        if (last := self._last) is None or not np.array_equal(last[0], x):
+            self._last = last = x.copy(), self._work(x)
+        return last[1]
 
 
 def _blended(predictors: list[Predictor], weights: Floats, x: Floats) -> Marginals:

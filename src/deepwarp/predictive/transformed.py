@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Generic, TypeVar, final
+from typing import final
 
 import numpy as np
 from scipy.special import ndtr, owens_t
@@ -11,19 +11,18 @@ from scipy.special import ndtr, owens_t
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.targets import Standardised
-from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.counted import Counted, draw_counts
 from deepwarp.core.marginals.mixture import Mixture, Noise
+from deepwarp.models.exact.extrapolation import RangePrior
 from deepwarp.models.exact.posterior import Conditioned, Exact, Local
+from deepwarp.models.exact.spread import Outliers
 from deepwarp.models.exact.warps import Log, PowerWarp
 from deepwarp.models.neighbours.posterior import Nearby
-from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
+from deepwarp.predictive.posterior import Function, Predictor, Remembering, Sampler, Source
 from deepwarp.runtime import memory
 from deepwarp.runtime.namespace import on_numpy
-
-Answer = TypeVar("Answer")
 
 _PIECE = 512  # rows at a time
 _SHEAF = 64  # functions that are drawn and worked out together
@@ -39,6 +38,8 @@ class TransformedGP:
     target: Standardised
     noise: float  # the variance of a new reading, in the units of f
     counts: bool
+    range_prior: RangePrior | None = None  # under a warp or a link that could run away
+    outliers: Outliers | None = None  # if they lie on one side, and so move the mean
 
     @property
     def title(self) -> str:
@@ -61,19 +62,31 @@ class TransformedGP:
     def source(self, *, many: bool = False) -> Source:
         return partial(_components, self._conditioned)
 
-    def observed(self, f: Components, *, noise: bool) -> Marginals:
+    def observed(self, f: Components, *, noise: bool) -> Continuous | Counted:
+        """Without `noise`, the distribution of the mean of new readings."""
         (warp, centre, scale), spread = self.target, self.model.spread
-        factor = np.exp(f.log_scale[0]) * spread.scales
-        widened = _of_function(f.variance, f.log_scale[0]) * spread.scales
-        std = scale * np.sqrt(f.variance * widened)
-        latent = Mixture(spread.shares, centre + scale * f.mean + 0 * std, std)
-        added = scale**2 * self.noise * (factor if self.model.learns_noise else 1 + 0 * std)
+        mean, variance = f.mean, f.variance * _of_function(f.variance, f.log_scale[0])
+        if self.range_prior is not None:
+            mean, variance = self.range_prior.posterior(mean, variance)
+        variance = variance * spread.scales
+        factor = np.exp(f.log_scale[0]) * spread.scales if self.model.learns_noise else 1.0
+        added = np.broadcast_to(self.noise * factor, variance.shape)
+        if self.range_prior is not None:
+            narrowing = np.minimum(self.range_prior.widest / (variance + added), 1)
+            variance, added = narrowing * variance, narrowing * added
+        std, added = scale * np.sqrt(variance), scale**2 * added
+        latent = Mixture(spread.shares, centre + scale * mean + 0 * std, std)
         if self.counts:
             latent, added = latent._replace(loc=latent.loc + added / 2), np.expm1(added)
-        each = Noise((added + 0 * std)[..., None], np.ones(1))
+        each = Noise(added[..., None], np.ones(1))
         if self.counts:
             return Counted(latent, each) if noise else Continuous(latent, None, Log())
-        return Continuous(latent, each if noise and self.noise else None, warp)
+        if self.outliers is not None:
+            share, offset, wide = self.outliers
+            variances = np.stack(np.broadcast_arrays(added, scale**2 * wide), axis=-1)
+            each = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
+        readings = Continuous(latent, each if self.noise else None, warp)
+        return readings if noise else readings.without_noise()
 
     def chance(self, f: Components) -> tuple[Floats, Floats]:
         """That a reading lies above 0, and the variance of that chance."""
@@ -87,53 +100,19 @@ class TransformedGP:
         return lambda x: self.observed(source(x), noise=noise)
 
     def sampler(self) -> Sampler:
-        conditioned, spread = self._conditioned, self.model.spread
-        at, unused = _Remembering(conditioned.at), list[Function]()
+        conditioned, shares = self._conditioned, self.model.spread.shares
+        at, unused = Remembering(partial(_AtRows, self, conditioned)), list[Function]()
 
         def function(rng: np.random.Generator) -> Function:
             if not unused:
                 with on_numpy():
                     deviations = conditioned.deviations(_SHEAF, rng)
-                sizes = rng.choice(spread.scales, _SHEAF, p=spread.shares)
-                sheaf = _Remembering(partial(self._sheaf, at, deviations, sizes))
-                unused.extend(partial(self._along, at, sheaf, k) for k in range(_SHEAF))
+                scores = Remembering(lambda x: at(x).standard_scores(deviations))
+                for place, component in enumerate(rng.choice(len(shares), _SHEAF, p=shares)):
+                    unused.append(partial(_along, at, scores, place, component))
             return unused.pop()
 
         return function
-
-    def _sheaf(
-        self,
-        at: Callable[[Floats], Local],
-        deviations: Callable[[Local], Floats],
-        sizes: Floats,
-        x: Floats,
-    ) -> Floats:
-        """(functions, rows): the target without noise or, of counts, their rate."""
-        with on_numpy():
-            local = at(x)
-            widened = np.outer(sizes, _of_function(local.total, np.log(local.factor)))
-            values = self.target.inverse(local.mean + np.sqrt(widened) * deviations(local).T)
-            if self.counts:
-                return apply(Log(), values + self.target.scale**2 * self.noise / 2, "inverse")
-            return values
-
-    def _along(
-        self,
-        at: Callable[[Floats], Local],
-        sheaf: Callable[[Floats], Floats],
-        place: int,
-        x: Floats,
-        rng: np.random.Generator | None,
-    ) -> Floats:
-        values, spread = sheaf(x)[place, :, None].copy(), self.model.spread
-        if rng is None or not (self.noise or self.counts):
-            return values
-        with on_numpy():
-            if self.counts:
-                return draw_counts(values, np.expm1([self.target.scale**2 * self.noise]), rng)
-            sizes = at(x).factor * rng.choice(spread.scales, len(x), p=spread.shares)
-            variance = self.noise * (sizes[:, None] if self.model.learns_noise else 1)
-            return self.target.inverse(rng.normal(self.target(values), np.sqrt(variance)))
 
     @cached_property
     def _conditioned(self) -> Conditioned | Nearby:
@@ -147,27 +126,69 @@ class TransformedGP:
 
 
 @final
-class _Remembering(Generic[Answer]):
-    """All drawn functions are asked for the same rows in turn."""
+class _AtRows:
+    """What all drawn functions share at the same rows."""
 
-    def __init__(self, work: Callable[[Floats], Answer]) -> None:
-        self._work = work
-        self._last: tuple[Floats, Answer] | None = None
+    def __init__(self, gp: TransformedGP, conditioned: Conditioned | Nearby, x: Floats) -> None:
+        with on_numpy():
+            self._gp, self._local = gp, conditioned.at(x)
 
-    def __call__(self, x: Floats) -> Answer:
-        if (last := self._last) is None or not np.array_equal(last[0], x):
-            self._last = last = x.copy(), self._work(x)
-        return last[1]
+    def standard_scores(self, deviations: Callable[[Local], Floats]) -> Floats:
+        """(rows, functions): how many standard deviations each function lies from the mean."""
+        with on_numpy():
+            return deviations(self._local) / np.sqrt(self._local.total)[:, None]
+
+    def function(self, component: int, score: Floats) -> Floats:
+        """The mean of new readings."""
+        _, loc, scale, _ = self._of_function.latent
+        z = loc[:, component] + scale[:, component] * score
+        warp = Log() if self._gp.counts else self._gp.target.warp
+        return z if warp is None else apply(warp, z, "inverse")
+
+    def readings(self, component: int, score: Floats, rng: np.random.Generator) -> Floats:
+        (shares, loc, scale, _), noise = self._of_readings.latent, self._of_readings.noise
+        if noise is None:
+            return self.function(component, score)
+        sizes, kinds = (rng.choice(len(p), len(score), p=p) for p in (shares, noise.weight))
+        variance = noise.variance[np.arange(len(score)), sizes, kinds]
+        if self._gp.counts:
+            return draw_counts(self.function(component, score), variance, rng)
+        z = loc[:, component] + scale[:, component] * score
+        z += rng.normal(noise.means[kinds], np.sqrt(variance))
+        return z if (warp := self._gp.target.warp) is None else apply(warp, z, "inverse")
+
+    @cached_property
+    def _of_function(self) -> Continuous | Counted:
+        return self._gp.observed(_normals(self._local), noise=False)
+
+    @cached_property
+    def _of_readings(self) -> Continuous | Counted:
+        return self._gp.observed(_normals(self._local), noise=True)
+
+
+def _along(
+    at: Callable[[Floats], _AtRows],
+    scores: Callable[[Floats], Floats],
+    place: int,
+    component: int,
+    x: Floats,
+    rng: np.random.Generator | None,
+) -> Floats:
+    rows, own = at(x), scores(x)[:, place]
+    values = rows.function(component, own) if rng is None else rows.readings(component, own, rng)
+    return values[:, None]
+
+
+def _normals(local: Local) -> Components:
+    log_factor = np.log(local.factor)[:, None]
+    return Components(local.mean[:, None], local.total[:, None], None, (log_factor, 0.0))
 
 
 def _components(conditioned: Conditioned | Nearby, x: Floats) -> Components:
-    pieces = []
     with on_numpy():
-        for start in range(0, len(x), _PIECE):
-            local = conditioned.at(x[start : start + _PIECE])
-            pieces.append(np.array([local.mean, local.total, np.log(local.factor)]))
-    mean, variance, log_factor = np.hstack(pieces)[..., None]
-    return Components(mean, variance, None, (log_factor, 0.0))
+        starts = range(0, len(x), _PIECE)
+        pieces = [_normals(conditioned.at(x[start : start + _PIECE])).packed() for start in starts]
+    return Components.unpacked(np.concatenate(pieces))
 
 
 def _of_function(variance: Floats, log_factor: Floats) -> Floats:

@@ -13,11 +13,12 @@ from deepwarp.core.flows.host import apply, take
 from deepwarp.core.layer import Layer
 from deepwarp.core.passes import Pass
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.estimators.supervised import fitted_of, output_names, rows_of
+from deepwarp.report.members import cut, draw_members, span
 from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
 from deepwarp.report.style import BLUE, GREY, label, panels
 
-_SQUARE = (3.8, 3.3)
+_SQUARE, _WIDE = (3.8, 3.3), (6.4, 3.8)
 _GRID = 400
 _CURVES = 20  # of an input-dependent flow, for each unit
 
@@ -27,8 +28,13 @@ def layers(
 ) -> list[Axes]:
     """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
 
-    A layer with several inputs is cut along the one that moves its outputs most.
+    A layer with several inputs is cut along the one that moves its outputs most. A model of exact
+    GPs alone gets one panel, with each member's function.
     """
+    if not (fitted := fitted_of(model)).is_deep:
+        x = fitted.scaled(fitted.encoding.completed(rows_of(model, X).values))
+        outputs = getattr(model, "classes_", output_names(model, fitted.units.n_outputs))
+        return [draw_members(panels(1, axes, _WIDE)[0], fitted, x, _names(model), outputs)]
     steps = _passes(model, X)
     chosen = panels(len(steps), axes, _SQUARE)
     for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
@@ -57,7 +63,9 @@ def flows(
     """
     if warps := exact_warps(model):
         return [draw_warps(panels(1, axes, _SQUARE)[0], model, X, warps)]
-    steps, warp = _passes(model, X), model.model_.target_warp
+    steps, warp = [], None
+    if fitted_of(model).is_deep:
+        steps, warp = _passes(model, X), model.model_.target_warp
     count = sum(step.flow is not None for step in steps) + (warp is not None)
     if not count:
         raise ValueError("This model has no flow to draw. Fit one with, say, flow='arcsinh'.")
@@ -83,7 +91,7 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
     mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
     width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
     for unit, colour in enumerate(_colours(width)):
-        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]])
+        f = span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]], _GRID)
         curves = take(flow, (rows % n_samples, rows, unit))
         g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
         ax.plot(
@@ -95,8 +103,7 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
 
 
 def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
-    grid = np.tile(np.median(inputs, axis=0), (_GRID, 1))
-    grid[:, column] = _span(inputs[:, column])
+    grid = cut(inputs, column, _GRID)
     mean, variance = layer_moments(layer, grid)
     return grid[:, column], mean, np.sqrt(variance)
 
@@ -111,12 +118,6 @@ def _names(model: DeepGPEstimator) -> list[str]:
     names = [label for labels in fitted.encoding.labels() for label in labels]
     marks = len(fitted.units.x.scale) - len(names)
     return ["x"] if names == ["x0"] and not marks else names + ["a gap's mark"] * marks
-
-
-def _span(values: Floats) -> Floats:
-    low, high = values.min(), values.max()
-    margin = 0.05 * (high - low) or 1.0
-    return np.linspace(low - margin, high + margin, _GRID)
 
 
 def _colours(count: int) -> list[str]:

@@ -8,11 +8,13 @@ from scipy import optimize, stats
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Mixture, Noise
 from deepwarp.core.marginals.piled import Piled
+from deepwarp.core.marginals.switched import Switched
 from deepwarp.data.scaling import Scaling
-from deepwarp.inference.stacking import stacking_weights
+from deepwarp.inference.stacking import MeanErrors, stacking_weights
 from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.extrapolation import RangePrior
 from deepwarp.models.exact.leftovers import cycle, short_reach
-from deepwarp.models.exact.sites import Beyond, Counts, swept
+from deepwarp.models.exact.sites import Beyond, Counts, converged, swept
 from deepwarp.models.exact.spread import Errors, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.models.exact.warps import Log, PowerWarp, likeliest
@@ -94,16 +96,76 @@ def test_leftovers_are_found_in_a_wave_and_not_in_noise():
     assert all(cycle(x, e, both) is None and short_reach(x, e, both) is None for e in noise)
 
 
-@pytest.mark.parametrize("warp", [None, Log(), WARPS[0]], ids=str)
+def test_propagation_stops_at_its_fixed_point_though_each_site_is_weak():
+    x, ones = np.linspace(-1, 1, 300)[:, None], np.ones(300)
+    observed = Counts(1.0 * np.random.default_rng(0).poisson(0.05, 300), -3, 0.5)
+    rows = observed.started(Rows(x, 0 * ones, ones, ones, 0 * ones))
+    stopped = fixed = converged(observed, Evidence(View((), np.zeros(1, int)).start(x)[0], rows))
+    for _ in range(40):
+        fixed = fixed.of_rows(swept(observed, fixed))
+    mean, variance = fixed.left_out()
+    assert (np.abs(stopped.left_out()[0] - mean) < 0.15 * np.sqrt(variance)).all()
+
+
+SHIFTED_LOG = PowerWarp(-1, 1e-6, 1, -1, 5)
+LATENT = Mixture(np.array([0.3, 0.7]), np.array([[0.0, 0.5], [1, 0.2]]), np.full((2, 2), 0.3))
+SKEWED = Noise(np.array([[[0.02, 0.2]]]), np.array([0.85, 0.15]), np.array([0, 0.7]))
+
+
+def distribution_of(marginals, ends=None):
+    return PredictiveDistribution(lambda _: marginals, np.zeros((2, 1)), Scaling.none(), ends)
+
+
+@pytest.mark.parametrize("warp", [None, Log(), SHIFTED_LOG], ids=str)
 @pytest.mark.parametrize("side", [-1, 1])
-def test_a_pile_tells_one_story(warp, side):
-    latent = Mixture(np.array([0.3, 0.7]), np.array([[0.0, 0.5], [1, 0.2]]), np.full((2, 2), 0.3))
-    rest = Continuous(latent, Noise.normal(np.array(0.1)), warp)
-    piled = Piled(rest, 0.8, side, np.array([0.2, 0.6]), np.full(2, 0.01))
-    ends = np.array([0.8, np.inf] if side < 0 else [-np.inf, 0.8])
-    dist = PredictiveDistribution(lambda _: piled, np.zeros((2, 1)), Scaling.none(), ends)
+@pytest.mark.parametrize("leak", [0, 0.4])
+def test_a_pile_tells_one_story(warp, side, leak):
+    rest = Continuous(LATENT, Noise.normal(np.array(0.1)), warp)
+    dist = distribution_of(Piled(rest, 0.8, side, leak, np.array([0.2, 0.6]), np.full(2, 0.01)))
     draws = one_story(dist, np.array([0.8, 0.8 - 0.3 * side]))
+    one_story(dist, np.full(2, 0.8 + 0.3 * side))
     assert np.exp(dist.logpdf(0.8)) == pytest.approx((draws == 0.8).mean(axis=0), abs=0.015)
+    assert np.isfinite(dist.logpdf(0.8 + 0.3 * side)).all() == bool(leak)
+
+
+def test_two_experts_tell_one_story():
+    far = Continuous(LATENT._replace(loc=LATENT.loc + 6), None, Log())
+    both = Switched(Continuous(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01))
+    dist, y = distribution_of(both), np.array([0.5, 600])
+    one_story(dist, np.array([300, 600]))
+    # Beside so long a tail, draws are too rough a check of a usual target's CRPS.
+    grid = np.sinh(np.linspace(-2, 10, 4001))[:, None]
+    integral = np.trapezoid((dist.cdf(grid) - (grid >= y)) ** 2, grid, axis=0)
+    np.testing.assert_allclose(dist.crps(y), integral, rtol=0.02)
+
+
+@pytest.mark.parametrize("warp", [None, Log(), SHIFTED_LOG], ids=str)
+@pytest.mark.parametrize("ends", [None, np.array([0.4, 2.0])], ids=["open", "bounded"])
+def test_skewed_noise_tells_one_story(warp, ends):
+    one_story(distribution_of(Continuous(LATENT, SKEWED, warp), ends), np.array([0.5, 1.5]))
+
+
+def test_without_its_noise_a_log_normal_is_shifted_by_half_the_variance():
+    quiet = Continuous(LATENT, Noise.normal(np.array(0.8)), Log()).without_noise()
+    np.testing.assert_allclose(quiet.latent.loc, LATENT.loc + 0.4, atol=1e-6)
+
+
+@pytest.mark.parametrize("warp", [None, *WARPS], ids=str)
+def test_without_its_noise_a_distribution_keeps_its_mean(warp):
+    readings = Continuous(LATENT, SKEWED, warp)
+    np.testing.assert_allclose(readings.without_noise().moments()[0], readings.moments()[0], 1e-6)
+
+
+@pytest.mark.parametrize(("mean", "variance"), [(0, 0.01), (2, 0.5), (-6, 4), (3, 900), (30, 1)])
+def test_the_range_prior_matches_a_sum_over_a_grid(mean, variance):
+    prior, f = RangePrior(-1.5, 2.0, 2.0), np.linspace(-200, 200, 40_001)
+    centres, variances, log_weights = prior.components()
+    density = stats.norm.pdf(f[:, None], centres, np.sqrt(variances)) @ np.exp(log_weights)
+    weights = density * stats.norm.pdf(f, mean, np.sqrt(variance))
+    middle = np.average(f, weights=weights)
+    wanted = middle, np.average((f - middle) ** 2, weights=weights)
+    found = prior.posterior(np.full((1, 1), mean), np.full((1, 1), variance))
+    np.testing.assert_allclose(np.ravel(found), wanted, rtol=1e-4, atol=1e-6)
 
 
 def test_stacking_finds_the_best_mixture():
@@ -119,5 +181,12 @@ def test_stacking_finds_the_best_mixture():
 
 
 def test_of_equal_log_scores_the_better_crps_gets_the_say():
-    distances = np.array([[1.0, 2.0, 1.0], [2.0, 1.0, 2.0], [1.0, 2.0, 0.0]])
-    assert stacking_weights(np.zeros((2, 100)), np.ones(100), distances)[0] > 0.85
+    errors = MeanErrors(np.array([1.0, 2.0]), np.array([[1.0, 2], [2, 1]]), np.ones((2, 2)))
+    assert stacking_weights(np.zeros((2, 100)), np.ones(100), errors)[0] > 0.85
+
+
+def test_of_equal_scores_opposite_biases_are_weighed_to_cancel():
+    misses = np.array([[1.0], [-3.0]]) + 0.1 * np.random.default_rng(0).standard_normal(1000)
+    errors = MeanErrors(np.ones(2), np.ones((2, 2)), misses @ misses.T / 1000)
+    weights = stacking_weights(np.zeros((2, 1000)), np.ones(1000), errors)
+    np.testing.assert_allclose(weights, [0.75, 0.25], atol=0.005)

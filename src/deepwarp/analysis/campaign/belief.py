@@ -5,11 +5,14 @@ from typing import final
 
 import numpy as np
 
+from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats
 from deepwarp.predictive.distribution import mean_and_std
+from deepwarp.predictive.events import Chances, chances
 from deepwarp.predictive.functions import Drawn
+from deepwarp.predictive.hurdles import without_failures
 
 _DRAWS, _DEEP_DRAWS = 512, 128
 
@@ -21,14 +24,22 @@ class Belief:
         models: Sequence[Model],
         failures: Model | None,
         searched: Space | None,
+        goals: Sequence[Goal],
         rng: np.random.Generator,
     ) -> None:
         """For an optimum, the draws are wary of what the `searched` space may yet hold."""
         self._models, self._failures = models, failures
         self.count = count = _DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _DRAWS
-        self._functions = [
-            Drawn(m.fitted if searched is None else m.wary(searched), count, rng) for m in models
-        ]
+        self._functions, self._gates = list[Drawn](), list[tuple[Model, Chances]]()
+        sought = {goal.name: goal.sign for goal in goals if goal.target is None}
+        for model in models:
+            fitted, signs = model.fitted, [sought.get(name, 0) for name in model.results]
+            if searched is not None:
+                fitted = model.wary(searched, signs)
+                posterior, gates = without_failures(fitted.posterior, signs)
+                fitted = fitted._replace(posterior=posterior)
+                self._gates += [(model, chances(gate)) for gate in gates]
+            self._functions.append(Drawn(fitted, count, rng))
 
     def draws(self, values: Floats) -> dict[str, Floats]:
         """By result, (runs, count): the same functions at every call, without noise."""
@@ -62,8 +73,14 @@ class Belief:
         return model.by_result(variance)[name][: len(values)]
 
     def success(self, values: Floats) -> Floats:
-        """The chance that each run gives a result."""
-        if self._failures is None:
-            return np.ones(len(values))
-        asked = self._failures.asked(values)
-        return np.mean(asked.pair(self._failures.fitted.probabilities(asked.rows)[:, 0]), axis=0)
+        """The chance that each run gives a result, and not one that can never be the best."""
+        success = np.ones(len(values))
+        for model, gate in self._gates:
+            asked, fitted = model.asked(values), model.fitted
+            chance = gate(fitted.scaled(fitted.encoding.completed(asked.rows.values)))[0]
+            success *= 1 - np.mean(asked.pair(chance), axis=0)
+        if self._failures is not None:
+            asked = self._failures.asked(values)
+            chance = self._failures.fitted.probabilities(asked.rows)[:, 0]
+            success *= np.mean(asked.pair(chance), axis=0)
+        return success

@@ -55,10 +55,10 @@ class Model(NamedTuple):
             numbers[j] = np.argsort([*tried, *np.setdiff1d(range(len(levels[j])), tried)])
         return cls(fitted, (str(y.name),), numbers, space.descriptors)
 
-    def wary(self, space: Space) -> Fitted:
+    def wary(self, space: Space, signs: Sequence[int]) -> Fitted:
         spans = np.zeros(len(self.fitted.encoding.names))
         spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
-        return wary(self.fitted, spans, _logs(space))
+        return wary(self.fitted, spans, _logs(space), signs)
 
     def asked(self, values: Floats) -> Asked:
         own, novelty = _with_descriptors(values, self.descriptors), np.zeros(len(values), int)

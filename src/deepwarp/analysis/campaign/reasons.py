@@ -33,7 +33,7 @@ def assessed(
     if (insight := batch.insight) is None:
         return pd.DataFrame({"why": [EXPLORE] * len(batch.values)}), None
     belief, runs = (
-        Belief(campaign.models, insight.failures, None, rng),
+        Belief(campaign.models, insight.failures, None, campaign.goals, rng),
         campaign.done[insight.rivals],
     )
     known = runs if len(runs) else batch.values

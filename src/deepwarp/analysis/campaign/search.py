@@ -79,7 +79,7 @@ def _by_models(
 ) -> Batch:
     region, done, goals = campaign.region, campaign.done, campaign.goals
     searched = region.space if goals[0].sign else None
-    belief = Belief(campaign.models, failures := _failures(campaign), searched, rng)
+    belief = Belief(campaign.models, failures := _failures(campaign), searched, goals, rng)
     some = _notable(campaign)
     count = region.held(done[some])  # runs of another campaign teach, but are no rivals
     known = done[some] if len(done) else values[:_MOST_RUNS]  # the first files kept no runs

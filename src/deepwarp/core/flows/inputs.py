@@ -127,7 +127,18 @@ class Embedded(NamedTuple):
         return _with(x, self.columns, values)
 
 
-InputFlow = Logged | Ranked | Rotated | Cycled | Embedded
+class Indicated(NamedTuple):
+    """The inputs, and after them an indicator that any of these `columns` has its value."""
+
+    columns: Ints
+    values: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        matches = np.abs(x[:, self.columns] - self.values) < 1e-6  # which float32 passes
+        return np.column_stack([x, 2.0 * matches.any(axis=1)])
+
+
+InputFlow = Logged | Ranked | Rotated | Cycled | Embedded | Indicated
 
 
 def through(flows: Iterable[InputFlow], x: Floats) -> Floats:

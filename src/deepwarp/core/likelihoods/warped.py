@@ -41,12 +41,18 @@ class Warped(Wrapper):
         return self.noise.expectation_beyond(observed._replace(y=self.warped(observed.y)[0]), last)
 
     def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
-        unwarped = self.noise.predictive(f, draws, noise=noise)
+        unwarped = self.noise.predictive(f, draws, noise=True)
         assert isinstance(unwarped, Continuous)
-        return Continuous(unwarped.latent, unwarped.noise, self.warp)
+        readings = Continuous(unwarped.latent, unwarped.noise, self.warp)
+        return readings if noise else readings.without_noise()
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
-        return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
+        if rng is not None:
+            return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
+        mean, variance = (np.broadcast_to(a, f.shape).reshape(-1, 1) for a in log_scale)
+        column = f.reshape(-1, 1)
+        known = Components(column, 0 * column, None, (mean + variance / 2, 0.0))
+        return self.predictive(known, None, noise=True).moments()[0].reshape(f.shape)
 
     def misfits(self, y: Floats) -> Misfits:
         inside = np.isfinite(self.warped(y)).all(axis=0)

@@ -124,6 +124,8 @@ class OfMixture(Marginals):
         flows, kinds = [latent.flow for latent in latents], {n and len(n.weight) for n in noises}
         if len(kinds) > 1 or (any(flows) and len(set(map(structure, flows))) > 1):
             return None
+        if any(noise and noise.mean is not None for noise in noises):
+            return None
         joined = Mixture(
             np.hstack([w * latent.weight for w, latent in zip(weights, latents, strict=True)]),
             np.hstack([latent.loc for latent in latents]),

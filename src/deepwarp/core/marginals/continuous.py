@@ -19,6 +19,7 @@ _PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
 _CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
 _CELLS = 2**16  # of a nested quadrature, at a time
 _FAR, _WHOLE = 40.0, 8.5  # standard deviations
+_SECANT_STEPS, _MATCHED = 12, 1e-7  # the second is in warped units
 
 
 @final
@@ -43,6 +44,32 @@ class Continuous(OfMixture):
     def blended(self, others: Sequence["Continuous"], weights: Floats) -> Marginals | None:
         plain = all(part._warp is None for part in [self, *others])
         return super().blended(others, weights) if plain else None
+
+    def without_noise(self) -> "Continuous":
+        """The distribution of E[y | f], which has the same mean.
+
+        Noise moves the mean if it is skewed or warped. A shift of f stands for that: it is exact
+        without a warp and for a logarithm, and otherwise right to first order in the spread of f.
+        """
+        if self.noise is None or (self._warp is None and self.noise.mean is None):
+            return Continuous(self.latent, None, self._warp)
+        wanted = self._warped(self.moments()[0])
+
+        def shifted(shift: Floats) -> Continuous:
+            latent = self.latent._replace(loc=self.latent.loc + shift[:, None])
+            return Continuous(latent, None, self._warp)
+
+        shift, slope = np.zeros(len(wanted)), np.ones(len(wanted))
+        miss = wanted - self._warped(shifted(shift).moments()[0])
+        for _ in range(_SECANT_STEPS):
+            if not (going := np.isfinite(miss) & (np.abs(miss) > _MATCHED)).any():
+                break
+            step = np.where(going, miss / slope, 0)
+            shift, before = shift + step, miss
+            miss = wanted - self._warped(shifted(shift).moments()[0])
+            # An output flow with a bounded range can leave no slope, and no shift that matches.
+            slope[going] = np.fmax((before - miss)[going] / step[going], 0.1)
+        return shifted(shift)
 
     @cached_property
     def noisy(self) -> Mixture:
@@ -70,7 +97,8 @@ class Continuous(OfMixture):
     def moments(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
         if self._warp is None and ends is None:
             mean, variance = self._latent_moments()
-            return mean, variance + self._noise_variance()
+            offset = self.noise.means @ self.noise.weight if self.noise else 0
+            return mean + offset, variance + self._noise_variance()
         if self._warp is None and ends is not None and self.noisy.flow is None:
             means, variances = _clipped_normals(self.noisy.loc, self.noisy.scale, ends)
             mean, between = moments(means, self.noisy.weight)
@@ -97,7 +125,9 @@ class Continuous(OfMixture):
         (values, weights), total = self.latent.nodes(_CLIPPED_NODES), self.moments(ends)[1]
         by_node = np.moveaxis(values.reshape(*self.latent.loc.shape, -1, 1), 2, 0)
         std, kinds = np.sqrt(self.noise.variance) + 1e-12, self.noise.weight
-        given_f = np.stack([_clipped_normals(f, std, ends)[0] @ kinds for f in by_node], axis=2)
+        given_f = np.stack(
+            [_clipped_normals(f, std, ends)[0] @ kinds for f in by_node + self.noise.means], axis=2
+        )
         of_model = moments(given_f.reshape(values.shape), weights)[1]
         return np.minimum(of_model, total), np.maximum(total - of_model, 0)
 
@@ -110,7 +140,10 @@ class Continuous(OfMixture):
     def _noise_variance(self) -> Floats | float:
         if self.noise is None:
             return 0.0
-        return np.sum(self.noise.variance @ self.noise.weight * self.latent.weight, axis=1)
+        between = moments(self.noise.means, self.noise.weight)[1]
+        return between + np.sum(
+            self.noise.variance @ self.noise.weight * self.latent.weight, axis=1
+        )
 
     def _latent_moments(self) -> tuple[Floats, Floats]:
         latent = self.latent
@@ -141,6 +174,7 @@ class Continuous(OfMixture):
         step = max(_CELLS // (values.shape[1] * len(node_weights)), 1)
         for rows in (slice(start, start + step) for start in range(0, len(values), step)):
             f, added = values[rows], np.sqrt(noise.variance[rows])[:, :, None, :, None] * nodes
+            added += noise.means[:, None]
             y = self._unwarped(f.reshape(*added.shape[:2], -1, 1, 1) + added).reshape(*f.shape, -1)
             given_f.append(
                 moments(clipped(y, ends and (ends[0][rows], ends[1][rows])), node_weights)

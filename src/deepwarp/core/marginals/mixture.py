@@ -16,10 +16,15 @@ _SETTLED = 1e-4  # a step, over the narrowest scale. The error after it is about
 
 
 class Noise(NamedTuple):
-    """In row n and component c, the noise is N(0, variance_nck) with probability weight_k."""
+    """In row n and component c, the noise is N(mean_k, variance_nck) with probability weight_k."""
 
     variance: Floats  # (rows, C, K); either of the first two axes may be 1
     weight: Floats
+    mean: Floats | None = None  # unless all are 0
+
+    @property
+    def means(self) -> Floats:
+        return np.zeros(len(self.weight)) if self.mean is None else self.mean
 
     @classmethod
     def normal(cls, variance: Floats) -> "Noise":
@@ -102,7 +107,7 @@ class Mixture(NamedTuple):
         kinds = len(noise.weight)
         kind = rng.choice(kinds, shape, p=noise.weight) if kinds > 1 else 0
         variance = np.broadcast_to(noise.variance, (*self.loc.shape, kinds))[*index, kind]
-        return values + np.sqrt(variance) * rng.standard_normal(shape)
+        return values + noise.means[kind] + np.sqrt(variance) * rng.standard_normal(shape)
 
     def nodes(self, count: int) -> tuple[Floats, Floats]:
         """A quadrature rule for each row, with `count` nodes a component: values and weights."""
@@ -120,7 +125,7 @@ class Mixture(NamedTuple):
             values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
             mean, spread = moments(values, node_weights)
         scale = np.sqrt(spread[..., None] + noise.variance[:, :, None])
-        loc = np.broadcast_to(mean[..., None], scale.shape).reshape(len(scale), -1)
+        loc = np.broadcast_to(mean[..., None] + noise.means, scale.shape).reshape(len(scale), -1)
         weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
         return Mixture(weight, loc, scale.reshape(loc.shape))
 

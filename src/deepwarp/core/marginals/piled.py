@@ -1,28 +1,36 @@
 """A target that is either exactly one value, at an end of its range, or else continuous."""
 
+from collections.abc import Callable
 from typing import final
 
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.base import Ends, Marginals
+from deepwarp.core.marginals.mixture import moments
 
 
 @final
 class Piled(Marginals):
     """It is `value` with some `chance`, whose own variance is `doubt`, and otherwise `rest`.
 
-    `side` is -1 or 1 for the lower or the upper end, which the `ends` must clip at `value`.
+    `side` is -1 or 1 for the lower or the upper end. A draw of the rest that lies beyond `value`
+    stays there with the probability `leak`, and is otherwise clipped to it.
     """
 
     def __init__(
-        self, rest: Marginals, value: float, side: int, chance: Floats, doubt: Floats
+        self, rest: Marginals, value: float, side: int, leak: float, chance: Floats, doubt: Floats
     ) -> None:
-        self._rest, self._value, self._side = rest, value, side
+        self._rest, self._value, self._side, self._leak = rest, value, side, leak
         self._chance, self._doubt = chance, doubt
+        # These are the factors on the rest's probabilities below the value and above it.
+        self._below, self._above = ((1 - chance) * (leak if side == s else 1) for s in (-1, 1))
+
+    def _like(self, rest: Marginals, chance: Floats, doubt: Floats) -> "Piled":
+        return Piled(rest, self._value, self._side, self._leak, chance, doubt)
 
     def fresh(self) -> "Piled":
-        return Piled(self._rest.fresh(), self._value, self._side, self._chance, self._doubt)
+        return self._like(self._rest.fresh(), self._chance, self._doubt)
 
     def output(self, index: int, count: int) -> "Piled":
         return self
@@ -30,41 +38,83 @@ class Piled(Marginals):
     def pooled(self, rows: Ints, smoothing: Floats, n_rows: int) -> "Piled":
         chances, rest = self._chance[rows], self._rest.pooled(rows, smoothing, n_rows)
         doubt = self._doubt[rows].mean(axis=1) + chances.var(axis=1)
-        return Piled(rest, self._value, self._side, chances.mean(axis=1), doubt)
+        return self._like(rest, chances.mean(axis=1), doubt)
 
     def cdf(self, y: Floats) -> Floats:
-        return self._mixed((y >= self._value).astype(float), self._rest.cdf(y))
+        p = self._rest.cdf(y)
+        return np.where(y < self._value, self._below * p, 1 - self._above * (1 - p))
 
     def at_least(self, y: Floats) -> Floats:
-        return self._mixed((y <= self._value).astype(float), self._rest.at_least(y))
+        p = self._rest.at_least(y)
+        return np.where(y > self._value, self._above * p, 1 - self._below * (1 - p))
 
+    def mass(self, y: Floats) -> Floats:
+        under, over = self._off_the_value()
+        return np.where(y == self._value, 1 - under - over, self._factor(y) * self._rest.mass(y))
+
+    @np.errstate(divide="ignore")
     def logpdf(self, y: Floats) -> Floats:
-        return np.log1p(-self._chance) + self._rest.logpdf(y)
+        """At the value, it is the log of a probability."""
+        elsewhere = np.log(self._factor(y)) + self._rest.logpdf(y)
+        return np.where(y == self._value, np.log(self.mass(y)), elsewhere)
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def ppf(self, level: Floats) -> Floats:
-        inner = (level - self._chance * (self._side < 0)) / (1 - self._chance)
-        on_pile = inner <= 0 if self._side < 0 else inner >= 1
-        return np.where(on_pile, self._value, self._rest.ppf(np.where(on_pile, 0.5, inner)))
+        under, over = self._off_the_value()
+        cases = [level < under, 1 - level < over]
+        inner = np.select(cases, [level / self._below, 1 - (1 - level) / self._above], 0.5)
+        return np.where(cases[0] | cases[1], self._rest.ppf(inner), self._value)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         draws = self._rest.sample(count, rng)
-        return np.where(rng.random(draws.shape) < self._chance, self._value, draws)
+        return np.where(rng.random(draws.shape) < self._factor(draws), draws, self._value)
 
     def moments(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
-        (mean, variance), p = self._rest.moments(ends), self._chance
+        (mean, variance), p = self.rest_moments(ends), self._chance
         return self._mixed(self._value, mean), (1 - p) * (variance + p * (mean - self._value) ** 2)
 
     def variance_parts(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
-        (within, of_noise), p = self._rest.variance_parts(ends), self._chance
-        gap = self._rest.moments(ends)[0] - self._value
-        total = (1 - p) * (within + of_noise + p * gap**2)
+        (mean, variance), p = self.rest_moments(ends), self._chance
+        within = self._clipped_and_free(lambda e: self._rest.variance_parts(e)[0], ends)
+        gap, within = mean - self._value, within @ [1 - self._leak, self._leak]
+        total = (1 - p) * (variance + p * gap**2)
         of_model = ((1 - p) ** 2 + self._doubt) * within + self._doubt * gap**2
         return np.minimum(of_model, total), np.maximum(total - of_model, 0)
 
+    def rest_moments(self, ends: Ends | None = None) -> tuple[Floats, Floats]:
+        """Those of the rest, once it is clipped."""
+        weights = np.array([1 - self._leak, self._leak])
+        means, variances = self._clipped_and_free(self._rest.moments, ends)
+        mean, between = moments(means, weights)
+        return mean, between + variances @ weights
+
     def crps(self, y: Floats, ends: Ends | None = None) -> Floats:
-        of_pile = self._rest.crps(np.full(len(y), self._value), ends)
-        alone = self._mixed(np.abs(y - self._value), self._rest.crps(y, ends))
-        return alone - self._chance * (1 - self._chance) * of_pile
+        """A mixture's is its parts' mean, less the squared distance between their cdfs."""
+        value, weights = np.full(len(y), self._value), np.array([1 - self._leak, self._leak])
+        at_y, at_value = (
+            self._clipped_and_free(lambda e, at=at: self._rest.crps(at, e), ends)  # type: ignore[misc]
+            for at in (y, value)
+        )
+        overlap = weights.prod() * (at_value[:, 1] - at_value[:, 0])
+        alone = self._mixed(np.abs(y - value), at_y @ weights - overlap)
+        return alone - self._chance * (1 - self._chance) * (at_value @ weights - overlap)
+
+    def _clipped_and_free(
+        self, question: Callable[[Ends | None], Floats | tuple[Floats, Floats]], ends: Ends | None
+    ) -> Floats:
+        """The answers for the rest that is clipped and that which is not, along a new last axis."""
+        low, high = ends or np.outer([-np.inf, np.inf], np.ones(len(self._chance)))
+        value = np.full(len(low), self._value)
+        clipped = question((low, value) if self._side > 0 else (value, high))
+        return np.stack([clipped, question(ends) if self._leak else clipped], axis=-1)
+
+    def _off_the_value(self) -> tuple[Floats, Floats]:
+        """The probabilities of less and of more."""
+        value = np.full(len(self._chance), self._value)
+        return self._below * self._rest.cdf(value), self._above * self._rest.at_least(value)
+
+    def _factor(self, y: Floats) -> Floats:
+        return np.where(y < self._value, self._below, self._above)
 
     def _mixed(self, of_pile: Floats | float, of_rest: Floats) -> Floats:
         return self._chance * of_pile + (1 - self._chance) * of_rest

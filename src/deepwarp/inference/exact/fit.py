@@ -1,19 +1,24 @@
 """The way to fit that a table starts with: GPs that keep their rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.host import apply
 from deepwarp.core.marginals.components import Components
+from deepwarp.data.copies import FEW_SETTINGS, groups
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.exact.roughness import calls_for_depth
 from deepwarp.inference.exact.search import searched
 from deepwarp.inference.exact.trials import Problem, Trial, tried
 from deepwarp.inference.stacking import log_scores
 from deepwarp.models.exact.censoring import stand_ins
+from deepwarp.models.exact.evidence import Evidence, Rows
 from deepwarp.models.exact.spread import Spread
+from deepwarp.models.neighbours.blocks import blocks
+from deepwarp.models.neighbours.evidence import Vecchia
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.namespace import on_numpy
 
@@ -38,8 +43,13 @@ def fit(job: Job) -> list[Candidate]:
         may = problem.max_steps > 0 and job.outline.depth == "earned"
         # To distrust the rows beside a jump would hide it.
         rough = may and calls_for_depth(problem, min(trials, key=lambda trial: trial.distrusts))
+        setting = groups(problem.rows.x)
+        repeats = FEW_SETTINGS <= setting.max() < len(setting) - 1
         return [
-            Candidate(_certain(problem, trial), trial.left_out, _training(problem, trial), rough)
+            Candidate(
+                *(_certain(problem, trial), trial.left_out, _training(problem, trial), rough),
+                without_setting=partial(_without_setting, trial, setting) if repeats else None,
+            )
             for trial in trials
         ]
 
@@ -81,6 +91,21 @@ def _certain(problem: Problem, trial: Trial) -> TransformedGP:
     return replace(gp, model=gp.model._replace(y=y, noise=noise + added / max(widest, 1)))
 
 
+@on_numpy()
+def _without_setting(trial: Trial, setting: Ints) -> Components:
+    """The left-out predictions when all readings at the same inputs leave together."""
+    peak, shared, first = trial.peak, trial.gp.model.shared, np.unique(setting, True)[1]
+    noise, ones = 1 / np.bincount(setting, 1 / peak.noise), np.ones(len(first))
+    means = noise * np.bincount(setting, peak.rows.y / peak.noise)
+    rows = Rows(peak.rows.x[first], means, ones, ones, noise)
+    if shared is None:
+        mean, variance = Evidence(peak.kernel, rows).left_out()
+    else:
+        near = blocks(peak.kernel.scaled(rows.x))
+        mean, variance = Vecchia(peak.kernel, rows, near, shared.inducing).left_out()
+    return trial.left_out._replace(mean=mean[setting, None], variance=variance[setting, None])
+
+
 def _training(problem: Problem, trial: Trial) -> Training:
     """The evidence. Where rows have stand-ins, it is that of expectation propagation."""
     (warp, _, scale), peak, rows = trial.gp.target, trial.peak, problem.rows
@@ -89,7 +114,8 @@ def _training(problem: Problem, trial: Trial) -> Training:
     change = np.where(stood_in, 0, slope)
     if stood_in.any():
         mean, variance = peak.left_out
-        even = replace(trial.gp, model=trial.gp.model._replace(spread=Spread.even(0)))
+        uncalibrated = trial.gp.model._replace(spread=Spread.even(0))
+        even = replace(trial.gp, model=uncalibrated, range_prior=None)
         true = log_scores(even, Components(mean[:, None], variance[:, None]), rows)
         total = variance + peak.noise * peak.rows.weight
         normal = -0.5 * (np.log(2 * np.pi * total) + trial.errors**2 / total)

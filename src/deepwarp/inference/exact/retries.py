@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from deepwarp.arrays import Mask
-from deepwarp.inference.exact.trials import Problem, Trial, tried
-from deepwarp.models.exact.kernel import ADDITIVE, N_VARIANCES, NOISE, ROUGH, SMOOTH, Kernel
+from deepwarp.inference.exact.trials import Problem, Trial, are_outlying, tried
+from deepwarp.models.exact.kernel import ADDITIVE, LINEAR, N_VARIANCES, NOISE, ROUGH, SMOOTH, Kernel
 from deepwarp.models.exact.leftovers import cycle, short_reach
 from deepwarp.models.exact.priors import Prior
 
 _MANY_COLUMNS, _ROUNDS = 16, 2
 _CLEAR_CYCLE = 0.5  # a share of the variance
 _CLEAR_EVENT = 0.3  # nats a row, below which its few errors would pass for a pattern
+_SURELY = 2.0  # standard errors
 _QUIET = 0.01  # a variance of the noise, below which the function may be very smooth
 _UNEVEN = 0.6  # the spread of the noise's log variance, from which on it is worth a fit
-_OUTLYING, _MOST_OUTLYING, _SIFTINGS = 4.0, 0.15, 3  # standard deviations, and a share of the rows
+_MOST_OUTLYING, _SIFTINGS = 0.15, 3  # the first is a share of the rows
 
 
 def from_afar(problem: Problem, first: Trial) -> Trial:
@@ -41,6 +42,18 @@ def smoothest(problem: Problem, best: Trial) -> Iterator[Trial]:
         log[SMOOTH] = 0
         smoothest = kernel._replace(smoothness="rbf", log=log)
         yield tried(problem, best.view, best.warp, _without((ROUGH, ADDITIVE), smoothest, prior))
+
+
+def constant(problem: Problem, best: Trial) -> Iterator[Trial]:
+    """An event's chance without any input, if the best fit's lead over that may be luck."""
+    if not problem.is_event:
+        return
+    weight, happened = problem.rows.weights, problem.rows.sides[:, 0] > 0
+    rate = np.average(happened, weights=weight)
+    gains = best.scores - np.log(np.where(happened, rate, 1 - rate))
+    if weight @ gains < _SURELY * np.sqrt(weight @ gains**2):
+        start = _without((SMOOTH, ROUGH, LINEAR, ADDITIVE), *best.start)
+        yield tried(problem.brief(), best.view, None, start)
 
 
 def _without(parts: tuple[int, ...], kernel: Kernel, prior: Prior) -> tuple[Kernel, Prior]:
@@ -92,8 +105,7 @@ def outlying(trial: Trial) -> Mask:
     log_factor = trial.left_out.log_scale[0][:, 0]
     factor = np.exp(np.minimum(log_factor, np.median(log_factor) + 1))  # or one could hide another
     z2 = trial.errors**2 / ((trial.peak.left_out[1] + trial.gp.noise) * factor)
-    far = z2 > _OUTLYING**2 * np.median(z2) / 0.455  # which is that of a normal's square
-    return far & (z2 > np.quantile(z2, 1 - _MOST_OUTLYING))
+    return are_outlying(z2) & (z2 > np.quantile(z2, 1 - _MOST_OUTLYING))
 
 
 def reweighted(problem: Problem, best: Trial) -> Iterator[Trial]:

@@ -29,7 +29,7 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
         return [tried(problem, plain, given)]
     few = problem.some(_subset(problem.rows.sides[:, 0])) if len(problem.y) > _SEARCHED else problem
     first = retries.from_afar(few, tried(few, plain, given))
-    trials = _surveyed(few, first, other_views(problem.rows.x, layout), zero)
+    trials = surveyed = _surveyed(few, first, other_views(problem.rows.x, layout), zero)
     close = _in_patches(problem, _best(trials))
     if few is not problem:
         finalists = _finalists(trials, _FINALISTS, _BEHIND)[: 1 if few.is_event else None]
@@ -37,6 +37,11 @@ def searched(problem: Problem, layout: Layout, zero: float) -> list[Trial]:
     trials = _with_retries(close, _with_patterns(close, trials, zero), first)
     if close is not problem:
         trials = _on_all_rows(problem, trials)
+    # Warps and robust fits follow the mode, so least squares always competes for the mean.
+    if all(trial.distrusts or trial.warp != given for trial in trials):
+        best = _best([trial for trial in surveyed if trial.warp == given])
+        trials.append(tried(problem.brief(), best.view, given, best.start))
+    trials += retries.constant(problem, _best(trials))
     return sorted(trials, key=lambda trial: -trial.score)
 
 

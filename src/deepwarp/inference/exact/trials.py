@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Index, Ints
+from deepwarp.arrays import Floats, Index, Ints, Mask
 from deepwarp.core.flows.host import Increasing
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.flows.targets import Standardised
@@ -13,13 +13,15 @@ from deepwarp.data.copies import groups
 from deepwarp.data.readings import Readings
 from deepwarp.inference.outline import Observation
 from deepwarp.inference.stacking import log_scores
+from deepwarp.inference.tails import misses_the_mean
 from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.extrapolation import RangePrior
 from deepwarp.models.exact.kernel import NOISE, Kernel
 from deepwarp.models.exact.newton import Peak, climb, sharpened
 from deepwarp.models.exact.posterior import Exact
 from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.sites import Beyond, Counts
-from deepwarp.models.exact.spread import Errors, Spread, calibrated
+from deepwarp.models.exact.spread import Errors, Outliers, Spread, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.models.neighbours.blocks import patches
 from deepwarp.models.neighbours.fit import by_neighbours
@@ -30,6 +32,7 @@ _TESTED, _REACH = (0.2, 0.8), 100  # quantiles of the left-out variances, and th
 # variance, for each parameter a row.
 _FLATTERY = 1.5
 _PLATEAU = 3  # times the rows of any other target, since a symmetric design has ties too
+_OUTLYING = 4.0  # standard deviations
 _LAST_STEPS = 6
 _COMPARED = 2048  # rows
 _SAME = 1.0  # nats
@@ -50,7 +53,9 @@ class Problem(NamedTuple):
 
     @property
     def y(self) -> Floats:
-        return np.clip(self.rows.y[:, 0], -_FARTHEST, _FARTHEST)
+        """Unless a warp is given, which tames it, an outlier is clipped to save the precision."""
+        farthest = _FARTHEST if self.observation.warp is None else np.inf
+        return np.clip(self.rows.y[:, 0], -farthest, farthest)
 
     @property
     def is_plain(self) -> bool:
@@ -155,12 +160,19 @@ def tried(
         peak, bolder = sharpened(peak, readings.sides[:, 0])
         shared = shared and shared._replace(beta=bolder * shared.beta)
     noise = peak.kernel.variance(NOISE) if known is None else problem.known / target.scale**2
-    spread, factor = _spread(problem, peak, z)
+    far = _one_sided_outliers(peak) if np.any(added) else np.zeros(len(z), bool)
+    outliers = Outliers.of(z - peak.left_out[0], rows.weight, far) if far.any() else None
+    spread, factor = _spread(problem, peak, z, far)
     values, vectors = np.linalg.eigh(peak.covariance)
     uncertainty = vectors * np.sqrt(np.maximum(values, 0))
     fitted = peak.kernel, uncertainty, spread, readings.x, peak.rows.y, peak.noise, known is None
     discrete = problem.observation.traits.discrete
-    gp = TransformedGP(Exact(view.flows, *fitted, shared), target, float(noise), discrete)
+    limit = None
+    if discrete or warp is not None:
+        variances = (peak.left_out[1] + noise) * factor * (spread.scales @ spread.shares)
+        limit = RangePrior.of(peak.left_out[0], variances, peak.rows.y)
+    model = Exact(view.flows, *fitted, shared)
+    gp = TransformedGP(model, target, float(noise), discrete, limit, outliers)
     mean, variance = (moment[:, None] for moment in peak.left_out)
     f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
     return Trial(
@@ -168,7 +180,20 @@ def tried(
     )
 
 
-def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
+def are_outlying(z2: Floats) -> Mask:
+    """From squared standard scores, whose median stands for their scale."""
+    return z2 > _OUTLYING**2 * np.median(z2) / 0.455  # which is that of a normal's square
+
+
+def _one_sided_outliers(peak: Peak) -> Mask:
+    """Those of a robust fit, if it would miss the mean without them."""
+    (mean, variance), rows = peak.left_out, peak.rows
+    far = are_outlying((rows.y - mean) ** 2 / (variance + rows.noise(peak.kernel)))
+    return far & misses_the_mean(rows.y, mean, rows.weight)
+
+
+def _spread(problem: Problem, peak: Peak, z: Floats, far: Mask) -> tuple[Spread, Floats]:
+    """Of the rows that are not `far`."""
     (mean, variance), rows, traits = peak.left_out, peak.rows, problem.observation.traits
     noise, side, learns = rows.noise(peak.kernel), problem.rows.sides[:, 0], rows.known is None
     squares = (z - mean) ** 2
@@ -176,12 +201,11 @@ def _spread(problem: Problem, peak: Peak, z: Floats) -> tuple[Spread, Floats]:
         tilted, narrowed = Beyond(z, side).tilted(mean, variance + noise)
         squares = np.where(side == 0, squares, (tilted - mean) ** 2 + narrowed)
     if len(steps := np.diff(np.unique(z))) > 1:  # rounded targets that hit the mean show no peak
-        usual = np.average(squares, weights=rows.weight)
+        usual = np.average(squares, weights=rows.weight * ~far)
         squares = np.maximum(squares, learns * min(steps.min() ** 2 / 12, usual / 4))
-        squares *= usual / max(np.average(squares, weights=rows.weight), 1e-300)
-    errors = Errors(
-        squares, variance + noise * learns, noise * (not learns), rows.weight, rows.share
-    )
+        squares *= usual / max(np.average(squares, weights=rows.weight * ~far), 1e-300)
+    weight = rows.weight * ~far
+    errors = Errors(squares, variance + noise * learns, noise * (not learns), weight, rows.share)
     # Under a known noise, it is the doubt about the function that is put to the test.
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}

@@ -4,7 +4,7 @@ The models that predict best from a few rows are smooth and follow trends. They 
 to the corners of the space, and write off an input after a handful of runs.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +22,14 @@ from deepwarp.models.exact.priors import Bumpy
 from deepwarp.models.exact.spread import Spread
 from deepwarp.models.exact.views import Layout, View
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle
+from deepwarp.predictive.hurdles import Hurdle, Regimes
 from deepwarp.predictive.posterior import Ensemble, Member, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.namespace import on_numpy
 
 _MOST_ROWS = 1000  # by which its share has fallen from all to nothing
 _STEPS, _OUTCLASSED = 30, 3.0
+_DISTRUSTED = 1e3  # times the usual noise variance, which only a gross outlier is given
 
 
 class _Search(NamedTuple):
@@ -37,16 +38,20 @@ class _Search(NamedTuple):
     layout: Layout
     widths: Floats  # NaN for a category, and 0 where only the rows can tell
     logged: Ints
+    signs: Sequence[int]  # by output
 
     def view(self, x: Floats) -> View:
         plain, logged = self.layout.plain, self.logged
         return plain.then(Logged.of(x, logged, self.layout.origin)) if len(logged) else plain
 
 
-def wary(fitted: Fitted, spans: Floats, logs: Collection[int] = ()) -> Fitted:
+def wary(
+    fitted: Fitted, spans: Floats, logs: Collection[int] = (), signs: Sequence[int] = ()
+) -> Fitted:
     """With such a GP beside each output's exact ones.
 
     `spans` are the searched columns' ranges, and `logs` the columns that are searched by ratio.
+    `signs` are -1 or 1 for each output that is minimised or maximised, and otherwise 0.
     """
     encoding, units = fitted.encoding, fitted.units
     layout = input_flows(None, encoding, units.x, units.x.centre[None])[1]
@@ -64,17 +69,22 @@ def wary(fitted: Fitted, spans: Floats, logs: Collection[int] = ()) -> Fitted:
     ends = np.outer([-np.inf, np.inf], np.ones(units.n_outputs))
     ends = ends if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
     with on_numpy():
-        search = _Search(layout, widths, np.array(logged, int))
+        search = _Search(layout, widths, np.array(logged, int), signs or [0] * units.n_outputs)
         return fitted._replace(posterior=_joined(fitted.posterior, search, ends))
 
 
 def _joined(ensemble: Ensemble, search: _Search, ends: Floats) -> Ensemble:
     match max(ensemble.members, key=lambda member: member.weight).posterior:
         case SideBySide(outputs):
-            each = (_joined(own, search, ends[:, [k]]) for k, own in enumerate(outputs))
+            each = (
+                _joined(own, search._replace(signs=[search.signs[k]]), ends[:, [k]])
+                for k, own in enumerate(outputs)
+            )
             return Ensemble.of_one(SideBySide(tuple(each)))
         case Hurdle() as hurdle:
             return Ensemble.of_one(hurdle._replace(rest=_joined(hurdle.rest, search, ends)))
+        case Regimes() as regimes:
+            return Ensemble.of_one(regimes._replace(usual=_joined(regimes.usual, search, ends)))
         case TransformedGP() as gp if not gp.counts and len(gp.model.y) < _MOST_ROWS:
             own, kept = _refitted(gp, search, ends), len(gp.model.y) / _MOST_ROWS
             if gp.is_noise_free and _usual_error(own) > _OUTCLASSED * _usual_error(gp):
@@ -93,8 +103,16 @@ def _usual_error(gp: TransformedGP) -> float:
 
 
 def _refitted(gp: TransformedGP, search: _Search, ends: Floats) -> TransformedGP:
-    """To the same rows under the same warp, with none distrusted: an outlier may be the optimum."""
-    model, ones, view = gp.model, np.ones(len(gp.model.y)), search.view(gp.model.x)
+    """To the same rows under the same warp.
+
+    An outlier may be the optimum, so only those on the side that is not sought stay left out.
+    """
+    model, kept = gp.model, np.ones(len(gp.model.y), bool)
+    if model.learns_noise:
+        distrusted = model.noise > _DISTRUSTED * np.median(model.noise)
+        kept = ~(distrusted & (search.signs[0] * (model.y - np.median(model.y)) < 0))
+    model = model._replace(x=model.x[kept], y=model.y[kept], noise=model.noise[kept])
+    ones, view = np.ones(len(model.y)), search.view(model.x)
     x, y = through(view.flows, model.x), np.clip(gp.target.inverse(model.y), *ends)
     target = Standardised.of(gp.target.warp, y, ones)
     unit = (gp.target.scale / target.scale) ** 2

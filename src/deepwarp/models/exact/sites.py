@@ -110,5 +110,6 @@ def has_converged(before: Marginal, after: Marginal) -> bool:
 
     The rows are judged jointly, since small changes of many weak sites add up to a large one.
     """
-    shift = (after.rows.y - after.noise * after.alpha) - (before.rows.y - before.noise * before.alpha)
+    old, new = (own.rows.y - own.noise * own.alpha for own in (before, after))
+    shift = new - old
     return bool(0.5 * shift @ (after.alpha - before.alpha + shift / after.noise) < _CONVERGED)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammainccinv, logsumexp, ndtr
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core import correlations
 from deepwarp.core.quadrature import gauss_hermite
 
@@ -34,6 +34,22 @@ class Errors(NamedTuple):
     fixed: Floats
     weight: Floats
     leaves: Floats | float = 1.0  # the share of that weight, when a row is left out
+
+
+class Outliers(NamedTuple):
+    """A `share` of the readings has normal noise of this mean and variance instead."""
+
+    share: float
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, errors: Floats, weight: Floats, far: Mask) -> "Outliers":
+        mean = np.average(errors[far], weights=weight[far])
+        squares = (errors[far] - mean) ** 2 @ weight[far]
+        # One more row, as far off as their mean, keeps a few from showing no spread.
+        variance = (squares + mean**2) / (weight[far].sum() + 1)
+        return cls(float(weight[far].sum() / weight.sum()), float(mean), float(variance))
 
 
 class Spread(NamedTuple):

@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.core.flows.inputs import Cycled, Embedded, InputFlow, Logged, Ranked, Rotated, through
+from deepwarp.core.flows.inputs import (
+    Cycled,
+    Embedded,
+    Indicated,
+    InputFlow,
+    Logged,
+    Ranked,
+    Rotated,
+    through,
+)
 from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.priors import Prior
 
@@ -23,11 +32,19 @@ class Layout(NamedTuple):
     origin: Floats  # where its zero lies
     is_open: Mask  # whether it is a quantity whose warp is ours to choose
     embedded: tuple[Embedded, ...] = ()  # the categories of many levels
+    controls: Indicated | None = None
 
     @property
     def plain(self) -> "View":
         levels = tuple((int(flow.columns[-1]), len(flow.places)) for flow in self.embedded)
-        return View(self.embedded, self.owner, levels)
+        view = View(self.embedded, self.owner, levels)
+        return view if self.controls is None else view.then(self.controls)
+
+    def with_more(self, count: int) -> "Layout":
+        """With so many more features, each a quantity that is taken as it is."""
+        owner = np.append(self.owner, self.owner.max() + 1 + np.arange(count))
+        origin, is_open = np.pad(self.origin, (0, count)), np.pad(self.is_open, (0, count))
+        return self._replace(owner=owner, origin=origin, is_open=is_open)
 
 
 class View(NamedTuple):
@@ -39,6 +56,8 @@ class View(NamedTuple):
         owner, levels, new = self.owner, self.levels, self.owner.max() + 1
         if isinstance(flow, Cycled):
             owner = np.append(owner, [new, new])
+        elif isinstance(flow, Indicated):
+            owner = np.append(owner, new)
         elif isinstance(flow, Rotated):
             owner = np.append(
                 np.delete(owner, flow.columns), new + np.arange(flow.directions.shape[1])

@@ -63,6 +63,12 @@ def likeliest(
     return (warps[best - 1] if best else None), float(heights[best] - heights[0])
 
 
+def log_beyond(origin: float, offset: float, y: Floats) -> PowerWarp:
+    """The logarithm of the distance from an `origin` that all targets lie to one side of."""
+    farthest = origin + (1 + _BEYOND) * (y - origin)[np.argmax(np.abs(y - origin))]
+    return PowerWarp(origin, _LOG, float(offset), *sorted([origin, float(farthest)]))
+
+
 def _candidates(y: Floats, zero: float) -> Iterator[PowerWarp]:
     """Those that draw in the upper tail, the lower one, and both. `zero` is the user's 0."""
     distinct = np.unique(y)
