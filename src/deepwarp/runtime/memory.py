@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from deepwarp.runtime.namespace import on_cpu
 
-_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _SMALL = 2**28  # bytes, which need no look at the machine
 
 
@@ -32,7 +32,7 @@ def available() -> float:
         import resource
 
         limits += [n for n in resource.getrlimit(resource.RLIMIT_AS) if n > 0]
-    for path in (*map(Path, _LIMITS), *_own_groups()):
+    for path in _limit_files():
         with suppress(OSError, ValueError):
             limits.append(int(path.read_text()))
     if not on_cpu() and (stats := import_module("jax").local_devices()[0].memory_stats()):
@@ -40,13 +40,15 @@ def available() -> float:
     return min(limits)
 
 
-def _own_groups() -> list[Path]:
-    """Where Slurm and systemd put their limits."""
-    try:
-        ours = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].split()[0])
-    except (OSError, IndexError):
-        return []
-    return [Path("/sys/fs/cgroup") / group / "memory.max" for group in (ours, *ours.parents)]
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control groups and all above them, under cgroup v2 and v1."""
+    lines = ["0::/", "1:memory:/"]  # a container may see its own group as the root
+    with suppress(OSError):
+        lines += _OWN_GROUPS.read_text().splitlines()
+    for _, controllers, own in (line.split(":", 2) for line in lines):
+        if not controllers or "memory" in controllers.split(","):
+            name, group = "memory.limit_in_bytes" if controllers else "memory.max", Path(own[1:])
+            yield from (_GROUPS / controllers / above / name for above in (group, *group.parents))
 
 
 def require(needs: Sequence[Need], copies: int = 1, what: str = "These settings need") -> None:
