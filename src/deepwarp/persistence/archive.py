@@ -15,6 +15,8 @@ from deepwarp.persistence.migrations import current_version, migrated, require_k
 from deepwarp.persistence.values import Arrays, Json, Stored
 
 _KEY = "deepwarp"
+# safetensors refuses a header of over 100 MB, so long lists of ids or levels go into an array.
+_LONGEST_HEADER, _CONTENT = 2**20, "content.json"
 _DTYPES = {"BOOL", "F16", "F32", "F64", *(f"{sign}{8 << n}" for sign in "IU" for n in range(4))}
 _MOST_EMPTY = 10**7  # along an axis of an empty array, whose shape the file's size does not limit
 
@@ -23,8 +25,10 @@ def write_archive(path: PathLike, content: dict[str, Json], arrays: Arrays) -> N
     # safetensors copies raw memory, and would scramble a transposed array without a word.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"version": current_version(), "sha256": _digest(content, arrays), "content": content}
-    metadata = {_KEY: json.dumps(header, allow_nan=False)}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    if len(text := json.dumps(header, allow_nan=False)) > _LONGEST_HEADER:
+        arrays[_CONTENT] = np.frombuffer(json.dumps(content).encode(), np.uint8)
+        text = json.dumps(header | {"content": _CONTENT})
+    write_atomically(path, safetensors.numpy.save(arrays, {_KEY: text}))
 
 
 def is_archive(path: PathLike) -> bool:
@@ -46,6 +50,10 @@ def read_archive(path: PathLike) -> Stored:
                 raise _foreign(path)
             version, digest, content = _header(text)
             arrays = {name: _array(file, name) for name in file.keys()}  # noqa: SIM118
+        if content == _CONTENT and _CONTENT in arrays:
+            content = _parsed(arrays.pop(_CONTENT).tobytes())
+        if not isinstance(content, dict):
+            raise FormatError("its header has no content")
         hold(digest == _digest(content, arrays), "its checksum does not match")
         for name, array in arrays.items():
             hold(np.isfinite(array).all(), f"{name} is not finite")
@@ -67,17 +75,20 @@ def _foreign(path: PathLike) -> DamagedFileError:
     )
 
 
-def _header(text: str) -> tuple[int, Json, dict[str, Json]]:
+def _parsed(text: str | bytes) -> Json:
     try:
-        header = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"its header is no JSON: {error}") from None
-    version = header.get("version") if isinstance(header, dict) else None
+
+
+def _header(text: str) -> tuple[int, Json, Json]:
+    header = parsed if isinstance(parsed := _parsed(text), dict) else {}
+    version = header.get("version")
     if not isinstance(version, int) or version < 1:
         raise FormatError("its header has no version")
     require_known(version)  # whose header may be another
-    hold(isinstance(header.get("content"), dict), "its header has no content")
-    return version, header.get("sha256"), header["content"]
+    return version, header.get("sha256"), header.get("content")
 
 
 def _array(file: safetensors.safe_open, name: str) -> np.ndarray:
