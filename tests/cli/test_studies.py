@@ -11,7 +11,7 @@ from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.data.files.dialect import Reading
 from deepwarp.data.files.sources import read_table
-from deepwarp.data.samples.h5ad import plain_text
+from deepwarp.data.samples.h5ad import write_h5ad
 
 FIT = "--latent-dims 3 --n-inducing 12"
 
@@ -43,10 +43,9 @@ def truth(tmp_path_factory):
         rna.to_csv("rna.csv")
         protein.mask(rng.random(protein.shape) < 0.1)[3:].to_csv("protein.csv")
         sheet.to_csv("sheet.csv")
-        with plain_text():
-            adata = anndata.AnnData(table("rna.csv"), table("sheet.csv"))
-            adata.X = sparse.csr_matrix(adata.X)
-            adata.write_h5ad("cells.h5ad")
+        adata = anndata.AnnData(table("rna.csv"), table("sheet.csv"))
+        adata.X = sparse.csr_matrix(adata.X)
+        write_h5ad(Path("cells.h5ad"), adata)
         run(
             "embed rna.csv protein.csv sheet.csv --counts rna --covariate batch --label state,age "
             f"-o z.csv --loadings l.csv --report z.html --model m.dw {FIT}"
@@ -108,8 +107,7 @@ def test_h5ad_goes_in_and_out(truth):
 
 
 def test_impute_writes_an_h5ad(truth, tmp_path):
-    with plain_text():
-        anndata.AnnData(given := table("protein.csv")).write_h5ad(tmp_path / "p.h5ad")
+    write_h5ad(tmp_path / "p.h5ad", anndata.AnnData(given := table("protein.csv")))
     run(f"impute {tmp_path / 'p.h5ad'} --latent-dims 5 -o filled.h5ad")
     filled = anndata.read_h5ad("filled.h5ad")
     assert np.isfinite(filled.X).all()
@@ -119,7 +117,7 @@ def test_impute_writes_an_h5ad(truth, tmp_path):
 def test_without_the_extra_the_error_says_what_to_install(truth, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "anndata", None)
     run("embed cells.h5ad -o x.csv", 2)
-    assert "pip install 'deepwarp[anndata]'" in capsys.readouterr().err
+    assert "pip install '.[anndata]'" in capsys.readouterr().err
 
 
 def test_a_sheets_unnamed_column_draws_a_warning(truth, capsys):

@@ -1,8 +1,6 @@
 """AnnData's files. Its package is an extra, which is imported only here."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -21,24 +19,49 @@ def read_h5ad(path: Path) -> Frame:
         anndata = import_module("anndata")
     except ImportError:
         raise ValueError(
-            f"To read {path}, install the AnnData extra: pip install 'deepwarp[anndata]'"
+            f"To read {path}, install the AnnData extra. In your clone of deepwarp, run: "
+            "pip install '.[anndata]'"
         ) from None
-    with path.open("rb"), plain_text():  # opened for the usual message if it cannot be
+    with path.open("rb"):  # for the usual message if it cannot be opened
         try:
             return anndata.read_h5ad(path)
-        except (OSError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is no AnnData file ({error}). Write it again.") from None
+        except MemoryError:
+            raise
+        except Exception as error:  # of many kinds, from h5py and from anndata's own registry
+            raise ValueError(
+                f"{path} is no AnnData file that the installed anndata can read ({error}). Write "
+                "it again, or upgrade anndata."
+            ) from None
 
 
 def write_h5ad(path: Path, adata: Frame) -> None:
-    with replacing(path) as file, plain_text():
-        adata.write_h5ad(file.name)
+    anndata, h5py = import_module("anndata"), import_module("h5py")
+    with (
+        replacing(path) as file,
+        h5py.File(file, "w") as store,
+        anndata.settings.override(allow_write_nullable_strings=True),
+    ):
+        import_module("anndata.experimental").write_dispatched(store, "/", adata, _write_element)
 
 
-@contextmanager
-def plain_text() -> Iterator[None]:
-    """AnnData 0.12 cannot write text in the form that pandas 3 gives it by default."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*infer_string")
-        with pd.option_context("future.infer_string", False):
-            yield
+def _write_element(
+    write: Callable[..., None], store: object, key: str, element: object, **options: object
+) -> None:
+    """AnnData 0.12 cannot write text in the form that pandas 3 gives it."""
+    if isinstance(element, pd.DataFrame):
+        labels = _plain(element.index.to_series())
+        index = pd.Index(labels, labels.dtype, name=element.index.name)
+        columns = {name: _plain(cells).set_axis(index) for name, cells in element.items()}
+        element = pd.DataFrame(columns, index)
+    write(store, key, element, dataset_kwargs=options["dataset_kwargs"])
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    """Text as Python's own strings, which every version of anndata reads and writes."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        levels = _plain(cells.cat.categories.to_series())
+        dtype = pd.CategoricalDtype(pd.Index(levels, levels.dtype), cells.cat.ordered)
+        return pd.Series(pd.Categorical.from_codes(cells.cat.codes, dtype=dtype))
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.astype(pd.StringDtype("python") if cells.hasnans else object)
+    return cells
