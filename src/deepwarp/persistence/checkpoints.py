@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, cast, final
 
 import deepwarp
-from deepwarp.data.files.paths import check_writable, remove_drafts
+from deepwarp.data.files.paths import check_writable
 from deepwarp.data.intake import Digest
 from deepwarp.persistence.archive import read_archive, version_of, write_archive
 from deepwarp.persistence.checking import check
@@ -126,7 +126,6 @@ class Checkpoint:
     def _make_folder(self) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            remove_drafts(self._folder)
         except OSError as error:
             raise type(error)(
                 f"Cannot keep a checkpoint in {self._folder}: {error.strerror}. Name a folder that "

@@ -2,8 +2,11 @@
 
 import os
 import secrets
+import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,7 +30,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
         file.close()
         if target.exists():
-            os.chmod(file.name, target.stat().st_mode)
+            _take_over(file.name, target.stat())
         os.replace(file.name, target)
     _sync(target.parent)
 
@@ -38,11 +41,54 @@ def check_writable(path: PathLike) -> None:
         pass
 
 
-def remove_drafts(folder: Path) -> None:
-    """Those that a killed process has left."""
+def _take_over(draft: str, replaced: os.stat_result) -> None:
+    """Give it the permissions of the file that it replaces, and open it to no other group."""
+    mode = replaced.st_mode
+    if sys.platform != "win32" and os.stat(draft).st_gid != replaced.st_gid:
+        try:
+            os.chown(draft, -1, replaced.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG
+    os.chmod(draft, mode)
+
+
+def _remove_drafts(folder: Path) -> None:
+    """Those that a killed process has left. One that is being written is locked."""
     for draft in folder.glob(".deepwarp-*.tmp"):
-        with suppress(OSError):  # Windows keeps one that is open
+        with suppress(OSError), ExitStack() as held:
+            _lock(draft, held)
             draft.unlink()
+
+
+def _lock(draft: Path, held: ExitStack) -> None:
+    """Until `held` closes or the process dies. Windows keeps any open file from being removed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        held.callback(os.close, descriptor := os.open(draft, os.O_RDWR | os.O_NOFOLLOW))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _created(target: Path, held: ExitStack) -> BinaryIO:
+    """A locked draft beside `target`. Only its owner can read one that is to replace a file."""
+    opener = partial(os.open, mode=0o600 if target.exists() else 0o666)
+    while True:  # another process may take a draft for stale in the moment before it is locked
+        draft = target.with_name(f".deepwarp-{secrets.token_hex(6)}.tmp")
+        held.callback(_remove, draft)
+        file = held.enter_context(open(draft, "x+b", opener=opener))  # noqa: SIM115
+        try:
+            _lock(draft, held)
+        except BlockingIOError:
+            continue
+        except OSError:  # where a file system has no locks, no draft is removed either
+            pass
+        if draft.exists():
+            return file
+
+
+def _remove(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
 
 
 def _check_free(target: Path) -> None:
@@ -69,17 +115,14 @@ def _sync(folder: Path) -> None:
 def _draft(target: Path) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {target}: it is a folder or a device. Give a file's name.")
-    draft = target.with_name(f".deepwarp-{secrets.token_hex(6)}.tmp")
     if _LOCKS and target.exists():
         _check_free(target)
     try:
-        with draft.open("xb") as file:
-            yield file
+        _remove_drafts(target.parent)
+        with ExitStack() as held:
+            yield _created(target, held)
     except OSError as error:
         raise type(error)(
             f"Cannot write {target}: {error.strerror or error}. Choose a folder that exists, is "
             "writable and has room."
         ) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
