@@ -224,7 +224,8 @@ _TABLES: dict[str, Fields] = {
         "dialect": _DIALECT,
     },
     "Dialect": dict.fromkeys(("encoding", "separator", "sheet", "decimal"), TEXT | NULL)
-    | dict.fromkeys(("units", "date_orders"), Several(Several(TEXT, 2))),
+    | dict.fromkeys(("units", "date_orders"), Several(Several(TEXT, 2)))
+    | {"percent_as_fraction": Later(FLAG, True)},
 }
 
 _MAPPINGS = Several(Several(_part("Mapping")))

@@ -7,6 +7,8 @@ from deepwarp.unused import warn_of_unused
 
 ByColumn = tuple[tuple[str, str], ...]
 
+FRACTIONS = "fractions"  # the unit of plain numbers up to 1, where 50% may be 0.5 and 0.5% may too
+
 _NO_USE = {
     "text": ["sheet"],
     "a workbook": ["separator", "encoding"],
@@ -24,14 +26,18 @@ class Dialect(NamedTuple):
     decimal: str | None = None
     units: ByColumn = ()
     date_orders: ByColumn = ()
+    percent_as_fraction: bool = False  # true of a model whose release read 50% as 0.5
 
     @classmethod
     def shared_by(cls, dialects: Iterable["Dialect"]) -> "Dialect":
         """What several tables do not differ in."""
-        *plain, units, orders = zip(*dialects, strict=True)
+        *plain, units, orders, as_fraction = zip(*dialects, strict=True)
         told = ({*values} - {None} for values in plain)
         agreed = (values.pop() if len(values) == 1 else None for values in told)
-        return cls._make([*agreed, sum(units, ()), sum(orders, ())])
+        return cls._make([*agreed, sum(units, ()), sum(orders, ()), any(as_fraction)])
+
+
+UNRECORDED = Dialect(percent_as_fraction=True)  # of a model from before dialects were kept
 
 
 class Reading(NamedTuple):
