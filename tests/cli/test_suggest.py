@@ -56,7 +56,7 @@ def test_from_no_sheet_to_a_front(run):
     runs.astype(object).mask(np.outer(runs.index == 3, np.arange(6) > 2), "failed").to_csv(
         "runs.csv", index=False
     )
-    assert "holds results" in run("--space space.toml -o runs.csv", code=2).err
+    assert "has been changed" in run("--space space.toml -o runs.csv", code=2).err
     out = run("runs.csv --space space.toml -n 4 -o next.csv --report r.html").out
     assert "11 done, 1 failed" in out and "On the front so far" in out
     picks, page = pd.read_csv("next.csv"), Path("r.html").read_text()

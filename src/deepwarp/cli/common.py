@@ -1,15 +1,11 @@
 """What the commands share."""
 
-import os
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.models import OptionInfo
-
-from deepwarp.data.files.paths import check_writable
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `deepwarp fit`.")]
 TablePath = Annotated[
@@ -29,6 +25,9 @@ Seed = Annotated[
 ]
 Raw = Annotated[
     bool, typer.Option("--raw", help="Keep text as it is, even if a spreadsheet would run it.")
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that was changed, or is not this command's.")
 ]
 Jobs = Annotated[
     int | None,
@@ -82,21 +81,3 @@ def check_count(flag: str, count: int | None, most: int) -> None:
     """Before the libraries are imported, so that the answer comes at once."""
     if count is not None and count > most:
         raise ValueError(f"{flag} may be at most {most:,}; got {count:,}.")
-
-
-def check_outputs(
-    outputs: Mapping[str, Path | None], inputs: Sequence[Path], *, may_print: bool = False
-) -> None:
-    """By flag, the files to be written. With `may_print`, -o may be standard output."""
-    named = {flag: path for flag, path in outputs.items() if path is not None}
-    if len({path.resolve() for path in named.values()}) < len(named):
-        raise ValueError(f"{', '.join(named)} must name different files.")
-    for flag, output in named.items():
-        if output == Path("-"):
-            if may_print and flag == "-o":
-                continue
-            raise ValueError(f"{flag} needs the name of a file.")
-        for path in inputs if output.exists() else ():
-            if os.path.samestat(output.stat(), os.fstat(0) if path == Path("-") else path.stat()):
-                raise ValueError(f"The output would overwrite {output}. Give {flag} another name.")
-        check_writable(output)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import check_outputs, option, parsed
+from deepwarp.cli.common import option, parsed
+from deepwarp.cli.outputs import EMBEDDING, Outputs
 from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def study_of(
     request: Request,
     options: Mapping[str, object],
     how: Mapping[str, object],
-    outputs: Mapping[str, Path | None],
+    outputs: Outputs,
     tell: Callable[[str], None],
     *,
     leads: bool = True,
@@ -87,8 +88,18 @@ def study_of(
     from deepwarp.estimators.latent_model import covariates_in, dialect_of, file_views, keep_dialect
 
     given = {name: parsed(value) for name, value in options.items() if value is not None}
-    of_a_fit = [*given, *["time"] * bool(request.time), *["report"] * bool(outputs.get("--report"))]
+    of_a_fit = [
+        *given,
+        *["time"] * bool(request.time),
+        *["report"] * bool(outputs.path("--report")),
+    ]
     model, reading, covariates = _stored(request, of_a_fit), request.reading, request.covariates
+    if model is None:
+        outputs = outputs._replace(
+            by_flag={**outputs.by_flag, "--model": (request.model, EMBEDDING)}
+        )
+    if leads:
+        outputs.check([*request.tables, None if model is None else request.model])
     use_compilation_cache()
     if model is not None:
         missing = reading.missing + sentinels(model.missing_values)
@@ -100,11 +111,7 @@ def study_of(
     samples = read_samples(
         request.tables, reading, request.id_column, notes, request.transpose, learned
     )
-    read, written = [*request.tables], {**outputs, "--model": request.model}
-    if model is not None and request.model is not None:
-        read, written = [*read, request.model], dict(outputs)
-    check_outputs(written if leads else {}, read, may_print=True)
-    if (path := outputs["-o"]) and is_h5ad(path) and not samples.annotated:
+    if (path := outputs.path("-o")) and is_h5ad(path) and not samples.annotated:
         raise ValueError(f"{path} would be a copy of an .h5ad input, and there is none. Write CSV.")
     labels = samples.named(request.labels or ())
     if model is not None:
@@ -115,7 +122,8 @@ def study_of(
     study = _fitted(request, samples, labels, {**given, **how}, tell)
     if request.model is not None and leads:
         keep_dialect(study.model, samples.dialect())
-        study.model.save(request.model)
+        with outputs.writing("--model") as path:
+            study.model.save(path, force=outputs.force)
         tell(f"Saved {request.model}.")
     return study
 

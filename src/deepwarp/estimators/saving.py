@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 import deepwarp
 from deepwarp.core.trees import is_module
 from deepwarp.data.frames import as_pandas, has_names
-from deepwarp.persistence.archive import write_archive
+from deepwarp.persistence.archive import is_archive, write_archive
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.format_1 import as_records
 from deepwarp.persistence.migrations import current_version, migrated
@@ -32,9 +32,17 @@ class Saveable(BaseEstimator):
 
     _name_on_disk: ClassVar[str]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `deepwarp.load` opens."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the fitted model to one file, which `deepwarp.load` opens.
+
+        It replaces another model, but any other file only with `force`.
+        """
         check_is_fitted(self)
+        if not force and os.path.isfile(path) and os.path.getsize(path) and not is_archive(path):
+            raise FileExistsError(
+                f"{path} exists, and is no deepwarp model. Give another name, or force=True to "
+                "replace it."
+            )
         writer, attributes = Writer(imported()), dict(vars(self))
         content = _content(self._name_on_disk, plain_arguments(self), attributes, writer)
         write_archive(path, content, writer.arrays)

@@ -12,6 +12,7 @@ from deepwarp.cli import latent
 from deepwarp.cli.common import (
     CheckpointPath,
     Devices,
+    Force,
     Jobs,
     OutputPath,
     Raw,
@@ -21,6 +22,7 @@ from deepwarp.cli.common import (
     parsed,
     run_options,
 )
+from deepwarp.cli.outputs import PAGE, PICTURE, SAMPLES, TABLE, Outputs
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, say, silent
 from deepwarp.data.files.paths import write_atomically
@@ -67,6 +69,7 @@ def embed(
     checkpoint: CheckpointPath = None,
     seed: Seed = 0,
     raw: Raw = False,
+    force: Force = False,
 ) -> None:
     """Find the hidden dimensions of a table, or of several views of the same samples.
 
@@ -86,7 +89,7 @@ def embed(
         "max_iter": max_iter,
         "batch_size": batch_size,
     }
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+    if plot is not None and plot.suffix.lower() not in PICTURE.endings:
         raise ValueError(f"--plot must end in .png, .svg or .pdf, got {plot}.")
     if dims is not None and plot is None:
         warn_of_unused("--dims", "there is no --plot")
@@ -98,7 +101,8 @@ def embed(
     request = latent.Request(
         tables, reading, id_column, label, covariate, *columns, transpose, model, refit
     )._replace(time=time, sequence=sequence)
-    outputs = {"-o": output, "--plot": plot, "--report": report, "--loadings": loadings}
+    files = {"-o": (output, SAMPLES), "--plot": (plot, PICTURE), "--report": (report, PAGE)}
+    outputs = Outputs("embed", force, files | {"--loadings": (loadings, TABLE)})
     with noting_warnings() as noted, silent(not leads):
         study = latent.study_of(
             request, options, how | {"random_state": seed}, outputs, tell, leads=leads
@@ -107,14 +111,16 @@ def embed(
         shown = study.model if study.is_new else _with_these_samples(study)
     if not leads:
         return
-    if is_h5ad(output):
-        count = _write_annotated(output, study, shown.layers_[layer])
-    else:
-        write_table(output, table := _latents(study, shown.layers_[layer]), raw=raw)
-        count = len(table)
+    with outputs.writing("-o") as path:
+        if is_h5ad(path):
+            count = _write_annotated(path, study, shown.layers_[layer])
+        else:
+            write_table(path, table := _latents(study, shown.layers_[layer]), raw=raw)
+            count = len(table)
     tell(f"Wrote {count} rows to {'standard output' if output == Path('-') else output}.")
     if loadings is not None:
-        write_table(loadings, _loadings(study.model), raw=raw)
+        with outputs.writing("--loadings") as path:
+            write_table(path, _loadings(study.model), raw=raw)
         tell(f"Wrote {loadings}.")
     labels = {name: study.samples.label(name) for name in study.labels}
     if plot is not None:
@@ -122,7 +128,8 @@ def embed(
 
         figure = overview(shown, labels, layer, pair)
         figure.savefig(picture := io.BytesIO(), format=plot.suffix[1:], dpi=120)
-        write_atomically(plot, picture.getvalue())
+        with outputs.writing("--plot") as path:
+            write_atomically(path, picture.getvalue())
         tell(f"Drew {plot}.")
     if report is not None:
         from deepwarp.report.embed_report import write_embed_report
@@ -131,7 +138,8 @@ def embed(
         sizes = [*map(latent.size_of, names, study.views.values())]
         known = () if study.covariates is None else study.covariates.columns
         covariates = {name: study.samples.label(name) for name in known}
-        write_embed_report(report, study.model, labels, covariates, sizes, noted)
+        with outputs.writing("--report") as path:
+            write_embed_report(path, study.model, labels, covariates, sizes, noted)
         tell(f"Wrote {report}.")
 
 

@@ -13,15 +13,16 @@ from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.common import (
     CheckpointPath,
     Devices,
+    Force,
     Jobs,
     ReportPath,
     Seed,
     TablePath,
-    check_outputs,
     option,
     parsed,
     run_options,
 )
+from deepwarp.cli.outputs import MODEL, PAGE, Outputs
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
 
@@ -87,6 +88,7 @@ def fit(
     n_jobs: Jobs = None,
     devices: Devices = None,
     checkpoint: CheckpointPath = None,
+    force: Force = False,
 ) -> None:
     """Fit a model to a table, score it and save it.
 
@@ -126,6 +128,9 @@ def fit(
     given |= {"missing_values": reading.missing} if reading.missing else {}
     use_compilation_cache()
     how, leads = run_options(n_jobs, devices, checkpoint)
+    outputs = Outputs("fit", force, {"-o": (output, MODEL), "--report": (report, PAGE)})
+    if leads:
+        outputs.check([table, warm_start])
     with noting_warnings() as noted, silent(not leads):
         earlier = None if warm_start is None else load_model(warm_start)
         if earlier is not None:
@@ -135,8 +140,6 @@ def fit(
         given |= by_target(source.head, "input_warp", input_warp, parsed)
         given |= by_target(source.head, "target_warp", target_warp, parsed)
         given |= by_target(source.head, "target_bounds", target_bounds, _ends)
-        written = {"-o": output, "--report": report} if leads else {}
-        check_outputs(written, [table, *filter(None, [warm_start])])
         roles = Options(target, inputs, drop, categorical, weights, noise, split)
         share = 0 if warm_start and holdout is None and not split else holdout
         problem = pose(source, roles, share, seed, finds_levels=not is_of_format_1(checkpoint))
@@ -152,7 +155,8 @@ def fit(
         train()
     if not leads:
         return
-    model.set_params(**{"warm_start": False} if earlier else {}).save(output)
+    with outputs.writing("-o") as path:
+        model.set_params(**{"warm_start": False} if earlier else {}).save(path, force=force)
     say(f"Saved {output}, fitted to all {problem.stream.n_rows} rows.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
@@ -160,7 +164,8 @@ def fit(
         columns = {
             name: (str(c), problem.survey.gaps(name)) for name, c in problem.survey.columns.items()
         }
-        write_fit_report(report, model, x, held, problem.lines()[0], columns, noted)
+        with outputs.writing("--report") as path:
+            write_fit_report(path, model, x, held, problem.lines()[0], columns, noted)
         say(f"Wrote {report}.")
 
 

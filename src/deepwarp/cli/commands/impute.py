@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deepwarp.cli import latent
-from deepwarp.cli.common import OutputPath, Raw, Seed
+from deepwarp.cli.common import Force, OutputPath, Raw, Seed
+from deepwarp.cli.outputs import SAMPLES, Outputs
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import say
 
@@ -36,6 +37,7 @@ def impute(
     scale: latent.Scale = None,
     seed: Seed = 0,
     raw: Raw = False,
+    force: Force = False,
 ) -> None:
     """Fill the empty cells of a table, or of several views of the same samples.
 
@@ -50,12 +52,14 @@ def impute(
         tables, reading, id_column, label, covariate, *columns, transpose, model, refit
     )
     options = {"latent_dims": latent_dims, "scale": scale}
-    study = latent.study_of(request, options, {"random_state": seed}, {"-o": output}, tell)
+    outputs = Outputs("impute", force, {"-o": (output, SAMPLES)})
+    study = latent.study_of(request, options, {"random_state": seed}, outputs, tell)
     filled, std = study.model.impute(study.views, covariates=study.covariates, return_std=True)
-    if is_h5ad(output):
-        _write_annotated(output, study, filled, std)
-    else:
-        write_table(output, _joined(study, filled, std), raw=raw)
+    with outputs.writing("-o") as path:
+        if is_h5ad(path):
+            _write_annotated(path, study, filled, std)
+        else:
+            write_table(path, _joined(study, filled, std), raw=raw)
     given = sum(int(view.notna().to_numpy().sum()) for view in study.views.values())
     where = "standard output" if output == Path("-") else output
     tell(f"Filled {sum(view.size for view in filled.values()) - given:,} cells, and wrote {where}.")

@@ -8,14 +8,15 @@ import typer
 
 from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.common import (
+    Force,
     ModelPath,
     OutputPath,
     Raw,
     Seed,
     check_count,
-    check_outputs,
     option,
 )
+from deepwarp.cli.outputs import TABLE, Outputs
 from deepwarp.cli.reading import reads_tables
 from deepwarp.cli.terminal import say
 from deepwarp.runtime import limits
@@ -60,6 +61,7 @@ def predict(
     ] = False,
     seed: Seed = 0,
     raw: Raw = False,
+    force: Force = False,
 ) -> None:
     """Write the table with mean, std, lower, upper and flag added.
 
@@ -70,6 +72,7 @@ def predict(
     probability. mostly_from says whether the interval's width is from noise or a lack of data.
     """
     check_count("--samples", samples, limits.FUNCTIONS)
+    (outputs := Outputs("predict", force, {"-o": (output, TABLE)})).check([model, table])
     from deepwarp.analysis.shapley import Explainer
     from deepwarp.arguments import as_generator
     from deepwarp.cli import rows
@@ -101,7 +104,6 @@ def predict(
         asked = rows.of_table(estimator, table, reading)
     else:
         raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
-    check_outputs({"-o": output}, [model, *filter(None, [table])], may_print=True)
     check_fits(output, asked.n_rows, 5 + (samples or 0))
     fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
@@ -133,7 +135,8 @@ def predict(
                 bar.update(len(flags))
                 yield with_columns(cells, ours, {"flag": flags}, more, why)
 
-    write_blocks(output, predicted(), raw=raw)
+    with outputs.writing("-o") as path:
+        write_blocks(path, predicted(), raw=raw)
     warn_of_flags(sum(flagged), asked.n_rows, "Their flag says why.")
     if output != Path("-"):
         say(f"Wrote {asked.n_rows} rows to {output}.")

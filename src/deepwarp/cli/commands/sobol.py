@@ -5,12 +5,13 @@ from pathlib import Path
 from deepwarp.cli.bounds import Bounds, Target, ranges
 from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.common import (
+    Force,
     ModelPath,
     OutputPath,
     Raw,
     Seed,
-    check_outputs,
 )
+from deepwarp.cli.outputs import TABLE, Outputs
 
 
 def sobol(
@@ -20,6 +21,7 @@ def sobol(
     output: OutputPath = Path("-"),
     seed: Seed = 0,
     raw: Raw = False,
+    force: Force = False,
 ) -> None:
     """Say how much of the output's variance each input causes, with 95% intervals.
 
@@ -30,8 +32,9 @@ def sobol(
     from deepwarp.cli.models import load_regressor
     from deepwarp.data.files.writing import write_table
 
+    (outputs := Outputs("sobol", force, {"-o": (output, TABLE)})).check([model])
     use_compilation_cache()
     fitted = load_regressor(model)
-    check_outputs({"-o": output}, [model], may_print=True)
     indices = sobol_indices(fitted, ranges(bounds), output=target, random_state=seed)
-    write_table(output, indices.round(3).reset_index(), raw=raw)
+    with outputs.writing("-o") as path:
+        write_table(path, indices.round(3).reset_index(), raw=raw)

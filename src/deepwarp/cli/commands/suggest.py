@@ -1,6 +1,5 @@
 """`deepwarp suggest`."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,14 +8,15 @@ import typer
 from deepwarp.cli.bounds import Bounds, Target, numbers, ranges
 from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.common import (
+    Force,
     OutputPath,
     Raw,
     ReportPath,
     Seed,
     check_count,
-    check_outputs,
     option,
 )
+from deepwarp.cli.outputs import PAGE, TABLE, Outputs
 from deepwarp.cli.reading import listed, reads_tables
 from deepwarp.cli.terminal import noting_warnings, say
 from deepwarp.runtime import limits
@@ -64,6 +64,7 @@ def suggest(
     report: ReportPath = None,
     seed: Seed = 0,
     raw: Raw = False,
+    force: Force = False,
 ) -> None:
     """Choose the next runs, and say why: Bayesian optimisation from a spreadsheet.
 
@@ -83,12 +84,12 @@ def suggest(
     from deepwarp.data.files.writing import write_table
     from deepwarp.report.progress import summary
 
+    outputs = Outputs("suggest", force, {"-o": (output, TABLE), "--report": (report, PAGE)})
     use_compilation_cache()
     with noting_warnings() as noted:
         file = SpaceFile({}, {}, {}, []) if space is None else read_space(space, reading)
         paths = {"candidates": candidates, "pending": pending, "failed": failed}
-        read = [source, space, *paths.values(), *file.tables]
-        check_outputs({"-o": output, "--report": report}, [*filter(None, read)], may_print=True)
+        outputs.check([source, space, *paths.values(), *file.tables])
         goals = _goals(maximize, minimize, match)
         if goals and (goal != "learn" or target):
             raise ValueError("Give --goal and --target, or --maximize and its like, but not both.")
@@ -104,8 +105,6 @@ def suggest(
         )
         given = {name: path for name, path in paths.items() if path}
         campaign, sheet, request = _campaign(source, request, given, reading, file, drop)
-        if source is None and output.is_file():
-            _keep_results(output, campaign)
         thompson = suggestions.is_thompson(campaign, method or "auto")
         batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
@@ -114,14 +113,16 @@ def suggest(
         rows = sheet.continued(picks).assign(**reasons.shortened(why) if source else {})
     else:
         rows = _with_reasons(picks, reasons.shortened(why) if goals else why, named=bool(goals))
-    write_table(output, rows, raw=raw)
+    with outputs.writing("-o") as path:
+        write_table(path, rows, raw=raw)
     lines = summary(campaign, sheet, standing)
     for line in lines + [f"Wrote {len(rows)} rows to {output}."] * (output != Path("-")):
         say(line, aside=output == Path("-"))
     if report is not None:
         from deepwarp.report.campaign_report import write_campaign_report
 
-        write_campaign_report(report, campaign, batch, why, standing, lines, noted)
+        with outputs.writing("--report") as path:
+            write_campaign_report(path, campaign, batch, why, standing, lines, noted)
 
 
 def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) -> "pd.DataFrame":
@@ -132,23 +133,6 @@ def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) ->
         return with_columns(picks, dict(why.items()))
     more = dict(why.iloc[:, 2:].items()) if "p_improve" in why else {}
     return with_columns(picks, {"mean": why.iloc[:, 0], "std": why.iloc[:, 1]}, more)
-
-
-def _keep_results(sheet: Path, campaign: "Campaign") -> None:
-    """The command that began a campaign is easily run once more."""
-    from deepwarp.data.files.dialect import Reading
-    from deepwarp.data.files.sources import read_table
-
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            table = read_table(sheet, Reading(pasted=()), list(campaign.space.inputs))
-        except ValueError:
-            return
-    if any(table.has_any([name]).any() for name in campaign.results if name in table.columns):
-        raise ValueError(
-            f"{sheet} holds results, which a first plate would overwrite. To go on from them, give "
-            "it as the table of runs, and -o another name."
-        )
 
 
 def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, object]:

@@ -1,0 +1,115 @@
+"""The files that a command writes, and the one rule for what they may replace."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from deepwarp.cli import receipts
+from deepwarp.data.files.paths import check_writable
+
+
+class Format(NamedTuple):
+    """`endings` are those that name it. One that names no format at all is allowed too."""
+
+    endings: tuple[str, ...]
+    is_table: bool = False  # which may be gzipped, or go to standard output
+    estimators: tuple[str, ...] = ()  # of a model's file
+
+
+TABLE = Format((".csv", ".tsv", ".txt", ".xlsx", ".parquet"), is_table=True)
+SAMPLES = TABLE._replace(endings=(*TABLE.endings, ".h5ad"))
+PAGE, PICTURE = Format((".html", ".htm")), Format((".png", ".svg", ".pdf"))
+MODEL = Format((".dw", ".safetensors"), estimators=("DeepGPRegressor", "DeepGPClassifier"))
+EMBEDDING = MODEL._replace(estimators=("DeepGPLVM",))
+
+_STANDARD = Path("-")
+_FOREIGN = (
+    ".tif .tiff .geotiff .gpkg .geojson .shp .kml .kmz .gml .gpx .fgb .asc .grd .grib .nc .zarr "
+    ".xls .xlsm .xlsb .ods .numbers .dbf .db .sqlite .duckdb .mdb .accdb .sql .tab .arff "
+    ".json .jsonl .ndjson .xml .yaml .yml .toml .feather .arrow .ipc .orc .avro .pq .parq "
+    ".h5 .hdf .hdf5 .h5mu .loom .mtx .mat .npy .npz .fits .rds .rda .rdata .sav .dta .sas7bdat "
+    ".xpt .jmp .pkl .pickle .joblib .onnx .pmml .pt .pth .keras .doc .docx .odt .rtf .ppt .pptx "
+    ".md .tex .ipynb .py .jpg .jpeg .gif .bmp .webp .eps .zip .tar .tgz .gz .bz2 .xz .zst .lz4 .7z"
+)
+_NAMED = {*_FOREIGN.split(), *SAMPLES.endings, *PAGE.endings, *PICTURE.endings, *MODEL.endings}
+
+
+class Outputs(NamedTuple):
+    """A file is replaced only if it is the command's own output and holds nothing else."""
+
+    command: str
+    force: bool
+    by_flag: Mapping[str, tuple[Path | None, Format]]
+
+    def path(self, flag: str) -> Path | None:
+        return self.by_flag[flag][0] if flag in self.by_flag else None
+
+    def check(self, inputs: Iterable[Path | None]) -> None:
+        """Before any work. Not even `force` replaces one of the `inputs`."""
+        named = {flag: path for flag in self.by_flag if (path := self.path(flag))}
+        if len({path.resolve() for path in named.values()}) < len(named):
+            raise ValueError(f"{', '.join(named)} must name different files.")
+        read = [path for path in inputs if path is not None]
+        for flag, path in named.items():
+            if path == _STANDARD:
+                if flag == "-o" and self.by_flag[flag][1].is_table:
+                    continue
+                raise ValueError(f"{flag} needs the name of a file.")
+            for own in read if path.exists() else ():
+                if os.path.samestat(path.stat(), os.fstat(0) if own == _STANDARD else own.stat()):
+                    raise ValueError(
+                        f"The output would overwrite {path}. Give {flag} another name."
+                    )
+            _check_ending(flag, path, self.by_flag[flag][1])
+            check_writable(path)
+            self._check_replaceable(flag, path)
+
+    @contextmanager
+    def writing(self, flag: str) -> Iterator[Path]:
+        """The file is checked again, since someone may have typed into it during the work."""
+        path, kind = self.by_flag[flag]
+        assert path is not None
+        if path != _STANDARD:
+            self._check_replaceable(flag, path)
+        yield path
+        if path != _STANDARD and not kind.estimators:
+            with suppress(PermissionError):  # a file may be writable and not readable
+                receipts.record(path, self.command)
+
+    def _check_replaceable(self, flag: str, path: Path) -> None:
+        if self.force or not path.is_file() or not path.stat().st_size:
+            return
+        estimators = self.by_flag[flag][1].estimators
+        if (
+            _estimator_in(path) in estimators
+            if estimators
+            else receipts.is_recorded(path, self.command)
+        ):
+            return
+        fault = "is no model of" if estimators else "has been changed or was not written by"
+        raise ValueError(
+            f"{path} exists, and {fault} `deepwarp {self.command}`. Give {flag} another name, or "
+            "add --force to replace it and lose what it holds."
+        )
+
+
+def _check_ending(flag: str, path: Path, kind: Format) -> None:
+    name = path.name.lower()
+    if kind.is_table and not name.endswith(".h5ad.gz"):
+        name = name.removesuffix(".gz")
+    if (ending := Path(name).suffix) in _NAMED and ending not in kind.endings:
+        raise ValueError(
+            f"{path} names a {ending} file, which {flag} does not write. End the name in "
+            f"{' or '.join(kind.endings)}."
+        )
+
+
+def _estimator_in(path: Path) -> object:
+    from deepwarp.persistence.archive import read_archive
+
+    try:
+        return read_archive(path).content.get("estimator")
+    except ValueError:
+        return None
