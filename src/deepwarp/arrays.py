@@ -1,4 +1,4 @@
-"""The kinds of array, by name."""
+"""The kinds of array, by name, and an even sample of positions."""
 
 from typing import Any, TypeAlias
 
@@ -14,3 +14,8 @@ Index = slice | Ints | Mask
 Tensor: TypeAlias = Any
 # A table or a column as a user gives it: of NumPy, pandas, Polars or Arrow, or as lists.
 Frame: TypeAlias = Any
+
+
+def spread(count: int, most: int) -> Ints:
+    """At most so many positions, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

@@ -1,5 +1,6 @@
 """Finding the thing behind a name that a user typed."""
 
+import unicodedata
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import TypeVar
@@ -15,6 +16,11 @@ def look_up(name: str, known: Mapping[str, Thing], what: str) -> Thing:
     near = get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise ValueError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def folded(name: str) -> str:
+    """A name without its letter case and stray spaces, or the mark that NumPy puts first."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 
 def _bare(name: str) -> str:

@@ -11,6 +11,7 @@ from deepwarp.analysis.scores import estimate, summary
 from deepwarp.analysis.validation import validate
 from deepwarp.cli import cautions
 from deepwarp.data import fingerprints
+from deepwarp.data.screening.leakage import leaks
 from deepwarp.data.streams import Part
 
 RNG = np.random.default_rng(0)
@@ -76,11 +77,10 @@ def test_cautions_about_a_table():
     def said(check, x, y=y):
         return " ".join(check(x, y))
 
-    assert said(cautions.of_table, x) == said(cautions.of_order, x) == ""
-    assert "'c' all but gives" in said(cautions.of_table, x.assign(c=np.exp(3 * y)))
-    assert "'c' all but gives" in said(cautions.of_table, x.assign(c=pd.qcut(y, 25)))
-    assert "sum of 'a', 'c'" in said(cautions.of_table, x.assign(c=y - 2 * x["a"]))
-    assert "--missing=-999" in said(cautions.of_table, x.assign(b=x["b"].mask(x.index < 3, -999)))
+    assert said(leaks, x) == said(cautions.of_order, x) == ""
+    assert "'c' all but gives" in said(leaks, x.assign(c=np.exp(3 * y)))
+    assert "'c' all but gives" in said(leaks, x.assign(c=pd.qcut(y, 25)))
+    assert "sum of 'a', 'c'" in said(leaks, x.assign(c=y - 2 * x["a"]))
     dated = x.assign(on=pd.date_range("2020-01-01", periods=200))
     assert "--split time:on" in said(cautions.of_order, dated)
     assert "ordered in time" in said(cautions.of_order, x, y.cumsum())
@@ -91,9 +91,9 @@ def test_a_designed_experiment_draws_no_caution_but_a_leak_in_it_does():
     x = pd.DataFrame(grid, columns=[*"abc", "speed"])
     y = np.exp(14 * x["speed"] + 0.1 * x["a"] + 0.1 * x["c"])
     assert x["speed"].corr(y, "spearman") > 0.99 and y.rank().autocorr() > 0.5
-    assert not [*cautions.of_table(x, y), *cautions.of_order(x, y)]
+    assert not [*leaks(x, y), *cautions.of_order(x, y)]
     for leak in (np.log(y) + RNG.normal(0, 0.1, len(y)), pd.qcut(y, 14, labels=False)):
-        assert "'leak' all but" in next(cautions.of_table(x.assign(leak=leak), y))
+        assert "'leak' all but" in next(leaks(x.assign(leak=leak), y))
 
 
 def test_like_neighbours_count_only_if_the_inputs_do_not_explain_them():
@@ -103,17 +103,6 @@ def test_like_neighbours_count_only_if_the_inputs_do_not_explain_them():
     assert not list(cautions.of_order(x.iloc[:, :2], y))
     assert "ordered in time" in next(cautions.of_order(x.iloc[:, :2], y + drift))
     assert "ordered in time" in next(cautions.of_order(x.set_axis([*"abc"], axis=1), y + drift))
-
-
-def test_totals_among_the_rows_are_pointed_out():
-    groups = RNG.uniform(1, 9, (5, 4)).round(2)
-    for values, said in (
-        (groups.ravel(), ""),
-        (np.c_[groups, groups.sum(axis=1)].ravel(), "In 5 row(s), first in row 5,"),
-        (np.append(groups.sum(), groups), "In 1 row(s), first in row 1,"),
-    ):
-        x = pd.DataFrame({"a": RNG.normal(size=len(values))})
-        assert "".join(cautions.of_table(x, pd.Series(values)))[:28] == said
 
 
 def test_a_sketch_tells_the_share_of_training_rows():

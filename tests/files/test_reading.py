@@ -209,7 +209,7 @@ def test_what_is_ambiguous_is_asked(read, content, flag, how, value):
 
 def test_sentinels_percentages_and_other_encodings(read):
     found = read("a,b\n-999.0,12.5%\nn.d.,7%\n3,0\n", missing=("-999", "n.d."))
-    same(found, pd.DataFrame({"a": [np.nan, np.nan, 3], "b": [0.125, 0.07, 0]}))
+    same(found, pd.DataFrame({"a": [np.nan, np.nan, 3], "b": [12.5, 7, 0]}))
     with pytest.warns(UserWarning, match="'a' was read in 'kg'"):
         assert list(read("a,b\n" + "".join(f"{i}.5 kg,1\n" for i in range(9)))["a"])[-1] == 8.5
     assert list(read("вес,y\n1,2\n".encode("cp1251"), encoding="cp1251")) == ["вес", "y"]
@@ -220,7 +220,7 @@ def test_sentinels_percentages_and_other_encodings(read):
     [
         ("a,y\n1,2\n\noops,3\n4,5\n", r"row 2 \(line 4 .*found 'oops'.*missing_values"),
         ("a,y\n1_0,2\n3,4\n5,6\n", "found '1_0'"),
-        ("a,y\n5%,2\n7%,3\n4,5\n", "unit of the others"),
+        ("a,y\n5%,2\n7%,3\n0.04,5\n", "unit of the others"),
         ("a,y\n2020-02-30,1\n2020-02-03,2\n", "expected a date"),
         ("a,y\n25/03/2020,1\n26/03/2020,1\n03/27/2020,2\n", "found '03/27/2020'"),
         ("a,y\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells"),

@@ -3,9 +3,9 @@
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.data.files.tables import folded
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.names import folded
 from deepwarp.predictive.fitted import Fitted
 
 

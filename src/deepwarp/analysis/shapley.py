@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.outputs import output_named
-from deepwarp.arrays import Floats, Frame, Ints
+from deepwarp.arrays import Floats, Frame, Ints, spread
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.files.tables import spread
 from deepwarp.data.scaling import Scaling
 from deepwarp.estimators.supervised import Supervised, fitted_of, rows_of
 from deepwarp.runtime import limits

@@ -13,6 +13,7 @@ _PHRASES: dict[str, str] = {
     Remedy.DECIMAL: "Say which with --decimal comma or --decimal point",
     Remedy.DATES: "Say which with --dates dmy or --dates mdy",
     Remedy.CATEGORY: "--categorical",
+    Remedy.RESULT: "give --drop, which makes it a result",
     Remedy.DROP: "--drop that column",
     "goal={'yield': 'maximize'}": "--maximize yield",
     "{'temp': (20, 90)}": "--bounds temp=20:90",

@@ -117,6 +117,7 @@ def study_of(
     if model is not None:
         views, known = samples.for_model(model), covariates_in(model)
         tell(f"Using {request.model}, with the view(s) {', '.join(views)}. Nothing is fitted.")
+        samples = samples.declaring({c.name: c.levels for c in known})
         sheet = samples.sheet({c.name: "text" if c.levels else "number" for c in known})
         return Study(samples, views, sheet, model, False, labels)
     study = _fitted(request, samples, labels, {**given, **how}, tell)
@@ -167,6 +168,7 @@ def _fitted(
     tell: Callable[[str], None],
 ) -> Study:
     from deepwarp.cli.samples import view_name
+    from deepwarp.data.cells.gaps import USUAL
     from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.names import look_up
 
@@ -175,6 +177,7 @@ def _fitted(
     typed = (name if name in names else view_name(Path(name)) for name in request.counts or ())
     counts = [name if name in names else look_up(name, names, "view") for name in typed]
     worded = samples.named(request.categorical or (), strictly=False)
+    samples = samples.declaring(dict.fromkeys(worded, USUAL))
     covariates = samples.named(request.covariates or ())
     sheet = samples.sheet({name: "text" if name in worded else None for name in covariates})
     times = None if request.time is None else samples.note(request.time)

@@ -10,10 +10,10 @@ from pandas.api import types
 
 from deepwarp.analysis import splits
 from deepwarp.cli.reading import listed, two_columns
+from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.columns.kinds import as_levels
 from deepwarp.data.columns.survey import Survey
 from deepwarp.data.copies import settings_of
-from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
 from deepwarp.data.from_files import Roles, training_file, without_gaps

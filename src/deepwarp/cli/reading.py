@@ -29,7 +29,7 @@ def _options(
     encoding: Annotated[str | None, option("Of a text file, such as cp1251.", "NAME")] = None,
     sheet: Annotated[str | None, option("Of a workbook.", "NAME")] = None,
 ) -> "Reading":
-    from deepwarp.data.files.dates import ORDERS
+    from deepwarp.data.cells.dates import ORDERS
     from deepwarp.data.files.delimited import SEPARATORS
     from deepwarp.data.files.dialect import Reading
 

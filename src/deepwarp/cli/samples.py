@@ -1,6 +1,6 @@
 """The tables of `deepwarp embed` and `impute`, joined into one set of samples."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,16 +8,20 @@ import pandas as pd
 
 from deepwarp.arrays import Frame, Ints
 from deepwarp.cautions import warn
+from deepwarp.data.cells.dates import is_date
+from deepwarp.data.cells.gaps import USUAL
+from deepwarp.data.cells.numerals import is_number
+from deepwarp.data.cells.parser import Kind
+from deepwarp.data.cells.typed import as_text
 from deepwarp.data.columns.survey import Survey, as_categories, survey
-from deepwarp.data.files.dates import is_date
 from deepwarp.data.files.dialect import Dialect, Reading
-from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.sources import read_table
-from deepwarp.data.files.tables import Kind, Table, folded
+from deepwarp.data.files.tables import Table
 from deepwarp.data.samples.containers import dense
 from deepwarp.data.samples.h5ad import is_h5ad, read_h5ad
 from deepwarp.estimators.latent_model import file_views
 from deepwarp.estimators.lvm import DeepGPLVM
+from deepwarp.names import folded
 
 _FEW_NOTES = 20  # columns, up to which a table that holds labels may be a sample sheet
 
@@ -30,6 +34,7 @@ class Samples(NamedTuple):
     has_ids: bool
     annotated: dict[str, Frame]  # the tables that came as AnnData objects
     sheets: list[str]  # and those that held notes
+    levels: dict[str, Collection[str]]  # that are declared, by note
 
     def with_columns(self, drop: Sequence[str]) -> dict[str, list[str]]:
         """Every table's own columns. A table that holds nothing but notes is no view."""
@@ -57,6 +62,10 @@ class Samples(NamedTuple):
         known = {folded(name): name for name in self.notes}
         names = (folded(name) for text in texts for name in _names_in(text, known))
         return list(dict.fromkeys(known[name] for name in names if strictly or name in known))
+
+    def declaring(self, levels: Mapping[str, Collection[str]]) -> "Samples":
+        """With more levels of some notes, which then are no gaps."""
+        return self._replace(levels=self.levels | dict(levels))
 
     def label(self, name: str) -> pd.Series:
         try:
@@ -92,7 +101,7 @@ class Samples(NamedTuple):
     def note(self, name: str, kind: Kind | None = None) -> pd.Series:
         """A describing column as numbers, dates or text."""
         table = next(iter(self.tables.values()))._replace(cells=self.notes)
-        return table.column(table.find(name), kind)
+        return table.column(name := table.find(name), kind, self.levels.get(name, ()))
 
     def described(self) -> pd.DataFrame:
         """The columns that the output starts with: any id, and then the notes."""
@@ -126,8 +135,11 @@ class Samples(NamedTuple):
                 plain, cells = table.plain_numbers(table.columns), {}
                 for label, kind in zip(labels, kinds, strict=True):
                     quick = kind == "number" and label in plain
+                    # The model knows whether NA is one of its levels.
                     cells[label] = (
-                        plain[label] if quick else table.column(table.find(label, labels), kind)
+                        plain[label]
+                        if quick
+                        else table.column(table.find(label, labels), kind, USUAL)
                     )
                 by_view[view.name] = self._joined(name, pd.DataFrame(cells))
         if not by_view:
@@ -186,6 +198,7 @@ def read_samples(
         if not any(table.cells.index.isin(index).any() for index in rest):
             raise ValueError(f"{table.source} shares no sample id with another table. Check --id.")
     described = pd.DataFrame(index=first.append(others).unique())
+    levels = dict[str, Collection[str]]()
     known = {folded(column) for table in tables.values() for column in table.columns}
     for asked in (name for text in notes for name in _names_in(text, known)):
         if folded(asked) == folded(str(first.name)):
@@ -193,6 +206,7 @@ def read_samples(
             continue
         holder, note = _held(tables, asked)
         described[note] = holder.cells[note].astype(object)
+        levels[note] = [*map(str, getattr(holder.cells[note].dtype, "categories", ()))]
         for table in tables.values():
             if note in table.columns:
                 described[note] = described[note].fillna(table.cells[note])
@@ -207,7 +221,7 @@ def read_samples(
             cells=table.cells.drop(columns=[*described, *unasked], errors="ignore")
         )
     described = described.fillna("").rename_axis(first.name)
-    return Samples(tables, described, first.name is not None, annotated, sheets)
+    return Samples(tables, described, first.name is not None, annotated, sheets, levels)
 
 
 def _of_annotated(path: Path, adata: Frame, reading: Reading, id_column: str | None) -> Table:
@@ -228,10 +242,22 @@ def _by_sample(table: Table, id_column: str | None, notes: Sequence[str]) -> tup
     """With the column of its ids. A sample sheet is known by a note in its header, and stays."""
     header = set(map(folded, table.columns))
     if not {*map(folded, table.columns[1:])} & {*map(folded, notes)}:
-        table = table.transposed()
+        table = _transposed(table)
     elif id_column is not None and folded(id_column) in header:
         return table, id_column
     return table, table.columns[0]
+
+
+def _transposed(table: Table) -> Table:
+    """The table whose header is this one's first column."""
+    names = as_text(table.cells.iloc[:, 0])
+    if names.duplicated().any():
+        repeated = names[names.duplicated()].iloc[0]
+        raise ValueError(f"{table.source} has two rows named {repeated!r}. Rename or remove one.")
+    rows = table.cells.iloc[:, 1:].T.set_axis(list(names), axis=1)
+    corner = table.columns[0] if table.columns[0] not in rows else ""
+    cells = rows.rename_axis(corner).reset_index()
+    return table._replace(source=f"{table.source} (transposed)", cells=cells)
 
 
 def _apparent_id(table: Table, notes: Sequence[str]) -> str | None:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats, Frame
+from deepwarp.data.cells.typed import without_arrow
 from deepwarp.data.files.dialect import Reading
 from deepwarp.data.files.layout import unique
 from deepwarp.data.files.tables import Table
-from deepwarp.data.files.typed import without_arrow
 
 Marks = tuple[str, ...]  # what stands for a gap
 

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from deepwarp.cautions import warn
+from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.kinds import as_levels
 from deepwarp.data.columns.survey import Survey, as_categories, survey
 from deepwarp.data.files.sources import Source
-from deepwarp.data.files.tables import Kind, Table
+from deepwarp.data.files.tables import Table
 from deepwarp.data.sampling import sampled
+from deepwarp.data.screening.leakage import leaks
 from deepwarp.data.streams import Part, Stream
 
 
@@ -42,7 +45,7 @@ def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> Tra
     """Without a `kind`, the cells of a single target decide whether it holds numbers or classes."""
     inputs = roles.inputs if source.is_long and roles.finds_levels else ()
     worded = [name for name in inputs if name in roles.categorical or source.head.has_words(name)]
-    sample, names = sampled(source, roles.targets, worded), roles.targets
+    sample, names = sampled(source, roles.targets, worded, roles.categorical), roles.targets
     declared = as_categories(sample.table, roles.categorical)
     table, targets = with_targets(declared, names, "number" if len(names) > 1 else kind)
     if empty := [name for name in names if targets[name].isna().all()]:
@@ -51,6 +54,8 @@ def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> Tra
     levels = list(y.unique()) if y.ndim == 1 and not types.is_numeric_dtype(y) else None
     table = table.with_more_levels() if roles.finds_levels else table
     surveyed = survey(table, roles.inputs, roles.chosen, roles.spoken_for)
+    for leak in (leak for _, column in targets.items() for leak in leaks(surveyed.x, column)):
+        warn(leak)
 
     def rest() -> Iterator[Part]:
         for block in sample.blocks():
@@ -76,7 +81,7 @@ def with_targets(
         table = table._replace(witnesses=others[usable])
     for name in names:
         wanted = kind or ("text" if types.is_bool_dtype(table.cells[name]) else None)
-        if (cells := table.column(name, wanted)).dtype.kind == "M":
+        if (cells := table.column(name, wanted, levels or ())).dtype.kind == "M":
             raise ValueError(
                 f"The target {name!r} holds dates. Give it as a number, such as of days."
             )

@@ -10,8 +10,10 @@ import pandas as pd
 from deepwarp.arrays import Floats
 from deepwarp.data import fingerprints
 from deepwarp.data.columns.encoding import Encoding, learned
+from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.tables import Table
 from deepwarp.data.readings import Readings
+from deepwarp.data.screening.codes import warn_of_codes
 
 _EXTREMES, _OTHERS = 32, 192
 
@@ -57,6 +59,9 @@ class Intake:
         numbered: bool,
     ) -> None:
         self.encoding, values, x = learned(table, scores, like, left_out, numbered=numbered)
+        warn_of_codes(
+            self.encoding.names, values * [type(c) is Numeric for c in self.encoding.columns]
+        )
         self.sample = targets._replace(x=x)
         self.runs = _notable(values, scores)
         self.digest = digest

@@ -6,10 +6,11 @@ from typing import NamedTuple, final
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, spread
 from deepwarp.data.columns.kinds import MOST_LEVELS
+from deepwarp.data.columns.survey import as_categories
 from deepwarp.data.files.sources import Source
-from deepwarp.data.files.tables import Table, spread
+from deepwarp.data.files.tables import Table
 
 MOST_ROWS, FEWEST_ROWS, _CELLS = 100_000, 10_000, 2**21
 _WITNESSES = 2000
@@ -96,10 +97,16 @@ class Sample(NamedTuple):
             yield block._replace(marks=self.table.marks, witnesses=witnesses)
 
 
-def sampled(source: Source, targets: Sequence[str] = (), categories: Sequence[str] = ()) -> Sample:
+def sampled(
+    source: Source,
+    targets: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    declared: Sequence[str] = (),
+) -> Sample:
     """To learn the `targets` from or, without any, just to see how cells are written.
 
-    It has every class of a single target, and every level of the `categories`.
+    It has every class of a single target, and every level of the `categories`. `declared`
+    are the columns that the user has called categorical.
     """
     head = source.head
     if not source.is_long:
@@ -111,12 +118,13 @@ def sampled(source: Source, targets: Sequence[str] = (), categories: Sequence[st
     for block in source.blocks():
         block, n_rows = block._replace(marks=head.marks), n_rows + len(block.cells)
         if targets:
-            block = block._replace(cells=block.cells[block.has_any(targets)])
+            labelled = as_categories(block, [name for name in targets if name in declared])
+            block = block._replace(cells=block.cells[labelled.has_any(targets)])
             n_dashes += int(np.sum(~block.has_any(targets, as_numbers=True)))
         reservoir.add(block.cells)
     if targets and not reservoir.count:
         raise ValueError(f"{source.name} has no value of {targets[0]!r}. Name another target.")
     cells = reservoir.rows()
     # Blocks with different categories join as plain text.
-    declared = dict.fromkeys(head.cells.select_dtypes("category"), "category")
-    return Sample(source, head.with_rows(cells.astype(declared)), n_rows, reservoir.count, n_dashes)
+    dtypes = dict.fromkeys(head.cells.select_dtypes("category"), "category")
+    return Sample(source, head.with_rows(cells.astype(dtypes)), n_rows, reservoir.count, n_dashes)

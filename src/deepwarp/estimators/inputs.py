@@ -14,7 +14,7 @@ from deepwarp.arrays import Floats, Frame
 from deepwarp.data.checks import NUMBERS, refuse_values
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Ignored
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import UNRECORDED, Reading
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, has_names, sentinels, table_of, without_sentinels
@@ -31,7 +31,8 @@ def is_path(value: object) -> bool:
 def remembering(estimator: Estimator, reading: Reading, known: Encoding | None) -> Reading:
     """What marked a gap in training still does, and the `known` dialect settles any doubt."""
     missing = reading.missing + sentinels(estimator.missing_values)
-    return reading._replace(missing=missing, usual=(known and known.dialect) or reading.usual)
+    usual = reading.usual if known is None else known.dialect or UNRECORDED
+    return reading._replace(missing=missing, usual=usual)
 
 
 def taken(estimator: Estimator, rows: Frame, known: Encoding | None = None) -> Table | Floats:

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
 
 from deepwarp.arrays import Floats, Frame
+from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.expansion import (
     Encodings,
     contracted,
@@ -22,8 +23,7 @@ from deepwarp.data.columns.views import (
     new_table,
     view_named,
 )
-from deepwarp.data.files.dialect import Dialect
-from deepwarp.data.files.tables import Kind
+from deepwarp.data.files.dialect import UNRECORDED, Dialect
 from deepwarp.data.frames import sentinels
 from deepwarp.data.samples.adjustment import Adjustment, Rows
 from deepwarp.data.samples.containers import dense, is_annotated, tables_of
@@ -310,7 +310,7 @@ def covariates_in(model: LatentModel) -> tuple[Covariate, ...]:
 
 def dialect_of(model: LatentModel) -> Dialect:
     kept = (model._dialect, *(encoding.dialect for encoding in model._encodings.values()))
-    return Dialect.shared_by(dialect or Dialect() for dialect in kept)
+    return Dialect.shared_by(dialect or UNRECORDED for dialect in kept)
 
 
 def keep_dialect(model: LatentModel, dialect: Dialect) -> None:

@@ -13,6 +13,7 @@ from deepwarp.cautions import warn
 from deepwarp.core.kernels import Kernel
 from deepwarp.data.columns.expansion import encodings_of, expanded, expanded_views, of_views
 from deepwarp.data.columns.views import by_view, training_table
+from deepwarp.data.files.dialect import Dialect
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.frames import as_pandas, sentinels
 from deepwarp.data.intake import Digest
@@ -20,6 +21,7 @@ from deepwarp.data.samples.adjustment import Rows
 from deepwarp.data.samples.containers import dense
 from deepwarp.data.samples.counts import counted_views
 from deepwarp.data.samples.covariates import covariates_of, design_of, sheet_of
+from deepwarp.data.screening.codes import warn_of_codes
 from deepwarp.estimators.latent_model import LatentModel
 from deepwarp.estimators.running import Devices, RandomState
 from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prepared
@@ -216,7 +218,7 @@ class DeepGPLVM(LatentModel):
 
     def _take_in(self, given: Frame, covariates: Frame) -> Prepared:
         data, marks = dense(given), sentinels(self.missing_values)
-        self._dialect = None
+        self._dialect = Dialect()
         self._encodings = encodings = encodings_of(data, marks)
         spec = expanded_views(self.views, encodings)
         values, views, ids = training_table(self, expanded(data, encodings, marks), spec)
@@ -229,6 +231,7 @@ class DeepGPLVM(LatentModel):
                 raise ValueError(
                     f"View {view.name!r} is to hold counts, but has text. Drop those columns."
                 )
+        warn_of_codes(map(str, range(values.shape[1]) if names is None else names), values)
         sheet = pd.DataFrame(index=range(len(values)))
         if covariates is not None:
             sheet = sheet_of(covariates, given, ids, len(values))

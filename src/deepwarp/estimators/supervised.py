@@ -24,6 +24,8 @@ from deepwarp.data.intake import Digest, Intake
 from deepwarp.data.readings import Readings
 from deepwarp.data.sampling import Sample, sampled
 from deepwarp.data.scaling import is_constant
+from deepwarp.data.screening.codes import warn_of_codes
+from deepwarp.data.screening.totals import warn_of_totals
 from deepwarp.data.spool import Spool
 from deepwarp.data.streams import Part, Stream, copied, is_long_map, placing, positions, spans
 from deepwarp.estimators.inputs import is_path, remembering, taken
@@ -80,8 +82,14 @@ class Supervised(Estimator):
         targets = self._targets(stream.sample._replace(y=target), n_rows, first=True)
         if not targets.weights.any():
             raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
+        warn_of_codes(target_names(self) or ["y"] * targets.y.shape[1], targets.y)
+        if isinstance(table, Table) and stream.dialect is None:  # a file's have been left out
+            warn_of_totals(table, targets.y)
         intake = Intake(
             table, targets, self._scores(targets), digest, like, stream.left_out, numbered=numbered
+        )
+        intake.encoding = intake.encoding._replace(
+            dialect=stream.dialect or intake.encoding.dialect
         )
         for name, column in zip(intake.encoding.names, intake.encoding.columns, strict=True):
             if digest is not None and not isinstance(column, Numeric):
@@ -92,8 +100,7 @@ class Supervised(Estimator):
 
     def _keep(self, intake: Intake, units: Units, posterior: Ensemble, stream: Stream) -> None:
         kept = intake.runs, intake.fingerprints, stream.unnamed_width
-        encoding = intake.encoding._replace(dialect=stream.dialect or intake.encoding.dialect)
-        self._model = Fitted(encoding, units, posterior, *kept)
+        self._model = Fitted(intake.encoding, units, posterior, *kept)
 
     def _check_loaded(self) -> None:
         classes = getattr(self, "classes_", None)

@@ -1,6 +1,6 @@
 """The report of `deepwarp suggest`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice
 
 import numpy as np
@@ -14,8 +14,10 @@ from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.paths import PathLike
 from deepwarp.report import campaigns
 from deepwarp.report.page import canvas, drawing, picture, write_page
-from deepwarp.report.progress import as_text
+from deepwarp.report.progress import as_text, broken_limits
 from deepwarp.report.wording import plain
+
+Column = tuple[object, Iterable[str]]  # a heading and its cells
 
 _MOST_PAIRS, _MOST_INPUTS, _MOST_ROWS = 6, 18, 400
 
@@ -56,7 +58,8 @@ def write_campaign_report(
             for n, own in standing.predictions.items()
             for k, v in zip(("mean", "std"), own, strict=True)
         }
-        best = _table(campaign, campaign.done[standing.best], pd.DataFrame(ends))
+        more = _readings(campaign, standing)
+        best = _table(campaign, campaign.done[standing.best], pd.DataFrame(ends), more)
     content = {"picks": _table(campaign, batch.values, why), "best": best, "pictures": pictures}
     lines = [line for line in summary if not line.startswith(("  ", "On the front", "Best so far"))]
     told = {"summary": lines, "cautions": list(dict.fromkeys(cautions))}
@@ -77,9 +80,22 @@ def _counts(campaign: Campaign, runs: pd.DataFrame) -> Mask:
     return np.all([campaign.region.held(campaign.done), *kept], axis=0)
 
 
-def _table(campaign: Campaign, values: Floats, why: pd.DataFrame) -> list[list[str]]:
+def _readings(campaign: Campaign, standing: Standing) -> Iterator[Column]:
+    """Of the best runs: what was measured, and how they stand to the limits."""
+    if campaign.measured is not None:
+        for name, cells in campaign.measured.iloc[standing.best].items():
+            yield f"{name}, measured", map(as_text, cells)
+    if campaign.limits:
+        yield "Keeps the limits", map("{:.0%}".format, standing.chances)
+    if any(broken := [", ".join(broken_limits(campaign, row)) for row in standing.best]):
+        yield "Broke, as measured", broken
+
+
+def _table(
+    campaign: Campaign, values: Floats, why: pd.DataFrame, more: Iterable[Column] = ()
+) -> list[list[str]]:
     """With its heading as the first row."""
-    columns: list[tuple[object, Iterable[str]]] = []
+    columns: list[Column] = []
     if campaign.models and "why" in why:
         columns.append(("Why", why["why"]))
     columns += [(n, map(as_text, cells)) for n, cells in campaign.space.frame(values).items()]
@@ -89,5 +105,5 @@ def _table(campaign: Campaign, values: Floats, why: pd.DataFrame) -> list[list[s
             columns.append((name, (f"{plain(m)} ± {plain(s, 2)}" for m, s in pairs)))
     chances = {"p_improve": "Improves", "p_feasible": "Feasible"}
     columns += [(title, map("{:.0%}".format, why[k])) for k, title in chances.items() if k in why]
-    rows = zip(*([str(title), *cells] for title, cells in columns), strict=True)
+    rows = zip(*([str(title), *cells] for title, cells in (*columns, *more)), strict=True)
     return list(map(list, islice(rows, _MOST_ROWS + 1)))

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.stats import binom
 
 from deepwarp.analysis.scores import Estimate
-from deepwarp.data.files.tables import spread
+from deepwarp.arrays import spread
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short
 
 RANKED = 15  # inputs

@@ -8,9 +8,9 @@ import pandas as pd
 from deepwarp.analysis.effects import at, is_discrete, sweep
 from deepwarp.analysis.shapley import Explainer
 from deepwarp.analysis.validation import OURS, HeldOut
+from deepwarp.arrays import spread
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.tables import spread
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, rows_of

@@ -6,8 +6,7 @@ import numpy as np
 
 from deepwarp.analysis import maps
 from deepwarp.analysis.effects import at
-from deepwarp.arrays import Floats
-from deepwarp.data.files.tables import spread
+from deepwarp.arrays import Floats, spread
 from deepwarp.predictive.distribution import mean_and_std
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.report.page import canvas, picture

@@ -59,13 +59,28 @@ def _run(campaign: Campaign, standing: Standing, k: int) -> str:
     row = standing.best[k]
     inputs = campaign.space.frame(campaign.done[[row]])
     where = _listed(f"{name}={as_text(cells.iloc[0])}" for name, cells in inputs.items())
+    measured = {} if campaign.measured is None else dict(campaign.measured.iloc[row])
     results = (
         f"{name} {plain(mean[k], 4)} ± {plain(std[k], 2)}"
+        + (f" (measured: {as_text(measured[name]) or 'none'})" if measured else "")
         for name, (mean, std) in standing.predictions.items()
         if name in campaign.results
     )
     place = "" if campaign.measured is None else f"row {campaign.measured.index[row] + 1}, "
-    return f"{place}{where}: {', '.join(results)}."
+    text = f"{place}{where}: {', '.join(results)}."
+    if broken := broken_limits(campaign, row):
+        text += f" As measured, it broke {_listed(map(repr, broken))}."
+    chance = f" Its chance to keep the limits is {standing.chances[k]:.0%}."
+    return text + chance * bool(campaign.limits)
+
+
+def broken_limits(campaign: Campaign, row: int) -> list[str]:
+    """Those that a run that is done broke, by its readings."""
+    if campaign.measured is None:
+        return []
+    named = campaign.space.by_name(campaign.done[[row]])
+    named |= {name: cells.to_numpy() for name, cells in campaign.measured.iloc[[row]].items()}
+    return [limit.text for limit in campaign.limits if limit.condition.excess(named)[0] > 0]
 
 
 def _listed(names: Iterable[str]) -> str:

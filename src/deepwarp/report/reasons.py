@@ -7,9 +7,8 @@ from matplotlib.axes import Axes
 from deepwarp.analysis.effects import shuffling_costs
 from deepwarp.analysis.scores import estimate
 from deepwarp.analysis.shapley import Explainer
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, spread
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.files.tables import spread
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, rows_of

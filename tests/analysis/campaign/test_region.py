@@ -149,7 +149,7 @@ def test_a_bad_constraint_is_named_and_never_run(text, message, tmp_path, monkey
         ((0, 1, "lin"), "must be one value"),
         ((0, np.inf), "finite"),
         ([], "must be one value"),
-        (["A", "NA"], "marks a gap"),
+        (["A", ""], "marks a gap"),
     ],
 )
 def test_bad_bounds_are_named(spec, message):

@@ -19,6 +19,7 @@ _LITTLE = 0.02
 class Standing(NamedTuple):
     best: Ints  # among the runs that are done: the best by the model, or those on its front
     predictions: dict[str, tuple[Floats, Floats]]  # at those
+    chances: Floats  # that each of those keeps the limits, but for the noise in measuring it
     room: float  # what the best of all runs can be expected to add, as a share
 
     @property
@@ -46,7 +47,8 @@ def assessed(
         columns["p_improve"] = _chance_to_improve(picks, rivals)
     why = np.where(_exploits(picks, rivals.some(leaders)) & seeks, EXPLOIT, EXPLORE)
     best = belief.predictions(runs[leaders]) if len(leaders) else {}
-    standing = Standing(insight.rivals[leaders], best, insight.room())
+    chances = np.mean(rivals.excess[leaders] == 0, axis=1)
+    standing = Standing(insight.rivals[leaders], best, chances, insight.room())
     return pd.DataFrame(columns | {"p_feasible": picks.feasible, "why": why}), standing
 
 

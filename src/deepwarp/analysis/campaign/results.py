@@ -8,6 +8,7 @@ import pandas as pd
 
 from deepwarp.analysis.campaign.model import Model
 from deepwarp.analysis.campaign.roles import Roles, is_failed
+from deepwarp.analysis.campaign.screening import warn_of_leaks
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats
@@ -34,6 +35,8 @@ def with_runs(campaign: Campaign, table: Table, roles: Roles) -> Campaign:
         measured=results[done],
     )
     _warn_of_mixture(campaign)
+    for goal in goals:
+        warn_of_leaks(table, roles, results[goal])
     if (counts := results.count()).min() < _FEWEST <= counts.max():
         warn(
             f"{counts.idxmin()!r} has fewer than {_FEWEST} numbers, so the picks only fill the "

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from deepwarp.analysis.space.bounds import Input
+from deepwarp.analysis.space.constraints import Constraint, linear_parts
+from deepwarp.data.cells import typed
 from deepwarp.data.columns.kinds import Categorical, Dated, Ignored, Numeric, column_of
 from deepwarp.data.columns.survey import is_named_as_id
-from deepwarp.data.files import typed
-from deepwarp.data.files.tables import Table, folded
+from deepwarp.data.files.remedies import Remedy
+from deepwarp.data.files.tables import Table
+from deepwarp.names import folded
 
 _FAILED = re.compile(r"fail(ed|ure)?\b.*", re.I | re.S)
 _REASON = re.compile(r"|column \d+|Unnamed: \d+|p_improve|p_feasible|why")
@@ -22,6 +25,7 @@ class Roles(NamedTuple):
     results: list[str]
     counters: list[str]  # that number the runs
     left_out: dict[str, str]  # with the reason
+    presumed: list[str]  # the inputs that only their position tells from results
 
 
 def is_failed(table: Table, name: str) -> pd.Series:
@@ -38,7 +42,8 @@ def roles_of(
     dropped: Collection[str],
 ) -> Roles:
     """If the `bounded` columns are `complete`, no other is an input."""
-    roles, later = Roles({}, list(goals), [], {}), _found_later(table, goals, candidates)
+    roles, later = Roles({}, list(goals), [], {}, []), _found_later(table, goals, candidates)
+    waiting = _waiting(table, goals)
     for name in (name for name in table.columns if name not in goals):
         stem, _, end = name.rpartition("_")
         if name in bounded:
@@ -47,13 +52,17 @@ def roles_of(
             end in ("mean", "std") and stem in table.columns and name not in constrained
         ):
             continue
+        elif name in constrained and (
+            complete or name in later or name in dropped or _is_blank(table, name, candidates)
+        ):
+            roles.results.append(name)
         elif name in dropped:
             roles.left_out[name] = "dropped"
         elif is_named_as_id(name) and name not in constrained:
             roles.left_out[name] = "ids"
             counts = typed.as_text(table.cells[name]).str.fullmatch(r"\d{0,15}").all()
             roles.counters.extend([name] * bool(counts))
-        elif is_failed(table, name).any() or (name in constrained and (complete or name in later)):
+        elif is_failed(table, name).any():
             roles.results.append(name)
         elif _NOTES.fullmatch(name.strip()) and name not in constrained:
             roles.left_out[name] = "notes"
@@ -63,11 +72,36 @@ def roles_of(
             roles.left_out[name] = column.reason
         else:
             roles.inputs[name] = column
+            roles.presumed.extend([name] * bool(waiting.empty or not waiting[name].all()))
     roles.results.extend(n for n in constrained if n not in (*table.columns, *goals))
     if not roles.inputs:
         left = "".join(f" {name!r} was left out ({why})." for name, why in roles.left_out.items())
         raise ValueError(f"There is no input to choose.{left} Give bounds for each, or candidates.")
     return roles
+
+
+def refuse_doubtful(table: Table, roles: Roles, constraints: Sequence[Constraint]) -> None:
+    """An inequality may limit a result as well as an input, but only inputs are ever equal."""
+    parts = [part for constraint in constraints for part in linear_parts(constraint.condition)]
+    equated = {name for part in parts if part.relation in ("==", "!=") for name in part.names}
+    limited = {name for part in parts for name in part.names} - equated
+    if len(roles.inputs) > 1 and (doubtful := [n for n in roles.presumed if n in limited]):
+        raise ValueError(
+            f"{table.source} does not show whether {', '.join(map(repr, doubtful))}, which a "
+            "constraint limits, is set before a run or measured after it. Give bounds for each "
+            f"that you set. For each that you measure, {Remedy.RESULT}."
+        )
+
+
+def _waiting(table: Table, goals: Sequence[str]) -> pd.DataFrame:
+    """Of each pending run, which cells are filled."""
+    filled = pd.DataFrame({name: table.has_any([name]) for name in table.columns})
+    others = filled.drop(columns=list(goals), errors="ignore")
+    return others[~filled.filter(goals).any(axis=1) & (others.mean(axis=1) >= 0.5)]
+
+
+def _is_blank(table: Table, name: str, candidates: Table | None) -> bool:
+    return candidates is None and not table.has_any([name]).any()
 
 
 def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -> dict[str, str]:
@@ -79,8 +113,7 @@ def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -
     first = min((j for j, name in enumerate(table.columns) if name in goals), default=0)
     leads = not all(map(is_named_as_id, table.columns[:first]))
     later = {name: "after a goal" for name in table.columns[first:] if leads}
-    filled = pd.DataFrame({name: table.has_any([name]) for name in table.columns})
-    waiting = filled[~filled.filter(goals).any(axis=1) & (filled[others].mean(axis=1) >= 0.5)]
+    waiting = _waiting(table, goals)
     empty = [name for name in others if len(waiting) and not waiting[name].any()]
     return dict.fromkeys(empty, "empty in the pending runs") | later
 

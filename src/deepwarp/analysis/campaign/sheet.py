@@ -10,7 +10,8 @@ import pandas as pd
 
 from deepwarp.analysis.campaign.goals import Goal, goals_of
 from deepwarp.analysis.campaign.results import with_runs
-from deepwarp.analysis.campaign.roles import Roles, roles_of
+from deepwarp.analysis.campaign.roles import Roles, refuse_doubtful, roles_of
+from deepwarp.analysis.campaign.screening import warn_of_gaps, without_codes
 from deepwarp.analysis.campaign.state import Campaign, Request
 from deepwarp.analysis.space.axes import Range
 from deepwarp.analysis.space.bounds import Input, column_for
@@ -19,8 +20,10 @@ from deepwarp.analysis.space.inputs import Space, space_of
 from deepwarp.arrays import Frame
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
-from deepwarp.data.files.tables import Table, folded
+from deepwarp.data.files.dialect import Dialect
+from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import table_of
+from deepwarp.names import folded
 
 MOST_RUNS = 20_000
 
@@ -65,9 +68,13 @@ def of_sheet(
         )
     named = _named(table, texts, bounds, is_new=is_new)
     roles = roles_of(table, [g.name for g in goals], named, bounds, candidates, complete, dropped)
+    table = without_codes(table, roles, bounds)
     encoding = _encoding(table, roles.inputs, bounds, candidates)
     space = _on_whole_numbers(space_of(encoding, bounds, [table, *tables.values()]), table)
     constraints = [parsed(text, space.inputs, roles.results) for text in texts]
+    if candidates is None:  # whose columns show which are the inputs
+        refuse_doubtful(table, roles, constraints)
+    warn_of_gaps(table, space)
     campaign = Campaign.of(space, goals, constraints, dict(tables))
     return campaign if is_new else with_runs(campaign, table, roles), Sheet(table, roles)
 
@@ -138,7 +145,7 @@ def _encoding(
             values = np.concatenate([column.read(*own)[0] for own in tables])
             ends[:, j] = np.nanmin(values), np.nanmax(values)
         columns.append(column)
-    return Encoding(tuple(inputs), tuple(columns), ends[0], ends[1], None)
+    return Encoding(tuple(inputs), tuple(columns), ends[0], ends[1], None, Dialect())
 
 
 def _on_whole_numbers(space: Space, table: Table) -> Space:

@@ -13,6 +13,7 @@ from deepwarp.arrays import Frame
 from deepwarp.cautions import warn
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, table_of
+from deepwarp.data.screening.totals import without_totals
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.names import look_up
 from deepwarp.runtime import limits
@@ -72,7 +73,9 @@ def suggest(
     as_count(n, "n", limits.PICKS)
     sheet, model = None, as_pandas(model)
     if isinstance(model, pd.DataFrame):
-        campaign, sheet = of_sheet(table_of(model, "The table of runs", ()), request)
+        runs = table_of(model.reset_index(drop=True), "The table of runs", ())
+        ((runs, _),) = without_totals([(runs._replace(counted_by="row"), True)])
+        campaign, sheet = of_sheet(runs, request)
     else:
         campaign = of_sheet(None, request)[0] if model is None else of_model(model, request)
     for limit in campaign.limits if model is None else ():

@@ -9,7 +9,9 @@ import pandas as pd
 
 from deepwarp.analysis.space.axes import Axis, Choice, Range
 from deepwarp.arrays import Floats
+from deepwarp.data.cells.gaps import USUAL
 from deepwarp.data.columns.kinds import Boolean, Categorical, Dated, Numeric
+from deepwarp.data.files.header import is_value
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import table_of
 
@@ -28,7 +30,7 @@ class Described(NamedTuple):
     def names(self, name: str) -> pd.Series:
         """From the column that is called as the input is, or else the first."""
         own = name if name in self.table.columns else self.table.columns[0]
-        return self.table.column(own, "text")
+        return self.table.column(own, "text", USUAL)
 
     def numbers(self, name: str, column: Categorical) -> Floats:
         """(levels, descriptors), standardised."""
@@ -73,7 +75,7 @@ def column_for(name: str, spec: object) -> Input:
         return Boolean()
     ends = cells[:2] if isinstance(spec, tuple | list) else cells
     table = _table(name, ends)
-    if any(_table(name, [cell]).has_words(name) for cell in ends):
+    if any(isinstance(cell, str) and cell.strip() and not is_value(cell) for cell in ends):
         return Categorical(())
     return Dated(()) if table.column(name).dtype.kind == "M" else Numeric()
 

@@ -90,3 +90,9 @@ def required(condition: Condition) -> list[Condition]:
     if isinstance(condition, Joined) and (condition.every or len(condition.parts) == 1):
         return [inner for part in condition.parts for inner in required(part)]
     return [condition]
+
+
+def linear_parts(condition: Condition) -> list[Linear]:
+    if isinstance(condition, Joined):
+        return [inner for part in condition.parts for inner in linear_parts(part)]
+    return [condition] if isinstance(condition, Linear) else []

@@ -11,8 +11,8 @@ import pandas as pd
 
 from deepwarp.analysis.space.bounds import Input
 from deepwarp.analysis.space.constraints import Among, Condition, Constraint, Joined, Linear
+from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.columns.kinds import Boolean, Categorical, Numeric
-from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.tables import Table
 
 _LONGEST = 10_000  # characters

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -148,9 +147,8 @@ def fit(
         model = _estimator(problem.has_classes, earlier, given | how)
         train = prepare(model, problem.stream)  # a mistake in any row is found before the first fit
         say("\n".join(problem.lines()))
-        for y in problem.targets.values():
-            some = x[y.notna()], y.dropna()
-            _warn(chain(cautions.of_table(*some), () if split else cautions.of_order(*some)))
+        for y in () if split else problem.targets.values():
+            _warn(cautions.of_order(x[y.notna()], y.dropna()))
         held = _scored(model, problem, inputs=report is not None)
         train()
     if not leads:

@@ -19,7 +19,7 @@ from deepwarp.data.columns.kinds import (
     column_of,
     with_means,
 )
-from deepwarp.data.files.dialect import Dialect
+from deepwarp.data.files.dialect import UNRECORDED, Dialect
 from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Kind, Table
 from deepwarp.data.scaling import Scaling, as_single
@@ -72,7 +72,7 @@ class Encoding(NamedTuple):
         """A table's columns are matched by name, and those of an array by position."""
         if not isinstance(table, Table):
             return Rows.of(table)
-        table = table.told(usual=self.dialect)
+        table = table.told(usual=self.dialect or UNRECORDED)
         shape = (len(table.cells) if table.kept is None else table.kept.sum(), len(self.names))
         rows = Rows.of(np.zeros(shape))
         for j in self.used:
@@ -161,7 +161,7 @@ def columns_of(table: Table | Floats, left_out: Mapping[str, str] | None = None)
         )
     if isinstance(table, Table):
         return encoding._replace(dialect=table.dialect_of([names[j] for j in encoding.used]))
-    return encoding
+    return encoding._replace(dialect=Dialect())
 
 
 def learned(

@@ -13,7 +13,10 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.arrays import Floats, Mask
-from deepwarp.data.files.tables import Kind, Table, folded
+from deepwarp.data.cells.parser import Kind
+from deepwarp.data.cells.typed import as_text
+from deepwarp.data.files.tables import Table
+from deepwarp.names import folded
 
 MOST_LEVELS = 10_000
 _ONE_HOT, _COMMON = 32, 16  # all levels get a feature up to the first; beyond it, so many do
@@ -122,7 +125,7 @@ class Categorical(NamedTuple):
         return self.numbered and self.means is not None
 
     def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
-        text = table.column(name, "text")
+        text = table.column(name, "text", self.levels + self.untried)
         exact = {level: i for i, level in enumerate(self.levels)}
         alike = Counter(map(folded, self.levels))
         loose = {folded(level): i for level, i in exact.items() if alike[folded(level)] == 1}
@@ -131,8 +134,10 @@ class Categorical(NamedTuple):
         return values, np.isnan(values) & text.notna().to_numpy()
 
     def with_untried(self, cells: Iterable[object]) -> "Categorical":
-        """Knowing also of the levels among these that are new to it."""
-        table = Table("", pd.DataFrame({"": list(cells)}, dtype=object))
+        """Knowing also of the new levels among these. Only an empty cell is a gap here."""
+        table = Table(
+            "", pd.DataFrame({"": as_text(pd.Series([*cells], dtype=object))}, dtype="category")
+        )
         new = table.column("", "text")[self.opened().read(table, "")[1]]
         spellings = dict[str, str]()
         for level in map(_key, new):
@@ -229,7 +234,10 @@ def column_of(table: Table, name: str) -> Column:
             f"{MOST_LEVELS:,}. Merge the rare ones, or leave the column out."
         )
     column = Categorical(_levels(counts))
-    return column.with_untried(declared) if len(declared) <= MOST_LEVELS else column
+    if not 0 < len(declared) <= MOST_LEVELS:
+        return column
+    listed = Table("", pd.DataFrame({"": declared}, dtype="category"), table.how)
+    return column.with_untried(listed.column("").dropna())
 
 
 def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats
+from deepwarp.data.cells.gaps import USUAL
 from deepwarp.data.columns.kinds import (
     Boolean,
     Categorical,
@@ -62,7 +63,11 @@ class Survey(NamedTuple):
 
 
 def as_categories(table: Table, names: Sequence[str]) -> Table:
-    declared = {name: table.column(name, "text").astype("category") for name in names}
+    """In a declared column of words, NA and its like are levels. Among codes they are gaps."""
+    declared = {
+        name: table.column(name, "text", USUAL if table.has_words(name) else ()).astype("category")
+        for name in names
+    }
     return table._replace(cells=table.cells.assign(**declared)) if names else table
 
 

@@ -9,10 +9,11 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from deepwarp.data.files.dates import is_date
-from deepwarp.data.files.numerals import is_number
+from deepwarp.data.cells.dates import is_date
+from deepwarp.data.cells.gaps import LOWERED, USUAL
+from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.files.remedies import Remedy
-from deepwarp.data.files.tables import MISSING, folded
+from deepwarp.names import folded
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -24,7 +25,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return cell.strip().lower() not in MISSING and not is_value(cell)
+    return cell.strip() not in USUAL and cell.strip() not in LOWERED and not is_value(cell)
 
 
 def filled(cells: Sequence[str]) -> int:

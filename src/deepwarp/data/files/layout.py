@@ -10,10 +10,10 @@ import pandas as pd
 
 from deepwarp.arrays import Ints
 from deepwarp.cautions import warn
+from deepwarp.data.cells.typed import UNCALCULATED
 from deepwarp.data.files.dialect import Reading
 from deepwarp.data.files.header import Row, filled, first_row, is_value, is_word, valued_columns
 from deepwarp.data.files.remedies import Remedy
-from deepwarp.data.files.typed import UNCALCULATED
 
 Block = tuple[pd.DataFrame, bool]  # cells by line and position, and whether they are the last
 

@@ -45,8 +45,8 @@ def long_cell(source: str, line: int) -> ValueError:
     )
 
 
-def not_text(source: str) -> ValueError:
+def not_text(source: str, cause: str = "") -> ValueError:
     return ValueError(
-        f"{source} is not text, xlsx or Parquet. Save it as one of these or, if it is text, "
-        f"{Remedy.ENCODING}."
+        f"{source} is not text, xlsx or Parquet{cause}. Save it as one of these or, if it is "
+        f"text, {Remedy.ENCODING}."
     )

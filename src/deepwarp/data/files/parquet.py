@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +14,11 @@ import pyarrow.parquet as pq
 from deepwarp.data.files.layout import Block, unique
 from deepwarp.data.files.limits import check_columns
 
+Keys = dict[str, pa.Array]  # of a partition, each with its one value
+
 _INDEX = re.compile(r"__index_level_\d+__")  # as pandas names one that has no name
+_KEY = re.compile("([^/=]+)=([^/]*)")
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _MOST_BYTES = 2**26  # of a block
 
 
@@ -46,28 +52,59 @@ def blocks(source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int) 
 
 
 def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> Iterator[pa.Table]:
-    parts: list[tuple[IO[bytes] | str, dict[str, object]]] = []
-    if isinstance(file, Path):
-        from pyarrow import dataset
-
-        folder = dataset.dataset(file, format="parquet", partitioning="hive")
-        for part in folder.get_fragments():
-            keys = dict.fromkeys({*folder.schema.names} - {*part.physical_schema.names})
-            if {*part.physical_schema.names} - {*folder.schema.names}:
-                raise OSError(f"{part.path} has columns that the first file lacks")
-            parts.append((part.path, keys | dataset.get_partition_keys(part.partition_expression)))
-        if not parts:
-            raise OSError("it is empty")
-    for raw, keys in [(file, {})] if not isinstance(file, Path) else parts:
-        opened = pq.ParquetFile(raw, buffer_size=2**16, pre_buffer=False)
+    names = list[str]()
+    for raw, keys in _partitions(source, file) if isinstance(file, Path) else [(file, {})]:
+        # In nanoseconds, the 9999-12-31 of Spark and Hive would overflow.
+        opened = pq.ParquetFile(
+            raw, buffer_size=2**16, coerce_int96_timestamp_unit="us", pre_buffer=False
+        )
         check_columns(source, width := opened.metadata.num_columns)
-        size = max(n_cells // max(width, 1), fewest)
+        size, start = max(n_cells // max(width, 1), fewest), 0
+        ranges = dict(_ranges(opened))
         for group in range(opened.num_row_groups):  # over several, Arrow holds on to all it reads
             for batch in opened.iter_batches(size, [group], use_threads=False):
-                table = pa.Table.from_batches([batch]).replace_schema_metadata()
-                for name in sorted(keys.keys() - {*table.column_names}):
-                    table = table.append_column(name, pa.repeat(keys[name], len(table)))
-                yield table.select(folder.schema.names) if keys else table
+                rows = slice(start, start := start + len(batch))
+                columns = dict(zip(unique(source, batch.schema.names), batch.columns, strict=True))
+                columns |= {name: pa.array(values[rows]) for name, values in ranges.items()}
+                for name, key in keys.items():  # Polars keeps them in the file too
+                    if name not in columns or pa.types.is_dictionary(key.type):
+                        columns[name] = key.take(np.zeros(len(batch), int))
+                if columns.keys() - (names := names or list(columns)):
+                    raise OSError(f"{raw} has columns that the first file lacks")
+                yield pa.table({name: columns.get(name, pa.nulls(len(batch))) for name in names})
+
+
+def _ranges(file: pq.ParquetFile) -> Iterator[tuple[str, range]]:
+    """pandas keeps a named index of evenly spaced integers only in the file's metadata."""
+    for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] is not None:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == file.metadata.num_rows:  # or another program has filtered the rows
+                yield str(index["name"]), values
+
+
+def _partitions(source: str, folder: Path) -> list[tuple[IO[bytes] | str, Keys]]:
+    """Each file with its keys. They stay text, and are categories where 007 stands beside 7."""
+    from pyarrow import dataset
+
+    if not (files := dataset.dataset(folder.resolve(), pa.schema([]), "parquet").files):
+        raise OSError("it is empty")
+    for above in {above for file in files for above in Path(file).parents}:
+        if kind := next((kind for log, kind in _LOGS.items() if any(above.glob(log))), None):
+            raise ValueError(
+                f"{source} belongs to a table of {kind}, whose files also hold rows that were "
+                "deleted or changed. Export the table's current rows as Parquet."
+            )
+    paths = (Path(file).parent.relative_to(folder.resolve()).as_posix() for file in files)
+    pairs = [{unquote(k): unquote(v) for k, v in _KEY.findall(path)} for path in paths]
+    keys = {}
+    for name, text in pd.DataFrame(pairs, dtype=object).items():
+        text = text.mask(text == "__HIVE_DEFAULT_PARTITION__")
+        merge = pd.to_numeric(text.drop_duplicates(), errors="coerce").dropna().duplicated().any()
+        keys[name] = pa.array(text.astype("category") if merge else text.astype("string"))
+    return [
+        (file, {name: key[k : k + 1] for name, key in keys.items()}) for k, file in enumerate(files)
+    ]
 
 
 def _cells(source: str, tables: list[pa.Table], start: int) -> pd.DataFrame:

@@ -12,4 +12,5 @@ class Remedy(StrEnum):
     DECIMAL = "Convert the column first, as with pandas.read_csv(decimal=',')"
     DATES = "Convert the column first, as with pandas.to_datetime"
     CATEGORY = "the dtype 'category' in a frame"
+    RESULT = "put the inputs first, then the goal, and that column after it"
     DROP = "drop that column"

@@ -3,33 +3,33 @@
 import codecs
 import gzip
 import io
-import json
-import re
 import shutil
 import sys
 import tempfile
 import weakref
 import zlib
 from collections.abc import Collection, Generator, Iterator
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import IO, cast, final
 
-import numpy as np
+import chardet
 import pandas as pd
 
 from deepwarp.cautions import warn
-from deepwarp.data.files import delimited, limits, parquet, totals
+from deepwarp.data.files import delimited, limits, parquet
 from deepwarp.data.files.dialect import Dialect, Reading
 from deepwarp.data.files.layout import Block, Layout
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.remedies import Remedy
-from deepwarp.data.files.tables import Table, spread
+from deepwarp.data.files.tables import Table
+from deepwarp.data.screening.totals import Part, without_totals
 
 BLOCK_BYTES, BLOCK_CELLS = 2**22, 2**19
 _FEWEST_ROWS = 2000  # in a block, for the columns are read one by one
 _MOST_BYTES = 2**28  # in a block
-_SUMMED = 8  # columns, in which totals are looked for
+_UNICODE = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be"
 _WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
 
 
@@ -51,7 +51,7 @@ class Source:
     def __init__(self, path: PathLike, how: Reading, expected: Collection[str] = ()) -> None:
         self.name = "standard input" if str(path) == "-" else str(path)
         self._how, self._expected, self._encoding = how, expected, how.encoding
-        self._n_totals: int | None = None  # known after a pass
+        self._has_totals: bool | None = True  # until a whole pass has found none
         weakref.finalize(self, (files := ExitStack()).close)
         self._file = Path(path) if Path(path).is_dir() else files.enter_context(_rewindable(path))
         with closing(self._tables()) as tables:
@@ -66,8 +66,11 @@ class Source:
             return iter([self.head])
         return (table for table, _ in self._tables() if len(table.cells))
 
-    def _tables(self) -> Generator[tuple[Table, bool]]:
-        """Each with whether it is the last."""
+    def _tables(self) -> Generator[Part]:
+        parts = self._parts()
+        self._has_totals = yield from without_totals(parts) if self._has_totals else parts
+
+    def _parts(self) -> Generator[Part]:
         try:
             file, start = self._unpacked()
             if isinstance(file, Path) or start.startswith(_PARQUET):
@@ -103,47 +106,24 @@ class Source:
                 file = io.BytesIO(file.read())
         return file, start
 
-    def _of_text(self, file: IO[bytes], start: bytes) -> Iterator[tuple[Table, bool]]:
-        self._encoding = self._encoding or self._encoding_shown(file, start)
+    def _of_text(self, file: IO[bytes], start: bytes) -> Iterator[Part]:
+        self._encoding = self._encoding or _encoding_of(file, start, self._how.usual.encoding)
         lines = max(start.count(b"\n"), start.count(b"\r"), 1)
         size = min(max(BLOCK_BYTES, len(start) // lines * _FEWEST_ROWS), _MOST_BYTES)
         file.seek(0)
         with ExitStack() as stack:
             try:
-                errors = "replace" if self._encoding == "cp1252" else "strict"
-                stack.callback((text := io.TextIOWrapper(file, self._encoding, errors)).detach)
+                stack.callback((text := io.TextIOWrapper(file, self._encoding)).detach)
                 layout, blocks = delimited.opened(self.name, text, size, self._how, self._expected)
                 yield from self._tidied(layout, blocks, Dialect(self._encoding, layout.separator))
             except (UnicodeError, LookupError) as error:
                 if isinstance(error, IndexError | KeyError):
                     raise
-                raise ValueError(f"Cannot read {self.name}: {error}. Check its encoding.") from None
+                raise limits.not_text(self.name, f" ({error})") from None
 
-    def _encoding_shown(self, file: IO[bytes], start: bytes) -> str:
-        """Unicode, if the first bytes beyond ASCII are; else the model's, or Western European."""
-        unicode, usual = json.detect_encoding(start), self._how.usual.encoding or "utf"
-        while start.isascii() and unicode == "utf-8" and (more := file.read(BLOCK_BYTES)):
-            start = more
-        start += file.read(BLOCK_BYTES)
-        with suppress(UnicodeError):
-            codecs.getincrementaldecoder(unicode)().decode(start, final=not file.read(1))
-            return unicode
-        if not usual.lower().startswith("utf"):
-            return usual
-        odd = re.search(r"[^\0-\x7f]{4,20}|\ufffd", start.decode("cp1252", "replace"))
-        if odd and b"\0" not in start:
-            warn(
-                f"{self.name} was read as Western European text, and has {odd[0]!r}. If that is "
-                f"garbled, {Remedy.ENCODING}, such as cp1251 or shift_jis."
-            )
-        return "cp1252"
-
-    def _tidied(
-        self, layout: Layout, blocks: Iterator[Block], dialect: Dialect
-    ) -> Iterator[tuple[Table, bool]]:
+    def _tidied(self, layout: Layout, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Part]:
         """The first block settles the columns and the decimal mark."""
-        summed = [layout.valued[j] for j in spread(len(layout.valued), _SUMMED)]
-        first, used, earlier = None, [], np.zeros((3, len(summed)))
+        first, used = None, []
         for cells, last in blocks:
             cells = layout.data(cells, last=last)
             if first is None:
@@ -156,14 +136,16 @@ class Source:
                     f"{self.name}: a column without a name was left out, as its first cells are "
                     "empty. Name it to have it read."
                 )
-            if self._n_totals is None:
-                numbers = first._replace(cells=cells).any_numbers(summed)
-                self._n_totals = totals.count_totals(cells, numbers, earlier) if last else None
-                earlier += totals.moments(numbers)
-            if last and self._n_totals:
-                layout.leave_out(cells.iloc[-self._n_totals :], "notes or totals")
-                cells = cells.iloc[: -self._n_totals]
             yield first._replace(cells=cells[used].set_axis(layout.labels(used), axis=1)), last
+
+
+def _encoding_of(file: IO[bytes], start: bytes, usual: str | None) -> str:
+    """Unicode, or else the model's or Western European. Only bytes beyond ASCII can tell which."""
+    blocks = chain([start], iter(partial(file.read, BLOCK_BYTES), b""))
+    sample = next(filterfalse(bytes.isascii, blocks), start)
+    likely = [*_UNICODE.split(), usual if usual and "utf" not in usual.lower() else "cp1252"]
+    found = chardet.detect(sample, max_bytes=BLOCK_BYTES, include_encodings=likely)["encoding"]
+    return "utf-8" if found in (None, "ascii") else codecs.lookup(found).name
 
 
 def _rewindable(path: PathLike) -> IO[bytes]:

@@ -4,31 +4,36 @@ import datetime
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import IO
 
 import openpyxl
 import pandas as pd
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.utils import coordinate_to_tuple, range_boundaries
+from openpyxl.utils import range_boundaries
+from openpyxl.utils.datetime import to_excel
+from openpyxl.worksheet.worksheet import Worksheet
 
 from deepwarp.cautions import warn
+from deepwarp.data.cells.numerals import spelt
+from deepwarp.data.cells.typed import UNCALCULATED, Numeral
 from deepwarp.data.files.dialect import Reading
 from deepwarp.data.files.header import count_named, filled, is_value, names_among
 from deepwarp.data.files.layout import Layout, layout_of
 from deepwarp.data.files.limits import MOST_BYTES, SHEET_ROWS, check_bytes
-from deepwarp.data.files.numerals import spelt
 from deepwarp.data.files.remedies import Remedy
-from deepwarp.data.files.tables import folded
-from deepwarp.data.files.typed import UNCALCULATED, Numeral
+from deepwarp.names import folded
 
 Sheet = dict[int, list[str]]  # by line
 
-# In this mode openpyxl tells of neither. A formula whose result is text has the type "str".
+# openpyxl tells of no merged cell in this mode, and takes an absent fullCalcOnLoad for true.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
-_FORMULA = re.compile(
-    rb'<c r="([A-Z]{1,3}\d+)"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?'
-)
+_RECALCULATES = re.compile(rb"fullCalcOnLoad=.(?:1|true)")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
+_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')  # in a number format
+_ZEROS = ("0", "0%", "00:00:00", UNCALCULATED)
+_LONGEST_DAYS = 3650  # of a duration; a larger number under h:mm is a date whose day is hidden
 
 
 def opened(
@@ -66,10 +71,17 @@ def _sheets(source: str, file: IO[bytes]) -> dict[str, Sheet]:
             if size <= MOST_BYTES:
                 reader.read()
                 paths = {own.name: link.target for own, link in reader.parser.find_sheets()}
+                pending = _RECALCULATES.search(
+                    reader.archive.read(reader.parser.workbook_part_name)
+                )
                 for own in sorted(reader.wb.worksheets, key=lambda s: s.sheet_state != "visible"):
-                    own.reset_dimensions()  # some programs record a wrong size
-                    sheet = dict(_rows(own.iter_rows(values_only=True)))
-                    book[own.title] = _completed(sheet, reader.archive.read(paths[own.title]))
+                    xml, formulas = reader.archive.read(paths[own.title]), set()
+                    if _FORMULA.search(xml):
+                        written = openpyxl.load_workbook(file, read_only=True)[own.title]
+                        formulas = {
+                            (c.row, c.column) for c in _cells(written) if c.data_type == "f"
+                        }
+                    book[own.title] = _merged(_sheet(own, formulas, bool(pending)), xml)
     except MemoryError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -81,50 +93,64 @@ def _sheets(source: str, file: IO[bytes]) -> dict[str, Sheet]:
     return {title: sheet for title, sheet in book.items() if sheet}
 
 
-def _rows(rows: Iterable[Iterable[object]]) -> Iterator[tuple[int, list[str]]]:
-    """Each that has any cell, without the empty ones at its end."""
-    for line, values in enumerate(rows, start=1):
-        if line > SHEET_ROWS + 1:  # the gap before a row's number would be filled row by row
+def _cells(sheet: Worksheet) -> Iterator[ReadOnlyCell]:
+    sheet.reset_dimensions()  # some programs record a wrong size
+    for line, cells in enumerate(sheet.iter_rows()):
+        if line > SHEET_ROWS:  # the gap before a row's number would be filled row by row
             raise ValueError("a row lies beyond Excel's last")
-        cells = list(values)
-        while cells and cells[-1] in (None, ""):
-            cells.pop()
-        if cells:
-            yield line, [*map(_text, cells)]
+        yield from (cell for cell in cells if isinstance(cell, ReadOnlyCell))
 
 
-def _text(value: object) -> str:
-    if isinstance(value, datetime.timedelta):
-        value = value.total_seconds()
+def _sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -> Sheet:
+    """With a mark on each formula that has no value."""
+    sheet = Sheet()
+    for cell in _cells(own):
+        # A formula whose result is empty text has the type "str".
+        lacks = (
+            cell.value is None and cell.data_type != "str" and (cell.row, cell.column) in formulas
+        )
+        if text := UNCALCULATED if lacks else _text(cell, own.parent.epoch):
+            _put(sheet, cell.row, cell.column - 1, text)
+    # XlsxWriter stores 0 for every formula, and asks the spreadsheet to calculate them on loading.
+    valued = {j for line, j in formulas if _at(sheet, line, j - 1) not in _ZEROS}
+    for line, j in formulas if recalculates else ():
+        if j not in valued:
+            _put(sheet, line, j - 1, UNCALCULATED)
+    return sheet
+
+
+def _text(cell: ReadOnlyCell, epoch: datetime.datetime) -> str:
+    if isinstance(value := cell.value, datetime.timedelta):
+        return Numeral(spelt(value.total_seconds()))
     if isinstance(value, datetime.datetime):
+        is_time = not re.search("(?i)[dy]|mmm", _LITERALS.sub("", cell.number_format))
+        if is_time and (days := to_excel(value, epoch)) < _LONGEST_DAYS:  # as times count from 1970
+            value = pd.Timestamp(days, unit="D").round("ms")
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, int | float) and not isinstance(value, bool):
+        if "%" in _LITERALS.sub("", cell.number_format):
+            return Numeral(spelt(float(f"{100 * value:.15g}")) + "%")
         return Numeral(spelt(value))
-    return "" if value is None else str(value)
+    return "" if value is None else re.sub(r"_x000[ABDabd]_\n?", "\n", str(value))
 
 
-def _completed(sheet: Sheet, xml: bytes) -> Sheet:
-    """With a mark on each formula that has no value, and each merged cell in all of its rows."""
+def _at(sheet: Sheet, line: int, j: int) -> str:
+    return sheet[line][j] if j < len(sheet.get(line, ())) else ""
 
-    def cell(line: int, j: int) -> str:
-        return sheet[line][j] if j < len(sheet.get(line, ())) else ""
 
-    def put(line: int, j: int, text: str) -> None:
-        cells = sheet.setdefault(line, [])
-        cells += [""] * (j + 1 - len(cells))
-        cells[j] = text
+def _put(sheet: Sheet, line: int, j: int, text: str) -> None:
+    cells = sheet.setdefault(line, [])
+    cells += [""] * (j + 1 - len(cells))
+    cells[j] = text
 
-    formulas = _FORMULA.findall(xml)
-    # XlsxWriter gives every formula the value 0, and asks the spreadsheet to calculate it.
-    zeros = len(formulas) > 2 and all(value == b"0" for _, value in formulas)
-    for place in (place for place, value in formulas if zeros or not value):
-        line, column = coordinate_to_tuple(place.decode())
-        put(line, column - 1, UNCALCULATED)
+
+def _merged(sheet: Sheet, xml: bytes) -> Sheet:
+    """With each merged cell in all of its rows."""
     groups, end = dict[int, dict[int, int]](), max(sheet, default=0)
     for left, top, right, bottom in (range_boundaries(r.decode()) for r in _MERGED.findall(xml)):
         for line in range(top + 1, min(bottom, end) + 1):
             if line in sheet:
-                put(line, left - 1, cell(top, left - 1))
+                _put(sheet, line, left - 1, _at(sheet, top, left - 1))
         if right > left:
             groups.setdefault(bottom, {}).update(dict.fromkeys(range(left - 1, right), left - 1))
     # A header of two rows: the lower has the names, and the upper those that it lacks or repeats.
@@ -132,7 +158,7 @@ def _completed(sheet: Sheet, xml: bytes) -> Sheet:
         upper, lower = sheet.get(line, []), list(sheet.get(line + 1, []))
         is_header = filled(upper) > 1 and not any(map(is_value, upper)) and filled(lower) > 1
         for j in range(max(len(upper), len(lower)) * is_header):
-            name, group = cell(line + 1, j), cell(line, firsts.get(j, j))
+            name, group = _at(sheet, line + 1, j), _at(sheet, line, firsts.get(j, j))
             if group and (not name or lower.count(name) > 1):
-                put(line + 1, j, f"{group} {name}".strip())
+                _put(sheet, line + 1, j, f"{group} {name}".strip())
     return sheet

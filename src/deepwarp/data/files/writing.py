@@ -3,6 +3,8 @@
 import datetime
 import gzip
 import io
+import math
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,19 +21,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pandas.api import types
 
-from deepwarp.data.files import dates
+from deepwarp.data.cells import dates
+from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.files.limits import SHEET_ROWS
-from deepwarp.data.files.numerals import is_number
 from deepwarp.data.files.paths import PathLike, replacing
 
 Output = BinaryIO | gzip.GzipFile
 
-_SHEET_COLUMNS, _SHEET_CHARACTERS = 2**14, 2**15 - 1  # Excel's own
+_SHEET_COLUMNS, _SHEET_CHARACTERS, _SHEET_DIGITS = 2**14, 2**15 - 1, 15  # Excel's own
 _FORMULA = r"(?s)\s*[=+@-].|[\t\r]"
 # A spreadsheet that cuts at semicolons or tabs would find a formula, or a new row, in such a cell.
 _INNER_FORMULA = r"([;\t\r\n]\"?)(?=[=@]|[+-][^\d.\s]|[+-][\d.]+[-+*/^&|])"
 _ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d)"
 _QUOTING = "\0;\t\r\n"
+_PERCENT = re.compile(r"-?(?:0|[1-9][0-9]{0,5})(\.[0-9]{1,9})?%")
 _PLAIN = r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?)?"
 
 
@@ -92,29 +95,49 @@ def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw:
 def _write_workbook(file: Output, frame: pd.DataFrame) -> None:
     """Text is stored as text, so that none of it is a formula."""
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
-
-    def cell(value: object) -> object:
-        if isinstance(value, np.ndarray | list) or not pd.isna(value):
-            if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-                value = value.astimezone(datetime.UTC).replace(tzinfo=None)  # Excel knows no zones
-            if isinstance(value, datetime.date) and value.year >= 1900:
-                is_day = isinstance(value, datetime.datetime) and value.time() == datetime.time()
-                return value.date() if is_day else value  # type: ignore[attr-defined]
-            if isinstance(value, bool | int | float | Decimal | datetime.time):
-                return value
-            if text := ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value))[:_SHEET_CHARACTERS]:
-                (written := WriteOnlyCell(sheet, text)).data_type = "s"
-                return written
-        return None
-
     for row in (frame.columns, *_typed(frame).itertuples(index=False)):
-        sheet.append([cell(value) for value in row])
+        sheet.append([_sheet_cell(sheet, value) for value in row])
     book.save(content := io.BytesIO())
     file.write(content.getvalue())
+
+
+def _sheet_cell(sheet: object, value: object) -> object:
+    """What Excel would round or drop, such as a long id or infinity, becomes text."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if not isinstance(value, np.ndarray | list) and pd.isna(value):
+        return None
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)  # Excel knows no zones
+    if isinstance(value, datetime.date) and value.year >= 1900:
+        is_day = isinstance(value, datetime.datetime) and value.time() == datetime.time()
+        return value.date() if is_day else value  # type: ignore[attr-defined]
+    if isinstance(value, bool | datetime.time) or _fits_a_cell(value):
+        return value
+    if not (text := ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value))[:_SHEET_CHARACTERS]):
+        return None
+    if percent := _PERCENT.fullmatch(text):
+        cell = WriteOnlyCell(sheet, float(f"{text[:-1]}e-2"))
+        cell.number_format = "0" + re.sub(r"\d", "0", percent[1] or "") + "%"
+    else:
+        (cell := WriteOnlyCell(sheet, text)).data_type = "s"
+    return cell
+
+
+def _fits_a_cell(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, int):
+        return abs(value) < 10**_SHEET_DIGITS
+    return (
+        isinstance(value, Decimal)
+        and value.is_finite()
+        and Decimal(f"{value:.{_SHEET_DIGITS}g}") == value
+    )
 
 
 def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:

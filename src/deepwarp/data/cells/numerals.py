@@ -52,7 +52,11 @@ def marks_shown(fits: pd.DataFrame) -> str:
     return "".join(counts.index[counts > 0])
 
 
-def units(text: pd.Series) -> pd.Series:
+def has_sign(text: pd.Series) -> pd.Series:
+    return text.str.contains(_UNIT)
+
+
+def signs(text: pd.Series) -> pd.Series:
     return text.str.extract(f"({_UNIT})", expand=False).fillna("")
 
 
@@ -61,7 +65,7 @@ def unit_of(text: pd.Series) -> str:
     words = text.str.extract(rf"^[+-]?[\d.,]*\d ?({WORD})$", expand=False).value_counts()
     if len(words) and words.iloc[0] >= len(text) / 2:
         return str(words.index[0])
-    return str(next(iter(text.str.extract(f"({_UNIT})", expand=False).mode()), ""))
+    return str(signs(text[has_sign(text)]).mode().get(0, ""))
 
 
 def values(text: pd.Series, mark: str) -> pd.Series:

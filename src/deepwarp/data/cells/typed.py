@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from deepwarp.data.files.numerals import spelt
+from deepwarp.data.cells.numerals import spelt
 from deepwarp.data.files.remedies import Remedy
 
 Cells = TypeVar("Cells", pd.DataFrame, pd.Series)
@@ -20,7 +20,7 @@ _NUMBERS = ("decimal", "floating", "integer", "mixed-integer-float")
 
 
 class Numeral(str):
-    """A workbook's number. It is text for finding the header, and is always read as `float`."""
+    """A workbook's number. It is text for finding the header and the unit, with a decimal point."""
 
 
 class CompoundCellError(TypeError, ValueError):
@@ -90,7 +90,9 @@ def _in_utc(cell: datetime.date) -> np.datetime64:
 def _number(cell: object) -> float:
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
-    is_number = isinstance(cell, numbers.Real | Decimal | Numeral) and not isinstance(cell, bool)
+    if isinstance(cell, Numeral):
+        return float(cell.removesuffix("%"))
+    is_number = isinstance(cell, numbers.Real | Decimal) and not isinstance(cell, bool)
     return float(cell) if is_number else np.nan  # type: ignore[arg-type]
 
 

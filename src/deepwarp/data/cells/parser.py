@@ -1,0 +1,150 @@
+"""The cells of one column as numbers, dates or words. A cell that is none of them is named."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deepwarp.arrays import spread
+from deepwarp.cautions import warn
+from deepwarp.data.cells import dates, gaps, numerals, typed
+from deepwarp.data.files.dialect import FRACTIONS, Reading
+from deepwarp.data.files.remedies import Remedy
+from deepwarp.names import folded
+
+Kind = Literal["number", "date", "text"]
+
+PROBE = 2000  # cells that decide a column's kind or unit
+_FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
+
+
+class Parser(NamedTuple):
+    cells: pd.Series
+    how: Reading
+    decimal: str  # the table's decimal mark, or empty text if that is in doubt
+    source: str
+    place: Callable[[int], str]  # of a row, by its position
+
+    def typed(self, kind: Kind | None) -> pd.Series | None:
+        """The quick way, for a column that holds only plain numbers or only typed dates."""
+        if kind in (None, "number") and (plain := self.plain_numbers()) is not None:
+            return self._checked(plain)
+        moments = typed.as_dates(self.cells) if kind in (None, "date") else None
+        return None if moments is None else dates.in_utc(moments)
+
+    def parsed(self, kind: Kind | None, levels: Collection[str]) -> pd.Series:
+        text = self.text(kind := kind or self.kind(), levels)
+        if (formulas := text == typed.UNCALCULATED).any():
+            fault = "stands for a formula with no stored value"
+            raise self._error(formulas, fault, "Open the workbook in a spreadsheet, and save it")
+        read = {"number": self._numbers, "date": self._dates, "text": pd.Series}[kind](text)
+        whole = read.reindex(range(len(self.cells))).set_axis(self.cells.index)
+        return (self._checked(whole) if kind == "number" else whole).rename(self.cells.name)
+
+    def plain_numbers(self) -> pd.Series | None:
+        if (given := typed.as_numbers(cells := self.cells)) is not None:
+            return given
+        if self.decimal != "." or not pd.api.types.is_string_dtype(cells.dtype):
+            return None
+        try:
+            text = pc.ascii_trim_whitespace(pa.array(cells, pa.large_string()))
+            missing = pc.is_in(text, pa.array(["", "NA", "N/A", "?"], text.type))
+            values = np.asarray(pc.if_else(missing, None, text).cast(pa.float64()))
+        except (pa.ArrowException, UnicodeError):
+            return None
+        return pd.Series(values, cells.index, name=cells.name)
+
+    def text(self, kind: Kind, levels: Collection[str] = ()) -> pd.Series:
+        """By position, without the cells that are gaps in a column of this kind."""
+        text = typed.as_text(self.cells).reset_index(drop=True)
+        if kind != "text":
+            return text[~gaps.among_values(text, self.how.missing)]
+        declared = map(str, getattr(self.cells.dtype, "categories", ()))
+        return text[~gaps.among_words(text, self.how.missing, [*levels, *declared])]
+
+    def kind(self) -> Kind:
+        """That of most cells."""
+        if isinstance(self.cells.dtype, pd.CategoricalDtype):
+            return "text"
+        if (text := self.text("number")).empty:  # Na beside "none" is sodium
+            return "text" if self.text("text").isin(["Na", "Nan", "Null"]).any() else "number"
+        if (sample := text.iloc[spread(len(text), PROBE)]).nunique() > _FEW_LEVELS:
+            sample = sample.str.removesuffix(numerals.unit_of(sample) or "\0").str.rstrip()
+        if numerals.fitting(numerals.bare(sample)).any(axis=1).mean() >= 0.5:
+            return "number"
+        return "date" if dates.look_like_dates(sample).mean() >= 0.5 else "text"
+
+    def date_order(self, text: pd.Series) -> str | None:
+        usual = dict(self.how.usual.date_orders).get(folded(str(self.cells.name)))
+        return dates.order_of(text, self.how.date_order, usual)
+
+    def _checked(self, values: pd.Series) -> pd.Series:
+        if marks := [mark.replace(",", ".") for mark in self.how.missing]:
+            values = values.mask(values.isin(pd.to_numeric(marks, errors="coerce")))
+        if (endless := np.isinf(values.to_numpy())).any():
+            raise self._stray(pd.Series(endless), "a finite number, not infinity")
+        return values
+
+    def _numbers(self, text: pd.Series) -> pd.Series:
+        given = typed.numbers_among(self.cells).filter(text.index)
+        bare = numerals.bare(self._without_unit(text).drop(given.index))
+        fits = numerals.fitting(bare)
+        mark = self.how.decimal or numerals.marks_shown(fits)[:1] or self.decimal
+        if not mark and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
+            doubt = "may have a decimal mark or a thousands separator, and no other cell tells"
+            raise self._error(unsure, doubt, Remedy.DECIMAL)
+        if not fits[mark := mark or "."].all():
+            raise self._stray(~fits[mark], "a number")
+        values = pd.concat([numerals.values(bare, mark), given]).sort_index()
+        if (sizes := values[values != 0].abs()).empty or not numerals.has_sign(text).any():
+            return values
+        signs = numerals.signs(text)[sizes.index]
+        odd, percent = signs != signs[signs != ""].mode().get(0), signs == "%"
+        # A plain number is in the unit of the others, unless it looks like 0.5 for 50%.
+        if not sizes[signs == ""].max() < min(sizes[percent].min(), 1):
+            odd &= signs != ""
+        if odd.any():
+            raise self._stray(odd, "a number in the unit of the others")
+        scale = 100 if self.how.usual.percent_as_fraction else 1
+        return values.mask(percent.reindex(values.index, fill_value=False), values / scale)
+
+    def _without_unit(self, text: pd.Series) -> pd.Series:
+        unit = numerals.unit_of(text.iloc[spread(len(text), PROBE)])
+        usual = dict(self.how.usual.units).get(folded(str(self.cells.name)), "")
+        usual = "" if usual == FRACTIONS and unit != "%" else usual
+        if usual and unit not in ("", usual):
+            fault = f"is in {unit!r}, but the model learned this column in {usual!r}"
+            raise self._error(text.str.contains(unit, regex=False), fault, "Convert it")
+        if not re.fullmatch(numerals.WORD, unit := unit or usual):
+            return text
+        if not usual:
+            warn(f"{self.source}: {self.cells.name!r} was read in {unit!r}.")
+        return text.str.removesuffix(unit).str.rstrip()
+
+    def _dates(self, text: pd.Series) -> pd.Series:
+        if (order := self.date_order(text)) is None and dates.are_open(text):
+            doubt = "may have the day or the month first, and no other cell tells"
+            raise self._error(dates.without_order(text), doubt, Remedy.DATES)
+        if (moments := dates.moments(text, order or "dmy")).isna().any():
+            raise self._stray(moments.isna(), "a date")
+        return moments
+
+    def _error(self, rows: pd.Series, fault: str, remedy: str, before: str = "") -> ValueError:
+        """About the first of the `rows` that is true."""
+        where = f"{self.source}, column {self.cells.name!r}, {self.place(rows.idxmax())}"
+        return ValueError(f"{where}: {before}{self._shown(rows)} {fault}. {remedy}.")
+
+    def _stray(self, rows: pd.Series, wanted: str) -> ValueError:
+        remedy = (
+            f"Correct it or, if it marks a gap, give missing_values=[{self._shown(rows)}]. A "
+            f"column of categories is declared with {Remedy.CATEGORY}"
+        )
+        count = f"({rows.sum()} such cell(s) in the column)"
+        return self._error(rows, count, remedy, f"expected {wanted}, found ")
+
+    def _shown(self, rows: pd.Series) -> str:
+        return repr(str(self.cells.iloc[rows.idxmax()]).strip()[:40])

@@ -1,0 +1,1 @@
+"""The checks that a table passes through before it is learned from, whichever way it comes in."""

@@ -1,0 +1,73 @@
+"""Rows that each sum up a group of rows, below the group or above it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.data.cells.typed import as_text
+from deepwarp.data.screening.aggregates import MISFIT, SURE, chance_of, moments, rounding_of
+
+_STACKED = 3  # rows that may sum up one group, such as by its sum, mean and deviation
+_SCREENED = 8  # rows of each label
+
+
+def subtotals(cells: pd.DataFrame, numbers: Floats) -> Mask:
+    """Rows with a label in common, each of which sums up the rows since the one before or after."""
+    labels, left = list(_labels(cells)), np.arange(len(cells))
+    while numbers.size:  # once a level of subtotals has gone, the next shows
+        ways = ((own, rows) for own in labels for rows in (left, left[::-1]))
+        proven = (rows[_proven(own[rows], numbers[rows])] for own, rows in ways)
+        if (found := next(filter(len, proven), None)) is None:
+            break
+        left = np.setdiff1d(left, found)
+    return ~np.isin(np.arange(len(cells)), left)
+
+
+def _labels(cells: pd.DataFrame) -> Iterator[Ints]:
+    """For each column, codes of its cells' first words, and of their last. A value has -1."""
+    for _, column in cells.items():
+        is_typed = column.dtype.kind in "biufmM"
+        text = as_text(column.isna().map({True: "", False: "0"}) if is_typed else column)
+        text = text.mask(text.str.fullmatch(r"[-+\d.,:/eE%]*\d%?"))
+        for rest in (r"\s.*", r".*\s")[: text.notna().any() + int(text.str.contains(" ").any())]:
+            yield pd.factorize(text.str.replace(rest, "", regex=True))[0]
+
+
+def _proven(labels: Ints, numbers: Floats) -> list[int]:
+    """Those rows of the likeliest label that sum up their groups, if chance cannot explain it."""
+    marked = np.flatnonzero(labels == _likeliest(labels, numbers)).tolist()
+    rows, chances, misses = list[int](), set[float](), 0
+    for start, row in zip([0, *(row + 1 for row in marked)], marked, strict=False):
+        groups = [numbers[first:row] for first in range(start, row)[:_STACKED]]
+        if (
+            chance := min((chance_of(numbers[row], g, moments(g)) for g in groups), default=2)
+        ) <= 1:
+            rows, chances = [*rows, row], chances | {chance}  # a design repeats its coincidences
+        elif groups and np.all(np.isnan(numbers[row]) | (numbers[row] == groups[-1][-1])):
+            rows.append(row)  # its group has one row
+        elif (misses := misses + bool(groups)) > len(rows) + 1:
+            return []
+    tried = 2 * (labels.max(initial=0) + 1) * MISFIT ** min(misses, 100)
+    return rows if np.prod([*chances]) * tried < SURE else []
+
+
+@np.errstate(all="ignore")
+def _likeliest(labels: Ints, numbers: Floats) -> int | None:
+    """The label whose first rows are least likely to be as near to a sum or a mean as they are."""
+    rows = pd.Series(np.arange(len(labels)))[labels >= 0]
+    rows = rows.groupby(labels[rows]).head(_SCREENED)
+    starts = rows.groupby(labels[rows]).shift(fill_value=-1).to_numpy() + 1
+    values, scores = numbers[rows], np.zeros(len(rows))
+    counts, sums = (
+        np.nancumsum(np.pad(a, ((1, 0), (0, 0))), 0) for a in (numbers * 0 + 1, numbers)
+    )
+    for first in (np.minimum(starts + skipped, rows) for skipped in range(_STACKED)):
+        count, total = counts[rows] - counts[first], sums[rows] - sums[first]
+        room, mean = rounding_of(values) * np.sqrt(count), total / count
+        near = np.fmin(abs(values - total), abs(values - mean) * np.sqrt(count)) <= 2 * room
+        surprise = np.log1p(np.fmax(abs(values - mean), abs(values - numbers[rows - 1])) / room)
+        scores = np.fmax(scores, np.where(near & (count > 1), surprise, 0).sum(axis=1))
+    by_label = np.bincount(labels[rows], scores, 1)
+    return int(by_label.argmax()) if by_label.max() > -np.log(SURE) / 2 else None
