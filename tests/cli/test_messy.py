@@ -86,10 +86,8 @@ def test_the_report_opens_offline_and_runs_nothing(printed, browse):
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
     rmse = re.search(r"deepwarp .*?± \S+ +(\S+ ± \S+)", printed[0])[1]
     assert rmse in page and page.count("<img") == 10
-    # Only a drawn figure has the colour of a row outside its interval.
-    assert (
-        np.abs(picture - (0.2 + 0.8 * np.array(to_rgb(SERIES[3])))).max(axis=2) < 0.03
-    ).sum() > 20
+    # Only a drawn figure has this colour.
+    assert (np.abs(picture - to_rgb(SERIES[3])).max(axis=2) < 0.03).sum() > 20
 
 
 def test_without_a_header_the_target_may_be_absent_later(printed):

@@ -9,25 +9,28 @@ from matplotlib.ticker import PercentFormatter
 from scipy.stats import binom
 
 from deepwarp.analysis.scores import Estimate
-from deepwarp.arrays import spread
+from deepwarp.arrays import Floats
+from deepwarp.report.bins import binned, counted
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, short
 
 RANKED = 15  # inputs
 _MISS = SERIES[3]
-_BARS = 150  # more intervals than this only blur
+_AREAS = 14.0, 90.0  # of a dot, in square points: the most for one row, and the most of all
 
 
 def predicted_against_observed(ax: Axes, rows: pd.DataFrame, target: str) -> None:
-    barred = rows.sort_values("mean").iloc[spread(len(rows), _BARS)]
-    ax.vlines(barred["observed"], barred["lower"], barred["upper"], color=BLUE, alpha=0.18, lw=1)
-    _dots(ax, rows["observed"], rows["mean"], rows)
+    observed, mean = binned(rows[["observed", "mean"]]).T
+    bars = rows[["lower", "upper"]].groupby(observed).mean()
+    ax.vlines(bars.index, *binned(bars).T, color=BLUE, alpha=0.18, lw=2)
+    _dots(ax, observed, mean, rows)
     low, high = np.min(rows[["observed", "mean"]].values), np.max(rows[["observed", "mean"]].values)
     if low < high:
         ends = low - 0.06 * (high - low), high + 0.06 * (high - low)
         ax.plot(ends, ends, color=GREY, lw=0.9, zorder=0)
         ax.set(xlim=ends, ylim=ends)
     label(ax, f"observed {target}", "predicted")
-    ax.legend(frameon=False, loc="upper left", handletextpad=0)
+    for handle in ax.legend(frameon=False, loc="upper left", handletextpad=0).legend_handles:
+        handle.set(sizes=_AREAS[:1])  # type: ignore[union-attr]
 
 
 def calibration(ax: Axes, levels: pd.Series) -> None:
@@ -45,7 +48,7 @@ def calibration(ax: Axes, levels: pd.Series) -> None:
 
 def residuals(ax: Axes, rows: pd.DataFrame, *, by_row: bool) -> None:
     along = rows.index + 1 if by_row else rows["mean"]
-    _dots(ax, along, rows["observed"] - rows["mean"], rows)
+    _dots(ax, binned(along), binned(rows["observed"] - rows["mean"]), rows)
     ax.axhline(0, color=GREY, lw=0.9, zorder=0)
     label(ax, "row" if by_row else "predicted", "observed \u2212 predicted")
 
@@ -61,9 +64,11 @@ def importance(ax: Axes, costs: Mapping[str, Estimate], meaning: str) -> None:
     label(ax, meaning, "")
 
 
-def _dots(ax: Axes, x: pd.Series, y: pd.Series, rows: pd.DataFrame) -> None:
-    inside = rows["observed"].between(rows["lower"], rows["upper"]).to_numpy()
-    size, many = float(np.clip(4000 / len(rows), 4, 18)), len(rows) > 600
-    for mask, colour, name in ((inside, BLUE, "inside"), (~inside, _MISS, "outside")):
-        text = f"{name} its 95% interval"
-        ax.scatter(x[mask], y[mask], size, colour, lw=0, alpha=0.8, label=text, rasterized=many)
+def _dots(ax: Axes, x: Floats, y: Floats, rows: pd.DataFrame) -> None:
+    """A dot for each bin, with an area by its rows. Those outside their intervals lie on top."""
+    outside = ~rows["observed"].between(rows["lower"], rows["upper"]).to_numpy()
+    every, missed = counted(x, y), counted(x[outside], y[outside])
+    area = min(_AREAS[0], _AREAS[1] / every[2].max())
+    for (*place, counts), colour, name in ((every, BLUE, "inside"), (missed, _MISS, "outside")):
+        sizes = np.maximum(area * counts, 4)
+        ax.scatter(place[0], place[1], sizes, colour, lw=0, label=f"{name} its 95% interval")

@@ -4,24 +4,27 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from deepwarp.analysis.effects import at, is_discrete, sweep
 from deepwarp.analysis.shapley import Explainer
 from deepwarp.analysis.validation import OURS, HeldOut
-from deepwarp.arrays import spread
+from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.kinds import Column, Dated
 from deepwarp.data.files.paths import PathLike
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, rows_of
 from deepwarp.report import checks, class_checks, reasons, regression
+from deepwarp.report.bins import edges_of
 from deepwarp.report.maps import mapped
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import INK, label, short
 from deepwarp.runtime import limits
 
 _SMALL = (4.4, 2.7)
-_EFFECTS, _GRID, _RUG = 6, 80, 300
+_EFFECTS, _GRID = 6, 80
 
 
 def write_fit_report(
@@ -133,11 +136,21 @@ def _effects(
             distribution = at(fitted, grid, noise=False, output=output)
             regression.draw_effect(ax, column, grid[:, j], distribution, (0.95,))
         if not dots:
-            rug = regression.placed(column, values[spread(len(values), _RUG), j])
-            low, along_x = np.full(len(rug), 0.02), ax.get_xaxis_transform()
-            ax.plot(
-                rug, low, "|", markersize=5, scaley=False, color=INK, alpha=0.25, transform=along_x
-            )
+            _histogram(ax, column, values[:, j])
         side = "probability" if isinstance(model, DeepGPClassifier) else short(target, 26)
         label(ax, short(name), "" if number % 3 else side)
     return picture(axes)
+
+
+def _histogram(ax: Axes, column: Column, values: Floats) -> None:
+    """A low one along the foot of the Axes, whatever their vertical scale."""
+    counts, edges = np.histogram(values[~np.isnan(values)], edges_of(values))
+    foot = ax.inset_axes((0, 0, 1, 0.1), sharex=ax)
+    heights = np.append(counts, 0)
+    foot.fill_between(
+        regression.placed(column, edges), heights, step="post", color=INK, alpha=0.2, lw=0
+    )
+    foot.set_ylim(bottom=0)
+    foot.set_axis_off()
+    if not isinstance(column, Dated):
+        ax.locator_params(axis="x", nbins=5)

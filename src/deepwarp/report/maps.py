@@ -6,14 +6,15 @@ import numpy as np
 
 from deepwarp.analysis import maps
 from deepwarp.analysis.effects import at
-from deepwarp.arrays import Floats, spread
+from deepwarp.arrays import Floats
 from deepwarp.predictive.distribution import mean_and_std
 from deepwarp.predictive.fitted import Fitted
+from deepwarp.report.bins import binned, counted
 from deepwarp.report.page import canvas, picture
 from deepwarp.report.style import INK, label, short
 
 _CELLS_A_ROW, _COARSEST, _FINEST = 4, 40, 120  # the last two are along a side
-_DOTS = 2000
+_AREA = 9.0  # of the fullest bin's dot, in square points
 _FLATTEST = 0.15  # height over width, beyond which a true scale would leave only a strip
 
 
@@ -54,7 +55,7 @@ def mapped(
         ax.ticklabel_format(useOffset=False, scilimits=(-5, 8))
         ax.locator_params(nbins=4)
         label(ax, short(names[0]), short(names[1]), title)
-    dots = values[spread(len(values), _DOTS)][:, list(pair)].T
-    area = float(np.clip(1500 / dots.shape[1], 0.8, 8))
-    axes[1].scatter(dots[0], dots[1], s=area, color=INK, alpha=0.6, lw=0, rasterized=True)
+    places = values[:, list(pair)]
+    x, y, counts = counted(*(binned(along)[~np.isnan(places).any(axis=1)] for along in places.T))
+    axes[1].scatter(x, y, np.fmax(_AREA * counts / counts.max(initial=1), 1), INK, alpha=0.6, lw=0)
     return {"picture": picture(axes), "names": names, "holds": len(encoding.used) > 2}

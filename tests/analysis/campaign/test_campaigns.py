@@ -63,7 +63,9 @@ def test_nothing_is_left_out_in_silence():
 
 
 def test_a_mixture_that_no_constraint_tells_of_draws_a_warning(recwarn):
-    runs = square(c=lambda a, b: 2 - a - b, d=lambda a, b: np.sin(9 * a * b), y=hill)[["a", "b", "c", "d", "y"]]
+    runs = square(c=lambda a, b: 2 - a - b, d=lambda a, b: np.sin(9 * a * b), y=hill)[
+        ["a", "b", "c", "d", "y"]
+    ]
     picked(runs, constraints=["a + b + c == 2"])
     picked(runs.drop(columns="c"))
     assert not recwarn
