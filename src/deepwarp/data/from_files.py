@@ -65,6 +65,10 @@ def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> Tra
                 yield _part(block, block, more if y.ndim == 2 else more[names[0]], roles)
 
     first = _part(table, surveyed.x, y, roles)
+    if first.weight is not None:  # a level that only rows of weight zero have is not the model's
+        used = surveyed.x[first.weight > 0].select_dtypes("category")
+        for name, cells in used.items():
+            surveyed.x[name] = surveyed.x[name].cat.set_categories(sorted(cells.dropna().unique()))
     width = None if table.has_header else len(table.columns)
     stream = Stream(first, rest if sample.is_partial else None, sample.count(y), width)
     stream = stream._replace(dialect=table.dialect_of([*surveyed.x, *names]))

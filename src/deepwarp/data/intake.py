@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import final
 
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 from deepwarp.data import fingerprints
 from deepwarp.data.columns.encoding import Encoding, learned
 from deepwarp.data.columns.kinds import Numeric
@@ -58,25 +59,32 @@ class Intake:
         *,
         numbered: bool,
     ) -> None:
-        self.encoding, values, x = learned(table, scores, like, left_out, numbered=numbered)
-        warn_of_codes(
-            self.encoding.names, values * [type(c) is Numeric for c in self.encoding.columns]
+        # A row of weight zero teaches nothing, so the model keeps nothing of it.
+        counts = targets.weights > 0
+        self.encoding, values, x = learned(
+            _some(table, counts), scores[counts], like, left_out, numbered=numbered
         )
+        are_numbers = [isinstance(column, Numeric) for column in self.encoding.columns]
+        warn_of_codes(compress(self.encoding.names, are_numbers), values[:, are_numbers])
+        self.runs = _notable(values, scores[counts])
+        if not counts.all():
+            values, learned_x = self.encoding.read(table).values, x
+            (x := self.encoding.completed(values).copy())[counts] = learned_x
         self.sample = targets._replace(x=x)
-        self.runs = _notable(values, scores)
         self.digest = digest
         self.fingerprints = np.zeros(0, np.int64)
         self._note(values, targets)
 
     def more(self, values: Floats, targets: Readings) -> Readings:
         """More training rows, which the ranges and the fingerprints then cover."""
-        self.encoding = self.encoding.widened(values)
+        if (counts := targets.weights > 0).any():
+            self.encoding = self.encoding.widened(values[counts])
         self._note(values, targets)
         return targets._replace(x=self.encoding.completed(values))
 
     def _note(self, values: Floats, targets: Readings) -> None:
         content = np.column_stack([values[:, self.encoding.used], targets.y])
-        self.fingerprints = fingerprints.sketch(content, self.fingerprints)
+        self.fingerprints = fingerprints.sketch(content[targets.weights > 0], self.fingerprints)
         if self.digest is not None:
             others = {
                 "the target": targets.y,
@@ -84,6 +92,12 @@ class Intake:
                 "the noise": targets.std,
             }
             self.digest.add(values, self.encoding.names, others)
+
+
+def _some(table: Table | Floats, rows: Mask) -> Table | Floats:
+    if rows.all():
+        return table
+    return table._replace(kept=rows) if isinstance(table, Table) else table[rows]
 
 
 def _notable(values: Floats, scores: Floats) -> Floats:
