@@ -1,6 +1,6 @@
 """Fit, save, load and predict, with whatever is installed beside this Python. It needs no pytest.
 
-`.ci/installs` runs it in a scratch folder.
+`.ci/installs` runs it in a scratch folder, with the extras installed.
 """
 
 import json
@@ -11,11 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 from released import cases
 
 from deepwarp import DeepGPRegressor, load
+from deepwarp.data.samples.h5ad import write_h5ad
 
 
 def command(line):
@@ -37,6 +39,13 @@ def main():
     command(f"fit table.xlsx --target y -o brief.dw --report brief.html {brief}")
     command("predict model.dw table.xlsx -o predicted.parquet")
     np.testing.assert_allclose(pd.read_parquet("predicted.parquet")["mean"], model.predict(table))
+
+    names = [f"cell {row}" for row in table.index]
+    cells = anndata.AnnData(rng.normal(size=(80, 4)), table.set_axis(names))
+    write_h5ad(Path("cells.h5ad"), cells)
+    command("embed cells.h5ad --label site --latent-dims 2 --max-iter 5 -o embedded.h5ad")
+    embedded = anndata.read_h5ad("embedded.h5ad")
+    assert list(embedded.obs_names) == names and embedded.obsm["X_deepwarp"].shape == (80, 2)
 
     with tempfile.TemporaryDirectory() as folder:
         rows = cases.models(Path(folder))["columns"][2]

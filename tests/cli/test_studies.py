@@ -154,3 +154,15 @@ def test_a_wide_table_is_read_in_blocks_as_it_is_by_column(tmp_path):
 def test_a_mistake_exits_with_2(truth, capsys, line, message):
     run(line, 2)
     assert message in capsys.readouterr().err
+
+
+def test_an_h5ad_with_the_nullable_text_of_newer_versions_is_copied(tmp_path):
+    names, words = pd.Index(["c1", "c2"], dtype="string"), np.array(["a", "b"], object)
+    adata = anndata.AnnData(np.eye(2), uns={"table": pd.DataFrame({"gene": words})})
+    adata.obs = pd.DataFrame({"note": pd.array(["x", None], "string")}, names)
+    adata.obs["kind"], adata.raw = pd.Categorical(words, ordered=True), adata.copy()
+    write_h5ad(tmp_path / "out.h5ad", adata)
+    found = anndata.read_h5ad(tmp_path / "out.h5ad")
+    assert list(found.obs_names) == ["c1", "c2"] and list(found.obs.note.isna()) == [False, True]
+    assert list(found.obs.kind) == list(found.uns["table"].gene) == ["a", "b"]
+    assert found.obs.kind.cat.ordered and found.raw.shape == (2, 2)

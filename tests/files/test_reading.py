@@ -310,3 +310,14 @@ def test_among_spaces_a_comma_is_a_decimal_mark_or_the_separator(read, head, row
     found = read(head + "\n".join(row.format(i, i, i) for i in range(1, 9)), expected)
     assert len(found) == 8
     assert list(found.iloc[0]) == first
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("word", ["€", "é", "T (°C)", "µg/m³"])
+def test_one_letter_shows_the_encoding(read, encoding, word):
+    assert list(read(f"site,y\n{word},1\nnorth,2\n".encode(encoding))["site"]) == [word, "north"]
+
+
+def test_a_byte_that_is_no_letter_is_never_replaced(read):
+    with pytest.raises(ValueError, match=r"0x81 .*giving its encoding"):
+        read(b"site,y\nn\x81rth,1\nsouth,2\n")

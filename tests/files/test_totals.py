@@ -100,3 +100,78 @@ def test_random_tables_keep_their_rows(count):
         frame = pd.DataFrame(rng.lognormal(1, 1, shape).round(rng.integers(3))).add_prefix("x")
         frame["name"] = [f"s{n}" for n in range(shape[0])] if seed % 2 else "same"
         assert count(frame) == len(frame), seed
+
+
+def grouped(*statistics, sizes=(4, 2, 1, 5, 3), label="{} {}", above=False):
+    """With rows that sum up each site. Those of data have an index from 0."""
+    rng, parts = np.random.default_rng(0), []
+    for k, size in enumerate(sizes):
+        rows = pd.DataFrame(rng.uniform(10, 90, (size, 2)).round(1), columns=["a", "y"])
+        more = rows.agg(list(statistics)).round(2).dropna()
+        more["site"] = [label.format(f"S{k}", name) for name in more.index]
+        parts += [rows.assign(site=f"S{k}"), more.set_axis([-1] * len(more))][:: -1 if above else 1]
+    return pd.concat(parts)[["site", "a", "y"]]
+
+
+SUBTOTALS = {
+    "sums": grouped("sum"),
+    "means": grouped("mean"),
+    "means of pairs": grouped("mean", sizes=[2] * 5),
+    "means and deviations": grouped("mean", "std", sizes=[4] * 5),
+    "sums and means": grouped("sum", "mean"),
+    "above their groups": grouped("sum", above=True),
+    "one label": grouped("sum", label="Zwischensumme"),
+    "no label": grouped("sum", label=""),
+    "one column": grouped("sum").pipe(lambda rows: rows.assign(a=rows.a.where(rows.index >= 0))),
+    "a first total": grouped("sum", sizes=[20], above=True),
+    "rows pasted below": pd.concat([grouped("sum", sizes=[20]), grouped("sum")[:2]]),
+}
+
+
+@pytest.mark.parametrize("name", SUBTOTALS)
+def test_subtotals_go_and_nothing_else_does(tmp_path, name):
+    (frame := SUBTOTALS[name]).to_csv(tmp_path / "t", index=False)
+    with pytest.warns(UserWarning, match=f"left out {sum(frame.index < 0)} row"):
+        assert list(read_table(tmp_path / "t", Reading()).column("y")) == list(
+            frame.y[frame.index >= 0]
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*as notes or totals")
+@pytest.mark.parametrize("method", ["to_csv", "to_excel", "to_parquet"])
+def test_each_level_of_subtotals_goes_from_any_kind_of_file(tmp_path, method):
+    def with_total(rows, name):
+        total = rows.loc[rows.index >= 0, ["a", "y"]].sum().round(1)
+        return pd.concat([rows, pd.DataFrame([{"site": f"{name} sum", **total}], [-1])])
+
+    sites = grouped("sum", sizes=[3] * 6)
+    frame = with_total(pd.concat([with_total(sites[:8], "N"), with_total(sites[8:], "S")]), "All")
+    getattr(frame, method)(tmp_path / "t.xlsx", index=False)
+    found = read_table(tmp_path / "t.xlsx", Reading()).column("y")
+    assert list(found) == list(frame.y[frame.index >= 0])
+
+
+@pytest.mark.filterwarnings("ignore:.*as notes or totals")
+@pytest.mark.parametrize("above", [False, True])
+def test_a_group_may_span_two_blocks(count, short_blocks, above):
+    assert count(grouped("sum", sizes=[23] * 40, above=above)) == 23 * 40
+
+
+PLATES = {
+    "a centre in each block": pd.concat([DATA["a centre point"].assign(kind=[*"f" * 8, "c"])] * 4),
+    "low, middle, high": pd.DataFrame({"level": [*"lmh"] * 20, "dose": [10, 20, 30] * 20}),
+    "blanks": pd.DataFrame(
+        {
+            "well": ["sample", "sample", "blank"] * 4,
+            "od": [50, 51, 1, 62, 65, 2, 48, 49, 1, 70, 74, 3],
+        }
+    ),
+    "a few counts": pd.DataFrame(
+        {"g": [*"abababa"], "m": [1, 0, 0, 1, 0, 2, 0], "n": [2, 2, 0, 1, 0, 0, 0]}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PLATES)
+def test_labelled_rows_of_a_design_stay(count, name):
+    assert count(PLATES[name]) == len(PLATES[name])

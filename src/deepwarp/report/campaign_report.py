@@ -14,7 +14,7 @@ from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.files.paths import PathLike
 from deepwarp.report import campaigns
 from deepwarp.report.page import canvas, drawing, picture, write_page
-from deepwarp.report.progress import as_text, broken_limits
+from deepwarp.report.progress import as_chance, as_text, broken_limits
 from deepwarp.report.wording import plain
 
 Column = tuple[object, Iterable[str]]  # a heading and its cells
@@ -86,7 +86,7 @@ def _readings(campaign: Campaign, standing: Standing) -> Iterator[Column]:
         for name, cells in campaign.measured.iloc[standing.best].items():
             yield f"{name}, measured", map(as_text, cells)
     if campaign.limits:
-        yield "Keeps the limits", map("{:.0%}".format, standing.chances)
+        yield "Keeps the limits", map(as_chance, standing.chances)
     if any(broken := [", ".join(broken_limits(campaign, row)) for row in standing.best]):
         yield "Broke, as measured", broken
 

@@ -42,6 +42,11 @@ def as_text(cell: object) -> str:
     return "" if pd.isna(cell) else f"{cell:.10g}" if isinstance(cell, float) else str(cell)
 
 
+def as_chance(share: float) -> str:
+    """Of drawn functions, which are too few to show certainty."""
+    return "over 99%" if share > 0.99 else f"{share:.0%}"
+
+
 def _of_sheet(campaign: Campaign, sheet: Sheet) -> list[str]:
     kinds = {"done": campaign.done, "pending": campaign.pending, "failed": campaign.failed}
     counts = ", ".join(f"{len(rows)} {kind}" for kind, rows in kinds.items() if len(rows))
@@ -70,7 +75,7 @@ def _run(campaign: Campaign, standing: Standing, k: int) -> str:
     text = f"{place}{where}: {', '.join(results)}."
     if broken := broken_limits(campaign, row):
         text += f" As measured, it broke {_listed(map(repr, broken))}."
-    chance = f" Its chance to keep the limits is {standing.chances[k]:.0%}."
+    chance = f" Its chance to keep the limits is {as_chance(standing.chances[k])}."
     return text + chance * bool(campaign.limits)
 
 

@@ -17,10 +17,13 @@ def moments(numbers: Floats) -> Floats:
         return np.nansum([~np.isnan(numbers), numbers, numbers**2], axis=1)
 
 
-def chance_of(row: Floats, above: Floats, sums: Floats) -> float:
-    """That a row of data comes this close to one statistic in most of its cells."""
+def chance_of(row: Floats, above: Floats, sums: Floats, *, spreads: bool = True) -> float:
+    """That a row of data comes this close to one statistic in most of its cells.
+
+    Without `spreads`, only sums and means count.
+    """
     own = [_chances(row[j], above[:, j], *sums[:, j]) for j in np.flatnonzero(row == row)]
-    kinds = (k for k in np.transpose(own) if np.mean(k == MISFIT) <= 0.5)
+    kinds = (k for k in np.transpose(own)[: None if spreads else 1] if np.mean(k == MISFIT) <= 0.5)
     return min((float(np.prod(kind)) for kind in kinds), default=np.inf)
 
 
@@ -31,10 +34,9 @@ def _chances(value: float, above: Floats, count: float, total: float, squares: f
     mean, low, high, rounding = total / count, above.min(), above.max(), float(rounding_of(value))
     std = np.sqrt(max(squares - total * mean, 0) / (count - 1))
     grain, distance = _grain(np.append(above[-NEAR:], value)), max(abs(value - mean), std, 1e-99)
-    # A designed experiment may well end on its centre, and a doubling series on its sum.
-    ordinary = (
-        value in above or min(abs(value - np.array([low / 2 + high / 2, 2 * high]))) <= rounding
-    )
+    # Counts may well end on 0, a doubling series on its sum, and an experiment on its centre.
+    usual = [0, 2 * high, *[low / 2 + high / 2] * (len(above) > 2)]
+    ordinary = value in above or min(abs(value - np.array(usual))) <= rounding
 
     def near(*statistics: float, room: float = rounding) -> float:
         if min(abs(value - statistic) for statistic in statistics) > room:
