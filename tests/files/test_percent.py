@@ -3,11 +3,14 @@
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from commands import run
 
 from deepwarp import DeepGPRegressor, load, suggest
 from deepwarp.data.columns.encoding import columns_of
+from deepwarp.data.files.writing import write_table
 from deepwarp.data.frames import table_of
 from deepwarp.persistence.archive import read_archive, write_archive
 
@@ -43,6 +46,14 @@ def test_bounds_and_picks_are_in_the_unit_of_the_sheet():
     runs = pd.DataFrame({"share": SIGNED, "y": -((SHARES - 42.0) ** 2)})
     pick = suggest(runs, goal={"y": "maximize"}, bounds={"share": (10, 90)}, random_state=0)
     assert pick.share[0] == pytest.approx(42, abs=2)
+
+
+def test_the_command_writes_its_picks_with_the_sign_of_the_sheet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_table("runs.xlsx", pd.DataFrame({"share": SIGNED[:2], "y": [1, 2]}))
+    assert run("suggest runs.xlsx --maximize y --bounds share=42 -o next.xlsx")[0] == 0
+    cell = openpyxl.load_workbook("next.xlsx").active["A2"]
+    assert (cell.value, cell.number_format) == (0.42, "0%")
 
 
 @pytest.mark.parametrize("had_dialect", [True, False])

@@ -99,7 +99,7 @@ def test_a_failed_write_leaves_the_old_file_alone(fitted, path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space left"):
-        fitted.save(path)
+        fitted.save(path, force=True)
     assert [(p.name, p.read_bytes()) for p in path.parent.iterdir()] == [("m.dw", b"old")]
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,20 +75,18 @@ class Outputs(NamedTuple):
             self._check_replaceable(flag, path)
         yield path
         if path != _STANDARD and not kind.estimators:
-            with suppress(PermissionError):  # a file may be writable and not readable
-                receipts.record(path, self.command)
+            receipts.record(path, self.command)
 
     def _check_replaceable(self, flag: str, path: Path) -> None:
         if self.force or not path.is_file() or not path.stat().st_size:
             return
-        estimators = self.by_flag[flag][1].estimators
-        if (
-            _estimator_in(path) in estimators
-            if estimators
-            else receipts.is_recorded(path, self.command)
-        ):
+        if estimators := self.by_flag[flag][1].estimators:
+            is_own, fault = _estimator_in(path) in estimators, "is no model of"
+        else:
+            is_own = receipts.is_recorded(path, self.command)
+            fault = "has been changed or was not written by"
+        if is_own:
             return
-        fault = "is no model of" if estimators else "has been changed or was not written by"
         raise ValueError(
             f"{path} exists, and {fault} `deepwarp {self.command}`. Give {flag} another name, or "
             "add --force to replace it and lose what it holds."
@@ -101,8 +99,8 @@ def _check_ending(flag: str, path: Path, kind: Format) -> None:
         name = name.removesuffix(".gz")
     if (ending := Path(name).suffix) in _NAMED and ending not in kind.endings:
         raise ValueError(
-            f"{path} names a {ending} file, which {flag} does not write. End the name in "
-            f"{' or '.join(kind.endings)}."
+            f"{path} names a {ending} file, which {flag} does not write. Give it one of these "
+            f"endings: {', '.join(kind.endings)}."
         )
 
 

@@ -134,13 +134,10 @@ class Samples(NamedTuple):
                 kinds: Sequence[Kind] = view.kinds or ["number"] * len(labels)
                 plain, cells = table.plain_numbers(table.columns), {}
                 for label, kind in zip(labels, kinds, strict=True):
-                    quick = kind == "number" and label in plain
-                    # The model knows whether NA is one of its levels.
-                    cells[label] = (
-                        plain[label]
-                        if quick
-                        else table.column(table.find(label, labels), kind, USUAL)
-                    )
+                    if kind == "number" and label in plain:
+                        cells[label] = plain[label]
+                    else:  # with NA as it is, since the model knows whether that is a level
+                        cells[label] = table.column(table.find(label, labels), kind, USUAL)
                 by_view[view.name] = self._joined(name, pd.DataFrame(cells))
         if not by_view:
             for label in views[0].labels or ():

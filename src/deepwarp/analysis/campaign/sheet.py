@@ -32,6 +32,13 @@ class Sheet(NamedTuple):
     table: Table
     roles: Roles
 
+    def with_percent_signs(self, picks: pd.DataFrame) -> pd.DataFrame:
+        """As the table has them. Pasted into a cell formatted so, a plain 42 would be 4,200%."""
+        names = [name for name in picks.select_dtypes("number") if name in self.roles.inputs]
+        units = dict(self.table.dialect_of(names).units)
+        signed = (name for name in names if units.get(folded(name)) == "%")
+        return picks.assign(**{name: picks[name].map("{:.15g}%".format) for name in signed})
+
     def continued(self, picks: pd.DataFrame) -> pd.DataFrame:
         """The picks in the table's own columns, with no results, and with any run numbers."""
         picks = picks.rename(columns=lambda name: _found(self.table, str(name)) or name)

@@ -110,7 +110,9 @@ def suggest(
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
     why, standing = reasons.assessed(campaign, batch, rng)
     if sheet is not None:
-        rows = sheet.continued(picks).assign(**reasons.shortened(why) if source else {})
+        rows = sheet.continued(sheet.with_percent_signs(picks)).assign(
+            **reasons.shortened(why) if source else {}
+        )
     else:
         rows = _with_reasons(picks, reasons.shortened(why) if goals else why, named=bool(goals))
     with outputs.writing("-o") as path:

@@ -135,9 +135,8 @@ class Categorical(NamedTuple):
 
     def with_untried(self, cells: Iterable[object]) -> "Categorical":
         """Knowing also of the new levels among these. Only an empty cell is a gap here."""
-        table = Table(
-            "", pd.DataFrame({"": as_text(pd.Series([*cells], dtype=object))}, dtype="category")
-        )
+        text = as_text(pd.Series([*cells], dtype=object))
+        table = Table("", pd.DataFrame({"": text}, dtype="category"))
         new = table.column("", "text")[self.opened().read(table, "")[1]]
         spellings = dict[str, str]()
         for level in map(_key, new):

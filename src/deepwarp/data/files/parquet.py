@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from json import JSONDecodeError
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
@@ -43,7 +44,7 @@ def blocks(source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int) 
             f"{source} uses a part of Parquet that pyarrow {pa.__version__} lacks ({error}). "
             "Upgrade pyarrow, or save the table without it."
         ) from None
-    except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, OverflowError, JSONDecodeError) as error:
         if isinstance(file, Path):
             raise ValueError(
                 f"{source} is a folder, but not of one Parquet table ({error}). Name a file."
@@ -65,7 +66,7 @@ def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> I
             for batch in opened.iter_batches(size, [group], use_threads=False):
                 rows = slice(start, start := start + len(batch))
                 columns = dict(zip(unique(source, batch.schema.names), batch.columns, strict=True))
-                columns |= {name: pa.array(values[rows]) for name, values in ranges.items()}
+                columns |= {n: pa.array(own[rows]) for n, own in ranges.items() if n not in columns}
                 for name, key in keys.items():  # Polars keeps them in the file too
                     if name not in columns or pa.types.is_dictionary(key.type):
                         columns[name] = key.take(np.zeros(len(batch), int))
@@ -77,10 +78,16 @@ def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> I
 def _ranges(file: pq.ParquetFile) -> Iterator[tuple[str, range]]:
     """pandas keeps a named index of evenly spaced integers only in the file's metadata."""
     for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] is not None:
-            values = range(index["start"], index["stop"], index["step"])
-            if len(values) == file.metadata.num_rows:  # or another program has filtered the rows
-                yield str(index["name"]), values
+        match index:
+            case {
+                "name": str() | int() as name,
+                "start": int(a),
+                "stop": int(b),
+                "step": int(step),
+            }:
+                # Another program may have filtered the rows and kept the metadata.
+                if step and len(range(a, b, step)) == file.metadata.num_rows:
+                    yield str(name), range(a, b, step)
 
 
 def _partitions(source: str, folder: Path) -> list[tuple[IO[bytes] | str, Keys]]:

@@ -71,17 +71,12 @@ def _sheets(source: str, file: IO[bytes]) -> dict[str, Sheet]:
             if size <= MOST_BYTES:
                 reader.read()
                 paths = {own.name: link.target for own, link in reader.parser.find_sheets()}
-                pending = _RECALCULATES.search(
-                    reader.archive.read(reader.parser.workbook_part_name)
-                )
+                settings = reader.archive.read(reader.parser.workbook_part_name)
                 for own in sorted(reader.wb.worksheets, key=lambda s: s.sheet_state != "visible"):
-                    xml, formulas = reader.archive.read(paths[own.title]), set()
-                    if _FORMULA.search(xml):
-                        written = openpyxl.load_workbook(file, read_only=True)[own.title]
-                        formulas = {
-                            (c.row, c.column) for c in _cells(written) if c.data_type == "f"
-                        }
-                    book[own.title] = _merged(_sheet(own, formulas, bool(pending)), xml)
+                    xml = reader.archive.read(paths[own.title])
+                    formulas = _formulas(file, own.title) if _FORMULA.search(xml) else set()
+                    sheet = _sheet(own, formulas, bool(_RECALCULATES.search(settings)))
+                    book[own.title] = _merged(sheet, xml)
     except MemoryError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -101,16 +96,20 @@ def _cells(sheet: Worksheet) -> Iterator[ReadOnlyCell]:
         yield from (cell for cell in cells if isinstance(cell, ReadOnlyCell))
 
 
+def _formulas(file: IO[bytes], title: str) -> set[tuple[int, int]]:
+    """Their places. One reading gives either the formulas or their values."""
+    cells = _cells(openpyxl.load_workbook(file, read_only=True)[title])
+    return {(cell.row, cell.column) for cell in cells if cell.data_type == "f"}
+
+
 def _sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -> Sheet:
-    """With a mark on each formula that has no value."""
+    """With a mark on each formula that has no value. One that gives empty text is a "str"."""
     sheet = Sheet()
     for cell in _cells(own):
-        # A formula whose result is empty text has the type "str".
-        lacks = (
-            cell.value is None and cell.data_type != "str" and (cell.row, cell.column) in formulas
-        )
-        if text := UNCALCULATED if lacks else _text(cell, own.parent.epoch):
+        if text := _text(cell, own.parent.epoch):
             _put(sheet, cell.row, cell.column - 1, text)
+        elif (cell.row, cell.column) in formulas and cell.data_type != "str":
+            _put(sheet, cell.row, cell.column - 1, UNCALCULATED)
     # XlsxWriter stores 0 for every formula, and asks the spreadsheet to calculate them on loading.
     valued = {j for line, j in formulas if _at(sheet, line, j - 1) not in _ZEROS}
     for line, j in formulas if recalculates else ():
