@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, spread
 from deepwarp.data.copies import Groups
-from deepwarp.data.files.tables import spread
 
 Clusters = Ints | Floats | None  # of every row, or None if rows err independently
 

@@ -12,9 +12,8 @@ from deepwarp.analysis import classes
 from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
 from deepwarp.analysis.splits import Clusters, Split
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, spread
 from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.files.tables import spread
 from deepwarp.data.streams import Part, copied
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor

@@ -3,10 +3,9 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.arrays import Floats, Ints, Mask, spread
 from deepwarp.cautions import warn
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.files.tables import spread
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job

@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats, Index, Ints, Mask
 from deepwarp.cautions import warn
+from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.gaps import Gaps, as_they_are
 from deepwarp.data.columns.kinds import (
     Categorical,
@@ -21,7 +22,7 @@ from deepwarp.data.columns.kinds import (
 )
 from deepwarp.data.files.dialect import UNRECORDED, Dialect
 from deepwarp.data.files.remedies import Remedy
-from deepwarp.data.files.tables import Kind, Table
+from deepwarp.data.files.tables import Table
 from deepwarp.data.scaling import Scaling, as_single
 
 _SWITCH = 0.5  # the scale of a feature that is 0 or 1: a rare level is no farther than a common one

@@ -10,10 +10,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, spread
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.files.tables import spread
 from deepwarp.data.readings import Readings
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.deep.spec import Spec
