@@ -15,7 +15,6 @@ from itertools import chain, filterfalse
 from pathlib import Path
 from typing import IO, cast, final
 
-import chardet
 import pandas as pd
 
 from deepwarp.cautions import warn
@@ -141,6 +140,8 @@ class Source:
 
 def _encoding_of(file: IO[bytes], start: bytes, usual: str | None) -> str:
     """Unicode, or else the model's or Western European. Only bytes beyond ASCII can tell which."""
+    import chardet  # which a fit to arrays need not wait for
+
     blocks = chain([start], iter(partial(file.read, BLOCK_BYTES), b""))
     sample = next(filterfalse(bytes.isascii, blocks), start)
     likely = [*_UNICODE.split(), usual if usual and "utf" not in usual.lower() else "cp1252"]
