@@ -179,13 +179,22 @@ def test_the_report_claims_no_lead_that_could_be_chance(printed):
     assert "the gap could be chance" not in Path("r.html").read_text()
 
 
-def test_a_target_beyond_a_pile_is_scored_and_explained(tmp_path, capsys):
+def test_a_pile_is_named_and_only_a_bound_rules_a_target_out(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     x, y = wave(60)
     table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y.clip(0)})
-    DeepGPRegressor(n_members=0).fit(table[["a", "b"]], table.y).save(tmp_path / "m.dw")
-    table.assign(y=table.y - 0.01).to_csv(tmp_path / "t.csv", index=False)
-    with pytest.raises(SystemExit, match="0"):
-        main(["evaluate", str(tmp_path / "m.dw"), str(tmp_path / "t.csv"), "--json"])
-    out, error = capsys.readouterr()
-    scores = json.loads(out)
-    assert scores["nll"] is None and scores["crps"] < 0.1 and "--likelihood gaussian" in error
+    table.to_csv("t.csv", index=False)
+    table.assign(y=table.y - 0.01).to_csv("below.csv", index=False)
+    DeepGPRegressor(n_members=0, target_bounds=(0, None)).fit("t.csv", "y").save("bounded.dw")
+
+    def printed(words):
+        with pytest.raises(SystemExit, match="0"):
+            main(words.split())
+        return capsys.readouterr()
+
+    said = printed("fit t.csv --target y --holdout 0 -o piled.dw --report r.html")
+    assert "Targets of exactly 0" in said.out + said.err
+    assert "Targets of exactly 0" in Path("r.html").read_text()
+    assert json.loads(printed("evaluate piled.dw below.csv --json").out)["nll"] < 10
+    out, error = printed("evaluate bounded.dw below.csv --json")
+    assert json.loads(out)["nll"] is None and "beyond a bound" in error

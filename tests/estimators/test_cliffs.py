@@ -92,7 +92,9 @@ WILD = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*far from all others", "ignore:The fit has explained next")
+@pytest.mark.filterwarnings(
+    "ignore:.*far from (all others|its other)", "ignore:The fit has explained next"
+)
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("kind", WILD)
 def test_runs_that_diverged_spoil_neither_the_median_nor_the_picks(kind, sign):
@@ -114,7 +116,7 @@ def test_extreme_targets_are_named_and_can_be_sought():
     y = np.where(hit, rng.uniform(100, 900, 60), rng.normal(bowl(X), 0.01))
     with pytest.warns(UserWarning, match=f"{hit.sum()} of 60 targets lie above"):
         model = default(X, y)
-    assert model.members_.modelled_apart[0].startswith("above")
+    assert model.members_.modelled_apart[0].startswith("more than")
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
     np.testing.assert_allclose(model.predict(X, noise=False), model.predict(X))
     assert np.isfinite(model.loo_dist().logpdf(y)).all()
@@ -155,9 +157,9 @@ def test_a_warm_start_refuses_to_forget():
 
 
 def test_a_small_latent_fit_finds_what_one_start_misses():
-    turn, rng = np.linspace(0, 3 * np.pi, 30), np.random.default_rng(0)
-    spiral = np.c_[turn * np.cos(turn), turn * np.sin(turn)] @ rng.normal(size=(2, 8))
-    spiral += rng.normal(0, 0.1, spiral.shape)
+    turn, rng = np.linspace(0, 1.8 * np.pi, 40), np.random.default_rng(1)
+    plane = np.linalg.qr(rng.normal(size=(8, 2)))[0].T
+    spiral = rng.normal((2 + turn[:, None]) * np.c_[np.cos(turn), np.sin(turn)] @ plane, 0.1)
     auto, once = (DeepGPLVM(1, n_init=n, random_state=0).fit(spiral) for n in ("auto", 1))
     in_order = [abs(spearmanr(m.embedding_[:, 0], turn).statistic) > 0.99 for m in (auto, once)]
     assert in_order == [True, False] and auto.lower_bound_ > once.lower_bound_

@@ -130,10 +130,10 @@ def test_known_noise_on_many_rows_is_not_learned():
 
 
 def test_a_warm_start_goes_on_from_the_fitted_model(fitted):
-    x, y = wave(240)
+    x, y = map(np.concatenate, zip(wave(), wave(40, seed=2), strict=True))
     warm = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x, y)
     with pytest.warns(UserWarning, match="afresh"):
-        cold = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x + 1e3, y)
+        cold = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x[:, [0, 1, 1]], y)
     assert warm.lower_bound_ > cold.lower_bound_ + 50
     assert warm.score(*wave(seed=1)) > 0.98
 

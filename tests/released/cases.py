@@ -15,6 +15,7 @@ SHEET = sheet(24)[1][:, 3:9].round(3)
 READS = {"rna": np.exp(3 + SHEET).round(), "assay": np.where(SHEET > 0.7, np.nan, SHEET)}
 NOTES = pd.DataFrame({"batch": list("abc") * 8, "dose": np.linspace(0, 1, 24)})
 SPECTRA = (np.hstack([X, SHEET[np.arange(40) % 24]]) * 0.1 + 5 * X[::-1, :1]).round(3)
+WILD = np.arange(40) % 7 == 0
 TINY = {"n_inducing": 4, "max_iter": 50, "batch_size": 16, "random_state": 0}
 FEW = TINY | {"n_predict_samples": 8}
 LATENT = {"n_inducing": 6, "n_init": 1, "max_iter": 60, "random_state": 0}
@@ -34,6 +35,11 @@ def mixed(n_rows=80):
             "note": [f"n{row}" for row in rows],
         }
     )
+
+
+def surcharged():
+    x, y = (a.round(3) for a in wave(160))
+    return x, y + 2.0 * (np.arange(160) % 9 == 0)
 
 
 def models(folder):
@@ -136,6 +142,18 @@ def models(folder):
         "dialect-sheet": (DeepGPRegressor(n_members=0), (folder / "book.xlsx", "y"), doubtful),
         "dialect-latent": (DeepGPLVM(2, **LATENT), (written,), doubtful),
         "piled": (DeepGPRegressor(n_members=0), (X, np.maximum(Y, -0.5)), new),
+        "controls": (
+            DeepGPRegressor(n_members=0),
+            (np.c_[X[:, 0].clip(-1), X[:, 1]], np.where(X[:, 0] < -1, 0, np.exp(2 * Y))),
+            np.r_[new, [[-1, 0], [40, 40]]],
+        ),
+        "diverged": (DeepGPRegressor(n_members=0), (X, Y + WILD * 100 * np.arange(1, 41)), new),
+        "surcharged": (DeepGPRegressor(n_members=0), surcharged(), new),
+        "borrowing": (
+            DeepGPRegressor(n_members=0),
+            (X, pd.DataFrame({"a": Y, "b": np.where(np.arange(40) < 9, 2 * Y, np.nan)})),
+            new,
+        ),
         "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
         "exact-classes": (DeepGPClassifier(), (X, classes), new),
         "no-header": (

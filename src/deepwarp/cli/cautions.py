@@ -72,8 +72,7 @@ def _is_sorted(column: pd.Series) -> bool:
 
 RULED_OUT = (
     "The NLL is infinite, since the model rules out some of these targets: a fraction for a count, "
-    "0 under the warp 'log', or one beyond a bound. A pile of equal targets at an end of the "
-    "training rows is taken for a bound, unless you fit with --likelihood gaussian."
+    "0 under the warp 'log', or one beyond a bound."
 )
 
 

@@ -77,6 +77,7 @@ class DeepGPEstimator(Supervised):
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, intake)
             task, arguments = self._task(intake.sample)
+            task = task._replace(shares_layers=harness.has_begun("member-0"))
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepared(
                 arguments,

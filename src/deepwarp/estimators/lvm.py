@@ -28,7 +28,7 @@ from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prep
 from deepwarp.inference.collapsed.fit import require_memory
 from deepwarp.inference.collapsed.recipe import Recipe, settle_recipe
 from deepwarp.models.collapsed.parents import Timeline
-from deepwarp.persistence.checkpoints import checksum
+from deepwarp.persistence.checkpoints import checksum, has_first_defaults
 from deepwarp.predictive.latent.times import time_kernel, training_times
 from deepwarp.unused import warn_of_unused
 
@@ -76,7 +76,8 @@ class DeepGPLVM(LatentModel):
     init : "gplvm" or "pca", default="auto"
         Whether a layer starts from the trained layers below it, or from their PCA start.
     n_init : int, default="auto"
-        Starts. The one with the highest bound is kept. "auto" takes up to four on a small table.
+        Starts. The one with the highest bound is kept. "auto" takes up to four for one layer of
+        a small table.
     min_snr : float or None, default="auto"
         The signal-to-noise ratio above which upper layers are held, to keep them from collapsing.
     max_iter : int, default="auto"
@@ -242,10 +243,14 @@ class DeepGPLVM(LatentModel):
     def _recipe(self, table: Prepared, *, timed: bool) -> Recipe:
         n_rows, n_columns = len(table.design), sum(map(len, table.outputs.columns))
         bearable, names = min(n_columns, n_rows - 1), [view.name for view in table.outputs.views]
+        # A tuple asks for the paper's hierarchy, and minibatches for a long training.
+        is_quick = not isinstance(self.latent_dims, tuple | list)
+        is_quick &= self.batch_size is None or is_auto(self.batch_size)
+        several = is_quick and not has_first_defaults(self.checkpoint)
         auto = {
             "latent_dims": min(_DIMS, bearable),
             "n_inducing": min(_INDUCING, n_rows),
-            "n_init": min(max(_STARTED_ROWS // n_rows, 1), _STARTS),
+            "n_init": min(max(_STARTED_ROWS // n_rows, 1), _STARTS) if several else 1,
             "min_snr": _MIN_SNR,
             "batch_size": _BATCH if n_rows > _MANY_ROWS and not timed else None,
         }

@@ -78,6 +78,7 @@ class Task(NamedTuple):
     # By output, the least and the most of a known noise. Both are NaN where it is learned.
     noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
     bounded: tuple[bool, ...] = (False,)  # by output
+    shares_layers: bool = False  # whether a checkpoint has begun one deep GP for all outputs
 
     @property
     def width(self) -> int:

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Mask
+from deepwarp.arrays import Floats, Mask, spread
 from deepwarp.cautions import warn
 from deepwarp.core.traits import Traits
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.files.tables import spread
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job, Result, in_units_of, together

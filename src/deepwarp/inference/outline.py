@@ -130,7 +130,7 @@ def outlined(
     if task.noise_free and long:
         _check_interpolation(n_rows, kept, asked=bool(wishes and not none) or way is False)
         asked = False
-    if several and (task.noise_free or none or (few and not asked)):
+    if several and (task.noise_free or none or (few and not asked and not task.shares_layers)):
         alone = []
         for output, name in enumerate(task.outputs):
             narrowed = {**arguments, **{k: entries[output] for k, entries in each.items()}}

@@ -21,8 +21,6 @@ from deepwarp.predictive.posterior import Ensemble, Member, Single
 
 _WORST = -50.0  # log density of a row; only an outlier has less
 _PRIOR_ROWS = 3.0
-# The log score rewards a spike on repeated values, so it counts for less than the other two.
-_OF_LOG_SCORE = 1 / 3
 _DOUBT = 2.0  # times the standard error of a gap, since rows that are left out err together
 _DRAWS = 128
 _LEAST, _LEAST_OF_LONG = 0.02, 0.1  # a weight that is worth a member's time
@@ -105,7 +103,7 @@ def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None =
     gap = behind @ weight
     error = np.sqrt((behind - gap[:, None] / total) ** 2 @ weight) + 1
     prior = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _DOUBT) ** 2) / total
-    rows = weight / total * (1 if errors is None else _OF_LOG_SCORE)
+    rows = weight / total
 
     def loss(logits: Floats) -> tuple[float, Floats]:
         w = softmax(logits)

@@ -26,6 +26,8 @@ from deepwarp.persistence.values import Json
 from deepwarp.training.harness import Progress
 
 _ABOUT = "fit"
+# It rises when "auto" comes to choose other stages, so that a fit that has begun can keep its own.
+_DEFAULTS = 2
 
 
 def checksum(value: object) -> int:
@@ -42,6 +44,18 @@ def is_of_format_1(folder: object) -> bool:
     if not isinstance(folder, str | os.PathLike):
         return False
     return version_of(Path(folder, f"{_ABOUT}.checkpoint")) == 1
+
+
+def has_first_defaults(folder: object) -> bool:
+    """Under those, a latent model has one start."""
+    if not isinstance(folder, str | os.PathLike):
+        return False
+    path = Path(folder, f"{_ABOUT}.checkpoint")
+    try:
+        with opening(path):
+            return "defaults" not in read_archive(path).content
+    except (OSError, DamagedFileError):
+        return False
 
 
 @final
@@ -69,7 +83,11 @@ class Checkpoint:
                 raise self._refusal(f"has lost its {path.name}")
             with self._unless_full():
                 if self._writes:
-                    write_archive(path, about._asdict() | {"written_by": deepwarp.__version__}, {})
+                    origin: dict[str, Json] = {
+                        "written_by": deepwarp.__version__,
+                        "defaults": _DEFAULTS,
+                    }
+                    write_archive(path, about._asdict() | origin, {})
             return seed
         try:
             with opening(path):

@@ -93,7 +93,7 @@ class Fitted(NamedTuple):
                 texts.append(f"exactly {ends[part.side > 0]:g}")
             elif isinstance(part, Regimes):
                 threshold = self.units.output(leaf.output or 0).y.undo(np.array(part.threshold))
-                texts.append(f"{'above' if part.side > 0 else 'below'} {threshold:.3g}")
+                texts.append(f"{'more' if part.side > 0 else 'less'} than {threshold:.3g}")
         return texts
 
     def scaled(self, x: Floats) -> Floats:

@@ -155,6 +155,7 @@ def fit(
         return
     with outputs.writing("-o") as path:
         model.set_params(**{"warm_start": False} if earlier else {}).save(path, force=force)
+    _say_what_stands_apart(model)
     say(f"Saved {output}, fitted to all {problem.stream.n_rows} rows.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
@@ -189,6 +190,13 @@ def _scored(
             print_scores(scored.summaries(), name if len(held) > 1 else "")
             _warn(f"{name}: " * (len(held) > 1) + text for text in of_scores(scored))
     return held
+
+
+def _say_what_stands_apart(model: "DeepGPRegressor | DeepGPClassifier") -> None:
+    members = model.members_.reindex(columns=["output", "modelled_apart"], fill_value="")
+    for output, values in members.drop_duplicates().itertuples(index=False):
+        if values:
+            say(f"{output}: " * bool(output) + f"Targets of {values} have a model of their own.")
 
 
 def _warn(cautions: Iterable[str]) -> None:
