@@ -84,6 +84,12 @@ def test_a_pile_that_many_rows_would_have_passed_is_nearly_a_limit():
     assert 0 < below.max() < 0.025
 
 
+@pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
+def test_a_pile_is_found_among_few_distinct_values():
+    y = np.random.default_rng(0).choice([0, 1, 3, 12], 60, p=[0.7, 0.1, 0.1, 0.1])
+    assert default(X, y).predict_dist(NEW).ppf(0.5).max() == 0
+
+
 WILD = {
     "assorted": lambda rng: 10 ** rng.uniform(3, 5, 12),
     "of any size": lambda rng: 10 ** rng.uniform(3, 30, 12),

@@ -14,7 +14,7 @@ from deepwarp.models.exact.views import is_quantity
 
 _FEWEST, _LEAST_SHARE = 4, 0.03  # of the settings
 _TALLER = 3  # times as many settings as any of the next values has
-_NEXT, _FEWEST_OTHERS = 3, 5  # distinct values
+_NEXT, _FEWEST_USUAL = 3, 5  # distinct values
 # A gap of so many times the usual targets' range is worth a trial. Left-out rows then decide.
 _GAP, _LEAST_USUAL = 2.0, 1 / 3
 
@@ -34,7 +34,7 @@ def piles_of(rows: Readings) -> Bounds:
     """Of one output. Replicates make no pile, so a value counts once at each setting."""
     y = rows.y[np.unique(groups(rows.x, rows.y), return_index=True)[1], 0]
     values, counts = np.unique(y, return_counts=True)
-    if len(values) < _FEWEST_OTHERS + 2:
+    if len(values) <= _NEXT:
         return None, None
 
     def piled(end: int, inward: slice) -> float | None:
@@ -50,7 +50,7 @@ def extremes_of(y: Floats) -> Extremes | None:
     for side in (-1, 1):
         values, counts = np.unique(side * y, return_counts=True)
         ranges, n_usual = values[:-1] - values[:1], np.cumsum(counts)[:-1]
-        apart = (np.diff(values) > _GAP * ranges) & (np.arange(len(ranges)) + 1 >= _FEWEST_OTHERS)
+        apart = (np.diff(values) > _GAP * ranges) & (np.arange(len(ranges)) + 1 >= _FEWEST_USUAL)
         apart &= (n_usual >= _LEAST_USUAL * len(y)) & (n_usual < len(y) - 1)
         for last in np.flatnonzero(apart)[:1]:
             threshold = side * float(values[last] + ranges[last])

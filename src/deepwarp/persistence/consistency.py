@@ -18,7 +18,7 @@ from deepwarp.predictive.hurdles import Hurdle, Regimes
 from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 
-_WIDEST_RANGE = 1e4  # standard deviations of the warped targets
+_WIDEST_RANGE = 1e4  # times the scale of a range prior's tails
 
 
 def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
@@ -100,8 +100,9 @@ def _transformed(gp: TransformedGP, row: Floats) -> None:
     hold(model.kernel.smoothness in ORDERS, "the kernel is of no known kind")
     hold(model.shared is None or model.shared.n_neighbours > 1, "it has too few neighbours")
     prior = gp.range_prior
-    hold(prior is None or 0 <= prior.high - prior.low < _WIDEST_RANGE, "the range of f is wrong")
-    hold(prior is None or prior.widest > 0, "a variance is not above 0")
+    if prior is not None:
+        spans = 0 <= prior.high - prior.low < _WIDEST_RANGE * prior.scale
+        hold(spans and prior.widest > 0, "the range of f is wrong")
     hold(gp.outliers is None or (0 < gp.outliers.share < 1 and gp.outliers.variance >= 0))
     first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
     mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))

@@ -141,7 +141,7 @@ _EXACT: dict[str, Fields] = {
         "learns_noise": FLAG,
         "shared": _part("Shared") | NULL,
     },
-    "RangePrior": dict.fromkeys(("low", "high", "widest"), NUMBER),
+    "RangePrior": dict.fromkeys(("low", "high", "scale", "widest"), NUMBER),
     "Outliers": dict.fromkeys(("share", "mean", "variance"), NUMBER),
     "Shared": {"inducing": MATRIX, "beta": VECTOR, "spread": MATRIX, "n_neighbours": WHOLE},
 }

@@ -25,12 +25,9 @@ def draw_members(
     for leaf, colour in zip(leaves, SERIES, strict=False):
         mean, lower, upper = _band(leaf, grid)
         ax.fill_between(grid[:, column], lower, upper, color=colour, alpha=0.15, lw=0)
-        lines += ax.plot(grid[:, column], mean, color=colour)
-        described = leaf.gp.described()
+        lines += ax.plot(grid[:, column], mean, color=colour, zorder=2 + leaf.member.weight)
         owner = "" if leaf.output is None else f"{outputs[leaf.output]}: "
-        names.append(
-            f"{owner}{leaf.member.weight:.0%} {described['inputs']}, {described['target']}"
-        )
+        names.append(f"{owner}{leaf.member.weight:.0%}, {_warps(leaf)}")
     legend(ax, lines, names)
     label(ax, f"{inputs[column]}, scaled", "f", "Exact GPs")
     return ax
@@ -47,6 +44,12 @@ def span(values: Floats, count: int) -> Floats:
     low, high = values.min(), values.max()
     margin = 0.05 * (high - low) or 1.0
     return np.linspace(low - margin, high + margin, count)
+
+
+def _warps(leaf: Leaf) -> str:
+    described = leaf.gp.described()
+    each = {"x": described["inputs"], "y": described["target"]}
+    return ", ".join(f"{warp} {of}" for of, warp in each.items() if warp != "plain") or "no warp"
 
 
 def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:

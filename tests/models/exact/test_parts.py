@@ -158,7 +158,7 @@ def test_without_its_noise_a_distribution_keeps_its_mean(warp):
 
 @pytest.mark.parametrize(("mean", "variance"), [(0, 0.01), (2, 0.5), (-6, 4), (3, 900), (30, 1)])
 def test_the_range_prior_matches_a_sum_over_a_grid(mean, variance):
-    prior, f = RangePrior(-1.5, 2.0, 2.0), np.linspace(-200, 200, 40_001)
+    prior, f = RangePrior(-1.5, 2.0, 0.4, 2.0), np.linspace(-200, 200, 40_001)
     centres, variances, log_weights = prior.components()
     density = stats.norm.pdf(f[:, None], centres, np.sqrt(variances)) @ np.exp(log_weights)
     weights = density * stats.norm.pdf(f, mean, np.sqrt(variance))

@@ -7,15 +7,16 @@ then come from the GP's uncertainty and not from the data.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
 
 from deepwarp.arrays import Floats
 
-# The prior's tails are normals of these widths, whose weights give about a Student t with 2
+# The prior's tails are normals of these relative widths, whose weights give about a Student t with 2
 # degrees of freedom. Under so heavy a tail, a trend that the rows determine well goes on.
-_WIDTHS = 0.4 * 3.0 ** np.arange(5)
+_WIDTHS = 3.0 ** np.arange(5)
 _LOG_WEIGHTS = -2 * np.log(_WIDTHS)
 _EXTREME = 0.005  # The outermost left-out predictions are extrapolations themselves.
+_TAIL = 0.75  # of 1 / z, which is about how far a normal value beyond z lies beyond it
 _NOISIEST = 0.9  # a quantile of the rows
 
 
@@ -24,6 +25,7 @@ class RangePrior(NamedTuple):
 
     low: float
     high: float
+    scale: float  # of the tails
     # No normal of a prediction has a greater variance. The tail of a wider one would carry the
     # mean beyond anything that the rows have shown.
     widest: float
@@ -33,13 +35,15 @@ class RangePrior(NamedTuple):
         """From the left-out predictions of readings, in units in which these have unit variance."""
         means = np.clip(means, targets.min(), targets.max())
         low, high = np.quantile(means, [_EXTREME, 1 - _EXTREME])
-        return cls(float(low), float(high), 2 * max(float(np.quantile(variances, _NOISIEST)), 1))
+        z = -ndtri(np.clip(1 / len(means), _EXTREME, 0.25))  # Few rows show less of the range.
+        widest = 2 * max(np.quantile(variances, _NOISIEST), 1)
+        return cls(*map(float, (low, high, _TAIL / z, widest)))
 
     def components(self) -> tuple[Floats, Floats, Floats]:
         """The means, variances and unnormalised log weights of the normals that add up to it."""
-        count = int((self.high - self.low) / _WIDTHS[0]) + 2
+        count = int((self.high - self.low) / self.scale) + 2
         means = np.linspace(self.low, self.high, count).repeat(len(_WIDTHS))
-        return means, np.tile(_WIDTHS**2, count), np.tile(_LOG_WEIGHTS, count)
+        return means, np.tile((self.scale * _WIDTHS) ** 2, count), np.tile(_LOG_WEIGHTS, count)
 
     def posterior(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of its product with N(mean, variance), each of shape (rows, 1)."""
