@@ -52,6 +52,17 @@ def test_a_scarce_output_borrows_only_from_a_related_one():
     assert rms(model.loo_dist().mean()[:15, 1] - y[:15, 1]) < 0.3
 
 
+def test_a_borrowing_output_is_as_unsure_as_the_one_that_it_follows():
+    x = np.where(X[:, :1] > 0.5, 0.4, 0) + 0.6 * X[:, :1]
+    y = np.random.default_rng(0).normal(np.sin(14 * x) * [1, 2], 0.03)
+    y[12:, 1] = np.nan
+    model = default(x, y)
+    assert "predicted 0" in model.members_.inputs.iloc[-1]
+    first, second = model.predict([[0.5]], return_std=True)[1][0]
+    assert first > 0.3 and second == pytest.approx(2 * first, rel=0.3)
+    assert model.sample_functions(300, 0)([[0.5]])[0, 1].std() == pytest.approx(second, rel=0.3)
+
+
 @pytest.fixture(scope="module")
 def controlled():
     """Controls at dose 0 read 100 by definition."""
@@ -90,9 +101,16 @@ def test_a_pile_is_found_among_few_distinct_values():
     assert default(X, y).predict_dist(NEW).ppf(0.5).max() == 0
 
 
+def test_beside_a_pile_a_missing_input_gives_the_mean_over_its_values():
+    y = np.exp(3 * NEW[:, 0] + np.random.default_rng(0).normal(0, 0.05, 300)) * (NEW[:, 0] < 0.6)
+    model = default(NEW, y, n_members=0)
+    assert model.predict([[np.nan, 0.5]])[0] == pytest.approx(y.mean(), rel=0.3)
+
+
 WILD = {
     "assorted": lambda rng: 10 ** rng.uniform(3, 5, 12),
     "of any size": lambda rng: 10 ** rng.uniform(3, 30, 12),
+    "without a wide gap": lambda rng: 2.0 ** np.arange(1, 13),
     "a code": lambda rng: np.full(12, 9999),
     "a lone one": lambda rng: np.array([1e4]),
 }
@@ -114,6 +132,26 @@ def test_runs_that_diverged_spoil_neither_the_median_nor_the_picks(kind, sign):
     goal = "minimize" if sign > 0 else "maximize"
     picks = suggest(model, 2, goal=goal, bounds=[(0, 1)] * 2, random_state=0).to_numpy()
     assert bowl(picks).min() < 0.22
+
+
+@pytest.mark.filterwarnings("ignore:.*far from all others")
+def test_runs_may_diverge_both_ways():
+    rng = np.random.default_rng(0)
+    y = np.r_[10 ** rng.uniform(3, 5, 12) * np.tile([1, -1], 6), rng.normal(bowl(X[12:]), 0.01)]
+    assert rms(default(X, y).predict_dist(NEW).ppf(0.5) - bowl(NEW)) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*far from all others")
+def test_a_limit_or_a_value_to_match_follows_the_runs_that_did_not_diverge():
+    rng, table = np.random.default_rng(0), pd.DataFrame(X, columns=["u", "v"])
+    y = pd.DataFrame(rng.normal(np.c_[X.sum(axis=1), X[:, 0]], 0.02), columns=["gain", "loss"])
+    y.loc[:5, "loss"] = 10 ** rng.uniform(3, 5, 6)
+    model = default(table, y)
+    best = suggest(model, 1, goal={"gain": "maximize"}, constraints=["loss <= 0.5"], random_state=0)
+    assert best.u[0] == pytest.approx(0.5, abs=0.06) and best.v[0] > 0.9
+    assert suggest(model, 1, goal={"loss": 0.3}, random_state=0).u[0] == pytest.approx(
+        0.3, abs=0.06
+    )
 
 
 def test_extreme_targets_are_named_and_can_be_sought():
@@ -160,6 +198,15 @@ def test_a_warm_start_refuses_to_forget():
         model.fit(table[20:], y[20:])
     np.testing.assert_array_equal(model.predict(table[:5]), before)
     assert model.fit(table[2:][::-1], y[2:][::-1]).score(table, y) > 0.99
+
+
+def test_a_warm_start_knows_the_earlier_rows_once_their_gaps_are_filled():
+    table, y = pd.DataFrame(X, columns=["u", "v"]), np.c_[bowl(X), X[:, 0]]
+    model = default(table[:30], np.where(np.arange(30)[:, None] < [30, 5], y[:30], np.nan))
+    model.set_params(warm_start=True)
+    with pytest.raises(ValueError, match="earlier rows"):
+        model.fit(table[["v", "u"]][30:], y[30:])
+    assert model.fit(table[:30], y[:30]).score(table, y) > 0.99
 
 
 def test_a_small_latent_fit_finds_what_one_start_misses():

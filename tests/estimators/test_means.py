@@ -85,6 +85,16 @@ def test_a_trend_that_the_rows_determine_goes_on():
     assert default(x, y).predict([[3.4]])[0] > 1.2 * y.max()
 
 
+def test_outliers_of_one_group_leave_the_mean_of_the_other():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.uniform(0, 1, 190), rng.integers(2, size=190)]
+    extra = (rng.random(190) < 0.2) * x[:, 1] * rng.uniform(5, 15, 190)
+    model = default(x, rng.normal(10 * x[:, 0] + extra, 0.3), n_members=0)
+    errors = model.predict(x) - 10 * x[:, 0] - extra
+    clean, other = (errors[x[:, 1] == group] for group in (0, 1))
+    assert abs(clean.mean()) < 0.2 and abs(other.mean()) < other.std() / np.sqrt(len(other))
+
+
 @pytest.mark.parametrize("settings", [None, 300], ids=["distinct", "repeated"])
 def test_rare_counts_add_up(settings):
     rng = np.random.default_rng(7)

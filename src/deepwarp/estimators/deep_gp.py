@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
-from deepwarp.data import fingerprints
+from deepwarp.data.fingerprints import hashes
 from deepwarp.data.intake import Intake
 from deepwarp.data.readings import Readings
 from deepwarp.data.streams import Part, Stream, map_stream, placing
@@ -100,15 +100,17 @@ class DeepGPEstimator(Supervised):
 
     def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Intake) -> None:
         """A fit learns from the rows that it is given, so the earlier ones would be forgotten."""
-        y, encoding = intake.sample.y, earlier.encoding
-        same = encoding.names == intake.encoding.names and earlier.units.n_outputs == y.shape[1]
-        if not same or not len(earlier.fingerprints):
+        y, encoding, counts = intake.sample.y, earlier.encoding, intake.sample.weights > 0
+        same = {*encoding.names} == {*intake.encoding.names}
+        if not same or earlier.units.n_outputs != y.shape[1] or not len(earlier.fingerprints):
             return
-        values = encoding.read(taken(self, stream.sample.x, encoding)).values
-        given = fingerprints.hashes(np.column_stack([values[:, encoding.used], y]))
+        x = encoding.read(taken(self, stream.sample.x, encoding)).values[counts][:, encoding.used]
+        found = np.isin(earlier.fingerprints, hashes(np.column_stack([x, y[counts]]))).mean()
+        if y.shape[1] > 1:  # Gaps in the outputs may have been filled since.
+            found = max(found, np.isin(hashes(earlier.runs[:, encoding.used]), hashes(x)).mean())
         sampled = 1 if stream.rest is None else len(y) / stream.n_rows
         # Some rows may have been corrected or dropped on purpose.
-        if np.isin(earlier.fingerprints, given).mean() < sampled / 2:
+        if found < sampled / 2:
             raise ValueError(
                 "warm_start needs the earlier rows as well as the new ones, and most of them are "
                 "missing or changed, so the model would forget them. Give all rows together, or "

@@ -36,8 +36,8 @@ class Candidate(NamedTuple):
     training: Training
     calls_for_depth: bool = False
     tested: Ints | None = None  # the distinct rows that `left_out` has, unless it has all
-    # The same without any reading at the row's inputs. It takes a factorisation, so it waits.
-    without_setting: Callable[[], Components] | None = None
+    # The same without any reading at the row's inputs. It is worked out only for members.
+    by_setting: Callable[[], Components] | None = None
 
 
 class Job(NamedTuple):
@@ -76,7 +76,7 @@ def in_units_of(fits: Sequence[Result], dataset: Dataset) -> Dataset:
     return dataset.rescaled(Scaling(then.apply(now[0]), now[1] / then.scale))
 
 
-def together(fits: Sequence[Result]) -> Training:
+def summed(fits: Sequence[Result]) -> Training:
     """The first one's, with the others' bounds added."""
     first, *others = (fit.training for fit in fits)
     rest = sum(training.bound for training in others)

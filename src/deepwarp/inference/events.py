@@ -10,13 +10,13 @@ from deepwarp.core.traits import Traits
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.readings import Readings
 from deepwarp.data.scaling import Scaling
-from deepwarp.inference.base import Job, Result, in_units_of, together
+from deepwarp.inference.base import Job, Result, in_units_of, summed
 from deepwarp.inference.comparison import improves, is_comparable
 from deepwarp.inference.outline import Observation
-from deepwarp.inference.piles import Extremes, controls_of
+from deepwarp.inference.piles import Extremes, control_indicator
 from deepwarp.models.exact.warps import log_beyond
 from deepwarp.predictive.events import EVENT_NOISE, OneVsRest, chances
-from deepwarp.predictive.hurdles import Hurdle, Regimes
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import Ensemble
 
 Fit = Callable[[Job], Result]  # which fits each part
@@ -30,7 +30,7 @@ def one_vs_rest(job: Job, fit: Fit) -> Result:
     job, classes = job._replace(table=None), range(len(shares) == 2, len(shares))
     events = [fit(_of_event(job, labels == k)) for k in classes]
     posterior = Ensemble.of_one(OneVsRest(tuple(event.posterior for event in events)))
-    return events[0]._replace(dataset=job.dataset, posterior=posterior, training=together(events))
+    return events[0]._replace(dataset=job.dataset, posterior=posterior, training=summed(events))
 
 
 def with_hurdle(job: Job, fit: Fit) -> Result:
@@ -40,7 +40,7 @@ def with_hurdle(job: Job, fit: Fit) -> Result:
     low, high = units.piles[0]
     side, value, others = (1, high, None) if low is None else (-1, low, ((None, high),))
     piled, earlier = rows.sides[:, 0] == side, job.start and job.start.members[0].posterior
-    layout = job.layout._replace(controls=controls_of(rows.x, piled))
+    layout = job.layout._replace(controls=control_indicator(rows.x, piled))
     gate = fit(_of_event(job._replace(layout=layout), piled))
     off_pile = job.dataset.where(lambda rows: rows.sides[:, 0] != side)
     off_pile = off_pile._replace(units=units._replace(piles=others))
@@ -49,26 +49,33 @@ def with_hurdle(job: Job, fit: Fit) -> Result:
     dataset = in_units_of([rest], job.dataset)
     value = float(dataset.units.y.apply(np.array(value)))
     hurdle = Hurdle(gate.posterior, rest.posterior, value, side, _leak(rest, value, side))
-    posterior, training = Ensemble.of_one(hurdle), together([rest, gate])
+    posterior, training = Ensemble.of_one(hurdle), summed([rest, gate])
     return rest._replace(dataset=dataset, posterior=posterior, training=training)
 
 
 def with_extremes(job: Job, fit: Fit) -> Result:
     """A mixture of two experts, unless one model of all rows predicts about as well."""
     (output,), dataset = job.outline.outputs, job.dataset
-    extremes = output.extremes
-    assert extremes is not None
-    job = job._replace(outline=job.outline._replace(outputs=(output._replace(extremes=None),)))
-    whole = job._replace(dataset=dataset.rescaled(Scaling.of(dataset.sample.y[:, 0])), start=None)
+    extremes, *others = output.extremes
+
+    def leaving(left: list[Extremes]) -> Job:
+        outputs = (output._replace(extremes=tuple(left)),)
+        return job._replace(outline=job.outline._replace(outputs=outputs))
+
+    scaling = Scaling.of(dataset.sample.y[:, 0])
+    job, whole = (
+        leaving(others),
+        leaving([])._replace(dataset=dataset.rescaled(scaling), start=None),
+    )
     far = _beyond(extremes, dataset, dataset.sample)
     gate, usual = fit(_of_event(job, far)), dataset.sample.x[~far]
     usual = usual[spread(len(usual), _CHECKED)]
     # A moderate step that the inputs explain is a jump of the function, which hidden layers model.
     if not extremes.is_gross and chances(gate.posterior)(usual)[0].mean() < far.mean() / 2:
-        return fit(whole)
+        return fit(job if others else whole)
     mixture = _of_two_experts(job._replace(harness=job.harness.at("usual")), extremes, gate, fit)
     if is_comparable(mixture):
-        single = fit(whole._replace(outline=job.outline._replace(depth="never")))
+        single = fit(whole._replace(outline=whole.outline._replace(depth="never")))
         if not improves(mixture, single):
             return single if job.outline.depth == "never" else fit(whole)
     means = mixture.posterior.predictor(noise=True)(usual).moments()[0]
@@ -87,7 +94,7 @@ def _beyond(extremes: Extremes, dataset: Dataset, rows: Readings) -> Mask:
 
 def _of_two_experts(job: Job, extremes: Extremes, gate: Result, fit: Fit) -> Result:
     earlier = job.start and job.start.members[0].posterior
-    start = earlier.usual if isinstance(earlier, Regimes) else None
+    start = earlier.usual if isinstance(earlier, MixtureOfExperts) else None
     near = job.dataset.where(lambda rows: ~_beyond(extremes, job.dataset, rows))
     usual = fit(job._replace(dataset=near, start=start))
     dataset = in_units_of([usual], job.dataset)
@@ -100,8 +107,10 @@ def _of_two_experts(job: Job, extremes: Extremes, gate: Result, fit: Fit) -> Res
         far = far.scattered(np.abs(far.sample.y[0] - threshold) / 2)
     outline = job.outline._replace(outputs=(warped,), exact=True, depth="never")
     extreme = fit(job._replace(dataset=far, outline=outline, start=None))
-    regimes = Regimes(gate.posterior, usual.posterior, extreme.posterior, threshold, extremes.side)
-    posterior, training = Ensemble.of_one(regimes), together([usual, gate, extreme])
+    experts = MixtureOfExperts(
+        gate.posterior, usual.posterior, extreme.posterior, threshold, extremes.side
+    )
+    posterior, training = Ensemble.of_one(experts), summed([usual, gate, extreme])
     return usual._replace(dataset=dataset, posterior=posterior, training=training)
 
 

@@ -54,7 +54,7 @@ class Observation(NamedTuple):
     finds_warp: bool = False  # whether an exact GP may warp it
     warp: Increasing | None = None  # that the user gave
     misfits: Callable[[Floats], Misfits | None] | None = None
-    extremes: Extremes | None = None  # targets that may need a model of their own
+    extremes: tuple[Extremes, ...] = ()  # targets that may need a model of their own
 
     @property
     def is_usual(self) -> bool:

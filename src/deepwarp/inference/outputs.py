@@ -5,16 +5,14 @@ from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats
 from deepwarp.data.scaling import Scaling
-from deepwarp.inference.base import Job, Result, in_units_of, together
+from deepwarp.inference.base import Job, Result, in_units_of, summed
 from deepwarp.inference.comparison import improves, is_comparable
 from deepwarp.inference.events import Fit
 from deepwarp.inference.outline import joined_settings
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.borrowing import MOST_AUXILIARIES, Borrowing
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.members import has_left_out, left_out
 from deepwarp.predictive.posterior import Ensemble, SideBySide
-
-_MOST_DONORS = 4  # Each adds an input to a model of few rows, and a prediction to each of its own.
 
 
 def side_by_side(job: Job, fit: Fit) -> Result:
@@ -27,43 +25,43 @@ def side_by_side(job: Job, fit: Fit) -> Result:
     measured = ~np.isnan(job.dataset.sample.y)
     if job.table is not None and not measured.all():
         means = np.column_stack([_means(own.posterior, job.table) for own in alone])
-        # An output can only teach what it has seen in rows where the other was not measured.
-        teaches = measured.T @ ~measured
+        # Only an output that was measured in rows where another was not has anything to add.
+        adds = measured.T @ ~measured
         fits = [
-            _borrowing(own, k, alone, means, np.flatnonzero(teaches[:, k]).tolist(), fit)
+            _borrowing(own, k, alone, means, np.flatnonzero(adds[:, k]).tolist(), fit)
             for k, own in enumerate(jobs)
         ]
     settings = joined_settings([own.settings for own in fits], job.outline.task.outputs)
     posterior = Ensemble.of_one(SideBySide(tuple(own.posterior for own in fits)))
     missed = np.concatenate([own.missed_means for own in fits])
-    return Result(in_units_of(fits, job.dataset), posterior, together(fits), settings, missed)
+    return Result(in_units_of(fits, job.dataset), posterior, summed(fits), settings, missed)
 
 
 def _borrowing(
-    job: Job, output: int, alone: list[Result], means: Floats, donors: list[int], fit: Fit
+    job: Job, output: int, alone: list[Result], means: Floats, others: list[int], fit: Fit
 ) -> Result:
-    """The output's fit with the `means` of its likeliest donors as inputs, if that is better."""
+    """Its fit with the `means` of the most similar `others` as inputs, if that is better."""
     rows = job.dataset.sample
-    if not donors or not is_comparable(alone[output]) or (rows.stds == 0).any():
+    if not others or not is_comparable(alone[output]) or (rows.stds == 0).any():
         return alone[output]
     assert job.table is not None and rows.number is not None
-    ranks = rankdata(np.column_stack([rows.y, means[rows.number][:, donors]]), axis=0)
+    ranks = rankdata(np.column_stack([rows.y, means[rows.number][:, others]]), axis=0)
     ranks -= ranks.mean(axis=0)
     likeness = np.abs(ranks[:, 0] @ ranks[:, 1:]) / (np.linalg.norm(ranks[:, 1:], axis=0) + 1e-300)
-    donors = [donors[k] for k in sorted(np.argsort(-likeness, kind="stable")[:_MOST_DONORS])]
-    scaling = Scaling.of(means[:, donors])
-    table = np.hstack([job.table, scaling.apply(means[:, donors])])
+    others = [others[k] for k in sorted(np.argsort(-likeness, kind="stable")[:MOST_AUXILIARIES])]
+    scaling = Scaling.of(means[:, others])
+    table = np.hstack([job.table, scaling.apply(means[:, others])])
     wider = job._replace(
         dataset=job.dataset._replace(sample=rows._replace(x=table[rows.number])),
         outline=job.outline._replace(depth="never"),
-        layout=job.layout.with_more(len(donors)),
+        layout=job.layout.with_more(len(others)),
         table=table,
         start=None,
     )
     if not improves(found := fit(wider), alone[output]):
         return alone[output]
-    theirs = tuple(alone[k].posterior for k in donors)
-    borrowing = Borrowing(found.posterior, theirs, tuple(donors), scaling)
+    theirs = tuple(alone[k].posterior for k in others)
+    borrowing = Borrowing(found.posterior, theirs, tuple(others), scaling)
     return found._replace(posterior=Ensemble.of_one(borrowing))
 
 

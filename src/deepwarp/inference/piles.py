@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats, Mask
-from deepwarp.core.flows.inputs import Indicated
+from deepwarp.core.flows.inputs import WithIndicator
 from deepwarp.data.copies import groups
 from deepwarp.data.readings import Readings
 from deepwarp.data.targets import Bounds
@@ -15,8 +15,9 @@ from deepwarp.models.exact.views import is_quantity
 _FEWEST, _LEAST_SHARE = 4, 0.03  # of the settings
 _TALLER = 3  # times as many settings as any of the next values has
 _NEXT, _FEWEST_USUAL = 3, 5  # distinct values
-# A gap of so many times the usual targets' range is worth a trial. Left-out rows then decide.
-_GAP, _LEAST_USUAL = 2.0, 1 / 3
+# The usual targets are the densest third and all that join them. A gap of so many times their range
+# is worth a trial, or half of it before gross values. Left-out rows then decide.
+_DENSEST, _GAP = 1 / 3, 2.0
 
 
 class Extremes(NamedTuple):
@@ -24,7 +25,7 @@ class Extremes(NamedTuple):
 
     threshold: float
     side: int
-    is_gross: bool  # whether they reach so far that the usual targets all look alike beside them
+    is_gross: bool  # whether they reach `GROSS` times the usual range
 
     def include(self, y: Floats) -> Mask:
         return self.side * (y - self.threshold) > 0
@@ -44,22 +45,35 @@ def piles_of(rows: Readings) -> Bounds:
     return piled(0, slice(1, 1 + _NEXT)), piled(-1, slice(-1 - _NEXT, -1))
 
 
-def extremes_of(y: Floats) -> Extremes | None:
-    """Those beyond the first wide gap, such as runs that diverged. A lone one is an outlier."""
-    found = []
-    for side in (-1, 1):
-        values, counts = np.unique(side * y, return_counts=True)
-        ranges, n_usual = values[:-1] - values[:1], np.cumsum(counts)[:-1]
-        apart = (np.diff(values) > _GAP * ranges) & (np.arange(len(ranges)) + 1 >= _FEWEST_USUAL)
-        apart &= (n_usual >= _LEAST_USUAL * len(y)) & (n_usual < len(y) - 1)
-        for last in np.flatnonzero(apart)[:1]:
-            threshold = side * float(values[last] + ranges[last])
-            is_gross = bool(values[-1] - values[last] > GROSS * ranges[last])
-            found.append((-n_usual[last], Extremes(threshold, side, is_gross)))
-    return min(found)[1] if found else None
+def extremes_of(y: Floats) -> tuple[Extremes, ...]:
+    """Two or more targets beyond a wide gap at either end, such as runs that diverged."""
+    values = np.unique(y)
+    if (count := max(round(_DENSEST * len(values)), _FEWEST_USUAL)) >= len(values):
+        return ()
+    first = int(np.argmin(values[count - 1 :] - values[: 1 - count]))
+    for gap, only_gross in (_GAP / 2, True), (_GAP, False):
+        low, high = _up_to_a_gap(values, values[first], values[first + count - 1], gap)
+        found = []
+        for side, end in (1, high), (-1, low):
+            distances = side * (y - end) / (high - low)
+            is_gross = bool(distances.max() > GROSS)
+            if np.sum(distances > 0) > 1 and (is_gross or not only_gross):
+                found.append(Extremes(float(end + side * gap / 2 * (high - low)), side, is_gross))
+        if found and np.mean((low <= y) & (y <= high)) >= _DENSEST:
+            return tuple(found)
+    return ()
 
 
-def controls_of(x: Floats, piled: Mask) -> Indicated | None:
+def _up_to_a_gap(values: Floats, low: float, high: float, gap: float) -> tuple[float, float]:
+    """The range, grown until no other value lies within `gap` times its width."""
+    while True:
+        near = values[np.abs(values - np.clip(values, low, high)) <= gap * (high - low)]
+        if (near[0], near[-1]) == (low, high):
+            return low, high
+        low, high = near[0], near[-1]
+
+
+def control_indicator(x: Floats, piled: Mask) -> WithIndicator | None:
     """The inputs' values at which every row lies on the pile, such as a control's dose of 0.
 
     Such rows do not show that the pile extends to nearby values.
@@ -69,4 +83,4 @@ def controls_of(x: Floats, piled: Mask) -> Indicated | None:
         seen, counts = np.unique(on_pile[:, column], return_counts=True)
         values += list(own := np.setdiff1d(seen[counts >= _FEWEST], x[~piled, column]))
         columns += [column] * len(own)
-    return Indicated(np.array(columns), np.array(values)) if columns else None
+    return WithIndicator(np.array(columns), np.array(values)) if columns else None

@@ -21,7 +21,7 @@ def fit(job: Job) -> Result:
         return side_by_side(job, fit)
     if job.dataset.units.has_piles:
         return with_hurdle(job, fit)
-    if outline.outputs[0].extremes is not None:
+    if outline.outputs[0].extremes:
         return with_extremes(job, fit)
     if not outline.exact:
         return _under_a_fitting_noise(job)

@@ -207,8 +207,8 @@ def _target_scaling(targets: Floats, outline: Outline) -> Scaling:
         traits, column = output.traits, column[~np.isnan(column)]
         if traits.discrete:
             return Scaling.none()
-        if output.extremes is not None:
-            column = column[~output.extremes.include(column)]
+        for extremes in output.extremes:
+            column = column[~extremes.include(column)]
         if traits.heavy_tailed:  # so that a gross outlier does not squash the other targets
             column = column[~Fences.of(column, 0.1).exclude(column)]
         return Scaling.of_target(column, centred=not (positive or traits.anchored))

@@ -180,7 +180,7 @@ def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
         return None
     if candidate.tested is not None:
         return None
-    apart = candidate.left_out if candidate.without_setting is None else candidate.without_setting()
+    apart = candidate.left_out if candidate.by_setting is None else candidate.by_setting()
     packed = apart.packed()
     table = np.zeros((len(job.table), *packed.shape[1:]))
     table[numbers] = packed[group]

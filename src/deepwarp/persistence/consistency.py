@@ -11,10 +11,10 @@ from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.exact.kernel import ORDERS
 from deepwarp.persistence.faults import hold
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.borrowing import MOST_AUXILIARIES, Borrowing
 from deepwarp.predictive.events import OneVsRest
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, Regimes
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 
@@ -60,17 +60,17 @@ def _posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             hold(side in (-1, 1) and n_outputs == 1 and 0 <= leak <= 1)
             _gate(gate, row)
             _posterior(rest, row, 1)
-        case Regimes(gate, usual, extreme, _, side):
+        case MixtureOfExperts(gate, usual, extreme, _, side):
             hold(side in (-1, 1) and n_outputs == 1)
             _gate(gate, row)
             _posterior(usual, row, 1)
             _posterior(extreme, row, 1)
-        case Borrowing(own, donors, outputs, scaling):
-            hold(n_outputs == 1 and len(donors) == len(outputs) > 0)
-            check_scaling(scaling, len(donors))
-            for donor in donors:
-                _posterior(donor, row, 1)
-            _posterior(own, np.pad(row, ((0, 0), (0, len(donors)))), 1)
+        case Borrowing(own, auxiliaries, outputs, scaling):
+            hold(n_outputs == 1 and 0 < len(auxiliaries) == len(outputs) <= MOST_AUXILIARIES)
+            check_scaling(scaling, len(outputs))
+            for other in auxiliaries:
+                _posterior(other, row, 1)
+            _posterior(own, np.pad(row, ((0, 0), (0, len(outputs)))), 1)
         case OneVsRest(gates):
             for gate in gates:
                 _gate(gate, row)
@@ -102,7 +102,7 @@ def _transformed(gp: TransformedGP, row: Floats) -> None:
     prior = gp.range_prior
     if prior is not None:
         spans = 0 <= prior.high - prior.low < _WIDEST_RANGE * prior.scale
-        hold(spans and prior.widest > 0, "the range of f is wrong")
+        hold(spans and prior.max_variance > 0, "the range of f is wrong")
     hold(gp.outliers is None or (0 < gp.outliers.share < 1 and gp.outliers.variance >= 0))
     first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
     mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))

@@ -88,7 +88,7 @@ _HOMES = {
     "Rotated": "core.flows.inputs.Rotated",
     "Cycled": "core.flows.inputs.Cycled",
     "Embedded": "core.flows.inputs.Embedded",
-    "Indicated": "core.flows.inputs.Indicated",
+    "WithIndicator": "core.flows.inputs.WithIndicator",
     "Standardised": "core.flows.targets.Standardised",
     "PowerWarp": "models.exact.warps.PowerWarp",
     "SumOfParts": "models.exact.kernel.Kernel",
@@ -100,7 +100,7 @@ _HOMES = {
     "TransformedGP": "predictive.transformed.TransformedGP",
     "Hurdle": "predictive.hurdles.Hurdle",
     "OneVsRest": "predictive.events.OneVsRest",
-    "Regimes": "predictive.hurdles.Regimes",
+    "MixtureOfExperts": "predictive.hurdles.MixtureOfExperts",
     "Borrowing": "predictive.borrowing.Borrowing",
 }
 

@@ -112,7 +112,7 @@ _MODEL_OF_2023: dict[str, Fields] = {
     "Conditioned": {"model": DEEP_GP} | _ROWS,
 }
 
-_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded", "Indicated"))
+_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded", "WithIndicator"))
 _EXACT: dict[str, Fields] = {
     "Logged": {"columns": POSITIONS}
     | dict.fromkeys(("origin", "width", "centre", "scale"), VECTOR),
@@ -120,7 +120,7 @@ _EXACT: dict[str, Fields] = {
     "Rotated": {"columns": POSITIONS, "directions": MATRIX},
     "Cycled": {"column": WHOLE, "frequency": NUMBER},
     "Embedded": {"columns": POSITIONS, "origin": NUMBER, "step": NUMBER, "places": MATRIX},
-    "Indicated": {"columns": POSITIONS, "values": VECTOR},
+    "WithIndicator": {"columns": POSITIONS, "values": VECTOR},
     "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
     "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
     "SumOfParts": {
@@ -141,7 +141,7 @@ _EXACT: dict[str, Fields] = {
         "learns_noise": FLAG,
         "shared": _part("Shared") | NULL,
     },
-    "RangePrior": dict.fromkeys(("low", "high", "scale", "widest"), NUMBER),
+    "RangePrior": dict.fromkeys(("low", "high", "scale", "max_variance"), NUMBER),
     "Outliers": dict.fromkeys(("share", "mean", "variance"), NUMBER),
     "Shared": {"inducing": MATRIX, "beta": VECTOR, "spread": MATRIX, "n_neighbours": WHOLE},
 }
@@ -247,7 +247,7 @@ _IN_TRAINING: dict[str, Fields] = {
 }
 
 _SINGLE = ("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP")
-_COMPOSITE = ("SideBySide", "Hurdle", "Regimes", "Borrowing", "OneVsRest")
+_COMPOSITE = ("SideBySide", "Hurdle", "MixtureOfExperts", "Borrowing", "OneVsRest")
 _POSTERIOR = _part(*_SINGLE, "TransformedGP", *_COMPOSITE)
 _ENDS = Several(Several(NUMBER | NULL, 2)) | NULL
 _POSTERIORS: dict[str, Fields] = {
@@ -278,11 +278,11 @@ _POSTERIORS: dict[str, Fields] = {
         "side": WHOLE,
         "leak": Later(NUMBER, 0.0),
     },
-    "Regimes": dict.fromkeys(("gate", "usual", "extreme"), _part("Ensemble"))
+    "MixtureOfExperts": dict.fromkeys(("gate", "usual", "extreme"), _part("Ensemble"))
     | {"threshold": NUMBER, "side": WHOLE},
     "Borrowing": {
         "own": _part("Ensemble"),
-        "donors": Several(_part("Ensemble")),
+        "auxiliaries": Several(_part("Ensemble")),
         "outputs": Several(WHOLE),
         "scaling": SCALING,
     },

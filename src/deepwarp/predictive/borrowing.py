@@ -4,39 +4,62 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from deepwarp.arrays import Floats
+from deepwarp.core.marginals.base import Marginals
 from deepwarp.data.scaling import Scaling
-from deepwarp.predictive.posterior import Ensemble, Function, Predictor, Remembering, Sampler
+from deepwarp.predictive.posterior import Ensemble, Function, Memoized, Predictor, Sampler
+
+# The auxiliary outputs' uncertainty is integrated over a lattice of normal scores. The gaps between
+# its points are smoothed over by this share of their spread.
+_POINTS, _STRIDES, _SMOOTHING = 16, (1, 7, 5, 3), 0.35
+MOST_AUXILIARIES = len(_STRIDES)
 
 
 class Borrowing(NamedTuple):
-    """The last inputs of `own` are the means of the `donors` (stacked single-target regression)."""
+    """The last inputs of `own` are the functions of other outputs, its `auxiliaries`."""
 
     own: Ensemble
-    donors: tuple[Ensemble, ...]
-    outputs: tuple[int, ...]  # the donors' positions
-    scaling: Scaling  # of their means
+    auxiliaries: tuple[Ensemble, ...]
+    outputs: tuple[int, ...]  # their positions
+    scaling: Scaling  # of their values
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        own, inputs = self.own.predictor(noise=noise, many=many), self.inputs(many=many)
-        return lambda x: own(inputs(x))
+        own, inputs = self.own.predictor(noise=noise, many=many), self._inputs(_scores(), many)
+
+        def marginals(x: Floats) -> Marginals:
+            rows = np.arange(_POINTS * len(x)).reshape(_POINTS, -1).T
+            return own(inputs(x)).pooled(rows, np.full(len(x), _SMOOTHING), rows.size)
+
+        return marginals
 
     def sampler(self) -> Sampler:
-        own, inputs = self.own.sampler(), Remembering(self.inputs())
+        """Each function keeps to one point of the lattice."""
+        own, inputs = self.own.sampler(), Memoized(self._inputs(_scores(), many=False))
 
         def function(rng: np.random.Generator) -> Function:
-            drawn = own(rng)
-            return lambda x, noise: drawn(inputs(x), noise)
+            drawn, point = own(rng), rng.integers(_POINTS)
+            return lambda x, noise: np.split(drawn(inputs(x), noise), _POINTS)[point]
 
         return function
 
-    def inputs(self, *, many: bool = False) -> Callable[[Floats], Floats]:
-        """From rows to those that `own` takes."""
-        each = [donor.predictor(noise=True, many=many) for donor in self.donors]
+    def mean_inputs(self) -> Callable[[Floats], Floats]:
+        """From rows to those that `own` takes, with each auxiliary output at its mean."""
+        return self._inputs(np.zeros((1, MOST_AUXILIARIES)), many=False)
 
-        def widened(x: Floats) -> Floats:
-            means = np.column_stack([donor(x).moments()[0] for donor in each])
-            return np.hstack([x, self.scaling.apply(means)])
+    def _inputs(self, scores: Floats, many: bool) -> Callable[[Floats], Floats]:
+        """All rows under the first normal scores, then under the second, and so on."""
+        each = [other.predictor(noise=False, many=many) for other in self.auxiliaries]
 
-        return widened
+        def inputs(x: Floats) -> Floats:
+            mean, variance = np.stack([other(x).moments() for other in each], axis=-1)
+            values = mean + np.sqrt(variance) * scores[:, None, : len(each)]
+            return np.vstack([np.hstack([x, self.scaling.apply(own)]) for own in values])
+
+        return inputs
+
+
+def _scores() -> Floats:
+    scores = ndtri((np.outer(np.arange(_POINTS), _STRIDES) % _POINTS + 0.5) / _POINTS)
+    return scores / scores.std(axis=0) / np.hypot(1, _SMOOTHING)

@@ -19,7 +19,7 @@ from deepwarp.data.dataset import Units
 from deepwarp.data.spool import Spool
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.predictive.hurdles import Hurdle, Regimes
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.members import Leaf, leaves, left_out
 from deepwarp.predictive.posterior import Ensemble, Predictor
 from deepwarp.predictive.remoteness import are_remote
@@ -74,8 +74,8 @@ class Fitted(NamedTuple):
                 row["inputs"] = f"as given, {row['inputs']}".removesuffix(", plain")
             for part in leaf.within:
                 if isinstance(part, Borrowing):
-                    donors = ", ".join(str(output_names[k]) for k in part.outputs)
-                    row["inputs"] = f"{row['inputs']}, and predicted {donors}"
+                    others = ", ".join(str(output_names[k]) for k in part.outputs)
+                    row["inputs"] = f"{row['inputs']}, and predicted {others}"
             if apart := self.modelled_apart(leaf):
                 row["modelled_apart"] = " or ".join(apart)
             rows.append(
@@ -91,7 +91,7 @@ class Fitted(NamedTuple):
             if isinstance(part, Hurdle):
                 ends = (self.units.piles or self.units.bounds or ())[leaf.output or 0]
                 texts.append(f"exactly {ends[part.side > 0]:g}")
-            elif isinstance(part, Regimes):
+            elif isinstance(part, MixtureOfExperts):
                 threshold = self.units.output(leaf.output or 0).y.undo(np.array(part.threshold))
                 texts.append(f"{'more' if part.side > 0 else 'less'} than {threshold:.3g}")
         return texts
@@ -188,7 +188,9 @@ class Fitted(NamedTuple):
         """The scaled training rows that each output's exact GPs keep."""
         width, by_output = np.size(self.units.x.scale), dict[int | None, Floats]()
         for leaf in self.leaves:
-            gates = (part.gate for part in leaf.within if isinstance(part, Hurdle | Regimes))
+            gates = (
+                part.gate for part in leaf.within if isinstance(part, Hurdle | MixtureOfExperts)
+            )
             # The outermost gate has seen every row.
             gp = next((gate.members[0].posterior for gate in gates), leaf.gp)
             if isinstance(gp, TransformedGP):

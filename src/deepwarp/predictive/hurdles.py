@@ -1,6 +1,6 @@
 """Posteriors in two parts, between which a probit GP decides at each row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,18 +9,17 @@ import numpy as np
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.gated import GatedMixture
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.core.marginals.piled import Piled
-from deepwarp.core.marginals.switched import Switched
 from deepwarp.core.quadrature import narrow_normals
 from deepwarp.predictive.events import chances, drawn_chance
 from deepwarp.predictive.posterior import (
     Ensemble,
     Function,
+    Memoized,
     Predictor,
-    Remembering,
     Sampler,
-    SideBySide,
 )
 
 _PIECES, _FARTHEST = 49, 6.0  # the normals that stand for a log-normal, and in how many deviations
@@ -48,7 +47,7 @@ class Hurdle(NamedTuple):
     def sampler(self) -> Sampler:
         gate, rest = self.gate.sampler(), self.rest.sampler()
         readings, function = self.rest.predictor(noise=True), self.rest.predictor(noise=False)
-        of_noise = Remembering(partial(self._clipped_noise, readings, function))
+        of_noise = Memoized(partial(self._clipped_noise, readings, function))
         return lambda rng: partial(self._along, gate(rng), rest(rng), of_noise, rng.random())
 
     def _of_mean(self, observed: Predictor, x: Floats) -> Marginals:
@@ -59,7 +58,7 @@ class Hurdle(NamedTuple):
             variance = np.minimum(variance, ((inner.value - mean) / _CLEAR) ** 2)
         value, endless = np.full(len(x), self.value), np.full(len(x), np.inf)
         inside = marginals.moments((-endless, value) if self.side > 0 else (value, endless))[0]
-        return _log_normal(mean, variance, inside - value, -self.side)
+        return _shifted_log_normal(mean, variance, inside - value, -self.side)
 
     def _clipped_noise(self, readings: Predictor, function: Predictor, x: Floats) -> Floats:
         """What the rest's noise adds to its mean, since only one of its tails is clipped."""
@@ -88,7 +87,7 @@ class Hurdle(NamedTuple):
         return chance * self.value + (1 - chance) * (others + of_noise(x))
 
 
-class Regimes(NamedTuple):
+class MixtureOfExperts(NamedTuple):
     """A mixture of two experts. The `gate`'s event is a target far beyond the `usual` ones."""
 
     gate: Ensemble
@@ -102,39 +101,19 @@ class Regimes(NamedTuple):
         usual, extreme = (e.predictor(noise=True, many=many) for e in (self.usual, self.extreme))
 
         def observed(x: Floats) -> Marginals:
-            return Switched(usual(x), extreme(x), *gate(x))
+            return GatedMixture(usual(x), extreme(x), *gate(x))
 
         def of_mean(x: Floats) -> Marginals:
-            both = Switched(alone := usual(x), extreme(x), *gate(x))
+            both = GatedMixture(alone := usual(x), extreme(x), *gate(x))
             mean, variance = both.moments()[0], both.variance_parts()[0]
             distance = np.abs(mean - alone.moments()[0]) + _CLEAR * alone.variance_parts()[0] ** 0.5
-            return _log_normal(mean, variance, distance, self.side)
+            return _shifted_log_normal(mean, variance, distance, self.side)
 
         return observed if noise else of_mean
 
     def sampler(self) -> Sampler:
         gate, usual, extreme = self.gate.sampler(), self.usual.sampler(), self.extreme.sampler()
         return lambda rng: partial(_switching, gate(rng), usual(rng), extreme(rng))
-
-
-def without_failures(ensemble: Ensemble, signs: Sequence[int]) -> tuple[Ensemble, list[Ensemble]]:
-    """The posterior of the runs that can be the best, and the gates of those that cannot.
-
-    `signs` are -1 or 1 for each output that is minimised or maximised. A reading at the other end
-    improves on nothing however bad it is, so a search needs only its chance.
-    """
-    match ensemble.members[0].posterior:
-        case SideBySide(outputs):
-            each = [without_failures(own, [sign]) for own, sign in zip(outputs, signs, strict=True)]
-            posterior = SideBySide(tuple(own for own, _ in each))
-            return Ensemble.of_one(posterior), [gate for _, gates in each for gate in gates]
-        case Hurdle(gate, rest, side=side) | Regimes(gate, rest, side=side) if side == -signs[0]:
-            rest, gates = without_failures(rest, signs)
-            return rest, [gate, *gates]
-        case Hurdle() as hurdle:
-            rest, gates = without_failures(hurdle.rest, signs)
-            return Ensemble.of_one(hurdle._replace(rest=rest)), gates
-    return ensemble, []
 
 
 def _switching(
@@ -145,8 +124,8 @@ def _switching(
     return (1 - share) * usual(x, rng) + share * extreme(x, rng)
 
 
-def _log_normal(mean: Floats, variance: Floats, distance: Floats, side: int) -> Continuous:
-    """Of these moments, with its tail on this `side` and its end at this `distance` on the other.
+def _shifted_log_normal(mean: Floats, variance: Floats, distance: Floats, side: int) -> Continuous:
+    """Of these moments. Its tail is on this `side`, and it ends at this `distance` on the other.
 
     It is a mixture of narrow normals, since each row has an end of its own.
     """

@@ -7,7 +7,7 @@ from deepwarp.arrays import Floats
 from deepwarp.core.marginals.components import Components
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.events import OneVsRest
-from deepwarp.predictive.hurdles import Hurdle, Regimes
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import (
     Ensemble,
     Member,
@@ -24,7 +24,9 @@ from deepwarp.predictive.transformed import TransformedGP
 class Leaf(NamedTuple):
     member: Member
     output: int | None = None  # or class, if it serves but one
-    within: tuple[Hurdle | Regimes | Borrowing, ...] = ()  # the posteriors that it is a part of
+    within: tuple[
+        Hurdle | MixtureOfExperts | Borrowing, ...
+    ] = ()  # the posteriors that it is a part of
 
     @property
     def gp(self) -> Single:
@@ -36,10 +38,10 @@ class Leaf(NamedTuple):
 
 
 def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
-    """Those of the usual targets: without any gate, expert of extremes, or donor."""
+    """Those of the usual targets: without any gate, expert of extremes, or auxiliary output."""
     for member in ensemble.members:
         match member.posterior:
-            case (Hurdle(rest=part) | Regimes(usual=part) | Borrowing(own=part)) as whole:
+            case (Hurdle(rest=part) | MixtureOfExperts(usual=part) | Borrowing(own=part)) as whole:
                 yield from (a._replace(within=(whole, *a.within)) for a in leaves(part, output))
             case OneVsRest((only,)):
                 yield from leaves(only)
@@ -63,8 +65,10 @@ def _left_out(member: Member) -> Posterior:
     match member.posterior:
         case Hurdle(gate, rest) as hurdle:
             return hurdle._replace(gate=left_out(gate), rest=left_out(rest))
-        case Regimes(gate, usual, extreme, threshold, side):
-            return Regimes(left_out(gate), left_out(usual), left_out(extreme), threshold, side)
+        case MixtureOfExperts(gate, usual, extreme, threshold, side):
+            return MixtureOfExperts(
+                left_out(gate), left_out(usual), left_out(extreme), threshold, side
+            )
         case Borrowing(own):
             return left_out(own)
         case SideBySide(outputs):

@@ -99,7 +99,7 @@ class SideBySide(NamedTuple):
 
 
 @final
-class Remembering(Generic[Answer]):
+class Memoized(Generic[Answer]):
     """It keeps its last answer, since all drawn functions are asked for the same rows in turn."""
 
     def __init__(self, work: Callable[[Floats], Answer]) -> None:

@@ -20,7 +20,7 @@ from deepwarp.models.exact.posterior import Conditioned, Exact, Local
 from deepwarp.models.exact.spread import Outliers
 from deepwarp.models.exact.warps import Log, PowerWarp
 from deepwarp.models.neighbours.posterior import Nearby
-from deepwarp.predictive.posterior import Function, Predictor, Remembering, Sampler, Source
+from deepwarp.predictive.posterior import Function, Memoized, Predictor, Sampler, Source
 from deepwarp.runtime import memory
 from deepwarp.runtime.namespace import on_numpy
 
@@ -67,12 +67,12 @@ class TransformedGP:
         (warp, centre, scale), spread = self.target, self.model.spread
         mean, variance = f.mean, f.variance * _of_function(f.variance, f.log_scale[0])
         if self.range_prior is not None:
-            mean, variance = self.range_prior.posterior(mean, variance)
+            mean, variance = self.range_prior.limited(mean, variance)
         variance = variance * spread.scales
         factor = np.exp(f.log_scale[0]) * spread.scales if self.model.learns_noise else 1.0
         added = np.broadcast_to(self.noise * factor, variance.shape)
         if self.range_prior is not None:
-            narrowing = np.minimum(self.range_prior.widest / (variance + added), 1)
+            narrowing = np.minimum(self.range_prior.max_variance / (variance + added), 1)
             variance, added = narrowing * variance, narrowing * added
         std, added = scale * np.sqrt(variance), scale**2 * added
         latent = Mixture(spread.shares, centre + scale * mean + 0 * std, std)
@@ -101,13 +101,13 @@ class TransformedGP:
 
     def sampler(self) -> Sampler:
         conditioned, shares = self._conditioned, self.model.spread.shares
-        at, unused = Remembering(partial(_AtRows, self, conditioned)), list[Function]()
+        at, unused = Memoized(partial(_AtRows, self, conditioned)), list[Function]()
 
         def function(rng: np.random.Generator) -> Function:
             if not unused:
                 with on_numpy():
                     deviations = conditioned.deviations(_SHEAF, rng)
-                scores = Remembering(lambda x: at(x).standard_scores(deviations))
+                scores = Memoized(lambda x: at(x).standard_scores(deviations))
                 for place, component in enumerate(rng.choice(len(shares), _SHEAF, p=shares)):
                     unused.append(partial(_along, at, scores, place, component))
             return unused.pop()

@@ -55,7 +55,7 @@ def _warps(leaf: Leaf) -> str:
 def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
     """The function's mean, and its 95% interval."""
     for part in leaf.within:
-        x = part.inputs()(x) if isinstance(part, Borrowing) else x
+        x = part.mean_inputs()(x) if isinstance(part, Borrowing) else x
     marginals = leaf.gp.predictor(noise=False)(x)
     lower, upper = (marginals.ppf(np.full(len(x), level)) for level in (0.025, 0.975))
     return marginals.moments()[0], lower, upper

@@ -6,9 +6,9 @@ from helpers import one_story
 from scipy import optimize, stats
 
 from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.gated import GatedMixture
 from deepwarp.core.marginals.mixture import Mixture, Noise
 from deepwarp.core.marginals.piled import Piled
-from deepwarp.core.marginals.switched import Switched
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.stacking import MeanErrors, stacking_weights
 from deepwarp.models.exact.evidence import Evidence, Rows
@@ -130,7 +130,7 @@ def test_a_pile_tells_one_story(warp, side, leak):
 
 def test_two_experts_tell_one_story():
     far = Continuous(LATENT._replace(loc=LATENT.loc + 6), None, Log())
-    both = Switched(Continuous(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01))
+    both = GatedMixture(Continuous(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01))
     dist, y = distribution_of(both), np.array([0.5, 600])
     one_story(dist, np.array([300, 600]))
     # Beside so long a tail, draws are too rough a check of a usual target's CRPS.

@@ -1,18 +1,16 @@
 """What the models expect of runs that have not been made: draws of each result, and of success."""
 
-from collections.abc import Sequence
 from typing import final
 
 import numpy as np
 
-from deepwarp.analysis.campaign.goals import Goal
+from deepwarp.analysis.campaign.failures import without_failures
 from deepwarp.analysis.campaign.model import Model
-from deepwarp.analysis.space.inputs import Space
+from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.arrays import Floats
 from deepwarp.predictive.distribution import mean_and_std
-from deepwarp.predictive.events import Chances, chances
+from deepwarp.predictive.events import Chances
 from deepwarp.predictive.functions import Drawn
-from deepwarp.predictive.hurdles import without_failures
 
 _DRAWS, _DEEP_DRAWS = 512, 128
 
@@ -20,26 +18,19 @@ _DRAWS, _DEEP_DRAWS = 512, 128
 @final
 class Belief:
     def __init__(
-        self,
-        models: Sequence[Model],
-        failures: Model | None,
-        searched: Space | None,
-        goals: Sequence[Goal],
-        rng: np.random.Generator,
+        self, campaign: Campaign, failures: Model | None, rng: np.random.Generator, *, wary: bool
     ) -> None:
-        """For an optimum, the draws are wary of what the `searched` space may yet hold."""
-        self._models, self._failures = models, failures
-        self.count = count = _DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _DRAWS
+        """For an optimum, the draws are `wary` of what the space may yet hold."""
+        self._models, self._failures = campaign.models, failures
+        self.count = _DEEP_DRAWS if any(m.fitted.is_deep for m in self._models) else _DRAWS
         self._functions, self._gates = list[Drawn](), list[tuple[Model, Chances]]()
-        sought = {goal.name: goal.sign for goal in goals if goal.target is None}
-        for model in models:
-            fitted, signs = model.fitted, [sought.get(name, 0) for name in model.results]
-            if searched is not None:
-                fitted = model.wary(searched, signs)
-                posterior, gates = without_failures(fitted.posterior, signs)
-                fitted = fitted._replace(posterior=posterior)
-                self._gates += [(model, chances(gate)) for gate in gates]
-            self._functions.append(Drawn(fitted, count, rng))
+        sought = {goal.name: goal.sign for goal in campaign.goals if goal.target is None}
+        for model in self._models:
+            signs = [sought.get(name, 0) for name in model.results]
+            fitted = model.wary(campaign.space, signs) if wary else model.fitted
+            fitted, gates = without_failures(fitted, model.results, campaign.goals, campaign.limits)
+            self._functions.append(Drawn(fitted, self.count, rng))
+            self._gates += [(model, gate) for gate in gates]
 
     def draws(self, values: Floats) -> dict[str, Floats]:
         """By result, (runs, count): the same functions at every call, without noise."""
@@ -73,14 +64,18 @@ class Belief:
         return model.by_result(variance)[name][: len(values)]
 
     def success(self, values: Floats) -> Floats:
-        """The chance that each run gives a result, and not one that can never be the best."""
-        success = np.ones(len(values))
-        for model, gate in self._gates:
+        """The chance that each run gives a result that is of use."""
+        if self._failures is None:
+            return self.usable(values)
+        asked = self._failures.asked(values)
+        chance = self._failures.fitted.probabilities(asked.rows)[:, 0]
+        return self.usable(values) * np.mean(asked.pair(chance), axis=0)
+
+    def usable(self, values: Floats) -> Floats:
+        """The chance that a result is of use, if the run gives one."""
+        usable = np.ones(len(values))
+        for model, gate in self._gates if len(values) else ():
             asked, fitted = model.asked(values), model.fitted
             chance = gate(fitted.scaled(fitted.encoding.completed(asked.rows.values)))[0]
-            success *= 1 - np.mean(asked.pair(chance), axis=0)
-        if self._failures is not None:
-            asked = self._failures.asked(values)
-            chance = self._failures.fitted.probabilities(asked.rows)[:, 0]
-            success *= np.mean(asked.pair(chance), axis=0)
-        return success
+            usable *= 1 - np.mean(asked.pair(chance), axis=0)
+        return usable

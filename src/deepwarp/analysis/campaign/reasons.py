@@ -34,7 +34,7 @@ def assessed(
     if (insight := batch.insight) is None:
         return pd.DataFrame({"why": [EXPLORE] * len(batch.values)}), None
     belief, runs = (
-        Belief(campaign.models, insight.failures, None, campaign.goals, rng),
+        Belief(campaign, insight.failures, rng, wary=False),
         campaign.done[insight.rivals],
     )
     known = runs if len(runs) else batch.values

@@ -78,10 +78,12 @@ def _by_models(
     thompson: bool,
 ) -> Batch:
     region, done, goals = campaign.region, campaign.done, campaign.goals
-    searched = region.space if goals[0].sign else None
-    belief = Belief(campaign.models, failures := _failures(campaign), searched, goals, rng)
+    seeks = bool(goals[0].sign)
+    belief = Belief(campaign, failures := _failures(campaign), rng, wary=seeks)
     some = _notable(campaign)
     count = region.held(done[some])  # runs of another campaign teach, but are no rivals
+    usable = belief.usable(done[some])
+    count &= usable >= usable.max(initial=0) / 2  # Nor are those that would fail again.
     known = done[some] if len(done) else values[:_MOST_RUNS]  # the first files kept no runs
     judge = Judge(region.space, belief, goals, campaign.limits, known)
     pending = campaign.pending[region.held(campaign.pending)]
@@ -98,7 +100,7 @@ def _by_models(
             return partial(rules.best_draws, worth, pool)
         return partial(rules.most_promising, worth, pool, best, alone)
 
-    grows = campaign.candidates is None and searched and region.size > len(values)
+    grows = campaign.candidates is None and seeks and region.size > len(values)
     for generation in range(_GENERATIONS if grows else 0):
         centres = pool.values[_picks(campaign, pool, rule(), min(max(n, 4), _MOST_FOLLOWED))]
         if not generation:

@@ -127,18 +127,18 @@ class Embedded(NamedTuple):
         return _with(x, self.columns, values)
 
 
-class Indicated(NamedTuple):
+class WithIndicator(NamedTuple):
     """The inputs, and after them an indicator that any of these `columns` has its value."""
 
     columns: Ints
     values: Floats
 
     def __call__(self, x: Floats) -> Floats:
-        matches = np.abs(x[:, self.columns] - self.values) < 1e-6  # which float32 passes
+        matches = np.abs(x[:, self.columns] - self.values) < 1e-6  # This allows for float32.
         return np.column_stack([x, 2.0 * matches.any(axis=1)])
 
 
-InputFlow = Logged | Ranked | Rotated | Cycled | Embedded | Indicated
+InputFlow = Logged | Ranked | Rotated | Cycled | Embedded | WithIndicator
 
 
 def through(flows: Iterable[InputFlow], x: Floats) -> Floats:

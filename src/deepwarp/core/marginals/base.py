@@ -142,6 +142,13 @@ class OfMixture(Marginals):
         return self.noise._replace(variance=np.broadcast_to(self.noise.variance, shape)[index])
 
 
+def resampled(rows: Ints, weights: Floats) -> Ints:
+    """Each line of `rows` again, with every entry about as often as its weight calls for."""
+    cumulative = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
+    levels = (np.arange(rows.shape[1]) + 0.5) / rows.shape[1]
+    return np.take_along_axis(rows, np.sum(cumulative[:, None] < levels[:, None], axis=2), axis=1)
+
+
 def clipped(values: Floats, ends: Ends | None) -> Floats:
     """`values` have the cells on their first axis."""
     return values if ends is None else np.clip(values.T, *ends).T

@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.marginals.base import Ends, Marginals
+from deepwarp.core.marginals.base import Ends, Marginals, resampled
 from deepwarp.core.marginals.mixture import moments
 
 
@@ -36,7 +36,8 @@ class Piled(Marginals):
         return self
 
     def pooled(self, rows: Ints, smoothing: Floats, n_rows: int) -> "Piled":
-        chances, rest = self._chance[rows], self._rest.pooled(rows, smoothing, n_rows)
+        chances = self._chance[rows]
+        rest = self._rest.pooled(resampled(rows, 1 - chances), smoothing, n_rows)
         doubt = self._doubt[rows].mean(axis=1) + chances.var(axis=1)
         return self._like(rest, chances.mean(axis=1), doubt)
 

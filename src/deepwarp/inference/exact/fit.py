@@ -48,7 +48,7 @@ def fit(job: Job) -> list[Candidate]:
         return [
             Candidate(
                 *(_certain(problem, trial), trial.left_out, _training(problem, trial), rough),
-                without_setting=partial(_without_setting, trial, setting) if repeats else None,
+                by_setting=partial(_left_out_by_setting, trial, setting) if repeats else None,
             )
             for trial in trials
         ]
@@ -92,7 +92,7 @@ def _certain(problem: Problem, trial: Trial) -> TransformedGP:
 
 
 @on_numpy()
-def _without_setting(trial: Trial, setting: Ints) -> Components:
+def _left_out_by_setting(trial: Trial, setting: Ints) -> Components:
     """The left-out predictions when all readings at the same inputs leave together."""
     peak, shared, first = trial.peak, trial.gp.model.shared, np.unique(setting, True)[1]
     noise, ones = 1 / np.bincount(setting, 1 / peak.noise), np.ones(len(first))

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats, Index, Ints, Mask
 from deepwarp.core.flows.host import Increasing
@@ -23,6 +25,7 @@ from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.sites import Beyond, Counts
 from deepwarp.models.exact.spread import Errors, Outliers, Spread, calibrated
 from deepwarp.models.exact.views import View
+from deepwarp.models.exact.warps import PowerWarp
 from deepwarp.models.neighbours.blocks import patches
 from deepwarp.models.neighbours.fit import by_neighbours
 from deepwarp.predictive.transformed import TransformedGP
@@ -33,6 +36,7 @@ _TESTED, _REACH = (0.2, 0.8), 100  # quantiles of the left-out variances, and th
 _FLATTERY = 1.5
 _PLATEAU = 3  # times the rows of any other target, since a symmetric design has ties too
 _OUTLYING = 4.0  # standard deviations
+_FALSE_ALARM = 0.01
 _LAST_STEPS = 6
 _COMPARED = 2048  # rows
 _SAME = 1.0  # nats
@@ -168,7 +172,7 @@ def tried(
     fitted = peak.kernel, uncertainty, spread, readings.x, peak.rows.y, peak.noise, known is None
     discrete = problem.observation.traits.discrete
     limit = None
-    if discrete or warp is not None:
+    if discrete or isinstance(warp, PowerWarp):  # A warp that the user gave says how trends go on.
         variances = (peak.left_out[1] + noise) * factor * (spread.scales @ spread.shares)
         limit = RangePrior.of(peak.left_out[0], variances, peak.rows.y)
     model = Exact(view.flows, *fitted, shared)
@@ -186,10 +190,16 @@ def are_outlying(z2: Floats) -> Mask:
 
 
 def _one_sided_outliers(peak: Peak) -> Mask:
-    """Those of a robust fit, if it would miss the mean without them."""
+    """Those of a robust fit, if it would miss the mean without them, and they fall anywhere."""
     (mean, variance), rows = peak.left_out, peak.rows
     far = are_outlying((rows.y - mean) ** 2 / (variance + rows.noise(peak.kernel)))
-    return far & misses_the_mean(rows.y, mean, rows.weight)
+    if not far.any() or not misses_the_mean(rows.y, mean, rows.weight):
+        return far & False
+    # If an input predicts them, one share would be wrong for every row. This is a rank test.
+    ranks = rankdata(np.column_stack([rows.x, mean]), axis=0)
+    ranks = (ranks - ranks.mean(axis=0)) / (ranks.std(axis=0) + 1e-300)
+    z = (far - far.mean()) @ ranks / (far.std() * np.sqrt(len(far)))
+    return far & bool(np.abs(z).max() < -ndtri(_FALSE_ALARM / 2 / len(z)))
 
 
 def _spread(problem: Problem, peak: Peak, z: Floats, far: Mask) -> tuple[Spread, Floats]:

@@ -22,7 +22,7 @@ from deepwarp.models.exact.priors import Bumpy
 from deepwarp.models.exact.spread import Spread
 from deepwarp.models.exact.views import Layout, View
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, Regimes
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import Ensemble, Member, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.runtime.namespace import on_numpy
@@ -83,8 +83,8 @@ def _joined(ensemble: Ensemble, search: _Search, ends: Floats) -> Ensemble:
             return Ensemble.of_one(SideBySide(tuple(each)))
         case Hurdle() as hurdle:
             return Ensemble.of_one(hurdle._replace(rest=_joined(hurdle.rest, search, ends)))
-        case Regimes() as regimes:
-            return Ensemble.of_one(regimes._replace(usual=_joined(regimes.usual, search, ends)))
+        case MixtureOfExperts() as experts:
+            return Ensemble.of_one(experts._replace(usual=_joined(experts.usual, search, ends)))
         case TransformedGP() as gp if not gp.counts and len(gp.model.y) < _MOST_ROWS:
             own, kept = _refitted(gp, search, ends), len(gp.model.y) / _MOST_ROWS
             if gp.is_noise_free and _usual_error(own) > _OUTCLASSED * _usual_error(gp):

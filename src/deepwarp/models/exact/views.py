@@ -9,11 +9,11 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import (
     Cycled,
     Embedded,
-    Indicated,
     InputFlow,
     Logged,
     Ranked,
     Rotated,
+    WithIndicator,
     through,
 )
 from deepwarp.models.exact.kernel import Kernel
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     origin: Floats  # where its zero lies
     is_open: Mask  # whether it is a quantity whose warp is ours to choose
     embedded: tuple[Embedded, ...] = ()  # the categories of many levels
-    controls: Indicated | None = None
+    controls: WithIndicator | None = None
 
     @property
     def plain(self) -> "View":
@@ -56,7 +56,7 @@ class View(NamedTuple):
         owner, levels, new = self.owner, self.levels, self.owner.max() + 1
         if isinstance(flow, Cycled):
             owner = np.append(owner, [new, new])
-        elif isinstance(flow, Indicated):
+        elif isinstance(flow, WithIndicator):
             owner = np.append(owner, new)
         elif isinstance(flow, Rotated):
             owner = np.append(

@@ -7,28 +7,29 @@ import numpy as np
 from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.marginals.base import Ends, Marginals
+from deepwarp.core.marginals.base import Ends, Marginals, resampled
 from deepwarp.core.marginals.mixture import quantile_between
 
 
 @final
-class Switched(Marginals):
+class GatedMixture(Marginals):
     """It is `extreme` with some `chance`, whose own variance is `doubt`, and otherwise `usual`."""
 
     def __init__(self, usual: Marginals, extreme: Marginals, chance: Floats, doubt: Floats) -> None:
         self._usual, self._extreme, self._chance, self._doubt = usual, extreme, chance, doubt
 
-    def fresh(self) -> "Switched":
-        return Switched(self._usual.fresh(), self._extreme.fresh(), self._chance, self._doubt)
+    def fresh(self) -> "GatedMixture":
+        return GatedMixture(self._usual.fresh(), self._extreme.fresh(), self._chance, self._doubt)
 
-    def output(self, index: int, count: int) -> "Switched":
+    def output(self, index: int, count: int) -> "GatedMixture":
         return self
 
-    def pooled(self, rows: Ints, smoothing: Floats, n_rows: int) -> "Switched":
-        usual, extreme = (p.pooled(rows, smoothing, n_rows) for p in (self._usual, self._extreme))
+    def pooled(self, rows: Ints, smoothing: Floats, n_rows: int) -> "GatedMixture":
         chances = self._chance[rows]
+        usual = self._usual.pooled(resampled(rows, 1 - chances), smoothing, n_rows)
+        extreme = self._extreme.pooled(resampled(rows, chances), smoothing, n_rows)
         doubt = self._doubt[rows].mean(axis=1) + chances.var(axis=1)
-        return Switched(usual, extreme, chances.mean(axis=1), doubt)
+        return GatedMixture(usual, extreme, chances.mean(axis=1), doubt)
 
     def cdf(self, y: Floats) -> Floats:
         return np.minimum(self._mixed(lambda part: part.cdf(y)), 1)
