@@ -50,7 +50,7 @@ def sheet(n=64, seed=0):
 
 
 def small_lvm(latent_dims=2, **arguments):
-    return DeepGPLVM(latent_dims, **{"n_inducing": 12, "random_state": 0} | arguments)
+    return DeepGPLVM(latent_dims, **{"n_inducing": 12, "n_init": 1, "random_state": 0} | arguments)
 
 
 def jiggled(tree, spread=0.3, seed=0):

@@ -8,7 +8,7 @@ from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.report.style import SERIES
 
-FIT = "--latent-dims 4 --n-inducing 12 --max-iter 200"
+FIT = "--n-init 1 --latent-dims 4 --n-inducing 12 --max-iter 200"
 
 
 def run(line, status=0):

@@ -13,7 +13,7 @@ from deepwarp.data.files.dialect import Reading
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.samples.h5ad import write_h5ad
 
-FIT = "--latent-dims 3 --n-inducing 12"
+FIT = "--n-init 1 --latent-dims 3 --n-inducing 12"
 
 
 def run(line, status=0):

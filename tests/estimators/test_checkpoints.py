@@ -177,6 +177,7 @@ def test_released_checkpoints_are_taken_up(name, writes, tmp_path):
     source = DATA / "format-1-checkpoints"
     record = json.loads((source / "answers.json").read_text())[name]
     model = unfitted(name, checkpoint=shutil.copytree(source / name, tmp_path / name))
+    model.set_params(**{"n_init": "auto"} if name == "minibatch" else {})
     model.fit(*map(np.array, record["data"]))
     assert writes == record["writes left"]
     assert model.lower_bound_ == pytest.approx(record["lower_bound"], rel=1e-2)

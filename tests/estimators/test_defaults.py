@@ -64,7 +64,9 @@ def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise()
     )
     assert both.mean() < 0.9 * shallow.mean()
     assert model.lower_bound_ == pytest.approx(model.training_curve_[-50:].mean(), abs=10)
-    assert 0.9 < np.mean(np.abs(model.loo_dist().cdf(jump) - 0.5) < 0.475) < 1
+    # The exact members' wide tails fill the outer interval, so the inner one is the upper check.
+    levels = np.abs(model.loo_dist().cdf(jump) - 0.5)
+    assert np.mean(levels < 0.475) > 0.9 and np.mean(levels < 0.25) < 0.7
     clean = default(wave(noise=0)[1])
     assert clean.weights_["exact"] == 1
     assert clean.predict_dist(NEW).logpdf(wave(500, seed=1, noise=0)[1]).mean() > 4

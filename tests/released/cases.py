@@ -222,13 +222,13 @@ def checkpoints():
         ),
         "classifier": (unfitted("classifier"), rounded["classifier"], ["member-0"]),
         "collapsed": (unfitted("collapsed"), rounded["collapsed"], ["restart-0.stage-1"]),
-        "latent": (unfitted("lvm"), rounded["lvm"], ["restart-0.stage-1"]),
+        "latent": (unfitted("lvm", n_init="auto"), rounded["lvm"], ["restart-0.stage-1"]),
         "latent-time": (
             DeepGPLVM(2, **LATENT),
             [SHEET, {"times": np.linspace(0, 6, 24)}],
             ["restart-0.stage-1"],
         ),
-        "minibatch": (unfitted("minibatch"), rounded["minibatch"], []),
+        "minibatch": (unfitted("minibatch", n_init="auto"), rounded["minibatch"], []),
     }
 
 

@@ -1,4 +1,4 @@
-"""Figures of the layers and flows in a deep GP. They need JAX."""
+"""Figures of a model's layers and flows. They need JAX."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,14 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.passes import Pass
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, output_names, rows_of
-from deepwarp.report.members import cut, draw_members, span
+from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.members import Leaf
 from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
-from deepwarp.report.style import BLUE, GREY, label, panels
+from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels
 
 _SQUARE, _WIDE = (3.8, 3.3), (6.4, 3.8)
-_GRID = 400
+_GRID, _COARSE = 400, 16
 _CURVES = 20  # of an input-dependent flow, for each unit
 
 
@@ -34,7 +36,7 @@ def layers(
     if not (fitted := fitted_of(model)).is_deep:
         x = fitted.scaled(fitted.encoding.completed(rows_of(model, X).values))
         outputs = getattr(model, "classes_", output_names(model, fitted.units.n_outputs))
-        return [draw_members(panels(1, axes, _WIDE)[0], fitted, x, _names(model), outputs)]
+        return [_draw_members(panels(1, axes, _WIDE)[0], fitted, x, _names(model), outputs)]
     steps = _passes(model, X)
     chosen = panels(len(steps), axes, _SQUARE)
     for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
@@ -91,7 +93,7 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
     mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
     width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
     for unit, colour in enumerate(_colours(width)):
-        f = span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]], _GRID)
+        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]], _GRID)
         curves = take(flow, (rows % n_samples, rows, unit))
         g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
         ax.plot(
@@ -103,9 +105,56 @@ def _draw_flow(ax: Axes, step: Pass) -> None:
 
 
 def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
-    grid = cut(inputs, column, _GRID)
+    grid = _slice(inputs, column, _GRID)
     mean, variance = layer_moments(layer, grid)
     return grid[:, column], mean, np.sqrt(variance)
+
+
+def _draw_members(
+    ax: Axes, fitted: Fitted, x: Floats, inputs: Sequence[str], outputs: Sequence[object]
+) -> Axes:
+    """The exact GPs with the most weight, along the input that moves the first one most."""
+    leaves = sorted(fitted.leaves, key=lambda leaf: -leaf.member.weight)[: len(SERIES)]
+    coarse = np.vstack([_slice(x, column, _COARSE) for column in range(x.shape[1])])
+    column = int(_band(leaves[0], coarse)[0].reshape(-1, _COARSE).std(axis=1).argmax())
+    grid, lines, names = _slice(x, column, _GRID), [], []
+    for leaf, colour in zip(leaves, SERIES, strict=False):
+        mean, lower, upper = _band(leaf, grid)
+        ax.fill_between(grid[:, column], lower, upper, color=colour, alpha=0.15, lw=0)
+        lines += ax.plot(grid[:, column], mean, color=colour, zorder=2 + leaf.member.weight)
+        owner = "" if leaf.output is None else f"{outputs[leaf.output]}: "
+        names.append(f"{owner}{leaf.member.weight:.0%}, {_warps(leaf)}")
+    legend(ax, lines, names)
+    label(ax, f"{inputs[column]}, scaled", "f", "Exact GPs")
+    return ax
+
+
+def _slice(x: Floats, column: int, count: int) -> Floats:
+    """The median row, with one column run over its range."""
+    grid = np.tile(np.median(x, axis=0), (count, 1))
+    grid[:, column] = _span(x[:, column], count)
+    return grid
+
+
+def _span(values: Floats, count: int) -> Floats:
+    low, high = values.min(), values.max()
+    margin = 0.05 * (high - low) or 1.0
+    return np.linspace(low - margin, high + margin, count)
+
+
+def _warps(leaf: Leaf) -> str:
+    described = leaf.gp.described()
+    each = {"x": described["inputs"], "y": described["target"]}
+    return ", ".join(f"{warp} {of}" for of, warp in each.items() if warp != "plain") or "no warp"
+
+
+def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
+    """The function's mean, and its 95% interval."""
+    for part in leaf.within:
+        x = part.mean_inputs()(x) if isinstance(part, Borrowing) else x
+    marginals = leaf.gp.predictor(noise=False)(x)
+    lower, upper = (marginals.ppf(np.full(len(x), level)) for level in (0.025, 0.975))
+    return marginals.moments()[0], lower, upper
 
 
 def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[Pass]:

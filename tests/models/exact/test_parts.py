@@ -107,7 +107,7 @@ def test_propagation_stops_at_its_fixed_point_though_each_site_is_weak():
     assert (np.abs(stopped.left_out()[0] - mean) < 0.15 * np.sqrt(variance)).all()
 
 
-SHIFTED_LOG = PowerWarp(-1, 1e-6, 1, -1, 5)
+SHIFTED_LOG = PowerWarp(0, 1e-6, 1, 0, 5)
 LATENT = Mixture(np.array([0.3, 0.7]), np.array([[0.0, 0.5], [1, 0.2]]), np.full((2, 2), 0.3))
 SKEWED = Noise(np.array([[[0.02, 0.2]]]), np.array([0.85, 0.15]), np.array([0, 0.7]))
 
