@@ -8,7 +8,7 @@ from typing import final
 import numpy as np
 from scipy.special import ndtr, owens_t
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.targets import Standardised
 from deepwarp.core.marginals.components import Components
@@ -107,9 +107,9 @@ class TransformedGP:
             if not unused:
                 with on_numpy():
                     deviations = conditioned.deviations(_SHEAF, rng)
-                scores = Memoized(lambda x: at(x).standard_scores(deviations))
-                for place, component in enumerate(rng.choice(len(shares), _SHEAF, p=shares)):
-                    unused.append(partial(_along, at, scores, place, component))
+                components = rng.choice(len(shares), _SHEAF, p=shares)
+                sheaf = Memoized(lambda x: _Sheaf(at(x), deviations, components))
+                unused.extend(partial(_along, sheaf, place) for place in range(_SHEAF))
             return unused.pop()
 
         return function
@@ -131,52 +131,56 @@ class _AtRows:
 
     def __init__(self, gp: TransformedGP, conditioned: Conditioned | Nearby, x: Floats) -> None:
         with on_numpy():
-            self._gp, self._local = gp, conditioned.at(x)
+            self.gp, self.local = gp, conditioned.at(x)
 
-    def standard_scores(self, deviations: Callable[[Local], Floats]) -> Floats:
-        """(rows, functions): how many standard deviations each function lies from the mean."""
+    @cached_property
+    def of_function(self) -> Continuous | Counted:
+        return self.gp.observed(_normals(self.local), noise=False)
+
+    @cached_property
+    def of_readings(self) -> Continuous | Counted:
+        return self.gp.observed(_normals(self.local), noise=True)
+
+
+@final
+class _Sheaf:
+    """Drawn functions at the same rows. Each follows one component of the mixture."""
+
+    def __init__(
+        self, rows: _AtRows, deviations: Callable[[Local], Floats], components: Ints
+    ) -> None:
+        self._rows, self._components = rows, components
         with on_numpy():
-            return deviations(self._local) / np.sqrt(self._local.total)[:, None]
+            self._scores = deviations(rows.local).T / np.sqrt(rows.local.total)
 
-    def function(self, component: int, score: Floats) -> Floats:
-        """The mean of new readings."""
-        _, loc, scale, _ = self._of_function.latent
-        z = loc[:, component] + scale[:, component] * score
-        warp = Log() if self._gp.counts else self._gp.target.warp
+    @cached_property
+    def functions(self) -> Floats:
+        """(functions, rows): the mean of new readings."""
+        gp, (_, loc, scale, _) = self._rows.gp, self._rows.of_function.latent
+        z = loc.T[self._components] + scale.T[self._components] * self._scores
+        warp = Log() if gp.counts else gp.target.warp
         return z if warp is None else apply(warp, z, "inverse")
 
-    def readings(self, component: int, score: Floats, rng: np.random.Generator) -> Floats:
-        (shares, loc, scale, _), noise = self._of_readings.latent, self._of_readings.noise
+    def readings(self, place: int, rng: np.random.Generator) -> Floats:
+        gp, readings = self._rows.gp, self._rows.of_readings
+        (shares, loc, scale, _), noise = readings.latent, readings.noise
         if noise is None:
-            return self.function(component, score)
+            return self.functions[place].copy()
+        component, score = self._components[place], self._scores[place]
         sizes, kinds = (rng.choice(len(p), len(score), p=p) for p in (shares, noise.weight))
         variance = noise.variance[np.arange(len(score)), sizes, kinds]
-        if self._gp.counts:
-            return draw_counts(self.function(component, score), variance, rng)
+        if gp.counts:
+            return draw_counts(self.functions[place], variance, rng)
         z = loc[:, component] + scale[:, component] * score
         z += rng.normal(noise.means[kinds], np.sqrt(variance))
-        return z if (warp := self._gp.target.warp) is None else apply(warp, z, "inverse")
-
-    @cached_property
-    def _of_function(self) -> Continuous | Counted:
-        return self._gp.observed(_normals(self._local), noise=False)
-
-    @cached_property
-    def _of_readings(self) -> Continuous | Counted:
-        return self._gp.observed(_normals(self._local), noise=True)
+        return z if (warp := gp.target.warp) is None else apply(warp, z, "inverse")
 
 
 def _along(
-    at: Callable[[Floats], _AtRows],
-    scores: Callable[[Floats], Floats],
-    place: int,
-    component: int,
-    x: Floats,
-    rng: np.random.Generator | None,
+    sheaf: Callable[[Floats], _Sheaf], place: int, x: Floats, rng: np.random.Generator | None
 ) -> Floats:
-    rows, own = at(x), scores(x)[:, place]
-    values = rows.function(component, own) if rng is None else rows.readings(component, own, rng)
-    return values[:, None]
+    drawn = sheaf(x)
+    return (drawn.functions[place].copy() if rng is None else drawn.readings(place, rng))[:, None]
 
 
 def _normals(local: Local) -> Components:
