@@ -187,6 +187,14 @@ def test_a_few_wild_targets_bend_neither_the_mean_nor_the_scale():
     assert rmse(fit(x, y).predict(NEW), TRUTH) < 0.13
 
 
+def test_errors_below_the_least_noise_are_still_covered():
+    x = np.random.default_rng(0).uniform(-1, 1, (800, 3))
+    y = np.sin(3 * x[:, 0]) + x[:, 1] ** 2
+    model = fit(x[:300], y[:300])
+    assert rmse(model.predict(x[300:]), y[300:]) < 1e-4
+    assert covered(model.predict_dist(x[300:]), y[300:]) > 0.92
+
+
 def test_a_simulator_with_a_floor_keeps_its_precision_and_its_coverage():
     (x, y), truth = wave(80, noise=0), wave(500, seed=1, noise=0)[1].clip(0)
     dist = fit(x, y.clip(0), noise=0, target_bounds=(0, None)).predict_dist(NEW)

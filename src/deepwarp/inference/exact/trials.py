@@ -16,9 +16,9 @@ from deepwarp.data.readings import Readings
 from deepwarp.inference.outline import Observation
 from deepwarp.inference.stacking import log_scores
 from deepwarp.inference.tails import misses_the_mean
-from deepwarp.models.exact.evidence import Evidence, Rows
+from deepwarp.models.exact.evidence import Evidence, Rows, learned_noise
 from deepwarp.models.exact.extrapolation import RangePrior
-from deepwarp.models.exact.kernel import NOISE, Kernel
+from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.newton import Peak, climb, sharpened
 from deepwarp.models.exact.posterior import Exact
 from deepwarp.models.exact.priors import Prior
@@ -163,7 +163,7 @@ def tried(
     if problem.is_event:
         peak, bolder = sharpened(peak, readings.sides[:, 0])
         shared = shared and shared._replace(beta=bolder * shared.beta)
-    noise = peak.kernel.variance(NOISE) if known is None else problem.known / target.scale**2
+    noise = learned_noise(peak.kernel) if known is None else problem.known / target.scale**2
     far = _one_sided_outliers(peak) if np.any(added) else np.zeros(len(z), bool)
     outliers = Outliers.of(z - peak.left_out[0], rows.weight, far) if far.any() else None
     spread, factor = _spread(problem, peak, z, far)

@@ -14,8 +14,7 @@ from deepwarp.core.flows.inputs import Logged, Ranked, through
 from deepwarp.core.flows.targets import Standardised
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.inference.input_warps import input_flows
-from deepwarp.models.exact.evidence import Evidence, Rows
-from deepwarp.models.exact.kernel import NOISE
+from deepwarp.models.exact.evidence import Evidence, Rows, learned_noise
 from deepwarp.models.exact.newton import summit
 from deepwarp.models.exact.posterior import Exact
 from deepwarp.models.exact.priors import Bumpy
@@ -123,5 +122,5 @@ def _refitted(gp: TransformedGP, search: _Search, ends: Floats) -> TransformedGP
     prior, rows = Bumpy.over(spans), Rows(x, target(y), ones, ones, known)
     top, uncertainty = summit(Evidence(kernel._replace(log=prior.mean), rows), prior, _STEPS)
     fit = top.kernel, uncertainty, Spread.even(x.shape[1]), model.x, rows.y, top.noise
-    noise = top.kernel.variance(NOISE) if model.learns_noise else unit * gp.noise
+    noise = learned_noise(top.kernel) if model.learns_noise else unit * gp.noise
     return TransformedGP(Exact(view.flows, *fit, model.learns_noise), target, noise, counts=False)

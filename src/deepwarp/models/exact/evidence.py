@@ -33,8 +33,13 @@ class Rows(NamedTuple):
 
     def noise(self, kernel: Kernel) -> Floats:
         """The variance of a new reading at each row."""
-        learned = np.full(len(self.y), kernel.variance(NOISE) + _LEAST_NOISE)
+        learned = np.full(len(self.y), learned_noise(kernel))
         return learned if self.known is None else self.known
+
+
+def learned_noise(kernel: Kernel) -> float:
+    """Its variance. Errors are calibrated against this, so predictions must use it too."""
+    return kernel.variance(NOISE) + _LEAST_NOISE
 
 
 def factor(kernel: Kernel, points: Lifted, noise: Floats, ties: Triangle | None = None) -> Floats:
