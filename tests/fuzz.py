@@ -22,7 +22,7 @@ from odd_tables import answers, is_clear
 import deepwarp
 from deepwarp.data.columns.encoding import columns_of
 from deepwarp.data.files import sources
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 
 MODELS = sorted((Path(__file__).parent / "data").rglob("*.dw"))
 SECONDS, MORE_BYTES = 20, 2**30
@@ -46,7 +46,7 @@ def rows_for(model):
 def read(path, rng):
     sources.BLOCK_BYTES, sources.BLOCK_CELLS = spoiled.one_of([(2**22, 2**19), (512, 32)], rng)
     sources._FEWEST_ROWS = 10
-    source = sources.Source(path, Reading(), ["y"])
+    source = sources.Source(path, ReadOptions(), ["y"])
     encoding = columns_of(source.head)
     for block in source.blocks():
         assert not np.isinf(encoding.read(block).values).any()

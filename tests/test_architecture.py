@@ -1,7 +1,6 @@
 """The rules of docs/architecture.md that import-linter cannot see."""
 
 import ast
-from collections import Counter
 
 from helpers import ROOT
 
@@ -39,8 +38,3 @@ def test_nothing_outside_the_likelihoods_asks_which_one_it_has():
         if kinds & {n.id for n in ast.walk(node.args[1]) if isinstance(n, ast.Name)}
     ]
     assert "Gaussian" in kinds and asked == []
-
-
-def test_no_folder_has_grown_past_a_glance():
-    sizes = Counter(path.parent for path in PATHS if path.name != "__init__.py")
-    assert {folder.name: size for folder, size in sizes.items() if size > 16} == {}

@@ -12,7 +12,7 @@ import protocol
 
 from deepwarp import DeepGPRegressor
 from deepwarp.data.dataset import Dataset, Units
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.deep.dsvi import TableProblem, steps_of
 from deepwarp.inference.deep.settling import settle
@@ -30,7 +30,7 @@ def make_burst(**arguments):
         model = with_precision(
             initialise(settings.architecture, x, y[:, None], 0), settings.precision
         )
-    dataset = Dataset.in_memory(Units(Scaling.none(), Scaling.none()), Readings(x, y[:, None]))
+    dataset = Dataset.in_memory(Units(Scaling.none(), Scaling.none()), Observations(x, y[:, None]))
     steps = steps_of(dataset, protocol.BATCH, 0)
     problem = TableProblem(model, steps, len(x), n_samples=1, seed=0)
     stepper, length = Stepper(problem, model, settings.max_iter), problem.run_length

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from deepwarp import load
 from deepwarp.cli.main import main
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.samples.h5ad import write_h5ad
 
@@ -129,7 +129,7 @@ def test_a_wide_table_is_read_in_blocks_as_it_is_by_column(tmp_path):
     cells = pd.DataFrame(np.random.default_rng(0).integers(-1, 9, (6, 800)) / 2).astype(object)
     cells.iloc[0, 5], cells.iloc[1, 300], cells.iloc[2, 600] = "NA", "word", "inf"
     cells.add_prefix("c").to_csv(tmp_path / "wide.csv", index=False)
-    wide = read_table(tmp_path / "wide.csv", Reading(missing=("-0.5",)))
+    wide = read_table(tmp_path / "wide.csv", ReadOptions(missing=("-0.5",)))
     plain = wide.plain_numbers(wide.columns)
     assert list(plain) == wide.columns[:256] + wide.columns[768:]
     for name, values in plain.items():

@@ -8,7 +8,7 @@ from helpers import small, wave
 
 from deepwarp.analysis.splits import at_random
 from deepwarp.data.copies import independence, merged, settings_of, thinned_samples
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 
 X, Y = wave(60, noise=0.5)
 ROWS, RNG = np.arange(60), np.random.default_rng(0)
@@ -54,7 +54,7 @@ def test_weights_keep_their_proportions_and_make_no_readings():
 def test_merged_rows_keep_their_precision():
     x, y = np.array([[0.0], [1], [0], [0], [1]]), np.array([5.0, 6, 5, 7, 6])
     std = np.sqrt([[1.0], [2], [3], [1], [0]])
-    rows, _, held_out = merged(Readings(x, y[:, None], np.array([1.0, 1, 3, 1, 1]), None, std))
+    rows, _, held_out = merged(Observations(x, y[:, None], np.array([1.0, 1, 3, 1, 1]), None, std))
     assert (list(rows.y[:, 0]), list(rows.weight), list(held_out)) == (
         [5, 6, 7],
         [4, 2, 1],

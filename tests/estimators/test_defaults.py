@@ -8,9 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
 from deepwarp.data.columns.encoding import Rows
+from deepwarp.inference.configuration import configure
 from deepwarp.inference.deep.settling import settle
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.outline import outlined
 from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
@@ -90,7 +90,7 @@ def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
 
 def test_effort_scales_what_is_left_open_and_an_argument_wins():
     def chosen(rows=500, **arguments):
-        return outlined(DeepGPRegressor(**arguments).get_params(), rows, 4, Task()).settings(
+        return configure(DeepGPRegressor(**arguments).get_params(), rows, 4, Task()).settings(
             deep=True
         )
 
@@ -140,14 +140,14 @@ def test_stating_any_default_changes_nothing(rows, noise):
     ids=str,
 )
 def test_hidden_layers_are_earned_unless_an_argument_decides(arguments, depth):
-    assert outlined(DeepGPRegressor(**arguments).get_params(), *X.shape, Task()).depth == depth
+    assert configure(DeepGPRegressor(**arguments).get_params(), *X.shape, Task()).depth == depth
 
 
 def test_a_warm_start_keeps_a_model_that_has_no_exact_gp():
     arguments = DeepGPRegressor(n_layers=2).get_params()
-    earlier = outlined(arguments, *X.shape, Task()).settings(deep=True) | {"exact_gp": False}
+    earlier = configure(arguments, *X.shape, Task()).settings(deep=True) | {"exact_gp": False}
     assert (
-        outlined(arguments, *X.shape, Task(), earlier=earlier).settings(deep=True)["exact_gp"]
+        configure(arguments, *X.shape, Task(), earlier=earlier).settings(deep=True)["exact_gp"]
         is False
     )
 

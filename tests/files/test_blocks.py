@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from deepwarp.data import sampling, spool
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import Source, read_table
 from deepwarp.data.files.writing import write_blocks
 
@@ -69,7 +69,7 @@ def typed(table):
 
 
 def in_blocks(path):
-    source = Source(path, Reading())
+    source = Source(path, ReadOptions())
     assert source.is_long
     return pd.concat(map(typed, sampling.sampled(source).blocks()))
 
@@ -78,7 +78,7 @@ def in_blocks(path):
 @pytest.mark.parametrize("form", FORMS)
 def test_blocks_are_the_whole_table(tmp_path, form):
     path = saved(tmp_path, FORMS[form])
-    pd.testing.assert_frame_equal(in_blocks(path), typed(read_table(path, Reading())))
+    pd.testing.assert_frame_equal(in_blocks(path), typed(read_table(path, ReadOptions())))
 
 
 def test_a_pipe_can_be_read_twice(tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_rows_on_disk_can_be_pickled():
 
 @pytest.mark.parametrize("skip", [3, 400, 1000])
 def test_more_lines_can_be_skipped_than_a_block_has(tmp_path, skip):
-    path, how = saved(tmp_path, "was,not,yet,on\n" * skip + CSV), Reading(skip=skip)
+    path, how = saved(tmp_path, "was,not,yet,on\n" * skip + CSV), ReadOptions(skip=skip)
     found = pd.concat(map(typed, sampling.sampled(Source(path, how)).blocks()))
     pd.testing.assert_frame_equal(found, typed(read_table(path, how)))
 

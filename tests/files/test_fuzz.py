@@ -8,7 +8,7 @@ import pytest
 import spoiled
 from helpers import ROOT
 
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 
 
@@ -28,4 +28,4 @@ def test_a_row_number_beyond_any_sheet_is_not_counted_up_to(tmp_path):
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'<row r="9"', b'<row r="999999999999"'))
     with pytest.raises(ValueError, match="beyond Excel's last"):
-        read_table(tmp_path / "t.xlsx", Reading())
+        read_table(tmp_path / "t.xlsx", ReadOptions())

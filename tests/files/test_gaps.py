@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from deepwarp.data.columns.encoding import columns_of
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import Source, read_table
 from deepwarp.data.frames import table_of
 from deepwarp.data.from_files import Roles, training_file
@@ -28,7 +28,7 @@ def test_among_numbers_any_spelling_is():
 def test_sodium_needs_no_other_word_beside_it(tmp_path):
     assert list(table(["Na", "none"]).column("a")) == ["Na", "none"]
     (tmp_path / "t").write_text("Na\n140\n138\n")
-    assert read_table(tmp_path / "t", Reading()).columns == ["Na"]
+    assert read_table(tmp_path / "t", ReadOptions()).columns == ["Na"]
 
 
 def test_a_declared_level_is_no_gap_in_training_or_later():
@@ -52,7 +52,7 @@ def test_a_column_that_is_called_categorical_keeps_its_words(tmp_path, short_blo
     pd.DataFrame({"region": words, "code": codes, "y": words}).to_csv(tmp_path / "t", index=False)
     roles = Roles(["y"], ["region", "code"], categorical=["region", "code", "y"])
     with pytest.warns(UserWarning, match="gives the target away"):
-        _, survey, stream, aside = training_file(Source(tmp_path / "t", Reading()), roles)
+        _, survey, stream, aside = training_file(Source(tmp_path / "t", ReadOptions()), roles)
     assert {*survey.columns["region"].levels} == {*stream.sample.y} == {"EU", "NA", "AS"}
     assert {*survey.columns["code"].levels} == {"1", "2"} and aside == 0
     rest = sum(len(part.y) for part in stream.rest()) if stream.rest else 0

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 
 FRAME = pd.DataFrame({"site": ["007", "7", "007", "12"], "y": [1.5, 2.5, 4.25, 8.0]})
 
 
 def by_y(path, name):
-    table = read_table(path, Reading())
+    table = read_table(path, ReadOptions())
     return [cell for _, cell in sorted(zip(table.column("y"), table.column(name), strict=True))]
 
 
@@ -25,12 +25,12 @@ def test_a_named_range_index_is_a_column(tmp_path, short_blocks):
     frame.to_parquet(tmp_path / "t", row_group_size=400)
     assert by_y(tmp_path / "t", "year") == list(years)
     frame.rename_axis(None).to_parquet(tmp_path / "t")
-    assert read_table(tmp_path / "t", Reading()).columns == ["y"]
+    assert read_table(tmp_path / "t", ReadOptions()).columns == ["y"]
 
 
 def test_a_range_that_no_longer_fits_the_rows_is_not_used(tmp_path):
     pq.write_table(pa.table(FRAME.rename_axis("run"))[1:], tmp_path / "t")
-    assert read_table(tmp_path / "t", Reading()).columns == ["site", "y"]
+    assert read_table(tmp_path / "t", ReadOptions()).columns == ["site", "y"]
 
 
 @pytest.mark.parametrize("inner", ["", "site=7"])
@@ -42,7 +42,7 @@ def test_a_folder_with_a_log_of_changes_is_refused(tmp_path, log, kind, inner):
     (tmp_path / log).parent.mkdir()
     (tmp_path / log).write_text("{}")
     with pytest.raises(ValueError, match=f"{kind}, whose files also hold rows that were deleted"):
-        read_table(tmp_path / inner, Reading())
+        read_table(tmp_path / inner, ReadOptions())
 
 
 def test_the_last_date_of_int96_stays(tmp_path):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from deepwarp.data.files import limits
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.files.writing import write_table
 
@@ -33,7 +33,7 @@ GERMAN = CLEAN.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
 def read(tmp_path):
     def read(content, expected=(), **how):
         (tmp_path / "t").write_bytes(content.encode() if isinstance(content, str) else content)
-        table = read_table(tmp_path / "t", Reading(**how), expected)
+        table = read_table(tmp_path / "t", ReadOptions(**how), expected)
         names = [name for name in table.columns if name]
         return pd.DataFrame({n.lower(): table.column(n) for n in names}).reset_index(drop=True)
 
@@ -168,7 +168,7 @@ def test_a_quoted_cell_may_hold_lines_and_commas(read, note):
 def test_a_folder_of_parquet_is_one_table(tmp_path):
     CLEAN.assign(lot=[1, 1, 1, 2, 2, 10]).to_parquet(tmp_path / "t", partition_cols=["site", "lot"])
     (tmp_path / "t" / "_SUCCESS").touch()
-    table = read_table(tmp_path / "t", Reading())
+    table = read_table(tmp_path / "t", ReadOptions())
     found = pd.DataFrame({n: table.column(n) for n in table.columns if n})
     same(
         found.sort_values("day", ignore_index=True), CLEAN.assign(lot=[1, 1, 1, 2, 2, 10])[[*found]]
@@ -176,7 +176,7 @@ def test_a_folder_of_parquet_is_one_table(tmp_path):
     assert {*found} == {*CLEAN, "lot"}
     (tmp_path / "t" / "notes.txt").write_text("a,b")
     with pytest.raises(ValueError, match="is a folder, but not of one Parquet table"):
-        read_table(tmp_path / "t", Reading())
+        read_table(tmp_path / "t", ReadOptions())
 
 
 def test_without_a_header_columns_go_by_position(read):
@@ -188,7 +188,7 @@ def test_without_a_header_columns_go_by_position(read):
 
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["gzip"])))
-    assert list(read_table("-", Reading()).column("y")) == list(CLEAN["y"])
+    assert list(read_table("-", ReadOptions()).column("y")) == list(CLEAN["y"])
 
 
 @pytest.mark.parametrize(

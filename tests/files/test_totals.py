@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 
 RNG = np.random.default_rng(0)
@@ -25,7 +25,7 @@ NUMBERS = TABLE[["a", "b", "y"]]
 def count(tmp_path):
     def count(frame, **options):
         frame.to_csv(tmp_path / "t", index=False, **options)
-        return len(read_table(tmp_path / "t", Reading()).cells)
+        return len(read_table(tmp_path / "t", ReadOptions()).cells)
 
     return count
 
@@ -132,7 +132,7 @@ SUBTOTALS = {
 def test_subtotals_go_and_nothing_else_does(tmp_path, name):
     (frame := SUBTOTALS[name]).to_csv(tmp_path / "t", index=False)
     with pytest.warns(UserWarning, match=f"left out {sum(frame.index < 0)} row"):
-        assert list(read_table(tmp_path / "t", Reading()).column("y")) == list(
+        assert list(read_table(tmp_path / "t", ReadOptions()).column("y")) == list(
             frame.y[frame.index >= 0]
         )
 
@@ -147,7 +147,7 @@ def test_each_level_of_subtotals_goes_from_any_kind_of_file(tmp_path, method):
     sites = grouped("sum", sizes=[3] * 6)
     frame = with_total(pd.concat([with_total(sites[:8], "N"), with_total(sites[8:], "S")]), "All")
     getattr(frame, method)(tmp_path / "t.xlsx", index=False)
-    found = read_table(tmp_path / "t.xlsx", Reading()).column("y")
+    found = read_table(tmp_path / "t.xlsx", ReadOptions()).column("y")
     assert list(found) == list(frame.y[frame.index >= 0])
 
 

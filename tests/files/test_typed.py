@@ -13,7 +13,7 @@ import pytest
 
 from deepwarp.data.columns.encoding import columns_of
 from deepwarp.data.columns.kinds import Categorical, Dated, Numeric
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.frames import as_pandas, table_of
 
@@ -38,7 +38,7 @@ def of_file(write, **how):
     with tempfile.TemporaryDirectory() as folder:
         with open(f"{folder}/t", "wb") as file:
             write(file)
-        return read_table(file.name, Reading(**how))
+        return read_table(file.name, ReadOptions(**how))
 
 
 WAYS = {

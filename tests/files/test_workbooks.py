@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.files.writing import write_table
 
@@ -25,7 +25,7 @@ def read(tmp_path):
         for cells in merged.split():
             book.active.merge_cells(cells)
         book.save(tmp_path / "t.xlsx")
-        return read_table(tmp_path / "t.xlsx", Reading(), expected)
+        return read_table(tmp_path / "t.xlsx", ReadOptions(), expected)
 
     return read
 
@@ -78,7 +78,7 @@ def rewritten(folder, rows, sheet=lambda xml: xml, *, recalculates=False, format
         for name in old.namelist():
             xml = old.read(name).decode()
             new.writestr(name, sheet(xml) if "worksheets/" in name else xml)
-    return read_table(folder / "t.xlsx", Reading())
+    return read_table(folder / "t.xlsx", ReadOptions())
 
 
 def storing(*values):

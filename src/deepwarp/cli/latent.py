@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from deepwarp.cli.samples import Samples
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.lvm import DeepGPLVM
 
 Names = list[str] | None
@@ -47,7 +47,7 @@ _MOST_VIEWS = 8  # to list one by one
 
 class Request(NamedTuple):
     tables: list[Path]
-    reading: "Reading"
+    reading: "ReadOptions"
     id_column: str | None
     labels: Names
     covariates: Names

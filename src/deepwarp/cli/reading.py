@@ -10,7 +10,7 @@ import typer
 from deepwarp.cli.common import option
 
 if TYPE_CHECKING:
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.data.files.tables import Table
 
 
@@ -28,15 +28,15 @@ def _options(
     skip: Annotated[int | None, option("Lines to pass over at the top.", "N")] = None,
     encoding: Annotated[str | None, option("Of a text file, such as cp1251.", "NAME")] = None,
     sheet: Annotated[str | None, option("Of a workbook.", "NAME")] = None,
-) -> "Reading":
+) -> "ReadOptions":
     from deepwarp.data.cells.dates import ORDERS
     from deepwarp.data.files.delimited import SEPARATORS
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
 
     if separator is None or len(separator) != 1 or separator in '"\r\n':
         separator = _choice("--separator", "tab" if separator == r"\t" else separator, SEPARATORS)
     marks = {"point": ".", "comma": ",", ".": ".", ",": ","}
-    return Reading(
+    return ReadOptions(
         missing=tuple(missing or ()),
         separator=separator,
         decimal=_choice("--decimal", decimal, marks),

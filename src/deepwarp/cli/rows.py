@@ -13,7 +13,7 @@ from deepwarp.cli.reading import two_columns
 from deepwarp.cli.terminal import say
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Dated, Numeric
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.tables import Table
 from deepwarp.estimators.supervised import Supervised, fitted_of, new_file, table_rows
 from deepwarp.unused import warn_of_unused
@@ -27,7 +27,7 @@ class Asked(NamedTuple):
     pieces: Callable[[int], Iterator[tuple[pd.DataFrame, Rows]]]
 
 
-def of_table(model: Supervised, path: Path, reading: Reading) -> Asked:
+def of_table(model: Supervised, path: Path, reading: ReadOptions) -> Asked:
     rows = new_file(model, path, reading)
 
     def each(size: int) -> Iterator[tuple[pd.DataFrame, Rows]]:
@@ -41,9 +41,9 @@ def of_table(model: Supervised, path: Path, reading: Reading) -> Asked:
     return Asked(rows.n_rows, each)
 
 
-def of_grid(model: Supervised, text: str, reading: Reading) -> Asked:
+def of_grid(model: Supervised, text: str, reading: ReadOptions) -> Asked:
     """From X,Y or X,Y:N."""
-    if reading != Reading():
+    if reading != ReadOptions():
         warn_of_unused("An option for reading a table", "--grid reads none")
     names, _, side = text.rpartition(":")
     if not (names and side.strip().lstrip("-").isdecimal()):

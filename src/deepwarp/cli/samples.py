@@ -14,7 +14,7 @@ from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.cells.typed import as_text
 from deepwarp.data.columns.survey import Survey, as_categories, survey
-from deepwarp.data.files.dialect import Dialect, Reading
+from deepwarp.data.files.dialect import Dialect, ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.data.files.tables import Table
 from deepwarp.data.samples.containers import dense
@@ -165,7 +165,7 @@ def view_name(path: Path) -> str:
 
 def read_samples(
     paths: Sequence[Path],
-    reading: Reading,
+    reading: ReadOptions,
     id_column: str | None,
     notes: Sequence[str],
     transpose: bool,
@@ -221,7 +221,7 @@ def read_samples(
     return Samples(tables, described, first.name is not None, annotated, sheets, levels)
 
 
-def _of_annotated(path: Path, adata: Frame, reading: Reading, id_column: str | None) -> Table:
+def _of_annotated(path: Path, adata: Frame, reading: ReadOptions, id_column: str | None) -> Table:
     """With all of `obs` before X, until the notes have been taken."""
     notes, name = adata.obs.drop(columns=adata.var_names, errors="ignore"), adata.obs_names.name
     cells, ids = pd.concat([notes, dense(adata)], axis=1), id_column or name or "id"

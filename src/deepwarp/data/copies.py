@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 
 Groups = Ints
 
@@ -101,12 +101,12 @@ def thinned_samples(values: Floats) -> Groups:
 class Merged(NamedTuple):
     """Each distinct row once, with the weight of all its copies."""
 
-    rows: Readings
+    rows: Observations
     group: Groups  # where each of the given rows has gone
     held_out: Floats  # the share of a row that leaves when it is left out to be scored
 
 
-def merged(rows: Readings) -> Merged:
+def merged(rows: Observations) -> Merged:
     """Of one output."""
     group = groups(rows.x, rows.y, rows.sides)
     total = _totals(group, rows.weights)

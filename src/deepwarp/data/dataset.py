@@ -9,7 +9,7 @@ import numpy as np
 from deepwarp.arrays import Floats, Mask, Tensor
 from deepwarp.core.flows.inputs import InputFlow, through
 from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.spool import Spool
@@ -58,22 +58,22 @@ class Units(NamedTuple):
         bounds, piles = self.bounds and self.bounds[own], self.piles and self.piles[own]
         return self._replace(y=y, bounds=bounds, piles=piles)
 
-    def scaled(self, rows: Readings) -> Readings:
+    def scaled(self, rows: Observations) -> Observations:
         return rows._replace(x=through(self.flows, self.x.apply(rows.x))).in_units(self.y)
 
 
 class Dataset(NamedTuple):
     units: Units
-    sample: Readings  # all rows, unless there is a spool
+    sample: Observations  # all rows, unless there is a spool
     total: float  # how many rows they all count as
-    densities: Floats  # as `Readings.densities`, of all rows
+    densities: Floats  # as `Observations.densities`, of all rows
     discount: Floats | float = 1.0  # on the sample's weights, for copies that they leave in
     spool: Spool | None = None
     since_spooled: Scaling | None = None  # still to be applied to the spool's targets
     is_constant: bool = False  # whether all targets were equal
 
     @classmethod
-    def in_memory(cls, units: Units, rows: Readings, *, evenly: bool = False) -> "Dataset":
+    def in_memory(cls, units: Units, rows: Observations, *, evenly: bool = False) -> "Dataset":
         """With the weight that the rows have as independent readings, or `evenly` its mean."""
         constant = bool(is_constant(rows.y).all())
         rows = _runs_once(units.scaled(rows if rows.sides.any() else rows._replace(side=None)))
@@ -87,7 +87,13 @@ class Dataset(NamedTuple):
 
     @classmethod
     def spooled(
-        cls, units: Units, sample: Readings, rest: Iterable[Readings], n_rows: int, *, shared: bool
+        cls,
+        units: Units,
+        sample: Observations,
+        rest: Iterable[Observations],
+        n_rows: int,
+        *,
+        shared: bool,
     ) -> "Dataset":
         blocks = map(units.scaled, chain([sample], rest))
         return cls._written(units, units.scaled(sample), blocks, n_rows, shared=shared)
@@ -96,8 +102,8 @@ class Dataset(NamedTuple):
     def _written(
         cls,
         units: Units,
-        sample: Readings,
-        blocks: Iterable[Readings],
+        sample: Observations,
+        blocks: Iterable[Observations],
         n_rows: int,
         *,
         shared: bool,
@@ -138,10 +144,10 @@ class Dataset(NamedTuple):
     def output(self, index: int) -> "Dataset":
         return self._changed(self.units.output(index), lambda rows: rows.output(index))
 
-    def where(self, kept: Callable[[Readings], Mask]) -> "Dataset":
+    def where(self, kept: Callable[[Observations], Mask]) -> "Dataset":
         return self._changed(self.units, lambda rows: rows.rows(kept(rows)))
 
-    def _changed(self, units: Units, change: Callable[[Readings], Readings]) -> "Dataset":
+    def _changed(self, units: Units, change: Callable[[Observations], Observations]) -> "Dataset":
         sample, spool = change(self.sample.weighted(self.discount)), self.spool
         if spool is None:
             return Dataset(units, sample, sample.total, sample.densities)
@@ -149,7 +155,7 @@ class Dataset(NamedTuple):
         alike = (_with_fields_of(sample, change(rows)) for rows in blocks)
         return self._written(units, sample, alike, len(spool), shared=spool.is_shared)
 
-    def of_rows(self, rows: Readings) -> "Dataset":
+    def of_rows(self, rows: Observations) -> "Dataset":
         """With others in the place of the sample, which have its discount in their weights."""
         return Dataset(self.units, rows, rows.total, rows.densities)
 
@@ -168,31 +174,31 @@ class Dataset(NamedTuple):
         steps = np.outer(np.repeat([-1.0, 1.0], count), spread) * (twice.sides == 0)
         return self._replace(sample=twice._replace(y=twice.y + steps), discount=1.0)
 
-    def unpacked(self, numbers: Floats) -> Readings:
+    def unpacked(self, numbers: Floats) -> Observations:
         """Rows of the spool, with any leading axes."""
         fields = _present(self.sample)
         leaves = fields.values()
         parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
         shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
         arrays: dict[str, Tensor] = dict(zip(fields, map(np.reshape, parts, shapes), strict=True))
-        rows = Readings(**arrays)
+        rows = Observations(**arrays)
         return rows.in_units(self.since_spooled) if self.since_spooled else rows
 
 
-def _packed(rows: Readings) -> Floats:
+def _packed(rows: Observations) -> Floats:
     return np.column_stack(list(_present(rows).values()))
 
 
-def _with_fields_of(like: Readings, rows: Readings) -> Readings:
+def _with_fields_of(like: Observations, rows: Observations) -> Observations:
     full: dict[str, Tensor] = {"weight": rows.weights, "side": rows.sides, "std": rows.stds}
-    return Readings(rows.x, rows.y, **{k: v for k, v in full.items() if k in _present(like)})
+    return Observations(rows.x, rows.y, **{k: v for k, v in full.items() if k in _present(like)})
 
 
-def _present(rows: Readings) -> dict[str, Tensor]:
+def _present(rows: Observations) -> dict[str, Tensor]:
     return {name: array for name, array in rows._asdict().items() if array is not None}
 
 
-def _runs_once(rows: Readings) -> Readings:
+def _runs_once(rows: Observations) -> Observations:
     """A run without noise tells no more when it is repeated, or has more weight."""
     if not (exact := (rows.stds == 0).all(axis=1)).any():
         return rows

@@ -7,7 +7,7 @@ import pandas as pd
 
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.cells.typed import without_arrow
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.layout import unique
 from deepwarp.data.files.tables import Table
 
@@ -46,4 +46,4 @@ def table_of(frame: pd.DataFrame, source: str, marks: Marks) -> Table:
     if len(set(names)) < len(names):
         unique(source, names)
     cells = frame.set_axis(names, axis=1)
-    return Table(source, cells, Reading(marks)).with_rows(cells)
+    return Table(source, cells, ReadOptions(marks)).with_rows(cells)

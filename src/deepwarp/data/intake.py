@@ -13,7 +13,7 @@ from deepwarp.data import fingerprints
 from deepwarp.data.columns.encoding import Encoding, learned
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.tables import Table
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.screening.codes import warn_of_codes
 
 _EXTREMES, _OTHERS = 32, 192
@@ -51,7 +51,7 @@ class Intake:
     def __init__(
         self,
         table: Table | Floats,
-        targets: Readings,
+        targets: Observations,
         scores: Floats,
         digest: Digest | None,
         like: Encoding | None,
@@ -75,14 +75,14 @@ class Intake:
         self.fingerprints = np.zeros(0, np.int64)
         self._note(values, targets)
 
-    def more(self, values: Floats, targets: Readings) -> Readings:
+    def more(self, values: Floats, targets: Observations) -> Observations:
         """More training rows, which the ranges and the fingerprints then cover."""
         if (counts := targets.weights > 0).any():
             self.encoding = self.encoding.widened(values[counts])
         self._note(values, targets)
         return targets._replace(x=self.encoding.completed(values))
 
-    def _note(self, values: Floats, targets: Readings) -> None:
+    def _note(self, values: Floats, targets: Observations) -> None:
         content = np.column_stack([values[:, self.encoding.used], targets.y])
         self.fingerprints = fingerprints.sketch(content[targets.weights > 0], self.fingerprints)
         if self.digest is not None:

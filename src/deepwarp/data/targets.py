@@ -13,7 +13,7 @@ from deepwarp.arguments import by_output, is_auto
 from deepwarp.arrays import Floats
 from deepwarp.data.checks import RowError, refuse_rows
 from deepwarp.data.frames import as_pandas, has_names
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 
 Bounds = tuple[float | None, float | None]
 Labels = NDArray[np.generic]
@@ -23,10 +23,10 @@ MOST_CLASSES = 200
 
 def target_readings(
     y: Floats, names: Sequence[str], weight: object, noise: object, bounds: Sequence[Bounds] | None
-) -> Readings:
+) -> Observations:
     """Of these (rows, outputs), as yet without their inputs."""
     side = None if bounds is None else np.column_stack(list(map(_sides, y.T, bounds)))
-    return Readings(y[:, :0], y, checked_weights(weight, len(y)), side, _stds(noise, names, y))
+    return Observations(y[:, :0], y, checked_weights(weight, len(y)), side, _stds(noise, names, y))
 
 
 def checked_weights(given: object, n_rows: int) -> Floats | None:
@@ -62,7 +62,7 @@ def classes_of(labels: Labels) -> Labels:
     return classes
 
 
-def check_repeats(rows: Readings) -> None:
+def check_repeats(rows: Observations) -> None:
     """Without noise, equal inputs must have given equal targets."""
     for y, std in zip(rows.y.T, rows.stds.T, strict=True):
         if not len(exact := np.flatnonzero((std == 0) & ~np.isnan(y))):

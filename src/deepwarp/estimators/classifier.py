@@ -11,7 +11,7 @@ from deepwarp.arguments import Auto, is_auto
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.checks import require_target
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.streams import Part
 from deepwarp.data.targets import MOST_CLASSES, Labels, checked_labels, checked_weights, classes_of
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
@@ -113,7 +113,7 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
         require_target(self, part.y)
         require_target(self, labels := checked_labels(part.y), n_rows)
         if first:
@@ -121,12 +121,12 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
             self.target_name_ = None if isinstance(self.target_name_, tuple) else self.target_name_
         if (y := 1.0 * pd.Index(self.classes_).get_indexer(labels)[:, None]).min() < 0:
             raise ValueError(f"y has over {MOST_CLASSES} classes. Merge the rare ones.")
-        return Readings(y[:, :0], y, checked_weights(part.weight, n_rows))
+        return Observations(y[:, :0], y, checked_weights(part.weight, n_rows))
 
-    def _counts(self, rows: Readings) -> Floats:
+    def _counts(self, rows: Observations) -> Floats:
         return np.bincount(rows.y[:, 0].astype(int), rows.weights, len(self.classes_)).astype(float)
 
-    def _scores(self, targets: Readings) -> Floats:
+    def _scores(self, targets: Observations) -> Floats:
         """An indicator for each class, the most common first."""
         if np.count_nonzero(counts := self._counts(targets)) < 2:
             raise ValueError(
@@ -135,7 +135,7 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
             )
         return (targets.y == np.argsort(-counts)).astype(np.float64)
 
-    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+    def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
         by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
         arguments, counts = _FIXED | self.get_params(deep=False), self._counts(sample)
         if by_flows and is_auto(self.flow_type):

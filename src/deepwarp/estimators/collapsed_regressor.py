@@ -12,7 +12,7 @@ from deepwarp.data.copies import thinned
 from deepwarp.data.dataset import Units
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.frames import as_pandas
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.streams import Part, Stream
 from deepwarp.estimators.running import Devices, RandomState
@@ -107,9 +107,9 @@ class CollapsedDeepGPRegressor(Regressor):
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
         return self._on_a_copy(lambda draft: draft._fit(Stream(Part(X, as_pandas(y)))))
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
         y = self._numbers(part.y, n_rows, first=first)
-        return Readings(y[:, :0], y)
+        return Observations(y[:, :0], y)
 
     def _fit(self, stream: Stream) -> None:
         harness, digest = self._harness()

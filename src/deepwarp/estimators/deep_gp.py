@@ -9,7 +9,7 @@ import pandas as pd
 
 from deepwarp.data.fingerprints import hashes
 from deepwarp.data.intake import Intake
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.streams import Part, Stream, map_stream, placing
 from deepwarp.estimators.inputs import is_path, path_stream, taken
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
@@ -48,7 +48,7 @@ class DeepGPEstimator(Supervised):
         names = output_names(self, fitted.units.n_outputs)
         return fitted.members(getattr(self, "classes_", names))
 
-    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+    def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
         """What is to be learned, and under which of the regressor's arguments."""
         raise NotImplementedError
 
@@ -119,7 +119,7 @@ class DeepGPEstimator(Supervised):
 
     def _rest(
         self, parts: Iterator[Part], intake: Intake, preparation: Preparation
-    ) -> Iterator[Readings]:
+    ) -> Iterator[Observations]:
         for part in parts:
             with placing(part.place):
                 targets = self._targets(part, len(part.y), first=False)

@@ -14,7 +14,7 @@ from deepwarp.arrays import Floats, Frame
 from deepwarp.data.checks import NUMBERS, refuse_values
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Ignored
-from deepwarp.data.files.dialect import UNRECORDED, Reading
+from deepwarp.data.files.dialect import UNRECORDED, ReadOptions
 from deepwarp.data.files.sources import Source
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, has_names, sentinels, table_of, without_sentinels
@@ -28,7 +28,7 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def remembering(estimator: Estimator, reading: Reading, known: Encoding | None) -> Reading:
+def remembering(estimator: Estimator, reading: ReadOptions, known: Encoding | None) -> ReadOptions:
     """What marked a gap in training still does, and the `known` dialect settles any doubt."""
     missing = reading.missing + sentinels(estimator.missing_values)
     usual = reading.usual if known is None else known.dialect or UNRECORDED
@@ -72,7 +72,7 @@ def path_stream(estimator: Estimator, whole: Part, known: Encoding | None) -> St
         raise ValueError(
             "With a file for X, sample_weight names a column, and noise is one number or a column."
         )
-    source = Source(path, remembering(estimator, Reading(), known), names)
+    source = Source(path, remembering(estimator, ReadOptions(), known), names)
     find, in_column = source.head.find, isinstance(noise, str) and not is_auto(noise)
     targets = list(map(find, names))
     weights = weights and find(weights)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from deepwarp.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.streams import Part
 from deepwarp.data.targets import Bounds, checked_bounds, target_readings
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
@@ -239,7 +239,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
             raise ValueError("noise is given both to the estimator and to fit. Leave one out.")
         return self._fit(Part(X, y, sample_weight, self.noise if noise is None else noise))
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
         y = self._numbers(part.y, n_rows, first=first)
         if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # a frame of one column
             self.target_name_ = self.target_name_[0]
@@ -249,7 +249,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
             y, names, part.weight, noise, checked_bounds(self.target_bounds, names)
         )
 
-    def _task(self, sample: Readings) -> tuple[Task, Mapping[str, object]]:
+    def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
         return Task(tuple(output_names(self, sample.y.shape[1]))), self.get_params(deep=False)
 
     def _earlier(self) -> Earlier | None:

@@ -15,13 +15,13 @@ from deepwarp.data.columns.encoding import Encoding, Rows
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Units
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.sources import Source, read_table
 from deepwarp.data.files.tables import Table
 from deepwarp.data.frames import as_pandas, sentinels, without_sentinels
 from deepwarp.data.intake import Digest, Intake
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.sampling import Sample, sampled
 from deepwarp.data.scaling import is_constant
 from deepwarp.data.screening.codes import warn_of_codes
@@ -59,11 +59,11 @@ class Supervised(Estimator):
         """Every check that comes before training. What it returns does the training."""
         raise NotImplementedError
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Readings:
+    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
         """Those of some rows. The `first` are the sample, from which the fit is planned."""
         raise NotImplementedError
 
-    def _scores(self, targets: Readings) -> Floats:
+    def _scores(self, targets: Observations) -> Floats:
         """Numbers that order the targets."""
         return targets.y
 
@@ -113,7 +113,7 @@ class Supervised(Estimator):
             yield rows
         elif is_path(rows):
             yield from (
-                table_rows(self, table) for table in new_file(self, rows, Reading()).blocks()
+                table_rows(self, table) for table in new_file(self, rows, ReadOptions()).blocks()
             )
         elif is_long_map(rows):
             for span in spans(rows):
@@ -196,7 +196,7 @@ def output_names(model: Supervised, count: int) -> list[str]:
     return target_names(model) or [str(output) for output in range(count)]
 
 
-def expectations(model: Supervised, reading: Reading) -> tuple[Reading, list[str]]:
+def expectations(model: Supervised, reading: ReadOptions) -> tuple[ReadOptions, list[str]]:
     """How a fitted model reads a file, and the columns that it will ask for."""
     reading = remembering(model, reading, fitted_of(model).encoding)
     names = list(getattr(model, "feature_names_in_", ()))
@@ -205,7 +205,7 @@ def expectations(model: Supervised, reading: Reading) -> tuple[Reading, list[str
     return reading, names
 
 
-def new_file(model: Supervised, path: PathLike, reading: Reading) -> Sample:
+def new_file(model: Supervised, path: PathLike, reading: ReadOptions) -> Sample:
     """A file for a fitted model to read."""
     return sampled(Source(path, *expectations(model, reading)))
 
@@ -213,7 +213,7 @@ def new_file(model: Supervised, path: PathLike, reading: Reading) -> Sample:
 def table_for(model: Supervised, X: Frame) -> Table | Floats:
     """`X` under the names of the model's columns, and not yet read."""
     if is_path(X):
-        X = read_table(X, *expectations(model, Reading()))
+        X = read_table(X, *expectations(model, ReadOptions()))
     return taken(model, _named(model, X) if isinstance(X, Table) else X, fitted_of(model).encoding)
 
 

@@ -9,7 +9,7 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.scaling import Scaling
-from deepwarp.inference.outline import Outline
+from deepwarp.inference.configuration import Configuration
 from deepwarp.models.exact.views import Layout
 from deepwarp.predictive.posterior import Ensemble, Single
 from deepwarp.training.harness import Harness
@@ -44,9 +44,9 @@ class Job(NamedTuple):
     """A fit whose rows and settings have all been checked."""
 
     dataset: Dataset
-    outline: Outline
+    outline: Configuration
     layout: Layout
-    table: Floats | None  # every row's scaled inputs, if `Readings.number` points into them
+    table: Floats | None  # every row's scaled inputs, if `Observations.number` points into them
     start: Ensemble | None  # to go on from
     harness: Harness
     seed: int

@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from deepwarp.arrays import Floats, Ints, Mask, spread
 from deepwarp.cautions import warn
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job
 from deepwarp.inference.tails import misses_the_mean
@@ -42,7 +42,7 @@ def unexplained(dataset: Dataset, posterior: Ensemble) -> float:
     return float(np.sum(errors / (np.nanvar(dataset.sample.y, axis=0) + 1e-300)))
 
 
-def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Readings, Floats]:
+def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations, Floats]:
     """Of some training rows."""
     some = spread(len(dataset.sample.y), _ROWS_FOR_MEAN)
     # Noise alone moves no mean, but noise and a bound do.

@@ -8,11 +8,11 @@ from deepwarp.arrays import Floats, Mask, spread
 from deepwarp.cautions import warn
 from deepwarp.core.traits import Traits
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job, Result, in_units_of, summed
 from deepwarp.inference.comparison import improves, is_comparable
-from deepwarp.inference.outline import Observation
+from deepwarp.inference.configuration import Observation
 from deepwarp.inference.piles import Extremes, control_indicator
 from deepwarp.models.exact.warps import log_beyond
 from deepwarp.predictive.events import EVENT_NOISE, OneVsRest, chances
@@ -88,7 +88,7 @@ def with_extremes(job: Job, fit: Fit) -> Result:
     return mixture
 
 
-def _beyond(extremes: Extremes, dataset: Dataset, rows: Readings) -> Mask:
+def _beyond(extremes: Extremes, dataset: Dataset, rows: Observations) -> Mask:
     return extremes.include(dataset.units.y.undo(rows.y[:, 0]))
 
 
@@ -118,7 +118,9 @@ def _of_event(job: Job, happened: Mask) -> Job:
     """An event is a reading that lies above 0."""
     rows, side = job.dataset.sample.weighted(job.dataset.discount), 2.0 * happened[:, None] - 1
     std: Floats = np.full_like(side, np.sqrt(EVENT_NOISE))
-    dataset = job.dataset.of_rows(Readings(rows.x, 0 * side, rows.weight, side, std, rows.number))
+    dataset = job.dataset.of_rows(
+        Observations(rows.x, 0 * side, rows.weight, side, std, rows.number)
+    )
     units = dataset.units._replace(y=Scaling.none(), bounds=None, piles=None)
     known, task = (Observation(Traits(known=True)),), job.outline.task._replace(shares=None)
     outline = job.outline._replace(task=task, outputs=known, exact=True, depth="never")

@@ -7,8 +7,8 @@ from deepwarp.arrays import Floats
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Job, Result, in_units_of, summed
 from deepwarp.inference.comparison import improves, is_comparable
+from deepwarp.inference.configuration import joined_settings
 from deepwarp.inference.events import Fit
-from deepwarp.inference.outline import joined_settings
 from deepwarp.predictive.borrowing import MOST_AUXILIARIES, Borrowing
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.members import has_left_out, left_out

@@ -5,11 +5,11 @@ import numpy as np
 from deepwarp.arrays import Mask
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.base import Candidate, Inference, Job, Result
+from deepwarp.inference.configuration import Deferred
 from deepwarp.inference.diagnostics import missed_means, unexplained
 from deepwarp.inference.efforts import NOISES
 from deepwarp.inference.events import one_vs_rest, with_extremes, with_hurdle
 from deepwarp.inference.exact import fit as exact
-from deepwarp.inference.outline import Deferred
 from deepwarp.inference.outputs import side_by_side
 from deepwarp.inference.stacking import stacked
 from deepwarp.predictive.transformed import TransformedGP

@@ -12,13 +12,13 @@ from deepwarp.data.checks import refuse_rows
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Dataset, Units
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, guessed_spread
 from deepwarp.data.targets import Bounds, check_repeats, checked_bounds
+from deepwarp.inference.configuration import Configuration, Observation, configure, joined_settings
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.input_warps import input_flows
-from deepwarp.inference.outline import Observation, Outline, joined_settings, outlined
 from deepwarp.inference.piles import extremes_of, piles_of
 from deepwarp.inference.tails import Fences
 from deepwarp.models.exact.views import Layout
@@ -45,15 +45,15 @@ class Earlier(NamedTuple):
 class Preparation(NamedTuple):
     """What a sample settles for the whole table."""
 
-    outline: Outline
+    outline: Configuration
     units: Units
     layout: Layout
     fences: Fences | None  # beyond which a target is taken for a slip, and left out
-    sample: Readings
+    sample: Observations
     table: Floats | None  # as in a `Job`
     start: Ensemble | None = None
 
-    def admitted(self, rows: Readings) -> Readings:
+    def admitted(self, rows: Observations) -> Observations:
         """More rows, without those that do not count. Any that the model rules out is an error."""
         _refuse_misfits(rows, self.outline, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
@@ -61,7 +61,7 @@ class Preparation(NamedTuple):
         rows = _marked(rows, self.units.piles)
         return _counting(rows, self.fences)
 
-    def dataset(self, rest: Iterable[Readings] | None, n_rows: int, *, shared: bool) -> Dataset:
+    def dataset(self, rest: Iterable[Observations] | None, n_rows: int, *, shared: bool) -> Dataset:
         if rest is not None:
             return Dataset.spooled(self.units, self.sample, rest, n_rows, shared=shared)
         # Of classes, every row is discounted alike, since a rare one may be copied on purpose.
@@ -77,7 +77,7 @@ def prepared(
     arguments: Mapping[str, object],
     task: Task,
     encoding: Encoding,
-    rows: Readings,
+    rows: Observations,
     n_rows: int | None,
     earlier: Earlier | None = None,
     *,
@@ -96,7 +96,7 @@ def prepared(
     task = task.with_noise(rows.stds[weighty])._replace(
         bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
     )
-    planned = partial(outlined, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
+    planned = partial(configure, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
     outline, fences = planned(), None
     is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
     if is_numbered := is_kept and any(part.exact for part in outline.parts):
@@ -135,7 +135,7 @@ def prepared(
 
 
 def _piles(
-    rows: Readings, outline: Outline, bounds: tuple[Bounds, ...] | None
+    rows: Observations, outline: Configuration, bounds: tuple[Bounds, ...] | None
 ) -> tuple[Bounds, ...] | None:
     """By output, at the ends where the user has given no bound."""
     piles: list[Bounds] = [_OPEN] * len(outline.outputs)
@@ -147,22 +147,22 @@ def _piles(
     return tuple(piles) if set(piles) != {_OPEN} else None
 
 
-def _on_piles(rows: Readings, piles: tuple[Bounds, ...] | None) -> Floats:
+def _on_piles(rows: Observations, piles: tuple[Bounds, ...] | None) -> Floats:
     """By cell, -1 or 1 on the lower or the upper pile, and otherwise 0."""
     low, high = np.array(piles or [_OPEN], np.float64).T
     return 1.0 * (rows.y == high) - (rows.y == low)
 
 
-def _marked(rows: Readings, piles: tuple[Bounds, ...] | None) -> Readings:
+def _marked(rows: Observations, piles: tuple[Bounds, ...] | None) -> Observations:
     return rows if piles is None else rows._replace(side=rows.sides + _on_piles(rows, piles))
 
 
-def _off_piles(rows: Readings, piles: tuple[Bounds, ...] | None) -> Floats:
+def _off_piles(rows: Observations, piles: tuple[Bounds, ...] | None) -> Floats:
     """The targets, with a gap for each that lies on a pile."""
     return np.where(_on_piles(rows, piles) != 0, np.nan, rows.y)
 
 
-def _with_extremes(targets: Floats, outline: Outline) -> Outline:
+def _with_extremes(targets: Floats, outline: Configuration) -> Configuration:
     outputs = list(outline.outputs)
     for k, (part, y) in enumerate(zip(outline.parts, targets.T, strict=False)):
         if part.finds_piles and outputs[k].is_usual:
@@ -170,7 +170,7 @@ def _with_extremes(targets: Floats, outline: Outline) -> Outline:
     return outline.with_outputs(outputs)
 
 
-def _counting(rows: Readings, fences: Fences | None) -> Readings:
+def _counting(rows: Observations, fences: Fences | None) -> Observations:
     """Without rows of no weight. One gross outlier would give every row the heaviest tails."""
     rows = rows.rows(rows.weights > 0)
     inside = np.where(rows.sides == 0, rows.y, np.nan)
@@ -184,7 +184,7 @@ def _counting(rows: Readings, fences: Fences | None) -> Readings:
     return rows.rows(~gross)
 
 
-def _refuse_misfits(rows: Readings, outline: Outline, scaling: Scaling) -> None:
+def _refuse_misfits(rows: Observations, outline: Configuration, scaling: Scaling) -> None:
     columns = zip(outline.outputs, rows.y.T, scaling.apply(rows.y).T, strict=True)
     for output, y, scaled in columns:
         if output.misfits and (misfits := output.misfits(scaled)):
@@ -199,7 +199,7 @@ def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH))
 
 
-def _target_scaling(targets: Floats, outline: Outline) -> Scaling:
+def _target_scaling(targets: Floats, outline: Configuration) -> Scaling:
     flow = None if outline.exact else outline.deep().architecture.flows[-1]
     positive = flow is not None and not flow.traits.whole_range
 
@@ -217,7 +217,7 @@ def _target_scaling(targets: Floats, outline: Outline) -> Scaling:
     return each[0] if len(each) == 1 else Scaling(*np.transpose(each))
 
 
-def _same_model(earlier: Earlier, outline: Outline) -> bool:
+def _same_model(earlier: Earlier, outline: Configuration) -> bool:
     """Whether the earlier deep GPs have the shape that is asked for, and the same kind of noise."""
     from deepwarp.predictive.gps import GP, InterpolatingGP
 

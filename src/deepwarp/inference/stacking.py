@@ -13,7 +13,7 @@ from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.marginals.continuous import Continuous
 from deepwarp.core.marginals.mixture import Noise
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job
 from deepwarp.inference.efforts import FEW_ROWS
 from deepwarp.inference.tails import keep_the_mean
@@ -121,7 +121,7 @@ def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None =
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _errors(candidates: Sequence[Candidate], rows: Readings) -> MeanErrors | None:
+def _errors(candidates: Sequence[Candidate], rows: Observations) -> MeanErrors | None:
     """None where the targets are not plain numbers, or are predicted without any error."""
     if len(candidates) < 2 or rows.sides.any() or np.any(rows.stds > 0):
         return None
@@ -141,7 +141,7 @@ def _observed(candidate: Candidate) -> Marginals:
     return candidate.posterior.observed(candidate.left_out, noise=True)
 
 
-def log_scores(gp: Single, f: Components, rows: Readings) -> Floats:
+def log_scores(gp: Single, f: Components, rows: Observations) -> Floats:
     """The log density of each row under `f`, or its chance to lie beyond its bound."""
     own_noise = rows.std is not None and not getattr(gp, "counts", False)
     marginals = gp.observed(f, noise=not own_noise)
@@ -151,7 +151,7 @@ def log_scores(gp: Single, f: Components, rows: Readings) -> Floats:
     return log_density(marginals, rows)
 
 
-def log_density(marginals: Marginals, rows: Readings) -> Floats:
+def log_density(marginals: Marginals, rows: Observations) -> Floats:
     y, side = rows.y[:, 0], rows.sides[:, 0]
     log = marginals.logpdf(y)
     if side.any():
@@ -160,12 +160,12 @@ def log_density(marginals: Marginals, rows: Readings) -> Floats:
     return np.fmax(log, _WORST)
 
 
-def _scores(candidate: Candidate, rows: Readings) -> Floats:
+def _scores(candidate: Candidate, rows: Observations) -> Floats:
     assert candidate.left_out is not None
     return log_scores(candidate.posterior, candidate.left_out, rows)
 
 
-def _keep_the_mean(candidates: Sequence[Candidate], rows: Readings) -> Mask:
+def _keep_the_mean(candidates: Sequence[Candidate], rows: Observations) -> Mask:
     """A bias that is small beside the noise hardly shows in a score, but spoils every total."""
     if rows.sides.any() or rows.std is not None:
         return np.ones(len(candidates), bool)

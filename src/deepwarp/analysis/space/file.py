@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from deepwarp.analysis.space.bounds import Described
 from deepwarp.analysis.space.grammar import as_texts
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.sources import read_table
 from deepwarp.names import look_up
 
@@ -27,7 +27,7 @@ class SpaceFile(NamedTuple):
     tables: tuple[Path, ...] = ()  # that it names
 
 
-def read_space(path: Path, reading: Reading) -> SpaceFile:
+def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path} is larger than a space's limit of 4 MB. Give a short TOML file.")
     try:
@@ -57,7 +57,7 @@ def read_space(path: Path, reading: Reading) -> SpaceFile:
             "levels",
         }:
             tables.append(path.parent / file)
-            how = Reading(reading.missing, decimal=reading.decimal, encoding=reading.encoding)
+            how = ReadOptions(reading.missing, decimal=reading.decimal, encoding=reading.encoding)
             inputs[name] = Described(read_table(tables[-1], how, [name]), given.get("levels"))
         elif (spec := _spec(given)) is not None:
             inputs[name] = spec

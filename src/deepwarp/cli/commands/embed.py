@@ -31,14 +31,14 @@ from deepwarp.unused import warn_of_unused
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.predictive.latent.layers import LatentLayer
 
 
 @reads_tables
 def embed(
-    reading: "Reading",
+    reading: "ReadOptions",
     tables: latent.Tables,
     output: OutputPath,
     report: ReportPath = None,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from deepwarp.data.columns.encoding import Rows
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.supervised import Supervised
 
 _KNOWN = 0.02  # of the rows; fewer flatter no score
@@ -26,7 +26,7 @@ _KNOWN = 0.02  # of the rows; fewer flatter no score
 
 @reads_tables
 def evaluate(
-    reading: "Reading",
+    reading: "ReadOptions",
     model: ModelPath,
     table: TablePath,
     target: Annotated[

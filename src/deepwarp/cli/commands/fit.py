@@ -28,7 +28,7 @@ from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
 if TYPE_CHECKING:
     from deepwarp.analysis.validation import HeldOut
     from deepwarp.cli.problem import Problem
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.regressor import DeepGPRegressor
     from deepwarp.estimators.supervised import Supervised
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 @reads_tables
 def fit(
-    reading: "Reading",
+    reading: "ReadOptions",
     table: TablePath,
     target: Annotated[
         list[str], option("To predict, by name or position from 1. May repeat.", "COLUMN")

@@ -14,14 +14,14 @@ from deepwarp.cli.terminal import say
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
 
     Views = dict[str, pd.DataFrame]
 
 
 @reads_tables
 def impute(
-    reading: "Reading",
+    reading: "ReadOptions",
     tables: latent.Tables,
     output: OutputPath,
     id_column: latent.IdColumn = None,

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from deepwarp.arrays import Floats
     from deepwarp.data.columns.encoding import Rows
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
 
 _LEVEL = 0.95
 _FIRST_ROWS = 1000
@@ -37,7 +37,7 @@ _LONG = 20_000  # rows, from which on the progress is shown
 
 @reads_tables
 def predict(
-    reading: "Reading",
+    reading: "ReadOptions",
     model: ModelPath,
     output: OutputPath,
     table: Annotated[

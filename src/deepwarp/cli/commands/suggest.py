@@ -27,14 +27,14 @@ if TYPE_CHECKING:
     from deepwarp.analysis.campaign.sheet import Sheet
     from deepwarp.analysis.campaign.state import Campaign, Request
     from deepwarp.analysis.space.file import SpaceFile
-    from deepwarp.data.files.dialect import Reading
+    from deepwarp.data.files.dialect import ReadOptions
 
 Columns = list[str] | None
 
 
 @reads_tables
 def suggest(
-    reading: "Reading",
+    reading: "ReadOptions",
     source: Annotated[
         Path | None,
         typer.Argument(
@@ -150,7 +150,7 @@ def _campaign(
     source: Path | None,
     request: "Request",
     paths: dict[str, Path],
-    reading: "Reading",
+    reading: "ReadOptions",
     file: "SpaceFile",
     drop: Columns,
 ) -> "tuple[Campaign, Sheet | None, Request]":
@@ -164,7 +164,7 @@ def _campaign(
     from deepwarp.persistence.archive import is_archive
     from deepwarp.unused import warn_of_unused
 
-    def with_tables(how: "Reading", names: list[str]) -> "Request":
+    def with_tables(how: "ReadOptions", names: list[str]) -> "Request":
         return request._replace(**{k: read_table(path, how, names) for k, path in paths.items()})
 
     if source is not None and (source.suffix == ".dw" or (source.is_file() and is_archive(source))):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from deepwarp.arrays import spread
 from deepwarp.cautions import warn
 from deepwarp.data.cells import dates, gaps, numerals, typed
-from deepwarp.data.files.dialect import FRACTIONS, Reading
+from deepwarp.data.files.dialect import FRACTIONS, ReadOptions
 from deepwarp.data.files.remedies import Remedy
 from deepwarp.names import folded
 
@@ -24,7 +24,7 @@ _FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be cat
 
 class Parser(NamedTuple):
     cells: pd.Series
-    how: Reading
+    how: ReadOptions
     decimal: str  # the table's decimal mark, or empty text if that is in doubt
     source: str
     place: Callable[[int], str]  # of a row, by its position

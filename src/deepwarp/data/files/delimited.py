@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from deepwarp.data.files import limits
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.header import Row, count_named, is_value, is_word, names_among
 from deepwarp.data.files.layout import Block, Layout, layout_of
 
@@ -39,7 +39,7 @@ class _Cut(NamedTuple):
 
 
 def opened(
-    source: str, file: IO[str], size: int, how: Reading, expected: Collection[str]
+    source: str, file: IO[str], size: int, how: ReadOptions, expected: Collection[str]
 ) -> tuple[Layout, Iterator[Block]]:
     """Each block has about `size` characters, and the last up to twice as many."""
     first = 1 + sum(1 for _ in islice(file, how.skip))
@@ -76,7 +76,7 @@ def _piece(source: str, file: IO[str], size: int) -> str:
     return text.rstrip("\x1a")
 
 
-def _separator(lines: list[str], how: Reading, expected: Collection[str]) -> str:
+def _separator(lines: list[str], how: ReadOptions, expected: Collection[str]) -> str:
     """The one that cuts most lines alike, unless the model's shows more of the `expected` names."""
     usual, names = how.usual.separator or ",", names_among(expected)
     cuts = {mark: _cut(lines, mark, names) for mark in (*SEPARATORS.values(), usual)}

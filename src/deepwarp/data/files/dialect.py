@@ -40,7 +40,7 @@ class Dialect(NamedTuple):
 UNRECORDED = Dialect(percent_as_fraction=True)  # of a model from before dialects were kept
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the user has said. None leaves it to the file and, in doubt, to `usual`."""
 
     missing: tuple[str, ...] = ()  # what else marks a gap

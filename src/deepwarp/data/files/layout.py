@@ -11,7 +11,7 @@ import pandas as pd
 from deepwarp.arrays import Ints
 from deepwarp.cautions import warn
 from deepwarp.data.cells.typed import UNCALCULATED
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.header import Row, filled, first_row, is_value, is_word, valued_columns
 from deepwarp.data.files.remedies import Remedy
 
@@ -106,7 +106,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    source: str, head: list[Row], how: Reading, expected: Collection[str], separator: str = ""
+    source: str, head: list[Row], how: ReadOptions, expected: Collection[str], separator: str = ""
 ) -> Layout:
     """A header that holds one of the `expected` names is known by that."""
     rows = [row for row in head if any(map(str.strip, row[1]))]

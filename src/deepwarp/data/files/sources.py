@@ -19,7 +19,7 @@ import pandas as pd
 
 from deepwarp.cautions import warn
 from deepwarp.data.files import delimited, limits, parquet
-from deepwarp.data.files.dialect import Dialect, Reading
+from deepwarp.data.files.dialect import Dialect, ReadOptions
 from deepwarp.data.files.layout import Block, Layout
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.tables import Table
@@ -32,7 +32,7 @@ _UNICODE = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le ut
 _WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
 
 
-def read_table(path: PathLike, how: Reading, expected: Collection[str] = ()) -> Table:
+def read_table(path: PathLike, how: ReadOptions, expected: Collection[str] = ()) -> Table:
     """All rows at once."""
     if not (source := Source(path, how, expected)).is_long:
         return source.head
@@ -47,7 +47,7 @@ def read_table(path: PathLike, how: Reading, expected: Collection[str] = ()) -> 
 class Source:
     """`expected` are columns that the caller will ask for. They help to find the header."""
 
-    def __init__(self, path: PathLike, how: Reading, expected: Collection[str] = ()) -> None:
+    def __init__(self, path: PathLike, how: ReadOptions, expected: Collection[str] = ()) -> None:
         self.name = "standard input" if str(path) == "-" else str(path)
         self._how, self._expected, self._encoding = how, expected, how.encoding
         self._has_totals: bool | None = True  # until a whole pass has found none

@@ -10,7 +10,7 @@ import pandas as pd
 from deepwarp.arrays import Floats, Mask, spread
 from deepwarp.data.cells import numerals, typed
 from deepwarp.data.cells.parser import PROBE, Kind, Parser
-from deepwarp.data.files.dialect import FRACTIONS, Dialect, Reading
+from deepwarp.data.files.dialect import FRACTIONS, Dialect, ReadOptions
 from deepwarp.data.files.remedies import Remedy
 from deepwarp.names import folded
 
@@ -20,7 +20,7 @@ _BLOCK = 256  # columns
 class Table(NamedTuple):
     source: str
     cells: pd.DataFrame
-    how: Reading = Reading()
+    how: ReadOptions = ReadOptions()
     dialect: Dialect = Dialect()  # of the file, as far as its head shows it
     marks: str = ""  # the decimal marks that the table as a whole may have, if it shows any
     has_header: bool = True

@@ -18,7 +18,7 @@ from openpyxl.worksheet.worksheet import Worksheet
 from deepwarp.cautions import warn
 from deepwarp.data.cells.numerals import spelt
 from deepwarp.data.cells.typed import UNCALCULATED, Numeral
-from deepwarp.data.files.dialect import Reading
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.header import count_named, filled, is_value, names_among
 from deepwarp.data.files.layout import Layout, layout_of
 from deepwarp.data.files.limits import MOST_BYTES, SHEET_ROWS, check_bytes
@@ -37,7 +37,7 @@ _LONGEST_DAYS = 3650  # of a duration; a larger number under h:mm is a date whos
 
 
 def opened(
-    source: str, file: IO[bytes], how: Reading, expected: Collection[str]
+    source: str, file: IO[bytes], how: ReadOptions, expected: Collection[str]
 ) -> tuple[str, Layout, pd.DataFrame]:
     """The name of the sheet that is asked for or that holds the `expected` names, and its cells."""
     book, names = _sheets(source, file), names_among(expected, 0)

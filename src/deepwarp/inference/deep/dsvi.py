@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 from deepwarp.arrays import Floats, Ints, spread
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.deep.spec import Spec
 from deepwarp.inference.deep.starting import from_shallow, noise_draws
@@ -33,7 +33,7 @@ from deepwarp.training.loop import Outcome, train
 from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
 
 # From a first step and a count, each step's rows and how many rows each stands for.
-Steps = Callable[[int, int], tuple[Readings, Floats]]
+Steps = Callable[[int, int], tuple[Observations, Floats]]
 
 _LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
 _RUN_NUMBERS = 2**22  # at most this many are drawn ahead
@@ -63,11 +63,11 @@ def with_known_noise(model: DeepGP, dataset: Dataset) -> DeepGP:
 
 
 def steps_of(dataset: Dataset, size: int, seed: int) -> Steps:
-    def in_memory(start: int, count: int) -> tuple[Readings, Floats]:
+    def in_memory(start: int, count: int) -> tuple[Observations, Floats]:
         rows, weight = minibatches.steps(start, count)
         return dataset.sample.rows(rows), weight
 
-    def on_disk(start: int, count: int) -> tuple[Readings, Floats]:
+    def on_disk(start: int, count: int) -> tuple[Observations, Floats]:
         numbers, weight = blocks.steps(start, count)
         return dataset.unpacked(numbers), weight
 

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import as_kernel
-from deepwarp.data.readings import Readings
+from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.deep.dsvi import with_known_noise
 from deepwarp.inference.deep.spec import SIMULATOR_KERNELS, Spec
@@ -73,7 +73,7 @@ def _censored(deep: Conditioned, draws: Draws, side: Floats) -> Conditioned:
     return deep._replace(y=y, noise=deep.noise + added)
 
 
-def _of_copies(rows: Readings, noise: Floats, side: Floats) -> float:
+def _of_copies(rows: Observations, noise: Floats, side: Floats) -> float:
     """The log density of the `rows`, less that of their merged readings with this `noise`."""
 
     def log_peaks(variances: Floats, side: Floats) -> Floats:

@@ -16,8 +16,8 @@ from deepwarp.core.likelihoods import (
     with_warp,
 )
 from deepwarp.core.traits import Traits
+from deepwarp.inference.configuration import Observation
 from deepwarp.inference.efforts import Task
-from deepwarp.inference.outline import Observation
 
 
 class Output(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from deepwarp.arguments import one_or_each
 from deepwarp.core.likelihoods import as_likelihood
-from deepwarp.inference.outline import Observation
+from deepwarp.inference.configuration import Observation
 from deepwarp.models.dsvi.initialise import Architecture
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.training.natural import Natural

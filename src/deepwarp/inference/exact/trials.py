@@ -12,8 +12,8 @@ from deepwarp.core.flows.inputs import through
 from deepwarp.core.flows.targets import Standardised
 from deepwarp.core.marginals.components import Components
 from deepwarp.data.copies import groups
-from deepwarp.data.readings import Readings
-from deepwarp.inference.outline import Observation
+from deepwarp.data.observations import Observations
+from deepwarp.inference.configuration import Observation
 from deepwarp.inference.stacking import log_scores
 from deepwarp.inference.tails import misses_the_mean
 from deepwarp.models.exact.evidence import Evidence, Rows, learned_noise
@@ -44,7 +44,7 @@ _FARTHEST = 1e3  # scaled targets; only an outlier lies beyond
 
 
 class Problem(NamedTuple):
-    rows: Readings  # distinct, and of one output
+    rows: Observations  # distinct, and of one output
     share: Floats  # of each, which leaves when it is left out
     observation: Observation
     known: float  # the variance of a new row's noise, or NaN if that is learned

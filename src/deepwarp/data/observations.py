@@ -8,7 +8,7 @@ from deepwarp.arrays import Floats, Index, Ints, Tensor
 from deepwarp.data.scaling import Scaling
 
 
-class Readings(NamedTuple):
+class Observations(NamedTuple):
     x: Floats  # (rows, features)
     y: Floats  # (rows, outputs), and NaN where one was not measured
     weight: Floats | None = None  # how many rows each counts as
@@ -38,19 +38,19 @@ class Readings(NamedTuple):
         """For each output, how many targets count by a density, which changes with their unit."""
         return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
 
-    def rows(self, index: Index) -> "Readings":
+    def rows(self, index: Index) -> "Observations":
         arrays: list[Tensor] = [None if a is None else a[index] for a in self]
-        return Readings(*arrays)
+        return Observations(*arrays)
 
-    def output(self, index: int) -> "Readings":
+    def output(self, index: int) -> "Observations":
         """The rows that have this output, with no other."""
         y, side, std = (a[:, [index]] for a in (self.y, self.sides, self.stds))
-        alone = Readings(self.x, y, self.weight, side if side.any() else None, std, self.number)
+        alone = Observations(self.x, y, self.weight, side if side.any() else None, std, self.number)
         return alone._replace(std=None if np.isnan(std).any() else std).rows(~np.isnan(y[:, 0]))
 
-    def weighted(self, factor: Floats | float) -> "Readings":
+    def weighted(self, factor: Floats | float) -> "Observations":
         return self._replace(weight=self.weights * factor)
 
-    def in_units(self, y_scaling: Scaling) -> "Readings":
+    def in_units(self, y_scaling: Scaling) -> "Observations":
         std = None if self.std is None else self.std / y_scaling.scale
         return self._replace(y=y_scaling.apply(self.y), std=std)

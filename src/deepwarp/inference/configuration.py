@@ -76,7 +76,7 @@ class Deferred:
         return self._spec
 
 
-class Outline(NamedTuple):
+class Configuration(NamedTuple):
     task: Task
     outputs: tuple[Observation, ...]
     exact: bool  # whether GPs that keep their rows take part
@@ -86,10 +86,10 @@ class Outline(NamedTuple):
     max_steps: int  # of an exact GP
     shallow_settings: dict[str, object]  # the arguments that would give exact GPs alone
     deep: Deferred
-    alone: tuple["Outline", ...] = ()  # by output, if each is fitted alone
+    alone: tuple["Configuration", ...] = ()  # by output, if each is fitted alone
 
     @property
-    def parts(self) -> tuple["Outline", ...]:
+    def parts(self) -> tuple["Configuration", ...]:
         return self.alone or (self,)
 
     def settings(self, *, deep: bool) -> dict[str, object]:
@@ -100,19 +100,19 @@ class Outline(NamedTuple):
         own += ["target_warp"] * (self.exact and self.outputs[0].finds_warp)
         return self.deep().settings | {name: self.shallow_settings[name] for name in own}
 
-    def with_outputs(self, outputs: Sequence[Observation]) -> "Outline":
+    def with_outputs(self, outputs: Sequence[Observation]) -> "Configuration":
         alone = (one.with_outputs([own]) for one, own in zip(self.alone, outputs, strict=False))
         return self._replace(outputs=tuple(outputs), alone=tuple(alone))
 
 
-def outlined(
+def configure(
     arguments: Arguments,
     n_rows: int,
     n_inputs: int,
     task: Task,
     *,
     earlier: Arguments | None = None,
-) -> Outline:
+) -> Configuration:
     """Check the arguments. To go on from the `earlier` settings of deep GPs is to ask for them."""
     effort = effort_named(arguments["effort"])
     kept, long = sample_size(n_inputs), n_rows > FEW_ROWS
@@ -136,7 +136,7 @@ def outlined(
             narrowed = {**arguments, **{k: entries[output] for k, entries in each.items()}}
             try:
                 alone.append(
-                    outlined(narrowed, n_rows, n_inputs, task.output(output), earlier=earlier)
+                    configure(narrowed, n_rows, n_inputs, task.output(output), earlier=earlier)
                 )
             except ValueError as error:
                 raise ValueError(f"Output {name!r}: {error}") from None
@@ -184,7 +184,7 @@ def outlined(
     )
     depth: Depth = "always" if asked or not exact else "never" if simple else "earned"
     max_steps = min(effort.exact_steps, as_count(given["max_iter"], "max_iter"))
-    return Outline(task, outputs, exact, most_exact, suits, depth, max_steps, shallow, deep)
+    return Configuration(task, outputs, exact, most_exact, suits, depth, max_steps, shallow, deep)
 
 
 def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[str, object]:
