@@ -76,9 +76,9 @@ def fit(path, model):
     """In the measured process. Its last line has the steps of the fit to all rows."""
     from deepwarp import DeepGPRegressor
     from deepwarp.cli.main import main
-    from deepwarp.training.loop import Stepper
+    from deepwarp.training.loop import AdamTrainer
 
-    run, times = Stepper.run, []
+    run, times = AdamTrainer.run, []
 
     def timed(self, start, rates, count):
         if start == 0:
@@ -87,7 +87,7 @@ def fit(path, model):
         times.append(1e3 * (time.perf_counter() - begun) / count)
         return values
 
-    Stepper.run = timed
+    AdamTrainer.run = timed
     try:
         if path.suffix == ".npy":
             cells = np.load(path, mmap_mode="r")

@@ -21,7 +21,7 @@ from deepwarp.models.collapsed.outputs import compressed, sheets
 from deepwarp.models.collapsed.posterior import marginals
 from deepwarp.models.collapsed.structure import usages
 from deepwarp.runtime.compiling import numerics
-from deepwarp.training.lbfgs import climb
+from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
 
 DIMS, SNRS, INDUCING = (15, 12, 10, 8, 6), (70, 100, 300, 2000, 3000), 80
@@ -60,7 +60,7 @@ def run(folder, entropy, depth, seed):
         model = started(y, plan, np.random.default_rng(seed))
         for length, held in ((HELD, True), (FREE, False)):
             sizes = partial(step_sizes, data=data, settling=held)
-            model = climb(lambda m: objective(m, data, entropy), model, sizes, length, 0.0).model
+            model = maximise(lambda m: objective(m, data, entropy), model, sizes, length, 0.0).model
         reported, bound = (
             objective(model, data, sign)(flatten(model))[0] - y.size * np.log(unit)
             for sign in (entropy, "added")

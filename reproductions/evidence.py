@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.inference.collapsed.staging import laid_out, train_hierarchy
 from deepwarp.models.collapsed.initialise import Plan
-from deepwarp.training.harness import Harness
+from deepwarp.training.context import RunContext
 
 ROWS, OUTPUTS, CHAINS, TEMPERATURES = 10, 6, 64, 4000
 # From the data up, each layer's kernel variance, lengthscale and noise variance.
@@ -34,7 +34,7 @@ def trained(y, depth, min_snr):
     """The bound, and the layers at which it is reached."""
     plan = Plan((1,) * depth, (("rbf",),) * depth, ((ROWS,),) * depth, (((0,),),) * (depth - 1))
     recipe = Recipe(plan, greedy=True, n_init=3, max_iter=1000, min_snr=min_snr)
-    best = train_hierarchy(recipe, [y], laid_out([y], recipe), 0, Harness())[0]
+    best = train_hierarchy(recipe, [y], laid_out([y], recipe), 0, RunContext())[0]
     values = [
         (m.kernel.variance.value, m.kernel.lengthscale.value[0], m.noise_variance)
         for (m,) in best.model.mappings

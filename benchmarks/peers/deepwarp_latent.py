@@ -15,7 +15,7 @@ from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
 from deepwarp.models.collapsed.initialise import Plan, with_layer
 from deepwarp.models.collapsed.outputs import sheets
 from deepwarp.runtime.compiling import numerics
-from deepwarp.training.lbfgs import climb
+from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
 
 
@@ -38,10 +38,10 @@ def fit(y, target):
             if value - shift >= target:
                 reached.append(time.perf_counter() - start)
 
-        return climb(*arguments[:5], tick)
+        return maximise(*arguments[:5], tick)
 
     start = time.perf_counter()
-    with mock.patch.object(staging, "climb", watched):
+    with mock.patch.object(staging, "maximise", watched):
         model = DeepGPLVM(10, n_inducing=50, scale="view", max_iter=1500)
         model.set_params(random_state=0, verbose=False).fit(y)
     seconds = time.perf_counter() - start

@@ -19,7 +19,7 @@ from deepwarp.inference.deep.settling import settle
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.precision import with_precision
 from deepwarp.runtime.compiling import numerics
-from deepwarp.training.loop import Stepper
+from deepwarp.training.loop import AdamTrainer
 
 
 def make_burst(**arguments):
@@ -33,14 +33,14 @@ def make_burst(**arguments):
     dataset = Dataset.in_memory(Units(Scaling.none(), Scaling.none()), Observations(x, y[:, None]))
     steps = steps_of(dataset, protocol.BATCH, 0)
     problem = TableProblem(model, steps, len(x), n_samples=1, seed=0)
-    stepper, length = Stepper(problem, model, settings.max_iter), problem.run_length
+    trainer, length = AdamTrainer(problem, model, settings.max_iter), problem.run_length
     starts = itertools.count(0, length)
 
     def burst(steps=100):
         with numerics():
             for start in itertools.islice(starts, steps // length):
-                assert stepper.run(start, np.full(length, protocol.RATE), length)
-                stepper.review()
+                assert trainer.run(start, np.full(length, protocol.RATE), length)
+                trainer.review()
         return steps
 
     return burst

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from deepwarp.runtime import compiling as runtime
-from deepwarp.runtime.blas import one_blas_thread as limit
+from deepwarp.runtime.backend import one_blas_thread as limit
 from deepwarp.runtime.compiling import numerics
 
 

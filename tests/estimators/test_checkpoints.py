@@ -16,7 +16,7 @@ from helpers import DATA, sheet
 from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.persistence.checkpoints import Checkpoint
-from deepwarp.training import harness, loop
+from deepwarp.training import context, loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -40,8 +40,8 @@ def writes(monkeypatch):
 
     found, real = Writes(), Checkpoint.write
     monkeypatch.setattr(Checkpoint, "write", write)
-    monkeypatch.setattr(harness, "_PAUSE", 0)
-    monkeypatch.setattr(harness, "_WORK", 0)
+    monkeypatch.setattr(context, "_PAUSE", 0)
+    monkeypatch.setattr(context, "_WORK", 0)
     return found
 
 
@@ -117,7 +117,7 @@ def test_a_damaged_stage_is_done_again(kept, tmp_path):
 
 
 def test_an_unwritable_folder_is_found_before_training(tmp_path, monkeypatch):
-    monkeypatch.delattr(loop, "Stepper")
+    monkeypatch.delattr(loop, "AdamTrainer")
     (tmp_path / "file").touch()
     with pytest.raises(OSError, match="Cannot keep a checkpoint"):
         fit("regressor", checkpoint=tmp_path / "file" / "c")
@@ -150,7 +150,7 @@ def test_the_command_survives_ctrl_c_and_kill_9(tmp_path):
     words = f"{words} --likelihood gaussian --max-iter 3000 --no-early-stopping -o".split()
     resumed = [*words, str(tmp_path / "m.dw"), "--checkpoint", str(tmp_path / "c")]
     stage, stored = tmp_path / "c" / "member-0.checkpoint", 0
-    eager = "from deepwarp.training import harness; harness._PAUSE = harness._WORK = 0; "
+    eager = "from deepwarp.training import context; context._PAUSE = context._WORK = 0; "
     eager += "import signal as s; s.signal(s.SIGINT, s.default_int_handler); "  # off under `&`
     eager += "from deepwarp.cli.main import main; main()"
     for sign, code in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):

@@ -14,7 +14,7 @@ from deepwarp.data.scaling import Scaling
 from deepwarp.models.dsvi.predict import components, fixed_draws
 from deepwarp.predictive import distribution
 from deepwarp.predictive.gps import SparseGP
-from deepwarp.runtime import threads
+from deepwarp.runtime import backend
 
 ROWS = np.array([[0.3, -0.5], [4.0, 3.0]])
 KINDS = {
@@ -154,7 +154,7 @@ def test_threads_give_the_answers_of_one(fitted, monkeypatch):
     x, y = wave(3000)
 
     def answers(count):
-        monkeypatch.setattr(threads, "thread_count", lambda: count)
+        monkeypatch.setattr(backend, "thread_count", lambda: count)
         found = fitted.predict_dist(x)
         return [found.rvs(random_state=0), found.std(), found.logpdf(y), *found.interval()]
 

@@ -26,7 +26,7 @@ from released.surface import surface  # noqa: E402
 
 from deepwarp import DeepGPRegressor, flows, kernels, likelihoods  # noqa: E402
 from deepwarp.persistence.checkpoints import Checkpoint  # noqa: E402
-from deepwarp.training import harness  # noqa: E402
+from deepwarp.training import context  # noqa: E402
 
 
 def write_json(path, entries):
@@ -57,7 +57,7 @@ def freeze_search(folder):
 
 def freeze_checkpoints(folder, scratch, wanted):
     write, answers = Checkpoint.write, {}
-    harness._PAUSE = harness._WORK = 0
+    context._PAUSE = context._WORK = 0
     for name, (model, data, halved) in cases.checkpoints().items():
         if wanted and name not in wanted:
             continue

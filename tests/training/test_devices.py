@@ -19,7 +19,7 @@ from helpers import ROOT
 from deepwarp.models.collapsed import blocks
 from deepwarp.models.dsvi import predict
 from deepwarp.runtime.compiling import numerics
-from deepwarp.runtime.processes import mesh_of, naming_losses
+from deepwarp.runtime.distributed import explain_connection_errors, mesh_of
 
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},
@@ -145,7 +145,7 @@ NCCL = "INTERNAL: NCCL operation ncclAllReduce(...) failed: "
 )
 def test_a_failure_of_a_device_is_told_from_a_lost_process(text, several, kind, message):
     mesh = types.SimpleNamespace(is_multi_process=several)
-    with pytest.raises(kind, match=message), numerics(), naming_losses(mesh):
+    with pytest.raises(kind, match=message), numerics(), explain_connection_errors(mesh):
         raise RuntimeError(text)
 
 

@@ -24,7 +24,7 @@ def test_jobs_run_in_other_processes_and_their_warnings_come_back():
         return os.getpid()
 
     with pytest.warns(UserWarning, match="from afar"):
-        assert os.getpid() not in jobs.each([job, job], 2)
+        assert os.getpid() not in jobs.run_all([job, job], 2)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_blas_keeps_to_one_thread_whichever_thread_came_first():
             return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
 
     before = threadpool_info()
-    assert [threads(), *jobs.each([threads], 1), threads()] == [{1}] * 3
+    assert [threads(), *jobs.run_all([threads], 1), threads()] == [{1}] * 3
     assert threadpool_info() == before
 
 
@@ -83,10 +83,10 @@ def test_a_job_that_nobody_waits_for_stops():
 
     def job():
         begun.set()
-        while not jobs.abandoned():
+        while not jobs.is_cancelled():
             ended.wait(0.01)
         ended.set()
 
-    with jobs.alongside(job):
+    with jobs.in_background(job):
         assert begun.wait(30) and not ended.is_set()
     assert ended.wait(30)

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from deepwarp.training.lbfgs import climb
+from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -15,7 +15,7 @@ def hill(x, _):
 
 def run(start, sizes):
     objective = SumOfTerms(start, lambda x: [(hill, x, ())], small=True)
-    return climb(lambda x: objective, start, lambda x: np.array(sizes), 500, 0.0)
+    return maximise(lambda x: objective, start, lambda x: np.array(sizes), 500, 0.0)
 
 
 def test_a_climb_backs_off_from_nan_holds_what_it_is_told_to_and_ends_at_the_top():

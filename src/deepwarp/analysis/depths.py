@@ -10,7 +10,7 @@ from deepwarp.arrays import Frame
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
 from deepwarp.estimators.running import at_a_time, make_one_of_many
-from deepwarp.training.jobs import each
+from deepwarp.training.jobs import run_all
 
 
 def rank_depths(
@@ -37,7 +37,7 @@ def rank_depths(
         model = clone(estimator).set_params(**_shallower(arguments, depth, len(dims)))
         make_one_of_many(model, f"depth-{depth}", side_by_side=n_jobs > 1)
         jobs.append(partial(model.fit, X, y, **fit_arguments))
-    for depth, model in zip(depths, each(jobs, n_jobs, estimator.verbose), strict=True):
+    for depth, model in zip(depths, run_all(jobs, n_jobs, estimator.verbose), strict=True):
         model.set_params(n_jobs=estimator.n_jobs, verbose=estimator.verbose)
         rows[depth] = {
             "latent_dims": model.latent_dims,

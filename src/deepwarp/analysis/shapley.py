@@ -16,7 +16,7 @@ from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.scaling import Scaling
 from deepwarp.estimators.supervised import Supervised, fitted_of, rows_of
 from deepwarp.runtime import limits
-from deepwarp.training.progress import progress_bar
+from deepwarp.training.jobs import progress_bar
 
 SUMMARIES = ("base", "noise_std", "model_std")
 _STAND_INS = (8, 32)  # training rows against which each row is set: the fewest and the most

@@ -81,7 +81,7 @@ def validate(
         )
         folds.append(partial(_fold, twin, rows, train, test, each * inputs))
     with warnings.catch_warnings(action="ignore"):  # the fit to all rows gives its own
-        by_fold = jobs.each(folds, n_jobs, model.verbose)
+        by_fold = jobs.run_all(folds, n_jobs, model.verbose)
     by_output = ([fold for fold in folds if fold] for folds in zip(*by_fold, strict=True))
     return [_joined(split, folds) if folds else None for folds in by_output]
 

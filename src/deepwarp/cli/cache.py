@@ -16,7 +16,7 @@ def use_compilation_cache() -> None:
     """In a folder that only this user can write, unless JAX has been given one."""
     from platformdirs import user_cache_path
 
-    from deepwarp.runtime.namespace import configure
+    from deepwarp.runtime.backend import configure
 
     given = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     folder = user_cache_path("deepwarp") / "compiled" if given is None else Path(given)

@@ -64,7 +64,7 @@ def run_options(
     n_jobs: int | None, devices: str | None, checkpoint: Path | None
 ) -> tuple[dict[str, Any], bool]:
     """The estimator's arguments, and whether this is the process that prints and writes."""
-    from deepwarp.runtime.processes import follows, mesh_of
+    from deepwarp.runtime.distributed import is_follower, mesh_of
 
     count = parsed(devices)
     if isinstance(count, int) and count > 1:
@@ -73,7 +73,7 @@ def run_options(
         if jax.config.values["jax_num_cpu_devices"] < 0:
             with suppress(RuntimeError):  # too late, if JAX has started
                 jax.config.update("jax_num_cpu_devices", count)
-    leads = not follows(mesh_of(count))
+    leads = not is_follower(mesh_of(count))
     return {"n_jobs": n_jobs, "devices": count, "checkpoint": checkpoint}, leads
 
 

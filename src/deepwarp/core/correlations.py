@@ -1,7 +1,7 @@
 """The correlation of two rows, from the square of their distance r in lengthscales."""
 
 from deepwarp.arrays import Tensor
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 def distance(r2: Tensor) -> Tensor:

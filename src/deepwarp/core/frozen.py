@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import LEAST_VARIANCE, Layer
 from deepwarp.core.linalg import inverse_cholesky, one_by_one, transposed
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 @final

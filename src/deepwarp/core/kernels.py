@@ -18,7 +18,7 @@ from deepwarp.core.axes import trailing
 from deepwarp.core.linalg import squared_distances
 from deepwarp.core.parameters import Positive
 from deepwarp.names import look_up
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 Columns = Iterable[int] | None
 

@@ -13,7 +13,7 @@ from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.linalg import transposed
 from deepwarp.core.parameters import cast, real
 from deepwarp.core.sparse import conditional
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 # Rounding can push a variance below zero, and the root of zero has no gradient.
 LEAST_VARIANCE = 1e-12

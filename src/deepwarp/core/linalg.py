@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from deepwarp.core import correlations
-from deepwarp.runtime.namespace import is_on_numpy, xp
+from deepwarp.runtime.backend import is_on_numpy, xp
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Tensor
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 Tree = TypeVar("Tree")
 

@@ -13,7 +13,7 @@ from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import elementwise
 from deepwarp.core.parameters import cast
 from deepwarp.core.quadrature import gauss_hermite
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 _NODES = 20
 

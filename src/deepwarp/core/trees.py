@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from deepwarp.arrays import Tensor
-from deepwarp.runtime.namespace import has_jax
+from deepwarp.runtime.backend import has_jax
 
 Tree = TypeVar("Tree")
 

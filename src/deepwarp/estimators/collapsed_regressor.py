@@ -112,7 +112,7 @@ class CollapsedDeepGPRegressor(Regressor):
         return Observations(y[:, :0], y)
 
     def _fit(self, stream: Stream) -> None:
-        harness, digest = self._harness()
+        context, digest = self._context()
         intake, target = self._take_in(stream, digest), stream.sample.y
         (x, y, *_), names = intake.sample, getattr(target, "columns", None)
         views = chosen_views(self.views, y.shape[1], names)
@@ -133,10 +133,10 @@ class CollapsedDeepGPRegressor(Regressor):
         outputs = Outputs(
             rows.y[kept], np.ravel(units.y.scale), views, [v.columns for v in views], names
         )
-        require_memory(recipe, outputs, harness, x.shape[1])
+        require_memory(recipe, outputs, context, x.shape[1])
         memory.require([needs.of_mixture(paths // 4)])
-        seed = self._begin(harness, digest)
-        result = fit_collapsed(recipe, outputs, harness, seed, inputs=rows.x[kept])
+        seed = self._begin(context, digest)
+        result = fit_collapsed(recipe, outputs, context, seed, inputs=rows.x[kept])
         self.__dict__.update(result.summary._asdict())
         self.layers_ = tuple(
             layer._replace(mean=layer.mean[places], variance=layer.variance[places])

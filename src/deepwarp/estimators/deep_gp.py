@@ -60,7 +60,7 @@ class DeepGPEstimator(Supervised):
 
     def _fit(self, whole: Part) -> Self:
         def fit(draft: Self) -> None:
-            draft._harness()  # whose mistakes are found before a long file is read
+            draft._context()  # whose mistakes are found before a long file is read
             known = (earlier := draft._earlier()) and earlier.fitted.encoding
             stream = path_stream(draft, whole, known) if is_path(whole.x) else map_stream(whole)
             draft._prepare(stream)()
@@ -68,7 +68,7 @@ class DeepGPEstimator(Supervised):
         return self._on_a_copy(fit)
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
-        (harness, digest), earlier = self._harness(), self._earlier()
+        (context, digest), earlier = self._context(), self._earlier()
         # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
         old = is_of_format_1(self.get_params()["checkpoint"])
         with placing(stream.sample.place):
@@ -77,7 +77,7 @@ class DeepGPEstimator(Supervised):
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, intake)
             task, arguments = self._task(intake.sample)
-            task = task._replace(shares_layers=harness.has_begun("member-0"))
+            task = task._replace(shares_layers=context.has_checkpoint("member-0"))
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepared(
                 arguments,
@@ -90,12 +90,12 @@ class DeepGPEstimator(Supervised):
             )
         outline, _, layout, _, _, table, start = preparation
         rest = stream.rest and self._rest(stream.rest(), intake, preparation)
-        shared = rest is not None and harness.at_a_time(outline.deep().n_members) > 1
+        shared = rest is not None and context.n_workers(outline.deep().n_members) > 1
         dataset = preparation.dataset(rest, stream.n_rows, shared=shared)
         if digest is not None and earlier is not None and start is not None:
             models = [cast("GP", leaf.gp).model for leaf in earlier.fitted.leaves]
             digest.parts["the model that it goes on from"] = checksum(models)
-        job = Job(dataset, outline, layout, table, start, harness, self._begin(harness, digest))
+        job = Job(dataset, outline, layout, table, start, context, self._begin(context, digest))
         return partial(self._train, job, intake, stream)
 
     def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Intake) -> None:

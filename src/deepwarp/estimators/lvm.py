@@ -196,7 +196,7 @@ class DeepGPLVM(LatentModel):
         return self.embedding_.copy() if times is None else self.transform(X, covariates=covariates)
 
     def _fit(self, data: Frame, covariates: Frame, times: Frame, sequences: Frame) -> None:
-        harness, digest = self._harness()
+        context, digest = self._context()
         table, whiten = self._take_in(data, covariates), as_flag(self.whiten, "whiten")
         recipe, timing = self._recipe(table, timed=times is not None), None
         if times is not None:
@@ -206,12 +206,12 @@ class DeepGPLVM(LatentModel):
         elif recipe.batch_size is None:
             table = table.thinned()
         timeline = None if timing is None else timing[1]
-        require_memory(recipe, table.outputs, harness, timeline=timeline)
+        require_memory(recipe, table.outputs, context, timeline=timeline)
         if digest is not None:
             _describe(digest, table, timeline)
-        seed = self._begin(harness, digest)
+        seed = self._begin(context, digest)
         self._posterior, summary = fit_embedding(
-            table, recipe, harness, seed, timing, whiten=whiten
+            table, recipe, context, seed, timing, whiten=whiten
         )
         self.__dict__.update(summary._asdict())
         ids = table.rows.ids if by_view(data) else getattr(data, "obs_names", None)

@@ -293,7 +293,9 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
             )
         distribution = self.predict_dist(X, noise=noise)
         n_rows, n_outputs = len(distribution), self._model.units.n_outputs
-        need = memory.Need(8 * n_rows * n_outputs * (n_rows + 4 * _JOINT_DRAWS), "Give fewer rows")
+        need = memory.Requirement(
+            8 * n_rows * n_outputs * (n_rows + 4 * _JOINT_DRAWS), "Give fewer rows"
+        )
         memory.require([need], what=f"The covariance of {n_rows} rows needs")
         draws = self.sample_functions(_JOINT_DRAWS, random_state=0)(X)
         return distribution.mean(), covariance(draws, distribution.model_var(), distribution.var())

@@ -1,4 +1,4 @@
-"""What every estimator's fit goes through: its harness, its seed and its checkpoint."""
+"""What every estimator's fit goes through: its context, its seed and its checkpoint."""
 
 import copy
 import os
@@ -15,8 +15,8 @@ from deepwarp.data.files.paths import PathLike
 from deepwarp.data.intake import Digest
 from deepwarp.estimators.saving import Saveable, plain_arguments
 from deepwarp.persistence.checkpoints import Checkpoint, checksum
-from deepwarp.runtime.processes import follows, mesh_of, of_first, require_same
-from deepwarp.training.harness import Harness
+from deepwarp.runtime.distributed import broadcast_from_first, is_follower, mesh_of, require_same
+from deepwarp.training.context import RunContext
 
 Devices = int | Literal["all"] | None
 RandomState = int | np.random.RandomState | None
@@ -41,7 +41,7 @@ class Estimator(Saveable):
         self.__dict__ = draft.__dict__
         return self
 
-    def _harness(self) -> tuple[Harness, Digest | None]:
+    def _context(self) -> tuple[RunContext, Digest | None]:
         """With an empty digest, if anything will ask for one.
 
         This comes before any other use of JAX, since processes have to meet first.
@@ -53,13 +53,13 @@ class Estimator(Saveable):
                 f"{self.n_jobs!r}."
             )
         mesh, folder = mesh_of(self.devices), self.checkpoint
-        store = None if folder is None else Checkpoint(folder, writes=not follows(mesh))
+        store = None if folder is None else Checkpoint(folder, writes=not is_follower(mesh))
         digest = None if store is None and mesh is None else Digest()
-        return Harness(self.verbose, self.n_jobs, mesh, store), digest
+        return RunContext(self.verbose, self.n_jobs, mesh, store), digest
 
-    def _begin(self, harness: Harness, digest: Digest | None) -> int:
+    def _begin(self, context: RunContext, digest: Digest | None) -> int:
         """The fit's seed, once the checkpoint and any other processes agree on what is fitted."""
-        seed, mesh = int(check_random_state(self.random_state).randint(2**31)), harness.mesh
+        seed, mesh = int(check_random_state(self.random_state).randint(2**31)), context.mesh
         if digest is None:
             return seed
         arguments = plain_arguments(self)
@@ -69,14 +69,14 @@ class Estimator(Saveable):
                 mesh, checksum(digest.parts), "have different data. Give each the whole table"
             )
             require_same(mesh, checksum(arguments), "have different settings. Give each the same")
-        if isinstance(harness.store, Checkpoint):
-            seed = harness.store.claim(self._name_on_disk, arguments, digest, seed)
-        return of_first(mesh, seed)
+        if isinstance(context.store, Checkpoint):
+            seed = context.store.claim(self._name_on_disk, arguments, digest, seed)
+        return broadcast_from_first(mesh, seed)
 
 
 def at_a_time(estimator: Estimator, count: int) -> int:
     """How many of `count` fits of this estimator run side by side."""
-    return estimator._harness()[0].at_a_time(count)
+    return estimator._context()[0].n_workers(count)
 
 
 def make_one_of_many(estimator: Estimator, name: str, *, side_by_side: bool) -> None:

@@ -12,7 +12,7 @@ from deepwarp.data.scaling import Scaling
 from deepwarp.inference.configuration import Configuration
 from deepwarp.models.exact.views import Layout
 from deepwarp.predictive.posterior import Ensemble, Single
-from deepwarp.training.harness import Harness
+from deepwarp.training.context import RunContext
 
 if TYPE_CHECKING:
     from deepwarp.inference.deep.spec import Spec
@@ -48,7 +48,7 @@ class Job(NamedTuple):
     layout: Layout
     table: Floats | None  # every row's scaled inputs, if `Observations.number` points into them
     start: Ensemble | None  # to go on from
-    harness: Harness
+    context: RunContext
     seed: int
     shallow: Sequence[Candidate] = ()  # what has been fitted so far, the best first
 

@@ -168,7 +168,7 @@ def configure(
         raise ValueError("n_members=0 and exact_gp=False leave no model. Leave one of them out.")
     if exact:
         by_row = 8 * 8 * n_rows if n_rows <= most_exact else _NEIGHBOURLY
-        memory.require([memory.Need(by_row * min(n_rows, kept), "Turn exact_gp off")])
+        memory.require([memory.Requirement(by_row * min(n_rows, kept), "Turn exact_gp off")])
     if asked or not exact:
         deep()  # whose mistakes are found before any training
     shallow = automatic(effort, n_rows, n_inputs, 1)

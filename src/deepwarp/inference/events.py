@@ -73,7 +73,9 @@ def with_extremes(job: Job, fit: Fit) -> Result:
     # A moderate step that the inputs explain is a jump of the function, which hidden layers model.
     if not extremes.is_gross and chances(gate.posterior)(usual)[0].mean() < far.mean() / 2:
         return fit(job if others else whole)
-    mixture = _of_two_experts(job._replace(harness=job.harness.at("usual")), extremes, gate, fit)
+    mixture = _of_two_experts(
+        job._replace(context=job.context.substage("usual")), extremes, gate, fit
+    )
     if is_comparable(mixture):
         single = fit(whole._replace(outline=whole.outline._replace(depth="never")))
         if not improves(mixture, single):

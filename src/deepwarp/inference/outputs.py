@@ -20,7 +20,7 @@ def side_by_side(job: Job, fit: Fit) -> Result:
     for output, outline in enumerate(job.outline.alone):
         start = earlier.outputs[output] if isinstance(earlier, SideBySide) else None
         own = job._replace(dataset=job.dataset.output(output), outline=outline, start=start)
-        jobs.append(own._replace(harness=job.harness.at(f"output-{output}")))
+        jobs.append(own._replace(context=job.context.substage(f"output-{output}")))
     fits = alone = list(map(fit, jobs))
     measured = ~np.isnan(job.dataset.sample.y)
     if job.table is not None and not measured.all():

@@ -38,7 +38,7 @@ def _deep_ways() -> tuple[Inference, ...]:
 def _grown(job: Job) -> Result:
     shallow, deep = exact.fit(job) if exact.supports(job) else [], list[Candidate]()
     depth = job.outline.depth
-    wanted = depth == "always" or (depth == "earned" and job.harness.has_begun("member-0"))
+    wanted = depth == "always" or (depth == "earned" and job.context.has_checkpoint("member-0"))
     if wanted or (depth == "earned" and shallow[0].calls_for_depth):
         job = job._replace(shallow=shallow)
         deep = [each for way in _deep_ways() if way.supports(job) for each in way.fit(job)]
@@ -67,5 +67,5 @@ def _with_lighter_noise(job: Job, is_open: Mask) -> Job:
     centre, scale = Scaling.of(job.dataset.sample.y)
     scaling = Scaling(np.where(is_open, centre, 0), np.where(is_open, scale, 1))
     outline = job.outline._replace(deep=Deferred(None, job.spec.with_noise(noise)))
-    dataset, harness = job.dataset.rescaled(scaling), job.harness.at(noise)
-    return job._replace(dataset=dataset, outline=outline, start=None, harness=harness)
+    dataset, context = job.dataset.rescaled(scaling), job.context.substage(noise)
+    return job._replace(dataset=dataset, outline=outline, start=None, context=context)

@@ -23,7 +23,7 @@ from deepwarp.persistence.faults import DamagedFileError, FormatError, opening
 from deepwarp.persistence.parts import CLASSES, imported
 from deepwarp.persistence.schema import STAGE_FILE
 from deepwarp.persistence.values import Json
-from deepwarp.training.harness import Progress
+from deepwarp.training.context import TrainingState
 
 _ABOUT = "fit"
 # It rises when "auto" comes to choose other stages, so that a fit that has begun can keep its own.
@@ -98,7 +98,7 @@ class Checkpoint:
             raise self._refusal(difference)
         return earlier.seed
 
-    def read(self, name: str) -> Progress | None:
+    def read(self, name: str) -> TrainingState | None:
         if not (path := self._path(name)).exists():
             return None
         try:
@@ -107,12 +107,12 @@ class Checkpoint:
                 progress = Reader(CLASSES, stored.arrays, self._custom).decode(
                     stored.content["progress"]
                 )
-                return cast(Progress, progress)
+                return cast(TrainingState, progress)
         except DamagedFileError:
             warnings.warn(f"{path} is damaged, so that stage starts afresh.", stacklevel=1)
             return None
 
-    def write(self, name: str, progress: Progress) -> None:
+    def write(self, name: str, progress: TrainingState) -> None:
         """A failure costs no more than the chance to resume, so the fit goes on."""
         if not self._writes:
             return

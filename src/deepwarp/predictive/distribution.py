@@ -14,7 +14,7 @@ from deepwarp.core.marginals.clipped import Clipped
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.runtime import limits
-from deepwarp.runtime.threads import in_threads
+from deepwarp.runtime.backend import in_threads
 
 Answer = TypeVar("Answer")
 Block = Marginals | Clipped

@@ -24,7 +24,7 @@ from deepwarp.predictive.members import Leaf, leaves, left_out
 from deepwarp.predictive.posterior import Ensemble, Predictor
 from deepwarp.predictive.remoteness import are_remote
 from deepwarp.predictive.transformed import TransformedGP
-from deepwarp.runtime.threads import in_threads
+from deepwarp.runtime.backend import in_threads
 
 if TYPE_CHECKING:
     from deepwarp.predictive.gps import InterpolatingGP, SparseGP

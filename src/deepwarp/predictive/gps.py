@@ -202,5 +202,5 @@ def _log_scale(likelihood: Likelihood, x: Array) -> LogScale:
 
 
 def _require_factors(count: int, n_rows: int) -> None:
-    need = memory.Need(8 * (count + 2) * n_rows**2, "Use a machine with more")
+    need = memory.Requirement(8 * (count + 2) * n_rows**2, "Use a machine with more")
     memory.require([need], what="This model's predictions need")

@@ -22,7 +22,7 @@ from deepwarp.models.exact.warps import Log, PowerWarp
 from deepwarp.models.neighbours.posterior import Nearby
 from deepwarp.predictive.posterior import Function, Memoized, Predictor, Sampler, Source
 from deepwarp.runtime import memory
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 _PIECE = 512  # rows at a time
 _SHEAF = 64  # functions that are drawn and worked out together
@@ -119,7 +119,7 @@ class TransformedGP:
         if self.model.shared is not None:
             with on_numpy():
                 return Nearby(self.model, self.model.shared)
-        need = memory.Need(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
+        need = memory.Requirement(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
         memory.require([need], what="This model's predictions need")
         with on_numpy():
             return Conditioned(self.model)

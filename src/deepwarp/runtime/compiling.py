@@ -11,10 +11,14 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from deepwarp.runtime.blas import one_blas_thread
+from deepwarp.runtime.backend import (
+    in_threads,
+    on_numpy,
+    one_blas_thread,
+    runs_on_numpy,
+    use_backend,
+)
 from deepwarp.runtime.memory import DeviceMemoryError
-from deepwarp.runtime.namespace import library, on_numpy, runs_on_numpy
-from deepwarp.runtime.threads import in_threads
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows")
@@ -126,7 +130,7 @@ def numerics() -> Iterator[None]:
     """float64, one BLAS thread, and true float32 products, where a GPU would use TF32."""
     highest = jax.default_matmul_precision("highest")
     try:
-        with jax.enable_x64(True), highest, one_blas_thread, library(numpy=False):
+        with jax.enable_x64(True), highest, one_blas_thread, use_backend(numpy=False):
             yield
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error).lower() for sign in _EXHAUSTED):

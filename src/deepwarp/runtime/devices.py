@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
-from deepwarp.runtime.sharding import ROWS, Tree
+from deepwarp.runtime.sharding import ROWS
 
 _LAUNCHERS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 _BY_HAND = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
@@ -85,14 +85,3 @@ def _under_open_mpi_5() -> dict[str, Any]:
 def _port(job: str) -> int:
     """The same for all of a job's processes, and seldom for two jobs."""
     return 61_440 + zlib.crc32(job.encode()) % 4096
-
-
-def placed(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
-    """On every device or, with the mesh's axis, split by the first. Each process gives its own."""
-    if mesh is None:
-        return tree
-    sharding = NamedSharding(mesh, PartitionSpec(*axes))
-    return jax.tree.map(
-        lambda a: jax.make_array_from_callback(np.shape(a), sharding, np.asarray(a).__getitem__),
-        tree,
-    )

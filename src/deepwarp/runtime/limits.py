@@ -21,6 +21,6 @@ def as_draws(value: object, name: str, numbers: int, most: int = NUMBERS) -> int
             f"{name} asks for {count * numbers:,} numbers, and one answer may hold at "
             f"most {NUMBERS:,}. Ask for fewer at a time."
         )
-    need = memory.Need(8 * _COPIES * count * numbers, f"Lower {name}")
+    need = memory.Requirement(8 * _COPIES * count * numbers, f"Lower {name}")
     memory.require([need], what=f"{count:,} draws of {numbers:,} numbers need")
     return count

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from deepwarp.runtime.namespace import on_cpu
+from deepwarp.runtime.backend import on_cpu
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _SMALL = 2**28  # bytes, which need no look at the machine
@@ -18,7 +18,7 @@ class DeviceMemoryError(MemoryError):
     """With a message for the user, which other libraries' errors lack."""
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     size: float  # bytes
     remedy: str  # what to lower
 
@@ -51,7 +51,9 @@ def _limit_files() -> Iterator[Path]:
             yield from (_GROUPS / controllers / above / name for above in (group, *group.parents))
 
 
-def require(needs: Sequence[Need], copies: int = 1, what: str = "These settings need") -> None:
+def require(
+    needs: Sequence[Requirement], copies: int = 1, what: str = "These settings need"
+) -> None:
     """`copies` are fits that run at a time."""
     one = sum(need.size for need in needs)
     if one * copies < _SMALL or one * copies <= (room := available()):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PyTree, PyTreeDef
 
 from deepwarp.arrays import Tensor
 from deepwarp.runtime.sharding import ROWS
-from deepwarp.training.natural import Natural, natural_step
+from deepwarp.training.natural import NaturalGradient, natural_step
 
 Objective = Callable[[PyTree, PyTree], Float[Array, ""]]
 
@@ -22,7 +22,7 @@ _SMALL = 4096
 _PARTS = ("model", "first_moment", "second_moment")  # their names in a checkpoint
 
 
-class Layout(NamedTuple):
+class Packing(NamedTuple):
     """Where a model's parameters lie among a few arrays: the small ones share the first."""
 
     structure: PyTreeDef
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     pairs: tuple[tuple[int, int], ...] = ()  # of leaves that take natural gradients
 
     @classmethod
-    def of(cls, model: PyTree, natural: Natural | None = None) -> "Layout":
+    def of(cls, model: PyTree, natural: NaturalGradient | None = None) -> "Packing":
         leaves, structure = jax.tree.flatten(model)
         numbered = jax.tree.unflatten(structure, range(len(leaves)))
         pairs = () if natural is None else natural.select(numbered)
@@ -71,22 +71,22 @@ class State(NamedTuple):
         zeros = [np.zeros_like(array) for array in parameters]
         return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
-    def unpacked(self, layout: Layout) -> dict[str, PyTree]:
+    def unpacked(self, packing: Packing) -> dict[str, PyTree]:
         """With the parameters and each moment as a model."""
         parameters, (count, mu, nu) = jax.device_get(self)
-        models = map(layout.unpack, (parameters, mu, nu))
+        models = map(packing.unpack, (parameters, mu, nu))
         return dict(zip(_PARTS, models, strict=True)) | {"count": int(count)}
 
     @classmethod
-    def packed(cls, layout: Layout, parts: dict[str, PyTree]) -> "State":
+    def packed(cls, packing: Packing, parts: dict[str, PyTree]) -> "State":
         """The inverse, also for a model that differs only in precision or static settings."""
-        parameters, mu, nu = (layout.pack(parts[name]) for name in _PARTS)
+        parameters, mu, nu = (packing.pack(parts[name]) for name in _PARTS)
         return cls(parameters, optax.ScaleByAdamState(np.array(parts["count"], np.int32), mu, nu))
 
 
 def ascend(
     objective: Objective,
-    layout: Layout,
+    packing: Packing,
     state: State,
     batches: PyTree,
     rates: Array,
@@ -100,8 +100,8 @@ def ascend(
     Returns the new state, the objective at each step, and whether both are finite.
     """
     adam, (ratio, n_rows) = optax.scale_by_adam(), natural
-    n = len(state.parameters) - 2 * len(layout.pairs)
-    value_and_gradient = jax.value_and_grad(lambda p, batch: objective(layout.unpack(p), batch))
+    n = len(state.parameters) - 2 * len(packing.pairs)
+    value_and_gradient = jax.value_and_grad(lambda p, batch: objective(packing.unpack(p), batch))
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (parameters, moments), values = carry
@@ -126,14 +126,14 @@ def ascend(
 
 
 def ascend_together(
-    mesh: Mesh, objective: Objective, layout: Layout, state: State, shares: PyTree, *rest: PyTree
+    mesh: Mesh, objective: Objective, packing: Packing, state: State, shares: PyTree, *rest: PyTree
 ) -> tuple[State, Array, Array]:
     """`ascend` with a share of each batch on each device. They all take the mean's step."""
 
     def on_device(state: State, share: PyTree, rest: PyTree) -> tuple[State, Array, Array]:
         batches, (rates, n_steps, natural) = jax.tree.map(lambda a: a[0], share), rest
         pool = partial(jax.lax.pmean, axis_name=ROWS)
-        return ascend(objective, layout, state, batches, rates, n_steps, natural, pool)
+        return ascend(objective, packing, state, batches, rates, n_steps, natural, pool)
 
     every, split = PartitionSpec(), PartitionSpec(ROWS)
     run = jax.shard_map(

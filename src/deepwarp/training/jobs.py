@@ -3,6 +3,7 @@
 import contextvars
 import multiprocessing
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +14,9 @@ from importlib import import_module
 from typing import TypeVar
 
 import joblib
+from tqdm import tqdm
 
-from deepwarp.runtime.namespace import configure, has_jax, on_cpu
-from deepwarp.training.progress import progress_bar
+from deepwarp.runtime.backend import configure, has_jax, on_cpu
 
 Result = TypeVar("Result")
 
@@ -24,18 +25,28 @@ _DEAF = 0.1  # seconds
 _signs = contextvars.ContextVar[tuple[Callable[[], bool], ...]]("signs", default=())
 
 
-def abandoned() -> bool:
+def progress_bar(
+    total: int, verbose: bool | str, unit: str = "step", doing: str = "Fitting"
+) -> tqdm:
+    """A bar on standard error. With "auto" it shows where a person is watching."""
+    if verbose == "auto":
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        verbose = watched and multiprocessing.parent_process() is None
+    return tqdm(total=total, desc=doing, unit=unit, leave=False, disable=not verbose)
+
+
+def is_cancelled() -> bool:
     """Whether nobody waits for this job any more."""
     return any(sign() for sign in _signs.get())
 
 
-def stop_if_abandoned() -> None:
-    if abandoned():
+def raise_if_cancelled() -> None:
+    if is_cancelled():
         raise CancelledError
 
 
 @contextmanager
-def alongside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def in_background(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Run `job` in a thread, and yield a way to wait for it. Leaving abandons it."""
     left, placed = threading.Event(), _on_this_device()
 
@@ -71,18 +82,18 @@ def _cache_settings() -> dict[str, object]:
     return {name: import_module("jax").config.values[name] for name in _CACHE if has_jax()}
 
 
-def workers(n_jobs: int | None, count: int) -> int:
+def n_workers(n_jobs: int | None, count: int) -> int:
     """How many of `count` jobs run at a time."""
     return int(min(joblib.effective_n_jobs(n_jobs), count))
 
 
-def each(
+def run_all(
     jobs: Sequence[Callable[[], Result]], n_jobs: int | None, verbose: bool | str = False
 ) -> list[Result]:
     """Their results, in order."""
-    if (count := workers(n_jobs, len(jobs))) <= 1:
+    if (count := n_workers(n_jobs, len(jobs))) <= 1:
         # The main thread only waits: inside the compiler, it would be deaf to Ctrl-C.
-        with alongside(lambda: [job() for job in jobs]) as results_of_all:
+        with in_background(lambda: [job() for job in jobs]) as results_of_all:
             return results_of_all()
     # XLA's CPU programs take turns within a process, and processes cannot share a GPU's memory.
     prefer = "processes" if on_cpu() else "threads"

@@ -9,8 +9,8 @@ from jaxtyping import PyTree
 from scipy.optimize import minimize
 
 from deepwarp.arrays import Floats, Mask
-from deepwarp.training.harness import Harness, Keeper, Progress
-from deepwarp.training.jobs import stop_if_abandoned
+from deepwarp.training.context import Checkpointer, RunContext, TrainingState
+from deepwarp.training.jobs import raise_if_cancelled
 from deepwarp.training.terms import Model, flatten, unflatten
 
 # The value and gradient at a flat vector, given which of its entries move.
@@ -22,40 +22,40 @@ _MEMORY = 15
 _NOTHING = 1e-4  # of the tolerance, gained by a round that has ended early
 
 
-class Climb(NamedTuple, Generic[Model]):
+class LbfgsResult(NamedTuple, Generic[Model]):
     model: Model
     n_iter: int
     gain: float  # over the last ROUND iterations
 
 
-def climb(
+def maximise(
     objective: Callable[[Model], Objective],
     model: Model,
     step_sizes: Callable[[Model], PyTree],
     max_iter: int,
     tolerance: float,
     tick: Callable[[float], object] = lambda value: None,
-    harness: Harness | None = None,
+    context: RunContext | None = None,
     resumes: Callable[[Model, Model], bool] = lambda kept, model: True,
-) -> Climb[Model]:
+) -> LbfgsResult[Model]:
     """Maximise until ROUND iterations gain less than `tolerance`.
 
     Each round climbs the `objective` of the model that it starts from. `step_sizes(model)`
     estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is held. `tick` gets
     the objective after each iteration. `resumes` tells whether a kept model can take over.
     """
-    keeper, curve, n_rounds = Keeper(harness or Harness()), list[float](), 0
+    checkpointer, curve, n_rounds = Checkpointer(context or RunContext()), list[float](), 0
     gain: float | None = None
     stuck = False  # whether no step helps
 
-    def progress() -> Progress:
+    def progress() -> TrainingState:
         state = {"n_rounds": n_rounds, "gain": gain, "stuck": stuck}
         return {"model": model, "curve": np.array(curve), **state}
 
     def going() -> bool:
         return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stuck
 
-    kept = keeper.recall()
+    kept = checkpointer.recall()
     if kept is not None and not resumes(kept["model"], model):
         warnings.warn(
             "A stage of the checkpoint starts afresh, since its release fitted other rows.",
@@ -75,8 +75,8 @@ def climb(
         curve += values[1:]
         if len(curve) > ROUND:
             gain = curve[-1] - curve[-1 - ROUND]
-        keeper.offer(progress, last=not going())
-    return Climb(model, len(curve), 0.0 if stuck else np.inf if gain is None else gain)
+        checkpointer.offer(progress, last=not going())
+    return LbfgsResult(model, len(curve), 0.0 if stuck else np.inf if gain is None else gain)
 
 
 def _round(
@@ -93,7 +93,7 @@ def _round(
 
     def loss(u: Floats) -> tuple[float, Floats]:
         nonlocal best, highest
-        stop_if_abandoned()
+        raise_if_cancelled()
         vector = start.copy()
         vector[moving] += sizes[moving] * u
         value, gradient = objective(vector, moving)

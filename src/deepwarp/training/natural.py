@@ -12,7 +12,7 @@ from deepwarp.arrays import Tensor
 _TRUST = 1.0  # the largest relative change of R in a step, as a Frobenius norm
 
 
-class Natural(NamedTuple):
+class NaturalGradient(NamedTuple):
     """`select(model)` lists the (mean, R) pairs. Their rate is `ratio` times Adam's."""
 
     select: Callable[[PyTree], Sequence[tuple[Tensor, Tensor]]]

@@ -11,9 +11,9 @@ from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.runtime.compiling import compiled, compiled_wide
-from deepwarp.runtime.devices import placed
-from deepwarp.runtime.processes import naming_losses
-from deepwarp.training.adam import Layout
+from deepwarp.runtime.distributed import explain_connection_errors
+from deepwarp.runtime.sharding import place_on_mesh
+from deepwarp.training.adam import Packing
 
 Model = TypeVar("Model")
 Term = tuple[Callable[[PyTree, PyTree], Array], PyTree, PyTree]
@@ -26,7 +26,7 @@ def flatten(tree: PyTree) -> np.ndarray:
 
 def unflatten(model: Model, vector: Floats | Ints) -> Model:
     """A model like this one, with the leaves in `vector`."""
-    return _unflatten(Layout.of(model), vector)
+    return _unflatten(Packing.of(model), vector)
 
 
 def positions(model: Model) -> Model:
@@ -51,24 +51,27 @@ class SumOfTerms:
         small: bool = False,
         mesh: Mesh | None = None,
     ) -> None:
-        self._mesh, put = mesh, jax.device_put if mesh is None else lambda tree: placed(tree, mesh)
+        self._mesh, put = (
+            mesh,
+            jax.device_put if mesh is None else lambda tree: place_on_mesh(tree, mesh),
+        )
         self._size = len(flatten(model))
         self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
         self._terms = [
-            (function, Layout.of(places), flatten(places), put(constants))
+            (function, Packing.of(places), flatten(places), put(constants))
             for function, places, constants in terms(positions(model))
         ]
 
     def __call__(self, vector: Floats, moving: Mask | None = None) -> tuple[float, Floats]:
         """With the mask `moving`, terms that read none of those parameters are left out."""
         mesh = self._mesh
-        with nullcontext() if mesh is None else jax.set_mesh(mesh), naming_losses(mesh):
+        with nullcontext() if mesh is None else jax.set_mesh(mesh), explain_connection_errors(mesh):
             return self._summed(vector, moving)
 
     def _summed(self, vector: Floats, moving: Mask | None) -> tuple[float, Floats]:
         results = [
-            (places, self._run(function, layout, vector[places], constants))
-            for function, layout, places, constants in self._terms
+            (places, self._run(function, packing, vector[places], constants))
+            for function, packing, places, constants in self._terms
             if moving is None or moving[places].any()
         ]
         total, gradient = 0.0, np.zeros(self._size)
@@ -79,16 +82,16 @@ class SumOfTerms:
 
 
 def _value_and_gradient(
-    function: Callable[[PyTree, PyTree], Array], layout: Layout, vector: Array, constants: PyTree
+    function: Callable[[PyTree, PyTree], Array], packing: Packing, vector: Array, constants: PyTree
 ) -> tuple[Array, Array]:
-    result = jax.value_and_grad(lambda v: function(_unflatten(layout, v), constants))(vector)
+    result = jax.value_and_grad(lambda v: function(_unflatten(packing, v), constants))(vector)
     if jax.sharding.get_abstract_mesh().empty:
         return result
     return jax.lax.with_sharding_constraint(result, PartitionSpec())  # every process needs it all
 
 
-def _unflatten(layout: Layout, vector: Tensor) -> PyTree:
-    ends = np.cumsum([leaf.size for leaf in layout.leaves])
+def _unflatten(packing: Packing, vector: Tensor) -> PyTree:
+    ends = np.cumsum([leaf.size for leaf in packing.leaves])
     pieces = vector.__array_namespace__().split(vector, ends[:-1])
-    shaped = (piece.reshape(leaf.shape) for piece, leaf in zip(pieces, layout.leaves, strict=True))
-    return layout.structure.unflatten(shaped)
+    shaped = (piece.reshape(leaf.shape) for piece, leaf in zip(pieces, packing.leaves, strict=True))
+    return packing.structure.unflatten(shaped)

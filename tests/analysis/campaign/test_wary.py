@@ -12,7 +12,7 @@ from deepwarp.models.exact import evidence
 from deepwarp.models.exact.kernel import Kernel
 from deepwarp.models.exact.newton import summit
 from deepwarp.models.exact.priors import Bumpy
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 X = qmc.Sobol(2, rng=0).random(32)
 Y = np.sin(5 * X[:, 0]) + X[:, 1] + np.random.default_rng(0).normal(0, 0.05, 32)

@@ -21,7 +21,7 @@ from deepwarp.models.collapsed.parents import Timeline, smooth
 from deepwarp.models.collapsed.posterior import export, marginals
 from deepwarp.models.collapsed.predict import Readout, descend, step
 from deepwarp.models.collapsed.rows import RowBounds
-from deepwarp.training.lbfgs import climb
+from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -128,9 +128,9 @@ def test_the_best_bound_lies_just_below_the_log_evidence():
         return [[(0 * flatten(k), z, 0.0)] for ((k, z, _),) in mappings], rest
 
     objective = SumOfTerms(model, partial(terms, data=data), small=True)
-    best = objective(flatten(climb(lambda m: objective, model, only_variational, 500, 1e-6).model))[
-        0
-    ]
+    best = objective(
+        flatten(maximise(lambda m: objective, model, only_variational, 500, 1e-6).model)
+    )[0]
     assert value(model, data) + 2 < best < evidence
     # Other starts and 14 inducing points end here too. Independent normals alone would leave 0.7;
     # the rest comes from q(u) being independent of the latents.

@@ -14,7 +14,7 @@ from deepwarp.models.exact.newton import climb
 from deepwarp.models.exact.posterior import Conditioned, Exact
 from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.spread import Spread
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 RNG = np.random.default_rng(0)
 N = 110

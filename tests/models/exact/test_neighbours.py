@@ -13,7 +13,7 @@ from deepwarp.models.neighbours.blocks import blocks, centres, patches
 from deepwarp.models.neighbours.evidence import Vecchia
 from deepwarp.models.neighbours.nearest import Nearest
 from deepwarp.models.neighbours.posterior import Nearby
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 RNG = np.random.default_rng(0)
 N, LEVELS = 400, 7

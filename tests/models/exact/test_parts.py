@@ -19,7 +19,7 @@ from deepwarp.models.exact.spread import Errors, calibrated
 from deepwarp.models.exact.views import View
 from deepwarp.models.exact.warps import Log, PowerWarp, likeliest
 from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 WARPS = [PowerWarp(-1, 1e-6, 0.2, -1, 5), PowerWarp(3, 0.5, 1, -2, 3), PowerWarp(0, -0.5, 1, -2, 4)]
 

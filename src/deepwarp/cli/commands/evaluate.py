@@ -41,7 +41,7 @@ def evaluate(
     from deepwarp.cli.models import load_model, pieces, warn_of_flags
     from deepwarp.data.from_files import no_target, with_targets
     from deepwarp.estimators.supervised import fitted_of, new_file, table_rows, target_names
-    from deepwarp.training.progress import progress_bar
+    from deepwarp.training.jobs import progress_bar
 
     use_compilation_cache()
     estimator = load_model(model)

@@ -88,7 +88,7 @@ def predict(
     from deepwarp.estimators.supervised import fitted_of
     from deepwarp.predictive.distribution import KEPT_ROWS
     from deepwarp.predictive.functions import Drawn, as_function_count
-    from deepwarp.training.progress import progress_bar
+    from deepwarp.training.jobs import progress_bar
 
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")

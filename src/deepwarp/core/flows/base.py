@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.core.roots import increasing_root
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 Scalar = Float[Array, ""]
 # Our own flows take many numbers at once, against which their parameters broadcast.

@@ -1,7 +1,7 @@
 """The signed Box-Cox map, sign(f) ((|f| + offset)^power - offset^power) / power."""
 
 from deepwarp.arrays import Tensor
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 def forward(f: Tensor, power: Tensor, offset: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from deepwarp.core.flows import box_cox
 from deepwarp.core.flows.base import Flow, Growth, Scalar, Traits, Values
 from deepwarp.core.parameters import Positive, real
-from deepwarp.runtime.namespace import is_on_numpy, xp
+from deepwarp.runtime.backend import is_on_numpy, xp
 
 _HALVINGS = 60
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Index, Tensor
 from deepwarp.core.trees import mapped
-from deepwarp.runtime.namespace import on_numpy, runs_on_numpy
+from deepwarp.runtime.backend import on_numpy, runs_on_numpy
 
 _PIECE = 4096
 

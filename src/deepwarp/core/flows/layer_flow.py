@@ -17,7 +17,7 @@ from deepwarp.core.flows.network import FLOW_TYPES, Network
 from deepwarp.core.linalg import at_once
 from deepwarp.core.parameters import cast, real
 from deepwarp.names import look_up
-from deepwarp.runtime.namespace import is_on_numpy, xp
+from deepwarp.runtime.backend import is_on_numpy, xp
 from deepwarp.unused import warn_of_unused
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.core.parameters import Positive, real
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 HIDDEN_UNITS = 32
 DROPOUT = 0.25

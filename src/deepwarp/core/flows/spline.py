@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from deepwarp.core.flows.base import Flow, Growth, Traits, Values
 from deepwarp.core.parameters import Positive, real
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 _EVEN_SHARE = 0.01  # of the interval is dealt out evenly, so that no bin closes
 

@@ -18,7 +18,7 @@ from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.components import Components, LogScale
 from deepwarp.core.passes import Pass
 from deepwarp.core.traits import Misfits, Traits
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 class Observed(NamedTuple):

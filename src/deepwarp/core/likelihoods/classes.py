@@ -18,7 +18,7 @@ from deepwarp.core.parameters import real
 from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import even_normals, gauss_hermite
 from deepwarp.core.traits import Traits
-from deepwarp.runtime.namespace import is_on_numpy, xp
+from deepwarp.runtime.backend import is_on_numpy, xp
 
 _NODES = 20  # for one logit
 _PAIRS, _FIXED_PAIRS = 2, 64  # for several, of a draw and its mirror image: to train and to predict

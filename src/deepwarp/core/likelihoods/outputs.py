@@ -19,7 +19,7 @@ from deepwarp.core.marginals.joined import Joined, cells_of
 from deepwarp.core.parameters import cast
 from deepwarp.core.passes import Pass
 from deepwarp.core.traits import Traits
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 @final

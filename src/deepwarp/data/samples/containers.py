@@ -34,7 +34,7 @@ def _dense(table: Frame) -> Frame:
     if not (thin or issparse(table) or is_annotated(table)):
         return table
     n_rows, n_columns = table.shape
-    need = memory.Need(8 * _COPIES * n_rows * n_columns, "Keep the most variable columns")
+    need = memory.Requirement(8 * _COPIES * n_rows * n_columns, "Keep the most variable columns")
     memory.require([need], what=f"{n_rows:,} rows by {n_columns:,} columns need")
     if thin:
         return table.astype(

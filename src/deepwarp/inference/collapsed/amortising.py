@@ -11,10 +11,10 @@ from deepwarp.models.collapsed.amortised.model import Amortised, best_distributi
 from deepwarp.models.collapsed.amortised.problem import AmortisedProblem
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.guides import leading, snr_floor
-from deepwarp.training.harness import Harness
-from deepwarp.training.loop import Outcome, train
+from deepwarp.training.context import RunContext
+from deepwarp.training.loop import TrainingResult, train
 from deepwarp.training.minibatches import Minibatches
-from deepwarp.training.natural import Natural
+from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 
 _PILOT_ROWS, _ROWS_A_POINT = 1024, 4
@@ -36,9 +36,9 @@ def amortised(
     cells: Floats,
     data: Data,
     recipe: Recipe,
-    harness: Harness,
+    context: RunContext,
     rng: np.random.Generator,
-) -> Outcome[Amortised]:
+) -> TrainingResult[Amortised]:
     """`pilot` has the latents of `rows`. `cells` are all views side by side."""
     assert recipe.batch_size is not None
     gapped, layers = np.flatnonzero(np.isnan(cells).any(axis=0)), [x.normals for x in pilot.latents]
@@ -51,5 +51,5 @@ def amortised(
     )
     problem = AmortisedProblem(cells, data, first, second, [fixed for _, _, fixed in floors])
     schedule = Schedule(recipe.max_iter, _RATE, anneal=True, early_stopping=False)
-    natural = Natural(distributions, _NATURAL_RATE / _RATE, float(len(cells)))
-    return train(problem, model, schedule, harness, natural)
+    natural = NaturalGradient(distributions, _NATURAL_RATE / _RATE, float(len(cells)))
+    return train(problem, model, schedule, context, natural)

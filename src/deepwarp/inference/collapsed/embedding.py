@@ -21,7 +21,7 @@ from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.predictive.latent.embedding import Embedding
 from deepwarp.predictive.latent.layers import in_units, metric, warn_of_collapse
 from deepwarp.predictive.latent.times import Clock
-from deepwarp.training.harness import Harness
+from deepwarp.training.context import RunContext
 
 _ANCHORS = 4096
 
@@ -63,14 +63,14 @@ def prepared(
 def fit_embedding(
     table: Prepared,
     recipe: Recipe,
-    harness: Harness,
+    context: RunContext,
     seed: int,
     timing: tuple[Clock, Timeline] | None,
     *,
     whiten: bool,
 ) -> tuple[Embedding, Summary]:
     (clock, timeline), outputs, dynamics = timing or (None, None), table.outputs, None
-    fit = fit_collapsed(recipe, outputs, harness, seed, timeline=timeline)
+    fit = fit_collapsed(recipe, outputs, context, seed, timeline=timeline)
     if timeline is not None:
         assert fit.model.time_kernel is not None
         sites = fit.model.latents[-1].normals

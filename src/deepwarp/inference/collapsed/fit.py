@@ -23,7 +23,7 @@ from deepwarp.models.collapsed.structure import by_relevance
 from deepwarp.predictive.latent.layers import LatentLayer, describe
 from deepwarp.runtime import memory
 from deepwarp.runtime.compiling import numerics
-from deepwarp.training.harness import Harness
+from deepwarp.training.context import RunContext
 
 _UNFINISHED = 0.01  # nats a cell, gained in the last round
 
@@ -59,7 +59,7 @@ class CollapsedFit(NamedTuple):
 def fit_collapsed(
     recipe: Recipe,
     outputs: Outputs,
-    harness: Harness,
+    context: RunContext,
     seed: int,
     inputs: Floats | None = None,
     timeline: Timeline | None = None,
@@ -67,7 +67,7 @@ def fit_collapsed(
     views = [outputs.values[:, columns] for columns in outputs.columns]
     data = laid_out(views, recipe, inputs=inputs, timeline=timeline)
     names = range(outputs.values.shape[1]) if outputs.names is None else outputs.names
-    restarts = train_hierarchy(recipe, views, data, seed, harness)
+    restarts = train_hierarchy(recipe, views, data, seed, context)
     with numerics():
         model, data, orders = by_relevance(restarts[0].model, data)
         layers = marginals(model, data)
@@ -103,7 +103,7 @@ def fit_collapsed(
 def require_memory(
     recipe: Recipe,
     outputs: Outputs,
-    harness: Harness,
+    context: RunContext,
     n_inputs: int = 0,
     timeline: Timeline | None = None,
 ) -> None:
@@ -130,4 +130,4 @@ def require_memory(
         )  # they take turns
     if timeline is not None:
         wants.append(needs.of_time_prior(len(timeline.rows), len(timeline.rows.T), plan.dims[-1]))
-    memory.require(wants, harness.at_a_time(recipe.n_init))
+    memory.require(wants, context.n_workers(recipe.n_init))

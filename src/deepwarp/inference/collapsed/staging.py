@@ -22,9 +22,9 @@ from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.models.collapsed.posterior import marginals
 from deepwarp.models.collapsed.quick.bound import QuickBound, is_written_out
 from deepwarp.runtime.compiling import compiled_wide, numerics
-from deepwarp.training.harness import Harness
-from deepwarp.training.lbfgs import ROUND, Objective, climb
-from deepwarp.training.progress import progress_bar
+from deepwarp.training.context import RunContext
+from deepwarp.training.jobs import progress_bar
+from deepwarp.training.lbfgs import ROUND, Objective, maximise
 from deepwarp.training.terms import SumOfTerms, flatten, positions
 
 _GROWING = 300  # iterations
@@ -55,26 +55,28 @@ def laid_out(
 
 
 def train_hierarchy(
-    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, harness: Harness
+    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, context: RunContext
 ) -> list[Trained]:
     """Every restart, with the highest bound first."""
     job = partial(_restart, recipe, views, data, seed)
-    return sorted(harness.each(job, "restart", recipe.n_init), key=lambda result: -result.bound)
+    return sorted(
+        context.run_stages(job, "restart", recipe.n_init), key=lambda result: -result.bound
+    )
 
 
 def _restart(
-    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, number: int, harness: Harness
+    recipe: Recipe, views: Sequence[Floats], data: Data, seed: int, number: int, context: RunContext
 ) -> Trained:
     rng = np.random.default_rng([seed, number])
     with numerics():
         if recipe.batch_size is None:
-            return _collapsed(recipe, views, data, harness, number, rng)
+            return _collapsed(recipe, views, data, context, number, rng)
         # The collapsed bound finds the layers' shapes, and switches dimensions off, far sooner.
         rows, cells = pilot_rows(views, recipe, rng), np.hstack(views)
         subset = [view[rows] for view in views]
         brief = recipe._replace(max_iter=min(recipe.max_iter, _GROWING))
-        pilot = _collapsed(brief, subset, laid_out(subset, recipe), harness, number, rng)
-        stage = harness.at("minibatches")
+        pilot = _collapsed(brief, subset, laid_out(subset, recipe), context, number, rng)
+        stage = context.substage("minibatches")
         model, curve, _ = amortised(pilot.model, rows, cells, data, recipe, stage, rng)
         whole = model.on(cells)
         value = float(sum(compiled_wide(term)(*given) for term, *given in terms(whole, data)))
@@ -95,7 +97,7 @@ def _collapsed(
     recipe: Recipe,
     views: Sequence[Floats],
     data: Data,
-    harness: Harness,
+    context: RunContext,
     number: int,
     rng: np.random.Generator,
 ) -> Trained:
@@ -104,22 +106,22 @@ def _collapsed(
         recipe.settling
     ]
     most = recipe.max_iter + sum(min(length, recipe.max_iter) for length in stages)
-    with progress_bar(most, harness.verbose) as bar:
-        return _Attempt(recipe, views, data._replace(views=smaller), harness, bar).run(number, rng)
+    with progress_bar(most, context.verbose) as bar:
+        return _Attempt(recipe, views, data._replace(views=smaller), context, bar).run(number, rng)
 
 
 @final
 class _Attempt:
     def __init__(
-        self, recipe: Recipe, views: Sequence[Floats], data: Data, harness: Harness, bar: tqdm
+        self, recipe: Recipe, views: Sequence[Floats], data: Data, context: RunContext, bar: tqdm
     ) -> None:
         self._recipe, self._views, self._data, self._bar = recipe, views, data, bar
         self._n_rows, self._n_iter, self._gain = len(views[0]), 0, 0.0
         self._weights = np.ones(len(views))
-        self._stages = (harness.at(f"stage-{number}") for number in count())
+        self._stages = (context.substage(f"stage-{number}") for number in count())
         work = self._n_rows * max(map(max, recipe.plan.n_inducing)) ** 2 // 2
-        self._sum = partial(SumOfTerms, small=work < _SMALL, mesh=harness.mesh)
-        self._quick = work < _QUICK and harness.mesh is None
+        self._sum = partial(SumOfTerms, small=work < _SMALL, mesh=context.mesh)
+        self._quick = work < _QUICK and context.mesh is None
 
     def run(self, attempt: int, rng: np.random.Generator) -> Trained:
         model = self._grown(attempt, rng)
@@ -191,7 +193,7 @@ class _Attempt:
         def floor(m: Hierarchy) -> list[Term]:
             return snr_floor(m, data, least, masks) if least else []
 
-        model, n_iter, gain = climb(
+        model, n_iter, gain = maximise(
             partial(self._objective, data=data, weights=self._weights, penalties=floor),
             model,
             partial(step_sizes, data=data, settling=settling, lowest=lowest),

@@ -26,10 +26,10 @@ from deepwarp.models.dsvi.precision import hardened, headroom, precision, with_p
 from deepwarp.models.dsvi.predict import fixed_draws
 from deepwarp.predictive.gps import SparseGP
 from deepwarp.runtime.compiling import compiled, numerics
-from deepwarp.runtime.sharding import dealt, to_all
+from deepwarp.runtime.sharding import replicate, shard
 from deepwarp.training.adam import Objective
-from deepwarp.training.harness import Harness
-from deepwarp.training.loop import Outcome, train
+from deepwarp.training.context import RunContext
+from deepwarp.training.loop import TrainingResult, train
 from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
 
 # From a first step and a count, each step's rows and how many rows each stands for.
@@ -47,7 +47,7 @@ def supports(job: Job) -> bool:
 
 def fit(job: Job) -> list[Candidate]:
     total, candidates = job.dataset.total, []
-    outcomes = job.harness.each(partial(_train, job), "member", job.spec.n_members)
+    outcomes = job.context.run_stages(partial(_train, job), "member", job.spec.n_members)
     for number, (model, curve, value) in enumerate(outcomes):
         training = Training(total * value, total * curve, precision(model) == np.float32)
         seed = job.seed + number
@@ -103,7 +103,7 @@ def _fewest_paths(job: Job, model: DeepGP, seed: int) -> int:
     return most
 
 
-def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
+def _train(job: Job, number: int, context: RunContext) -> TrainingResult[DeepGP]:
     dataset, spec, seed = job.dataset, job.spec, job.seed + number
     with numerics():
         if starts := job.starts(SparseGP):
@@ -111,17 +111,17 @@ def _train(job: Job, number: int, harness: Harness) -> Outcome[DeepGP]:
         else:
             model = from_shallow(initialise(spec.architecture, *dataset.sample[:2], seed), job)
         model = with_precision(with_known_noise(model, dataset), spec.precision)
-        return _trained(model, dataset, spec, seed, harness)
+        return _trained(model, dataset, spec, seed, context)
 
 
 def _trained(
-    model: DeepGP, dataset: Dataset, spec: Spec, seed: int, harness: Harness
-) -> Outcome[DeepGP]:
+    model: DeepGP, dataset: Dataset, spec: Spec, seed: int, context: RunContext
+) -> TrainingResult[DeepGP]:
     steps = steps_of(dataset, spec.batch_size, seed)
     problem = TableProblem(model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed)
     natural = spec.natural_steps(_inducing_distributions, dataset.total)
-    harness = harness._replace(frugal=dataset.spool is not None)
-    return train(problem, model, spec.schedule(), harness, natural)
+    context = context._replace(frugal=dataset.spool is not None)
+    return train(problem, model, spec.schedule(), context, natural)
 
 
 def _left_out(job: Job, model: DeepGP, seed: int, n_paths: int) -> tuple[Components, Ints | None]:
@@ -145,7 +145,7 @@ def _left_out(job: Job, model: DeepGP, seed: int, n_paths: int) -> tuple[Compone
                 dataset.sample.weighted(np.where(np.isin(group, rows), 0.0, 1.0))
             )
             with numerics():
-                without = _trained(model, rest, brief, seed, Harness(mesh=job.harness.mesh))[0]
+                without = _trained(model, rest, brief, seed, RunContext(mesh=job.context.mesh))[0]
         parts.append(_posterior(job, without, seed, n_paths).source()(distinct.x[rows]))
     return Components.gathered(parts, places), tested
 
@@ -187,10 +187,10 @@ class TableProblem:
 
     def shares(self, start: int, count: int) -> PyTree:
         batch, n_rows = self.batches(start)
-        draws = Draws(dealt(batch.draws.hidden, count, 2), to_all(batch.draws.weights, count))
-        rows = jax.tree.map(lambda a: dealt(a, count, 1), batch._replace(draws=Draws(None, None)))
-        weight = dealt(batch.weight, count, 1, weights=True)
-        return rows._replace(weight=weight, draws=draws), to_all(n_rows, count)
+        draws = Draws(shard(batch.draws.hidden, count, 2), replicate(batch.draws.weights, count))
+        rows = jax.tree.map(lambda a: shard(a, count, 1), batch._replace(draws=Draws(None, None)))
+        weight = shard(batch.weight, count, 1, weights=True)
+        return rows._replace(weight=weight, draws=draws), replicate(n_rows, count)
 
     def review(self, model: DeepGP) -> DeepGP:
         if precision(model) == np.float32 and compiled(headroom)(model) < _LEAST_HEADROOM:

@@ -30,8 +30,8 @@ from deepwarp.models.exact.censoring import stand_ins
 from deepwarp.predictive.gps import InterpolatingGP
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.adam import Objective
-from deepwarp.training.harness import Harness
-from deepwarp.training.loop import Outcome, train
+from deepwarp.training.context import RunContext
+from deepwarp.training.loop import TrainingResult, train
 
 _HIDDEN_VARIANCE, _HIDDEN_REACH = 0.5, 0.5  # the second is of the usual starting lengthscale
 _COOLING, _STEADY = 0.5, 0.9  # of the steps
@@ -49,7 +49,7 @@ def fit(job: Job) -> list[Candidate]:
     noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
     shift, added = guide(job) if side.any() else (0 * noise, 0 * noise)
     table = rows.x, rows.y[:, 0], shift, noise + added + _SLACK * side.any()
-    outcomes = job.harness.each(partial(_train, job, table), "member", job.spec.n_members)
+    outcomes = job.context.run_stages(partial(_train, job, table), "member", job.spec.n_members)
     candidates = []
     with numerics():
         for number, (model, curve, _) in enumerate(outcomes):
@@ -98,7 +98,9 @@ def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
     return without_q(from_shallow(initialise(plan, x, y[:, None], job.seed + number), job))
 
 
-def _train(job: Job, table: tuple[Floats, ...], number: int, harness: Harness) -> Outcome[DeepGP]:
+def _train(
+    job: Job, table: tuple[Floats, ...], number: int, context: RunContext
+) -> TrainingResult[DeepGP]:
     """On one device, since the last layer ties the rows of a step together."""
     spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), table
     with numerics():
@@ -108,7 +110,7 @@ def _train(job: Job, table: tuple[Floats, ...], number: int, harness: Harness) -
         # The objective cannot be seen to level off while the nugget still changes it.
         schedule = spec._replace(fewest=round(_STEADY * spec.max_iter)).schedule()
         natural = spec.natural_steps(_hidden_distributions, len(x))
-        return train(problem, model, schedule, harness._replace(mesh=None), natural)
+        return train(problem, model, schedule, context._replace(mesh=None), natural)
 
 
 def _hidden_distributions(model: DeepGP) -> list[tuple[Array, Array]]:

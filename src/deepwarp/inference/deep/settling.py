@@ -33,7 +33,7 @@ from deepwarp.inference.efforts import (
 from deepwarp.models.dsvi.initialise import STARTS, Architecture
 from deepwarp.names import look_up
 from deepwarp.runtime import limits, memory
-from deepwarp.training.jobs import workers
+from deepwarp.training.jobs import n_workers
 from deepwarp.unused import warn_of_unused
 
 Arguments = Mapping[str, object]
@@ -94,7 +94,7 @@ def settle(
         likelihoods={name: o.given[0] for name, o in zip(task.outputs, outputs, strict=True)},
         chosen={name: given[name] for name in auto},
     )
-    at_a_time = workers(cast(int | None, given["n_jobs"]), spec.n_members)
+    at_a_time = n_workers(cast(int | None, given["n_jobs"]), spec.n_members)
     memory.require(needs.of_deep_gps(spec, n_rows, n_inputs), at_a_time)
     for kernel, inputs in zip(architecture.kernels, (n_inputs, *architecture.widths), strict=False):
         as_kernel(kernel).for_inputs(inputs)

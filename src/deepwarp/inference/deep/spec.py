@@ -12,7 +12,7 @@ from deepwarp.core.likelihoods import as_likelihood
 from deepwarp.inference.configuration import Observation
 from deepwarp.models.dsvi.initialise import Architecture
 from deepwarp.models.dsvi.model import DeepGP
-from deepwarp.training.natural import Natural
+from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 
 SIMULATOR_KERNELS = ("matern52", "rbf")  # for those that are rough, and smooth
@@ -70,6 +70,6 @@ class Spec(NamedTuple):
 
     def natural_steps(
         self, select: Callable[[DeepGP], list[tuple[Array, Array]]], n_rows: float
-    ) -> Natural | None:
+    ) -> NaturalGradient | None:
         ratio = min(_NATURAL_RATE / self.learning_rate, _MOST_RATIO)
-        return Natural(select, ratio, float(n_rows)) if self.natural else None
+        return NaturalGradient(select, ratio, float(n_rows)) if self.natural else None

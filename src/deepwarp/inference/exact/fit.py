@@ -20,7 +20,7 @@ from deepwarp.models.exact.spread import Spread
 from deepwarp.models.neighbours.blocks import blocks
 from deepwarp.models.neighbours.evidence import Vecchia
 from deepwarp.predictive.transformed import TransformedGP
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 _SLACK = 1e-8  # of the kernel's variance, which keeps stand-ins from being too sharp
 

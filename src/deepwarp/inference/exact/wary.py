@@ -24,7 +24,7 @@ from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import Ensemble, Member, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 _MOST_ROWS = 1000  # by which its share has fallen from all to nothing
 _STEPS, _OUTCLASSED = 30, 3.0

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from deepwarp.core.linalg import transposed
-from deepwarp.runtime.namespace import on_cpu, xp
+from deepwarp.runtime.backend import on_cpu, xp
 
 _NUMBERS = 2**21  # in a block: smaller ones are not worth sharing between cores
 _NUMBERS_ON_A_GPU = 2**25

@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 from deepwarp.arrays import Ints, Tensor
 from deepwarp.core.kernels import RBF, Bias, Kernel, Linear, Sum, White
 from deepwarp.models.collapsed.blocks import exp_sums, plain_exp_sums
-from deepwarp.runtime.namespace import is_on_numpy, xp
-from deepwarp.runtime.sharding import summed
+from deepwarp.runtime.backend import is_on_numpy, xp
+from deepwarp.runtime.sharding import sum_over_rows
 
 _Bump = tuple[Array, Array]  # an RBF's variance and ARD weights
 
@@ -131,7 +131,7 @@ def _bump_pair(first: _Bump, second: _Bump, z: Array, x: Normals, seen: Array | 
     a, b = _exponent(w, left + xp.reshape(share, (1, -1)) * (right - left), log_height, x)
     if seen is None:
         return xp.exp(a @ b)
-    return plain_exp_sums(seen, a, b) if is_on_numpy() else summed(exp_sums, seen, a, b)
+    return plain_exp_sums(seen, a, b) if is_on_numpy() else sum_over_rows(exp_sums, seen, a, b)
 
 
 def _plane_pairs(

@@ -11,8 +11,8 @@ from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
-from deepwarp.runtime.namespace import xp
-from deepwarp.runtime.sharding import by_rows
+from deepwarp.runtime.backend import xp
+from deepwarp.runtime.sharding import shard_rows
 
 # As a share of the kernel's variance, which grows without limit as a mapping turns linear.
 JITTER = 1e-6
@@ -79,7 +79,7 @@ def whitening(mapping: Mapping) -> tuple[Float[Array, ""], Float[Array, "M M"]]:
 def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collapse:
     z, identity = mapping.inducing, xp.eye(len(mapping.inducing))
     amplitude, whiten = whitening(mapping)
-    psi0, psi1, psi2 = expectations(mapping.kernel, z, by_rows(x), seen)
+    psi0, psi1, psi2 = expectations(mapping.kernel, z, shard_rows(x), seen)
     a = whiten @ to_square(psi2, len(z)) @ whiten.T
     precision = identity[None] + a / mapping.noise_variance.reshape(-1, 1, 1)
     covariance, log_det = inverse_and_log_det(precision)

@@ -15,8 +15,8 @@ from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.linalg import inverse_cholesky, transposed
 from deepwarp.core.parameters import Positive
+from deepwarp.runtime.backend import xp
 from deepwarp.runtime.compiling import runnable
-from deepwarp.runtime.namespace import xp
 
 JITTER = 1e-10  # of the kernel's variance
 _ROW_STEP = 64

@@ -23,8 +23,8 @@ from deepwarp.core.linalg import in_turn, inverse_cholesky, one_by_one
 from deepwarp.models.dsvi.exact import JITTER, lengthscale_prior, log_normal, masked_gram, padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.exact.censoring import log_evidence
+from deepwarp.runtime.backend import is_on_numpy, xp
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
-from deepwarp.runtime.namespace import is_on_numpy, xp
 
 _SHOWN = 128  # rows behind the model for figures
 _PIECE = 64

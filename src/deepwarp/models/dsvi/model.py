@@ -17,7 +17,7 @@ from deepwarp.core.layer import Layer
 from deepwarp.core.likelihoods import Likelihood, as_likelihood, with_warp
 from deepwarp.core.parameters import cast
 from deepwarp.core.passes import Pass
-from deepwarp.runtime.namespace import xp
+from deepwarp.runtime.backend import xp
 
 
 class Draws(NamedTuple):

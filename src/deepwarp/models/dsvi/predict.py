@@ -15,6 +15,7 @@ from deepwarp.core.linalg import in_turn
 from deepwarp.core.marginals.components import Components
 from deepwarp.core.quadrature import even_normals
 from deepwarp.models.dsvi.model import DeepGP, Draws
+from deepwarp.runtime.backend import on_cpu, on_numpy, xp
 from deepwarp.runtime.compiling import (
     compiled_tiles,
     in_pieces,
@@ -22,7 +23,6 @@ from deepwarp.runtime.compiling import (
     numerics,
     runnable,
 )
-from deepwarp.runtime.namespace import on_cpu, on_numpy, xp
 
 Answer = TypeVar("Answer")
 

@@ -17,8 +17,7 @@ from deepwarp.models.exact.evidence import Marginal, Rows
 from deepwarp.models.exact.kernel import NOISE, Kernel, Ties
 from deepwarp.models.neighbours.basis import Basis
 from deepwarp.models.neighbours.blocks import Block
-from deepwarp.runtime.namespace import on_numpy
-from deepwarp.runtime.threads import in_threads
+from deepwarp.runtime.backend import in_threads, on_numpy
 
 _COLUMNS = 96  # of the features at a time, which bounds the memory
 

@@ -13,7 +13,7 @@ from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.predict import Readout, descend, joined
 from deepwarp.models.collapsed.rows import RowBounds
 from deepwarp.runtime.compiling import in_blocks
-from deepwarp.training.rowwise import maximise_each
+from deepwarp.training.batched_bfgs import maximise_each
 
 _Bounds = Callable[[Floats, Ints], tuple[Floats, Floats]]
 

@@ -11,7 +11,7 @@ from deepwarp.models.collapsed.amortised.model import Amortised, Placed, minibat
 from deepwarp.models.collapsed.bound import Data
 from deepwarp.models.collapsed.guides import Floor, floor_penalty
 from deepwarp.models.collapsed.mapping import Sheet, Sheets
-from deepwarp.runtime.sharding import dealt, to_all
+from deepwarp.runtime.sharding import replicate, shard
 
 Draw = Callable[[int, int], tuple[Ints, Floats]]  # some steps' rows, and their weights
 
@@ -46,7 +46,7 @@ def _stacked(
     """With a new first axis: `split` makes that of the cells, and the rest is repeated."""
     return tuple(
         [
-            (to_all(columns, count), Sheet(split(values), split(seen), to_all(n, count)))
+            (replicate(columns, count), Sheet(split(values), split(seen), replicate(n, count)))
             for columns, (values, seen, n, _) in view
         ]
         for view in views
@@ -70,13 +70,13 @@ class AmortisedProblem:
         (rows, weight), (others, theirs) = self._rows(start, count), self._others(start, count)
         sheets = _stacked(rows_of(self._data, rows).views, count, lambda a: a.swapaxes(0, 1))
         second = self._cells[others], theirs
-        return Step(self._cells[rows], weight, sheets, second, *to_all(self._fixed, count))
+        return Step(self._cells[rows], weight, sheets, second, *replicate(self._fixed, count))
 
     def shares(self, start: int, count: int) -> Step:
         step = self.batches(start)
-        sheets = _stacked(step.sheets, count, lambda a: dealt(a, count, 2))
-        cells, weight = dealt(step.cells, count, 1), dealt(step.weight, count, 1, weights=True)
-        return Step(cells, weight, sheets, *to_all(step[3:], count))
+        sheets = _stacked(step.sheets, count, lambda a: shard(a, count, 2))
+        cells, weight = shard(step.cells, count, 1), shard(step.weight, count, 1, weights=True)
+        return Step(cells, weight, sheets, *replicate(step[3:], count))
 
     def review(self, model: Amortised) -> Amortised:
         return model

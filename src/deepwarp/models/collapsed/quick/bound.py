@@ -15,7 +15,7 @@ from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.mapping import JITTER, LEAST_NOISE, Filling, Mapping, Sheet
 from deepwarp.models.collapsed.quick.expectations import Psi, Shape, Weights, parts
-from deepwarp.runtime.namespace import on_numpy
+from deepwarp.runtime.backend import on_numpy
 
 
 def is_written_out(model: Hierarchy, data: Data) -> bool:

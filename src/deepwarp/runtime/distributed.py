@@ -24,7 +24,7 @@ def mesh_of(devices: object) -> AnyMesh:
     return requested_mesh(devices)
 
 
-def follows(mesh: AnyMesh) -> bool:
+def is_follower(mesh: AnyMesh) -> bool:
     """Whether this is one of several processes, and not the first, which writes the files."""
     if mesh is None:
         return False
@@ -33,7 +33,7 @@ def follows(mesh: AnyMesh) -> bool:
     return jax.process_index() > 0
 
 
-def of_first(mesh: AnyMesh, value: int) -> int:
+def broadcast_from_first(mesh: AnyMesh, value: int) -> int:
     """The first process's `value`, which is under 2**32."""
     return int(_gathered(mesh, value)[0])
 
@@ -49,12 +49,12 @@ def _gathered(mesh: AnyMesh, value: int) -> NDArray[np.integer]:
         return np.array([value])
     from jax.experimental.multihost_utils import process_allgather
 
-    with naming_losses(mesh):
+    with explain_connection_errors(mesh):
         return np.asarray(process_allgather(np.uint32(value)))
 
 
 @contextmanager
-def naming_losses(mesh: AnyMesh) -> Iterator[None]:
+def explain_connection_errors(mesh: AnyMesh) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
