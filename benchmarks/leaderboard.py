@@ -23,7 +23,7 @@ import common
 
 from deepwarp import DeepGPRegressor
 from deepwarp.analysis.scores import score
-from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
 from deepwarp.predictive.distribution import PredictiveDistribution
@@ -92,7 +92,7 @@ def peer_fit(process, x, y, x_test, more):
 
     def marginals(rows):
         weight = np.full(loc.shape[1], 1 / loc.shape[1])
-        return Continuous(Mixture(weight, loc[rows], scale[rows]), None)
+        return ContinuousMarginals(Mixture(weight, loc[rows], scale[rows]), None)
 
     return PredictiveDistribution(marginals, np.arange(len(loc)), y_scaling), *map(float, seconds)
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepwarp import DeepGPClassifier, DeepGPLVM, DeepGPRegressor, nn
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Observed
-from deepwarp.core.passes import Pass
 from deepwarp.flows import Flow, Positive
 
 ROOT = Path(__file__).parent.parent
@@ -79,7 +79,7 @@ def expected(likelihood, y, mean, variance, side=0, x=0.0):
         jnp.full((1, 1, 1), float(a)) for a in (y, side, x, mean, variance)
     )
     run = jax.jit(type(likelihood).expected_log_likelihood)
-    return float(run(likelihood, Observed(y, side), Pass(x, mean, variance, None))[0, 0])
+    return float(run(likelihood, Observed(y, side), LayerOutput(x, mean, variance, None))[0, 0])
 
 
 def one_story(dist, y):

@@ -20,7 +20,9 @@ MODULES = [
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
     for name in ("core", "models", "training")
     for path in (SOURCE / name).rglob("*.py")
-    if re.search(r"\b(Float|Int|Bool)\[|\b(Pass|Batch|Draws|Normals|Observed)\b", path.read_text())
+    if re.search(
+        r"\b(Float|Int|Bool)\[|\b(LayerOutput|Batch|Draws|Normals|Observed)\b", path.read_text()
+    )
 ]
 
 

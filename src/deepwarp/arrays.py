@@ -19,3 +19,8 @@ Frame: TypeAlias = Any
 def spread(count: int, most: int) -> Ints:
     """At most so many positions, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def to_rank(values: Tensor, ndim: int) -> Tensor:
+    """Prepend axes of length 1, since JAX's strict rank promotion forbids doing so implicitly."""
+    return values.reshape((1,) * (ndim - np.ndim(values)) + np.shape(values))

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from deepwarp import flows, nn
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.layer_flow import elementwise
+from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.flows.named import FLOWS, as_flow
 from deepwarp.runtime.compiling import numerics
 

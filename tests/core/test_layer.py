@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA, jiggled
 
 from deepwarp import kernels, nn
-from deepwarp.core.sparse import conditional, plain_conditional
+from deepwarp.core.layer import conditional, plain_conditional
 
 PEER = json.loads((DATA / "gpytorch_layer.json").read_text())
 SHARED = PEER["lengthscale"], PEER["variance"]

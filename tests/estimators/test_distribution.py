@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.marginals import base
-from deepwarp.core.marginals import continuous as marginals
+from deepwarp.core.marginals import families as marginals
 from deepwarp.core.marginals.mixture import Mixture, Noise
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.dsvi.predict import components, fixed_draws
@@ -102,7 +102,7 @@ def test_closed_crps_equals_its_integral():
 
 def test_density_stays_smooth_when_the_noise_is_far_narrower_than_the_function():
     one = np.ones((1, 1))
-    noisy = marginals.Continuous(
+    noisy = marginals.ContinuousMarginals(
         Mixture(np.ones(1), 0 * one, one, as_flow("exp")), Noise.normal(1e-10), None
     )
     y = np.geomspace(0.1, 10, 50)

@@ -4,13 +4,13 @@ import jax
 
 from deepwarp.arrays import Floats
 from deepwarp.core.layer import Layer
-from deepwarp.core.passes import Pass
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.runtime.compiling import compiled, numerics
 
 
-def passes(fitted: Fitted, x: Floats) -> list[Pass]:
+def passes(fitted: Fitted, x: Floats) -> list[LayerOutput]:
     """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
     first = fitted.first_deep_gp()
     with numerics():

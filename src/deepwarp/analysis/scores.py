@@ -11,7 +11,7 @@ from sklearn.linear_model import BayesianRidge
 
 from deepwarp.analysis.splits import Clusters
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.continuous import Continuous
+from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
 from deepwarp.predictive.distribution import PredictiveDistribution, mass_at
@@ -104,8 +104,8 @@ def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistri
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     line = BayesianRidge().fit(x_scaling.apply(x), y_scaling.apply(y))
 
-    def normal(mean: Floats, std: Floats) -> Continuous:
-        return Continuous(Mixture(np.ones(1), mean[:, None], std[:, None]), None)
+    def normal(mean: Floats, std: Floats) -> ContinuousMarginals:
+        return ContinuousMarginals(Mixture(np.ones(1), mean[:, None], std[:, None]), None)
 
     models = {
         "linear": lambda rows: normal(*line.predict(rows, return_std=True)),

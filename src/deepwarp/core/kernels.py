@@ -12,9 +12,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Tensor
+from deepwarp.arrays import Tensor, to_rank
 from deepwarp.core import correlations
-from deepwarp.core.axes import trailing
 from deepwarp.core.linalg import squared_distances
 from deepwarp.core.parameters import Positive
 from deepwarp.names import look_up
@@ -78,7 +77,7 @@ class ARDKernel(Kernel):
         """The selected columns of `a`, or features of them, over the lengthscales."""
         if self.lengthscale is None:
             return a / math.sqrt(a.shape[-1])
-        return a / trailing(self.lengthscale.value, 2)
+        return a / to_rank(self.lengthscale.value, 2)
 
     def weights(self, n_inputs: int) -> Float[Array, " D"]:
         """1 / lengthscale^2 for every input, and 0 for those that are not selected."""
@@ -180,7 +179,7 @@ class Periodic(ARDKernel):
         return self.variance.value * correlations.rbf(r2)
 
     def _on_circle(self, a: Array) -> Array:
-        angle = 2 * math.pi * self._selected(a) / trailing(self.period.value, 2)
+        angle = 2 * math.pi * self._selected(a) / to_rank(self.period.value, 2)
         return xp.hstack([self._scaled(xp.cos(angle)), self._scaled(xp.sin(angle))])
 
 

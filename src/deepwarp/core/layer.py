@@ -1,4 +1,4 @@
-"""The sparse GP layer."""
+"""The sparse variational GP layer."""
 
 from typing import final
 
@@ -9,14 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from deepwarp.core.conditional import whitened
 from deepwarp.core.kernels import Kernel, as_kernel
-from deepwarp.core.linalg import transposed
+from deepwarp.core.linalg import inner, inverse_cholesky, one_by_one, transposed
 from deepwarp.core.parameters import cast, real
-from deepwarp.core.sparse import conditional
 from deepwarp.runtime.backend import xp
 
 # Rounding can push a variance below zero, and the root of zero has no gradient.
-LEAST_VARIANCE = 1e-12
+MIN_VARIANCE = 1e-12
+Moments = tuple[Float[Array, "W N"], Float[Array, "#W N"]]
 
 
 @final
@@ -85,7 +86,7 @@ class Layer(eqx.Module):
         kernel, z, q_mean, q_root = cast(parameters, x.dtype)
         kuf = kernel(z, x).astype(x.dtype)
         mean, change = conditional(kuu, kuf, q_mean, q_root)
-        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype)[None] + change, LEAST_VARIANCE)
+        variance = jnp.maximum(kernel.diagonal(x).astype(x.dtype)[None] + change, MIN_VARIANCE)
         mean = transposed(mean)
         if self.skip is not None:
             mean += x @ jax.lax.stop_gradient(cast(self.skip, x.dtype))
@@ -97,3 +98,91 @@ class Layer(eqx.Module):
         log_det = jnp.sum(jnp.log(jnp.diagonal(self.q_root, axis1=1, axis2=2) ** 2))
         of_roots = (trace - log_det).astype(self.q_mean.dtype) * (self.width // len(self.q_root))
         return 0.5 * (of_roots + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size)
+
+
+def plain_conditional(
+    kuu: Float[Array, "M M"],
+    kuf: Float[Array, "M N"],
+    mean: Float[Array, "W M"],
+    root: Float[Array, "#W M M"],
+) -> Moments:
+    """The formulas as they stand: the twin that tests hold `conditional` to."""
+    a = whitened(jnp.linalg.cholesky(kuu), kuf)
+    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2 - a[None] ** 2, axis=1)
+
+
+@jax.custom_vjp
+def conditional(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
+    """The same with one inverse and then only products, each in the precision of `kuf`.
+
+    The factor, its inverse and the gradient of K_uu stay in the precision of `kuu`.
+    """
+    return _forward(kuu, kuf, mean, root)[0]
+
+
+def _forward(kuu: Array, kuf: Array, mean: Array, root: Array) -> tuple[Moments, tuple[Array, ...]]:
+    width, m, _ = root.shape
+    inverse = inverse_cholesky(kuu)
+    a = inverse.astype(kuf.dtype) @ kuf
+    root = jnp.tril(root)
+    change = jnp.einsum("wik,wjk->wij", root, root) - jnp.eye(m, dtype=a.dtype)[None]
+    c = (change.reshape(width * m, m) @ a).reshape(width, m, -1)
+    # XLA's CPU sums are ten times slower when a broadcast is fused into them.
+    terms = jax.lax.optimization_barrier(c * a[None])
+    return (mean @ a, jnp.sum(terms, axis=1)), (inverse, a, c, mean, root, change)
+
+
+def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...]:
+    inverse, a, c, mean, root, change = saved
+    d_f, d_var = jax.lax.optimization_barrier(cotangents)
+    width, m, _ = root.shape
+    twice = 2 * d_var[:, None, :]
+    d_change = ((twice * a[None]).reshape(width * m, -1) @ a.T).reshape(width, m, m)
+    d_a = sum((twice[w] * c[w] for w in range(width)), inner(mean, d_f))
+    inverse_t = transposed(inverse)
+    # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
+    # With one output, that follows from products already made, without another pass over N.
+    d_mean = transposed(a @ d_f.T)
+    outer = change[0] @ d_change[0] + mean.T * d_mean if len(mean) == 1 else d_a @ a.T
+    p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
+    # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
+    d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse
+    return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_mean, jnp.tril(d_change @ root)
+
+
+conditional.defvjp(_forward, _backward)
+
+
+@final
+class PrecomputedLayer(eqx.Module):
+    """It stands in for a `Layer` wherever only its marginals are asked for."""
+
+    kernel: Kernel
+    inducing: Float[Array, "M D"]
+    skip: Float[Array, "D W"] | None
+    coefficients: Float[Array, "W M"]  # of K_uf in the mean
+    axes: Float[Array, "#W M M"]  # V^T L^-1
+    values: Float[Array, "#W M"]
+
+    def __init__(self, layer: Layer) -> None:
+        self.kernel, self.inducing, self.skip = layer.kernel, layer.inducing, layer.skip
+        whiten, root = inverse_cholesky(layer.kuu()), xp.tril(layer.q_root).astype(xp.float64)
+        change = root @ root.mT - xp.eye(len(whiten))[None]
+        self.values, vectors = one_by_one(xp.linalg.eigh, change)
+        self.coefficients, self.axes = layer.q_mean @ whiten, vectors.mT @ whiten
+
+    @property
+    def n_inputs(self) -> int:
+        return self.inducing.shape[1]
+
+    @property
+    def width(self) -> int:
+        return len(self.coefficients)
+
+    def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
+        kuf = self.kernel(self.inducing, x)
+        along = (self.axes.reshape(-1, len(kuf)) @ kuf).reshape(*self.values.shape, -1)
+        change = xp.einsum("wm,wmn->wn", self.values, along**2)
+        variance = xp.maximum(self.kernel.diagonal(x)[None] + change, MIN_VARIANCE)
+        mean = transposed(self.coefficients @ kuf) + (0 if self.skip is None else x @ self.skip)
+        return mean, xp.broadcast_to(variance.T, mean.shape)

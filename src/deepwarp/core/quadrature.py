@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Tensor, to_rank
 
 
 @cache
@@ -15,24 +15,29 @@ def gauss_hermite(n: int) -> tuple[Floats, Floats]:
     return nodes, weights / weights.sum()
 
 
-@cache
-def narrow_normals(n: int, reach: float) -> tuple[Floats, Floats, float]:
-    """Centres, weights and the common std of `n` narrow normals that add up to a standard one.
+def at_nodes(mean: Tensor, std: Tensor, nodes: Tensor) -> Tensor:
+    """mean + std * nodes, along a new last axis."""
+    return mean[..., None] + std[..., None] * to_rank(nodes, mean.ndim + 1)
 
-    A flow is nearly straight across each, so their images are a smooth mixture. Bare nodes
-    would give a comb wherever the noise is narrower than their spacing.
+
+@cache
+def split_normal(n: int, limit: float) -> tuple[Floats, Floats, float]:
+    """Split N(0, 1) into `n` narrow normals on [-limit, limit]: centres, weights and common std.
+
+    A flow is nearly linear across each, so their images form a smooth mixture. Plain quadrature
+    nodes would give a comb-shaped density wherever the noise is narrower than their spacing.
     """
-    centres, spacing = np.linspace(-reach, reach, n, retstep=True)
-    std = 0.75 * float(spacing)  # the sum then ripples by 3e-5 of its height
+    centres, spacing = np.linspace(-limit, limit, n, retstep=True)
+    std = 0.75 * float(spacing)  # The sum then ripples by 3e-5 of its height.
     weights = np.exp(-0.5 * centres**2 / (1 - std**2))
     return centres, weights / weights.sum(), std
 
 
-def even_normals(count: int, n_dims: int, rng: np.random.Generator) -> Floats:
-    """Standard normals from Sobol points, which spread more evenly than random ones."""
+def sobol_normals(count: int, n_dims: int, rng: np.random.Generator) -> Floats:
+    """Quasi-Monte Carlo standard normals, rescaled to have exactly zero mean and unit variance."""
     if not n_dims or count == 1:
         return np.zeros((count, n_dims))
-    from scipy.stats import qmc  # which takes a while
+    from scipy.stats import qmc  # It is slow to import.
 
     uniform = qmc.Sobol(n_dims, rng=rng).random_base2((count - 1).bit_length())[:count]
     normals = ndtri(np.clip(uniform, 1e-9, 1 - 1e-9))

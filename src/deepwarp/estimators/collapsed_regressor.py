@@ -6,7 +6,7 @@ import numpy as np
 
 from deepwarp.arguments import Auto, as_count, is_auto
 from deepwarp.arrays import Frame
-from deepwarp.core.quadrature import even_normals
+from deepwarp.core.quadrature import sobol_normals
 from deepwarp.data.columns.views import chosen_views
 from deepwarp.data.copies import thinned
 from deepwarp.data.dataset import Units
@@ -145,7 +145,7 @@ class CollapsedDeepGPRegressor(Regressor):
         # The scale of equal targets is a guess at their spread, which training takes away.
         last, *upper = result.levels
         last = tuple(a._replace(noise=np.maximum(a.noise, is_constant(y)[a.outputs])) for a in last)
-        normals = even_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
+        normals = sobol_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
         self._keep(
             intake,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.configuration import Configuration
@@ -32,12 +32,12 @@ class Candidate(NamedTuple):
     """A model that may get a say."""
 
     posterior: Single
-    left_out: Components | None  # at each distinct row, without it. Only stacking needs them.
+    left_out: LatentMoments | None  # at each distinct row, without it. Only stacking needs them.
     training: Training
     calls_for_depth: bool = False
     tested: Ints | None = None  # the distinct rows that `left_out` has, unless it has all
     # The same without any reading at the row's inputs. It is worked out only for members.
-    by_setting: Callable[[], Components] | None = None
+    by_setting: Callable[[], LatentMoments] | None = None
 
 
 class Job(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from deepwarp.arguments import as_count, as_flag, by_output, check_verbose, is_auto, one_or_each
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.host import Increasing
+from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.traits import NAMED_TRAITS, Misfits, Traits, no_counts
 from deepwarp.data.sampling import sample_size
 from deepwarp.inference.efforts import (

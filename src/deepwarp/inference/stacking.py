@@ -10,9 +10,8 @@ from scipy.special import softmax
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.mixture import Noise
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.mixture import LatentMoments, Noise
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job
 from deepwarp.inference.efforts import FEW_ROWS
@@ -88,7 +87,9 @@ def rows_to_test(n_rows: int) -> Ints:
 def _narrowed(candidate: Candidate, rows: Ints) -> Candidate:
     if candidate.tested is not None or candidate.left_out is None:
         return candidate
-    return candidate._replace(left_out=Components.unpacked(candidate.left_out.packed()[rows]))
+    return candidate._replace(
+        left_out=LatentMoments.from_array(candidate.left_out.to_array()[rows])
+    )
 
 
 def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None = None) -> Floats:
@@ -141,13 +142,13 @@ def _observed(candidate: Candidate) -> Marginals:
     return candidate.posterior.observed(candidate.left_out, noise=True)
 
 
-def log_scores(gp: Single, f: Components, rows: Observations) -> Floats:
+def log_scores(gp: Single, f: LatentMoments, rows: Observations) -> Floats:
     """The log density of each row under `f`, or its chance to lie beyond its bound."""
     own_noise = rows.std is not None and not getattr(gp, "counts", False)
     marginals = gp.observed(f, noise=not own_noise)
     if own_noise and rows.stds.any():
-        assert isinstance(marginals, Continuous)
-        marginals = Continuous(marginals.latent, Noise.normal(rows.stds**2))
+        assert isinstance(marginals, ContinuousMarginals)
+        marginals = ContinuousMarginals(marginals.latent, Noise.normal(rows.stds**2))
     return log_density(marginals, rows)
 
 
@@ -181,9 +182,9 @@ def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
     if candidate.tested is not None:
         return None
     apart = candidate.left_out if candidate.by_setting is None else candidate.by_setting()
-    packed = apart.packed()
+    packed = apart.to_array()
     table = np.zeros((len(job.table), *packed.shape[1:]))
     table[numbers] = packed[group]
     if len(others := np.setdiff1d(np.arange(len(table)), numbers)):
-        table[others] = candidate.posterior.source()(job.table[others]).packed()
+        table[others] = candidate.posterior.source()(job.table[others]).to_array()
     return table

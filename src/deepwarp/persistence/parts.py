@@ -46,7 +46,7 @@ _HOMES = {
     "DeepGP": "models.dsvi.model.DeepGP",
     "Draws": "models.dsvi.model.Draws",
     "ExactPosterior": "models.dsvi.exact.ExactPosterior",
-    "Conditioned": "models.dsvi.interpolation.Conditioned",
+    "Conditioned": "models.dsvi.interpolation.ExactLastLayer",
     "SparseGP": "predictive.gps.SparseGP",
     "ExactGP": "predictive.gps.ExactGP",
     "InterpolatingGP": "predictive.gps.InterpolatingGP",

@@ -8,14 +8,14 @@ import numpy as np
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood, Observed
-from deepwarp.core.passes import Pass
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.samples.adjustment import Adjustment
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.dsvi.exact import ExactPosterior
-from deepwarp.models.dsvi.interpolation import Conditioned, hidden_values
+from deepwarp.models.dsvi.interpolation import ExactLastLayer, hidden_values
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.persistence.consistency import check_places, check_scaling, count_features, shaped
 from deepwarp.persistence.faults import hold
@@ -35,7 +35,9 @@ def check_deep(posterior: Posterior, row: Floats, n_outputs: int) -> None:
         case ExactGP(model=model):
             _rows(model, row, n_outputs)
             _kernel(model.kernel, row.shape[1])
-            _likelihood(model.likelihood, Pass._make([row[None], *np.ones((2, 1, 1, 1)), None]), 1)
+            _likelihood(
+                model.likelihood, LayerOutput._make([row[None], *np.ones((2, 1, 1, 1)), None]), 1
+            )
         case InterpolatingGP(model=model, draws=draws):
             _rows(model, row, n_outputs)
             hidden = jax.eval_shape(hidden_values, model.model, row, draws)
@@ -93,7 +95,7 @@ def _adjustment(adjustment: Adjustment, count: int) -> None:
     shaped("the covariates' effects", (width, count), effects)
 
 
-def _rows(model: ExactPosterior | Conditioned, row: Floats, n_outputs: int) -> None:
+def _rows(model: ExactPosterior | ExactLastLayer, row: Floats, n_outputs: int) -> None:
     shaped("the training rows", (max(len(model.y), 1), row.shape[1]), model.x)
     shaped("the training rows", (len(model.y),), model.y, model.noise)
     hold((model.noise >= 0).all() and n_outputs == 1, "a variance is below 0")
@@ -109,7 +111,7 @@ def _deep(model: DeepGP, draws: Draws, row: Floats, n_outputs: int) -> None:
     _likelihood(model.observation, jax.eval_shape(DeepGP.outputs, model, row, draws), n_outputs)
 
 
-def _likelihood(likelihood: Likelihood, last: Pass, n_outputs: int) -> None:
+def _likelihood(likelihood: Likelihood, last: LayerOutput, n_outputs: int) -> None:
     ones = np.ones((1, 1, n_outputs))
     observed = Observed._make([ones, None, ones, None])
     log = jax.eval_shape(type(likelihood).expectation, likelihood, observed, last)

@@ -30,7 +30,7 @@ class Borrowing(NamedTuple):
 
         def marginals(x: Floats) -> Marginals:
             rows = np.arange(_POINTS * len(x)).reshape(_POINTS, -1).T
-            return own(inputs(x)).pooled(rows, np.full(len(x), _SMOOTHING), rows.size)
+            return own(inputs(x)).pool_rows(rows, np.full(len(x), _SMOOTHING), rows.size)
 
         return marginals
 

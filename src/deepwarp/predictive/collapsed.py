@@ -6,9 +6,8 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.components import Components
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.mixture import Noise
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.mixture import LatentMoments, Noise
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.collapsed.predict import joined, sampled, step
 from deepwarp.predictive.posterior import Predictor
@@ -27,10 +26,10 @@ class CollapsedGP(NamedTuple):
             "Each row has latents of its own, so there is no function to draw."
         )
 
-    def _marginals(self, noise: bool, x: Floats) -> Continuous:
+    def _marginals(self, noise: bool, x: Floats) -> ContinuousMarginals:
         last, count = self.levels[0], len(self.draws[0])
         with numerics():
             mean, variance = step(last, sampled(self.levels[1:], x, self.draws.__getitem__))
-        f = Components(mean.reshape(count, -1).T, variance.reshape(count, -1).T)
+        f = LatentMoments(mean.reshape(count, -1).T, variance.reshape(count, -1).T)
         by_cell = np.tile(joined(last, [link.noise for link in last]), len(x))
-        return Continuous(f.mixture(), Noise.normal(by_cell) if noise else None)
+        return ContinuousMarginals(f.mixture(), Noise.normal(by_cell) if noise else None)

@@ -9,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from deepwarp.arguments import Seed, as_generator
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.clipped import Clipped
+from deepwarp.core.marginals.base import ClippedMarginals, Marginals
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.runtime import limits
 from deepwarp.runtime.backend import in_threads
 
 Answer = TypeVar("Answer")
-Block = Marginals | Clipped
+Block = Marginals | ClippedMarginals
 
 _BLOCK = 512  # rows times outputs worked on at a time
 _KEPT_BLOCKS = 16  # the rest are computed again for each question, which bounds the memory
@@ -119,7 +118,7 @@ class PredictiveDistribution:
             return self._marginals(x)
         by_output = (*self._scaling.apply(self._ends), self._scaling.scale)
         low, high, unit = (np.tile(a, len(x)) for a in by_output)
-        return Clipped(self._marginals(x), (low, high), unit)
+        return ClippedMarginals(self._marginals(x), (low, high), unit)
 
     def _by_block(self, job: Callable[[Block, slice], Answer]) -> Iterator[Answer]:
         """`job` of each block and its place in the flat layout, in the order of the rows."""
@@ -130,7 +129,7 @@ class PredictiveDistribution:
             block = self._kept.get(start) or self._block(self._x[start : start + size])
             if start < _KEPT_BLOCKS * size:
                 self._kept[start] = block
-            return job(block.fresh(), slice(start * outputs, (start + size) * outputs))
+            return job(block.without_cache(), slice(start * outputs, (start + size) * outputs))
 
         return in_threads(run, range(0, len(self), size))
 

@@ -211,7 +211,7 @@ class Fitted(NamedTuple):
         stacked, fills, smoothing = self.encoding.filled(Rows(values, unseen != 0))
         marginals = predictor(self.scaled(stacked))
         whole = len(stacked) == len(packed)
-        return marginals if whole else marginals.pooled(fills, smoothing, len(stacked))
+        return marginals if whole else marginals.pool_rows(fills, smoothing, len(stacked))
 
 
 def _are_many(rows: Rows) -> bool:

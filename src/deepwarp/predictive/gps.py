@@ -14,10 +14,10 @@ from deepwarp.core.conditional import left_out
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood, Softmax
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components, LogScale
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale
 from deepwarp.models.dsvi import paths
 from deepwarp.models.dsvi.exact import ExactPosterior
-from deepwarp.models.dsvi.interpolation import Conditioned
+from deepwarp.models.dsvi.interpolation import ExactLastLayer
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.predict import by_tiles, components, fixed_draws
 from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
@@ -29,7 +29,7 @@ _PIECE, _PATH_PIECE = 64, 256  # rows to a call of an exact GP, and of a drawn f
 
 class GP(eqx.Module):
     title: ClassVar[str]  # in `members_`
-    model: eqx.AbstractVar[DeepGP | ExactPosterior | Conditioned]
+    model: eqx.AbstractVar[DeepGP | ExactPosterior | ExactLastLayer]
 
     @property
     @abstractmethod
@@ -57,7 +57,7 @@ class GP(eqx.Module):
     @abstractmethod
     def _paths(self) -> paths.Sampler: ...
 
-    def observed(self, f: Components, *, noise: bool) -> Marginals:
+    def observed(self, f: LatentMoments, *, noise: bool) -> Marginals:
         return self.likelihood.predictive(f, getattr(self, "noise_draws", None), noise=noise)
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
@@ -126,12 +126,12 @@ class ExactGP(GP):
         with numerics():
             return partial(ExactGP._at, self, self.model.factor())
 
-    def _at(self, factor: Floats, x: Floats) -> Components:
+    def _at(self, factor: Floats, x: Floats) -> LatentMoments:
         with numerics():
             return self._components(x, *in_pieces(partial(self.model.marginals, factor), x, _PIECE))
 
-    def _components(self, x: Floats, mean: Floats, variance: Floats) -> Components:
-        f = Components(mean[:, None], variance[:, None])
+    def _components(self, x: Floats, mean: Floats, variance: Floats) -> LatentMoments:
+        f = LatentMoments(mean[:, None], variance[:, None])
         if not self.likelihood.gps:
             return f
         return f._replace(
@@ -147,7 +147,7 @@ class InterpolatingGP(GP):
     """Whole hidden functions, each with a last layer that is conditioned on every row."""
 
     title = "deep GP with an exact last layer"
-    model: Conditioned
+    model: ExactLastLayer
     draws: Draws
 
     @property
@@ -163,11 +163,11 @@ class InterpolatingGP(GP):
         with numerics():
             return partial(InterpolatingGP._at, self, self.model.factors(self.draws), many)
 
-    def left_out(self, share: Floats) -> Components:
+    def left_out(self, share: Floats) -> LatentMoments:
         with numerics():
             roots = self.model.roots(self.draws)
         by_draw = [left_out(root, self.model.y, self.model.noise, share) for root in roots]
-        return Components(*np.stack(by_draw, axis=-1))
+        return LatentMoments(*np.stack(by_draw, axis=-1))
 
     def sparse(self) -> SparseGP:
         """Its own hidden layers, under a last layer that has some rows as inducing points."""
@@ -175,9 +175,9 @@ class InterpolatingGP(GP):
             model = self.model.sparse()
         return SparseGP(model, fixed_draws(model, len(self.draws.hidden), 0))
 
-    def _at(self, factors: tuple[Array, Array, Array], many: bool, x: Floats) -> Components:
+    def _at(self, factors: tuple[Array, Array, Array], many: bool, x: Floats) -> LatentMoments:
         with numerics():
-            return Components(*self.model.marginals(self.draws, factors, x, many=many))
+            return LatentMoments(*self.model.marginals(self.draws, factors, x, many=many))
 
     def _paths(self) -> paths.Sampler:
         return paths.of_conditioned(self.model, self.draws)

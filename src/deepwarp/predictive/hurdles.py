@@ -8,11 +8,10 @@ import numpy as np
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.gated import GatedMixture
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.gated import GatedMixture, HurdleMarginals
 from deepwarp.core.marginals.mixture import Mixture
-from deepwarp.core.marginals.piled import Piled
-from deepwarp.core.quadrature import narrow_normals
+from deepwarp.core.quadrature import split_normal
 from deepwarp.predictive.events import chances, drawn_chance
 from deepwarp.predictive.posterior import (
     Ensemble,
@@ -40,7 +39,7 @@ class Hurdle(NamedTuple):
         gate, rest = chances(self.gate), self.rest.predictor(noise=True, many=many)
 
         def observed(x: Floats) -> Marginals:
-            return Piled(rest(x), self.value, self.side, self.leak, *gate(x))
+            return HurdleMarginals(rest(x), self.value, self.side, self.leak, *gate(x))
 
         return observed if noise else partial(self._of_mean, observed)
 
@@ -64,7 +63,7 @@ class Hurdle(NamedTuple):
         """What the rest's noise adds to its mean, since only one of its tails is clipped."""
         never = np.zeros(len(x))
         noisy, quiet = (
-            Piled(rest(x), self.value, self.side, self.leak, never, never).moments()[0]
+            HurdleMarginals(rest(x), self.value, self.side, self.leak, never, never).moments()[0]
             for rest in (readings, function)
         )
         return (noisy - quiet)[:, None]
@@ -124,16 +123,18 @@ def _switching(
     return (1 - share) * usual(x, rng) + share * extreme(x, rng)
 
 
-def _shifted_log_normal(mean: Floats, variance: Floats, distance: Floats, side: int) -> Continuous:
+def _shifted_log_normal(
+    mean: Floats, variance: Floats, distance: Floats, side: int
+) -> ContinuousMarginals:
     """Of these moments. Its tail is on this `side`, and it ends at this `distance` on the other.
 
     It is a mixture of narrow normals, since each row has an end of its own.
     """
     distance = np.maximum(np.abs(distance), _TINY)[:, None]
     sigma = np.sqrt(np.log1p(variance[:, None] / distance**2)) + _TINY
-    centres, weights, std = narrow_normals(_PIECES, _FARTHEST)
+    centres, weights, std = split_normal(_PIECES, _FARTHEST)
     ratios = np.exp(sigma * centres)
     ratios /= (ratios @ weights)[:, None]
     loc = mean[:, None] + side * distance * (ratios - 1)
     scale = distance * ratios * np.sqrt(np.expm1((sigma * std) ** 2))
-    return Continuous(Mixture(weights, loc, scale), None)
+    return ContinuousMarginals(Mixture(weights, loc, scale), None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.events import OneVsRest
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
@@ -86,9 +86,9 @@ class _Tabled(NamedTuple):
     table: Floats
 
     def source(self) -> Source:
-        return lambda numbers: Components.unpacked(self.table[numbers[:, 0].astype(int)])
+        return lambda numbers: LatentMoments.from_array(self.table[numbers[:, 0].astype(int)])
 
-    def chance(self, f: Components) -> tuple[Floats, Floats]:
+    def chance(self, f: LatentMoments) -> tuple[Floats, Floats]:
         return cast(TransformedGP, self.gp).chance(f)
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:

@@ -7,14 +7,12 @@ from typing import Generic, NamedTuple, Protocol, TypeVar, final
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.blend import blend
-from deepwarp.core.marginals.components import Components
-from deepwarp.core.marginals.joined import Joined
+from deepwarp.core.marginals.base import Marginals, MultiOutputMarginals, mix
+from deepwarp.core.marginals.mixture import LatentMoments
 
 # All of these take scaled rows, and answer in the model's units.
 Predictor = Callable[[Floats], Marginals]
-Source = Callable[[Floats], Components]
+Source = Callable[[Floats], LatentMoments]
 Function = Callable[[Floats, np.random.Generator | None], Floats]  # with a generator, and noise
 Sampler = Callable[[np.random.Generator], Function]
 Answer = TypeVar("Answer")
@@ -44,7 +42,7 @@ class Single(Posterior, Protocol):
 
     def source(self, *, many: bool = False) -> Source: ...
 
-    def observed(self, f: Components, *, noise: bool) -> Marginals: ...
+    def observed(self, f: LatentMoments, *, noise: bool) -> Marginals: ...
 
 
 class Member(NamedTuple):
@@ -113,12 +111,12 @@ class Memoized(Generic[Answer]):
 
 
 def _blended(predictors: list[Predictor], weights: Floats, x: Floats) -> Marginals:
-    return blend([predictor(x) for predictor in predictors], weights)
+    return mix([predictor(x) for predictor in predictors], weights)
 
 
 def _joined(predictors: list[Predictor], x: Floats) -> Marginals:
     columns = [(output,) for output in range(len(predictors))]
-    return Joined([predictor(x) for predictor in predictors], columns, len(x))
+    return MultiOutputMarginals([predictor(x) for predictor in predictors], columns, len(x))
 
 
 def _stacked(functions: list[Function], x: Floats, rng: np.random.Generator | None) -> Floats:

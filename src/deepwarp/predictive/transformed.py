@@ -9,12 +9,10 @@ import numpy as np
 from scipy.special import ndtr, owens_t
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.flows.host import apply
+from deepwarp.core.flows.monotone import apply
 from deepwarp.core.flows.targets import Standardised
-from deepwarp.core.marginals.components import Components
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.counted import Counted, draw_counts
-from deepwarp.core.marginals.mixture import Mixture, Noise
+from deepwarp.core.marginals.families import ContinuousMarginals, CountMarginals, draw_counts
+from deepwarp.core.marginals.mixture import LatentMoments, Mixture, Noise
 from deepwarp.models.exact.extrapolation import RangePrior
 from deepwarp.models.exact.posterior import Conditioned, Exact, Local
 from deepwarp.models.exact.spread import Outliers
@@ -62,7 +60,7 @@ class TransformedGP:
     def source(self, *, many: bool = False) -> Source:
         return partial(_components, self._conditioned)
 
-    def observed(self, f: Components, *, noise: bool) -> Continuous | Counted:
+    def observed(self, f: LatentMoments, *, noise: bool) -> ContinuousMarginals | CountMarginals:
         """Without `noise`, the distribution of the mean of new readings."""
         (warp, centre, scale), spread = self.target, self.model.spread
         mean, variance = f.mean, f.variance * _of_function(f.variance, f.log_scale[0])
@@ -80,15 +78,17 @@ class TransformedGP:
             latent, added = latent._replace(loc=latent.loc + added / 2), np.expm1(added)
         each = Noise(added[..., None], np.ones(1))
         if self.counts:
-            return Counted(latent, each) if noise else Continuous(latent, None, Log())
+            return (
+                CountMarginals(latent, each) if noise else ContinuousMarginals(latent, None, Log())
+            )
         if self.outliers is not None:
             share, offset, wide = self.outliers
             variances = np.stack(np.broadcast_arrays(added, scale**2 * wide), axis=-1)
             each = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
-        readings = Continuous(latent, each if self.noise else None, warp)
+        readings = ContinuousMarginals(latent, each if self.noise else None, warp)
         return readings if noise else readings.without_noise()
 
-    def chance(self, f: Components) -> tuple[Floats, Floats]:
+    def chance(self, f: LatentMoments) -> tuple[Floats, Floats]:
         """That a reading lies above 0, and the variance of that chance."""
         mean, variance = f.mean[:, 0], f.variance[:, 0]
         p = ndtr(z := mean / np.sqrt(variance + self.noise))
@@ -134,11 +134,11 @@ class _AtRows:
             self.gp, self.local = gp, conditioned.at(x)
 
     @cached_property
-    def of_function(self) -> Continuous | Counted:
+    def of_function(self) -> ContinuousMarginals | CountMarginals:
         return self.gp.observed(_normals(self.local), noise=False)
 
     @cached_property
-    def of_readings(self) -> Continuous | Counted:
+    def of_readings(self) -> ContinuousMarginals | CountMarginals:
         return self.gp.observed(_normals(self.local), noise=True)
 
 
@@ -183,16 +183,18 @@ def _along(
     return (drawn.functions[place].copy() if rng is None else drawn.readings(place, rng))[:, None]
 
 
-def _normals(local: Local) -> Components:
+def _normals(local: Local) -> LatentMoments:
     log_factor = np.log(local.factor)[:, None]
-    return Components(local.mean[:, None], local.total[:, None], None, (log_factor, 0.0))
+    return LatentMoments(local.mean[:, None], local.total[:, None], None, (log_factor, 0.0))
 
 
-def _components(conditioned: Conditioned | Nearby, x: Floats) -> Components:
+def _components(conditioned: Conditioned | Nearby, x: Floats) -> LatentMoments:
     with on_numpy():
         starts = range(0, len(x), _PIECE)
-        pieces = [_normals(conditioned.at(x[start : start + _PIECE])).packed() for start in starts]
-    return Components.unpacked(np.concatenate(pieces))
+        pieces = [
+            _normals(conditioned.at(x[start : start + _PIECE])).to_array() for start in starts
+        ]
+    return LatentMoments.from_array(np.concatenate(pieces))
 
 
 def _of_function(variance: Floats, log_factor: Floats) -> Floats:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from deepwarp.analysis.layers import layer_moments, passes
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.host import apply, take
+from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.layer import Layer
-from deepwarp.core.passes import Pass
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import fitted_of, output_names, rows_of
 from deepwarp.predictive.borrowing import Borrowing
@@ -85,7 +85,7 @@ def flows(
     return chosen
 
 
-def _draw_flow(ax: Axes, step: Pass) -> None:
+def _draw_flow(ax: Axes, step: LayerOutput) -> None:
     flow = step.flow
     assert flow is not None
     n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
@@ -157,7 +157,7 @@ def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
     return marginals.moments()[0], lower, upper
 
 
-def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[Pass]:
+def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[LayerOutput]:
     fitted = fitted_of(model)
     return passes(fitted, spread_rows(fitted.encoding.completed(rows_of(model, table).values)))
 

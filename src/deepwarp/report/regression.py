@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepwarp.analysis.effects import at, sweep
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.host import Increasing, apply
+from deepwarp.core.flows.monotone import Increasing, apply
 from deepwarp.data.columns.encoding import Rows
 from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Dated
 from deepwarp.estimators.deep_gp import DeepGPEstimator

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 from deepwarp import flows, kernels, likelihoods, nn
-from deepwarp.core.flows.host import apply, take
+from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.likelihoods import Softmax
 from deepwarp.models.dsvi.elbo import Batch, batch_elbo
 

@@ -5,10 +5,9 @@ import pytest
 from helpers import one_story
 from scipy import optimize, stats
 
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.gated import GatedMixture
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.gated import GatedMixture, HurdleMarginals
 from deepwarp.core.marginals.mixture import Mixture, Noise
-from deepwarp.core.marginals.piled import Piled
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference.stacking import MeanErrors, stacking_weights
 from deepwarp.models.exact.evidence import Evidence, Rows
@@ -120,8 +119,10 @@ def distribution_of(marginals, ends=None):
 @pytest.mark.parametrize("side", [-1, 1])
 @pytest.mark.parametrize("leak", [0, 0.4])
 def test_a_pile_tells_one_story(warp, side, leak):
-    rest = Continuous(LATENT, Noise.normal(np.array(0.1)), warp)
-    dist = distribution_of(Piled(rest, 0.8, side, leak, np.array([0.2, 0.6]), np.full(2, 0.01)))
+    rest = ContinuousMarginals(LATENT, Noise.normal(np.array(0.1)), warp)
+    dist = distribution_of(
+        HurdleMarginals(rest, 0.8, side, leak, np.array([0.2, 0.6]), np.full(2, 0.01))
+    )
     draws = one_story(dist, np.array([0.8, 0.8 - 0.3 * side]))
     one_story(dist, np.full(2, 0.8 + 0.3 * side))
     assert np.exp(dist.logpdf(0.8)) == pytest.approx((draws == 0.8).mean(axis=0), abs=0.015)
@@ -129,8 +130,10 @@ def test_a_pile_tells_one_story(warp, side, leak):
 
 
 def test_two_experts_tell_one_story():
-    far = Continuous(LATENT._replace(loc=LATENT.loc + 6), None, Log())
-    both = GatedMixture(Continuous(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01))
+    far = ContinuousMarginals(LATENT._replace(loc=LATENT.loc + 6), None, Log())
+    both = GatedMixture(
+        ContinuousMarginals(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01)
+    )
     dist, y = distribution_of(both), np.array([0.5, 600])
     one_story(dist, np.array([300, 600]))
     # Beside so long a tail, draws are too rough a check of a usual target's CRPS.
@@ -142,17 +145,19 @@ def test_two_experts_tell_one_story():
 @pytest.mark.parametrize("warp", [None, Log(), SHIFTED_LOG], ids=str)
 @pytest.mark.parametrize("ends", [None, np.array([0.4, 2.0])], ids=["open", "bounded"])
 def test_skewed_noise_tells_one_story(warp, ends):
-    one_story(distribution_of(Continuous(LATENT, SKEWED, warp), ends), np.array([0.5, 1.5]))
+    one_story(
+        distribution_of(ContinuousMarginals(LATENT, SKEWED, warp), ends), np.array([0.5, 1.5])
+    )
 
 
 def test_without_its_noise_a_log_normal_is_shifted_by_half_the_variance():
-    quiet = Continuous(LATENT, Noise.normal(np.array(0.8)), Log()).without_noise()
+    quiet = ContinuousMarginals(LATENT, Noise.normal(np.array(0.8)), Log()).without_noise()
     np.testing.assert_allclose(quiet.latent.loc, LATENT.loc + 0.4, atol=1e-6)
 
 
 @pytest.mark.parametrize("warp", [None, *WARPS], ids=str)
 def test_without_its_noise_a_distribution_keeps_its_mean(warp):
-    readings = Continuous(LATENT, SKEWED, warp)
+    readings = ContinuousMarginals(LATENT, SKEWED, warp)
     np.testing.assert_allclose(readings.without_noise().moments()[0], readings.moments()[0], 1e-6)
 
 

@@ -1,6 +1,7 @@
-"""What every flow is, and the two ways to make a flow from others."""
+"""The base class of flows, and their composition and inversion."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from enum import IntEnum
 from functools import reduce
 from typing import NamedTuple, final
@@ -10,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from deepwarp.core.roots import increasing_root
 from deepwarp.runtime.backend import xp
 
 Scalar = Float[Array, ""]
 # Our own flows take many numbers at once, against which their parameters broadcast.
 Values = Float[Array, "..."]
+_MOST_STEPS = 200
 
 
 class Growth(IntEnum):
@@ -32,7 +33,7 @@ class Growth(IntEnum):
         return max(self, outer)
 
 
-class Traits(NamedTuple):
+class FlowTraits(NamedTuple):
     """What holds of a flow for all its parameter values, and decides where it may stand."""
 
     whole_domain: bool = True
@@ -68,8 +69,8 @@ class Flow(eqx.Module):
         return jnp.where(jnp.isfinite(step), f - step, f)
 
     @property
-    def traits(self) -> Traits:
-        return Traits()
+    def traits(self) -> FlowTraits:
+        return FlowTraits()
 
 
 @final
@@ -102,9 +103,9 @@ class Compose(Flow):
         return total
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> FlowTraits:
         parts = [flow.traits for flow in self.flows]
-        return Traits(
+        return FlowTraits(
             whole_domain=parts[0].whole_domain,
             whole_range=all(part.whole_range for part in parts),
             growth=reduce(Growth.then, [part.growth for part in parts]),
@@ -129,6 +130,40 @@ class Inverse(Flow):
         return -self.flow.log_derivative(self.flow.inverse(f))
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> FlowTraits:
         domain, image, growth, inverse_growth, anchored = self.flow.traits
-        return Traits(image, domain, inverse_growth, growth, anchored)
+        return FlowTraits(image, domain, inverse_growth, growth, anchored)
+
+
+def increasing_root(function: Callable[[Array], Array], goal: Array) -> Array:
+    """The f with function(f) = goal, by Newton's method inside a shrinking bracket.
+
+    Both axes are put through asinh, where powers are nearly lines and any magnitude is near.
+    """
+    limits = jnp.finfo(goal.dtype)
+    target, reach = jnp.arcsinh(goal), 0.5 * jnp.log(limits.max)
+    miss_and_slope = jax.value_and_grad(lambda u: jnp.arcsinh(function(jnp.sinh(u))) - target)
+
+    def unsettled(state: tuple[Array, ...]) -> Array:
+        u, _, _, moved, _, count = state
+        return (moved > 64 * limits.eps * (1 + jnp.abs(u))) & (count < _MOST_STEPS)
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        u, low, high, moved, moved_before, count = state
+        miss, slope = miss_and_slope(u)
+        below = jnp.where(jnp.isnan(miss), u < 0, miss < 0)  # NaN is an overflow
+        low, high = jnp.where(below, u, low), jnp.where(below, high, u)
+        newton = u - miss / slope
+        trusted = (low <= newton) & (newton <= high) & (jnp.abs(newton - u) < 0.5 * moved_before)
+        new = jnp.where(trusted & jnp.isfinite(slope), newton, 0.5 * (low + high))
+        return new, low, high, jnp.abs(new - u), moved, count + 1
+
+    start: tuple[Array, ...] = (
+        jnp.clip(target, -reach, reach),
+        -reach,
+        reach,
+        reach,
+        reach,
+        jnp.array(0),
+    )
+    return jnp.sinh(jax.lax.while_loop(unsettled, improve, start)[0])

@@ -6,8 +6,8 @@ from typing import final
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.core.flows import box_cox
-from deepwarp.core.flows.base import Flow, Growth, Scalar, Traits, Values
+from deepwarp.core.flows.base import Flow, FlowTraits, Growth, Scalar, Values
+from deepwarp.core.flows.monotone import box_cox, box_cox_inverse, box_cox_log_derivative
 from deepwarp.core.parameters import Positive, real
 from deepwarp.runtime.backend import is_on_numpy, xp
 
@@ -34,8 +34,8 @@ class Affine(Flow):
         return xp.log(self.scale.value) + xp.zeros_like(f)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
 
 @final
@@ -66,8 +66,8 @@ class Arcsinh(Flow):
         return xp.log(self.height.value / xp.hypot(self.width.value, f - self.centre))
 
     @property
-    def traits(self) -> Traits:
-        return Traits(growth=Growth.LINEAR, inverse_growth=Growth.EXPONENTIAL)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(growth=Growth.LINEAR, inverse_growth=Growth.EXPONENTIAL)
 
 
 @final
@@ -131,8 +131,8 @@ class StepTanh(Flow):
         return xp.tanh((xp.expand_dims(f, -1) - self.centre) / self.width.value)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
 
 @final
@@ -150,17 +150,17 @@ class BoxCox(Flow):
         self.power, self.offset = Positive(float(power), "power"), Positive(float(offset), "offset")
 
     def __call__(self, f: Values) -> Values:
-        return box_cox.forward(f, self.power.value, self.offset.value)
+        return box_cox(f, self.power.value, self.offset.value)
 
     def inverse(self, g: Values) -> Values:
-        return box_cox.inverse(g, self.power.value, self.offset.value)
+        return box_cox_inverse(g, self.power.value, self.offset.value)
 
     def log_derivative(self, f: Values) -> Values:
-        return box_cox.log_derivative(f, self.power.value, self.offset.value)
+        return box_cox_log_derivative(f, self.power.value, self.offset.value)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(anchored=True)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(anchored=True)
 
 
 @final
@@ -177,8 +177,8 @@ class Softplus(Flow):
         return -xp.logaddexp(-f, 0)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(whole_range=False, growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(whole_range=False, growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
 
 @final
@@ -195,5 +195,7 @@ class Exp(Flow):
         return f
 
     @property
-    def traits(self) -> Traits:
-        return Traits(whole_range=False, growth=Growth.EXPONENTIAL, inverse_growth=Growth.LINEAR)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(
+            whole_range=False, growth=Growth.EXPONENTIAL, inverse_growth=Growth.LINEAR
+        )

@@ -1,23 +1,20 @@
 """The flows of one layer: a set of parameters for each unit, and perhaps for each row."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import final
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES, Network
 from deepwarp.core.linalg import at_once
 from deepwarp.core.parameters import cast, real
 from deepwarp.names import look_up
-from deepwarp.runtime.backend import is_on_numpy, xp
+from deepwarp.runtime.backend import xp
 from deepwarp.unused import warn_of_unused
 
 
@@ -85,22 +82,3 @@ def check_layer_flow(flow: Flow) -> None:
             "A flow or output_flow must accept every real number, which one such as 'log' does "
             "not. Use it as target_warp, or choose a flow such as 'arcsinh'."
         )
-
-
-def elementwise(flow: Flow, f: Array, method: str = "__call__", axes: int = 0) -> Array:
-    """A method of `flow` at each entry of `f`.
-
-    The first `axes` axes of the flow's parameters are broadcast against those of `f`.
-    """
-    if is_on_numpy():
-        return xp.asarray(apply(flow, f, method, axes))
-    call: Callable[[Flow, Array], Array] = lambda unit, value: getattr(unit, method)(value)  # noqa: E731
-    leaves = jax.tree.leaves(flow)
-    sizes = leaves[0].shape[:axes] if leaves else ()
-    varies = [axis < len(sizes) and sizes[axis] > 1 for axis in range(f.ndim)]
-    for mapped in reversed(varies):
-        call = jax.vmap(call, in_axes=(0 if mapped else None, 0))
-    shared = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    shape = [sizes[axis] if varies[axis] else size for axis, size in enumerate(f.shape)]
-    flow = jax.tree.map(lambda leaf: jnp.squeeze(leaf, shared), flow)
-    return call(flow, jnp.broadcast_to(f, shape)).astype(f.dtype)

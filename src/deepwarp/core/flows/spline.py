@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.core.flows.base import Flow, Growth, Traits, Values
+from deepwarp.core.flows.base import Flow, FlowTraits, Growth, Values
 from deepwarp.core.parameters import Positive, real
 from deepwarp.runtime.backend import xp
 
@@ -72,8 +72,8 @@ class Spline(Flow):
         return xp.where(xp.abs(f) < self.bound, log_slope, 0)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
+    def traits(self) -> FlowTraits:
+        return FlowTraits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
     def _locate(self, value: Values, *, by_output: bool) -> tuple[_Bin, Values]:
         """The bin that holds `value`, and `value` moved into the interval."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.flows.host import Increasing, apply
+from deepwarp.core.flows.monotone import Increasing, apply
 
 
 class Standardised(NamedTuple):

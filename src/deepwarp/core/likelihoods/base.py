@@ -14,9 +14,9 @@ from jaxtyping import Array
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components, LogScale
-from deepwarp.core.passes import Pass
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale
 from deepwarp.core.traits import Misfits, Traits
 from deepwarp.runtime.backend import xp
 
@@ -39,22 +39,22 @@ class Likelihood(eqx.Module):
         """Roughly, in the units of f."""
 
     @abstractmethod
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         """E[log p(y | G(f))] for each path, row and output, or else a lower bound on it."""
 
     @abstractmethod
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+    def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         """Of new observations, or of their expected value. `draws` are normals for g."""
 
     @abstractmethod
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         """Observations given G(f), or without a generator the values that they scatter around."""
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         """E[log P(a target lies at or beyond y, on its `side`)]."""
         raise NotImplementedError(f"{type(self).__name__} takes no bounds.")
 
-    def expected_log_likelihood(self, observed: Observed, last: Pass) -> Array:
+    def expected_log_likelihood(self, observed: Observed, last: LayerOutput) -> Array:
         """(paths, rows). A missing target counts for nothing, and one on a bound is censored."""
         missing = jnp.isnan(observed.y)
         observed = observed._replace(y=jnp.where(missing, 1, observed.y))
@@ -76,7 +76,7 @@ class Likelihood(eqx.Module):
         """At the last layer's inputs. The axis of the outputs may be 1."""
         return (xp.zeros((*inputs.shape[:-1], 1)),) * 2
 
-    def mixed(self, last: Pass) -> Pass:
+    def mixed(self, last: LayerOutput) -> LayerOutput:
         """The outputs, from the last layer's GPs."""
         return last
 
@@ -125,13 +125,13 @@ class Wrapper(Likelihood):
     def gps(self) -> tuple[Layer, ...]:
         return self.noise.gps
 
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         return self.noise.expectation(observed, last)
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         return self.noise.expectation_beyond(observed, last)
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+    def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         return self.noise.predictive(f, draws, noise=noise)
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
@@ -152,7 +152,7 @@ class Wrapper(Likelihood):
     def check_layer(self, last: Layer) -> None:
         self.noise.check_layer(last)
 
-    def mixed(self, last: Pass) -> Pass:
+    def mixed(self, last: LayerOutput) -> LayerOutput:
         return self.noise.mixed(last)
 
     def _around(self, noise: Likelihood) -> Self:

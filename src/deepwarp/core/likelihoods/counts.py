@@ -10,19 +10,16 @@ import numpy as np
 from jax.scipy.special import gammaln, log_ndtr
 from jaxtyping import Array
 
-from deepwarp.arrays import Floats
-from deepwarp.core.axes import at_nodes, trailing
+from deepwarp.arrays import Floats, to_rank
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods.base import Likelihood, Observed
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components, LogScale
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.counted import Counted, draw_counts
-from deepwarp.core.marginals.mixture import Noise
+from deepwarp.core.marginals.families import ContinuousMarginals, CountMarginals, draw_counts
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Noise
 from deepwarp.core.parameters import Positive, real
-from deepwarp.core.passes import Pass
-from deepwarp.core.quadrature import gauss_hermite
+from deepwarp.core.quadrature import at_nodes, gauss_hermite
 from deepwarp.core.traits import Misfits, Traits, no_counts
 
 _NODES = 20
@@ -51,29 +48,29 @@ class _Counts(Likelihood):
     def traits(self) -> Traits:
         return Traits(discrete=True)
 
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         return self.expected_log_density(observed.y, *last.moments())
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         """P(count >= k) is an F distribution's, whose cube root is near normal (Paulson 1942)."""
         assert observed.side is not None
         (mean, variance), (nodes, weights) = last.moments(), gauss_hermite(_NODES)
         k = jnp.maximum(jnp.where(observed.side < 0, observed.y + 1, observed.y), 1)
-        log_ratio = trailing(self.offset, 3) + mean - jnp.log(k)
+        log_ratio = to_rank(self.offset, 3) + mean - jnp.log(k)
         root = jnp.exp(at_nodes(log_ratio, jnp.sqrt(variance), nodes) / 3)
-        of_rate = trailing(jnp.asarray(self.dispersion), 3)[..., None] / 9
+        of_rate = to_rank(jnp.asarray(self.dispersion), 3)[..., None] / 9
         of_count = 1 / (9 * k[..., None])
         score = ((1 - of_rate) * root - (1 - of_count)) / jnp.sqrt(of_rate * root**2 + of_count)
         return log_ndtr(observed.side[..., None] * score) @ weights
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+    def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         offset, dispersion = (
             np.resize(a, (len(f.mean), 1)) for a in (self.offset, self.dispersion)
         )
         log_rate = f._replace(mean=f.mean + offset).mixture()
         if noise:
-            return Counted(log_rate, Noise.normal(dispersion))
-        return Continuous(log_rate, None, as_flow("log"))
+            return CountMarginals(log_rate, Noise.normal(dispersion))
+        return ContinuousMarginals(log_rate, None, as_flow("log"))
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         rate = np.exp(f + self.offset)
@@ -108,7 +105,7 @@ class Poisson(_Counts):
         return 0.0
 
     def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
-        log_rate = trailing(self.offset, np.ndim(mean)) + mean
+        log_rate = to_rank(self.offset, np.ndim(mean)) + mean
         return y * log_rate - jnp.exp(log_rate + variance / 2) - gammaln(y + 1)
 
 
@@ -131,7 +128,7 @@ class NegativeBinomial(_Counts):
         return self.spare.value + _LEAST_DISPERSION
 
     def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
-        offset, size = (trailing(a, np.ndim(mean)) for a in (self.offset, 1 / self.dispersion))
+        offset, size = (to_rank(a, np.ndim(mean)) for a in (self.offset, 1 / self.dispersion))
         odds, (nodes, weights) = offset + mean - jnp.log(size), gauss_hermite(_NODES)
         softplus = jax.nn.softplus(at_nodes(odds, jnp.sqrt(variance), nodes))
         ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)

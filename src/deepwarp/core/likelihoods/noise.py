@@ -12,15 +12,13 @@ from jax.scipy.special import gammaln, log_ndtr
 from jaxtyping import Array
 from scipy.special import gammainccinv, ndtr
 
-from deepwarp.arrays import Floats
-from deepwarp.core.axes import trailing
+from deepwarp.arrays import Floats, to_rank
 from deepwarp.core.flows.base import Flow, Growth
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods.base import Likelihood, Observed
-from deepwarp.core.marginals.components import Components, LogScale
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.marginals.mixture import Noise
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Noise
 from deepwarp.core.parameters import Positive, real
-from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.core.traits import Traits
 
@@ -43,13 +41,15 @@ class Additive(Likelihood):
     def normals(self) -> tuple[Floats, Floats]:
         """The variances and weights of the normals that the noise is a mixture of."""
 
-    def expectation(self, observed: Observed, last: Pass, shrink: Array | float = 1.0) -> Array:
+    def expectation(
+        self, observed: Observed, last: LayerOutput, shrink: Array | float = 1.0
+    ) -> Array:
         """It depends on G(f) through two moments. `shrink` multiplies the squared error."""
         mean, variance = last.moments()
         return self._of_rows(observed).of_square(shrink * ((observed.y - mean) ** 2 + variance))
 
     def expectation_beyond(
-        self, observed: Observed, last: Pass, shrink: Array | float = 1.0
+        self, observed: Observed, last: LayerOutput, shrink: Array | float = 1.0
     ) -> Array:
         assert observed.side is not None
         nodes, weights = gauss_hermite(_BOUND_NODES)
@@ -57,13 +57,15 @@ class Additive(Likelihood):
         lead = (observed.side * shrink**0.5)[None] * (values - observed.y[None])
         return jnp.tensordot(weights, log_ndtr(self._of_rows(observed).normal_score(lead)), 1)
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Continuous:
+    def predictive(
+        self, f: LatentMoments, draws: Floats | None, *, noise: bool
+    ) -> ContinuousMarginals:
         if not noise:
-            return Continuous(f.mixture(), None)
+            return ContinuousMarginals(f.mixture(), None)
         variances, weights = self.normals()
         by_cell = np.resize(variances, (len(f.mean), 1, len(weights)))
         factor = np.broadcast_to(np.exp(f.log_scale[0]), f.mean.shape)
-        return Continuous(f.mixture(), Noise(factor[..., None] * by_cell, weights))
+        return ContinuousMarginals(f.mixture(), Noise(factor[..., None] * by_cell, weights))
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         if rng is None:
@@ -85,11 +87,11 @@ class Additive(Likelihood):
 
 class _Normal(Additive):
     def of_square(self, square: Array) -> Array:
-        noise = trailing(self.noise_variance, square.ndim)
+        noise = to_rank(self.noise_variance, square.ndim)
         return -0.5 * (jnp.log(2 * math.pi * noise) + square / noise)
 
     def normal_score(self, noise: Array) -> Array:
-        return noise / jnp.sqrt(trailing(self.noise_variance, noise.ndim))
+        return noise / jnp.sqrt(to_rank(self.noise_variance, noise.ndim))
 
     def normals(self) -> tuple[Floats, Floats]:
         return np.asarray(self.noise_variance)[..., None], np.ones(1)
@@ -185,9 +187,7 @@ class StudentT(Additive):
 
     def _shape(self, like: Array) -> tuple[Array, Array]:
         """The degrees of freedom, and those times the squared scale."""
-        return trailing(self.df, like.ndim), trailing(
-            self.noise_variance * (self.df - 2), like.ndim
-        )
+        return to_rank(self.df, like.ndim), to_rank(self.noise_variance * (self.df - 2), like.ndim)
 
 
 def check_growth(growth: Growth) -> None:

@@ -12,12 +12,12 @@ from jaxtyping import Array, Float
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods.base import Likelihood, Observed, Wrapper
 from deepwarp.core.likelihoods.warped import Warped
-from deepwarp.core.marginals.components import Components, LogScale
-from deepwarp.core.marginals.joined import Joined, cells_of
+from deepwarp.core.marginals.base import MultiOutputMarginals, cells_of
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale
 from deepwarp.core.parameters import cast
-from deepwarp.core.passes import Pass
 from deepwarp.core.traits import Traits
 from deepwarp.runtime.backend import xp
 
@@ -29,9 +29,9 @@ class Outputs(Wrapper):
     noise: Likelihood
     mixing: Float[Array, "T W"]
 
-    def mixed(self, last: Pass) -> Pass:
+    def mixed(self, last: LayerOutput) -> LayerOutput:
         mean, variance, flow = cast(last[1:], jnp.float64)
-        return Pass(last.inputs, mean @ self.mixing.T, variance @ self.mixing.T**2, flow)
+        return LayerOutput(last.inputs, mean @ self.mixing.T, variance @ self.mixing.T**2, flow)
 
     def check_layer(self, last: Layer) -> None:
         if last.width != self.mixing.shape[1]:
@@ -58,10 +58,10 @@ class PerOutput(Likelihood):
     def gps(self) -> tuple[Layer, ...]:
         return tuple(layer for part in self.parts for layer in part.gps)
 
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         return self._joined(part.expectation(y, f) for part, y, f in self._split(observed, last))
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         split = self._split(observed, last)
         return self._joined(part.expectation_beyond(y, f) for part, y, f in split)
 
@@ -69,12 +69,14 @@ class PerOutput(Likelihood):
         means, variances = zip(*(part.log_scale(inputs) for part in self.parts), strict=True)
         return self._joined(means), self._joined(variances)
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Joined:
+    def predictive(
+        self, f: LatentMoments, draws: Floats | None, *, noise: bool
+    ) -> MultiOutputMarginals:
         parts = [
             part.predictive(jax.tree.map(lambda a, c=cells: a[c], f), draws, noise=noise)
             for part, cells in zip(self.parts, cells_of(self.columns, len(f.mean)), strict=True)
         ]
-        return Joined(parts, self.columns, len(f.mean) // sum(map(len, self.columns)))
+        return MultiOutputMarginals(parts, self.columns, len(f.mean) // sum(map(len, self.columns)))
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         values = np.empty_like(f)
@@ -97,7 +99,9 @@ class PerOutput(Likelihood):
     def _pairs(self) -> Iterator[tuple[Likelihood, list[int]]]:
         return zip(self.parts, map(list, self.columns), strict=True)
 
-    def _split(self, observed: Observed, last: Pass) -> Iterator[tuple[Likelihood, Observed, Pass]]:
+    def _split(
+        self, observed: Observed, last: LayerOutput
+    ) -> Iterator[tuple[Likelihood, Observed, LayerOutput]]:
         for part, at in zip(self.parts, self.columns, strict=True):
             yield part, jax.tree.map(lambda a, c=at: a[..., np.array(c)], observed), last.units(at)
 

@@ -11,12 +11,12 @@ from deepwarp.arrays import Floats
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import as_kernel
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods.base import Observed, Wrapper
 from deepwarp.core.likelihoods.noise import Gaussian, StudentT
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components, LogScale
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale
 from deepwarp.core.parameters import Positive
-from deepwarp.core.passes import Pass
 from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.core.traits import Traits
 
@@ -59,11 +59,11 @@ class Heteroscedastic(Wrapper):
         mean, variance = (m.reshape(*inputs.shape[:-1], -1).astype(jnp.float64) for m in moments)
         return mean, variance
 
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         mean, variance = self.log_scale(last.inputs)
         return self.noise.expectation(observed, last, jnp.exp(variance / 2 - mean)) - mean / 2
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         mean, variance = self.log_scale(last.inputs)
         nodes, weights = gauss_hermite(_BOUND_NODES)
 
@@ -73,7 +73,7 @@ class Heteroscedastic(Wrapper):
 
         return jnp.tensordot(weights, jax.vmap(given)(jnp.asarray(nodes)), 1)
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+    def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         """Each path takes its own of the `draws`. A single path takes some in turn."""
         if noise and draws is not None:
             if f.mean.shape[1] == 1 and len(draws) > 1:

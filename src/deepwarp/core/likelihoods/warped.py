@@ -7,14 +7,13 @@ from jaxtyping import Array
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Flow, Growth
-from deepwarp.core.flows.host import apply
-from deepwarp.core.flows.layer_flow import elementwise
+from deepwarp.core.flows.monotone import apply, elementwise
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods.base import Likelihood, Observed, Wrapper
 from deepwarp.core.likelihoods.noise import check_growth
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.components import Components, LogScale
-from deepwarp.core.marginals.continuous import Continuous
-from deepwarp.core.passes import Pass
+from deepwarp.core.marginals.families import ContinuousMarginals
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale
 from deepwarp.core.traits import Misfits, Traits
 
 
@@ -33,17 +32,17 @@ class Warped(Wrapper):
             return apply(self.warp, y), apply(self.warp, y, "log_derivative")
         return elementwise(self.warp, y), elementwise(self.warp, y, "log_derivative")
 
-    def expectation(self, observed: Observed, last: Pass) -> Array:
+    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
         z, log_slope = self.warped(observed.y)
         return self.noise.expectation(observed._replace(y=z), last) + log_slope
 
-    def expectation_beyond(self, observed: Observed, last: Pass) -> Array:
+    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
         return self.noise.expectation_beyond(observed._replace(y=self.warped(observed.y)[0]), last)
 
-    def predictive(self, f: Components, draws: Floats | None, *, noise: bool) -> Marginals:
+    def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         unwarped = self.noise.predictive(f, draws, noise=True)
-        assert isinstance(unwarped, Continuous)
-        readings = Continuous(unwarped.latent, unwarped.noise, self.warp)
+        assert isinstance(unwarped, ContinuousMarginals)
+        readings = ContinuousMarginals(unwarped.latent, unwarped.noise, self.warp)
         return readings if noise else readings.without_noise()
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
@@ -51,7 +50,7 @@ class Warped(Wrapper):
             return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
         mean, variance = (np.broadcast_to(a, f.shape).reshape(-1, 1) for a in log_scale)
         column = f.reshape(-1, 1)
-        known = Components(column, 0 * column, None, (mean + variance / 2, 0.0))
+        known = LatentMoments(column, 0 * column, None, (mean + variance / 2, 0.0))
         return self.predictive(known, None, noise=True).moments()[0].reshape(f.shape)
 
     def misfits(self, y: Floats) -> Misfits:

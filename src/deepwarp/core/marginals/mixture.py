@@ -1,18 +1,19 @@
-"""A mixture of normals for each row, perhaps each pushed through its own flow."""
+"""Gaussian mixtures, one for each row, whose components may each pass through a flow."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, ndtr, ndtri
 
-from deepwarp.arrays import Floats, Index, Ints, Mask
-from deepwarp.core.flows.host import Increasing, apply, take
-from deepwarp.core.quadrature import gauss_hermite, narrow_normals
+from deepwarp.arrays import Floats, Index, Ints, Mask, Tensor
+from deepwarp.core.flows.monotone import Increasing, apply, take
+from deepwarp.core.quadrature import gauss_hermite, split_normal
 
 _HALLEY_STEPS = 6
 _SETTLED = 1e-4  # a step, over the narrowest scale. The error after it is about its cube.
+LogScale = tuple[Tensor, Tensor]  # the mean and variance of g, where exp(g) multiplies the noise
 
 
 class Noise(NamedTuple):
@@ -89,7 +90,7 @@ class Mixture(NamedTuple):
         return quantile
 
     def bracketed_ppf(self, z: Floats) -> Floats:
-        """The quantile at the level ndtr(z), by a search that always ends."""
+        """The quantile at the level ndtr(z), by a search that always bounds."""
         # The mixture's quantile lies among those of its components.
         low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
         high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
@@ -119,7 +120,7 @@ class Mixture(NamedTuple):
         """The mixture of value + noise. Under a flow, each normal first becomes `pieces`."""
         mean, spread, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
         if self.flow is not None:
-            centres, weights, std = narrow_normals(pieces, reach)
+            centres, weights, std = split_normal(pieces, reach)
             nodes, node_weights = gauss_hermite(3)
             grid = centres[:, None] + std * nodes
             values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
@@ -142,7 +143,7 @@ class Mixture(NamedTuple):
         if self.flow is not None:
             f = apply(self.flow, f, "inverse", axes=2)
             if np.isnan(f).any():
-                f = off_the_end(f, value[:, None] > self._push(self.loc))
+                f = nan_to_infinite(f, value[:, None] > self._push(self.loc))
         with np.errstate(over="ignore"):
             return (f - self.loc) / self.scale, f
 
@@ -171,6 +172,39 @@ def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return mean, np.sum(weights * (values - mean[..., None]) ** 2, axis=-1)
 
 
-def off_the_end(mapped: Floats, above: Mask) -> Floats:
+def nan_to_infinite(mapped: Floats, above: Mask) -> Floats:
     """A map gives NaN outside its domain. Such a value lies beyond one end of the line."""
     return np.where(np.isnan(mapped), np.where(above, np.inf, -np.inf), mapped)
+
+
+class LatentMoments(NamedTuple):
+    """The last GP as S equally likely normals for each cell, each (cells, S), and their flows.
+
+    A cell is one output of one row. A row's outputs lie one after another.
+    """
+
+    mean: Floats
+    variance: Floats
+    flow: Increasing | None = None
+    log_scale: LogScale = (0.0, 0.0)
+
+    @classmethod
+    def from_array(cls, table: Floats) -> "LatentMoments":
+        mean, variance, of_scale, its_variance = np.moveaxis(table, 1, 0)
+        return cls(mean, variance, None, (of_scale, its_variance))
+
+    @classmethod
+    def concatenate(
+        cls, parts: Sequence["LatentMoments"], places: Sequence[Ints]
+    ) -> "LatentMoments":
+        """Each part holds the cells at its places."""
+        table = np.concatenate([part.to_array() for part in parts])
+        return cls.from_array(table[np.argsort(np.concatenate(places))])
+
+    def to_array(self) -> Floats:
+        """(cells, 4, S), if there is no flow."""
+        return np.stack(np.broadcast_arrays(self.mean, self.variance, *self.log_scale), axis=1)
+
+    def mixture(self) -> Mixture:
+        count = self.mean.shape[1]
+        return Mixture(np.full(count, 1 / count), self.mean, np.sqrt(self.variance), self.flow)

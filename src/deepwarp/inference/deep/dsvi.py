@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats, Ints, spread
-from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job, Training
@@ -124,7 +124,9 @@ def _trained(
     return train(problem, model, spec.schedule(), context, natural)
 
 
-def _left_out(job: Job, model: DeepGP, seed: int, n_paths: int) -> tuple[Components, Ints | None]:
+def _left_out(
+    job: Job, model: DeepGP, seed: int, n_paths: int
+) -> tuple[LatentMoments, Ints | None]:
     """By folds, without each of which it trains on briefly. Natural gradients soon forget a row.
 
     Of a long table, one fold is enough. Its rows come back too.
@@ -147,7 +149,7 @@ def _left_out(job: Job, model: DeepGP, seed: int, n_paths: int) -> tuple[Compone
             with numerics():
                 without = _trained(model, rest, brief, seed, RunContext(mesh=job.context.mesh))[0]
         parts.append(_posterior(job, without, seed, n_paths).source()(distinct.x[rows]))
-    return Components.gathered(parts, places), tested
+    return LatentMoments.concatenate(parts, places), tested
 
 
 def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:

@@ -18,8 +18,8 @@ from deepwarp.inference.deep.starting import from_shallow
 from deepwarp.inference.exact.fit import guide
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.interpolation import (
-    Block,
-    Conditioned,
+    ExactLastLayer,
+    PaddedBatch,
     bound_per_row,
     draw_sizes,
     without_q,
@@ -55,7 +55,7 @@ def fit(job: Job) -> list[Candidate]:
         for number, (model, curve, _) in enumerate(outcomes):
             draws = _draws(model, job.spec.n_predict_samples, job.seed + number)
             z, log_slope = model.observation.warped(rows.y[:, 0])
-            deep = Conditioned(model, rows.x, z, noise)
+            deep = ExactLastLayer(model, rows.x, z, noise)
             bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
             bound += log_slope @ (side == 0) + _of_copies(job.dataset.sample, noise, side)
             training = Training(float(bound), job.dataset.total * curve)
@@ -64,7 +64,7 @@ def fit(job: Job) -> list[Candidate]:
     return candidates
 
 
-def _censored(deep: Conditioned, draws: Draws, side: Floats) -> Conditioned:
+def _censored(deep: ExactLastLayer, draws: Draws, side: Floats) -> ExactLastLayer:
     """With stand-ins that suit its own hidden layers."""
     if not side.any():
         return deep
@@ -142,7 +142,7 @@ class InterpolationProblem:
         self._first_nugget = _WARM_NUGGET if warm else _FIRST_NUGGET
         self.objective: Objective = bound_per_row
 
-    def batches(self, start: int) -> Block:
+    def batches(self, start: int) -> PaddedBatch:
         rng, count = np.random.default_rng([self._seed, 1, start]), self.run_length
         n_rows, spec = len(self._table[0]), self._spec
         size = min(n_rows + -n_rows % 32, spec.batch_size)
@@ -152,7 +152,7 @@ class InterpolationProblem:
         nugget = self._first_nugget * (_LAST_NUGGET / self._first_nugget) ** np.minimum(cooled, 1)
         draws = _mirrored(self._model, rng, (count, spec.n_train_samples))
         columns = (column[rows] for column in self._table)
-        return Block._make([*columns, seen, nugget, np.full(count, 1.0 * n_rows), draws])
+        return PaddedBatch._make([*columns, seen, nugget, np.full(count, 1.0 * n_rows), draws])
 
     def review(self, model: DeepGP) -> DeepGP:
         return model

@@ -5,7 +5,7 @@ import numpy as np
 
 from deepwarp.arrays import Floats
 from deepwarp.core.likelihoods import Likelihood
-from deepwarp.core.quadrature import even_normals
+from deepwarp.core.quadrature import sobol_normals
 from deepwarp.inference.base import Job
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.transformed import TransformedGP
@@ -38,4 +38,4 @@ def noise_draws(job: Job, likelihood: Likelihood, count: int) -> Floats | None:
     if not likelihood.gps:
         return None
     rng = np.random.default_rng([job.seed, 5])
-    return rng.permutation(even_normals(count, 1, rng)[:, 0])
+    return rng.permutation(sobol_normals(count, 1, rng)[:, 0])

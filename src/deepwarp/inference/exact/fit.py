@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.flows.host import apply
-from deepwarp.core.marginals.components import Components
+from deepwarp.core.flows.monotone import apply
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.copies import FEW_SETTINGS, groups
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.exact.roughness import calls_for_depth
@@ -92,7 +92,7 @@ def _certain(problem: Problem, trial: Trial) -> TransformedGP:
 
 
 @on_numpy()
-def _left_out_by_setting(trial: Trial, setting: Ints) -> Components:
+def _left_out_by_setting(trial: Trial, setting: Ints) -> LatentMoments:
     """The left-out predictions when all readings at the same inputs leave together."""
     peak, shared, first = trial.peak, trial.gp.model.shared, np.unique(setting, True)[1]
     noise, ones = 1 / np.bincount(setting, 1 / peak.noise), np.ones(len(first))
@@ -116,7 +116,7 @@ def _training(problem: Problem, trial: Trial) -> Training:
         mean, variance = peak.left_out
         uncalibrated = trial.gp.model._replace(spread=Spread.even(0))
         even = replace(trial.gp, model=uncalibrated, range_prior=None)
-        true = log_scores(even, Components(mean[:, None], variance[:, None]), rows)
+        true = log_scores(even, LatentMoments(mean[:, None], variance[:, None]), rows)
         total = variance + peak.noise * peak.rows.weight
         normal = -0.5 * (np.log(2 * np.pi * total) + trial.errors**2 / total)
         change = np.where(stood_in, true - normal, change)

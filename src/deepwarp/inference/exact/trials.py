@@ -7,10 +7,10 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats, Index, Ints, Mask
-from deepwarp.core.flows.host import Increasing
 from deepwarp.core.flows.inputs import through
+from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.flows.targets import Standardised
-from deepwarp.core.marginals.components import Components
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.copies import groups
 from deepwarp.data.observations import Observations
 from deepwarp.inference.configuration import Observation
@@ -98,7 +98,7 @@ class Trial(NamedTuple):
     view: View
     peak: Peak
     gp: TransformedGP
-    left_out: Components
+    left_out: LatentMoments
     scores: Floats  # the log density of each row, given the others
     distrusts: bool  # whether some rows were given more noise than others
 
@@ -178,7 +178,7 @@ def tried(
     model = Exact(view.flows, *fitted, shared)
     gp = TransformedGP(model, target, float(noise), discrete, limit, outliers)
     mean, variance = (moment[:, None] for moment in peak.left_out)
-    f = Components(mean, variance, None, (np.log(factor)[:, None], 0.0))
+    f = LatentMoments(mean, variance, None, (np.log(factor)[:, None], 0.0))
     return Trial(
         view, peak, gp, f, log_scores(gp, f, readings), bool(np.any(added) or np.ndim(uneven))
     )

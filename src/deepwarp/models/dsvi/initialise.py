@@ -8,8 +8,8 @@ import numpy as np
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.flows.base import Compose, Flow
 from deepwarp.core.flows.elementary import Affine
-from deepwarp.core.flows.host import apply
 from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.flows.monotone import apply
 from deepwarp.core.inducing import inducing_points
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.layer import Layer

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core.conditional import conditioned
-from deepwarp.core.flows.layer_flow import elementwise
+from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.layer import Layer
 from deepwarp.core.linalg import in_turn, inverse_cholesky, one_by_one
 from deepwarp.models.dsvi.exact import JITTER, lengthscale_prior, log_normal, masked_gram, padded
@@ -65,7 +65,7 @@ def hidden_values(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[
     return h
 
 
-class Block(NamedTuple):
+class PaddedBatch(NamedTuple):
     """A step's rows, of which those that are not `seen` only fill it up."""
 
     x: Array
@@ -78,7 +78,7 @@ class Block(NamedTuple):
     draws: Draws
 
 
-def bound_per_row(model: DeepGP, block: Block) -> Array:
+def bound_per_row(model: DeepGP, block: PaddedBatch) -> Array:
     kernel, seen = model.layers[-1].kernel, block.seen
     # Free inducing points would let a hidden layer learn the targets by heart, at no cost.
     model = eqx.tree_at(
@@ -105,7 +105,7 @@ def _hidden_kl(model: DeepGP) -> Array:
 Factors = tuple[Array, Array, Array]
 
 
-class Conditioned(NamedTuple):
+class ExactLastLayer(NamedTuple):
     """`model` on the training rows, in the units of f. Of its last layer only the kernel counts."""
 
     model: DeepGP
@@ -135,14 +135,14 @@ class Conditioned(NamedTuple):
     def lower_bound(self, draws: Draws, side: Floats, rng: np.random.Generator) -> float:
         """On log p(y), of all rows together. Those with a `side` are censored at their target."""
         order = np.argsort(side != 0, kind="stable")
-        rows = Conditioned(self.model, self.x[order], self.y[order], self.noise[order])
+        rows = ExactLastLayer(self.model, self.x[order], self.y[order], self.noise[order])
         each = [log_evidence(root, rows.y, side[order], rng) for root in rows.roots(draws)]
         return float(np.mean(each) - compiled(_hidden_kl)(self.model))
 
     def sparse(self) -> DeepGP:
         """An ordinary model that stands for this one in figures: the mean draw, on some rows."""
         rows = np.linspace(0, len(self.x) - 1, min(len(self.x), _SHOWN)).astype(int)
-        some = Conditioned(self.model, self.x[rows], self.y[rows], self.noise[rows] + 1e-6)
+        some = ExactLastLayer(self.model, self.x[rows], self.y[rows], self.noise[rows] + 1e-6)
         hidden, weights = (np.zeros((1, size)) for size in draw_sizes(self.model))
         h, factor, _ = jax.device_get(some.factors(Draws(hidden[:, None], weights)))
         h, factor = h[0, : len(rows)], factor[0, : len(rows), : len(rows)]

@@ -11,12 +11,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from deepwarp.arrays import Tensor
 from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
+from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood, as_likelihood, with_warp
 from deepwarp.core.parameters import cast
-from deepwarp.core.passes import Pass
 from deepwarp.runtime.backend import xp
 
 
@@ -93,7 +94,7 @@ class DeepGP(eqx.Module):
             jax.random.normal(second, (n_samples, weights)),
         )
 
-    def propagate(self, x: Float[Array, "N D"], draws: Draws) -> list[Pass]:
+    def propagate(self, x: Float[Array, "N D"], draws: Draws) -> list[LayerOutput]:
         """The loop of Algorithm 1. The last pass holds the components of Eq. 14."""
         x = xp.asarray(x, xp.result_type(x, float))
         hidden, weights = cast(draws, x.dtype)
@@ -105,14 +106,14 @@ class DeepGP(eqx.Module):
             if layer_flow is not None:
                 used, weights = xp.split(weights, [layer_flow.n_draws], axis=-1)
                 flow = layer_flow.at(x, used)
-            passes.append(Pass(inputs, mean, variance, flow))
+            passes.append(LayerOutput(inputs, mean, variance, flow))
             if len(passes) < len(self.layers):
                 normals, hidden = xp.split(hidden, [layer.width], axis=-1)
                 f = mean + xp.sqrt(variance) * normals
                 inputs = f if flow is None else elementwise(flow, f, axes=3)
         return passes
 
-    def outputs(self, x: Float[Array, "N D"], draws: Draws) -> Pass:
+    def outputs(self, x: Float[Array, "N D"], draws: Draws) -> LayerOutput:
         """The last pass, as the likelihood reads it."""
         return self.likelihood.mixed(self.propagate(x, draws)[-1])
 

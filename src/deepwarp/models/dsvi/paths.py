@@ -14,12 +14,13 @@ from jaxtyping import Array, Float
 from scipy.linalg import cho_solve, cholesky
 
 from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.flows.layer_flow import LayerFlow, elementwise
+from deepwarp.core.flows.layer_flow import LayerFlow
+from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
+from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood
-from deepwarp.core.marginals.components import LogScale
-from deepwarp.core.passes import Pass
+from deepwarp.core.marginals.mixture import LogScale
 from deepwarp.models.dsvi import interpolation
 from deepwarp.models.dsvi.exact import ExactPosterior, padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
@@ -59,7 +60,7 @@ def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N T"], Log
         inputs = h
         f = (function.prior(h) + function.kernel(h, function.points) @ function.coefficient)[None]
         if depth == len(path.flows):
-            f = path.likelihood.mixed(Pass(inputs[None], f, 0 * f, None)).mean
+            f = path.likelihood.mixed(LayerOutput(inputs[None], f, 0 * f, None)).mean
         if flow is not None:
             used, weights = jnp.split(weights, [flow.n_draws], axis=-1)
             f = elementwise(flow.at(x, used), f, axes=3)
@@ -101,7 +102,7 @@ def of_exact(model: ExactPosterior) -> Sampler:
     return draw
 
 
-def of_conditioned(posterior: interpolation.Conditioned, draws: Draws) -> Sampler:
+def of_conditioned(posterior: interpolation.ExactLastLayer, draws: Draws) -> Sampler:
     """The hidden functions are those of the model's own draws, as in its predictions."""
     model, n = posterior.model, len(posterior.y)
     inputs, roots, _ = jax.device_get(posterior.factors(draws))

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array
 
 from deepwarp.arrays import Floats
-from deepwarp.core.frozen import Frozen
+from deepwarp.core.layer import PrecomputedLayer
 from deepwarp.core.linalg import in_turn
-from deepwarp.core.marginals.components import Components
-from deepwarp.core.quadrature import even_normals
+from deepwarp.core.marginals.mixture import LatentMoments
+from deepwarp.core.quadrature import sobol_normals
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.runtime.backend import on_cpu, on_numpy, xp
 from deepwarp.runtime.compiling import (
@@ -35,12 +35,12 @@ def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
     """Draws for all rows to share."""
     units, weights = model.draw_sizes
     rng = np.random.default_rng([seed, 3])
-    hidden = even_normals(n_samples, units, rng)
+    hidden = sobol_normals(n_samples, units, rng)
     of_weights = rng.standard_normal((n_samples, weights))
     return Draws(hidden[:, None], of_weights)
 
 
-def components(model: DeepGP, draws: Draws, *, many: bool) -> Callable[[Floats], Components]:
+def components(model: DeepGP, draws: Draws, *, many: bool) -> Callable[[Floats], LatentMoments]:
     """As a function of rows. They go through in tiles of one size, so none depends on another."""
     run = by_tiles(_last_layer, model, draws, many=many)
     return lambda x: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), run(x))
@@ -72,7 +72,7 @@ def by_tiles(
 
 
 def _frozen(model: DeepGP) -> DeepGP:
-    return eqx.tree_at(lambda m: list(m.gps), model, replace_fn=Frozen)
+    return eqx.tree_at(lambda m: list(m.gps), model, replace_fn=PrecomputedLayer)
 
 
 def _tiled(
@@ -86,7 +86,7 @@ def _tiled(
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_tile)
 
 
-def _last_layer(model: DeepGP, draws: Draws, x: Array) -> Components:
+def _last_layer(model: DeepGP, draws: Draws, x: Array) -> LatentMoments:
     inputs, mean, variance, flow = model.outputs(x, draws)
     log_scale = tuple(xp.broadcast_to(m, mean.shape) for m in model.likelihood.log_scale(inputs))
     last = mean, variance, flow, log_scale
@@ -95,4 +95,4 @@ def _last_layer(model: DeepGP, draws: Draws, x: Array) -> Components:
     def by_row(leaf: Array) -> Array:
         return xp.moveaxis(xp.broadcast_to(leaf, (count, len(x), *leaf.shape[2:])), 0, 2)
 
-    return Components(*jax.tree.map(by_row, last))
+    return LatentMoments(*jax.tree.map(by_row, last))

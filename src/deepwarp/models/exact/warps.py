@@ -8,7 +8,7 @@ import numpy as np
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.conditional import whitened
-from deepwarp.core.flows import box_cox
+from deepwarp.core.flows.monotone import box_cox, box_cox_inverse, box_cox_log_derivative
 
 _LOG = 1e-6  # as a power
 _POWERS = (-0.5, _LOG, 0.25, 0.5, 0.75)
@@ -36,18 +36,18 @@ class PowerWarp(NamedTuple):
 
     def __call__(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
-        bent = box_cox.forward(inside - self.origin, self.power, self.offset)
+        bent = box_cox(inside - self.origin, self.power, self.offset)
         return bent + (y - inside) * np.exp(self.log_derivative(inside))
 
     def inverse(self, z: Floats) -> Floats:
         ends = np.array([self.low, self.high])
         inside, slopes = np.clip(z, *self(ends)), np.exp(-self.log_derivative(ends))
-        y = self.origin + box_cox.inverse(inside, self.power, self.offset)
+        y = self.origin + box_cox_inverse(inside, self.power, self.offset)
         return y + (z - inside) * np.where(z < inside, *slopes)
 
     def log_derivative(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
-        return box_cox.log_derivative(inside - self.origin, self.power, self.offset)
+        return box_cox_log_derivative(inside - self.origin, self.power, self.offset)
 
 
 def likeliest(
