@@ -15,8 +15,8 @@ demo: .venv/installed
 	@echo "Open build/demo/pours.html for the report."
 
 docs: .venv/installed-docs
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
-	@echo "The manual is in build/site. To read and search it: $(BIN)/mkdocs serve"
+	$(BIN)/python -m zensical build --strict --clean
+	@echo "The manual is in build/site. To read and search it: $(BIN)/python -m zensical serve"
 
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow"

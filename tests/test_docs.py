@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import tomllib
 import types
 from contextlib import nullcontext
 
@@ -43,6 +44,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_navigation_lists_every_page():
+    """The site's strict build checks links, but not the navigation."""
+    navigation = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    listed = re.findall(r"[\w/-]+\.md", str(navigation))
+    docs = ROOT / "docs"
+    assert sorted(docs / page for page in listed) == sorted(docs.rglob("*.md"))
 
 
 def test_the_reference_has_every_public_name():
