@@ -21,7 +21,7 @@ MODULES = [
     for name in ("core", "models", "training")
     for path in (SOURCE / name).rglob("*.py")
     if re.search(
-        r"\b(Float|Int|Bool)\[|\b(LayerOutput|Batch|Draws|Normals|Observed)\b", path.read_text()
+        r"\b(Float|Int|Bool)\[|\b(LayerOutput|Minibatch|Draws|Normals|Observed)\b", path.read_text()
     )
 ]
 

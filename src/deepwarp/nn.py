@@ -6,7 +6,6 @@ Every leaf of these modules is a float array. Use them inside `jax.enable_x64(Tr
 from deepwarp.core.flows.layer_flow import LayerFlow
 from deepwarp.core.layer import Layer
 from deepwarp.core.parameters import Positive
-from deepwarp.models.dsvi.elbo import elbo
-from deepwarp.models.dsvi.model import DeepGP
+from deepwarp.models.dsvi.model import DeepGP, elbo
 
 __all__ = ["DeepGP", "Layer", "LayerFlow", "Positive", "elbo"]

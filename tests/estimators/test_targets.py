@@ -7,8 +7,7 @@ from scipy import stats
 
 from deepwarp import load
 from deepwarp.core.likelihoods import Gaussian, NegativeBinomial, Poisson, StudentT
-from deepwarp.models.dsvi.elbo import Batch, batch_elbo
-from deepwarp.models.dsvi.model import Draws
+from deepwarp.models.dsvi.model import Draws, Minibatch, batch_elbo
 from deepwarp.runtime.compiling import compiled
 
 X, SIGNAL = wave(400, noise=0)
@@ -95,7 +94,7 @@ def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
     def elbo(rows, weight):
         draws = Draws(hidden[:, rows], np.zeros((3, 0)))
         return float(
-            compiled(batch_elbo)(model, Batch(X[rows], SIGNAL[rows, None], 1.0 * weight, draws))
+            compiled(batch_elbo)(model, Minibatch(X[rows], SIGNAL[rows, None], 1.0 * weight, draws))
         )
 
     repeated = np.arange(12).repeat(weight)

@@ -19,7 +19,7 @@ from deepwarp.models.dsvi import paths
 from deepwarp.models.dsvi.exact import ExactPosterior
 from deepwarp.models.dsvi.interpolation import ExactLastLayer
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.dsvi.predict import by_tiles, components, fixed_draws
+from deepwarp.models.dsvi.predict import components, fixed_draws, tiled
 from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
 from deepwarp.runtime import memory
 from deepwarp.runtime.compiling import compiled, in_pieces, numerics, runnable
@@ -96,13 +96,13 @@ class SparseGP(GP):
 
     def classifier(self, *, many: bool = False) -> Callable[[Floats], Floats]:
         """From rows to the probability of each class."""
-        return by_tiles(_probabilities, self.model, self.draws, many=many)
+        return tiled(_probabilities, self.model, self.draws, many=many)
 
     def sparse(self) -> "SparseGP":
         return self
 
     def _paths(self) -> paths.Sampler:
-        return paths.of_sparse(self.model)
+        return paths.sparse_sampler(self.model)
 
 
 @final
@@ -139,7 +139,7 @@ class ExactGP(GP):
         )
 
     def _paths(self) -> paths.Sampler:
-        return paths.of_exact(self.model)
+        return paths.exact_sampler(self.model)
 
 
 @final
@@ -180,16 +180,16 @@ class InterpolatingGP(GP):
             return LatentMoments(*self.model.marginals(self.draws, factors, x, many=many))
 
     def _paths(self) -> paths.Sampler:
-        return paths.of_conditioned(self.model, self.draws)
+        return paths.interpolating_sampler(self.model, self.draws)
 
 
 def _predicted(gp: GP, source: Source, noise: bool, x: Floats) -> Marginals:
     return gp.observed(source(x), noise=noise)
 
 
-def _along(path: paths.Path, x: Floats, rng: np.random.Generator | None) -> Floats:
+def _along(path: paths.SamplePath, x: Floats, rng: np.random.Generator | None) -> Floats:
     with numerics():
-        f, log_scale = in_pieces(partial(compiled(paths.follow), path), x, _PATH_PIECE)
+        f, log_scale = in_pieces(partial(compiled(paths.evaluate), path), x, _PATH_PIECE)
     return path.likelihood.draw(np.asarray(f), log_scale, rng)
 
 

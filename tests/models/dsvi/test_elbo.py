@@ -12,7 +12,7 @@ from sklearn.gaussian_process import kernels as sk
 from deepwarp import flows, kernels, likelihoods, nn
 from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.likelihoods import Softmax
-from deepwarp.models.dsvi.elbo import Batch, batch_elbo
+from deepwarp.models.dsvi.model import Minibatch, batch_elbo
 
 pytestmark = pytest.mark.usefixtures("x64")
 X, Y = wave(12)
@@ -71,7 +71,7 @@ def test_elbo_agrees_with_plain_monte_carlo_of_the_generative_model():
 
 def test_the_weights_kl_is_subtracted():
     model = random_model(flow_type="bayesian")
-    no_rows = Batch(X, Y[:, None], np.zeros(len(X)), model.draw(jax.random.key(0), 1, len(X)))
+    no_rows = Minibatch(X, Y[:, None], np.zeros(len(X)), model.draw(jax.random.key(0), 1, len(X)))
     parts = model.layers[0].kl() + model.layers[1].kl() + model.flows[0].network.kl()
     assert float(jax.jit(batch_elbo)(model, no_rows)) == pytest.approx(-float(parts))
 

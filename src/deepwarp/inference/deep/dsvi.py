@@ -19,10 +19,14 @@ from deepwarp.inference.deep.spec import Spec
 from deepwarp.inference.deep.starting import from_shallow, noise_draws
 from deepwarp.inference.efforts import FEW_ROWS
 from deepwarp.inference.stacking import rows_to_test
-from deepwarp.models.dsvi.elbo import Batch, batch_elbo, normals_shape
 from deepwarp.models.dsvi.initialise import initialise
-from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.dsvi.precision import hardened, headroom, precision, with_precision
+from deepwarp.models.dsvi.model import DeepGP, Draws, Minibatch, batch_elbo, normals_shape
+from deepwarp.models.dsvi.precision import (
+    noise_headroom,
+    precision,
+    with_more_jitter,
+    with_precision,
+)
 from deepwarp.models.dsvi.predict import fixed_draws
 from deepwarp.predictive.gps import SparseGP
 from deepwarp.runtime.compiling import compiled, numerics
@@ -157,7 +161,7 @@ def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:
     return [(layer.q_mean, layer.q_root) for layer in model.gps]
 
 
-def _elbo_per_row(model: DeepGP, step: tuple[Batch, Array]) -> Array:
+def _elbo_per_row(model: DeepGP, step: tuple[Minibatch, Array]) -> Array:
     batch, n_rows = step
     return batch_elbo(model, batch._replace(x=batch.x.astype(precision(model)))) / n_rows
 
@@ -177,14 +181,16 @@ class TableProblem:
         self.objective: Objective = _elbo_per_row
         self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
 
-    def batches(self, start: int) -> tuple[Batch, Floats]:
+    def batches(self, start: int) -> tuple[Minibatch, Floats]:
         rows, share = self._steps(start, self.run_length)
         rng, count = np.random.default_rng([self._seed, 1, start]), len(rows.x)
         draws = Draws(*(rng.standard_normal((count, *s), np.float32) for s in self._shapes))
         normals = self._of_normals and rng.standard_normal((count, *self._of_normals), np.float32)
         weight = share if rows.weight is None else share * rows.weight
         noise = None if rows.std is None else rows.std**2
-        batch = Batch(rows.x, rows.y, weight, draws, side=rows.side, noise=noise, normals=normals)
+        batch = Minibatch(
+            rows.x, rows.y, weight, draws, side=rows.side, noise=noise, normals=normals
+        )
         return batch, np.full(count, self._n_rows)
 
     def shares(self, start: int, count: int) -> PyTree:
@@ -195,9 +201,9 @@ class TableProblem:
         return rows._replace(weight=weight, draws=draws), replicate(n_rows, count)
 
     def review(self, model: DeepGP) -> DeepGP:
-        if precision(model) == np.float32 and compiled(headroom)(model) < _LEAST_HEADROOM:
+        if precision(model) == np.float32 and compiled(noise_headroom)(model) < _LEAST_HEADROOM:
             return with_precision(model, np.float64)
         return model
 
     def harden(self, model: DeepGP) -> DeepGP:
-        return hardened(model)
+        return with_more_jitter(model)

@@ -22,10 +22,10 @@ from deepwarp.models.dsvi.interpolation import (
     PaddedBatch,
     bound_per_row,
     draw_sizes,
-    without_q,
+    drop_last_inducing,
 )
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.dsvi.precision import hardened
+from deepwarp.models.dsvi.precision import with_more_jitter
 from deepwarp.models.exact.censoring import stand_ins
 from deepwarp.predictive.gps import InterpolatingGP
 from deepwarp.runtime.compiling import numerics
@@ -95,7 +95,7 @@ def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
             shorter = lively.lengthscale.log + np.log(_HIDDEN_REACH)
             kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, lively, shorter)
     plan = spec.architecture._replace(kernels=tuple(kernels))
-    return without_q(from_shallow(initialise(plan, x, y[:, None], job.seed + number), job))
+    return drop_last_inducing(from_shallow(initialise(plan, x, y[:, None], job.seed + number), job))
 
 
 def _train(
@@ -158,4 +158,4 @@ class InterpolationProblem:
         return model
 
     def harden(self, model: DeepGP) -> DeepGP:
-        return hardened(model)
+        return with_more_jitter(model)

@@ -30,7 +30,7 @@ from deepwarp.inference.efforts import (
     for_task,
     steps_repaid,
 )
-from deepwarp.models.dsvi.initialise import STARTS, Architecture
+from deepwarp.models.dsvi.initialise import INITIAL_VALUES, Architecture
 from deepwarp.names import look_up
 from deepwarp.runtime import limits, memory
 from deepwarp.training.jobs import n_workers
@@ -172,7 +172,7 @@ def _architecture(
         likelihoods=tuple(output.likelihood for output in outputs),
         warps=tuple(output.warp for output in outputs),
         n_classes=None if task.shares is None else len(task.shares),
-        start=look_up(str(given["init"]), STARTS, "init"),
+        start=look_up(str(given["init"]), INITIAL_VALUES, "init"),
     )
 
 

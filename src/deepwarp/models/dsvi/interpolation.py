@@ -2,7 +2,8 @@
 
 With known noise S and a draw h of the hidden layers, y is N(0, k(h, h) + S). The bound is the
 expectation of that log density, less the hidden layers' KL terms. Every draw, conditioned on the
-rows, passes through those that have no noise. A hidden layer is its mean given its inducing values.
+rows, interpolates those that have no noise. A hidden layer is taken to be its conditional mean
+given its inducing values.
 """
 
 import math
@@ -26,12 +27,12 @@ from deepwarp.models.exact.censoring import log_evidence
 from deepwarp.runtime.backend import is_on_numpy, xp
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
 
-_SHOWN = 128  # rows behind the model for figures
-_PIECE = 64
+_FIGURE_ROWS = 128  # The sparse approximation for figures has so many inducing points.
+_CHUNK = 64
 
 
 def draw_sizes(model: DeepGP) -> tuple[int, int]:
-    """How many normals a draw takes: for the hidden inducing values, and for the flows' weights."""
+    """The number of normals in a draw: for the hidden inducing values, and for flow weights."""
     return sum(layer.q_mean.size for layer in model.layers[:-1]), model.draw_sizes[1]
 
 
@@ -48,7 +49,7 @@ def coefficients(model: DeepGP, normals: Float[Array, "S E"]) -> list[Float[Arra
 
 
 def hidden_values(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[Array, "#S N W"]:
-    """The last layer's inputs."""
+    """The inputs of the last layer under each draw."""
     h, weights = x[None], draws.weights
     hidden = coefficients(model, draws.hidden[:, 0])
     for layer, flow, coefficient in zip(model.layers, model.flows, hidden, strict=False):
@@ -66,11 +67,11 @@ def hidden_values(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[
 
 
 class PaddedBatch(NamedTuple):
-    """A step's rows, of which those that are not `seen` only fill it up."""
+    """The rows of one step. Those where `seen` is 0 are padding."""
 
     x: Array
     y: Array
-    shift: Array  # what a stand-in for a censored row adds to it, in the units of f
+    shift: Array  # from a censored target to the mean of its EP site, in the units of f
     noise: Array
     seen: Array
     nugget: Array
@@ -78,23 +79,23 @@ class PaddedBatch(NamedTuple):
     draws: Draws
 
 
-def bound_per_row(model: DeepGP, block: PaddedBatch) -> Array:
-    kernel, seen = model.layers[-1].kernel, block.seen
-    # Free inducing points would let a hidden layer learn the targets by heart, at no cost.
+def bound_per_row(model: DeepGP, batch: PaddedBatch) -> Array:
+    kernel, seen = model.layers[-1].kernel, batch.seen
+    # Free inducing points would let a hidden layer memorise the targets at no cost.
     model = eqx.tree_at(
         lambda m: [a.inducing for a in m.layers], model, replace_fn=jax.lax.stop_gradient
     )
 
-    z, log_slope = model.observation.warped(block.y)
+    z, log_slope = model.observation.warped(batch.y)
 
     def evidence(h: Array) -> Array:
-        k = masked_gram(kernel, h, block.noise + block.nugget * kernel.diagonal(h), seen)
-        return log_normal(k, seen * (z + block.shift))
+        k = masked_gram(kernel, h, batch.noise + batch.nugget * kernel.diagonal(h), seen)
+        return log_normal(k, seen * (z + batch.shift))
 
-    log = one_by_one(evidence, hidden_values(model, block.x, block.draws)).mean()
-    log += seen @ jnp.where(block.shift == 0, log_slope, 0)
+    log = one_by_one(evidence, hidden_values(model, batch.x, batch.draws)).mean()
+    log += seen @ jnp.where(batch.shift == 0, log_slope, 0)
     prior = sum(lengthscale_prior(layer.kernel) for layer in model.layers) - _hidden_kl(model)
-    return log / seen.sum() - 0.5 * math.log(2 * math.pi) + prior / block.n_rows
+    return log / seen.sum() - 0.5 * math.log(2 * math.pi) + prior / batch.n_rows
 
 
 def _hidden_kl(model: DeepGP) -> Array:
@@ -106,7 +107,10 @@ Factors = tuple[Array, Array, Array]
 
 
 class ExactLastLayer(NamedTuple):
-    """`model` on the training rows, in the units of f. Of its last layer only the kernel counts."""
+    """`model` conditioned on its training rows, which are in the units of f.
+
+    Only the kernel of its last layer is used.
+    """
 
     model: DeepGP
     x: Floats
@@ -114,7 +118,7 @@ class ExactLastLayer(NamedTuple):
     noise: Floats
 
     def factors(self, draws: Draws) -> Factors:
-        """For each draw, the rows' hidden values and the factor of their covariance; and `seen`."""
+        """The rows' hidden values and Cholesky factor under each draw, and the padding mask."""
         x, noise = padded(self.x), padded(self.noise)
         seen: Tensor = 1.0 * (np.arange(len(x)) < len(self.x))
         return *runnable(_factors, self.model)(self.model, draws, x, noise, seen), seen
@@ -126,33 +130,33 @@ class ExactLastLayer(NamedTuple):
         run = partial(
             runnable(_marginals, self.model, many=many), self.model, draws, factors, padded(self.y)
         )
-        return in_pieces(run, x, _PIECE)
+        return in_pieces(run, x, _CHUNK)
 
     def roots(self, draws: Draws) -> Floats:
-        """For each draw, the factor of the covariance of the rows' targets."""
+        """The Cholesky factor of the targets' covariance under each draw."""
         return np.asarray(self.factors(draws)[1])[:, : len(self.y), : len(self.y)]
 
     def lower_bound(self, draws: Draws, side: Floats, rng: np.random.Generator) -> float:
-        """On log p(y), of all rows together. Those with a `side` are censored at their target."""
+        """The bound on log p(y) of all rows. A row with a nonzero `side` is censored."""
         order = np.argsort(side != 0, kind="stable")
         rows = ExactLastLayer(self.model, self.x[order], self.y[order], self.noise[order])
         each = [log_evidence(root, rows.y, side[order], rng) for root in rows.roots(draws)]
         return float(np.mean(each) - compiled(_hidden_kl)(self.model))
 
     def sparse(self) -> DeepGP:
-        """An ordinary model that stands for this one in figures: the mean draw, on some rows."""
-        rows = np.linspace(0, len(self.x) - 1, min(len(self.x), _SHOWN)).astype(int)
-        some = ExactLastLayer(self.model, self.x[rows], self.y[rows], self.noise[rows] + 1e-6)
+        """A sparse model that approximates this one in figures: the mean draw, on some rows."""
+        rows = np.linspace(0, len(self.x) - 1, min(len(self.x), _FIGURE_ROWS)).astype(int)
+        subset = ExactLastLayer(self.model, self.x[rows], self.y[rows], self.noise[rows] + 1e-6)
         hidden, weights = (np.zeros((1, size)) for size in draw_sizes(self.model))
-        h, factor, _ = jax.device_get(some.factors(Draws(hidden[:, None], weights)))
+        h, factor, _ = jax.device_get(subset.factors(Draws(hidden[:, None], weights)))
         h, factor = h[0, : len(rows)], factor[0, : len(rows), : len(rows)]
         last = self.model.layers[-1]
-        kuu = factor @ factor.T + np.diag(last.jitter - some.noise)
+        kuu = factor @ factor.T + np.diag(last.jitter - subset.noise)
         root = np.linalg.cholesky(kuu)
-        covariance = np.linalg.inv(np.eye(len(rows)) + root.T @ (root / some.noise[:, None]))
+        covariance = np.linalg.inv(np.eye(len(rows)) + root.T @ (root / subset.noise[:, None]))
         q = (
             h,
-            (covariance @ root.T @ (some.y / some.noise))[None],
+            (covariance @ root.T @ (subset.y / subset.noise))[None],
             np.linalg.cholesky(covariance)[None],
         )
         return eqx.tree_at(lambda m: _q(m.layers[-1]), self.model, q)
@@ -162,8 +166,8 @@ def _q(layer: Layer) -> tuple[Array, Array, Array]:
     return layer.inducing, layer.q_mean, layer.q_root
 
 
-def without_q(model: DeepGP) -> DeepGP:
-    """The last layer cut to one inducing point, so that no shape depends on the rows."""
+def drop_last_inducing(model: DeepGP) -> DeepGP:
+    """Keep one inducing point in the last layer, so that no shape depends on the rows."""
     inducing, mean, root = _q(model.layers[-1])
     return eqx.tree_at(
         lambda m: _q(m.layers[-1]), model, (inducing[:1], mean[:, :1], root[:, :1, :1])
@@ -186,9 +190,9 @@ def _marginals(
 ) -> tuple[Array, Array]:
     kernel, (hidden, roots, seen) = model.layers[-1].kernel, factors
 
-    def given(draw: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def of_draw(draw: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         new, h, root = draw
         return conditioned(root, seen * y, seen[:, None] * kernel(h, new), kernel.diagonal(new))
 
-    mean, variance = in_turn(given, (hidden_values(model, x, draws), hidden, roots))
+    mean, variance = in_turn(of_draw, (hidden_values(model, x, draws), hidden, roots))
     return mean.T, variance.T

@@ -1,7 +1,7 @@
 """Whole functions drawn from a posterior by pathwise conditioning (Wilson et al. 2020).
 
-A layer's function is a draw from its prior, plus the kernel's interpolation of what that draw
-misses at the inducing points: f(x) = g(x) + k(x, Z) K_uu^-1 (u - g(Z)).
+A layer's function is a draw g from its prior, plus a kernel interpolant of the residuals at the
+inducing points: f(x) = g(x) + k(x, Z) K_uu^-1 (u - g(Z)).
 """
 
 from collections.abc import Callable
@@ -27,11 +27,11 @@ from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.spectra import waves
 from deepwarp.runtime.compiling import compiled
 
-_WAVES = 256
+_N_FEATURES = 256
 
 
-class Function(NamedTuple):
-    """One draw of a layer's outputs."""
+class LayerSample(NamedTuple):
+    """One function drawn from a layer: random Fourier features, a linear term and the update."""
 
     frequency: Floats  # (F, D)
     phase: Floats  # (F,)
@@ -46,15 +46,17 @@ class Function(NamedTuple):
         return cos(x @ self.frequency.T + self.phase[None]) @ self.amplitude + x @ self.slope
 
 
-class Path(NamedTuple):
-    functions: tuple[Function, ...]
+class SamplePath(NamedTuple):
+    """One function drawn from the whole deep GP."""
+
+    functions: tuple[LayerSample, ...]
     flows: tuple[LayerFlow | None, ...]
-    weights: Tensor  # (1, E): the normals behind the flows' networks
+    weights: Tensor  # (1, E), the normal draws for the weights of the flows' networks
     likelihood: Likelihood
 
 
-def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N T"], LogScale]:
-    """G(f) of each output, and the mean and variance of the log of its noise's factor."""
+def evaluate(path: SamplePath, x: Float[Array, "N D"]) -> tuple[Float[Array, "N T"], LogScale]:
+    """G(f) of each output at `x`, and the mean and variance of the log noise scale."""
     h, weights = x, path.weights
     for depth, (function, flow) in enumerate(zip(path.functions, path.flows, strict=True), 1):
         inputs = h
@@ -69,81 +71,87 @@ def follow(path: Path, x: Float[Array, "N D"]) -> tuple[Float[Array, "N T"], Log
     return h, (mean, variance)
 
 
-# Making one works out all that the paths of a model share.
-Sampler = Callable[[np.random.Generator], Path]
+# A sampler holds the factorisations that all the paths of a model share.
+Sampler = Callable[[np.random.Generator], SamplePath]
 
 
-def of_sparse(model: DeepGP) -> Sampler:
+def sparse_sampler(model: DeepGP) -> Sampler:
     roots = [cholesky(np.asarray(compiled(Layer.kuu)(layer)), lower=True) for layer in model.layers]
 
-    def function(layer: Layer, root: Floats, rng: np.random.Generator) -> Function:
+    def function(layer: Layer, root: Floats, rng: np.random.Generator) -> LayerSample:
         normals = rng.standard_normal((*layer.q_mean.shape, 1))
         u = root @ (layer.q_mean + (np.tril(layer.q_root) @ normals)[..., 0]).T
-        drawn = _through(layer.kernel, np.asarray(layer.inducing), u, layer.jitter, root, rng)
+        drawn = _conditioned_sample(
+            layer.kernel, np.asarray(layer.inducing), u, layer.jitter, root, rng
+        )
         return drawn if layer.skip is None else drawn._replace(slope=drawn.slope + layer.skip)
 
-    def draw(rng: np.random.Generator) -> Path:
+    def draw(rng: np.random.Generator) -> SamplePath:
         functions = tuple(function(*pair, rng) for pair in zip(model.layers, roots, strict=True))
         weights = rng.standard_normal((1, model.draw_sizes[1]))
-        return Path(functions, model.flows, weights, model.observation)
+        return SamplePath(functions, model.flows, weights, model.observation)
 
     return draw
 
 
-def of_exact(model: ExactPosterior) -> Sampler:
+def exact_sampler(model: ExactPosterior) -> Sampler:
     root = model.factor()
 
-    def draw(rng: np.random.Generator) -> Path:
-        function = _through(
+    def draw(rng: np.random.Generator) -> SamplePath:
+        function = _conditioned_sample(
             model.kernel, model.x, model.y[:, None], model.noise[:, None], root, rng
         )
-        return Path((_padded(function),), (None,), np.zeros((1, 0)), model.likelihood)
+        return SamplePath((_padded(function),), (None,), np.zeros((1, 0)), model.likelihood)
 
     return draw
 
 
-def of_conditioned(posterior: interpolation.ExactLastLayer, draws: Draws) -> Sampler:
-    """The hidden functions are those of the model's own draws, as in its predictions."""
+def interpolating_sampler(posterior: interpolation.ExactLastLayer, draws: Draws) -> Sampler:
+    """Each path reuses one of the fixed draws of the hidden layers, as predictions do."""
     model, n = posterior.model, len(posterior.y)
     inputs, roots, _ = jax.device_get(posterior.factors(draws))
     hidden = jax.device_get(compiled(interpolation.coefficients)(model, draws.hidden[:, 0]))
     y, noise = posterior.y[:, None], posterior.noise[:, None]
 
-    def draw(rng: np.random.Generator) -> Path:
+    def draw(rng: np.random.Generator) -> SamplePath:
         s, functions = rng.integers(len(inputs)), []
         for layer, coefficient in zip(model.layers, hidden, strict=False):
             none = np.zeros((0, layer.n_inputs)), np.zeros(0), np.zeros((0, layer.width))
             functions.append(
-                Function._make([*none, layer.skip, layer.kernel, layer.inducing, coefficient[s].T])
+                LayerSample._make(
+                    [*none, layer.skip, layer.kernel, layer.inducing, coefficient[s].T]
+                )
             )
-        last = _through(model.layers[-1].kernel, inputs[s, :n], y, noise, roots[s, :n, :n], rng)
+        last = _conditioned_sample(
+            model.layers[-1].kernel, inputs[s, :n], y, noise, roots[s, :n, :n], rng
+        )
         weights = np.asarray(draws.weights[s : s + 1])
-        return Path((*functions, _padded(last)), model.flows, weights, model.observation)
+        return SamplePath((*functions, _padded(last)), model.flows, weights, model.observation)
 
     return draw
 
 
-def _through(
+def _conditioned_sample(
     kernel: Kernel,
     points: Floats,
     values: Floats,
     noise: Floats | float,
     root: Floats,
     rng: np.random.Generator,
-) -> Function:
-    """A function that had these `values` at the points. `root` factors their covariance."""
+) -> LayerSample:
+    """A prior draw conditioned on `values` at `points`, whose covariance is root root^T."""
     n_inputs, width = points.shape[1], values.shape[1]
-    frequency, power, slope = waves(kernel, n_inputs, _WAVES, rng)
+    frequency, power, slope = waves(kernel, n_inputs, _N_FEATURES, rng)
     amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), width))
     slope = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, width))
-    drawn = Function(
+    drawn = LayerSample(
         frequency, rng.uniform(0, 2 * np.pi, len(power)), amplitude, slope, kernel, points, values
     )
-    missed = values - drawn.prior(points) - np.sqrt(noise) * rng.standard_normal(values.shape)
-    return drawn._replace(coefficient=cho_solve((root, True), missed, check_finite=False))
+    residual = values - drawn.prior(points) - np.sqrt(noise) * rng.standard_normal(values.shape)
+    return drawn._replace(coefficient=cho_solve((root, True), residual, check_finite=False))
 
 
-def _padded(function: Function) -> Function:
+def _padded(function: LayerSample) -> LayerSample:
     points = padded(function.points)
     spare = len(points) - len(function.points)
     return function._replace(

@@ -1,4 +1,4 @@
-"""The components of Eq. 14 for any rows, from one fixed set of draws."""
+"""Prediction with a deep GP: the normals of Eq. 14 at any rows, from one fixed set of draws."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,15 +24,15 @@ from deepwarp.runtime.compiling import (
     runnable,
 )
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-_POINTS = 512  # rows times paths in a tile, whose products then stay in the cache
-_POINTS_ON_A_GPU, _ROWS_ON_A_GPU = 2**14, 512  # which wants few and large products instead
-_ROWS, _FEWEST, _MOST = 128, 8, 32  # rows to a compiled call, and the limits on its tiles
+_POINTS = 512  # A tile holds so many rows times paths that its products stay in the CPU cache.
+_POINTS_ON_A_GPU, _ROWS_ON_A_GPU = 2**14, 512  # A GPU prefers few large products.
+_ROWS, _MIN_TILES, _MAX_TILES = 128, 8, 32  # These are the rows and tiles of one compiled call.
 
 
 def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
-    """Draws for all rows to share."""
+    """Draws that all rows share, so that predictions are smooth and repeatable."""
     units, weights = model.draw_sizes
     rng = np.random.default_rng([seed, 3])
     hidden = sobol_normals(n_samples, units, rng)
@@ -41,47 +41,50 @@ def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:
 
 
 def components(model: DeepGP, draws: Draws, *, many: bool) -> Callable[[Floats], LatentMoments]:
-    """As a function of rows. They go through in tiles of one size, so none depends on another."""
-    run = by_tiles(_last_layer, model, draws, many=many)
+    """The last GP's moments as a function of the rows."""
+    run = tiled(_last_layer, model, draws, many=many)
     return lambda x: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), run(x))
 
 
-def by_tiles(
-    function: Callable[[DeepGP, Draws, Array], Answer], model: DeepGP, draws: Draws, *, many: bool
-) -> Callable[[Floats], Answer]:
-    """`function` of any rows. All that it gives has the rows on the first axis."""
+def tiled(
+    function: Callable[[DeepGP, Draws, Array], Result], model: DeepGP, draws: Draws, *, many: bool
+) -> Callable[[Floats], Result]:
+    """Apply `function` to tiles of a fixed number of rows, so no result depends on other rows.
+
+    Every array that `function` returns must have the rows on its first axis.
+    """
     paths = len(draws.hidden) if len(model.layers) > 1 else 1
     tile = 1 << int(np.clip(np.log2(_POINTS / paths), 0, 5))
     with numerics():
-        frozen = runnable(_frozen, model, many=many)(model)
+        precomputed = runnable(_precompute, model, many=many)(model)
         if is_worth_compiling(model, many=many):
-            program, draws = compiled_tiles(_tiled, 0, 1), jax.device_put(draws)
-            size = tile * int(np.clip(_ROWS // tile, _FEWEST, _MOST))
+            program, draws = compiled_tiles(_map_tiles, 0, 1), jax.device_put(draws)
+            size = tile * int(np.clip(_ROWS // tile, _MIN_TILES, _MAX_TILES))
             if not on_cpu():
                 size = _ROWS_ON_A_GPU
                 tile = min(1 << max((_POINTS_ON_A_GPU // paths).bit_length() - 1, 0), size)
         else:
-            program, size = on_numpy()(_tiled), (tile := 2 * tile)  # its calls cost more
-    piece = partial(program, function, tile, frozen, draws)
+            program, size = on_numpy()(_map_tiles), (tile := 2 * tile)  # NumPy's calls cost more.
+    chunk = partial(program, function, tile, precomputed, draws)
 
-    def run(x: Floats) -> Answer:
+    def run(x: Floats) -> Result:
         with numerics():
-            return in_pieces(piece, x, size)
+            return in_pieces(chunk, x, size)
 
     return run
 
 
-def _frozen(model: DeepGP) -> DeepGP:
+def _precompute(model: DeepGP) -> DeepGP:
     return eqx.tree_at(lambda m: list(m.gps), model, replace_fn=PrecomputedLayer)
 
 
-def _tiled(
-    function: Callable[[DeepGP, Draws, Array], Answer],
+def _map_tiles(
+    function: Callable[[DeepGP, Draws, Array], Result],
     tile: int,
     model: DeepGP,
     draws: Draws,
     x: Array,
-) -> Answer:
+) -> Result:
     by_tile = in_turn(partial(function, model, draws), x.reshape(-1, tile, x.shape[1]))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_tile)
 
