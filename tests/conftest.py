@@ -8,8 +8,8 @@ import pytest
 from helpers import sheet, simulator, small, small_lvm, wave
 
 from deepwarp import DeepGPRegressor
-from deepwarp.data import sampling, streams
-from deepwarp.data.files import sources
+from deepwarp.data import streams
+from deepwarp.data.files import reader
 from deepwarp.predictive import fitted as fitted_models
 from deepwarp.runtime import compiling as runtime
 from deepwarp.runtime.compiling import numerics
@@ -90,10 +90,9 @@ def emulator():
 def short_blocks(monkeypatch):
     """A thousand rows then go the way of ten million."""
     for module, sizes in {
-        sources: {"BLOCK_BYTES": 4096, "BLOCK_CELLS": 512, "_FEWEST_ROWS": 100},
-        sampling: {"MOST_ROWS": 300, "FEWEST_ROWS": 300},
+        reader: {"BLOCK_BYTES": 4096, "BLOCK_CELLS": 512, "_MIN_BLOCK_ROWS": 100},
+        streams: {"MAX_SAMPLE_ROWS": 300, "MIN_SAMPLE_ROWS": 300, "BLOCK_CELLS": 512},
         fitted_models: {"_MANY": 50},
-        streams: {"BLOCK_CELLS": 512},
         minibatches: {"_BLOCK_NUMBERS": 32, "_WINDOW": 64},
     }.items():
         for name, size in sizes.items():

@@ -20,8 +20,8 @@ import spoiled
 from odd_tables import answers, is_clear
 
 import deepwarp
-from deepwarp.data.columns.encoding import columns_of
-from deepwarp.data.files import sources
+from deepwarp.data.columns.encoding import infer_encoding
+from deepwarp.data.files import reader
 from deepwarp.data.files.dialect import ReadOptions
 
 MODELS = sorted((Path(__file__).parent / "data").rglob("*.dw"))
@@ -44,10 +44,10 @@ def rows_for(model):
 
 
 def read(path, rng):
-    sources.BLOCK_BYTES, sources.BLOCK_CELLS = spoiled.one_of([(2**22, 2**19), (512, 32)], rng)
-    sources._FEWEST_ROWS = 10
-    source = sources.Source(path, ReadOptions(), ["y"])
-    encoding = columns_of(source.head)
+    reader.BLOCK_BYTES, reader.BLOCK_CELLS = spoiled.one_of([(2**22, 2**19), (512, 32)], rng)
+    reader._MIN_BLOCK_ROWS = 10
+    source = reader.TableReader(path, ReadOptions(), ["y"])
+    encoding = infer_encoding(source.head)
     for block in source.blocks():
         assert not np.isinf(encoding.read(block).values).any()
 

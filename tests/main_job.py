@@ -17,7 +17,7 @@ import pandas as pd
 from released import cases
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.data.samples.h5ad import write_h5ad
+from deepwarp.data.samples.containers import write_h5ad
 
 
 def command(line):

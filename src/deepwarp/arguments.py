@@ -1,13 +1,16 @@
 """Checks of single arguments."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from difflib import get_close_matches
+from typing import Literal, TypeVar
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 Auto = Literal["auto"]
 Seed = int | np.random.RandomState | np.random.Generator | None
+
+Entry = TypeVar("Entry")
 
 
 def is_auto(value: object) -> bool:
@@ -34,6 +37,8 @@ def check_verbose(value: object) -> None:
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:
+    from sklearn.utils import check_random_state  # Kernels and flows import this module too.
+
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
@@ -60,3 +65,22 @@ def by_output(value: object, names: Sequence[str], argument: str, default: objec
 def one_or_each(names: Sequence[str], values: Sequence[object]) -> object:
     """The value of all outputs or, if they differ, a dict by output."""
     return values[0] if len(set(map(repr, values))) == 1 else dict(zip(names, values, strict=True))
+
+
+def look_up(name: str, known: Mapping[str, Entry], what: str) -> Entry:
+    """The entry of `known` for `name`, whatever its case, hyphens and underscores."""
+    for key, thing in known.items():
+        if _lookup_key(key) == _lookup_key(name):
+            return thing
+    near = get_close_matches(name.lower(), known, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    raise ValueError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def normalise_name(name: str) -> str:
+    """A name without its letter case and stray spaces, or the mark that NumPy puts first."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
+
+
+def _lookup_key(name: str) -> str:
+    return name.strip().lower().replace("-", "").replace("_", "")

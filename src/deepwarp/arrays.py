@@ -16,7 +16,7 @@ Tensor: TypeAlias = Any
 Frame: TypeAlias = Any
 
 
-def spread(count: int, most: int) -> Ints:
+def evenly_spaced(count: int, most: int) -> Ints:
     """At most so many positions, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 

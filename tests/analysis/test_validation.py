@@ -9,10 +9,10 @@ from scipy import stats
 from deepwarp.analysis import splits
 from deepwarp.analysis.scores import estimate, summary
 from deepwarp.analysis.validation import validate
-from deepwarp.cli import cautions
-from deepwarp.data import fingerprints
-from deepwarp.data.screening.leakage import leaks
-from deepwarp.data.streams import Part
+from deepwarp.cli import diagnostics
+from deepwarp.data import preprocessing
+from deepwarp.data.screening.leakage import leakage_warnings
+from deepwarp.data.streams import Chunk
 
 RNG = np.random.default_rng(0)
 
@@ -43,17 +43,17 @@ def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
     x, y = wave(600)
     x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
     found = [
-        validate(small(), Part(x, y), split, inputs=False)[0]
+        validate(small(), Chunk(x, y), split, inputs=False)[0]
         for split in (
             splits.at_random(np.arange(600), None, 0),
             splits.by_time(np.arange(600), None, "t"),
         )
     ]
-    assert [len(list(cautions.of_scores(held))) for held in found] == [0, 1]
-    assert "too narrow" in next(cautions.of_scores(found[1]))
+    assert [len(list(diagnostics.score_warnings(held))) for held in found] == [0, 1]
+    assert "too narrow" in next(diagnostics.score_warnings(found[1]))
     noise = pd.Series(rng.standard_normal(600))
-    (held,) = validate(small(), Part(x, noise), found[0].split, inputs=False)
-    assert "than always guessing the average" in " ".join(cautions.of_scores(held))
+    (held,) = validate(small(), Chunk(x, noise), found[0].split, inputs=False)
+    assert "than always guessing the average" in " ".join(diagnostics.score_warnings(held))
 
 
 def test_importance_matches_the_true_functions():
@@ -61,7 +61,7 @@ def test_importance_matches_the_true_functions():
     y = pd.Series(x[:, 1] + 0.01 * RNG.standard_normal(1500))
     (held,) = validate(
         small(),
-        Part(pd.DataFrame(x, columns=["a", "b"]), y),
+        Chunk(pd.DataFrame(x, columns=["a", "b"]), y),
         splits.at_random(np.arange(1500), 0.4, 0),
         inputs=True,
     )
@@ -77,13 +77,13 @@ def test_cautions_about_a_table():
     def said(check, x, y=y):
         return " ".join(check(x, y))
 
-    assert said(leaks, x) == said(cautions.of_order, x) == ""
-    assert "'c' all but gives" in said(leaks, x.assign(c=np.exp(3 * y)))
-    assert "'c' all but gives" in said(leaks, x.assign(c=pd.qcut(y, 25)))
-    assert "sum of 'a', 'c'" in said(leaks, x.assign(c=y - 2 * x["a"]))
+    assert said(leakage_warnings, x) == said(diagnostics.ordering_warnings, x) == ""
+    assert "'c' all but gives" in said(leakage_warnings, x.assign(c=np.exp(3 * y)))
+    assert "'c' all but gives" in said(leakage_warnings, x.assign(c=pd.qcut(y, 25)))
+    assert "sum of 'a', 'c'" in said(leakage_warnings, x.assign(c=y - 2 * x["a"]))
     dated = x.assign(on=pd.date_range("2020-01-01", periods=200))
-    assert "--split time:on" in said(cautions.of_order, dated)
-    assert "ordered in time" in said(cautions.of_order, x, y.cumsum())
+    assert "--split time:on" in said(diagnostics.ordering_warnings, dated)
+    assert "ordered in time" in said(diagnostics.ordering_warnings, x, y.cumsum())
 
 
 def test_a_designed_experiment_draws_no_caution_but_a_leak_in_it_does():
@@ -91,23 +91,25 @@ def test_a_designed_experiment_draws_no_caution_but_a_leak_in_it_does():
     x = pd.DataFrame(grid, columns=[*"abc", "speed"])
     y = np.exp(14 * x["speed"] + 0.1 * x["a"] + 0.1 * x["c"])
     assert x["speed"].corr(y, "spearman") > 0.99 and y.rank().autocorr() > 0.5
-    assert not [*leaks(x, y), *cautions.of_order(x, y)]
+    assert not [*leakage_warnings(x, y), *diagnostics.ordering_warnings(x, y)]
     for leak in (np.log(y) + RNG.normal(0, 0.1, len(y)), pd.qcut(y, 14, labels=False)):
-        assert "'leak' all but" in next(leaks(x.assign(leak=leak), y))
+        assert "'leak' all but" in next(leakage_warnings(x.assign(leak=leak), y))
 
 
 def test_like_neighbours_count_only_if_the_inputs_do_not_explain_them():
     slow, drift = RNG.normal(size=(2, 400)).cumsum(axis=1)
     x = pd.DataFrame({"slow": slow, "other": RNG.normal(size=400), "day_no": np.arange(400) // 9})
     y = x["slow"] + x["other"] + RNG.normal(size=400)
-    assert not list(cautions.of_order(x.iloc[:, :2], y))
-    assert "ordered in time" in next(cautions.of_order(x.iloc[:, :2], y + drift))
-    assert "ordered in time" in next(cautions.of_order(x.set_axis([*"abc"], axis=1), y + drift))
+    assert not list(diagnostics.ordering_warnings(x.iloc[:, :2], y))
+    assert "ordered in time" in next(diagnostics.ordering_warnings(x.iloc[:, :2], y + drift))
+    assert "ordered in time" in next(
+        diagnostics.ordering_warnings(x.set_axis([*"abc"], axis=1), y + drift)
+    )
 
 
 def test_a_sketch_tells_the_share_of_training_rows():
     rows = RNG.standard_normal((60_000, 3))
-    kept = fingerprints.sketch(rows[:40_000])
-    known, told = fingerprints.count_known(kept, rows[30_000:50_000])
+    kept = preprocessing.update_sketch(rows[:40_000])
+    known, told = preprocessing.count_known(kept, rows[30_000:50_000])
     assert known / told == pytest.approx(0.5, abs=0.03)
-    assert fingerprints.count_known(kept, rows[40_000:])[0] == 0
+    assert preprocessing.count_known(kept, rows[40_000:])[0] == 0

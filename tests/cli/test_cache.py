@@ -43,7 +43,7 @@ def test_only_broken_entries_go(tmp_path):
 
 
 def test_the_entries_unused_for_longest_make_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
     for name, (used, written) in {"a": (9, 1), "b": (2, 2), "c": (3, 3)}.items():
         (tmp_path / f"{name}-cache").write_bytes(bytes(100))
         os.utime(tmp_path / f"{name}-cache", (used, written))

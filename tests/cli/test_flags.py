@@ -7,9 +7,9 @@ import pytest
 import typer.main
 from helpers import ROOT
 
-from deepwarp.cli.flags import FLAGS, in_flags
 from deepwarp.cli.main import app
-from deepwarp.data.files.remedies import Remedy
+from deepwarp.cli.terminal import FLAGS, in_flags
+from deepwarp.exceptions import Remedy
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 from commands import run
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.cli import receipts
-from deepwarp.cli.outputs import TABLE, Outputs
+from deepwarp.cli import outputs
+from deepwarp.cli.outputs import TABLE, OutputFiles
 
 X = np.linspace(0, 1, 12).round(3)
 RUNS = pd.DataFrame({"x": X, "z": np.cos(9 * X).round(3), "y": np.sin(4 * X).round(3)})
@@ -102,14 +102,14 @@ def test_an_empty_file_holds_nothing_to_lose():
 
 
 def test_what_is_typed_during_the_work_is_kept():
-    (outputs := Outputs("suggest", False, {"-o": (Path("next.csv"), TABLE)})).check([])
+    (outputs := OutputFiles("suggest", False, {"-o": (Path("next.csv"), TABLE)})).check([])
     Path("next.csv").write_text(TYPED)
     with pytest.raises(ValueError, match="--force"), outputs.writing("-o"):
         pass
 
 
 def test_the_cache_serves_where_a_file_can_have_no_attribute(monkeypatch):
-    monkeypatch.setattr(receipts, "_ATTRIBUTE", "unsupported.name")
+    monkeypatch.setattr(outputs, "_ATTRIBUTE", "unsupported.name")
     assert [run(f"{PLATE} -o next.csv")[0] for _ in range(2)] == [0, 0]
 
 

@@ -10,8 +10,8 @@ from scipy import sparse
 from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
-from deepwarp.data.samples.h5ad import write_h5ad
+from deepwarp.data.files.reader import read_table
+from deepwarp.data.samples.containers import write_h5ad
 
 FIT = "--n-init 1 --latent-dims 3 --n-inducing 12"
 

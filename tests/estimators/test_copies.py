@@ -7,7 +7,12 @@ from fits import FITS, unfitted
 from helpers import small, wave
 
 from deepwarp.analysis.splits import at_random
-from deepwarp.data.copies import independence, merged, settings_of, thinned_samples
+from deepwarp.data.dataset import (
+    deduplicate_samples,
+    independent_share,
+    merge_duplicates,
+    replicate_groups,
+)
 from deepwarp.data.observations import Observations
 
 X, Y = wave(60, noise=0.5)
@@ -24,37 +29,41 @@ PASTED = {
 @pytest.mark.parametrize("how", PASTED)
 def test_a_pasted_row_is_one_reading(how, digits):
     rows = PASTED[how]
-    np.testing.assert_allclose(np.bincount(rows, independence(X[rows], Y.round(digits)[rows])), 1)
+    np.testing.assert_allclose(
+        np.bincount(rows, independent_share(X[rows], Y.round(digits)[rows])), 1
+    )
 
 
 def test_so_is_one_that_went_through_float32():
     x, y = (np.concatenate([a, a.astype(np.float32)]) for a in (X, Y))
-    assert independence(x, y).sum() < 65
+    assert independent_share(x, y).sum() < 65
 
 
 @pytest.mark.parametrize("count", [2, 5, 25])
 def test_replicates_that_agree_by_chance_all_count(count):
     x, signal = (a.repeat(count, axis=0) for a in wave(60, noise=0))
     y = np.round(signal + np.random.default_rng(1).normal(0, 0.6, len(x)))
-    np.testing.assert_array_equal(independence(x, y), 1)
-    np.testing.assert_allclose(independence(np.tile(x, (3, 1)), np.tile(y, 3)), 1 / 3)
+    np.testing.assert_array_equal(independent_share(x, y), 1)
+    np.testing.assert_allclose(independent_share(np.tile(x, (3, 1)), np.tile(y, 3)), 1 / 3)
 
 
 def test_a_few_settings_with_many_equal_readings_are_believed():
     rows = np.repeat(ROWS[:4], 100)
-    assert independence(X[rows], Y[rows]).sum() == pytest.approx(100)
+    assert independent_share(X[rows], Y[rows]).sum() == pytest.approx(100)
 
 
 def test_weights_keep_their_proportions_and_make_no_readings():
     weight = RNG.uniform(0.2, 1.8, 60)
-    np.testing.assert_array_equal(independence(X, Y, weight / weight.mean() - 1e-9), 1)
-    np.testing.assert_allclose(independence(X, Y, 1000 * weight), 60 / (1000 * weight.sum()))
+    np.testing.assert_array_equal(independent_share(X, Y, weight / weight.mean() - 1e-9), 1)
+    np.testing.assert_allclose(independent_share(X, Y, 1000 * weight), 60 / (1000 * weight.sum()))
 
 
 def test_merged_rows_keep_their_precision():
     x, y = np.array([[0.0], [1], [0], [0], [1]]), np.array([5.0, 6, 5, 7, 6])
     std = np.sqrt([[1.0], [2], [3], [1], [0]])
-    rows, _, held_out = merged(Observations(x, y[:, None], np.array([1.0, 1, 3, 1, 1]), None, std))
+    rows, _, held_out = merge_duplicates(
+        Observations(x, y[:, None], np.array([1.0, 1, 3, 1, 1]), None, std)
+    )
     assert (list(rows.y[:, 0]), list(rows.weight), list(held_out)) == (
         [5, 6, 7],
         [4, 2, 1],
@@ -66,19 +75,19 @@ def test_merged_rows_keep_their_precision():
 @pytest.mark.parametrize("share", [None, 0.2])
 def test_a_held_out_row_takes_along_all_with_its_inputs(share):
     rows = PASTED["resampled"]
-    split = at_random(settings_of(pd.DataFrame(X[rows])), share, 0)
+    split = at_random(replicate_groups(pd.DataFrame(X[rows])), share, 0)
     for train, test in split.folds:
         assert len(train) + len(test) == len(rows) and not np.isin(rows[test], rows[train]).any()
 
 
 @pytest.mark.parametrize("column", [list("abcdefghij") * 6, [1.0, 2.0, 3.0] * 20])
 def test_settings_that_cannot_predict_one_another_are_split_by_row(column):
-    assert list(settings_of(pd.DataFrame({"input": column, "constant": 1}))) == list(range(60))
+    assert list(replicate_groups(pd.DataFrame({"input": column, "constant": 1}))) == list(range(60))
 
 
 def test_ties_of_rare_events_all_count():
     x, y = RNG.integers(400, size=(1000, 1)), RNG.poisson(0.05, 1000)
-    np.testing.assert_array_equal(independence(1.0 * x, 1.0 * y), 1)
+    np.testing.assert_array_equal(independent_share(1.0 * x, 1.0 * y), 1)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -92,7 +101,7 @@ def test_every_estimator_learns_as_much_from_a_pasted_table_as_from_one(name):
 
 
 def test_samples_of_a_few_codes_repeat_by_chance():
-    assert len(thinned_samples(1.0 * RNG.integers(3, size=(500, 3)))) == 500
+    assert len(deduplicate_samples(1.0 * RNG.integers(3, size=(500, 3)))) == 500
 
 
 def test_under_a_known_noise_a_weight_is_a_precision():

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.analysis.scores import score
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.inference.configuration import configure
 from deepwarp.inference.deep.settling import settle
 from deepwarp.inference.efforts import Task
@@ -169,7 +169,7 @@ def test_the_members_tell_the_whole_story(widening):
 def test_members_are_averaged(arguments):
     y, truth = (np.ceil(np.exp(1 + a)) for a in (Y, TRUTH[:8]))
     both = small(n_layers=1, n_members=2, max_iter=100, **arguments).fit(X, y)
-    rows, fitted = Rows.of(NEW[:8]), both._model
+    rows, fitted = EncodedRows.of(NEW[:8]), both._model
     alone = (Ensemble((member._replace(weight=1.0),)) for member in fitted.posterior.members)
     densities = [fitted._replace(posterior=one).distribution(rows).pdf(truth) for one in alone]
     assert not np.allclose(*densities)

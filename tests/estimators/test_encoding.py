@@ -8,8 +8,8 @@ from helpers import sheet, small, small_lvm, wave
 
 from deepwarp import load
 from deepwarp.data.columns import kinds as columns
-from deepwarp.data.columns.encoding import learned
-from deepwarp.data.frames import table_of
+from deepwarp.data.columns.encoding import fit_encoding
+from deepwarp.data.validation import as_table
 
 
 def sites(n=200, seed=0):
@@ -25,8 +25,8 @@ def model():
 
 
 def encoded(y=None, **frame):
-    table = table_of(pd.DataFrame(frame), "X", ())
-    encoding, _, x = learned(table, np.arange(len(table.cells)) if y is None else y)
+    table = as_table(pd.DataFrame(frame), "X", ())
+    encoding, _, x = fit_encoding(table, np.arange(len(table.cells)) if y is None else y)
     return encoding, x
 
 
@@ -85,7 +85,7 @@ def test_booleans_are_one_however_they_are_spelt():
     for cells in spellings:
         encoding, x = encoded(b=cells)
         assert x.ravel().tolist() == [1, 0, 1]
-        assert encoding.read(table_of(pd.DataFrame({"b": [0, 1]}), "X", ())).values[1] == 1
+        assert encoding.read(as_table(pd.DataFrame({"b": [0, 1]}), "X", ())).values[1] == 1
 
 
 def test_dates_get_the_cycles_that_their_span_shows():
@@ -116,7 +116,7 @@ def test_what_cannot_be_read_is_named(monkeypatch):
         encoded(a=[1.5, 2, "oops", 4])
     with pytest.raises(ValueError, match="y contains NaN at row 1"):
         small(missing_values=-999).fit([[1], [2]], [0, -999])
-    monkeypatch.setattr(columns, "MOST_LEVELS", 2)
+    monkeypatch.setattr(columns, "MAX_LEVELS", 2)
     with pytest.raises(ValueError, match="3 categories, and the limit is 2"):
         encoded(a=list("abcabc"))
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from deepwarp import DeepGPRegressor, kernels, load
 from deepwarp.core.kernels import as_kernel
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.models.dsvi.spectra import waves
 from deepwarp.predictive.functions import Drawn
@@ -89,7 +89,7 @@ def test_without_noise_the_mean_passes_through_the_runs(emulator, tmp_path):
     error = (draws[len(x) :].mean(axis=1) - dist.mean()[:8]) / dist.std()[:8]
     assert np.abs(error).max() < 0.15
     # A member of little weight has most of the variance and few of the draws, so each goes alone.
-    fitted, rows = fitted_of(emulator), Rows.of(new[:8])
+    fitted, rows = fitted_of(emulator), EncodedRows.of(new[:8])
     for leaf in fitted.leaves:
         alone = fitted._replace(posterior=Ensemble.of_one(leaf.gp))
         spread = Drawn(alone, 400, np.random.default_rng(0)).at(rows).std(axis=1)

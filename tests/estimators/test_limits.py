@@ -87,7 +87,7 @@ def test_a_file_is_flushed_before_its_rename_and_its_folder_after(tmp_path, monk
 
 def test_where_an_open_file_cannot_be_replaced_that_is_said_beforehand(tmp_path, monkeypatch):
     (path := tmp_path / "out.csv").write_text("old")
-    monkeypatch.setattr(paths, "_LOCKS", True)
+    monkeypatch.setattr(paths, "_OPEN_FILES_ARE_LOCKED", True)
     paths.check_writable(path)
 
     def held(*_):

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.data.streams import Part
-from deepwarp.estimators.inputs import path_stream
+from deepwarp.data.streams import Chunk
+from deepwarp.estimators.base import file_stream
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.inference.deep import dsvi, settling
 
@@ -134,7 +134,7 @@ class TestBeyondTheKeptRows:
 
         # A checkpoint of the first release knows its rows by the sample that was then drawn.
         old = Path(__file__).parents[1] / "released/11a66cd/checkpoints/minibatch"
-        stream = path_stream(DeepGPRegressor(checkpoint=old), Part(tmp_path / "t.csv", "y"), None)
+        stream = file_stream(DeepGPRegressor(checkpoint=old), Chunk(tmp_path / "t.csv", "y"), None)
         assert set(stream.sample.x["site"]) == {"east", "west"}
 
     @pytest.mark.filterwarnings("ignore:Training stopped")

@@ -13,7 +13,7 @@ from sklearn.linear_model import RidgeCV
 from deepwarp import DeepGPLVM, load, plot
 from deepwarp.analysis.associations import associations
 from deepwarp.data.columns.views import View
-from deepwarp.data.samples.counts import Counts
+from deepwarp.data.samples.adjustment import CountNormaliser
 from deepwarp.models.collapsed.outputs import sheets
 
 
@@ -167,9 +167,9 @@ def test_poisson_counts_have_one_mean_at_every_depth_and_the_way_back_is_exact()
     rng = np.random.default_rng(0)
     sizes, typical = np.repeat([0.2, 1, 5], 4000), np.r_[0.1, 1, 10, 1e5]
     y = 1.0 * rng.poisson(np.outer(sizes, typical))
-    counts = Counts.of(y, View("a", np.arange(4), None))
+    counts = CountNormaliser.of(y, View("a", np.arange(4), None))
     np.testing.assert_allclose(counts.sizes(y), sizes, rtol=0.04)
-    logged = counts.logged(y)
+    logged = counts.normalise(y)
     np.testing.assert_allclose(logged.reshape(3, -1, 4).mean(axis=1), 0, atol=0.025)
     np.testing.assert_allclose(counts.moments(logged, 0 * logged, y)[0], y, atol=1e-6)
 

@@ -7,10 +7,10 @@ from helpers import small, small_classifier, wave
 
 from deepwarp import load
 from deepwarp.cli.main import main
-from deepwarp.data.columns.survey import survey
+from deepwarp.data.columns.profile import profile_columns
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import Source
-from deepwarp.data.sampling import sampled
+from deepwarp.data.files.reader import TableReader
+from deepwarp.data.streams import sample_file
 from deepwarp.training.minibatches import ShuffledBlocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -111,9 +111,9 @@ def test_a_file_without_a_header_is_predicted_as_it_was_fitted(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
 def test_a_column_that_counts_the_rows_is_seen_in_the_sample(tmp_path, name):
-    source = Source(written(TABLE.assign(tick=range(3000)), tmp_path / name), ReadOptions())
+    source = TableReader(written(TABLE.assign(tick=range(3000)), tmp_path / name), ReadOptions())
     with pytest.warns(UserWarning, match="'tick' just counts the rows"):
-        survey(sampled(source, ["y"]).table, ["a", "tick"], False, {})
+        profile_columns(sample_file(source, ["y"]).table, ["a", "tick"], False, {})
 
 
 def test_a_late_bad_cell_is_named_by_its_place(tmp_path):

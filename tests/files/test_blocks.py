@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from deepwarp.data import sampling, spool
+from deepwarp.data import spool, streams
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import Source, read_table
+from deepwarp.data.files.reader import TableReader, read_table
 from deepwarp.data.files.writing import write_blocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -69,9 +69,9 @@ def typed(table):
 
 
 def in_blocks(path):
-    source = Source(path, ReadOptions())
+    source = TableReader(path, ReadOptions())
     assert source.is_long
-    return pd.concat(map(typed, sampling.sampled(source).blocks()))
+    return pd.concat(map(typed, streams.sample_file(source).blocks()))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -101,7 +101,7 @@ def test_a_late_fault_is_named(tmp_path, content, message):
 
 
 def sample_of(frame, size, level=None):
-    reservoir = sampling.Reservoir(200, {} if level is None else {level: 1000})
+    reservoir = streams.Reservoir(200, {} if level is None else {level: 1000})
     for start in range(0, len(frame), size):
         reservoir.add(frame[start : start + size])
     return reservoir.rows()
@@ -134,7 +134,7 @@ def test_rows_on_disk_can_be_pickled():
 @pytest.mark.parametrize("skip", [3, 400, 1000])
 def test_more_lines_can_be_skipped_than_a_block_has(tmp_path, skip):
     path, how = saved(tmp_path, "was,not,yet,on\n" * skip + CSV), ReadOptions(skip=skip)
-    found = pd.concat(map(typed, sampling.sampled(Source(path, how)).blocks()))
+    found = pd.concat(map(typed, streams.sample_file(TableReader(path, how)).blocks()))
     pd.testing.assert_frame_equal(found, typed(read_table(path, how)))
 
 

@@ -9,7 +9,7 @@ import spoiled
 from helpers import ROOT
 
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 
 
 @pytest.mark.parametrize(("what", "count"), [("models", 150), ("tables", 100)])

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepwarp.data.columns.encoding import columns_of
+from deepwarp.data.columns.encoding import infer_encoding
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import Source, read_table
-from deepwarp.data.frames import table_of
-from deepwarp.data.from_files import Roles, training_file
+from deepwarp.data.files.reader import TableReader, read_table
+from deepwarp.data.from_files import ColumnRoles, read_training_file
+from deepwarp.data.validation import as_table
 
 
 def table(cells, dtype=object, marks=()):
-    return table_of(pd.DataFrame({"a": pd.Series(cells, dtype=dtype)}), "X", marks)
+    return as_table(pd.DataFrame({"a": pd.Series(cells, dtype=dtype)}), "X", marks)
 
 
 @pytest.mark.parametrize("word", ["Na", "Nan", "Null", "NAT", "None", "-"])
@@ -32,7 +32,7 @@ def test_sodium_needs_no_other_word_beside_it(tmp_path):
 
 
 def test_a_declared_level_is_no_gap_in_training_or_later():
-    encoding = columns_of(table(["EU", "NA", "null", None, "NA"], "category"))
+    encoding = infer_encoding(table(["EU", "NA", "null", None, "NA"], "category"))
     assert encoding.columns[0].levels == ("NA", "EU", "null")
     rows = encoding.read(table(["NA", "null", "N/A", ""]))
     np.testing.assert_array_equal(rows.values[:, 0], [0, 2, np.nan, np.nan])
@@ -42,7 +42,7 @@ def test_a_declared_level_is_no_gap_in_training_or_later():
 def test_a_mark_that_the_user_gives_is_a_gap_but_spares_sodium():
     cells = ["K", "Na", "NA", "n.d.", "N.D."]
     for dtype in (object, "category"):
-        (column,) = columns_of(table(cells * 2, dtype, ("NA", "n.d."))).columns
+        (column,) = infer_encoding(table(cells * 2, dtype, ("NA", "n.d."))).columns
         assert (column.levels, column.untried) == (("K", "Na"), ())
 
 
@@ -50,9 +50,11 @@ def test_a_mark_that_the_user_gives_is_a_gap_but_spares_sodium():
 def test_a_column_that_is_called_categorical_keeps_its_words(tmp_path, short_blocks, n_rows):
     words, codes = (np.resize(own, n_rows) for own in (["EU", "NA", "AS"], ["1", "2", "NA"]))
     pd.DataFrame({"region": words, "code": codes, "y": words}).to_csv(tmp_path / "t", index=False)
-    roles = Roles(["y"], ["region", "code"], categorical=["region", "code", "y"])
+    roles = ColumnRoles(["y"], ["region", "code"], categorical=["region", "code", "y"])
     with pytest.warns(UserWarning, match="gives the target away"):
-        _, survey, stream, aside = training_file(Source(tmp_path / "t", ReadOptions()), roles)
+        _, survey, stream, aside = read_training_file(
+            TableReader(tmp_path / "t", ReadOptions()), roles
+        )
     assert {*survey.columns["region"].levels} == {*stream.sample.y} == {"EU", "NA", "AS"}
     assert {*survey.columns["code"].levels} == {"1", "2"} and aside == 0
     rest = sum(len(part.y) for part in stream.rest()) if stream.rest else 0

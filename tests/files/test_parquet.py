@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 
 FRAME = pd.DataFrame({"site": ["007", "7", "007", "12"], "y": [1.5, 2.5, 4.25, 8.0]})
 

@@ -9,9 +9,9 @@ import pytest
 from commands import run
 
 from deepwarp import DeepGPRegressor, load, suggest
-from deepwarp.data.columns.encoding import columns_of
+from deepwarp.data.columns.encoding import infer_encoding
 from deepwarp.data.files.writing import write_table
-from deepwarp.data.frames import table_of
+from deepwarp.data.validation import as_table
 from deepwarp.persistence.archive import read_archive, write_archive
 
 SHARES = np.arange(10, 95, 5)
@@ -19,19 +19,19 @@ SIGNED = [f"{share}%" for share in SHARES]
 
 
 def table(cells):
-    return table_of(pd.DataFrame({"share": cells}), "X", ())
+    return as_table(pd.DataFrame({"share": cells}), "X", ())
 
 
 @pytest.mark.parametrize("learned", [SIGNED, SHARES], ids=["with the sign", "without"])
 @pytest.mark.parametrize("cells", [["50%", "7 %"], ["50", "7"], [50, 7], ["50%", 7]], ids=str)
 def test_a_number_is_the_same_with_the_sign_or_without(learned, cells):
-    assert list(columns_of(table(learned)).read(table(cells)).values[:, 0]) == [50, 7]
+    assert list(infer_encoding(table(learned)).read(table(cells)).values[:, 0]) == [50, 7]
 
 
 @pytest.mark.parametrize(("learned", "cell"), [(SHARES / 100, "50%"), (SIGNED, "$50")])
 def test_what_may_be_in_another_unit_is_refused(learned, cell):
     with pytest.raises(ValueError, match="but the model learned this column in"):
-        columns_of(table(learned)).read(table([cell]))
+        infer_encoding(table(learned)).read(table([cell]))
 
 
 def test_a_long_file_of_small_percentages_is_read_to_its_end(tmp_path, short_blocks):

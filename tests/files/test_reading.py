@@ -12,7 +12,7 @@ import pytest
 
 from deepwarp.data.files import limits
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 from deepwarp.data.files.writing import write_table
 
 CLEAN = pd.DataFrame(
@@ -232,8 +232,8 @@ def test_sentinels_percentages_and_other_encodings(read):
         (FORMS["parquet"][:-9], "damaged Parquet"),
         (FORMS["xlsx"][:-99], "cannot read as a workbook"),
         (bytes(range(256)) + b"\0", "not text"),
-        ("a,y\n1," + "x" * (limits.LONGEST_CELL + 1), "line 2: a cell is longer"),
-        ("1," * limits.MOST_COLUMNS + "1", "100,001 columns"),
+        ("a,y\n1," + "x" * (limits.MAX_CELL_LENGTH + 1), "line 2: a cell is longer"),
+        ("1," * limits.MAX_COLUMNS + "1", "100,001 columns"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )

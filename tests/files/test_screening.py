@@ -6,7 +6,7 @@ import pytest
 from commands import run
 
 from deepwarp import DeepGPLVM, DeepGPRegressor, suggest
-from deepwarp.data.screening.codes import gap_codes
+from deepwarp.data.validation import likely_sentinels
 
 RNG = np.random.default_rng(0)
 RUNS = pd.DataFrame({"site": np.repeat([*"ABCDE"], 5), "temp": RNG.uniform(20, 90, 25).round()})
@@ -105,4 +105,4 @@ def test_a_code_stretches_no_range_unless_the_bounds_allow_it(recwarn):
     ],
 )
 def test_a_code_lies_apart_from_the_other_values(values, codes):
-    assert list(gap_codes(np.array(values, float))) == codes
+    assert list(likely_sentinels(np.array(values, float))) == codes

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(

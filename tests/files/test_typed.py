@@ -11,19 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from deepwarp.data.columns.encoding import columns_of
-from deepwarp.data.columns.kinds import Categorical, Dated, Numeric
+from deepwarp.data.columns.encoding import infer_encoding
+from deepwarp.data.columns.kinds import Categorical, Datetime, Numeric
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
-from deepwarp.data.frames import as_pandas, table_of
+from deepwarp.data.files.reader import read_table
+from deepwarp.data.validation import as_pandas, as_table
 
 DAYS = [datetime.date(1970, 1, 2), None, datetime.date(9999, 12, 31)]
 # A column, how it is read, and its values: days for a date, and seconds for a duration.
 TYPED = {
     "decimal": (pa.array([Decimal("1.234"), None, Decimal("-2.500")]), Numeric, [1.234, -2.5]),
     "whole": (pa.array([1234, None, 7]), Numeric, [1234, 7]),
-    "date": (pa.array(DAYS), Dated, [1, 2932896]),
-    "moment": (pa.array([0, None, 43200], pa.timestamp("s", "Asia/Tokyo")), Dated, [0, 0.5]),
+    "date": (pa.array(DAYS), Datetime, [1, 2932896]),
+    "moment": (pa.array([0, None, 43200], pa.timestamp("s", "Asia/Tokyo")), Datetime, [0, 0.5]),
     "duration": (pa.array([1234, None, 90_000], pa.duration("ms")), Numeric, [1.234, 90]),
     "codes": (pa.array(["10", None, "20"]).dictionary_encode(), Categorical, [0, 1]),
 }
@@ -31,7 +31,7 @@ ARROW = pa.table({"text": ["1,5", "2,25", "1.234"]} | {k: own[0] for k, own in T
 
 
 def of_frame(frame):
-    return table_of(as_pandas(frame), "X", ())
+    return as_table(as_pandas(frame), "X", ())
 
 
 def of_file(write, **how):
@@ -53,7 +53,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_a_typed_column_is_read_whatever_the_text_beside_it(way):
     table = WAYS[way]()
-    encoding = columns_of(table)
+    encoding = infer_encoding(table)
     kinds, values = map(type, encoding.columns), encoding.read(table).values.T
     found = dict(zip(encoding.names, zip(kinds, values, strict=True), strict=True))
     assert list(found["text"][1]) == [1.5, 2.25, 1234]
@@ -80,7 +80,7 @@ def test_a_column_of_lists_is_named_once_it_is_asked_for():
     table = of_file(lambda file: pq.write_table(arrow, file))
     assert list(table.column("a")) == [1.5, 2]
     with pytest.raises(ValueError, match=r"'tags' holds a list.*drop that"):
-        columns_of(table)
+        infer_encoding(table)
 
 
 @pytest.mark.parametrize(

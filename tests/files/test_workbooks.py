@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 from deepwarp.data.files.writing import write_table
 
 ROWS = [["north", 1, 2, 3], [None, 4, 5, 7], [None, 2, 8, 1], ["south", 9, 3, 5], [None, 6, 1, 2]]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import f as fisher
 
 from deepwarp.arrays import Floats
-from deepwarp.data.samples.covariates import Covariate
+from deepwarp.data.samples.adjustment import Covariate
 from deepwarp.predictive.latent.layers import LatentLayer, unplaced
 
 NOTABLE = 0.25

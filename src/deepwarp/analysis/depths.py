@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from deepwarp.arrays import Frame
+from deepwarp.estimators.base import configure_subfit, parallel_fits
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.estimators.running import at_a_time, make_one_of_many
 from deepwarp.training.jobs import run_all
 
 
@@ -31,11 +31,15 @@ def rank_depths(
             "rank_depths needs the deepest model to try, as in DeepGPLVM(latent_dims=(10, 6, 4))."
         )
     depths = range(len(dims), 0, -1)  # the deepest first, which checks every argument
-    n_jobs, arguments, rows = at_a_time(estimator, len(dims)), estimator.get_params(deep=False), {}
+    n_jobs, arguments, rows = (
+        parallel_fits(estimator, len(dims)),
+        estimator.get_params(deep=False),
+        {},
+    )
     jobs = []
     for depth in depths:
         model = clone(estimator).set_params(**_shallower(arguments, depth, len(dims)))
-        make_one_of_many(model, f"depth-{depth}", side_by_side=n_jobs > 1)
+        configure_subfit(model, f"depth-{depth}", side_by_side=n_jobs > 1)
         jobs.append(partial(model.fit, X, y, **fit_arguments))
     for depth, model in zip(depths, run_all(jobs, n_jobs, estimator.verbose), strict=True):
         model.set_params(n_jobs=estimator.n_jobs, verbose=estimator.verbose)

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.encoding import Encoding, Rows
-from deepwarp.data.columns.kinds import Boolean, Categorical, Dated
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
+from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.fitted import Fitted
 
@@ -18,7 +18,7 @@ def at(
     fitted: Fitted, values: Floats, *, noise: bool = True, output: int = 0
 ) -> PredictiveDistribution:
     """The prediction for rows as the model's encoding reads them."""
-    return of_output(fitted.distribution(Rows.of(values), noise=noise), output)
+    return of_output(fitted.distribution(EncodedRows.of(values), noise=noise), output)
 
 
 def is_discrete(encoding: Encoding, column: int) -> bool:
@@ -50,8 +50,8 @@ def sweep(
     else:
         reach = margin * np.ptp(known) if np.ptp(known) else 1.0
         along = np.linspace(known.min() - reach, known.max() + reach, count)
-    if isinstance(dated := encoding.columns[column], Dated):
-        along = dated.in_step(along, known[0])
+    if isinstance(dated := encoding.columns[column], Datetime):
+        along = dated.align_to_cycles(along, known[0])
     rows = np.tile(typical(encoding, values), (len(along), 1))
     rows[:, column] = along
     return rows

@@ -9,7 +9,7 @@ import pandas as pd
 from deepwarp.analysis.effects import typical
 from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.kinds import Boolean, Categorical, Dated, Numeric
+from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime, Numeric
 from deepwarp.predictive.fitted import Fitted
 
 # Across the page, and up it.
@@ -37,7 +37,7 @@ def as_cells(encoding: Encoding, values: Floats) -> pd.DataFrame:
         match column := encoding.columns[j]:
             case Categorical(levels):
                 cells[encoding.names[j]] = np.array(levels, object)[values[:, j].astype(int)]
-            case Numeric() | Boolean() | Dated():
+            case Numeric() | Boolean() | Datetime():
                 cells[encoding.names[j]] = column.cells(values[:, [j]])
     return pd.DataFrame(cells)
 

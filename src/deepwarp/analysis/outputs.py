@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
-from deepwarp.names import folded
 from deepwarp.predictive.fitted import Fitted
 
 
@@ -31,7 +31,7 @@ def output_named(model: Supervised, output: object) -> int:
         return 0
     for match in (
         lambda k: output in (names[k], k),
-        lambda k: folded(str(output)) == folded(names[k]),
+        lambda k: normalise_name(str(output)) == normalise_name(names[k]),
     ):
         if found := list(filter(match, range(len(names)))):
             return found[0]

@@ -9,10 +9,10 @@ from deepwarp.analysis.space.axes import Choice
 from deepwarp.analysis.space.inputs import Space, by_input, space_of
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
-from deepwarp.cautions import warn
-from deepwarp.data.columns.encoding import Encoding, Rows
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.exceptions import warn
 from deepwarp.predictive.functions import Drawn
 from deepwarp.runtime import limits
 
@@ -52,7 +52,7 @@ def sobol_indices(
             [a, b, *(np.where(swapped, b, a) for swapped in np.eye(n_inputs, dtype=bool))]
         )
         functions = Drawn(fitted, min(_SHARING, count - start), rng)
-        f = one_output(model, functions.at(Rows.of(space.at(u))), output)
+        f = one_output(model, functions.at(EncodedRows.of(space.at(u))), output)
         f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
         variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
         # The estimators of Saltelli et al. (2010) and of Jansen (1999).

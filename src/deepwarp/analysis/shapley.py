@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.outputs import output_named
-from deepwarp.arrays import Floats, Frame, Ints, spread
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.arrays import Floats, Frame, Ints, evenly_spaced
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.scaling import Scaling
-from deepwarp.estimators.supervised import Supervised, fitted_of, rows_of
+from deepwarp.estimators.supervised import Supervised, encode_rows, fitted_of
 from deepwarp.runtime import limits
 from deepwarp.training.jobs import progress_bar
 
@@ -46,7 +46,7 @@ def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFra
     """
     if not isinstance(model, Supervised):
         raise ValueError(f"explain needs a regressor or classifier, not a {type(model).__name__}.")
-    fitted, rows = fitted_of(model), rows_of(model, X)
+    fitted, rows = fitted_of(model), encode_rows(model, X)
     chosen = (
         _class_named(model, output) if hasattr(model, "classes_") else output_named(model, output)
     )
@@ -56,7 +56,7 @@ def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFra
         len(rows.values), len(rows.values) > _MANY and model.verbose, "row", "Explaining"
     ) as bar:
         for start in range(0, len(rows.values), _MANY):
-            parts.append(explainer(rows.some(slice(start, start + _MANY))).frame(chosen))
+            parts.append(explainer(rows.take(slice(start, start + _MANY))).frame(chosen))
             bar.update(len(parts[-1]))
     table = pd.concat(parts, ignore_index=True)
     names = [f"{name} (input)" if name in SUMMARIES else name for name in fitted.encoding.names]
@@ -104,7 +104,7 @@ class Explainer:
             )
         if (gaps := encoding.gaps) is None:
             raise ValueError("This model keeps no training rows to compare with. Fit it again.")
-        training = gaps.completed(np.where(gaps.known, gaps.donors, np.nan))
+        training = gaps.transform(np.where(gaps.known, gaps.donors, np.nan))
         self._mean = self._fitted.expectation(of_classes=self._by_class)
         self._owner = np.searchsorted(encoding.used, gaps.owners)
         means = self._mean(training)
@@ -118,9 +118,9 @@ class Explainer:
         own = np.repeat(np.arange(len(groups)), sizes)
         self._offset = self._against(training[np.concatenate(groups)], own).mean(axis=0)
 
-    def __call__(self, rows: Rows) -> Explanation:
+    def __call__(self, rows: EncodedRows) -> Explanation:
         encoding, each = self._fitted.encoding, np.arange(len(self._weights))
-        x, stds = encoding.completed(rows.values), tuple[Floats, ...]()
+        x, stds = encoding.transform(rows.values), tuple[Floats, ...]()
         pairs = self._against(np.repeat(x, len(each), axis=0), np.tile(each, len(x)))
         values = np.zeros((*rows.values.shape, len(self._base)))
         by_row = pairs.reshape(len(x), len(each), *pairs.shape[1:])
@@ -170,7 +170,7 @@ def _representatives(x: Floats, means: Floats, count: int) -> tuple[list[int], l
 
     They are chosen so that the features keep their means and variances, as in kernel herding.
     """
-    cuts = spread(len(x) + 1, count + 1)[1:-1]
+    cuts = evenly_spaced(len(x) + 1, count + 1)[1:-1]
     groups = np.split(np.argsort(means[:, 0]), cuts)
     z = Scaling.of(x).apply(x)
     z = np.hstack([z, (z**2 - (z**2).mean(axis=0)) / 3])

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_test_split
 
-from deepwarp.arrays import Floats, Ints, spread
-from deepwarp.data.copies import Groups
+from deepwarp.arrays import Floats, Ints, evenly_spaced
+from deepwarp.data.dataset import Groups
 
 Clusters = Ints | Floats | None  # of every row, or None if rows err independently
 
@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
     def thinned(self, most: int) -> "Split":
         """With no more rows to fit to."""
-        folds = [(train[spread(len(train), most)], test) for train, test in self.folds]
+        folds = [(train[evenly_spaced(len(train), most)], test) for train, test in self.folds]
         return self._replace(
             folds=folds, method=f"{self.method}, by a fit to {len(folds[0][0])} rows"
         )
@@ -100,4 +100,4 @@ def by_group(
 
 
 def _sample(rows: Ints) -> Ints:
-    return rows[spread(len(rows), _MOST_SCORED)]
+    return rows[evenly_spaced(len(rows), _MOST_SCORED)]

@@ -12,13 +12,13 @@ from deepwarp.analysis import classes
 from deepwarp.analysis.effects import at, shuffling_costs
 from deepwarp.analysis.scores import Estimate, baselines, by_row, estimate, summary
 from deepwarp.analysis.splits import Clusters, Split
-from deepwarp.arrays import Floats, Ints, spread
-from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.streams import Part, copied
+from deepwarp.arrays import Floats, Ints, evenly_spaced
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.streams import Chunk, take_rows
+from deepwarp.estimators.base import configure_subfit, parallel_fits
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.running import at_a_time, make_one_of_many
-from deepwarp.estimators.supervised import Supervised, fitted_of, rows_of
+from deepwarp.estimators.supervised import Supervised, encode_rows, fitted_of
 from deepwarp.persistence.checkpoints import checksum
 from deepwarp.predictive.distribution import of_output
 from deepwarp.training import jobs
@@ -70,13 +70,13 @@ class UnfittableFoldError(ValueError):
 
 
 def validate(
-    model: DeepGPRegressor | DeepGPClassifier, rows: Part, split: Split, *, inputs: bool
+    model: DeepGPRegressor | DeepGPClassifier, rows: Chunk, split: Split, *, inputs: bool
 ) -> list[HeldOut | None]:
     """For each output, or None if no held-out row has it. `inputs` asks for their importance."""
     each = max(min(_SHUFFLED_CELLS // rows.x.shape[1], _SHUFFLED_ROWS) // len(split.folds), 4)
-    n_jobs, folds = at_a_time(model, len(split.folds)), []
+    n_jobs, folds = parallel_fits(model, len(split.folds)), []
     for train, test in split.folds:
-        make_one_of_many(
+        configure_subfit(
             twin := clone(model), f"fold-{checksum(train):08x}", side_by_side=n_jobs > 1
         )
         folds.append(partial(_fold, twin, rows, train, test, each * inputs))
@@ -87,13 +87,13 @@ def validate(
 
 
 def _fold(
-    model: DeepGPRegressor | DeepGPClassifier, rows: Part, train: Ints, test: Ints, shuffled: int
+    model: DeepGPRegressor | DeepGPClassifier, rows: Chunk, train: Ints, test: Ints, shuffled: int
 ) -> list[_Fold | None]:
     """By output."""
     if np.ndim(noise := getattr(model, "noise", 0)):
-        model.set_params(noise=copied(noise, train))
+        model.set_params(noise=take_rows(noise, train))
     try:
-        model.fit(rows.x.iloc[train], rows.y.iloc[train], copied(rows.weight, train))
+        model.fit(rows.x.iloc[train], rows.y.iloc[train], take_rows(rows.weight, train))
     except ValueError as error:
         raise UnfittableFoldError(
             f"Once some rows are held out, the rest cannot be fitted: {error}"
@@ -122,9 +122,9 @@ def _scored(
     test: Ints,
     shuffled: int,
 ) -> _Fold:
-    fitted, some = fitted_of(model), spread(len(test), shuffled)
-    old, new = (rows_of(model, x.iloc[rows]) for rows in (train, test))
-    x_old, x_new = (fitted.encoding.completed(rows.values) for rows in (old, new))
+    fitted, some = fitted_of(model), evenly_spaced(len(test), shuffled)
+    old, new = (encode_rows(model, x.iloc[rows]) for rows in (train, test))
+    x_old, x_new = (fitted.encoding.transform(rows.values) for rows in (old, new))
     y_old, y_new = y.iloc[train].to_numpy(), y.iloc[test].to_numpy()
     if isinstance(model, DeepGPClassifier):
         known, truth = (classes.positions(model.classes_, labels) for labels in (y_old, y_new))
@@ -133,7 +133,7 @@ def _scored(
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 
         def errors(values: Floats) -> Floats:
-            scored = classes.by_row(fitted.probabilities(Rows.of(values)), truth[some])
+            scored = classes.by_row(fitted.probabilities(EncodedRows.of(values)), truth[some])
             return -np.exp(-scored["log_loss"].to_numpy())
     else:
         ours = of_output(fitted.distribution(new), output)

@@ -7,7 +7,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-MOST_BYTES = 2**28
+MAX_BYTES = 2**28
 _ENTRIES, _STAMP = "*-cache", "deepwarp-checked"
 _ZSTD = b"\x28\xb5\x2f\xfd"  # JAX packs with this if it is installed, and otherwise with zlib
 
@@ -38,7 +38,7 @@ def prune(folder: Path) -> None:
     """Down to `MOST_BYTES`, starting with the entries that have lain unused for longest."""
     entries, total = {path: path.stat() for path in folder.glob(_ENTRIES)}, 0
     for path in sorted(entries, key=lambda p: -max(entries[p].st_atime, entries[p].st_mtime)):
-        if (total := total + entries[path].st_size) > MOST_BYTES:
+        if (total := total + entries[path].st_size) > MAX_BYTES:
             path.unlink(missing_ok=True)
 
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from types import FrameType
 
 # Seconds in which the command may store its progress. The watcher itself can be a second late.
-_PATIENCE = 0.6
-_USUAL: dict[int, Callable[[int, FrameType | None], object] | signal.Handlers] = {
+_GRACE_SECONDS = 0.6
+_DEFAULT_HANDLERS: dict[int, Callable[[int, FrameType | None], object] | signal.Handlers] = {
     signal.SIGINT: signal.default_int_handler,
     signal.SIGTERM: signal.SIG_DFL,
 }
@@ -20,7 +20,7 @@ _STOPPED = b"Stopped. With --checkpoint DIR, the same fit goes on from where it 
 
 
 @contextmanager
-def stopping_promptly() -> Iterator[None]:
+def prompt_interrupts() -> Iterator[None]:
     """A watcher ends the process soon after either, whatever its other threads are doing."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -36,7 +36,9 @@ def stopping_promptly() -> Iterator[None]:
         sys.unraisablehook = _quiet  # raised within a finaliser, it would print a traceback
         raise KeyboardInterrupt
 
-    ours = [number for number, usual in _USUAL.items() if signal.getsignal(number) is usual]
+    ours = [
+        number for number, usual in _DEFAULT_HANDLERS.items() if signal.getsignal(number) is usual
+    ]
     for number in ours:
         signal.signal(number, interrupt)
     try:
@@ -45,7 +47,7 @@ def stopping_promptly() -> Iterator[None]:
         if heard:  # a library may have made another error of it
             sys.exit(128 + heard[0])
         for number in ours:
-            signal.signal(number, _USUAL[number])
+            signal.signal(number, _DEFAULT_HANDLERS[number])
         signal.set_wakeup_fd(before)
         tell.close()
 
@@ -57,7 +59,7 @@ def _quiet(_: object) -> None:
 def _watch(hear: socket.socket) -> None:
     with hear:
         while numbers := hear.recv(64):
-            for number in _USUAL.keys() & {*numbers}:
+            for number in _DEFAULT_HANDLERS.keys() & {*numbers}:
                 os.write(2, _STOPPED)
-                time.sleep(_PATIENCE)
+                time.sleep(_GRACE_SECONDS)
                 os._exit(128 + number)

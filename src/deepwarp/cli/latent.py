@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import option, parsed
-from deepwarp.cli.outputs import EMBEDDING, Outputs
-from deepwarp.unused import warn_of_unused
+from deepwarp.cli.options import option, parse_value
+from deepwarp.cli.outputs import EMBEDDING, OutputFiles
+from deepwarp.exceptions import warn_of_unused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,10 +42,10 @@ Refit = Annotated[bool, typer.Option("--refit", help="Replace the model's file."
 LatentDims = Annotated[str | None, option("Such as 10, or 10,5 for two layers.", "N")]
 Scale = Annotated[str | None, option("column, or view for pixels and spectra.", "NAME")]
 
-_MOST_VIEWS = 8  # to list one by one
+_MAX_LISTED_VIEWS = 8  # to list one by one
 
 
-class Request(NamedTuple):
+class StudyOptions(NamedTuple):
     tables: list[Path]
     reading: "ReadOptions"
     id_column: str | None
@@ -72,28 +72,28 @@ class Study(NamedTuple):
     labels: list[str]
 
 
-def study_of(
-    request: Request,
+def open_study(
+    request: StudyOptions,
     options: Mapping[str, object],
     how: Mapping[str, object],
-    outputs: Outputs,
+    outputs: OutputFiles,
     tell: Callable[[str], None],
     *,
     leads: bool = True,
 ) -> Study:
     """`options` are the model's arguments as typed, and `how` those of the run."""
     from deepwarp.cli.samples import read_samples
-    from deepwarp.data.frames import sentinels
-    from deepwarp.data.samples.h5ad import is_h5ad
+    from deepwarp.data.samples.containers import is_h5ad
+    from deepwarp.data.validation import as_sentinels
     from deepwarp.estimators.latent_model import covariates_in, dialect_of, file_views, keep_dialect
 
-    given = {name: parsed(value) for name, value in options.items() if value is not None}
+    given = {name: parse_value(value) for name, value in options.items() if value is not None}
     of_a_fit = [
         *given,
         *["time"] * bool(request.time),
         *["report"] * bool(outputs.path("--report")),
     ]
-    model, reading, covariates = _stored(request, of_a_fit), request.reading, request.covariates
+    model, reading, covariates = _load_model(request, of_a_fit), request.reading, request.covariates
     if model is None:
         outputs = outputs._replace(
             by_flag={**outputs.by_flag, "--model": (request.model, EMBEDDING)}
@@ -102,7 +102,7 @@ def study_of(
         outputs.check([*request.tables, None if model is None else request.model])
     use_compilation_cache()
     if model is not None:
-        missing = reading.missing + sentinels(model.missing_values)
+        missing = reading.missing + as_sentinels(model.missing_values)
         reading = reading._replace(missing=missing, usual=dialect_of(model))
         covariates = [covariate.name for covariate in covariates_in(model)]
     named = [*(request.labels or ()), *(covariates or ()), request.time, request.sequence]
@@ -120,7 +120,7 @@ def study_of(
         samples = samples.declaring({c.name: c.levels for c in known})
         sheet = samples.sheet({c.name: "text" if c.levels else "number" for c in known})
         return Study(samples, views, sheet, model, False, labels)
-    study = _fitted(request, samples, labels, {**given, **how}, tell)
+    study = _fit_model(request, samples, labels, {**given, **how}, tell)
     if request.model is not None and leads:
         keep_dialect(study.model, samples.dialect())
         with outputs.writing("--model") as path:
@@ -129,7 +129,7 @@ def study_of(
     return study
 
 
-def size_of(name: str, view: "pd.DataFrame") -> str:
+def describe_view(name: str, view: "pd.DataFrame") -> str:
     absent, gaps = view.isna().all(axis=1).sum(), view.isna().to_numpy().mean()
     return (
         f"{name}: {len(view) - absent} of {len(view)} samples, {view.shape[1]} columns, "
@@ -137,7 +137,7 @@ def size_of(name: str, view: "pd.DataFrame") -> str:
     )
 
 
-def _stored(request: Request, of_a_fit: Sequence[str]) -> "DeepGPLVM | None":
+def _load_model(request: StudyOptions, of_a_fit: Sequence[str]) -> "DeepGPLVM | None":
     from deepwarp.estimators.loading import load
     from deepwarp.estimators.lvm import DeepGPLVM
 
@@ -160,31 +160,31 @@ def _stored(request: Request, of_a_fit: Sequence[str]) -> "DeepGPLVM | None":
     return model
 
 
-def _fitted(
-    request: Request,
+def _fit_model(
+    request: StudyOptions,
     samples: "Samples",
     labels: list[str],
     arguments: Mapping[str, object],
     tell: Callable[[str], None],
 ) -> Study:
+    from deepwarp.arguments import look_up
     from deepwarp.cli.samples import view_name
-    from deepwarp.data.cells.gaps import USUAL
+    from deepwarp.data.cells.parser import NA_VALUES
     from deepwarp.estimators.lvm import DeepGPLVM
-    from deepwarp.names import look_up
 
     surveys = samples.views(request.drop or [], request.categorical or [])
     views, names = {name: survey.x for name, survey in surveys.items()}, {n: n for n in surveys}
     typed = (name if name in names else view_name(Path(name)) for name in request.counts or ())
     counts = [name if name in names else look_up(name, names, "view") for name in typed]
     worded = samples.named(request.categorical or (), strictly=False)
-    samples = samples.declaring(dict.fromkeys(worded, USUAL))
+    samples = samples.declaring(dict.fromkeys(worded, NA_VALUES))
     covariates = samples.named(request.covariates or ())
     sheet = samples.sheet({name: "text" if name in worded else None for name in covariates})
     times = None if request.time is None else samples.note(request.time)
     if times is not None and times.dtype.kind not in "fM":
         raise ValueError(f"Column {request.time!r} must hold numbers, or dates such as 2024-03-31.")
     for name, survey in surveys.items():
-        tell("\n".join([size_of(name, survey.x), *survey.lines()]))
+        tell("\n".join([describe_view(name, survey.x), *survey.lines()]))
     several, missing = len(views) > 1, request.reading.missing or None
     model = DeepGPLVM(counts=(counts if several else True) if counts else None)
     model.set_params(missing_values=missing, **arguments).fit(
@@ -195,11 +195,11 @@ def _fitted(
     )
     views = dict(zip(model.layers_[0].groups, views.values(), strict=True))
     study = Study(samples, views, sheet, model, True, labels)
-    tell("\n".join(_structure(study)))
+    tell("\n".join(_describe_layers(study)))
     return study
 
 
-def _structure(study: Study) -> Iterator[str]:
+def _describe_layers(study: Study) -> Iterator[str]:
     from deepwarp.analysis.associations import NOTABLE, associations
 
     labels = {name: study.samples.label(name) for name in study.labels}
@@ -214,4 +214,4 @@ def _structure(study: Study) -> Iterator[str]:
             shares = [f"{share:.0%}" + several * f" of {name}" for name, share, on in uses if on]
             top = "" if h else "; most of " + ", ".join(layer.top_features(dim, 3).index)
             goes = "".join(f"; goes with {n} ({s:.0%})" for n, s in told.items() if s >= NOTABLE)
-            yield f"  z{dim} explains {', '.join(shares[:_MOST_VIEWS])}{top}{goes}"
+            yield f"  z{dim} explains {', '.join(shares[:_MAX_LISTED_VIEWS])}{top}{goes}"

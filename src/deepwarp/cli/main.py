@@ -20,9 +20,8 @@ from deepwarp.cli.commands.impute import impute
 from deepwarp.cli.commands.predict import predict
 from deepwarp.cli.commands.sobol import sobol
 from deepwarp.cli.commands.suggest import suggest
-from deepwarp.cli.flags import in_flags
-from deepwarp.cli.interrupts import stopping_promptly
-from deepwarp.cli.terminal import say
+from deepwarp.cli.interrupts import prompt_interrupts
+from deepwarp.cli.terminal import in_flags, say
 
 # It saves a third of compiling. XLA takes it only for a whole process, so the library goes without.
 NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
@@ -83,7 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
         os.environ.setdefault("XLA_FLAGS", NO_UNROLLING)
     try:
-        with warnings.catch_warnings(), stopping_promptly():
+        with warnings.catch_warnings(), prompt_interrupts():
             warnings.showwarning = partial(_print_warning, set())
             app(arguments, prog_name="deepwarp")
     except (ValueError, OSError, FloatingPointError) as error:

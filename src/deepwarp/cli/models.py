@@ -1,21 +1,37 @@
 """A saved model, and the columns of a new table that it reads."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from deepwarp.analysis import maps
 from deepwarp.analysis.shapley import SUMMARIES, Explanation
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.cli.options import two_columns
+from deepwarp.cli.terminal import say
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.kinds import Datetime, Numeric
+from deepwarp.data.files.dialect import ReadOptions
+from deepwarp.data.files.tables import Table
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.loading import load
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.estimators.supervised import (
+    Supervised,
+    encode_table,
+    fitted_of,
+    open_for_model,
+    target_names,
+)
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.predictive.distribution import KEPT_ROWS, mean_and_std
+
+_GRID_SIDE, _MAX_GRID_SIDE = 100, 3000
 
 
 def load_model(path: Path) -> Supervised:
@@ -31,7 +47,7 @@ def load_regressor(path: Path) -> DeepGPRegressor:
     return model
 
 
-def predictions(model: Supervised, inputs: Rows, level: float) -> Mapping[str, ArrayLike]:
+def predictions(model: Supervised, inputs: EncodedRows, level: float) -> Mapping[str, ArrayLike]:
     if isinstance(model, DeepGPClassifier):
         p = model.predict_proba(inputs)
         each = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
@@ -76,7 +92,7 @@ def with_columns(cells: pd.DataFrame, *groups: Mapping[str, ArrayLike]) -> pd.Da
     return cells
 
 
-def pieces(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
+def batch_slices(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
     """So few rows that each question about them finds their distribution still worked out."""
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
@@ -88,3 +104,55 @@ def warn_of_flags(count: int, n_rows: int, more: str) -> None:
             f"outside the training range. {more}",
             stacklevel=1,
         )
+
+
+class Query(NamedTuple):
+    n_rows: int
+    # So many rows at a time, as they are written and as the model reads them.
+    pieces: Callable[[int], Iterator[tuple[pd.DataFrame, EncodedRows]]]
+
+
+def table_query(model: Supervised, path: Path, reading: ReadOptions) -> Query:
+    rows = open_for_model(model, path, reading)
+
+    def each(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
+        for block in rows.blocks() if rows.source.is_long else ():  # a bad cell is found at once
+            encode_table(model, block)
+        for block in rows.blocks():
+            inputs = encode_table(model, block)
+            for piece in batch_slices(len(block.cells), size):
+                yield block.cells.iloc[piece], inputs.take(piece)
+
+    return Query(rows.n_rows, each)
+
+
+def grid_query(model: Supervised, text: str, reading: ReadOptions) -> Query:
+    """From X,Y or X,Y:N."""
+    if reading != ReadOptions():
+        warn_of_unused("An option for reading a table", "--grid reads none")
+    names, _, side = text.rpartition(":")
+    if not (names and side.strip().lstrip("-").isdecimal()):
+        names, side = text, str(_GRID_SIDE)
+    if not 2 <= (count := int(side)) <= _MAX_GRID_SIDE:
+        raise ValueError(f"--grid takes from 2 to {_MAX_GRID_SIDE} points a side; got {count}.")
+    fitted = fitted_of(model)
+    encoding = fitted.encoding
+    inputs = pd.DataFrame(columns=[encoding.names[j] for j in encoding.used])
+    pair = two_columns(Table("The model", inputs), names, "--grid X,Y or --grid X,Y:200")
+    axes = [encoding.names.index(name) for name in pair]
+    for name, j in zip(pair, axes, strict=True):
+        if not isinstance(column := encoding.columns[j], Numeric | Datetime):
+            raise ValueError(f"--grid needs numbers or dates, but {name!r} holds {column}.")
+        if encoding.gaps is None:
+            raise ValueError("This model does not know its inputs' range. Fit it again.")
+    held = maps.as_cells(encoding, maps.grid(fitted, axes, count, np.arange(1))).drop(columns=pair)
+    if held.size:
+        shown = ", ".join(f"{name}={cells[0]}" for name, cells in held.iloc[:, :8].items())
+        say(f"Held at typical values: {shown}{', ...' * (held.size > 8)}.", aside=True)
+
+    def each(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
+        for start in range(0, count**2, size):
+            values = maps.grid(fitted, axes, count, np.arange(start, min(start + size, count**2)))
+            yield maps.as_cells(encoding, values)[[*pair, *held]], EncodedRows.of(values)
+
+    return Query(count**2, each)

@@ -1,13 +1,53 @@
 """The files that a command writes, and the one rule for what they may replace."""
 
+import hashlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from deepwarp.cli import receipts
 from deepwarp.data.files.paths import check_writable
+
+_ATTRIBUTE = "user.deepwarp.written"
+_MAX_CHECKSUMS = 10_000  # in the cache
+
+
+def record_checksum(path: Path, command: str) -> None:
+    receipt, entry = _checksum(path, command), _checksum_path(path)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setxattr(path, _ATTRIBUTE, receipt)
+    with suppress(OSError):
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        entry.write_bytes(receipt)
+        if len(entries := list(entry.parent.iterdir())) > _MAX_CHECKSUMS:
+            for old in sorted(entries, key=os.path.getmtime)[: _MAX_CHECKSUMS // 10]:
+                old.unlink()
+
+
+def matches_checksum(path: Path, command: str) -> bool:
+    """Whether the file is, to the byte, as this command left it."""
+    kept = []
+    if sys.platform == "linux":
+        with suppress(OSError):
+            kept.append(os.getxattr(path, _ATTRIBUTE))
+    with suppress(OSError):
+        kept.append(_checksum_path(path).read_bytes())
+    return bool(kept) and _checksum(path, command) in kept
+
+
+def _checksum(path: Path, command: str) -> bytes:
+    with path.open("rb") as file:
+        return f"{command} {hashlib.file_digest(file, 'sha256').hexdigest()}".encode()
+
+
+def _checksum_path(path: Path) -> Path:
+    from platformdirs import user_cache_path
+
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    return user_cache_path("deepwarp") / "written" / name
 
 
 class Format(NamedTuple):
@@ -24,8 +64,8 @@ PAGE, PICTURE = Format((".html", ".htm")), Format((".png", ".svg", ".pdf"))
 MODEL = Format((".dw", ".safetensors"), estimators=("DeepGPRegressor", "DeepGPClassifier"))
 EMBEDDING = MODEL._replace(estimators=("DeepGPLVM",))
 
-_STANDARD = Path("-")
-_FOREIGN = (
+STANDARD_STREAM = Path("-")
+_OTHER_ENDINGS = (
     ".tif .tiff .geotiff .gpkg .geojson .shp .kml .kmz .gml .gpx .fgb .asc .grd .grib .nc .zarr "
     ".xls .xlsm .xlsb .ods .numbers .dbf .db .sqlite .duckdb .mdb .accdb .sql .tab .arff "
     ".json .jsonl .ndjson .xml .yaml .yml .toml .feather .arrow .ipc .orc .avro .pq .parq "
@@ -33,10 +73,16 @@ _FOREIGN = (
     ".xpt .jmp .pkl .pickle .joblib .onnx .pmml .pt .pth .keras .doc .docx .odt .rtf .ppt .pptx "
     ".md .tex .ipynb .py .jpg .jpeg .gif .bmp .webp .eps .zip .tar .tgz .gz .bz2 .xz .zst .lz4 .7z"
 )
-_NAMED = {*_FOREIGN.split(), *SAMPLES.endings, *PAGE.endings, *PICTURE.endings, *MODEL.endings}
+_KNOWN_ENDINGS = {
+    *_OTHER_ENDINGS.split(),
+    *SAMPLES.endings,
+    *PAGE.endings,
+    *PICTURE.endings,
+    *MODEL.endings,
+}
 
 
-class Outputs(NamedTuple):
+class OutputFiles(NamedTuple):
     """A file is replaced only if it is the command's own output and holds nothing else."""
 
     command: str
@@ -53,12 +99,14 @@ class Outputs(NamedTuple):
             raise ValueError(f"{', '.join(named)} must name different files.")
         read = [path for path in inputs if path is not None]
         for flag, path in named.items():
-            if path == _STANDARD:
+            if path == STANDARD_STREAM:
                 if flag == "-o" and self.by_flag[flag][1].is_table:
                     continue
                 raise ValueError(f"{flag} needs the name of a file.")
             for own in read if path.exists() else ():
-                if os.path.samestat(path.stat(), os.fstat(0) if own == _STANDARD else own.stat()):
+                if os.path.samestat(
+                    path.stat(), os.fstat(0) if own == STANDARD_STREAM else own.stat()
+                ):
                     raise ValueError(
                         f"The output would overwrite {path}. Give {flag} another name."
                     )
@@ -71,11 +119,11 @@ class Outputs(NamedTuple):
         """The file is checked again, since someone may have typed into it during the work."""
         path, kind = self.by_flag[flag]
         assert path is not None
-        if path != _STANDARD:
+        if path != STANDARD_STREAM:
             self._check_replaceable(flag, path)
         yield path
-        if path != _STANDARD and not kind.estimators:
-            receipts.record(path, self.command)
+        if path != STANDARD_STREAM and not kind.estimators:
+            record_checksum(path, self.command)
 
     def _check_replaceable(self, flag: str, path: Path) -> None:
         if self.force or not path.is_file() or not path.stat().st_size:
@@ -83,7 +131,7 @@ class Outputs(NamedTuple):
         if estimators := self.by_flag[flag][1].estimators:
             is_own, fault = _estimator_in(path) in estimators, "is no model of"
         else:
-            is_own = receipts.is_recorded(path, self.command)
+            is_own = matches_checksum(path, self.command)
             fault = "has been changed or was not written by"
         if is_own:
             return
@@ -97,7 +145,7 @@ def _check_ending(flag: str, path: Path, kind: Format) -> None:
     name = path.name.lower()
     if kind.is_table and not name.endswith(".h5ad.gz"):
         name = name.removesuffix(".gz")
-    if (ending := Path(name).suffix) in _NAMED and ending not in kind.endings:
+    if (ending := Path(name).suffix) in _KNOWN_ENDINGS and ending not in kind.endings:
         raise ValueError(
             f"{path} names a {ending} file, which {flag} does not write. Give it one of these "
             f"endings: {', '.join(kind.endings)}."

@@ -9,23 +9,23 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.analysis import splits
-from deepwarp.cli.reading import listed, two_columns
+from deepwarp.cli.options import listed_columns, two_columns
 from deepwarp.data.cells.numerals import is_number
-from deepwarp.data.columns.kinds import as_levels
-from deepwarp.data.columns.survey import Survey
-from deepwarp.data.copies import settings_of
-from deepwarp.data.files.sources import Source
+from deepwarp.data.columns.kinds import normalise_levels
+from deepwarp.data.columns.profile import Profile
+from deepwarp.data.dataset import replicate_groups
+from deepwarp.data.files.reader import TableReader
 from deepwarp.data.files.tables import Table
-from deepwarp.data.from_files import Roles, training_file, without_gaps
+from deepwarp.data.from_files import ColumnRoles, complete_column, read_training_file
 from deepwarp.data.streams import Stream
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference.efforts import FEW_INPUTS
-from deepwarp.unused import warn_of_unused
 
-_FEWEST_ROWS = 10  # below this, held-out scores say nothing
-_REHEARSED = 20_000  # rows of a streamed table: more would take as long as the fit to all
+_MIN_ROWS = 10  # below this, held-out scores say nothing
+_MAX_VALIDATION_ROWS = 20_000  # rows of a streamed table: more would take as long as the fit to all
 
 
-class Options(NamedTuple):
+class ColumnOptions(NamedTuple):
     """What the options say of the columns."""
 
     targets: list[str]
@@ -37,9 +37,9 @@ class Options(NamedTuple):
     split: str | None
 
 
-class Problem(NamedTuple):
+class TrainingSetup(NamedTuple):
     source: str
-    survey: Survey  # of the stream's sample, to which the split also applies
+    survey: Profile  # of the stream's sample, to which the split also applies
     stream: Stream
     set_aside: int
     split: splits.Split | None
@@ -63,15 +63,20 @@ class Problem(NamedTuple):
         names += f" ({self.y.nunique()} classes)" if self.has_classes else ""
         aside = f" {self.set_aside} row(s) without a target were set aside." * bool(self.set_aside)
         head = f"{self.source}: {rows} rows, {inputs} input(s), target {names}.{aside}"
-        few = [f"No held-out scores: they need at least {_FEWEST_ROWS} rows."]
+        few = [f"No held-out scores: they need at least {_MIN_ROWS} rows."]
         if some < rows:
             head += f" The columns, scores and report are those of a fair sample of {some} rows."
-        return [head, *self.survey.lines(), *few * (rows < _FEWEST_ROWS)]
+        return [head, *self.survey.lines(), *few * (rows < _MIN_ROWS)]
 
 
-def pose(
-    source: Source, options: Options, holdout: float | None, seed: int, *, finds_levels: bool
-) -> Problem:
+def set_up_training(
+    source: TableReader,
+    options: ColumnOptions,
+    holdout: float | None,
+    seed: int,
+    *,
+    finds_levels: bool,
+) -> TrainingSetup:
     if holdout is not None and not 0 <= holdout <= 0.5:
         raise ValueError(f"--holdout must lie between 0 and 0.5, got {holdout}.")
     way, _, by = (options.split or "random").partition(":")
@@ -85,21 +90,25 @@ def pose(
     places = two_columns(source.head, by, "--split blocks:X,Y") if way == "blocks" else None
     by = by if places else by and source.head.find(by)
     roles = _roles(source.head, options, by * (way == "group"))
-    table, survey, stream, aside = training_file(source, roles._replace(finds_levels=finds_levels))
+    table, survey, stream, aside = read_training_file(
+        source, roles._replace(finds_levels=finds_levels)
+    )
     split, y = None, stream.sample.y
-    if holdout != 0 and len(y) >= _FEWEST_ROWS:
+    if holdout != 0 and len(y) >= _MIN_ROWS:
         if way == "random":
-            split = splits.at_random(settings_of(survey.x), holdout, seed)
+            split = splits.at_random(replicate_groups(survey.x), holdout, seed)
         elif places:
-            cells = np.column_stack([without_gaps(table, n, "number", "--split") for n in places])
+            cells = np.column_stack(
+                [complete_column(table, n, "number", "--split") for n in places]
+            )
             split = splits.by_blocks(cells, holdout, seed, " and ".join(map(repr, places)))
         elif by:
             split = _split_by(table, way, by, holdout, seed)
         else:
             split = splits.by_time(np.arange(len(y)), holdout, "their order in the file")
     if split and stream.rest and survey.x.shape[1] > FEW_INPUTS:
-        split = split.thinned(_REHEARSED)
-    return Problem(table.source, survey, stream, aside, split)
+        split = split.thinned(_MAX_VALIDATION_ROWS)
+    return TrainingSetup(table.source, survey, stream, aside, split)
 
 
 def by_target(
@@ -115,9 +124,9 @@ def by_target(
     return {name: values.get("", values)} if values else {}
 
 
-def _roles(table: Table, options: Options, groups: str) -> Roles:
-    targets = listed(table, [_by_position(table, name) for name in options.targets])
-    chosen, dropped = listed(table, options.inputs), listed(table, options.drop)
+def _roles(table: Table, options: ColumnOptions, groups: str) -> ColumnRoles:
+    targets = listed_columns(table, [_by_position(table, name) for name in options.targets])
+    chosen, dropped = listed_columns(table, options.inputs), listed_columns(table, options.drop)
     if both := [name for name in targets if name in chosen]:
         raise ValueError(f"--inputs lists the target, {both[0]!r}. Take it out.")
     inputs = [name for name in chosen or table.columns if name not in (*targets, *dropped)]
@@ -130,8 +139,10 @@ def _roles(table: Table, options: Options, groups: str) -> Roles:
     spoken_for = {groups: "the groups of --split"} if groups and not chosen else {}
     pairs = ((weights, "read by --weights"), (noise, "read by --noise"))
     spoken_for |= {name: reason for name, reason in pairs if name is not None}
-    categorical = listed(table, options.categorical)
-    return Roles(targets, inputs, bool(chosen), categorical, weights, noise, known, spoken_for)
+    categorical = listed_columns(table, options.categorical)
+    return ColumnRoles(
+        targets, inputs, bool(chosen), categorical, weights, noise, known, spoken_for
+    )
 
 
 def _by_position(table: Table, name: str) -> str:
@@ -140,9 +151,9 @@ def _by_position(table: Table, name: str) -> str:
 
 
 def _split_by(table: Table, way: str, by: str, share: float | None, seed: int) -> splits.Split:
-    cells = without_gaps(table, by, "text" if way == "group" else None, "--split")
+    cells = complete_column(table, by, "text" if way == "group" else None, "--split")
     if way == "group":
-        return splits.by_group(as_levels(cells).to_numpy(), share, seed, repr(by))
+        return splits.by_group(normalise_levels(cells).to_numpy(), share, seed, repr(by))
     if cells.dtype.kind not in "fM":
         raise ValueError(f"--split time needs dates or numbers, but {by!r} holds text.")
     return splits.by_time(cells.to_numpy(), share, repr(by))

@@ -6,24 +6,22 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Frame, Ints
-from deepwarp.cautions import warn
 from deepwarp.data.cells.dates import is_date
-from deepwarp.data.cells.gaps import USUAL
 from deepwarp.data.cells.numerals import is_number
-from deepwarp.data.cells.parser import Kind
+from deepwarp.data.cells.parser import NA_VALUES, Kind
 from deepwarp.data.cells.typed import as_text
-from deepwarp.data.columns.survey import Survey, as_categories, survey
+from deepwarp.data.columns.profile import Profile, as_categories, profile_columns
 from deepwarp.data.files.dialect import Dialect, ReadOptions
-from deepwarp.data.files.sources import read_table
+from deepwarp.data.files.reader import read_table
 from deepwarp.data.files.tables import Table
-from deepwarp.data.samples.containers import dense
-from deepwarp.data.samples.h5ad import is_h5ad, read_h5ad
+from deepwarp.data.samples.containers import densify, is_h5ad, read_h5ad
 from deepwarp.estimators.latent_model import file_views
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.names import folded
+from deepwarp.exceptions import warn
 
-_FEW_NOTES = 20  # columns, up to which a table that holds labels may be a sample sheet
+_MAX_SHEET_COLUMNS = 20  # columns, up to which a table that holds labels may be a sample sheet
 
 
 class Samples(NamedTuple):
@@ -42,15 +40,15 @@ class Samples(NamedTuple):
         kept = {n: [c for c in t.columns if c not in dropped] for n, t in self.tables.items()}
         return {name: columns for name, columns in kept.items() if columns}
 
-    def views(self, drop: Sequence[str], categorical: Sequence[str]) -> dict[str, Survey]:
+    def views(self, drop: Sequence[str], categorical: Sequence[str]) -> dict[str, Profile]:
         by_view, declared, kept = {}, self._own(categorical), self.with_columns(drop)
         if not kept:
             raise ValueError("No column is left to embed.")
         for name, columns in kept.items():
             table = as_categories(self.tables[name], [*declared & {*columns}])
-            surveyed = survey(table, columns, False, {}, True)
+            surveyed = profile_columns(table, columns, False, {}, True)
             by_view[name] = surveyed._replace(x=self._joined(name, surveyed.x))
-            if len(kept) > 1 and name in self.sheets and len(columns) <= _FEW_NOTES:
+            if len(kept) > 1 and name in self.sheets and len(columns) <= _MAX_SHEET_COLUMNS:
                 warn(
                     f"{table.source} also has {', '.join(surveyed.x)}, which is learned from. "
                     "Name what only describes the samples with --label, --covariate or --drop."
@@ -59,8 +57,8 @@ class Samples(NamedTuple):
 
     def named(self, texts: Iterable[str], *, strictly: bool = True) -> list[str]:
         """The notes that a repeated option names, each time one or several with commas."""
-        known = {folded(name): name for name in self.notes}
-        names = (folded(name) for text in texts for name in _names_in(text, known))
+        known = {normalise_name(name): name for name in self.notes}
+        names = (normalise_name(name) for text in texts for name in _names_in(text, known))
         return list(dict.fromkeys(known[name] for name in names if strictly or name in known))
 
     def declaring(self, levels: Mapping[str, Collection[str]]) -> "Samples":
@@ -92,9 +90,12 @@ class Samples(NamedTuple):
 
     def apart_from(self, views: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         """Any id, the notes, and the columns that these views lack, as they were given."""
-        used, table = {folded(str(c)) for view in views.values() for c in view}, self.described()
+        used, table = (
+            {normalise_name(str(c)) for view in views.values() for c in view},
+            self.described(),
+        )
         for name, own in self.tables.items():
-            rest = [c for c in own.columns if folded(c) not in used and c not in table]
+            rest = [c for c in own.columns if normalise_name(c) not in used and c not in table]
             table[rest] = self._joined(name, own.cells[rest]).to_numpy()
         return table
 
@@ -115,8 +116,10 @@ class Samples(NamedTuple):
             if view.labels is None:
                 holders = [n for n, t in self.tables.items() if len(t.columns) == view.width]
             else:
-                wanted = {*map(folded, view.labels)}
-                holders = [n for n, t in self.tables.items() if wanted <= {*map(folded, t.columns)}]
+                wanted = {*map(normalise_name, view.labels)}
+                holders = [
+                    n for n, t in self.tables.items() if wanted <= {*map(normalise_name, t.columns)}
+                ]
             twins = [other.name for other in views if other.labels == view.labels]
             if view.name in self.tables:
                 holders = [view.name]
@@ -137,7 +140,7 @@ class Samples(NamedTuple):
                     if kind == "number" and label in plain:
                         cells[label] = plain[label]
                     else:  # with NA as it is, since the model knows whether that is a level
-                        cells[label] = table.column(table.find(label, labels), kind, USUAL)
+                        cells[label] = table.column(table.find(label, labels), kind, NA_VALUES)
                 by_view[view.name] = self._joined(name, pd.DataFrame(cells))
         if not by_view:
             for label in views[0].labels or ():
@@ -152,8 +155,12 @@ class Samples(NamedTuple):
 
     def _own(self, names: Sequence[str]) -> set[str]:
         """The tables' columns among these."""
-        spoken_for = {folded(str(name)) for name in (self.notes.index.name, *self.notes)}
-        return {_held(self.tables, name)[1] for name in names if folded(name) not in spoken_for}
+        spoken_for = {normalise_name(str(name)) for name in (self.notes.index.name, *self.notes)}
+        return {
+            _find_column(self.tables, name)[1]
+            for name in names
+            if normalise_name(name) not in spoken_for
+        }
 
     def _joined(self, name: str, columns: pd.DataFrame) -> pd.DataFrame:
         return columns.set_axis(self.tables[name].cells.index).reindex(self.notes.index)
@@ -179,7 +186,7 @@ def read_samples(
         if is_h5ad(path):
             reading.warn_of_unused(str(path), "AnnData")
             annotated[name] = read_h5ad(path)
-            tables[name] = _of_annotated(path, annotated[name], reading, id_column)
+            tables[name] = _anndata_table(path, annotated[name], reading, id_column)
             continue
         expected = [part for note in notes for part in (note, *note.split(","))]
         named = [] if transpose else [n for n in (id_column, *expected, *learned) if n is not None]
@@ -188,7 +195,7 @@ def read_samples(
         ids = _apparent_id(table, [*expected, *learned]) if ids is None else ids
         if ids is None and len(paths) > 1:
             raise ValueError(f"Name the column that {path} is to be joined on, with --id.")
-        tables[name] = table if ids is None else _indexed(table, table.find(ids))
+        tables[name] = table if ids is None else _set_index(table, table.find(ids))
     first, *others = (table.cells.index for table in tables.values())
     for name, table in tables.items() if others else ():
         rest = (t.cells.index for other, t in tables.items() if other != name)
@@ -196,12 +203,12 @@ def read_samples(
             raise ValueError(f"{table.source} shares no sample id with another table. Check --id.")
     described = pd.DataFrame(index=first.append(others).unique())
     levels = dict[str, Collection[str]]()
-    known = {folded(column) for table in tables.values() for column in table.columns}
+    known = {normalise_name(column) for table in tables.values() for column in table.columns}
     for asked in (name for text in notes for name in _names_in(text, known)):
-        if folded(asked) == folded(str(first.name)):
+        if normalise_name(asked) == normalise_name(str(first.name)):
             described[first.name] = described.index
             continue
-        holder, note = _held(tables, asked)
+        holder, note = _find_column(tables, asked)
         described[note] = holder.cells[note].astype(object)
         levels[note] = [*map(str, getattr(holder.cells[note].dtype, "categories", ()))]
         for table in tables.values():
@@ -221,31 +228,31 @@ def read_samples(
     return Samples(tables, described, first.name is not None, annotated, sheets, levels)
 
 
-def _of_annotated(path: Path, adata: Frame, reading: ReadOptions, id_column: str | None) -> Table:
+def _anndata_table(path: Path, adata: Frame, reading: ReadOptions, id_column: str | None) -> Table:
     """With all of `obs` before X, until the notes have been taken."""
     notes, name = adata.obs.drop(columns=adata.var_names, errors="ignore"), adata.obs_names.name
-    cells, ids = pd.concat([notes, dense(adata)], axis=1), id_column or name or "id"
+    cells, ids = pd.concat([notes, densify(adata)], axis=1), id_column or name or "id"
     if ids not in cells:
         cells = pd.concat([adata.obs_names.to_frame(name=ids), cells], axis=1)
     table = Table(str(path), cells.reset_index(drop=True), reading)
-    return _indexed(table, ids)
+    return _set_index(table, ids)
 
 
 def _names_in(text: str, known: Container[str]) -> list[str]:
-    return [text] if folded(text) in known else [name.strip() for name in text.split(",")]
+    return [text] if normalise_name(text) in known else [name.strip() for name in text.split(",")]
 
 
 def _by_sample(table: Table, id_column: str | None, notes: Sequence[str]) -> tuple[Table, str]:
     """With the column of its ids. A sample sheet is known by a note in its header, and stays."""
-    header = set(map(folded, table.columns))
-    if not {*map(folded, table.columns[1:])} & {*map(folded, notes)}:
-        table = _transposed(table)
-    elif id_column is not None and folded(id_column) in header:
+    header = set(map(normalise_name, table.columns))
+    if not {*map(normalise_name, table.columns[1:])} & {*map(normalise_name, notes)}:
+        table = _transpose(table)
+    elif id_column is not None and normalise_name(id_column) in header:
         return table, id_column
     return table, table.columns[0]
 
 
-def _transposed(table: Table) -> Table:
+def _transpose(table: Table) -> Table:
     """The table whose header is this one's first column."""
     names = as_text(table.cells.iloc[:, 0])
     if names.duplicated().any():
@@ -261,10 +268,14 @@ def _apparent_id(table: Table, notes: Sequence[str]) -> str | None:
     """The first column, if it has no name, or holds words that differ in every row."""
     name, cells = table.columns[0], table.cells.iloc[:, 0].astype(str).str.strip()
     words = cells.is_unique and not any(is_number(cell) or is_date(cell) for cell in cells)
-    return name if folded(name) not in map(folded, notes) and (not name or words) else None
+    return (
+        name
+        if normalise_name(name) not in map(normalise_name, notes) and (not name or words)
+        else None
+    )
 
 
-def _indexed(table: Table, column: str) -> Table:
+def _set_index(table: Table, column: str) -> Table:
     ids = table.cells[column].astype(object).fillna("").astype(str).str.strip()
     if (bad := ids.duplicated() | (ids == "")).any():
         row = int(bad.argmax())
@@ -275,8 +286,10 @@ def _indexed(table: Table, column: str) -> Table:
     )
 
 
-def _held(tables: dict[str, Table], column: str) -> tuple[Table, str]:
+def _find_column(tables: dict[str, Table], column: str) -> tuple[Table, str]:
     """The first table that has this column, and its name there."""
-    holders = (t for t in tables.values() if folded(column) in map(folded, t.columns))
+    holders = (
+        t for t in tables.values() if normalise_name(column) in map(normalise_name, t.columns)
+    )
     table = next(holders, next(iter(tables.values())))
     return table, table.find(column)

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Tensor, to_rank
 from deepwarp.core import correlations
 from deepwarp.core.linalg import squared_distances
 from deepwarp.core.parameters import Positive
-from deepwarp.names import look_up
 from deepwarp.runtime.backend import xp
 
 Columns = Iterable[int] | None

@@ -1,22 +1,156 @@
 """The table that a model is fitted to: scaled, with its copies counted, in memory or on disk."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from deepwarp.arrays import Floats, Mask, Tensor
+from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.core.flows.inputs import InputFlow, through
-from deepwarp.data.copies import HARMLESS, Merged, groups, independence, merged
 from deepwarp.data.observations import Observations
-from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.spool import Spool
-from deepwarp.data.targets import Bounds
+from deepwarp.data.streams import sample_size
+from deepwarp.data.validation import Bounds
 
-_FARTHEST = 1e3  # scaled by a sample, an outlier could lie far enough out to overflow float32
-_BLOCK = 2**15  # rows of a spool at a time
+Groups = Ints
+
+_DIGITS = 5  # of scaled values, so that a copy that went through float32 is still one
+_REPLICATE_SHARE = (
+    1 / 3
+)  # if this share of repeated settings show different targets, ties are chance
+_MAX_DUPLICATION = (
+    1.25  # rows for each independent reading: so few mislead an exact GP, but no sparse one
+)
+_FEW_OBSERVATIONS = 16  # with many copies each, so few are an experiment and no slip
+FEW_DISTINCT_INPUTS = 5  # So few cannot predict one another.
+
+_MAX_ABS_INPUT = 1e3  # scaled by a sample, an outlier could lie far enough out to overflow float32
+_CHUNK_ROWS = 2**15  # rows of a spool at a time
+
+
+def group_ids(*columns: ArrayLike) -> Groups:
+    """A number for each row, the same for equal rows, in order of first appearance."""
+    table = np.nan_to_num(np.column_stack(columns).astype(np.float64) + 0.0, nan=np.pi * 1e300)
+    _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[group]
+
+
+def independent_share(x: Floats, y: Floats, weight: Floats | None = None) -> Floats:
+    """For each scaled row, how much of an independent reading a unit of its weight is."""
+    setting, reading = _duplicate_groups(x, y)
+    value = group_ids(np.round(y, _DIGITS))[_first_rows(reading)]
+    copies, frequency = (
+        _group_sums(reading),
+        (_group_sums(value)[value] - 1) / max(len(value) - 1, 1),
+    )
+    believed = partial(_effective_counts, setting=setting, reading=reading, frequency=frequency)
+    share = (believed(copies) / copies)[reading]
+    if weight is None:
+        return share
+    # Weights keep their proportions, but cannot make more readings than as many copies would.
+    return share * min(believed(_group_sums(reading, weight)).sum() / (weight @ share), 1)
+
+
+def _duplicate_groups(x: Floats, y: Floats) -> tuple[Groups, Groups]:
+    """Each row's setting, and its reading."""
+    setting = group_ids(np.round(x, _DIGITS))
+    return setting, group_ids(setting, np.round(y, _DIGITS))
+
+
+def _effective_counts(
+    counts: Floats, setting: Groups, reading: Groups, frequency: Floats
+) -> Floats:
+    """Of each reading's `counts`, how many are believed.
+
+    `frequency` is the share of the other readings that have its target.
+    """
+    least = counts / len(counts) if len(counts) <= _FEW_OBSERVATIONS else 1.0
+    if (counts % 1 == 0).all() and counts.max() < 2**53:  # the whole table may be repeated
+        counts = counts / np.gcd.reduce(counts.astype(np.int64))
+    varied = _has_other_target(setting, reading)
+    n_varied = len(np.unique(setting[varied[reading]]))
+    # A tie is evidence of copying only as far as it is unlikely, which one of rare events is not.
+    n_tied = np.sum((1 - frequency ** np.maximum(counts - 1, 0))[~varied & (counts > 1)])
+    by_chance = min(n_varied / max(n_varied + n_tied, 1) / _REPLICATE_SHARE, 1)
+    believed = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
+    return np.maximum(believed, least)
+
+
+def replicate_groups(table: pd.DataFrame) -> Groups:
+    """A number for each row, shared by those with the same inputs, which are held out together.
+
+    Each row has its own where the settings are too few to predict one another: new rows can then
+    only be more readings of the same ones.
+    """
+    varying = table.loc[:, table.nunique(dropna=False) > 1]
+    codes = [np.zeros(len(table)), *(pd.factorize(column)[0] for _, column in varying.items())]
+    is_one_category = varying.shape[1] == 1 and varying.select_dtypes(["number", "datetime"]).empty
+    setting = group_ids(*codes)
+    return (
+        np.arange(len(table)) if is_one_category or setting.max() < FEW_DISTINCT_INPUTS else setting
+    )
+
+
+def deduplicate(x: Floats, y: Floats) -> tuple[Groups, Groups]:
+    """For a model without weights: the rows to fit to, and where among them each row has a copy."""
+    share, reading = independent_share(x, y), _duplicate_groups(x, y)[1]
+    if len(share) < _MAX_DUPLICATION * share.sum():
+        return np.arange(len(x)), np.arange(len(x))
+    turn = pd.Series(reading).groupby(reading).cumcount().to_numpy()
+    kept = np.flatnonzero(turn < np.round(_group_sums(reading, share))[reading])
+    return kept, _first_rows(reading[kept])[reading]
+
+
+def deduplicate_samples(values: Floats) -> Groups:
+    """The same without a target. Only a column that hardly repeats shows that copies are such."""
+    n_distinct = group_ids(values).max() + 1
+    if (
+        len(values) < _MAX_DUPLICATION * n_distinct
+        or pd.DataFrame(values).nunique().max() < n_distinct / 2
+    ):
+        return np.arange(len(values))
+    return deduplicate(values, np.zeros(len(values)))[0]
+
+
+class DistinctRows(NamedTuple):
+    """Each distinct row once, with the weight of all its copies."""
+
+    rows: Observations
+    group: Groups  # where each of the given rows has gone
+    held_out: Floats  # the share of a row that leaves when it is left out to be scored
+
+
+def merge_duplicates(rows: Observations) -> DistinctRows:
+    """Of one output."""
+    group = group_ids(rows.x, rows.y, rows.sides)
+    total = _group_sums(group, rows.weights)
+    distinct = rows.rows(_first_rows(group))._replace(weight=total)
+    if rows.std is not None:
+        with np.errstate(divide="ignore"):
+            variance = total / _group_sums(group, rows.weights / rows.std[:, 0] ** 2)
+        distinct = distinct._replace(std=np.sqrt(variance)[:, None])
+    # Beside other targets at its setting, a copy is a reading of its own. Otherwise all leave.
+    varied = _has_other_target(group_ids(rows.x), group)
+    return DistinctRows(distinct, group, np.where(varied, np.minimum(1 / total, 1), 1.0))
+
+
+def _group_sums(group: Groups, weight: Floats | None = None) -> Floats:
+    return np.bincount(group, weight).astype(np.float64)
+
+
+def _first_rows(group: Groups) -> Groups:
+    return np.unique(group, return_index=True)[1]
+
+
+def _has_other_target(setting: Groups, reading: Groups) -> Mask:
+    """For each distinct reading, whether its setting has another."""
+    of_reading = setting[_first_rows(reading)]
+    return np.bincount(of_reading)[of_reading] > 1
 
 
 class Units(NamedTuple):
@@ -33,7 +167,7 @@ class Units(NamedTuple):
         return int(np.size(self.y.scale))
 
     @property
-    def ends(self) -> Floats | None:
+    def bound_array(self) -> Floats | None:
         """The lower bounds and the upper ones, each shaped as `y` is. An open one is infinite."""
         return self._as_array(self.bounds)
 
@@ -76,12 +210,16 @@ class Dataset(NamedTuple):
     def in_memory(cls, units: Units, rows: Observations, *, evenly: bool = False) -> "Dataset":
         """With the weight that the rows have as independent readings, or `evenly` its mean."""
         constant = bool(is_constant(rows.y).all())
-        rows = _runs_once(units.scaled(rows if rows.sides.any() else rows._replace(side=None)))
+        rows = _discount_noise_free_repeats(
+            units.scaled(rows if rows.sides.any() else rows._replace(side=None))
+        )
         # Under a known noise, a weight says how precise a row is, and there is no noise to mistake.
-        share = independence(rows.x, rows.y, rows.weight if np.isnan(rows.stds).any() else None)
+        share = independent_share(
+            rows.x, rows.y, rows.weight if np.isnan(rows.stds).any() else None
+        )
         share = np.where((rows.stds == 0).all(axis=1), 1, share)
         discount = float(np.average(share, weights=rows.weight)) if evenly else share
-        if rows.total >= HARMLESS * rows.weighted(discount).total:
+        if rows.total >= _MAX_DUPLICATION * rows.weighted(discount).total:
             rows, discount = rows.weighted(discount), 1.0
         return cls(units, rows, rows.total, rows.densities, discount, is_constant=constant)
 
@@ -108,10 +246,10 @@ class Dataset(NamedTuple):
         *,
         shared: bool,
     ) -> "Dataset":
-        spool = Spool(n_rows, _packed(sample.rows(slice(1))).shape[1], shared=shared)
+        spool = Spool(n_rows, _pack(sample.rows(slice(1))).shape[1], shared=shared)
         total, densities = 0.0, np.zeros(units.n_outputs)
         for rows in blocks:
-            spool.append(_packed(rows._replace(x=np.clip(rows.x, -_FARTHEST, _FARTHEST))))
+            spool.append(_pack(rows._replace(x=np.clip(rows.x, -_MAX_ABS_INPUT, _MAX_ABS_INPUT))))
             total, densities = total + rows.total, densities + rows.densities
         return cls(units, sample, total, densities, spool=spool)
 
@@ -129,11 +267,11 @@ class Dataset(NamedTuple):
         """By output, the mean variance of a known noise, which stands for that of a new row."""
         return np.mean(self.sample.stds**2, axis=0, where=~np.isnan(self.sample.y))
 
-    def merged(self) -> Merged:
+    def distinct_rows(self) -> DistinctRows:
         """The sample, as an exact GP takes it."""
-        return merged(self.sample.weighted(self.discount))
+        return merge_duplicates(self.sample.weighted(self.discount))
 
-    def kept(self) -> "Dataset":
+    def subsample(self) -> "Dataset":
         """The rows that a model may keep: all, or as many as a sample has."""
         (n_rows, width), rows = self.sample.x.shape, self.sample.weighted(self.discount)
         if self.spool is None and n_rows <= sample_size(width):
@@ -151,7 +289,9 @@ class Dataset(NamedTuple):
         sample, spool = change(self.sample.weighted(self.discount)), self.spool
         if spool is None:
             return Dataset(units, sample, sample.total, sample.densities)
-        blocks = (self.unpacked(spool[at : at + _BLOCK]) for at in range(0, len(spool), _BLOCK))
+        blocks = (
+            self.unpacked(spool[at : at + _CHUNK_ROWS]) for at in range(0, len(spool), _CHUNK_ROWS)
+        )
         alike = (_with_fields_of(sample, change(rows)) for rows in blocks)
         return self._written(units, sample, alike, len(spool), shared=spool.is_shared)
 
@@ -167,7 +307,7 @@ class Dataset(NamedTuple):
             since_spooled=self.since_spooled.then(scaling) if self.since_spooled else scaling,
         )
 
-    def scattered(self, spread: Floats) -> "Dataset":
+    def with_spread(self, spread: Floats) -> "Dataset":
         """With each row as two halves, which lie so far below and above it."""
         count = len(self.sample.y)
         twice = self.sample.weighted(0.5).rows(np.tile(np.arange(count), 2))
@@ -176,7 +316,7 @@ class Dataset(NamedTuple):
 
     def unpacked(self, numbers: Floats) -> Observations:
         """Rows of the spool, with any leading axes."""
-        fields = _present(self.sample)
+        fields = _present_fields(self.sample)
         leaves = fields.values()
         parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
         shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
@@ -185,22 +325,24 @@ class Dataset(NamedTuple):
         return rows.in_units(self.since_spooled) if self.since_spooled else rows
 
 
-def _packed(rows: Observations) -> Floats:
-    return np.column_stack(list(_present(rows).values()))
+def _pack(rows: Observations) -> Floats:
+    return np.column_stack(list(_present_fields(rows).values()))
 
 
 def _with_fields_of(like: Observations, rows: Observations) -> Observations:
     full: dict[str, Tensor] = {"weight": rows.weights, "side": rows.sides, "std": rows.stds}
-    return Observations(rows.x, rows.y, **{k: v for k, v in full.items() if k in _present(like)})
+    return Observations(
+        rows.x, rows.y, **{k: v for k, v in full.items() if k in _present_fields(like)}
+    )
 
 
-def _present(rows: Observations) -> dict[str, Tensor]:
+def _present_fields(rows: Observations) -> dict[str, Tensor]:
     return {name: array for name, array in rows._asdict().items() if array is not None}
 
 
-def _runs_once(rows: Observations) -> Observations:
+def _discount_noise_free_repeats(rows: Observations) -> Observations:
     """A run without noise tells no more when it is repeated, or has more weight."""
     if not (exact := (rows.stds == 0).all(axis=1)).any():
         return rows
-    run = groups(rows.x, rows.stds)
+    run = group_ids(rows.x, rows.stds)
     return rows._replace(weight=np.where(exact, 1 / np.bincount(run)[run], rows.weights))

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from deepwarp.cautions import warn
 from deepwarp.data.cells.parser import Kind
-from deepwarp.data.columns.kinds import as_levels
-from deepwarp.data.columns.survey import Survey, as_categories, survey
-from deepwarp.data.files.sources import Source
+from deepwarp.data.columns.kinds import normalise_levels
+from deepwarp.data.columns.profile import Profile, as_categories, profile_columns
+from deepwarp.data.files.reader import TableReader
 from deepwarp.data.files.tables import Table
-from deepwarp.data.sampling import sampled
-from deepwarp.data.screening.leakage import leaks
-from deepwarp.data.streams import Part, Stream
+from deepwarp.data.screening.leakage import leakage_warnings
+from deepwarp.data.streams import Chunk, Stream, sample_file
+from deepwarp.exceptions import warn
 
 
-class Roles(NamedTuple):
+class ColumnRoles(NamedTuple):
     """What is said of a file's columns, each by its name there."""
 
     targets: Sequence[str]
@@ -36,35 +35,39 @@ class Roles(NamedTuple):
 
 class TrainingFile(NamedTuple):
     table: Table  # the stream's sample, with all columns
-    survey: Survey
+    survey: Profile
     stream: Stream
     n_set_aside: int  # rows without a target
 
 
-def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> TrainingFile:
+def read_training_file(
+    source: TableReader, roles: ColumnRoles, kind: Kind | None = None
+) -> TrainingFile:
     """Without a `kind`, the cells of a single target decide whether it holds numbers or classes."""
     inputs = roles.inputs if source.is_long and roles.finds_levels else ()
-    worded = [name for name in inputs if name in roles.categorical or source.head.has_words(name)]
-    sample, names = sampled(source, roles.targets, worded, roles.categorical), roles.targets
+    worded = [name for name in inputs if name in roles.categorical or source.head.holds_text(name)]
+    sample, names = sample_file(source, roles.targets, worded, roles.categorical), roles.targets
     declared = as_categories(sample.table, roles.categorical)
-    table, targets = with_targets(declared, names, "number" if len(names) > 1 else kind)
+    table, targets = extract_targets(declared, names, "number" if len(names) > 1 else kind)
     if empty := [name for name in names if targets[name].isna().all()]:
-        raise no_target(table.source, empty[0])
+        raise no_target_error(table.source, empty[0])
     y = targets if len(names) > 1 else targets[names[0]]
     levels = list(y.unique()) if y.ndim == 1 and not types.is_numeric_dtype(y) else None
     table = table.with_more_levels() if roles.finds_levels else table
-    surveyed = survey(table, roles.inputs, roles.chosen, roles.spoken_for)
-    for leak in (leak for _, column in targets.items() for leak in leaks(surveyed.x, column)):
+    surveyed = profile_columns(table, roles.inputs, roles.chosen, roles.spoken_for)
+    for leak in (
+        leak for _, column in targets.items() for leak in leakage_warnings(surveyed.x, column)
+    ):
         warn(leak)
 
-    def rest() -> Iterator[Part]:
+    def rest() -> Iterator[Chunk]:
         for block in sample.blocks():
             block = block._replace(cells=block.cells[~block.cells.index.isin(table.cells.index)])
-            block, more = with_targets(block, names, "text" if levels else "number", levels)
+            block, more = extract_targets(block, names, "text" if levels else "number", levels)
             if len(more):
-                yield _part(block, block, more if y.ndim == 2 else more[names[0]], roles)
+                yield _chunk(block, block, more if y.ndim == 2 else more[names[0]], roles)
 
-    first = _part(table, surveyed.x, y, roles)
+    first = _chunk(table, surveyed.x, y, roles)
     if first.weight is not None:  # a level that only rows of weight zero have is not the model's
         used = surveyed.x[first.weight > 0].select_dtypes("category")
         for name, cells in used.items():
@@ -75,13 +78,13 @@ def training_file(source: Source, roles: Roles, kind: Kind | None = None) -> Tra
     return TrainingFile(table, surveyed, stream, sample.n_rows - stream.n_rows)
 
 
-def with_targets(
+def extract_targets(
     table: Table, names: Sequence[str], kind: Kind | None, levels: Sequence[str] | None = None
 ) -> tuple[Table, pd.DataFrame]:
     """The targets, on the rows that have any. The table keeps all, to name any by its place."""
     y = {}
     if (others := table.witnesses) is not None:  # a row that is set aside may hold anything
-        usable = table._replace(cells=others).has_any(names, as_numbers=kind == "number")
+        usable = table._replace(cells=others).notna(names, as_numbers=kind == "number")
         table = table._replace(witnesses=others[usable])
     for name in names:
         wanted = kind or ("text" if types.is_bool_dtype(table.cells[name]) else None)
@@ -89,38 +92,40 @@ def with_targets(
             raise ValueError(
                 f"The target {name!r} holds dates. Give it as a number, such as of days."
             )
-        y[name] = cells if cells.dtype.kind == "f" else as_levels(cells, levels)
+        y[name] = cells if cells.dtype.kind == "f" else normalise_levels(cells, levels)
     kept = (frame := pd.DataFrame(y)).notna().any(axis=1).to_numpy()
     return table._replace(kept=kept), frame[kept].reset_index(drop=True)
 
 
-def no_target(source: str, name: str) -> ValueError:
+def no_target_error(source: str, name: str) -> ValueError:
     return ValueError(f"{source} has no value of {name!r}. Name another target.")
 
 
-def without_gaps(table: Table, name: str, kind: Kind | None, purpose: str) -> pd.Series:
+def complete_column(table: Table, name: str, kind: Kind | None, purpose: str) -> pd.Series:
     if (cells := table.column(name, kind)).isna().any():
         raise ValueError(
-            f"{table.source}, {_place(table, int(cells.isna().argmax()))} has no {name!r}, which "
+            f"{table.source}, {_locate(table, int(cells.isna().argmax()))} has no {name!r}, which "
             f"{purpose} needs. Fill it in, or remove the row."
         )
     return cells
 
 
-def _part(table: Table, x: Table | pd.DataFrame, y: pd.DataFrame | pd.Series, roles: Roles) -> Part:
+def _chunk(
+    table: Table, x: Table | pd.DataFrame, y: pd.DataFrame | pd.Series, roles: ColumnRoles
+) -> Chunk:
     weight, std = (
-        None if name is None else without_gaps(table, name, "number", purpose).to_numpy()
+        None if name is None else complete_column(table, name, "number", purpose).to_numpy()
         for name, purpose in ((roles.weights, "a row's weight"), (roles.noise, "a row's noise"))
     )
-    return Part(
+    return Chunk(
         x,
         y,
         weight,
         roles.known if std is None else std,
-        partial(_place, table) if table.counted_by else None,
+        partial(_locate, table) if table.counted_by else None,
     )
 
 
-def _place(table: Table, row: int) -> str:
+def _locate(table: Table, row: int) -> str:
     """Of a row among those that are kept."""
     return table.place(row if table.kept is None else int(np.flatnonzero(table.kept)[row]))

@@ -9,7 +9,7 @@ from deepwarp.arrays import Floats, Mask
 
 # What arithmetic may leave of a constant, as a share of it.
 _ROUNDING, _ROUNDING_32 = 5e-13, 2 * float(np.finfo(np.float32).eps)
-_LEAST_GUESS = 1e-6
+_MIN_GUESS = 1e-6
 
 
 class Scaling(NamedTuple):
@@ -57,23 +57,23 @@ def guessed_spread(y: Floats) -> Floats:
 
 def _guessed_share(y: Floats) -> Floats:
     """Of their size: half for one row, and less the more rows agree."""
-    return np.maximum(0.5 * np.sum(~np.isnan(y), axis=0) ** -2.0, _LEAST_GUESS)
+    return np.maximum(0.5 * np.sum(~np.isnan(y), axis=0) ** -2.0, _MIN_GUESS)
 
 
 def is_constant(values: Floats) -> Mask:
     """By column, whether its values differ by no more than their rounding."""
     ends = np.array([np.fmax.reduce(values), np.fmin.reduce(values)])
-    rounding = np.abs(ends) * np.where(_is_single(ends), _ROUNDING_32, _ROUNDING)
+    rounding = np.abs(ends) * np.where(_is_float32(ends), _ROUNDING_32, _ROUNDING)
     return ends[0] - rounding[0] <= ends[1] + rounding[1]
 
 
-def as_single(values: Floats) -> Floats:
+def round_to_float32(values: Floats) -> Floats:
     """As they come out of float32, where it can hold them."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32).astype(np.float64)
     return np.where(np.isfinite(rounded), rounded, values)
 
 
-def _is_single(values: Floats) -> Mask:
+def _is_float32(values: Floats) -> Mask:
     """Whether each seems to have been a float32. Halves and quarters would be so by nature."""
-    return (as_single(values) == values) & (values % 0.25 != 0)
+    return (round_to_float32(values) == values) & (values % 0.25 != 0)

@@ -24,7 +24,9 @@ class Spool:
     def __init__(self, n_rows: int, width: int, *, shared: bool = False) -> None:
         needed, free = 8 * n_rows * width, shutil.disk_usage(tempfile.gettempdir()).free
         if needed > free:
-            raise _no_room(f"they take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+            raise _disk_full_error(
+                f"they take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
+            )
         make = tempfile.NamedTemporaryFile if shared else tempfile.TemporaryFile
         self._open(make(prefix="deepwarp-"), width, 0, shared=shared)
 
@@ -51,7 +53,7 @@ class Spool:
             self._file.write(np.ascontiguousarray(rows, np.float64).tobytes())
             self._file.flush()
         except OSError as error:
-            raise _no_room(error.strerror) from error
+            raise _disk_full_error(error.strerror) from error
         self._count += len(rows)
 
     def __getitem__(self, rows: slice) -> Floats:
@@ -68,7 +70,7 @@ def _close(file: IO[bytes]) -> None:
         file.close()
 
 
-def _no_room(reason: str | None) -> OSError:
+def _disk_full_error(reason: str | None) -> OSError:
     return OSError(
         f"Cannot keep the rows in {tempfile.gettempdir()} while they are used: {reason}. Set "
         "TMPDIR to a folder with room."

@@ -7,18 +7,23 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from deepwarp.arguments import Auto, is_auto
+from deepwarp.arguments import Auto, is_auto, look_up
 from deepwarp.arrays import Floats, Frame
-from deepwarp.data.checks import require_target
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.observations import Observations
-from deepwarp.data.streams import Part
-from deepwarp.data.targets import MOST_CLASSES, Labels, checked_labels, checked_weights, classes_of
+from deepwarp.data.streams import Chunk
+from deepwarp.data.validation import (
+    MAX_CLASSES,
+    Labels,
+    check_labels,
+    check_sample_weight,
+    require_target,
+    unique_classes,
+)
+from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
-from deepwarp.estimators.running import Devices, RandomState
 from deepwarp.inference.base import Job, Result
 from deepwarp.inference.efforts import Task
-from deepwarp.names import look_up
 
 # The regressor's arguments that a classifier lacks.
 _OPEN = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
@@ -102,7 +107,7 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
 
         `X` may be a memmap, or the path of a file whose columns `y` and `sample_weight` name.
         """
-        return self._fit(Part(X, y, sample_weight))
+        return self._fit(Chunk(X, y, sample_weight))
 
     def predict_proba(self, X: Frame) -> Floats:
         """(rows, classes): the probability of each of `classes_`."""
@@ -113,15 +118,15 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
+    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
         require_target(self, part.y)
-        require_target(self, labels := checked_labels(part.y), n_rows)
+        require_target(self, labels := check_labels(part.y), n_rows)
         if first:
-            self.classes_ = classes_of(labels)
+            self.classes_ = unique_classes(labels)
             self.target_name_ = None if isinstance(self.target_name_, tuple) else self.target_name_
         if (y := 1.0 * pd.Index(self.classes_).get_indexer(labels)[:, None]).min() < 0:
-            raise ValueError(f"y has over {MOST_CLASSES} classes. Merge the rare ones.")
-        return Observations(y[:, :0], y, checked_weights(part.weight, n_rows))
+            raise ValueError(f"y has over {MAX_CLASSES} classes. Merge the rare ones.")
+        return Observations(y[:, :0], y, check_sample_weight(part.weight, n_rows))
 
     def _counts(self, rows: Observations) -> Floats:
         return np.bincount(rows.y[:, 0].astype(int), rows.weights, len(self.classes_)).astype(float)

@@ -7,15 +7,14 @@ import numpy as np
 from deepwarp.arguments import Auto, as_count, is_auto
 from deepwarp.arrays import Frame
 from deepwarp.core.quadrature import sobol_normals
-from deepwarp.data.columns.views import chosen_views
-from deepwarp.data.copies import thinned
-from deepwarp.data.dataset import Units
+from deepwarp.data.columns.views import resolve_views
+from deepwarp.data.dataset import Units, deduplicate
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.frames import as_pandas
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling, is_constant
-from deepwarp.data.streams import Part, Stream
-from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.data.streams import Chunk, Stream
+from deepwarp.data.validation import as_pandas
+from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.supervised import Regressor
 from deepwarp.inference import needs
 from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
@@ -105,17 +104,17 @@ class CollapsedDeepGPRegressor(Regressor):
 
     def fit(self, X: Frame, y: Frame) -> Self:
         """Learn from rows `X` and outputs `y`. Of several outputs, some cells may be NaN."""
-        return self._on_a_copy(lambda draft: draft._fit(Stream(Part(X, as_pandas(y)))))
+        return self._fit_atomically(lambda draft: draft._fit(Stream(Chunk(X, as_pandas(y)))))
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
-        y = self._numbers(part.y, n_rows, first=first)
+    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
+        y = self._validate_target(part.y, n_rows, first=first)
         return Observations(y[:, :0], y)
 
     def _fit(self, stream: Stream) -> None:
         context, digest = self._context()
-        intake, target = self._take_in(stream, digest), stream.sample.y
+        intake, target = self._preprocess(stream, digest), stream.sample.y
         (x, y, *_), names = intake.sample, getattr(target, "columns", None)
-        views = chosen_views(self.views, y.shape[1], names)
+        views = resolve_views(self.views, y.shape[1], names)
         auto = {
             "latent_dims": min(x.shape[1], _DIMS),
             "n_init": 6 if len(x) <= _FEW_ROWS else 3,
@@ -129,13 +128,13 @@ class CollapsedDeepGPRegressor(Regressor):
         as_given = y if np.asarray(target).ndim == 2 else y[:, 0]  # which predictions are shaped as
         units = Units(intake.encoding.scaling(x), Scaling.of_target(as_given))
         rows = units.scaled(intake.sample)
-        kept, places = thinned(rows.x, rows.y)
+        kept, places = deduplicate(rows.x, rows.y)
         outputs = Outputs(
             rows.y[kept], np.ravel(units.y.scale), views, [v.columns for v in views], names
         )
         require_memory(recipe, outputs, context, x.shape[1])
         memory.require([needs.of_mixture(paths // 4)])
-        seed = self._begin(context, digest)
+        seed = self._agree_on_seed(context, digest)
         result = fit_collapsed(recipe, outputs, context, seed, inputs=rows.x[kept])
         self.__dict__.update(result.summary._asdict())
         self.layers_ = tuple(
@@ -147,7 +146,7 @@ class CollapsedDeepGPRegressor(Regressor):
         last = tuple(a._replace(noise=np.maximum(a.noise, is_constant(y)[a.outputs])) for a in last)
         normals = sobol_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
         draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
-        self._keep(
+        self._set_model(
             intake,
             units,
             Ensemble((Member(CollapsedGP((last, *upper), tuple(draws)), 1.0),)),

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Self, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
-from deepwarp.data.fingerprints import hashes
-from deepwarp.data.intake import Intake
 from deepwarp.data.observations import Observations
-from deepwarp.data.streams import Part, Stream, map_stream, placing
-from deepwarp.estimators.inputs import is_path, path_stream, taken
+from deepwarp.data.preprocessing import Preprocessor, row_hashes
+from deepwarp.data.streams import Chunk, Stream, array_stream, locate_errors
+from deepwarp.estimators.base import file_stream, is_path, validate_inputs
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
 from deepwarp.inference import plan
 from deepwarp.inference.base import Job, Result
@@ -58,22 +57,22 @@ class DeepGPEstimator(Supervised):
     def _finish(self, job: Job, result: Result) -> None:
         """Set the attributes that are its own."""
 
-    def _fit(self, whole: Part) -> Self:
+    def _fit(self, whole: Chunk) -> Self:
         def fit(draft: Self) -> None:
             draft._context()  # whose mistakes are found before a long file is read
             known = (earlier := draft._earlier()) and earlier.fitted.encoding
-            stream = path_stream(draft, whole, known) if is_path(whole.x) else map_stream(whole)
+            stream = file_stream(draft, whole, known) if is_path(whole.x) else array_stream(whole)
             draft._prepare(stream)()
 
-        return self._on_a_copy(fit)
+        return self._fit_atomically(fit)
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         (context, digest), earlier = self._context(), self._earlier()
         # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
         old = is_of_format_1(self.get_params()["checkpoint"])
-        with placing(stream.sample.place):
+        with locate_errors(stream.sample.place):
             like = earlier and earlier.fitted.encoding
-            intake = self._take_in(stream, digest, like, numbered=not old)
+            intake = self._preprocess(stream, digest, like, numbered=not old)
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, intake)
             task, arguments = self._task(intake.sample)
@@ -95,19 +94,25 @@ class DeepGPEstimator(Supervised):
         if digest is not None and earlier is not None and start is not None:
             models = [cast("GP", leaf.gp).model for leaf in earlier.fitted.leaves]
             digest.parts["the model that it goes on from"] = checksum(models)
-        job = Job(dataset, outline, layout, table, start, context, self._begin(context, digest))
+        job = Job(
+            dataset, outline, layout, table, start, context, self._agree_on_seed(context, digest)
+        )
         return partial(self._train, job, intake, stream)
 
-    def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Intake) -> None:
+    def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Preprocessor) -> None:
         """A fit learns from the rows that it is given, so the earlier ones would be forgotten."""
         y, encoding, counts = intake.sample.y, earlier.encoding, intake.sample.weights > 0
         same = {*encoding.names} == {*intake.encoding.names}
         if not same or earlier.units.n_outputs != y.shape[1] or not len(earlier.fingerprints):
             return
-        x = encoding.read(taken(self, stream.sample.x, encoding)).values[counts][:, encoding.used]
-        found = np.isin(earlier.fingerprints, hashes(np.column_stack([x, y[counts]]))).mean()
+        x = encoding.read(validate_inputs(self, stream.sample.x, encoding)).values[counts][
+            :, encoding.used
+        ]
+        found = np.isin(earlier.fingerprints, row_hashes(np.column_stack([x, y[counts]]))).mean()
         if y.shape[1] > 1:  # Gaps in the outputs may have been filled since.
-            found = max(found, np.isin(hashes(earlier.runs[:, encoding.used]), hashes(x)).mean())
+            found = max(
+                found, np.isin(row_hashes(earlier.runs[:, encoding.used]), row_hashes(x)).mean()
+            )
         sampled = 1 if stream.rest is None else len(y) / stream.n_rows
         # Some rows may have been corrected or dropped on purpose.
         if found < sampled / 2:
@@ -118,19 +123,19 @@ class DeepGPEstimator(Supervised):
             )
 
     def _rest(
-        self, parts: Iterator[Part], intake: Intake, preparation: Preparation
+        self, parts: Iterator[Chunk], intake: Preprocessor, preparation: Preparation
     ) -> Iterator[Observations]:
         for part in parts:
-            with placing(part.place):
+            with locate_errors(part.place):
                 targets = self._targets(part, len(part.y), first=False)
-                values = intake.encoding.read(taken(self, part.x, intake.encoding)).values
+                values = intake.encoding.read(validate_inputs(self, part.x, intake.encoding)).values
                 rows = preparation.admitted(intake.more(values, targets))
             yield rows
 
-    def _train(self, job: Job, intake: Intake, stream: Stream) -> None:
+    def _train(self, job: Job, intake: Preprocessor, stream: Stream) -> None:
         result = plan.fit(job)
         dataset, training = result.dataset, result.training
-        self._keep(intake, dataset.units, result.posterior, stream)
+        self._set_model(intake, dataset.units, result.posterior, stream)
         self.lower_bound_ = float(training.bound - dataset.log_jacobian)
         self.training_curve_ = training.curve - dataset.log_jacobian
         self.n_iter_ = len(training.curve)

@@ -13,22 +13,22 @@ from deepwarp.arrays import Floats, Frame
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.expansion import (
     Encodings,
-    contracted,
-    expanded,
-    with_given,
+    decode_tables,
+    encode_tables,
+    restore_observed,
 )
-from deepwarp.data.columns.views import (
-    by_view,
-    like,
-    new_table,
-    view_named,
+from deepwarp.data.columns.views import is_multi_view, new_table, view_named, wrap_like
+from deepwarp.data.files.dialect import LEGACY_DIALECT, Dialect
+from deepwarp.data.samples.adjustment import (
+    Adjustment,
+    Covariate,
+    SampleRows,
+    design_matrix,
+    sample_sheet,
 )
-from deepwarp.data.files.dialect import UNRECORDED, Dialect
-from deepwarp.data.frames import sentinels
-from deepwarp.data.samples.adjustment import Adjustment, Rows
-from deepwarp.data.samples.containers import dense, is_annotated, tables_of
-from deepwarp.data.samples.covariates import Covariate, design_of, sheet_of
-from deepwarp.estimators.running import Estimator, RandomState
+from deepwarp.data.samples.containers import densify, is_anndata, tables_of
+from deepwarp.data.validation import as_sentinels
+from deepwarp.estimators.base import Estimator, RandomState
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.persistence.tracing import check_embedding
 from deepwarp.predictive.latent.embedding import Embedding
@@ -127,19 +127,19 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         The standard deviation is that of a new measurement, and 0 for a cell that was given.
         Sparse matrices come back as arrays, and AnnData objects as data frames.
         """
-        (values, ids, design), data = self._rows(X, covariates), dense(X)
+        (values, ids, design), data = self._rows(X, covariates), densify(X)
         (filled, std), missing = (
-            self._posterior.complete(Rows(values, ids, design)),
+            self._posterior.complete(SampleRows(values, ids, design)),
             np.isnan(values),
         )
         np.copyto(filled, values, where=~missing)
-        encodings, marks = self._encodings, sentinels(self.missing_values)
-        numbers, views = expanded(data, encodings, marks), self._posterior.views
+        encodings, marks = self._encodings, as_sentinels(self.missing_values)
+        numbers, views = encode_tables(data, encodings, marks), self._posterior.views
         table, spreads = (
-            contracted(like(numbers, a, views, ids), encodings, spread=a is not filled)
+            decode_tables(wrap_like(numbers, a, views, ids), encodings, spread=a is not filled)
             for a in (filled, std * missing)
         )
-        table = with_given(table, data, encodings, marks)
+        table = restore_observed(table, data, encodings, marks)
         return (table, spreads) if return_std else table
 
     def predict_view(
@@ -185,7 +185,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
         For a model of several views, give them as for `fit`. Each AnnData among them is written to.
         """
-        tables = {name: table for name, table in tables_of(adata).items() if is_annotated(table)}
+        tables = {name: table for name, table in tables_of(adata).items() if is_anndata(table)}
         if not tables:
             raise ValueError("annotate needs an AnnData object. For other tables, use transform.")
         views = self._posterior.views if hasattr(self, "layers_") else ()
@@ -273,21 +273,23 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         check_is_fitted(self)
         return position(layer, len(self.layers_), "layer")
 
-    def _rows(self, given: Frame, covariates: Frame) -> Rows:
+    def _rows(self, given: Frame, covariates: Frame) -> SampleRows:
         check_is_fitted(self)
-        data: Frame = expanded(dense(given), self._encodings, sentinels(self.missing_values))
-        if "" in self._encodings and not by_view(data):
+        data: Frame = encode_tables(
+            densify(given), self._encodings, as_sentinels(self.missing_values)
+        )
+        if "" in self._encodings and not is_multi_view(data):
             values, ids = data.to_numpy(), data.index
         else:
             values, ids = new_table(self, data, self._posterior.views)
         known, sheet = covariates_in(self), pd.DataFrame(index=range(len(values)))
-        if covariates is None and known and any(map(is_annotated, tables_of(given).values())):
+        if covariates is None and known and any(map(is_anndata, tables_of(given).values())):
             covariates = [covariate.name for covariate in known]
         if covariates is not None and not known:
             raise ValueError("The model was fitted without covariates. Leave them out here too.")
         if covariates is not None:
-            sheet = sheet_of(covariates, given, ids, len(values))
-        return Rows(values, ids, design_of(known, sheet))
+            sheet = sample_sheet(covariates, given, ids, len(values))
+        return SampleRows(values, ids, design_matrix(known, sheet))
 
     def _answer(self, moments: tuple[Floats, Floats], view: str | None, return_std: bool) -> Frame:
         columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
@@ -310,7 +312,7 @@ def covariates_in(model: LatentModel) -> tuple[Covariate, ...]:
 
 def dialect_of(model: LatentModel) -> Dialect:
     kept = (model._dialect, *(encoding.dialect for encoding in model._encodings.values()))
-    return Dialect.shared_by(dialect or UNRECORDED for dialect in kept)
+    return Dialect.shared_by(dialect or LEGACY_DIALECT for dialect in kept)
 
 
 def keep_dialect(model: LatentModel, dialect: Dialect) -> None:

@@ -9,28 +9,35 @@ from sklearn.utils.validation import validate_data
 
 from deepwarp.arguments import Auto, as_flag, is_auto
 from deepwarp.arrays import Frame
-from deepwarp.cautions import warn
 from deepwarp.core.kernels import Kernel
-from deepwarp.data.columns.expansion import encodings_of, expanded, expanded_views, of_views
-from deepwarp.data.columns.views import by_view, training_table
+from deepwarp.data.columns.expansion import (
+    encode_tables,
+    encode_views,
+    infer_encodings,
+    split_by_view,
+)
+from deepwarp.data.columns.views import is_multi_view, training_table
 from deepwarp.data.files.dialect import Dialect
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.frames import as_pandas, sentinels
-from deepwarp.data.intake import Digest
-from deepwarp.data.samples.adjustment import Rows
-from deepwarp.data.samples.containers import dense
-from deepwarp.data.samples.counts import counted_views
-from deepwarp.data.samples.covariates import covariates_of, design_of, sheet_of
-from deepwarp.data.screening.codes import warn_of_codes
+from deepwarp.data.preprocessing import Checksums
+from deepwarp.data.samples.adjustment import (
+    SampleRows,
+    count_views,
+    design_matrix,
+    fit_covariates,
+    sample_sheet,
+)
+from deepwarp.data.samples.containers import densify
+from deepwarp.data.validation import as_pandas, as_sentinels, warn_of_sentinels
+from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.latent_model import LatentModel
-from deepwarp.estimators.running import Devices, RandomState
+from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prepared
 from deepwarp.inference.collapsed.fit import require_memory
 from deepwarp.inference.collapsed.recipe import Recipe, settle_recipe
 from deepwarp.models.collapsed.parents import Timeline
 from deepwarp.persistence.checkpoints import checksum, has_first_defaults
 from deepwarp.predictive.latent.times import time_kernel, training_times
-from deepwarp.unused import warn_of_unused
 
 _DIMS, _INDUCING = 10, 50
 _MIN_SNR = 10.0
@@ -180,7 +187,7 @@ class DeepGPLVM(LatentModel):
         what they leave. For an AnnData object they may name columns of `obs`. With `times`, the
         top layer is a GP over time, independent between `sequences`.
         """
-        return self._on_a_copy(lambda draft: draft._fit(X, covariates, times, sequences))
+        return self._fit_atomically(lambda draft: draft._fit(X, covariates, times, sequences))
 
     def fit_transform(
         self,
@@ -209,35 +216,35 @@ class DeepGPLVM(LatentModel):
         require_memory(recipe, table.outputs, context, timeline=timeline)
         if digest is not None:
             _describe(digest, table, timeline)
-        seed = self._begin(context, digest)
+        seed = self._agree_on_seed(context, digest)
         self._posterior, summary = fit_embedding(
             table, recipe, context, seed, timing, whiten=whiten
         )
         self.__dict__.update(summary._asdict())
-        ids = table.rows.ids if by_view(data) else getattr(data, "obs_names", None)
+        ids = table.rows.ids if is_multi_view(data) else getattr(data, "obs_names", None)
         self.sample_ids_ = None if ids is None else tuple(map(str, ids))
 
     def _take_in(self, given: Frame, covariates: Frame) -> Prepared:
-        data, marks = dense(given), sentinels(self.missing_values)
+        data, marks = densify(given), as_sentinels(self.missing_values)
         self._dialect = Dialect()
-        self._encodings = encodings = encodings_of(data, marks)
-        spec = expanded_views(self.views, encodings)
-        values, views, ids = training_table(self, expanded(data, encodings, marks), spec)
-        names, counted = getattr(self, "feature_names_in_", None), counted_views(self.counts, views)
+        self._encodings = encodings = infer_encodings(data, marks)
+        spec = encode_views(self.views, encodings)
+        values, views, ids = training_table(self, encode_tables(data, encodings, marks), spec)
+        names, counted = getattr(self, "feature_names_in_", None), count_views(self.counts, views)
         if "" in encodings:
             validate_data(self, as_pandas(data), skip_check_array=True)
-            encodings |= of_views(encodings[""], views)
+            encodings |= split_by_view(encodings[""], views)
         for view in counted:
             if view.name in encodings and set(encodings[view.name].kinds) != {"number"}:
                 raise ValueError(
                     f"View {view.name!r} is to hold counts, but has text. Drop those columns."
                 )
-        warn_of_codes(map(str, range(values.shape[1]) if names is None else names), values)
+        warn_of_sentinels(map(str, range(values.shape[1]) if names is None else names), values)
         sheet = pd.DataFrame(index=range(len(values)))
         if covariates is not None:
-            sheet = sheet_of(covariates, given, ids, len(values))
-        known = covariates_of(sheet)
-        rows = Rows(values, ids, design_of(known, sheet))
+            sheet = sample_sheet(covariates, given, ids, len(values))
+        known = fit_covariates(sheet)
+        rows = SampleRows(values, ids, design_matrix(known, sheet))
         return prepared(rows, views, names, self.scale, counted, known)
 
     def _recipe(self, table: Prepared, *, timed: bool) -> Recipe:
@@ -267,7 +274,7 @@ class DeepGPLVM(LatentModel):
         return recipe._replace(time_kernel=time_kernel(self.time_kernel)) if timed else recipe
 
 
-def _describe(digest: Digest, table: Prepared, timeline: Timeline | None) -> None:
+def _describe(digest: Checksums, table: Prepared, timeline: Timeline | None) -> None:
     """What a checkpoint must find the same."""
     (values, _, design), views, names = table.rows, table.outputs.views, table.outputs.names
     when: tuple[np.ndarray, ...] = () if timeline is None else timeline.by_row()

@@ -12,11 +12,11 @@ from deepwarp.arguments import Auto, Seed, as_count, as_flag, as_generator, is_a
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.observations import Observations
-from deepwarp.data.streams import Part
-from deepwarp.data.targets import Bounds, checked_bounds, target_readings
+from deepwarp.data.streams import Chunk
+from deepwarp.data.validation import Bounds, check_bounds, target_observations
+from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
-from deepwarp.estimators.running import Devices, RandomState
-from deepwarp.estimators.supervised import Regressor, fitted_of, output_names, rows_of
+from deepwarp.estimators.supervised import Regressor, encode_rows, fitted_of, output_names
 from deepwarp.inference.base import Job, Result
 from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
 from deepwarp.inference.efforts import PAPER, Task
@@ -237,16 +237,16 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         """
         if noise is not None and not is_auto(self.noise):
             raise ValueError("noise is given both to the estimator and to fit. Leave one out.")
-        return self._fit(Part(X, y, sample_weight, self.noise if noise is None else noise))
+        return self._fit(Chunk(X, y, sample_weight, self.noise if noise is None else noise))
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
-        y = self._numbers(part.y, n_rows, first=first)
+    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
+        y = self._validate_target(part.y, n_rows, first=first)
         if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # a frame of one column
             self.target_name_ = self.target_name_[0]
         names = output_names(self, y.shape[1])
         noise = self.noise if part.noise is None else part.noise
-        return target_readings(
-            y, names, part.weight, noise, checked_bounds(self.target_bounds, names)
+        return target_observations(
+            y, names, part.weight, noise, check_bounds(self.target_bounds, names)
         )
 
     def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
@@ -304,11 +304,11 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         """Whole functions, drawn through every layer and flow, to be called with any rows."""
         count = as_count(n_samples, "n_samples", limits.FUNCTIONS)
         drawn = Drawn(fitted_of(self), count, as_generator(random_state))
-        return Functions(drawn, partial(rows_of, copy.copy(self)))
+        return Functions(drawn, partial(encode_rows, copy.copy(self)))
 
     def sample_y(self, X: Frame, n_samples: int = 1, random_state: Seed = 0) -> Floats:
         """(rows, n_samples) new observations, joint over the rows and with noise."""
-        rows, rng = rows_of(self, X), as_generator(random_state)
+        rows, rng = encode_rows(self, X), as_generator(random_state)
         count = as_function_count(n_samples, "n_samples", self._model, len(rows.values))
         return Drawn(self._model, count, rng).at(rows, noise=rng)
 
@@ -318,4 +318,4 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         It is by the day for a date, and 0 for a category or a missing cell. Several outputs add a
         last axis.
         """
-        return fitted_of(self).slopes(rows_of(self, X))
+        return fitted_of(self).slopes(encode_rows(self, X))

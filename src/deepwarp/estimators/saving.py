@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
 from deepwarp.core.trees import is_module
-from deepwarp.data.frames import as_pandas, has_names
+from deepwarp.data.validation import as_pandas, has_feature_names
 from deepwarp.persistence.archive import is_archive, write_archive
 from deepwarp.persistence.codec import Reader, Writer
 from deepwarp.persistence.format_1 import as_records
@@ -145,7 +145,7 @@ def plain_arguments(estimator: BaseEstimator) -> Attributes:
     for name in arguments.keys() & {"likelihood", "target_warp", "noise", "target_bounds"}:
         plain = _plain_noise if name == "noise" else _plain_bounds
         value = arguments[name]
-        if isinstance(value, Mapping) or has_names(value := as_pandas(value)):
+        if isinstance(value, Mapping) or has_feature_names(value := as_pandas(value)):
             arguments[name] = {by_position.get(k, str(k)): plain(v) for k, v in value.items()}
         else:
             arguments[name] = plain(value)

@@ -9,27 +9,41 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from deepwarp.arrays import Floats, Frame
-from deepwarp.cautions import warn
-from deepwarp.data.checks import NUMBERS, refuse_values, require_target
-from deepwarp.data.columns.encoding import Encoding, Rows
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Numeric
-from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Units
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.sources import Source, read_table
+from deepwarp.data.files.reader import TableReader, read_table
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import as_pandas, sentinels, without_sentinels
-from deepwarp.data.intake import Digest, Intake
 from deepwarp.data.observations import Observations
-from deepwarp.data.sampling import Sample, sampled
+from deepwarp.data.preprocessing import Checksums, Preprocessor
 from deepwarp.data.scaling import is_constant
-from deepwarp.data.screening.codes import warn_of_codes
 from deepwarp.data.screening.totals import warn_of_totals
 from deepwarp.data.spool import Spool
-from deepwarp.data.streams import Part, Stream, copied, is_long_map, placing, positions, spans
-from deepwarp.estimators.inputs import is_path, remembering, taken
-from deepwarp.estimators.running import Estimator
+from deepwarp.data.streams import (
+    Chunk,
+    FileSample,
+    Stream,
+    chunk_slices,
+    is_long_memmap,
+    locate_errors,
+    row_locator,
+    sample_file,
+    take_rows,
+)
+from deepwarp.data.validation import (
+    FLOAT_ARRAY,
+    as_pandas,
+    as_sentinels,
+    check_finite,
+    check_no_empty_columns,
+    mask_sentinels,
+    require_target,
+    warn_of_sentinels,
+)
+from deepwarp.estimators.base import Estimator, is_path, model_read_options, validate_inputs
+from deepwarp.exceptions import warn
 from deepwarp.persistence.checkpoints import checksum
 from deepwarp.persistence.consistency import check_fitted
 from deepwarp.persistence.parts import name_on_disk
@@ -59,7 +73,7 @@ class Supervised(Estimator):
         """Every check that comes before training. What it returns does the training."""
         raise NotImplementedError
 
-    def _targets(self, part: Part, n_rows: int, *, first: bool) -> Observations:
+    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
         """Those of some rows. The `first` are the sample, from which the fit is planned."""
         raise NotImplementedError
 
@@ -67,25 +81,25 @@ class Supervised(Estimator):
         """Numbers that order the targets."""
         return targets.y
 
-    def _take_in(
+    def _preprocess(
         self,
         stream: Stream,
-        digest: Digest | None,
+        digest: Checksums | None,
         like: Encoding | None = None,
         *,
         numbered: bool = False,
-    ) -> Intake:
-        table, target = taken(self, stream.sample.x), as_pandas(stream.sample.y)
+    ) -> Preprocessor:
+        table, target = validate_inputs(self, stream.sample.x), as_pandas(stream.sample.y)
         table = table.with_more_levels() if numbered and isinstance(table, Table) else table
         n_rows = len(table.cells if isinstance(table, Table) else table)
-        self.target_name_ = _name_of(target)
+        self.target_name_ = _target_name(target)
         targets = self._targets(stream.sample._replace(y=target), n_rows, first=True)
         if not targets.weights.any():
             raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
-        warn_of_codes(target_names(self) or ["y"] * targets.y.shape[1], targets.y)
+        warn_of_sentinels(target_names(self) or ["y"] * targets.y.shape[1], targets.y)
         if isinstance(table, Table) and stream.dialect is None:  # a file's have been left out
             warn_of_totals(table, targets.y)
-        intake = Intake(
+        intake = Preprocessor(
             table, targets, self._scores(targets), digest, like, stream.left_out, numbered=numbered
         )
         intake.encoding = intake.encoding._replace(
@@ -98,7 +112,9 @@ class Supervised(Estimator):
                 )
         return intake
 
-    def _keep(self, intake: Intake, units: Units, posterior: Ensemble, stream: Stream) -> None:
+    def _set_model(
+        self, intake: Preprocessor, units: Units, posterior: Ensemble, stream: Stream
+    ) -> None:
         kept = intake.runs, intake.fingerprints, stream.unnamed_width
         self._model = Fitted(intake.encoding, units, posterior, *kept)
 
@@ -106,38 +122,39 @@ class Supervised(Estimator):
         classes = getattr(self, "classes_", None)
         check_fitted(self._model, self.n_features_in_, None if classes is None else len(classes))
 
-    def _blocks(self, rows: Frame) -> Iterator[Rows]:
+    def _blocks(self, rows: Frame) -> Iterator[EncodedRows]:
         """A long file or memmap a block at a time, and anything else at once."""
         encoding = fitted_of(self).encoding
-        if isinstance(rows, Rows):
+        if isinstance(rows, EncodedRows):
             yield rows
         elif is_path(rows):
             yield from (
-                table_rows(self, table) for table in new_file(self, rows, ReadOptions()).blocks()
+                encode_table(self, table)
+                for table in open_for_model(self, rows, ReadOptions()).blocks()
             )
-        elif is_long_map(rows):
-            for span in spans(rows):
-                with placing(positions(range(span.start, span.stop))):
-                    block = rows_of(self, copied(rows, span))
+        elif is_long_memmap(rows):
+            for span in chunk_slices(rows):
+                with locate_errors(row_locator(range(span.start, span.stop))):
+                    block = encode_rows(self, take_rows(rows, span))
                 yield block
         else:
-            block = encoding.read(taken(self, rows, encoding))
+            block = encoding.read(validate_inputs(self, rows, encoding))
             if encoding.gaps is None:
-                refuse_values(block.values, "X", encoding.names)
+                check_finite(block.values, "X", encoding.names)
             yield block
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
-    def _numbers(self, target: Frame, n_rows: int, *, first: bool) -> Floats:
+    def _validate_target(self, target: Frame, n_rows: int, *, first: bool) -> Floats:
         """(rows, outputs). Of several outputs, some cells may be missing."""
         require_target(self, target)
-        y = check_array(as_pandas(target), ensure_2d=False, input_name="y", **NUMBERS)
+        y = check_array(as_pandas(target), ensure_2d=False, input_name="y", **FLOAT_ARRAY)
         require_target(self, y, n_rows)
-        y = without_sentinels(y, sentinels(self.missing_values))
-        refuse_values(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
+        y = mask_sentinels(y, as_sentinels(self.missing_values))
+        check_finite(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
         y = y.reshape(n_rows, -1)
         if first:
-            refuse_empty(y, getattr(target, "columns", None))
+            check_no_empty_columns(y, getattr(target, "columns", None))
         if first and is_constant(y).any():
             warn(
                 "Every row has the same target, so nothing shows how much it varies, and the "
@@ -180,9 +197,9 @@ def prepare(model: Supervised, stream: Stream) -> Callable[[], None]:
     return model._prepare(stream)
 
 
-def rows_of(model: Supervised, X: Frame) -> Rows:
+def encode_rows(model: Supervised, X: Frame) -> EncodedRows:
     """`X` as the model reads it."""
-    return Rows(*map(np.vstack, zip(*model._blocks(X), strict=True)))
+    return EncodedRows(*map(np.vstack, zip(*model._blocks(X), strict=True)))
 
 
 def target_names(model: Supervised) -> list[str]:
@@ -196,32 +213,34 @@ def output_names(model: Supervised, count: int) -> list[str]:
     return target_names(model) or [str(output) for output in range(count)]
 
 
-def expectations(model: Supervised, reading: ReadOptions) -> tuple[ReadOptions, list[str]]:
+def expected_format(model: Supervised, reading: ReadOptions) -> tuple[ReadOptions, list[str]]:
     """How a fitted model reads a file, and the columns that it will ask for."""
-    reading = remembering(model, reading, fitted_of(model).encoding)
+    reading = model_read_options(model, reading, fitted_of(model).encoding)
     names = list(getattr(model, "feature_names_in_", ()))
     if names and model._model.unnamed_width is None and reading.header is None:
         reading = reading._replace(header=all(map(str.isdecimal, names)) or None)
     return reading, names
 
 
-def new_file(model: Supervised, path: PathLike, reading: ReadOptions) -> Sample:
+def open_for_model(model: Supervised, path: PathLike, reading: ReadOptions) -> FileSample:
     """A file for a fitted model to read."""
-    return sampled(Source(path, *expectations(model, reading)))
+    return sample_file(TableReader(path, *expected_format(model, reading)))
 
 
-def table_for(model: Supervised, X: Frame) -> Table | Floats:
+def as_model_table(model: Supervised, X: Frame) -> Table | Floats:
     """`X` under the names of the model's columns, and not yet read."""
     if is_path(X):
-        X = read_table(X, *expectations(model, ReadOptions()))
-    return taken(model, _named(model, X) if isinstance(X, Table) else X, fitted_of(model).encoding)
+        X = read_table(X, *expected_format(model, ReadOptions()))
+    return validate_inputs(
+        model, _align_columns(model, X) if isinstance(X, Table) else X, fitted_of(model).encoding
+    )
 
 
-def table_rows(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Rows:
-    return rows_of(model, _named(model, table, targets))
+def encode_table(model: Supervised, table: Table, targets: Sequence[str] = ()) -> EncodedRows:
+    return encode_rows(model, _align_columns(model, table, targets))
 
 
-def _named(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Table:
+def _align_columns(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Table:
     """The inputs go by name or, if the model knows no names, are all columns but the targets."""
     targets = targets or target_names(model)
     names = table.columns
@@ -244,7 +263,7 @@ def _named(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Tabl
     return table
 
 
-def _name_of(target: Frame) -> str | tuple[str, ...] | None:
+def _target_name(target: Frame) -> str | tuple[str, ...] | None:
     names = (
         tuple(target.columns) if hasattr(target, "columns") else (getattr(target, "name", None),)
     )

@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, final
 
 import numpy as np
 
-from deepwarp.arguments import as_count, as_flag, by_output, check_verbose, is_auto, one_or_each
+from deepwarp.arguments import (
+    as_count,
+    as_flag,
+    by_output,
+    check_verbose,
+    is_auto,
+    look_up,
+    one_or_each,
+)
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.traits import NAMED_TRAITS, Misfits, Traits, no_counts
-from deepwarp.data.sampling import sample_size
+from deepwarp.data.streams import sample_size
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference.efforts import (
     FEW_INPUTS,
     FEW_ROWS,
@@ -22,9 +31,7 @@ from deepwarp.inference.efforts import (
     for_task,
 )
 from deepwarp.inference.piles import Extremes
-from deepwarp.names import look_up
 from deepwarp.runtime import memory
-from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
     from deepwarp.inference.deep.spec import Spec

@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepwarp.arrays import Floats, Ints, Mask, spread
-from deepwarp.cautions import warn
+from deepwarp.arrays import Floats, Ints, Mask, evenly_spaced
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
+from deepwarp.exceptions import warn
 from deepwarp.inference.base import Job
 from deepwarp.inference.tails import misses_the_mean
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
@@ -44,7 +44,7 @@ def unexplained(dataset: Dataset, posterior: Ensemble) -> float:
 
 def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations, Floats]:
     """Of some training rows."""
-    some = spread(len(dataset.sample.y), _ROWS_FOR_MEAN)
+    some = evenly_spaced(len(dataset.sample.y), _ROWS_FOR_MEAN)
     # Noise alone moves no mean, but noise and a bound do.
     mean = _moments(dataset, posterior, some, noise=dataset.units.bounds is not None)[0]
     return dataset.sample.rows(some), mean
@@ -52,7 +52,7 @@ def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations,
 
 def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
     sample = dataset.sample
-    some = spread(len(sample.y), _ROWS)
+    some = evenly_spaced(len(sample.y), _ROWS)
     (mean, std), rows = _moments(dataset, posterior, some, noise=False), sample.rows(some)
     if (mean.var(axis=0) < _NOTHING * _bulk_variance(sample.y)).all():
         warn(
@@ -117,7 +117,7 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """The mean and standard deviation of some training rows, each (rows, outputs) and scaled."""
     units, x = dataset.units, dataset.sample.x[rows]
-    ends = None if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
+    ends = None if units.bound_array is None else units.y.apply(units.bound_array).reshape(2, -1)
     same = Scaling.none((units.n_outputs,))
     return mean_and_std(PredictiveDistribution(posterior.predictor(noise=noise), x, same, ends))
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
-from deepwarp.names import look_up
 
 # Each is tried if the one before has missed the mean.
 NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")

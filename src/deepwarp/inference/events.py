@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Mask, spread
-from deepwarp.cautions import warn
+from deepwarp.arrays import Floats, Mask, evenly_spaced
 from deepwarp.core.traits import Traits
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
+from deepwarp.exceptions import warn
 from deepwarp.inference.base import Job, Result, in_units_of, summed
 from deepwarp.inference.comparison import improves, is_comparable
 from deepwarp.inference.configuration import Observation
@@ -69,7 +69,7 @@ def with_extremes(job: Job, fit: Fit) -> Result:
     )
     far = _beyond(extremes, dataset, dataset.sample)
     gate, usual = fit(_of_event(job, far)), dataset.sample.x[~far]
-    usual = usual[spread(len(usual), _CHECKED)]
+    usual = usual[evenly_spaced(len(usual), _CHECKED)]
     # A moderate step that the inputs explain is a jump of the function, which hidden layers model.
     if not extremes.is_gross and chances(gate.posterior)(usual)[0].mean() < far.mean() / 2:
         return fit(job if others else whole)
@@ -101,12 +101,12 @@ def _of_two_experts(job: Job, extremes: Extremes, gate: Result, fit: Fit) -> Res
     usual = fit(job._replace(dataset=near, start=start))
     dataset = in_units_of([usual], job.dataset)
     threshold = float(dataset.units.y.apply(np.array(extremes.threshold)))
-    far = dataset.where(lambda rows: _beyond(extremes, dataset, rows)).kept()
+    far = dataset.where(lambda rows: _beyond(extremes, dataset, rows)).subsample()
     # The logarithm keeps this expert's spread from reaching back across the usual targets.
     offset = abs(threshold - np.median(usual.dataset.sample.y))
     warped = Observation(Traits(), warp=log_beyond(threshold, offset, far.sample.y[:, 0]))
     if not np.ptp(far.sample.y):  # Equal targets show no spread, so a guess stands for it.
-        far = far.scattered(np.abs(far.sample.y[0] - threshold) / 2)
+        far = far.with_spread(np.abs(far.sample.y[0] - threshold) / 2)
     outline = job.outline._replace(outputs=(warped,), exact=True, depth="never")
     extreme = fit(job._replace(dataset=far, outline=outline, start=None))
     experts = MixtureOfExperts(
@@ -135,7 +135,7 @@ def _leak(rest: Result, value: float, side: int) -> float:
     The trials are the rows that the rest's model expects beyond the pile, where none was seen.
     """
     rows = rest.dataset.sample
-    x = rows.x[spread(len(rows.x), _CHECKED)]
+    x = rows.x[evenly_spaced(len(rows.x), _CHECKED)]
     marginals, at = rest.posterior.predictor(noise=True)(x), np.full(len(x), value)
     beyond = marginals.at_least(at) if side > 0 else marginals.cdf(at)
     return float(1 / (2 + rows.total * beyond.mean()))

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.inputs import Embedded, InputFlow, Logged, Ranked
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.exact.views import Layout
-from deepwarp.names import look_up
 
 _NAMES = {name: name for name in ("auto", "none", "log", "rank")}
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from deepwarp.arrays import Floats, Mask
 from deepwarp.core.flows.inputs import WithIndicator
-from deepwarp.data.copies import groups
+from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
-from deepwarp.data.targets import Bounds
+from deepwarp.data.validation import Bounds
 from deepwarp.inference.tails import GROSS
 from deepwarp.models.exact.views import is_quantity
 
@@ -33,7 +33,7 @@ class Extremes(NamedTuple):
 
 def piles_of(rows: Observations) -> Bounds:
     """Of one output. Replicates make no pile, so a value counts once at each setting."""
-    y = rows.y[np.unique(groups(rows.x, rows.y), return_index=True)[1], 0]
+    y = rows.y[np.unique(group_ids(rows.x, rows.y), return_index=True)[1], 0]
     values, counts = np.unique(y, return_counts=True)
     if len(values) <= _NEXT:
         return None, None

@@ -7,15 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.cautions import warn
-from deepwarp.data.checks import refuse_rows
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.views import refuse_empty
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.observations import Observations
-from deepwarp.data.sampling import sample_size
 from deepwarp.data.scaling import Scaling, guessed_spread
-from deepwarp.data.targets import Bounds, check_repeats, checked_bounds
+from deepwarp.data.streams import sample_size
+from deepwarp.data.validation import (
+    Bounds,
+    check_bounds,
+    check_no_empty_columns,
+    check_repeats,
+    reject_rows,
+)
+from deepwarp.exceptions import warn
 from deepwarp.inference.configuration import Configuration, Observation, configure, joined_settings
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.input_warps import input_flows
@@ -57,7 +61,7 @@ class Preparation(NamedTuple):
         """More rows, without those that do not count. Any that the model rules out is an error."""
         _refuse_misfits(rows, self.outline, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
-        refuse_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
+        reject_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
         rows = _marked(rows, self.units.piles)
         return _counting(rows, self.fences)
 
@@ -70,7 +74,7 @@ class Preparation(NamedTuple):
         continuous = [not output.traits.discrete for output in self.outline.outputs]
         learns_noise = np.isnan(dataset.known_variance) & continuous
         guess = guessed_spread(self.sample.y) * learns_noise  # or it would learn that there is none
-        return dataset.scattered(guess / self.units.y.scale) if guess.any() else dataset
+        return dataset.with_spread(guess / self.units.y.scale) if guess.any() else dataset
 
 
 def prepared(
@@ -85,9 +89,9 @@ def prepared(
 ) -> Preparation:
     """`n_rows` is that of the whole table, if the `rows` are a sample of it."""
     check_repeats(rows)
-    bounds = checked_bounds(arguments.get("target_bounds"), task.outputs)
+    bounds = check_bounds(arguments.get("target_bounds"), task.outputs)
     weighty = rows.weights > 0
-    refuse_empty(rows.y[weighty], task.outputs)
+    check_no_empty_columns(rows.y[weighty], task.outputs)
     if n_rows is None and rows.total < min(_FEW_ROWS, weighty.sum() / _FEW_ROWS):
         warn(
             f"The sample_weight adds up to {rows.total:.2g}, so all rows together count as that "
@@ -188,7 +192,7 @@ def _refuse_misfits(rows: Observations, outline: Configuration, scaling: Scaling
     columns = zip(outline.outputs, rows.y.T, scaling.apply(rows.y).T, strict=True)
     for output, y, scaled in columns:
         if output.misfits and (misfits := output.misfits(scaled)):
-            refuse_rows(y, misfits.where & ~np.isnan(y) & (rows.weights > 0), *misfits[1:])
+            reject_rows(y, misfits.where & ~np.isnan(y) & (rows.weights > 0), *misfits[1:])
 
 
 def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:

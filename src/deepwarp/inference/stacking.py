@@ -42,8 +42,8 @@ def stacked(
     candidates = [*deep, *shallow]
     if not shallow:  # they differ only in their seed
         return Ensemble(tuple(Member(c.posterior, 1 / len(deep)) for c in deep)), deep[0]
-    dataset = job.dataset.kept()
-    (rows, group, _), whole = dataset.merged(), candidates
+    dataset = job.dataset.subsample()
+    (rows, group, _), whole = dataset.distinct_rows(), candidates
     long = len(rows.y) > job.outline.most_exact and len(rows.y) > FEW_ROWS
     if (deep and deep[0].tested is not None) or len(rows.y) > _MOST_TESTED:
         tested = rows_to_test(len(rows.y))

@@ -15,7 +15,7 @@ from typing import NamedTuple, cast, final
 
 import deepwarp
 from deepwarp.data.files.paths import check_writable
-from deepwarp.data.intake import Digest
+from deepwarp.data.preprocessing import Checksums
 from deepwarp.persistence.archive import read_archive, version_of, write_archive
 from deepwarp.persistence.checking import check
 from deepwarp.persistence.codec import Reader, Writer
@@ -68,7 +68,7 @@ class Checkpoint:
         self._folder, self._writes = Path(folder).absolute(), writes
         self._custom, self._warned = list[type](), False
 
-    def claim(self, kind: str, arguments: dict[str, object], digest: Digest, seed: int) -> int:
+    def claim(self, kind: str, arguments: dict[str, object], digest: Checksums, seed: int) -> int:
         """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
         (writer := Writer(imported())).encode(arguments, "arguments")
         self._custom = writer.custom

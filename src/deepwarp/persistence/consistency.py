@@ -28,7 +28,7 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
     check_scaling(units.x, n_features)
     check_scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
     hold(all(own is None or len(own) == units.n_outputs for own in (units.bounds, units.piles)))
-    hold(units.ends is None or np.all(units.ends[0] < units.ends[1]))
+    hold(units.bound_array is None or np.all(units.bound_array[0] < units.bound_array[1]))
     _posterior(fitted.posterior, np.zeros((1, n_features)), units.n_outputs)
     shaped("the warped inputs", (1, n_features), fitted.scaled(np.zeros((1, n_features))))
     tables = [leaf.member.table for leaf in fitted.leaves if leaf.member.table is not None]
@@ -121,7 +121,7 @@ def count_features(encoding: Encoding) -> int:
         check_scaling(gaps.scaling, sum(widths))
         owner = np.repeat(range(len(widths)), widths)
         hold(np.array_equal(gaps.owner, owner))
-    return encoding.completed(np.zeros((1, len(widths)))).shape[1]
+    return encoding.transform(np.zeros((1, len(widths)))).shape[1]
 
 
 def check_places(what: str, groups: list[Ints], count: int) -> Ints:

@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.data import fingerprints
-from deepwarp.data.columns.encoding import Encoding, Rows
-from deepwarp.data.columns.gaps import FILLS
-from deepwarp.data.columns.kinds import Dated, Numeric
+from deepwarp.data import preprocessing
+from deepwarp.data.columns.encoding import N_IMPUTATIONS, EncodedRows, Encoding
+from deepwarp.data.columns.kinds import Datetime, Numeric
 from deepwarp.data.dataset import Units
 from deepwarp.data.spool import Spool
 from deepwarp.predictive.borrowing import Borrowing
@@ -109,19 +108,21 @@ class Fitted(NamedTuple):
         numbers = np.arange(len(table), dtype=float)[:, None]
         return self._in_units(predictor, numbers)
 
-    def distribution(self, rows: Rows | Spool, *, noise: bool = True) -> PredictiveDistribution:
+    def distribution(
+        self, rows: EncodedRows | Spool, *, noise: bool = True
+    ) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
         many = len(rows) > _MANY if isinstance(rows, Spool) else _are_many(rows)
         predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise, many=many))
         return self._in_units(predictor, packed)
 
-    def probabilities(self, rows: Rows) -> Floats:
+    def probabilities(self, rows: EncodedRows) -> Floats:
         """(rows, classes)."""
         classifier = self._classifier(many=_are_many(rows))
 
         def piece(start: int) -> Floats:
-            stacked, fills, _ = self.encoding.filled(rows.some(slice(start, start + _PIECE)))
+            stacked, fills, _ = self.encoding.imputations(rows.take(slice(start, start + _PIECE)))
             return classifier(stacked)[fills].mean(axis=1)
 
         whole = np.concatenate(list(in_threads(piece, range(0, len(rows.values), _PIECE))))
@@ -141,47 +142,47 @@ class Fitted(NamedTuple):
         predictor = self.posterior.predictor(noise=True, many=True)
         return lambda x: self._in_units(predictor, self.scaled(x)).mean().reshape(len(x), -1)
 
-    def slopes(self, rows: Rows) -> Floats:
+    def slopes(self, rows: EncodedRows) -> Floats:
         """Of the mean along each column of numbers or dates, by central differences."""
         (values, unseen), encoding = rows, self.encoding
         slopes = np.zeros((*values.shape, *np.shape(self.units.y.scale)))
         starts = np.cumsum([0, *map(len, encoding.labels())])
         for j, column in enumerate(encoding.columns):
-            if isinstance(column, Numeric | Dated):
+            if isinstance(column, Numeric | Datetime):
                 size = _STEP * self.units.x.scale[starts[j]]
                 near = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)  # as a log needs
-                size = np.minimum(size, _STEP + 0 * near if isinstance(column, Dated) else near)
+                size = np.minimum(size, _STEP + 0 * near if isinstance(column, Datetime) else near)
                 step = np.outer(size, np.arange(len(encoding.names)) == j)
                 up, down = (
-                    self.distribution(Rows(values + s, unseen)).mean() for s in (step, -step)
+                    self.distribution(EncodedRows(values + s, unseen)).mean() for s in (step, -step)
                 )
                 slopes[:, j] = ((up - down).T / (2 * size)).T
         return slopes
 
-    def flags(self, rows: Rows) -> NDArray[np.object_]:
+    def flags(self, rows: EncodedRows) -> NDArray[np.object_]:
         """For each row, why its prediction is less sure, or empty text."""
         encoding, flags = self.encoding, self.encoding.flags(rows)
         if encoding.gaps is None or not (plain := flags == "").any():
             return flags
         starts = np.cumsum([0, *map(len, encoding.labels())])
         pairs = zip(starts, encoding.columns, strict=False)
-        quantities = [start for start, column in pairs if isinstance(column, Numeric | Dated)]
+        quantities = [start for start, column in pairs if isinstance(column, Numeric | Datetime)]
         sample = np.where(encoding.gaps.known, encoding.gaps.donors, np.nan)
-        x, sample = encoding.completed(rows.values[plain]), encoding.gaps.completed(sample)
+        x, sample = encoding.transform(rows.values[plain]), encoding.gaps.transform(sample)
         x, sample = self.scaled(x)[:, quantities], self.scaled(sample)[:, quantities]
         remote = are_remote(x, sample, self._kept_inputs()[:, quantities])
         flags[np.flatnonzero(plain)[remote]] = "far from the training rows"
         return flags
 
-    def count_known(self, rows: Rows, y: ArrayLike) -> tuple[int, int]:
+    def count_known(self, rows: EncodedRows, y: ArrayLike) -> tuple[int, int]:
         """How many of these rows it was fitted to, out of how many it can tell."""
         content = np.column_stack([rows.values[:, self.encoding.used], y])
-        return fingerprints.count_known(self.fingerprints, content)
+        return preprocessing.count_known(self.fingerprints, content)
 
     def was_fitted_to(self, values: Floats) -> Mask:
         """Whether each row's inputs are among those that its exact GPs keep."""
         ours = {row.tobytes() for row in self._kept_inputs() + 0.0}
-        asked = self.scaled(self.encoding.completed(values)) + 0.0
+        asked = self.scaled(self.encoding.transform(values)) + 0.0
         return np.array([row.tobytes() in ours for row in asked], bool)
 
     def _kept_inputs(self) -> Floats:
@@ -199,7 +200,7 @@ class Fitted(NamedTuple):
 
     def _in_units(self, predictor: Predictor, x: Floats | Spool) -> PredictiveDistribution:
         units = self.units
-        return PredictiveDistribution(predictor, x, units.y, units.ends, units.point_masses)
+        return PredictiveDistribution(predictor, x, units.y, units.bound_array, units.point_masses)
 
     def _classifier(self, *, many: bool) -> Callable[[Floats], Floats]:
         members = (cast(_Classifying, member.posterior) for member in self.posterior.members)
@@ -208,12 +209,12 @@ class Fitted(NamedTuple):
 
     def _over_gaps(self, predictor: Predictor, packed: Floats) -> Marginals:
         values, unseen = np.split(packed, 2, axis=1)
-        stacked, fills, smoothing = self.encoding.filled(Rows(values, unseen != 0))
+        stacked, fills, smoothing = self.encoding.imputations(EncodedRows(values, unseen != 0))
         marginals = predictor(self.scaled(stacked))
         whole = len(stacked) == len(packed)
         return marginals if whole else marginals.pool_rows(fills, smoothing, len(stacked))
 
 
-def _are_many(rows: Rows) -> bool:
+def _are_many(rows: EncodedRows) -> bool:
     """A row with a gap is predicted once for each way to fill it."""
-    return bool(np.where(np.isnan(rows.values).any(axis=1), FILLS, 1).sum() > _MANY)
+    return bool(np.where(np.isnan(rows.values).any(axis=1), N_IMPUTATIONS, 1).sum() > _MANY)

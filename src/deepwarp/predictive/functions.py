@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from deepwarp.arrays import Floats, Frame, Ints
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.predictive.distribution import unscaled
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.posterior import Function
@@ -24,16 +24,16 @@ class Drawn:
     def __len__(self) -> int:
         return len(self._functions)
 
-    def at(self, rows: Rows, noise: np.random.Generator | None = None) -> Floats:
+    def at(self, rows: EncodedRows, noise: np.random.Generator | None = None) -> Floats:
         """With a generator for the `noise`, new observations."""
         as_function_count(len(self), "n_samples", self._fitted, len(rows.values))
-        (stacked, fills, _), units = self._fitted.encoding.filled(rows), self._fitted.units
+        (stacked, fills, _), units = self._fitted.encoding.imputations(rows), self._fitted.units
         x, shape = self._fitted.scaled(stacked), (len(fills), *np.shape(units.y.scale))
 
         def drawn(function: Function, own: Ints) -> Floats:
             # Functions share their work when they are asked for the same rows.
             values = function(x, noise)[own] if len(x) < 4 * len(own) else function(x[own], noise)
-            return unscaled(values.reshape(shape), units.y, units.ends, units.point_masses)
+            return unscaled(values.reshape(shape), units.y, units.bound_array, units.point_masses)
 
         each = [*map(drawn, self._functions, (fills[:, t % fills.shape[1]] for t in self._turns))]
         if not np.isfinite(values := np.stack(each, axis=-1)).all():
@@ -51,7 +51,7 @@ class Functions:
     every call, and have no noise.
     """
 
-    def __init__(self, drawn: Drawn, read: Callable[[Frame], Rows]) -> None:
+    def __init__(self, drawn: Drawn, read: Callable[[Frame], EncodedRows]) -> None:
         self._drawn, self._read = drawn, read
 
     def __len__(self) -> int:

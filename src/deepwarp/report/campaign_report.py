@@ -10,7 +10,7 @@ from deepwarp.analysis.campaign.reasons import Standing
 from deepwarp.analysis.campaign.search import Batch
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.arrays import Floats, Mask
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.files.paths import PathLike
 from deepwarp.report import campaigns
 from deepwarp.report.page import canvas, drawing, picture, write_page
@@ -71,7 +71,9 @@ def _results(campaign: Campaign) -> pd.DataFrame:
     if campaign.measured is not None or not campaign.models or not len(campaign.done):
         return pd.DataFrame(campaign.measured, columns=campaign.results)
     (model,) = campaign.models
-    return pd.DataFrame(model.by_result(model.fitted.distribution(Rows.of(campaign.done)).mean()))
+    return pd.DataFrame(
+        model.by_result(model.fitted.distribution(EncodedRows.of(campaign.done)).mean())
+    )
 
 
 def _counts(campaign: Campaign, runs: pd.DataFrame) -> Mask:

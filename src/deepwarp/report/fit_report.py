@@ -10,12 +10,12 @@ from deepwarp.analysis.effects import at, is_discrete, sweep
 from deepwarp.analysis.shapley import Explainer
 from deepwarp.analysis.validation import OURS, HeldOut
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.columns.kinds import Column, Dated
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.kinds import Column, Datetime
 from deepwarp.data.files.paths import PathLike
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.estimators.supervised import encode_rows, fitted_of
 from deepwarp.report import checks, class_checks, reasons, regression
 from deepwarp.report.bins import edges_of
 from deepwarp.report.maps import mapped
@@ -78,7 +78,7 @@ def _target(
         scored, shown = _scored(held, name) | {"leading": leading}, leading or list(costs)[:1]
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
-        maps = mapped(fitted_of(model), rows_of(model, x).values, importance, output, name)
+        maps = mapped(fitted_of(model), encode_rows(model, x).values, importance, output, name)
     return {
         "name": name,
         "maps": maps,
@@ -119,7 +119,7 @@ def _scored(held: HeldOut, target: str) -> dict[str, object]:
 def _effects(
     model: DeepGPEstimator, x: pd.DataFrame, names: Sequence[str], output: int, target: str
 ) -> object:
-    values, fitted = rows_of(model, x).values, fitted_of(model)
+    values, fitted = encode_rows(model, x).values, fitted_of(model)
     encoding = fitted.encoding
     axes = canvas(len(names), (3.0, 2.6) if len(names) > 2 else (4.4, 3.0))
     for number, (ax, name) in enumerate(zip(axes, names, strict=True)):
@@ -129,7 +129,10 @@ def _effects(
         dots = is_discrete(encoding, j)
         ax.sharey(axes[0])
         if isinstance(model, DeepGPClassifier):
-            p, along = model.predict_proba(Rows.of(grid)), regression.placed(column, grid[:, j])
+            p, along = (
+                model.predict_proba(EncodedRows.of(grid)),
+                regression.placed(column, grid[:, j]),
+            )
             class_checks.probabilities(ax, along, p, model.classes_, dots=dots, named=not number)
             regression.name_ticks(ax, column, grid[:, j])
         else:
@@ -152,5 +155,5 @@ def _histogram(ax: Axes, column: Column, values: Floats) -> None:
     )
     foot.set_ylim(bottom=0)
     foot.set_axis_off()
-    if not isinstance(column, Dated):
+    if not isinstance(column, Datetime):
         ax.locator_params(axis="x", nbins=5)

@@ -13,7 +13,7 @@ from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.layer import Layer
 from deepwarp.core.layer_output import LayerOutput
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, output_names, rows_of
+from deepwarp.estimators.supervised import encode_rows, fitted_of, output_names
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.members import Leaf
@@ -34,7 +34,7 @@ def layers(
     GPs alone gets one panel, with each member's function.
     """
     if not (fitted := fitted_of(model)).is_deep:
-        x = fitted.scaled(fitted.encoding.completed(rows_of(model, X).values))
+        x = fitted.scaled(fitted.encoding.transform(encode_rows(model, X).values))
         outputs = getattr(model, "classes_", output_names(model, fitted.units.n_outputs))
         return [_draw_members(panels(1, axes, _WIDE)[0], fitted, x, _names(model), outputs)]
     steps = _passes(model, X)
@@ -159,7 +159,7 @@ def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[LayerOutput]:
     fitted = fitted_of(model)
-    return passes(fitted, spread_rows(fitted.encoding.completed(rows_of(model, table).values)))
+    return passes(fitted, spread_rows(fitted.encoding.transform(encode_rows(model, table).values)))
 
 
 def _names(model: DeepGPEstimator) -> list[str]:

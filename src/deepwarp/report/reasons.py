@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from deepwarp.analysis.effects import shuffling_costs
 from deepwarp.analysis.scores import estimate
 from deepwarp.analysis.shapley import Explainer
-from deepwarp.arrays import Floats, spread
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.arrays import Floats, evenly_spaced
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, rows_of
+from deepwarp.estimators.supervised import encode_rows, fitted_of
 from deepwarp.predictive.distribution import of_output
 from deepwarp.report import checks
 from deepwarp.report.page import canvas, picture
@@ -25,11 +25,11 @@ _STEPS = 7
 
 def leaning(model: DeepGPEstimator, x: pd.DataFrame, output: int, target: str) -> object:
     """Without held-out rows: how far the predictions move with each input."""
-    values = rows_of(model, x).values
-    some = values[spread(len(values), max(_CELLS // values.shape[1], 4))]
-    before = _predicted(model, Rows.of(some), output)
+    values = encode_rows(model, x).values
+    some = values[evenly_spaced(len(values), max(_CELLS // values.shape[1], 4))]
+    before = _predicted(model, EncodedRows.of(some), output)
     moves = shuffling_costs(
-        lambda rows: np.abs(_predicted(model, Rows.of(rows), output) - before).max(axis=1),
+        lambda rows: np.abs(_predicted(model, EncodedRows.of(rows), output) - before).max(axis=1),
         some,
         values,
         0,
@@ -45,10 +45,10 @@ def two_rows(
     model: DeepGPEstimator, x: pd.DataFrame, explainer: Explainer, output: int, target: str
 ) -> list[dict[str, object]]:
     """A row that is predicted low, and one that is predicted high."""
-    places, by_class = spread(len(x), _ROWS), isinstance(model, DeepGPClassifier)
-    order = np.argsort(_predicted(model, rows_of(model, x.iloc[places]), output)[:, 0])
+    places, by_class = evenly_spaced(len(x), _ROWS), isinstance(model, DeepGPClassifier)
+    order = np.argsort(_predicted(model, encode_rows(model, x.iloc[places]), output)[:, 0])
     pair = x.iloc[places[order[[len(order) // 10, -1 - len(order) // 10]]]]
-    rows = rows_of(model, pair)
+    rows = encode_rows(model, pair)
     table = explainer(rows).frame(None if by_class else output)
     what = [f"probability of {c}" for c in model.predict(rows)] if by_class else [target] * 2
     shown = []
@@ -60,7 +60,7 @@ def two_rows(
     return shown
 
 
-def _predicted(model: DeepGPEstimator, rows: Rows, output: int) -> Floats:
+def _predicted(model: DeepGPEstimator, rows: EncodedRows, output: int) -> Floats:
     """(rows, 1) means, or (rows, classes) probabilities."""
     if isinstance(model, DeepGPClassifier):
         return model.predict_proba(rows)

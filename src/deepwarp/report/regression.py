@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from deepwarp.analysis.effects import at, sweep
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import Increasing, apply
-from deepwarp.data.columns.encoding import Rows
-from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Dated
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Datetime
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import fitted_of, rows_of, target_names
+from deepwarp.estimators.supervised import encode_rows, fitted_of, target_names
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.transformed import TransformedGP
 from deepwarp.report.style import BLUE, INK, label, panels, short
@@ -40,7 +40,7 @@ def fit(
 
     Any other columns are held at their medians in `X`, or at their most common levels.
     """
-    x, fitted = rows_of(model, X).values, fitted_of(model)
+    x, fitted = encode_rows(model, X).values, fitted_of(model)
     encoding = fitted.encoding
     names = ["x"] if encoding.names == ("x0",) else list(encoding.names)
     if np.ndim(fitted.units.y.scale):
@@ -84,7 +84,7 @@ def draw_effect(
 
 
 def placed(column: Column, values: Floats) -> Floats | pd.DatetimeIndex:
-    return pd.to_datetime(values, unit="D") if isinstance(column, Dated) else values
+    return pd.to_datetime(values, unit="D") if isinstance(column, Datetime) else values
 
 
 def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
@@ -93,7 +93,7 @@ def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
         shown = [short(names[int(value)], 14) for value in values]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
         ax.set_xticks(values, shown, parse_math=False, **slant)
-    elif isinstance(column, Dated):
+    elif isinstance(column, Datetime):
         ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
 
@@ -131,7 +131,7 @@ def draw_warps(
 ) -> Axes:
     """Over the targets that `X` reaches. Several are brought to the same range."""
     fitted = fitted_of(model)
-    rows = Rows.of(spread_rows(rows_of(model, X).values))
+    rows = EncodedRows.of(spread_rows(encode_rows(model, X).values))
     reach = of_output(fitted.distribution(rows), 0).interval(0.95)
     y = np.linspace(np.min(reach), np.max(reach), _GRID)
     scaled = fitted.units.output(0).y.apply(y)

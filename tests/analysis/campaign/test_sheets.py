@@ -8,7 +8,7 @@ from commands import run
 from deepwarp import suggest
 from deepwarp.analysis.campaign.sheet import of_sheet
 from deepwarp.analysis.campaign.state import Request
-from deepwarp.data.frames import table_of
+from deepwarp.data.validation import as_table
 
 UP = {"y": "maximize"}
 RNG = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_a_level_that_was_taken_for_a_gap_is_pointed_out():
 def roles(runs, constraint, dropped=(), **more):
     request = Request(UP, constraints=[constraint], **more)
     few = runs.assign(y=runs.y.where(runs.y.isna(), 1))  # equal results, which fit no model
-    return of_sheet(table_of(few, "runs", ()), request, dropped=dropped)[1].roles
+    return of_sheet(as_table(few, "runs", ()), request, dropped=dropped)[1].roles
 
 
 @pytest.mark.parametrize("constraint", ["impurity <= 2", "not impurity > 2", "impurity <= y / 9"])

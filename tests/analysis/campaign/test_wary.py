@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal, qmc
 
 from deepwarp import DeepGPRegressor, suggest
-from deepwarp.data.columns.encoding import Rows
+from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.inference.exact.wary import wary
 from deepwarp.models.exact import evidence
@@ -33,8 +33,8 @@ def test_the_summit_is_the_one_that_scipy_finds():
 
 def test_it_meets_the_rows_and_doubts_a_trend_far_from_them():
     fitted = fitted_of(DeepGPRegressor(n_members=0).fit(X, y := X @ [3, 1] + 0.01 * Y))
-    own, far = wary(fitted, np.full(2, 9)), Rows.of(np.array([[9.0, 9]]))
-    np.testing.assert_allclose(own.distribution(Rows.of(X)).mean(), y, atol=0.02)
+    own, far = wary(fitted, np.full(2, 9)), EncodedRows.of(np.array([[9.0, 9]]))
+    np.testing.assert_allclose(own.distribution(EncodedRows.of(X)).mean(), y, atol=0.02)
     assert own.distribution(far).std() > 2 * fitted.distribution(far).std()
 
 
@@ -43,7 +43,7 @@ def test_without_noise_it_interpolates_unless_the_model_is_far_better(y, joins):
     fitted = fitted_of(DeepGPRegressor(n_members=0, noise=0).fit(X, y))
     own = wary(fitted, np.ones(2))
     assert len(own.leaves) == len(fitted.leaves) + joins
-    np.testing.assert_allclose(own.distribution(Rows.of(X)).mean(), y, atol=1e-4)
+    np.testing.assert_allclose(own.distribution(EncodedRows.of(X)).mean(), y, atol=1e-4)
 
 
 @pytest.mark.parametrize("input_warp", ["auto", {"dose": "log"}, {"time": "rank"}])

@@ -76,6 +76,6 @@ class Belief:
         usable = np.ones(len(values))
         for model, gate in self._gates if len(values) else ():
             asked, fitted = model.asked(values), model.fitted
-            chance = gate(fitted.scaled(fitted.encoding.completed(asked.rows.values)))[0]
+            chance = gate(fitted.scaled(fitted.encoding.transform(asked.rows.values)))[0]
             usable *= 1 - np.mean(asked.pair(chance), axis=0)
         return usable

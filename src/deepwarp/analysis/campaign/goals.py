@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
-from deepwarp.names import look_up
 
 _SIGNS = {"learn": 0, "minimize": -1, "minimise": -1, "maximize": 1, "maximise": 1}
 MOST_GOALS = 8  # on a front

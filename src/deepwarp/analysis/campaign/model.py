@@ -9,7 +9,7 @@ import pandas as pd
 from deepwarp.analysis.space.axes import Range
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.data.columns.encoding import Encoding, Rows
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.supervised import Supervised, fitted_of
 from deepwarp.inference.exact.wary import wary
@@ -19,7 +19,7 @@ from deepwarp.predictive.fitted import Fitted
 class Asked(NamedTuple):
     """A model has two stand-ins for any untried level, so a run with one is asked about twice."""
 
-    rows: Rows  # with those runs once more at the end
+    rows: EncodedRows  # with those runs once more at the end
     twice: Mask
     novelty: Ints  # of those, a number that tells their untried levels apart
 
@@ -70,7 +70,7 @@ class Model(NamedTuple):
             novelty = novelty * (len(self.numbers[j]) | 1) % 2**31
             novelty += np.where(is_new[:, j], own[:, j] - len(levels) + 1, 0).astype(int)
         twice = np.asarray(is_new.any(axis=1))
-        return Asked(Rows.of(np.vstack([own, (own + is_new)[twice]])), twice, novelty[twice])
+        return Asked(EncodedRows.of(np.vstack([own, (own + is_new)[twice]])), twice, novelty[twice])
 
     def by_result(self, values: Floats) -> dict[str, Floats]:
         """From (rows, ...) or, of several results, (rows, results, ...)."""

@@ -12,10 +12,10 @@ from deepwarp.analysis.campaign.screening import warn_of_leaks
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats
-from deepwarp.cautions import warn
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.tables import Table
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.exceptions import warn
 
 _FEWEST = 3  # results, before a model chooses
 

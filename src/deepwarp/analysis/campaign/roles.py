@@ -8,12 +8,12 @@ import pandas as pd
 
 from deepwarp.analysis.space.bounds import Input
 from deepwarp.analysis.space.constraints import Constraint, linear_parts
+from deepwarp.arguments import normalise_name
 from deepwarp.data.cells import typed
-from deepwarp.data.columns.kinds import Categorical, Dated, Ignored, Numeric, column_of
-from deepwarp.data.columns.survey import is_named_as_id
-from deepwarp.data.files.remedies import Remedy
+from deepwarp.data.columns.kinds import Categorical, Datetime, Ignored, Numeric, infer_column
+from deepwarp.data.columns.profile import is_named_as_id
 from deepwarp.data.files.tables import Table
-from deepwarp.names import folded
+from deepwarp.exceptions import Remedy
 
 _FAILED = re.compile(r"fail(ed|ure)?\b.*", re.I | re.S)
 _REASON = re.compile(r"|column \d+|Unnamed: \d+|p_improve|p_feasible|why")
@@ -95,21 +95,25 @@ def refuse_doubtful(table: Table, roles: Roles, constraints: Sequence[Constraint
 
 def _waiting(table: Table, goals: Sequence[str]) -> pd.DataFrame:
     """Of each pending run, which cells are filled."""
-    filled = pd.DataFrame({name: table.has_any([name]) for name in table.columns})
+    filled = pd.DataFrame({name: table.notna([name]) for name in table.columns})
     others = filled.drop(columns=list(goals), errors="ignore")
     return others[~filled.filter(goals).any(axis=1) & (others.mean(axis=1) >= 0.5)]
 
 
 def _is_blank(table: Table, name: str, candidates: Table | None) -> bool:
-    return candidates is None and not table.has_any([name]).any()
+    return candidates is None and not table.notna([name]).any()
 
 
 def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -> dict[str, str]:
     """The columns that are not chosen before a run, each with what shows it."""
     others = [name for name in table.columns if name not in goals]
     if candidates is not None:
-        offered = set(map(folded, candidates.columns))
-        return {name: "not among the candidates" for name in others if folded(name) not in offered}
+        offered = set(map(normalise_name, candidates.columns))
+        return {
+            name: "not among the candidates"
+            for name in others
+            if normalise_name(name) not in offered
+        }
     first = min((j for j, name in enumerate(table.columns) if name in goals), default=0)
     leads = not all(map(is_named_as_id, table.columns[:first]))
     later = {name: "after a goal" for name in table.columns[first:] if leads}
@@ -122,9 +126,9 @@ def _column(table: Table, name: str, candidates: Table | None) -> Input | Ignore
     """Words are levels, however many, unless no word is ever repeated."""
     if candidates is not None:
         table, name = candidates, candidates.find(name)
-    if not table.has_words(name) or isinstance(table.cells[name].dtype, pd.CategoricalDtype):
-        column = column_of(table, name)
-        return Dated(()) if isinstance(column, Dated) else column
+    if not table.holds_text(name) or isinstance(table.cells[name].dtype, pd.CategoricalDtype):
+        column = infer_column(table, name)
+        return Datetime(()) if isinstance(column, Datetime) else column
     cells = table.column(name, "text")
     if cells.isna().mean() > 0.5:
         return Ignored("mostly empty")

@@ -8,12 +8,12 @@ import pandas as pd
 from deepwarp.analysis.campaign.roles import Roles
 from deepwarp.analysis.space.bounds import axis_for, column_for
 from deepwarp.analysis.space.inputs import Space
-from deepwarp.cautions import warn
-from deepwarp.data.cells.gaps import USUAL
+from deepwarp.data.cells.parser import NA_VALUES
 from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.files.tables import Table
-from deepwarp.data.screening.codes import described, gap_codes
-from deepwarp.data.screening.leakage import leaks
+from deepwarp.data.screening.leakage import leakage_warnings
+from deepwarp.data.validation import describe_sentinel, likely_sentinels
+from deepwarp.exceptions import warn
 
 
 def without_codes(table: Table, roles: Roles, bounds: Mapping[str, object]) -> Table:
@@ -21,15 +21,15 @@ def without_codes(table: Table, roles: Roles, bounds: Mapping[str, object]) -> T
     kinds = roles.inputs | {name: column_for(name, spec) for name, spec in bounds.items()}
     names = [name for name, kind in kinds.items() if type(kind) is Numeric]
     for name in (*names, *(name for name in roles.results if name in table.columns)):
-        filled = table.has_any([name], as_numbers=True)
-        values = np.where(filled, table.any_numbers([name])[:, 0], np.nan)
-        for code in gap_codes(values):
+        filled = table.notna([name], as_numbers=True)
+        values = np.where(filled, table.coerce_numbers([name])[:, 0], np.nan)
+        for code in likely_sentinels(values):
             if name in bounds and axis_for(name, Numeric(), bounds[name]).holds(np.array([code])):
                 continue
             failed = "Write 'failed' where a run gave no result. " * (name in roles.results)
             warn(
-                f"{described(name, values, code)} It was read as an empty cell. {failed}If the "
-                f"number is real, write it as {code + np.sign(code) * 1e-3:.15g}."
+                f"{describe_sentinel(name, values, code)} It was read as an empty cell. "
+                f"{failed}If the number is real, write it as {code + np.sign(code) * 1e-3:.15g}."
             )
             cells = table.cells[name].mask(values == code)
             table = table._replace(cells=table.cells.assign(**{name: cells}))
@@ -40,7 +40,7 @@ def warn_of_gaps(table: Table, space: Space) -> None:
     """A run is seldom made without knowing its level, so NA may well be one."""
     for name, column in space.inputs.items():
         if isinstance(column, Categorical):
-            written = table.column(name, "text", USUAL)
+            written = table.column(name, "text", NA_VALUES)
             if len(lost := written[np.isnan(column.read(table, name)[0])].dropna()):
                 warn(
                     f"{name!r} is {lost.iloc[0]!r} in {len(lost)} run(s), which was read as an "
@@ -52,5 +52,5 @@ def warn_of_leaks(table: Table, roles: Roles, y: pd.Series) -> None:
     """A column that was taken for an input may be another measure of the goal."""
     numbers = [name for name in roles.presumed if type(roles.inputs[name]) is Numeric]
     x = pd.DataFrame({name: table.column(name, "number").to_numpy() for name in numbers})
-    for leak in leaks(x, y) if numbers else ():
+    for leak in leakage_warnings(x, y) if numbers else ():
         warn(leak)

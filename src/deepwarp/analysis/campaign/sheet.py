@@ -17,13 +17,13 @@ from deepwarp.analysis.space.axes import Range
 from deepwarp.analysis.space.bounds import Input, column_for
 from deepwarp.analysis.space.grammar import as_texts, parsed, words_of
 from deepwarp.analysis.space.inputs import Space, space_of
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Frame
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.files.dialect import Dialect
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import table_of
-from deepwarp.names import folded
+from deepwarp.data.validation import as_table
 
 MOST_RUNS = 20_000
 
@@ -36,7 +36,7 @@ class Sheet(NamedTuple):
         """As the table has them. Pasted into a cell formatted so, a plain 42 would be 4,200%."""
         names = [name for name in picks.select_dtypes("number") if name in self.roles.inputs]
         units = dict(self.table.dialect_of(names).units)
-        signed = (name for name in names if units.get(folded(name)) == "%")
+        signed = (name for name in names if units.get(normalise_name(name)) == "%")
         return picks.assign(**{name: picks[name].map("{:.15g}%".format) for name in signed})
 
     def continued(self, picks: pd.DataFrame) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def of_sheet(
 
 
 def _as_table(rows: Frame, name: str) -> Table:
-    return rows if isinstance(rows, Table) else table_of(pd.DataFrame(rows), name, ())
+    return rows if isinstance(rows, Table) else as_table(pd.DataFrame(rows), name, ())
 
 
 def _by_name(bounds: object) -> dict[str, object]:
@@ -117,7 +117,7 @@ def _goals(table: Table, request: Request, *, is_new: bool) -> tuple[Goal, ...]:
 
 
 def _found(table: Table, word: str) -> str | None:
-    same = (name for name in table.columns if folded(name) == folded(word))
+    same = (name for name in table.columns if normalise_name(name) == normalise_name(word))
     return word if word in table.columns else next(same, None)
 
 
@@ -127,7 +127,10 @@ def _named(table: Table, texts: list[str], bounds: Collection[str], *, is_new: b
     for text in texts:
         words = words_of(text, table.columns)
         named += (found := [name for word in words if (name := _found(table, word))])
-        slips = any(get_close_matches(folded(w), map(folded, bounds), cutoff=0.7) for w in words)
+        slips = any(
+            get_close_matches(normalise_name(w), map(normalise_name, bounds), cutoff=0.7)
+            for w in words
+        )
         if is_new and not found and not slips and re.search("[<>\u2264\u2265]", text):
             named += words
     return list(dict.fromkeys(named))

@@ -15,10 +15,10 @@ from deepwarp.analysis.space.inputs import Space, by_input, space_of
 from deepwarp.analysis.space.region import Region
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import as_pandas
-from deepwarp.estimators.inputs import is_path
-from deepwarp.estimators.supervised import Supervised, table_for
-from deepwarp.unused import warn_of_unused
+from deepwarp.data.validation import as_pandas
+from deepwarp.estimators.base import is_path
+from deepwarp.estimators.supervised import Supervised, as_model_table
+from deepwarp.exceptions import warn_of_unused
 
 _DIGITS, _EXACT_DIGITS = 3, 5  # of a range; the second is for a simulator
 
@@ -105,7 +105,7 @@ class Campaign(NamedTuple):
 
 def of_model(model: Supervised, request: Request) -> Campaign:
     fitted, results = fitted_regressor(model), result_names(model)
-    tables = request.tables(lambda rows, _: table_for(model, rows))
+    tables = request.tables(lambda rows, _: as_model_table(model, rows))
     space = space_of(fitted.encoding, by_input(fitted.encoding, request.bounds), tables.values())
     if (
         len(results) == 1

@@ -8,14 +8,13 @@ from deepwarp.analysis.campaign.reasons import assessed
 from deepwarp.analysis.campaign.search import Batch, next_batch
 from deepwarp.analysis.campaign.sheet import of_sheet
 from deepwarp.analysis.campaign.state import Campaign, Request, of_model
-from deepwarp.arguments import Seed, as_count, as_flag, as_generator
+from deepwarp.arguments import Seed, as_count, as_flag, as_generator, look_up
 from deepwarp.arrays import Frame
-from deepwarp.cautions import warn
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import as_pandas, table_of
 from deepwarp.data.screening.totals import without_totals
+from deepwarp.data.validation import as_pandas, as_table
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.names import look_up
+from deepwarp.exceptions import warn
 from deepwarp.runtime import limits
 
 
@@ -73,7 +72,7 @@ def suggest(
     as_count(n, "n", limits.PICKS)
     sheet, model = None, as_pandas(model)
     if isinstance(model, pd.DataFrame):
-        runs = table_of(model.reset_index(drop=True), "The table of runs", ())
+        runs = as_table(model.reset_index(drop=True), "The table of runs", ())
         ((runs, _),) = without_totals([(runs._replace(counted_by="row"), True)])
         campaign, sheet = of_sheet(runs, request)
     else:

@@ -9,13 +9,13 @@ import pandas as pd
 
 from deepwarp.analysis.space.axes import Axis, Choice, Range
 from deepwarp.arrays import Floats
-from deepwarp.data.cells.gaps import USUAL
-from deepwarp.data.columns.kinds import Boolean, Categorical, Dated, Numeric
-from deepwarp.data.files.header import is_value
+from deepwarp.data.cells.parser import NA_VALUES
+from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime, Numeric
+from deepwarp.data.files.layout import is_value
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import table_of
+from deepwarp.data.validation import as_table
 
-Input = Numeric | Boolean | Dated | Categorical
+Input = Numeric | Boolean | Datetime | Categorical
 
 _MOST_DESCRIPTORS = 6  # of one category; any more give way to so many principal components
 _WEEK = 7
@@ -30,7 +30,7 @@ class Described(NamedTuple):
     def names(self, name: str) -> pd.Series:
         """From the column that is called as the input is, or else the first."""
         own = name if name in self.table.columns else self.table.columns[0]
-        return self.table.column(own, "text", USUAL)
+        return self.table.column(own, "text", NA_VALUES)
 
     def numbers(self, name: str, column: Categorical) -> Floats:
         """(levels, descriptors), standardised."""
@@ -43,7 +43,7 @@ class Described(NamedTuple):
                 f"{table.source} has {counts[k]} rows for the level {column.levels[k]!r} of "
                 f"{name!r}. Give it one."
             )
-        kept = [n for n in table.columns if n not in (names.name, "") and not table.has_words(n)]
+        kept = [n for n in table.columns if n not in (names.name, "") and not table.holds_text(n)]
         rows = np.argsort(level)[: len(counts)]
         x = pd.DataFrame({n: table.column(n, "number").iloc[rows] for n in kept})
         x = ((x - x.mean()) / x.std()).loc[:, x.nunique() > 1].fillna(0).to_numpy()
@@ -62,7 +62,7 @@ def described(name: str, spec: object) -> Described | None:
     if isinstance(spec, pd.DataFrame):
         plain = name in spec or (isinstance(spec.index, pd.RangeIndex) and spec.index.name is None)
         frame = (spec if plain else spec.rename_axis(name).reset_index()).rename(columns=str)
-        return Described(table_of(frame, f"The table of descriptors for {name!r}", ()))
+        return Described(as_table(frame, f"The table of descriptors for {name!r}", ()))
     return spec if isinstance(spec, Described) else None
 
 
@@ -77,7 +77,7 @@ def column_for(name: str, spec: object) -> Input:
     table = _table(name, ends)
     if any(isinstance(cell, str) and cell.strip() and not is_value(cell) for cell in ends):
         return Categorical(())
-    return Dated(()) if table.column(name).dtype.kind == "M" else Numeric()
+    return Datetime(()) if table.column(name).dtype.kind == "M" else Numeric()
 
 
 def widened(name: str, column: Input, spec: object) -> Input:
@@ -91,7 +91,7 @@ def axis_for(name: str, column: Input, spec: object) -> Axis:
         return Choice(np.unique(_read(name, column, cells)), ordered=not levels)
     words = {cell for cell in cells[2:] if cell in ("log", "int")}
     more = [cell for cell in cells[2:] if cell not in words]
-    if len(cells) < 2 or any(_table(name, [cell]).has_words(name) for cell in more):
+    if len(cells) < 2 or any(_table(name, [cell]).holds_text(name) for cell in more):
         raise _malformed(name, spec)
     if more and not words and (len(more) > 1 or not isinstance(spec, tuple)):
         if (np.diff(values := _read(name, column, cells)) <= 0).any() and len(cells) == 3:
@@ -110,7 +110,7 @@ def axis_for(name: str, column: Input, spec: object) -> Axis:
 
 def _range(name: str, spec: object, column: Input, given: Range, *, whole: bool) -> Range:
     low, high, log, step = given
-    if isinstance(column, Dated):
+    if isinstance(column, Datetime):
         whole = not (step or low % 1 or high % 1) and high - low >= _WEEK
     axis = Range(np.ceil(low), np.floor(high), log, 1.0) if whole else given
     if not low < high or axis.low > axis.high:
@@ -142,7 +142,7 @@ def _cells(name: str, spec: object) -> list[object]:
 
 
 def _table(name: str, cells: list[object]) -> Table:
-    return table_of(pd.DataFrame({name: cells}), "bounds", ())
+    return as_table(pd.DataFrame({name: cells}), "bounds", ())
 
 
 def _read(name: str, column: Input, cells: list[object]) -> Floats:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from deepwarp.analysis.space.bounds import Described
 from deepwarp.analysis.space.grammar import as_texts
+from deepwarp.arguments import look_up
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.sources import read_table
-from deepwarp.names import look_up
+from deepwarp.data.files.reader import read_table
 
 _MOST_BYTES = 2**22
 _SECTIONS = {name: name for name in ("inputs", "goals", "weights", "constraints")}

@@ -13,11 +13,10 @@ from scipy.spatial.distance import cdist
 from deepwarp.analysis.space.axes import Axis, Choice, Range
 from deepwarp.analysis.space.bounds import Input, axis_for, described, widened
 from deepwarp.arrays import Floats, Mask
-from deepwarp.cautions import warn
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric
-from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Table
+from deepwarp.exceptions import Remedy, warn
 
 _MOST_COMPARED = 200  # levels
 
@@ -130,11 +129,11 @@ def space_of(
         column = column if spec is None else widened(name, column, spec)
         count = 2
         if isinstance(column, Categorical):
-            count = len(column.opened().levels)
+            count = len(column.including_untried().levels)
             for table in tables:
                 cells = table.column(table.find(name, encoding.names), "text")
                 column = column.with_untried(cells.dropna().unique())
-            columns[j] = column = column.opened()
+            columns[j] = column = column.including_untried()
             if own := described(name, spec):
                 descriptors[j] = own.numbers(name, column)
         if spec is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from deepwarp.cli import latent
-from deepwarp.cli.common import (
+from deepwarp.cli.options import (
     CheckpointPath,
     Devices,
     Force,
@@ -19,14 +19,14 @@ from deepwarp.cli.common import (
     ReportPath,
     Seed,
     option,
-    parsed,
+    parse_value,
+    reads_tables,
     run_options,
 )
-from deepwarp.cli.outputs import PAGE, PICTURE, SAMPLES, TABLE, Outputs
-from deepwarp.cli.reading import reads_tables
-from deepwarp.cli.terminal import noting_warnings, say, silent
+from deepwarp.cli.outputs import PAGE, PICTURE, SAMPLES, TABLE, OutputFiles
+from deepwarp.cli.terminal import recording_warnings, say, silent
 from deepwarp.data.files.paths import write_atomically
-from deepwarp.unused import warn_of_unused
+from deepwarp.exceptions import warn_of_unused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ def embed(
     of the first such input, with the latents and loadings in it.
     """
     from deepwarp.data.files.writing import write_table
-    from deepwarp.data.samples.h5ad import is_h5ad
+    from deepwarp.data.samples.containers import is_h5ad
 
     options = {
         "latent_dims": latent_dims,
@@ -94,17 +94,17 @@ def embed(
     if dims is not None and plot is None:
         warn_of_unused("--dims", "there is no --plot")
     if model is None or refit or not model.exists():  # a fit is about to take its time
-        widths = parsed(latent_dims)
+        widths = parse_value(latent_dims)
         _pair(dims, widths if isinstance(widths, tuple) else (widths,), layer)
     how, leads = run_options(n_jobs, devices, checkpoint)
     tell, columns = partial(say, aside=output == Path("-")), (counts, drop, categorical)
-    request = latent.Request(
+    request = latent.StudyOptions(
         tables, reading, id_column, label, covariate, *columns, transpose, model, refit
     )._replace(time=time, sequence=sequence)
     files = {"-o": (output, SAMPLES), "--plot": (plot, PICTURE), "--report": (report, PAGE)}
-    outputs = Outputs("embed", force, files | {"--loadings": (loadings, TABLE)})
-    with noting_warnings() as noted, silent(not leads):
-        study = latent.study_of(
+    outputs = OutputFiles("embed", force, files | {"--loadings": (loadings, TABLE)})
+    with recording_warnings() as noted, silent(not leads):
+        study = latent.open_study(
             request, options, how | {"random_state": seed}, outputs, tell, leads=leads
         )
         pair = _pair(dims, tuple(own.mean.shape[1] for own in study.model.layers_), layer)
@@ -135,7 +135,7 @@ def embed(
         from deepwarp.report.embed_report import write_embed_report
 
         names = study.views if len(study.views) > 1 else study.samples.with_columns(drop or [])
-        sizes = [*map(latent.size_of, names, study.views.values())]
+        sizes = [*map(latent.describe_view, names, study.views.values())]
         known = () if study.covariates is None else study.covariates.columns
         covariates = {name: study.samples.label(name) for name in known}
         with outputs.writing("--report") as path:
@@ -150,7 +150,7 @@ def _pair(dims: str | None, widths: tuple[object, ...], layer: int) -> tuple[int
     width = widths[position(layer, len(widths), "--layer")]
     if dims is None:
         return 0, 1
-    pair = parsed(dims.replace("z", ""))
+    pair = parse_value(dims.replace("z", ""))
     if not isinstance(pair, tuple) or len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(f"--dims must name two different dimensions, such as 2,3; got {dims!r}.")
     first, second = (
@@ -187,7 +187,7 @@ def _loadings(model: "DeepGPLVM") -> "pd.DataFrame":
 
 
 def _write_annotated(path: Path, study: latent.Study, layer: "LatentLayer") -> int:
-    from deepwarp.data.samples.h5ad import write_h5ad
+    from deepwarp.data.samples.containers import write_h5ad
 
     adata, rows, view = study.samples.first_annotated(study.views)
     loadings = study.model.loadings(view).reindex(adata.var_names, fill_value=0.0)

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import ModelPath, TablePath, option
-from deepwarp.cli.reading import reads_tables
+from deepwarp.cli.options import ModelPath, TablePath, option, reads_tables
 from deepwarp.cli.terminal import print_scores, say
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepwarp.data.columns.encoding import Rows
+    from deepwarp.data.columns.encoding import EncodedRows
     from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.supervised import Supervised
 
@@ -38,14 +37,14 @@ def evaluate(
     import numpy as np
 
     from deepwarp.analysis.scores import Estimate, pooled, summary
-    from deepwarp.cli.models import load_model, pieces, warn_of_flags
-    from deepwarp.data.from_files import no_target, with_targets
-    from deepwarp.estimators.supervised import fitted_of, new_file, table_rows, target_names
+    from deepwarp.cli.models import batch_slices, load_model, warn_of_flags
+    from deepwarp.data.from_files import extract_targets, no_target_error
+    from deepwarp.estimators.supervised import encode_table, fitted_of, open_for_model, target_names
     from deepwarp.training.jobs import progress_bar
 
     use_compilation_cache()
     estimator = load_model(model)
-    rows, has_classes = new_file(estimator, table, reading), hasattr(estimator, "classes_")
+    rows, has_classes = open_for_model(estimator, table, reading), hasattr(estimator, "classes_")
     names = [
         rows.table.find(n, fitted_of(estimator).encoding.names)
         for n in target or target_names(estimator)
@@ -57,15 +56,15 @@ def evaluate(
     levels = list(map(str, estimator.classes_)) if has_classes else None
     with progress_bar(rows.n_rows, rows.source.is_long and "auto", "row", "Scoring") as bar:
         for block in rows.blocks():
-            block, y = with_targets(block, names, "text" if has_classes else "number", levels)
-            inputs = table_rows(estimator, block, names)
-            for piece in pieces(len(y)):
-                for name, scored in _scored(estimator, inputs.some(piece), y.iloc[piece], counts):
+            block, y = extract_targets(block, names, "text" if has_classes else "number", levels)
+            inputs = encode_table(estimator, block, names)
+            for piece in batch_slices(len(y)):
+                for name, scored in _scored(estimator, inputs.take(piece), y.iloc[piece], counts):
                     counts["ruled out"] += 0 if has_classes else np.isinf(scored["nll"]).sum()
                     by_target[name].append((len(scored), summary(scored)))
             bar.update(len(block.cells))
     if empty := [name for name in names if not by_target[name]]:
-        raise no_target(rows.source.name, empty[0])
+        raise no_target_error(rows.source.name, empty[0])
     _warn(counts, rows.n_rows)
     warn_of_flags(counts["flagged"], counts["rows"], "`deepwarp predict` says which.")
     results: dict[str, dict[str, float | None]] = {}
@@ -89,7 +88,7 @@ def _finite(value: float) -> float | None:
 
 
 def _scored(
-    model: "Supervised", inputs: "Rows", y: "pd.DataFrame", counts: Counter[str]
+    model: "Supervised", inputs: "EncodedRows", y: "pd.DataFrame", counts: Counter[str]
 ) -> Iterator[tuple[str, "pd.DataFrame"]]:
     """Each target's scores by row. `counts` gains what is worth a warning."""
     from deepwarp.analysis import classes
@@ -107,7 +106,7 @@ def _scored(
             if (given := values.notna().to_numpy()).any():
                 yield (
                     name,
-                    by_row(of_output(fitted.distribution(inputs.some(given)), k), values[given]),
+                    by_row(of_output(fitted.distribution(inputs.take(given)), k), values[given]),
                 )
     known, compared = fitted.count_known(inputs, y)
     flagged = sum(map(bool, model.flag_rows(inputs)))
@@ -115,10 +114,10 @@ def _scored(
 
 
 def _warn(counts: Counter[str], n_rows: int) -> None:
-    from deepwarp.cli.cautions import RULED_OUT
+    from deepwarp.cli.diagnostics import INFINITE_NLL
 
     if counts["ruled out"]:
-        warnings.warn(RULED_OUT, stacklevel=1)
+        warnings.warn(INFINITE_NLL, stacklevel=1)
     if unknown := counts["unknown"]:
         warnings.warn(f"{unknown} row(s) are of a class that the model lacks.", stacklevel=1)
     if aside := n_rows - counts["rows"]:

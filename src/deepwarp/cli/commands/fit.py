@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import (
+from deepwarp.cli.options import (
     CheckpointPath,
     Devices,
     Force,
@@ -18,16 +18,16 @@ from deepwarp.cli.common import (
     Seed,
     TablePath,
     option,
-    parsed,
+    parse_value,
+    reads_tables,
     run_options,
 )
-from deepwarp.cli.outputs import MODEL, PAGE, Outputs
-from deepwarp.cli.reading import reads_tables
-from deepwarp.cli.terminal import noting_warnings, print_scores, say, silent
+from deepwarp.cli.outputs import MODEL, PAGE, OutputFiles
+from deepwarp.cli.terminal import print_scores, recording_warnings, say, silent
 
 if TYPE_CHECKING:
     from deepwarp.analysis.validation import HeldOut
-    from deepwarp.cli.problem import Problem
+    from deepwarp.cli.problem import TrainingSetup
     from deepwarp.data.files.dialect import ReadOptions
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.regressor import DeepGPRegressor
@@ -99,11 +99,11 @@ def fit(
     --likelihood, --target-bounds and --target-warp may repeat, as in --likelihood eggs=poisson.
     So may --input-warp, as in --input-warp dose=log.
     """
-    from deepwarp.cli import cautions
+    from deepwarp.cli import diagnostics
     from deepwarp.cli.models import load_model
-    from deepwarp.cli.problem import Options, by_target, pose
-    from deepwarp.data.files.sources import Source
-    from deepwarp.estimators.inputs import remembering
+    from deepwarp.cli.problem import ColumnOptions, by_target, set_up_training
+    from deepwarp.data.files.reader import TableReader
+    from deepwarp.estimators.base import model_read_options
     from deepwarp.estimators.supervised import fitted_of, prepare
     from deepwarp.persistence.checkpoints import is_of_format_1
 
@@ -122,33 +122,35 @@ def fit(
         "precision": precision,
         "last_layer": last_layer,
     }
-    given = {name: parsed(value) for name, value in options.items() if value is not None}
+    given = {name: parse_value(value) for name, value in options.items() if value is not None}
     given |= {"early_stopping": early_stopping, "random_state": seed}
     given |= {"missing_values": reading.missing} if reading.missing else {}
     use_compilation_cache()
     how, leads = run_options(n_jobs, devices, checkpoint)
-    outputs = Outputs("fit", force, {"-o": (output, MODEL), "--report": (report, PAGE)})
+    outputs = OutputFiles("fit", force, {"-o": (output, MODEL), "--report": (report, PAGE)})
     if leads:
         outputs.check([table, warm_start])
-    with noting_warnings() as noted, silent(not leads):
+    with recording_warnings() as noted, silent(not leads):
         earlier = None if warm_start is None else load_model(warm_start)
         if earlier is not None:
-            reading = remembering(earlier, reading, fitted_of(earlier).encoding)
-        source = Source(table, reading, target)
-        given |= by_target(source.head, "likelihood", likelihood, parsed)
-        given |= by_target(source.head, "input_warp", input_warp, parsed)
-        given |= by_target(source.head, "target_warp", target_warp, parsed)
+            reading = model_read_options(earlier, reading, fitted_of(earlier).encoding)
+        source = TableReader(table, reading, target)
+        given |= by_target(source.head, "likelihood", likelihood, parse_value)
+        given |= by_target(source.head, "input_warp", input_warp, parse_value)
+        given |= by_target(source.head, "target_warp", target_warp, parse_value)
         given |= by_target(source.head, "target_bounds", target_bounds, _ends)
-        roles = Options(target, inputs, drop, categorical, weights, noise, split)
+        roles = ColumnOptions(target, inputs, drop, categorical, weights, noise, split)
         share = 0 if warm_start and holdout is None and not split else holdout
-        problem = pose(source, roles, share, seed, finds_levels=not is_of_format_1(checkpoint))
+        problem = set_up_training(
+            source, roles, share, seed, finds_levels=not is_of_format_1(checkpoint)
+        )
         x, std = problem.survey.x, problem.stream.sample.noise
         given |= {} if std is None else {"noise": std}
         model = _estimator(problem.has_classes, earlier, given | how)
         train = prepare(model, problem.stream)  # a mistake in any row is found before the first fit
         say("\n".join(problem.lines()))
         for y in () if split else problem.targets.values():
-            _warn(cautions.of_order(x[y.notna()], y.dropna()))
+            _warn(diagnostics.ordering_warnings(x[y.notna()], y.dropna()))
         held = _scored(model, problem, inputs=report is not None)
         train()
     if not leads:
@@ -169,11 +171,11 @@ def fit(
 
 
 def _scored(
-    model: "DeepGPRegressor | DeepGPClassifier", problem: "Problem", *, inputs: bool
+    model: "DeepGPRegressor | DeepGPClassifier", problem: "TrainingSetup", *, inputs: bool
 ) -> dict[str, "HeldOut | None"]:
     """By target. The scores are printed too."""
     from deepwarp.analysis.validation import UnfittableFoldError, validate
-    from deepwarp.cli.cautions import of_scores
+    from deepwarp.cli.diagnostics import score_warnings
 
     if problem.split is None:
         return dict.fromkeys(problem.targets)
@@ -188,7 +190,7 @@ def _scored(
     for name, scored in held.items():
         if scored is not None:
             print_scores(scored.summaries(), name if len(held) > 1 else "")
-            _warn(f"{name}: " * (len(held) > 1) + text for text in of_scores(scored))
+            _warn(f"{name}: " * (len(held) > 1) + text for text in score_warnings(scored))
     return held
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deepwarp.cli import latent
-from deepwarp.cli.common import Force, OutputPath, Raw, Seed
-from deepwarp.cli.outputs import SAMPLES, Outputs
-from deepwarp.cli.reading import reads_tables
+from deepwarp.cli.options import Force, OutputPath, Raw, Seed, reads_tables
+from deepwarp.cli.outputs import SAMPLES, OutputFiles
 from deepwarp.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -45,15 +44,15 @@ def impute(
     the standard deviation of each filled cell. It is 0 where the cell was given.
     """
     from deepwarp.data.files.writing import write_table
-    from deepwarp.data.samples.h5ad import is_h5ad
+    from deepwarp.data.samples.containers import is_h5ad
 
     tell, columns = partial(say, aside=output == Path("-")), (counts, drop, categorical)
-    request = latent.Request(
+    request = latent.StudyOptions(
         tables, reading, id_column, label, covariate, *columns, transpose, model, refit
     )
     options = {"latent_dims": latent_dims, "scale": scale}
-    outputs = Outputs("impute", force, {"-o": (output, SAMPLES)})
-    study = latent.study_of(request, options, {"random_state": seed}, outputs, tell)
+    outputs = OutputFiles("impute", force, {"-o": (output, SAMPLES)})
+    study = latent.open_study(request, options, {"random_state": seed}, outputs, tell)
     filled, std = study.model.impute(study.views, covariates=study.covariates, return_std=True)
     with outputs.writing("-o") as path:
         if is_h5ad(path):
@@ -83,11 +82,10 @@ def _joined(study: latent.Study, filled: "Views", std: "Views") -> "pd.DataFrame
 
 
 def _write_annotated(path: Path, study: latent.Study, filled: "Views", std: "Views") -> None:
-    from deepwarp.data.samples.containers import dense
-    from deepwarp.data.samples.h5ad import write_h5ad
+    from deepwarp.data.samples.containers import densify, write_h5ad
 
     adata, rows, view = study.samples.first_annotated(filled)
-    table = dense(adata).astype(float)
+    table = densify(adata).astype(float)
     spread = 0 * table.fillna(0)
     table[list(filled[view])] = filled[view].to_numpy()[rows]
     spread[list(std[view])] = std[view].to_numpy()[rows]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import (
+from deepwarp.cli.options import (
     Force,
     ModelPath,
     OutputPath,
@@ -15,18 +15,18 @@ from deepwarp.cli.common import (
     Seed,
     check_count,
     option,
+    reads_tables,
 )
-from deepwarp.cli.outputs import TABLE, Outputs
-from deepwarp.cli.reading import reads_tables
+from deepwarp.cli.outputs import TABLE, OutputFiles
 from deepwarp.cli.terminal import say
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.runtime import limits
-from deepwarp.unused import warn_of_unused
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from deepwarp.arrays import Floats
-    from deepwarp.data.columns.encoding import Rows
+    from deepwarp.data.columns.encoding import EncodedRows
     from deepwarp.data.files.dialect import ReadOptions
 
 _LEVEL = 0.95
@@ -72,15 +72,16 @@ def predict(
     probability. mostly_from says whether the interval's width is from noise or a lack of data.
     """
     check_count("--samples", samples, limits.FUNCTIONS)
-    (outputs := Outputs("predict", force, {"-o": (output, TABLE)})).check([model, table])
+    (outputs := OutputFiles("predict", force, {"-o": (output, TABLE)})).check([model, table])
     from deepwarp.analysis.shapley import Explainer
     from deepwarp.arguments import as_generator
-    from deepwarp.cli import rows
     from deepwarp.cli.models import (
         explanations,
+        grid_query,
         load_model,
         per_target,
         predictions,
+        table_query,
         warn_of_flags,
         with_columns,
     )
@@ -99,9 +100,9 @@ def predict(
     if level != _LEVEL and hasattr(estimator, "classes_"):
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
     if grid is not None and table is None:
-        asked = rows.of_grid(estimator, grid, reading)
+        asked = grid_query(estimator, grid, reading)
     elif table is not None and grid is None:
-        asked = rows.of_table(estimator, table, reading)
+        asked = table_query(estimator, table, reading)
     else:
         raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
     check_fits(output, asked.n_rows, 5 + (samples or 0))
@@ -114,7 +115,7 @@ def predict(
     size = _EXPLAINED if explain else KEPT_ROWS
     explainer = Explainer(estimator) if explain else None
 
-    def extras(inputs: "Rows") -> Iterator[tuple[str, "Floats"]]:
+    def extras(inputs: "EncodedRows") -> Iterator[tuple[str, "Floats"]]:
         if functions is not None:
             draws = functions.at(inputs, noise=rng)
             yield from ((f"sample_{s + 1}", draws[..., s]) for s in range(len(functions)))

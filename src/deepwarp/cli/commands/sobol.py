@@ -2,21 +2,23 @@
 
 from pathlib import Path
 
-from deepwarp.cli.bounds import Bounds, Target, ranges
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import (
+from deepwarp.cli.options import (
+    BoundsOption,
     Force,
     ModelPath,
     OutputPath,
     Raw,
     Seed,
+    Target,
+    parse_bounds,
 )
-from deepwarp.cli.outputs import TABLE, Outputs
+from deepwarp.cli.outputs import TABLE, OutputFiles
 
 
 def sobol(
     model: ModelPath,
-    bounds: Bounds = None,
+    bounds: BoundsOption = None,
     target: Target = None,
     output: OutputPath = Path("-"),
     seed: Seed = 0,
@@ -32,9 +34,9 @@ def sobol(
     from deepwarp.cli.models import load_regressor
     from deepwarp.data.files.writing import write_table
 
-    (outputs := Outputs("sobol", force, {"-o": (output, TABLE)})).check([model])
+    (outputs := OutputFiles("sobol", force, {"-o": (output, TABLE)})).check([model])
     use_compilation_cache()
     fitted = load_regressor(model)
-    indices = sobol_indices(fitted, ranges(bounds), output=target, random_state=seed)
+    indices = sobol_indices(fitted, parse_bounds(bounds), output=target, random_state=seed)
     with outputs.writing("-o") as path:
         write_table(path, indices.round(3).reset_index(), raw=raw)

@@ -5,20 +5,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deepwarp.cli.bounds import Bounds, Target, numbers, ranges
 from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.common import (
+from deepwarp.cli.options import (
+    BoundsOption,
     Force,
     OutputPath,
     Raw,
     ReportPath,
     Seed,
+    Target,
     check_count,
+    listed_columns,
     option,
+    parse_bounds,
+    parse_numbers,
+    reads_tables,
 )
-from deepwarp.cli.outputs import PAGE, TABLE, Outputs
-from deepwarp.cli.reading import listed, reads_tables
-from deepwarp.cli.terminal import noting_warnings, say
+from deepwarp.cli.outputs import PAGE, TABLE, OutputFiles
+from deepwarp.cli.terminal import recording_warnings, say
 from deepwarp.runtime import limits
 
 if TYPE_CHECKING:
@@ -49,7 +53,7 @@ def suggest(
     match: Annotated[Columns, option("A value to hit. May repeat.", "COLUMN=VALUE")] = None,
     weight: Annotated[Columns, option("Of each goal, for a compromise.", "COLUMN=NUMBER")] = None,
     space: Annotated[Path | None, option("Inputs, goals and constraints.", "FILE.toml")] = None,
-    bounds: Bounds = None,
+    bounds: BoundsOption = None,
     constraint: Annotated[Columns, option("Such as 'a + b <= 1'. May repeat.", "TEXT")] = None,
     drop: Annotated[Columns, option("A column of the runs that is no input.", "COLUMN")] = None,
     candidates: Annotated[Path | None, option("Choose among these rows.", "TABLE")] = None,
@@ -84,23 +88,23 @@ def suggest(
     from deepwarp.data.files.writing import write_table
     from deepwarp.report.progress import summary
 
-    outputs = Outputs("suggest", force, {"-o": (output, TABLE), "--report": (report, PAGE)})
+    outputs = OutputFiles("suggest", force, {"-o": (output, TABLE), "--report": (report, PAGE)})
     use_compilation_cache()
-    with noting_warnings() as noted:
+    with recording_warnings() as noted:
         file = SpaceFile({}, {}, {}, []) if space is None else read_space(space, reading)
         paths = {"candidates": candidates, "pending": pending, "failed": failed}
         outputs.check([source, space, *paths.values(), *file.tables])
         goals = _goals(maximize, minimize, match)
         if goals and (goal != "learn" or target):
             raise ValueError("Give --goal and --target, or --maximize and its like, but not both.")
-        weights = dict[str, object](numbers("--weight", weight, "cost=2"))
+        weights = dict[str, object](parse_numbers("--weight", weight, "cost=2"))
         if not goals and goal == "learn" and not target:
             goals, weights = file.goals, file.weights | weights
         request = Request(
             goal=goals or goal,
             weights=weights or None,
             output=target,
-            bounds=file.inputs | ranges(bounds),
+            bounds=file.inputs | parse_bounds(bounds),
             constraints=[*file.constraints, *(constraint or ())],
         )
         given = {name: path for name, path in paths.items() if path}
@@ -140,7 +144,7 @@ def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) ->
 def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, object]:
     ways = {"maximize": maximize, "minimize": minimize}
     goals: list[tuple[str, object]] = [(n, way) for way, names in ways.items() for n in names or ()]
-    goals += numbers("--match", match, "ph=7").items()
+    goals += parse_numbers("--match", match, "ph=7").items()
     if len(dict(goals)) < len(goals):
         raise ValueError("A result is given two goals. Give each one.")
     return dict(goals)
@@ -159,10 +163,10 @@ def _campaign(
     from deepwarp.analysis.campaign.sheet import of_sheet
     from deepwarp.analysis.campaign.state import of_model
     from deepwarp.cli.models import load_regressor
-    from deepwarp.data.files.sources import read_table
-    from deepwarp.estimators.supervised import expectations
+    from deepwarp.data.files.reader import read_table
+    from deepwarp.estimators.supervised import expected_format
+    from deepwarp.exceptions import warn_of_unused
     from deepwarp.persistence.archive import is_archive
-    from deepwarp.unused import warn_of_unused
 
     def with_tables(how: "ReadOptions", names: list[str]) -> "Request":
         return request._replace(**{k: read_table(path, how, names) for k, path in paths.items()})
@@ -170,7 +174,7 @@ def _campaign(
     if source is not None and (source.suffix == ".dw" or (source.is_file() and is_archive(source))):
         if drop:
             warn_of_unused("--drop", "a model's inputs are settled")
-        request = with_tables(*expectations(model := load_regressor(source), reading))
+        request = with_tables(*expected_format(model := load_regressor(source), reading))
         return of_model(model, request), None, request
     results = list(request.goal) if isinstance(request.goal, dict) else [str(request.output or "")]
     names = [name for name in (*results, *file.inputs) if name]
@@ -179,5 +183,5 @@ def _campaign(
     columns = table or request.candidates
     if drop and columns is None:
         warn_of_unused("--drop", "there is no table")
-    dropped = listed(columns, drop) if columns else []
+    dropped = listed_columns(columns, drop) if columns else []
     return *of_sheet(table, request, complete=bool(file.inputs), dropped=dropped), request

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from deepwarp.arguments import look_up
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES, Network
 from deepwarp.core.linalg import at_once
 from deepwarp.core.parameters import cast, real
-from deepwarp.names import look_up
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.runtime.backend import xp
-from deepwarp.unused import warn_of_unused
 
 
 @final

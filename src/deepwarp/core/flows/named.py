@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from deepwarp.arguments import look_up
 from deepwarp.core.flows.base import Compose, Flow, Inverse
 from deepwarp.core.flows.elementary import (
     Affine,
@@ -13,7 +14,6 @@ from deepwarp.core.flows.elementary import (
     StepTanh,
 )
 from deepwarp.core.flows.spline import Spline
-from deepwarp.names import look_up
 
 FLOWS: dict[str, Callable[[], Flow]] = {
     "affine": Affine,

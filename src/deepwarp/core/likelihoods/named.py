@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from deepwarp.arguments import look_up
 from deepwarp.core.likelihoods.base import Likelihood
 from deepwarp.core.likelihoods.counts import NegativeBinomial, Poisson
 from deepwarp.core.likelihoods.noise import Gaussian, StudentT
 from deepwarp.core.likelihoods.varying import Heteroscedastic
-from deepwarp.names import look_up
 
 LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
     "gaussian": Gaussian,

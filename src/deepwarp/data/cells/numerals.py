@@ -9,13 +9,13 @@ _FORMS = {  # by decimal mark
     ".": r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?",
     ",": r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?",
 }
-TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_UNIT = "[%$€£¥₹]"
-WORD = "[A-Za-zµμ°][A-Za-z/²³]{0,7}"  # a unit after the number
-_TIDYING = (
+AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_SYMBOL = "[%$€£¥₹]"
+UNIT_WORD = "[A-Za-zµμ°][A-Za-z/²³]{0,7}"  # a unit after the number
+_CLEANUPS = (
     ('^\'|^="|"$', ""),  # how spreadsheets are told to keep a number as text
     ("[\u2212\u2013]", "-"),
-    (f" ?{_UNIT} ?", ""),
+    (f" ?{_SYMBOL} ?", ""),
     (r"^\((.*)\)$", r"-\1"),
     (r"^([\d.,]+)-$", r"-\1"),
     ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),
@@ -26,9 +26,9 @@ _TIDYING = (
 _NUMBER = re.compile("|".join(_FORMS.values()), re.ASCII)
 
 
-def bare(text: pd.Series) -> pd.Series:
+def strip_formatting(text: pd.Series) -> pd.Series:
     """Without units, brackets and spaces between thousands."""
-    for pattern, replacement in _TIDYING:
+    for pattern, replacement in _CLEANUPS:
         text = text.str.replace(pattern, replacement, regex=True)
     return text
 
@@ -36,45 +36,45 @@ def bare(text: pd.Series) -> pd.Series:
 def is_number(cell: str) -> bool:
     if _NUMBER.fullmatch(cell):
         return True
-    for pattern, replacement in _TIDYING:
+    for pattern, replacement in _CLEANUPS:
         cell = re.sub(pattern, replacement, cell)
     return bool(_NUMBER.fullmatch(cell))
 
 
-def fitting(text: pd.Series) -> pd.DataFrame:
+def match_decimal_marks(text: pd.Series) -> pd.DataFrame:
     """For each decimal mark, which bare cells are numbers under it."""
     return pd.DataFrame({mark: text.str.fullmatch(form) for mark, form in _FORMS.items()})
 
 
-def marks_shown(fits: pd.DataFrame) -> str:
+def evident_marks(fits: pd.DataFrame) -> str:
     """The decimal marks that some cell proves, the more common first."""
     counts = fits[~fits.all(axis=1)].sum().sort_values(ascending=False, kind="stable")
     return "".join(counts.index[counts > 0])
 
 
-def has_sign(text: pd.Series) -> pd.Series:
-    return text.str.contains(_UNIT)
+def has_symbol(text: pd.Series) -> pd.Series:
+    return text.str.contains(_SYMBOL)
 
 
-def signs(text: pd.Series) -> pd.Series:
-    return text.str.extract(f"({_UNIT})", expand=False).fillna("")
+def symbols(text: pd.Series) -> pd.Series:
+    return text.str.extract(f"({_SYMBOL})", expand=False).fillna("")
 
 
 def unit_of(text: pd.Series) -> str:
     """The word, such as kg, that follows half of the numbers or more; else the commonest sign."""
-    words = text.str.extract(rf"^[+-]?[\d.,]*\d ?({WORD})$", expand=False).value_counts()
+    words = text.str.extract(rf"^[+-]?[\d.,]*\d ?({UNIT_WORD})$", expand=False).value_counts()
     if len(words) and words.iloc[0] >= len(text) / 2:
         return str(words.index[0])
-    return str(signs(text[has_sign(text)]).mode().get(0, ""))
+    return str(symbols(text[has_symbol(text)]).mode().get(0, ""))
 
 
-def values(text: pd.Series, mark: str) -> pd.Series:
+def to_float(text: pd.Series, mark: str) -> pd.Series:
     """Of bare cells that fit `mark`."""
     plain = text.str.replace("," if mark == "." else ".", "", regex=False)
     return plain.str.replace(",", ".", regex=False).astype(np.float64)
 
 
-def spelt(value: float) -> str:
+def format_number(value: float) -> str:
     """A number as text that cannot be taken for thousands."""
     text = repr(value).removesuffix(".0")
-    return text + "0" if re.fullmatch(TWO_WAYS, text) else text
+    return text + "0" if re.fullmatch(AMBIGUOUS, text) else text

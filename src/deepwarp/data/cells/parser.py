@@ -9,20 +9,38 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepwarp.arrays import spread
-from deepwarp.cautions import warn
-from deepwarp.data.cells import dates, gaps, numerals, typed
+from deepwarp.arguments import normalise_name
+from deepwarp.arrays import evenly_spaced
+from deepwarp.data.cells import dates, numerals, typed
 from deepwarp.data.files.dialect import FRACTIONS, ReadOptions
-from deepwarp.data.files.remedies import Remedy
-from deepwarp.names import folded
+from deepwarp.exceptions import Remedy, warn
+
+# Among words the letter case counts, because Na is sodium, and Nan and Null are names.
+NA_VALUES = frozenset(
+    ["", *"NA N/A n/a N.A. n.a. NaN nan NULL null ? #N/A <NA> NaT".split()]  # noqa: SIM905
+)
+NA_LOWERCASE = frozenset(map(str.lower, NA_VALUES))
+_DASHES = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # which may be levels
 
 Kind = Literal["number", "date", "text"]
 
-PROBE = 2000  # cells that decide a column's kind or unit
+N_PROBED = 2000  # cells that decide a column's kind or unit
 _FEW_LEVELS = 8  # so few values, such as "5 mg" and "10 mg", may as well be categories
 
 
-class Parser(NamedTuple):
+def _is_missing_value(text: pd.Series, marks: Collection[str]) -> pd.Series:
+    """In a column of numbers or dates."""
+    return text.str.lower().isin(NA_LOWERCASE | _DASHES | {mark.strip().lower() for mark in marks})
+
+
+def _is_missing_text(text: pd.Series, marks: Collection[str], levels: Collection[str]) -> pd.Series:
+    """The declared `levels` are no gaps, however they are spelt, unless they are `marks` too."""
+    told = {mark.strip() for mark in marks}
+    exact = NA_VALUES.difference(map(str.strip, levels)) | told | {""}
+    return text.isin(exact) | text.str.lower().isin({*map(str.lower, told)} - NA_LOWERCASE)
+
+
+class ColumnParser(NamedTuple):
     cells: pd.Series
     how: ReadOptions
     decimal: str  # the table's decimal mark, or empty text if that is in doubt
@@ -34,7 +52,7 @@ class Parser(NamedTuple):
         if kind in (None, "number") and (plain := self.plain_numbers()) is not None:
             return self._checked(plain)
         moments = typed.as_dates(self.cells) if kind in (None, "date") else None
-        return None if moments is None else dates.in_utc(moments)
+        return None if moments is None else dates.to_utc(moments)
 
     def parsed(self, kind: Kind | None, levels: Collection[str]) -> pd.Series:
         text = self.text(kind := kind or self.kind(), levels)
@@ -62,9 +80,9 @@ class Parser(NamedTuple):
         """By position, without the cells that are gaps in a column of this kind."""
         text = typed.as_text(self.cells).reset_index(drop=True)
         if kind != "text":
-            return text[~gaps.among_values(text, self.how.missing)]
+            return text[~_is_missing_value(text, self.how.missing)]
         declared = map(str, getattr(self.cells.dtype, "categories", ()))
-        return text[~gaps.among_words(text, self.how.missing, [*levels, *declared])]
+        return text[~_is_missing_text(text, self.how.missing, [*levels, *declared])]
 
     def kind(self) -> Kind:
         """That of most cells."""
@@ -72,15 +90,18 @@ class Parser(NamedTuple):
             return "text"
         if (text := self.text("number")).empty:  # Na beside "none" is sodium
             return "text" if self.text("text").isin(["Na", "Nan", "Null"]).any() else "number"
-        if (sample := text.iloc[spread(len(text), PROBE)]).nunique() > _FEW_LEVELS:
+        if (sample := text.iloc[evenly_spaced(len(text), N_PROBED)]).nunique() > _FEW_LEVELS:
             sample = sample.str.removesuffix(numerals.unit_of(sample) or "\0").str.rstrip()
-        if numerals.fitting(numerals.bare(sample)).any(axis=1).mean() >= 0.5:
+        if (
+            numerals.match_decimal_marks(numerals.strip_formatting(sample)).any(axis=1).mean()
+            >= 0.5
+        ):
             return "number"
         return "date" if dates.look_like_dates(sample).mean() >= 0.5 else "text"
 
     def date_order(self, text: pd.Series) -> str | None:
-        usual = dict(self.how.usual.date_orders).get(folded(str(self.cells.name)))
-        return dates.order_of(text, self.how.date_order, usual)
+        usual = dict(self.how.usual.date_orders).get(normalise_name(str(self.cells.name)))
+        return dates.infer_order(text, self.how.date_order, usual)
 
     def _checked(self, values: pd.Series) -> pd.Series:
         if marks := [mark.replace(",", ".") for mark in self.how.missing]:
@@ -91,18 +112,18 @@ class Parser(NamedTuple):
 
     def _numbers(self, text: pd.Series) -> pd.Series:
         given = typed.numbers_among(self.cells).filter(text.index)
-        bare = numerals.bare(self._without_unit(text).drop(given.index))
-        fits = numerals.fitting(bare)
-        mark = self.how.decimal or numerals.marks_shown(fits)[:1] or self.decimal
-        if not mark and (unsure := bare.str.fullmatch(numerals.TWO_WAYS)).any():
+        bare = numerals.strip_formatting(self._without_unit(text).drop(given.index))
+        fits = numerals.match_decimal_marks(bare)
+        mark = self.how.decimal or numerals.evident_marks(fits)[:1] or self.decimal
+        if not mark and (unsure := bare.str.fullmatch(numerals.AMBIGUOUS)).any():
             doubt = "may have a decimal mark or a thousands separator, and no other cell tells"
             raise self._error(unsure, doubt, Remedy.DECIMAL)
         if not fits[mark := mark or "."].all():
             raise self._stray(~fits[mark], "a number")
-        values = pd.concat([numerals.values(bare, mark), given]).sort_index()
-        if (sizes := values[values != 0].abs()).empty or not numerals.has_sign(text).any():
+        values = pd.concat([numerals.to_float(bare, mark), given]).sort_index()
+        if (sizes := values[values != 0].abs()).empty or not numerals.has_symbol(text).any():
             return values
-        signs = numerals.signs(text)[sizes.index]
+        signs = numerals.symbols(text)[sizes.index]
         odd, percent = signs != signs[signs != ""].mode().get(0), signs == "%"
         # A plain number is in the unit of the others, unless it looks like 0.5 for 50%.
         if not sizes[signs == ""].max() < min(sizes[percent].min(), 1):
@@ -113,23 +134,23 @@ class Parser(NamedTuple):
         return values.mask(percent.reindex(values.index, fill_value=False), values / scale)
 
     def _without_unit(self, text: pd.Series) -> pd.Series:
-        unit = numerals.unit_of(text.iloc[spread(len(text), PROBE)])
-        usual = dict(self.how.usual.units).get(folded(str(self.cells.name)), "")
+        unit = numerals.unit_of(text.iloc[evenly_spaced(len(text), N_PROBED)])
+        usual = dict(self.how.usual.units).get(normalise_name(str(self.cells.name)), "")
         usual = "" if usual == FRACTIONS and unit != "%" else usual
         if usual and unit not in ("", usual):
             fault = f"is in {unit!r}, but the model learned this column in {usual!r}"
             raise self._error(text.str.contains(unit, regex=False), fault, "Convert it")
-        if not re.fullmatch(numerals.WORD, unit := unit or usual):
+        if not re.fullmatch(numerals.UNIT_WORD, unit := unit or usual):
             return text
         if not usual:
             warn(f"{self.source}: {self.cells.name!r} was read in {unit!r}.")
         return text.str.removesuffix(unit).str.rstrip()
 
     def _dates(self, text: pd.Series) -> pd.Series:
-        if (order := self.date_order(text)) is None and dates.are_open(text):
+        if (order := self.date_order(text)) is None and dates.order_matters(text):
             doubt = "may have the day or the month first, and no other cell tells"
-            raise self._error(dates.without_order(text), doubt, Remedy.DATES)
-        if (moments := dates.moments(text, order or "dmy")).isna().any():
+            raise self._error(dates.is_ambiguous(text), doubt, Remedy.DATES)
+        if (moments := dates.to_datetime(text, order or "dmy")).isna().any():
             raise self._stray(moments.isna(), "a date")
         return moments
 

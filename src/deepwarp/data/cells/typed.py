@@ -10,16 +10,16 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from deepwarp.data.cells.numerals import spelt
-from deepwarp.data.files.remedies import Remedy
+from deepwarp.data.cells.numerals import format_number
+from deepwarp.exceptions import Remedy
 
 Cells = TypeVar("Cells", pd.DataFrame, pd.Series)
 
 UNCALCULATED = "#UNCALCULATED"  # stands for a workbook's formula that has no stored value
-_NUMBERS = ("decimal", "floating", "integer", "mixed-integer-float")
+_NUMERIC_KINDS = ("decimal", "floating", "integer", "mixed-integer-float")
 
 
-class Numeral(str):
+class SheetNumber(str):
     """A workbook's number. It is text for finding the header and the unit, with a decimal point."""
 
 
@@ -27,7 +27,7 @@ class CompoundCellError(TypeError, ValueError):
     """scikit-learn asks for the first, and all other bad input raises the second."""
 
 
-def without_arrow(cells: Cells) -> Cells:
+def to_numpy_backend(cells: Cells) -> Cells:
     """Arrow-backed columns in the types that they would have from a Parquet file."""
     if isinstance(cells, pd.Series):
         if not isinstance(cells.dtype, pd.ArrowDtype):
@@ -36,12 +36,12 @@ def without_arrow(cells: Cells) -> Cells:
         return plain.set_axis(cells.index).rename(cells.name)
     if not any(isinstance(dtype, pd.ArrowDtype) for dtype in cells.dtypes):
         return cells
-    columns = {j: without_arrow(column).array for j, (_, column) in enumerate(cells.items())}
+    columns = {j: to_numpy_backend(column).array for j, (_, column) in enumerate(cells.items())}
     return pd.DataFrame(columns, cells.index).set_axis(cells.columns, axis=1)
 
 
 def is_text(cell: object) -> bool:
-    return isinstance(cell, str) and not isinstance(cell, Numeral)
+    return isinstance(cell, str) and not isinstance(cell, SheetNumber)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series | None:
@@ -49,7 +49,7 @@ def as_numbers(cells: pd.Series) -> pd.Series | None:
     if types.is_timedelta64_dtype(cells):
         return cells.dt.total_seconds()
     real = types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells)
-    if not real and not (cells.dtype == object and types.infer_dtype(cells) in _NUMBERS):
+    if not real and not (cells.dtype == object and types.infer_dtype(cells) in _NUMERIC_KINDS):
         return None
     return pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index, name=cells.name)
 
@@ -60,7 +60,7 @@ def as_dates(cells: pd.Series) -> pd.Series | None:
         return cells
     if cells.dtype != object or types.infer_dtype(cells) not in ("date", "datetime"):
         return None
-    utc = [np.datetime64("NaT") if pd.isna(cell) else _in_utc(cell) for cell in cells]
+    utc = [np.datetime64("NaT") if pd.isna(cell) else _cell_utc(cell) for cell in cells]
     return pd.Series(np.array(utc, "datetime64[us]"), cells.index, name=cells.name)
 
 
@@ -68,7 +68,9 @@ def numbers_among(cells: pd.Series) -> pd.Series:
     """Those cells of a mixed column that are numbers already, by position."""
     if isinstance(cells.dtype, pd.StringDtype):
         return pd.Series(dtype=np.float64)
-    return pd.Series([_number(cell) for cell in cells.astype(object)], dtype=np.float64).dropna()
+    return pd.Series(
+        [_cell_number(cell) for cell in cells.astype(object)], dtype=np.float64
+    ).dropna()
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -77,26 +79,28 @@ def as_text(cells: pd.Series) -> pd.Series:
         return cells.fillna("").astype("str").str.strip()
     cells = cells.astype(object)
     if types.infer_dtype(cells, skipna=True) != "string":
-        cells = cells.map(lambda cell: _spelt(cell, cells.name), na_action="ignore").astype(object)
+        cells = cells.map(lambda cell: _cell_text(cell, cells.name), na_action="ignore").astype(
+            object
+        )
     return cells.where(cells.notna(), "").astype("str").str.strip()
 
 
-def _in_utc(cell: datetime.date) -> np.datetime64:
+def _cell_utc(cell: datetime.date) -> np.datetime64:
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
         cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(cell, "us")
 
 
-def _number(cell: object) -> float:
+def _cell_number(cell: object) -> float:
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
-    if isinstance(cell, Numeral):
+    if isinstance(cell, SheetNumber):
         return float(cell.removesuffix("%"))
     is_number = isinstance(cell, numbers.Real | Decimal) and not isinstance(cell, bool)
     return float(cell) if is_number else np.nan  # type: ignore[arg-type]
 
 
-def _spelt(cell: object, column: object) -> str:
+def _cell_text(cell: object, column: object) -> str:
     if isinstance(cell, dict | list | set | np.ndarray | complex):
         kind = "list" if isinstance(cell, np.ndarray) else type(cell).__name__
         raise CompoundCellError(
@@ -104,5 +108,5 @@ def _spelt(cell: object, column: object) -> str:
             f"real number, a date or a gap. To go on, {Remedy.DROP}."
         )
     if isinstance(cell, float | np.floating | datetime.timedelta):
-        return spelt(_number(cell))
+        return format_number(_cell_number(cell))
     return str(cell)

@@ -6,42 +6,48 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from deepwarp.data.columns.encoding import Encoding, columns_of
+from deepwarp.data.columns.encoding import Encoding, infer_encoding
 from deepwarp.data.columns.kinds import Ignored, Numeric
-from deepwarp.data.columns.views import View, by_view
+from deepwarp.data.columns.views import View, is_multi_view
 from deepwarp.data.files.tables import Table
-from deepwarp.data.frames import Marks, as_pandas, has_names, table_of, without_sentinels
+from deepwarp.data.validation import (
+    Sentinels,
+    as_pandas,
+    as_table,
+    has_feature_names,
+    mask_sentinels,
+)
 
 Encodings = dict[str, Encoding]  # by view, or under "" for a single table; none for plain numbers
 
 
-def encodings_of(data: object, marks: Marks) -> Encodings:
+def infer_encodings(data: object, marks: Sentinels) -> Encodings:
     encodings = {}
     for name, table in _tables(data).items():
         if isinstance(table, pd.DataFrame) and not all(map(types.is_numeric_dtype, table.dtypes)):
-            encodings[name] = columns_of(table_of(table, _source(name), marks))
+            encodings[name] = infer_encoding(as_table(table, _source(name), marks))
     return encodings
 
 
-def expanded(data: object, encodings: Encodings, marks: Marks) -> object:
+def encode_tables(data: object, encodings: Encodings, marks: Sentinels) -> object:
     """`data` with numbers alone, and NaN in its gaps."""
     tables = {}
     for name, table in _tables(data).items():
         if name in encodings:
             encoding = encodings[name]
-            values = encoding.read(_named(table, name, encoding, marks)).values
+            values = encoding.read(_as_named_table(table, name, encoding, marks)).values
             labels = [label for of_column in encoding.labels() for label in of_column]
             table = pd.DataFrame(encoding.features(values), getattr(table, "index", None), labels)
         elif marks and isinstance(table, pd.DataFrame):
-            values = without_sentinels(table.to_numpy(np.float64, na_value=np.nan), marks)
+            values = mask_sentinels(table.to_numpy(np.float64, na_value=np.nan), marks)
             table = pd.DataFrame(values, table.index, table.columns)
         elif marks:
-            table = without_sentinels(np.asarray(table, np.float64), marks)
+            table = mask_sentinels(np.asarray(table, np.float64), marks)
         tables[name] = table
-    return tables if by_view(data) else tables[""]
+    return tables if is_multi_view(data) else tables[""]
 
 
-def expanded_views(spec: object, encodings: Encodings) -> object:
+def encode_views(spec: object, encodings: Encodings) -> object:
     """The argument `views`, with each column standing for its features."""
     if "" not in encodings or spec is None:
         return spec
@@ -56,7 +62,7 @@ def expanded_views(spec: object, encodings: Encodings) -> object:
     return views
 
 
-def of_views(encoding: Encoding, views: Iterable[View]) -> Encodings:
+def split_by_view(encoding: Encoding, views: Iterable[View]) -> Encodings:
     """A single table's encoding cut into its views, which may later come as tables."""
     encodings, labels = {}, encoding.labels()
     for view in views:
@@ -70,7 +76,7 @@ def of_views(encoding: Encoding, views: Iterable[View]) -> Encodings:
     return encodings
 
 
-def contracted(answer: object, encodings: Encodings, *, spread: bool) -> object:
+def decode_tables(answer: object, encodings: Encodings, *, spread: bool) -> object:
     """Features as the columns that they came from. The `spread` of a column is its largest."""
     tables = _tables(answer)
     for name in encodings.keys() & tables.keys():
@@ -81,15 +87,17 @@ def contracted(answer: object, encodings: Encodings, *, spread: bool) -> object:
             if not isinstance(column, Ignored):
                 columns[heading] = block.max(axis=1) if spread else column.cells(block)
         tables[name] = pd.DataFrame(columns, getattr(tables[name], "index", None))
-    return tables if by_view(answer) else tables[""]
+    return tables if is_multi_view(answer) else tables[""]
 
 
-def with_given(filled: object, data: object, encodings: Encodings, marks: Marks) -> object:
+def restore_observed(
+    filled: object, data: object, encodings: Encodings, marks: Sentinels
+) -> object:
     """`filled` with the cells that were given, and with the columns that the model left out."""
     tables, given = _tables(filled), _tables(data)
     for name in encodings.keys() & given.keys():
         encoding = encodings[name]
-        table = _named(given[name], name, encoding, marks)
+        table = _as_named_table(given[name], name, encoding, marks)
         rows, whole = encoding.read(table), table.cells.copy()
         if not whole.index.equals(tables[name].index):
             whole = whole.reindex(tables[name].index)
@@ -103,19 +111,19 @@ def with_given(filled: object, data: object, encodings: Encodings, marks: Marks)
                 cells = whole[column].astype(object).where(kept, cells.astype(object))
             whole[column] = cells.infer_objects()
         tables[name] = whole
-    return tables if by_view(filled) else tables[""]
+    return tables if is_multi_view(filled) else tables[""]
 
 
 def _tables(data: object) -> dict[str, pd.DataFrame]:
-    return {name: as_pandas(t) for name, t in (data if by_view(data) else {"": data}).items()}
+    return {name: as_pandas(t) for name, t in (data if is_multi_view(data) else {"": data}).items()}
 
 
 def _source(view: str) -> str:
     return f"View {view!r}" if view else "X"
 
 
-def _named(table: pd.DataFrame, view: str, encoding: Encoding, marks: Marks) -> Table:
-    if not has_names(table):
+def _as_named_table(table: pd.DataFrame, view: str, encoding: Encoding, marks: Sentinels) -> Table:
+    if not has_feature_names(table):
         table = pd.DataFrame(table)
         if table.shape[1] != len(encoding.names):
             raise ValueError(
@@ -123,4 +131,4 @@ def _named(table: pd.DataFrame, view: str, encoding: Encoding, marks: Marks) -> 
                 f"{len(encoding.names)}. Give the same columns, or a data frame with their names."
             )
         table = table.set_axis(encoding.names, axis=1)
-    return table_of(table, _source(view), marks)
+    return as_table(table, _source(view), marks)

@@ -12,17 +12,19 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Mask
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.cells.typed import as_text
 from deepwarp.data.files.tables import Table
-from deepwarp.names import folded
 
-MOST_LEVELS = 10_000
-_ONE_HOT, _COMMON = 32, 16  # all levels get a feature up to the first; beyond it, so many do
+MAX_LEVELS = 10_000
+_MAX_ONE_HOT, _N_COMMON = 32, 16  # all levels get a feature up to the first; beyond it, so many do
 _PRIOR_ROWS, _FOLDS = 5, 5  # of a level's mean target
-_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "on", "wahr", "ja", "vrai", "oui", "1"], 1.0)
-_TRUTH |= dict.fromkeys(["false", "f", "no", "n", "off", "falsch", "nein", "faux", "non", "0"], 0.0)
+_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "on", "wahr", "ja", "vrai", "oui", "1"], 1.0)
+_BOOLEANS |= dict.fromkeys(
+    ["false", "f", "no", "n", "off", "falsch", "nein", "faux", "non", "0"], 0.0
+)
 # In days: each cycle, and the span that the data need in order to tell it from a trend.
 _CYCLES = {"time of day": (1.0, 3), "day of the week": (7.0, 28), "season": (365.2425, 540)}
 _EPOCH, _DAY = pd.Timestamp(0).as_unit("us"), pd.Timedelta(days=1).as_unit("us")
@@ -56,7 +58,7 @@ class Boolean(NamedTuple):
 
     def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         text = table.column(name, "text")
-        values = text.map(lambda cell: _TRUTH.get(_key(cell).lower()), na_action="ignore")
+        values = text.map(lambda cell: _BOOLEANS.get(_clean(cell).lower()), na_action="ignore")
         return values.to_numpy(np.float64, na_value=np.nan), (values.isna() & text.notna()).values
 
     def features(self, values: Floats) -> Floats:
@@ -72,7 +74,7 @@ class Boolean(NamedTuple):
         return "yes or no"
 
 
-class Dated(NamedTuple):
+class Datetime(NamedTuple):
     """Days since 1970, and a point on the circle of each cycle."""
 
     cycles: tuple[str, ...]
@@ -82,7 +84,7 @@ class Dated(NamedTuple):
         return "date"
 
     def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
-        return days(table.column(name, "date")), False
+        return _days(table.column(name, "date")), False
 
     def features(self, values: Floats) -> Floats:
         angles = [2 * np.pi * values / _CYCLES[cycle][0] for cycle in self.cycles]
@@ -91,7 +93,7 @@ class Dated(NamedTuple):
     def labels(self, name: str) -> list[str]:
         return [name, *(f"{name} ({f} of {c})" for c in self.cycles for f in ("sine", "cosine"))]
 
-    def in_step(self, grid: Floats, origin: float) -> Floats:
+    def align_to_cycles(self, grid: Floats, origin: float) -> Floats:
         """`grid` at one point of the cycles that it is too coarse to show."""
         periods = [_CYCLES[cycle][0] for cycle in self.cycles]
         hidden = max((p for p in periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
@@ -118,7 +120,7 @@ class Categorical(NamedTuple):
     def n_indicators(self) -> int:
         """How many levels have a feature of their own."""
         count = len(self.levels)
-        return 1 if count == 2 else count if count <= _ONE_HOT else _COMMON
+        return 1 if count == 2 else count if count <= _MAX_ONE_HOT else _N_COMMON
 
     @property
     def has_number(self) -> bool:
@@ -127,9 +129,16 @@ class Categorical(NamedTuple):
     def read(self, table: Table, name: str) -> tuple[Floats, Mask | bool]:
         text = table.column(name, "text", self.levels + self.untried)
         exact = {level: i for i, level in enumerate(self.levels)}
-        alike = Counter(map(folded, self.levels))
-        loose = {folded(level): i for level, i in exact.items() if alike[folded(level)] == 1}
-        places = {c: exact.get(k, loose.get(folded(k), np.nan)) for c, k in _keys(text).items()}
+        alike = Counter(map(normalise_name, self.levels))
+        loose = {
+            normalise_name(level): i
+            for level, i in exact.items()
+            if alike[normalise_name(level)] == 1
+        }
+        places = {
+            c: exact.get(k, loose.get(normalise_name(k), np.nan))
+            for c, k in _clean_spellings(text).items()
+        }
         values = text.map(places).to_numpy(np.float64, na_value=np.nan)
         return values, np.isnan(values) & text.notna().to_numpy()
 
@@ -137,13 +146,13 @@ class Categorical(NamedTuple):
         """Knowing also of the new levels among these. Only an empty cell is a gap here."""
         text = as_text(pd.Series([*cells], dtype=object))
         table = Table("", pd.DataFrame({"": text}, dtype="category"))
-        new = table.column("", "text")[self.opened().read(table, "")[1]]
+        new = table.column("", "text")[self.including_untried().read(table, "")[1]]
         spellings = dict[str, str]()
-        for level in map(_key, new):
-            spellings.setdefault(_identity(level), level)
+        for level in map(_clean, new):
+            spellings.setdefault(_level_key(level), level)
         return self._replace(untried=(*self.untried, *spellings.values()))
 
-    def opened(self) -> "Categorical":
+    def including_untried(self) -> "Categorical":
         """To read the untried levels too, as the numbers past the others."""
         return Categorical(self.levels + self.untried)
 
@@ -199,14 +208,14 @@ class Ignored(NamedTuple):
         return f"left out ({self.reason})"
 
 
-Column = Numeric | Boolean | Dated | Categorical | Ignored
+Column = Numeric | Boolean | Datetime | Categorical | Ignored
 
 
-def days(dates: pd.Series) -> Floats:
+def _days(dates: pd.Series) -> Floats:
     return ((dates - _EPOCH) / _DAY).to_numpy(np.float64)
 
 
-def column_of(table: Table, name: str) -> Column:
+def infer_column(table: Table, name: str) -> Column:
     cells = table.column(name).dropna()
     if cells.empty:
         return Ignored("empty")
@@ -215,11 +224,11 @@ def column_of(table: Table, name: str) -> Column:
     if types.is_numeric_dtype(cells):
         return Numeric()
     if types.is_datetime64_any_dtype(cells):
-        return _dated(days(cells))
+        return _infer_cycles(_days(cells))
     counts = Counter[str]()
     for cell, count in cells.value_counts().items():
-        counts[_key(cell)] += count
-    if all(level.lower() in _TRUTH for level in counts):
+        counts[_clean(cell)] += count
+    if all(level.lower() in _BOOLEANS for level in counts):
         return Boolean()
     declared = getattr(table.cells[name].dtype, "categories", ())
     if not len(declared):
@@ -227,21 +236,21 @@ def column_of(table: Table, name: str) -> Column:
         unrepeated = len(counts) == len(cells) > 3
         if unrepeated or len(counts) > (20 if wordy else max(table.few_levels, len(cells) / 2)):
             return Ignored("free text" if wordy else "names or ids")
-    if len(counts) > MOST_LEVELS:
+    if len(counts) > MAX_LEVELS:
         raise ValueError(
             f"{table.source}, column {name!r} has {len(counts):,} categories, and the limit is "
-            f"{MOST_LEVELS:,}. Merge the rare ones, or leave the column out."
+            f"{MAX_LEVELS:,}. Merge the rare ones, or leave the column out."
         )
-    column = Categorical(_levels(counts))
-    if not 0 < len(declared) <= MOST_LEVELS:
+    column = Categorical(_merge_levels(counts))
+    if not 0 < len(declared) <= MAX_LEVELS:
         return column
     listed = Table("", pd.DataFrame({"": declared}, dtype="category"), table.how)
     return column.with_untried(listed.column("").dropna())
 
 
-def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:
+def target_encode(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:
     """The column and its training features, in which no row's mean has seen its own target."""
-    if not isinstance(column, Categorical) or len(column.levels) <= _ONE_HOT:
+    if not isinstance(column, Categorical) or len(column.levels) <= _MAX_ONE_HOT:
         return column, column.features(values)
     level, known = np.nan_to_num(values).astype(int), ~np.isnan(values)
     fold = np.random.default_rng(0).permutation(len(values)) % _FOLDS
@@ -259,38 +268,38 @@ def with_means(column: Column, values: Floats, targets: Floats) -> tuple[Column,
     return fitted, features
 
 
-def as_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
+def normalise_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
     """Each cell in the most common spelling of its level, or in that of `levels`."""
-    keys = text.astype(object).map(_keys(text)).astype(object)
-    column = Categorical(_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
+    keys = text.astype(object).map(_clean_spellings(text)).astype(object)
+    column = Categorical(_merge_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
     places, unseen = column.read(Table("", pd.DataFrame({"": keys})), "")
     spelt = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
     return spelt.mask(unseen, keys)
 
 
-def _keys(text: pd.Series) -> dict[str, str]:
-    return {cell: _key(cell) for cell in text.dropna().unique()}
+def _clean_spellings(text: pd.Series) -> dict[str, str]:
+    return {cell: _clean(cell) for cell in text.dropna().unique()}
 
 
-def _key(cell: str) -> str:
+def _clean(cell: str) -> str:
     """Without stray spaces, a spreadsheet's apostrophe, or the .0 of a whole number."""
     return re.sub(r"(?<![^; ])'(?=[=+@-])|(?<=^\d)\.0+$|(?<=\d\d)\.0+$", "", " ".join(cell.split()))
 
 
-def _identity(level: str) -> str:
+def _level_key(level: str) -> str:
     """North and north are one, but short codes such as Aa and AA are not."""
-    return folded(level) if len(level) > 3 else level
+    return normalise_name(level) if len(level) > 3 else level
 
 
-def _levels(counts: Counter[str]) -> tuple[str, ...]:
+def _merge_levels(counts: Counter[str]) -> tuple[str, ...]:
     spelling, merged = dict[str, str](), Counter[str]()
     for level in sorted(counts, key=lambda level: (-counts[level], level)):
-        first = spelling.setdefault(_identity(level), level)
+        first = spelling.setdefault(_level_key(level), level)
         merged[first] += counts[level]
-    return tuple(sorted(merged, key=lambda level: (-merged[level], folded(level), level)))
+    return tuple(sorted(merged, key=lambda level: (-merged[level], normalise_name(level), level)))
 
 
-def _dated(values: Floats) -> Dated:
+def _infer_cycles(values: Floats) -> Datetime:
     distinct = np.unique(values)
     step = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
     shown = (
@@ -298,4 +307,4 @@ def _dated(values: Floats) -> Dated:
         for name, (period, span) in _CYCLES.items()
         if np.ptp(distinct) >= span and step < period / 2 and np.ptp(distinct % period) > 1e-6
     )
-    return Dated(tuple(shown))
+    return Datetime(tuple(shown))

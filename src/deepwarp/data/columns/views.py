@@ -9,15 +9,21 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats, Ints
-from deepwarp.cautions import warn
-from deepwarp.data.checks import NUMBERS, refuse_values, table_with_gaps
 from deepwarp.data.scaling import Scaling
-from deepwarp.names import look_up
+from deepwarp.data.validation import (
+    FLOAT_ARRAY,
+    abridged,
+    check_finite,
+    check_no_empty_columns,
+    validate_array,
+)
+from deepwarp.exceptions import warn
 
 Names = Sequence[str] | np.ndarray | None  # of a table's columns, if it has any
 
-_WHOLE = (int, np.integer)
+_INTEGERS = (int, np.integer)
 _ROUNDING = 1e-11  # of a view's typical spread: a column that varies less holds only rounding
 
 
@@ -27,7 +33,7 @@ class View(NamedTuple):
     labels: tuple[str, ...] | None  # the names that its columns have in a table of their own
 
 
-def by_view(data: object) -> TypeGuard[Mapping[str, object]]:
+def is_multi_view(data: object) -> TypeGuard[Mapping[str, object]]:
     """Whether `data` holds a table for each view. One kind of sparse matrix is a dict too."""
     return isinstance(data, Mapping) and not issparse(data)
 
@@ -36,15 +42,15 @@ def training_table(
     estimator: BaseEstimator, data: object, spec: object
 ) -> tuple[Floats, list[View], pd.Index | None]:
     """All columns side by side, the views among them, and the rows' labels if they have any."""
-    if not by_view(data):
-        values = table_with_gaps(estimator, data, reset=True)
+    if not is_multi_view(data):
+        values = validate_array(estimator, data, reset=True)
         names = getattr(estimator, "feature_names_in_", None)
-        return values, chosen_views(spec, values.shape[1], names), getattr(data, "index", None)
+        return values, resolve_views(spec, values.shape[1], names), getattr(data, "index", None)
     if spec is not None:
         raise ValueError("Give either a table for each view or the argument views, not both.")
     if not data or not all(isinstance(name, str) for name in data):
         raise ValueError("Name each view with text, as in {'rna': table1, 'protein': table2}.")
-    tables, index = _aligned(data)
+    tables, index = _align(data)
     ends = np.cumsum([table.shape[1] for table in tables.values()])
     views = [
         View(name, np.arange(end - table.shape[1], end), _labels(data[name]))
@@ -62,12 +68,14 @@ def new_table(
     estimator: BaseEstimator, data: object, views: Sequence[View]
 ) -> tuple[Floats, pd.Index | None]:
     """New rows in the training layout, and their labels. A view that is left out is missing."""
-    if not by_view(data):
-        return table_with_gaps(estimator, data, reset=False), getattr(data, "index", None)
+    if not is_multi_view(data):
+        return validate_array(estimator, data, reset=False), getattr(data, "index", None)
     if not data:
         raise ValueError("Give a table for at least one view.")
     chosen = {name: view_named(views, name) for name in data}
-    tables, index = _aligned({name: _in_order(data[name], view) for name, view in chosen.items()})
+    tables, index = _align(
+        {name: _reorder_columns(data[name], view) for name, view in chosen.items()}
+    )
     values = np.full((len(next(iter(tables.values()))), sum(len(v.columns) for v in views)), np.nan)
     for name, view in chosen.items():
         if tables[name].shape[1] != len(view.columns):
@@ -79,11 +87,13 @@ def new_table(
     return values, index
 
 
-def like(data: object, values: Floats, views: Sequence[View], index: pd.Index | None) -> object:
+def wrap_like(
+    data: object, values: Floats, views: Sequence[View], index: pd.Index | None
+) -> object:
     """`values` in the kind of container that `data` came in."""
     if isinstance(data, pd.DataFrame):
         return pd.DataFrame(values, data.index, data.columns)
-    if not by_view(data):
+    if not is_multi_view(data):
         return values
     if index is None:
         return {view.name: values[:, view.columns] for view in views}
@@ -95,7 +105,7 @@ def view_named(views: Sequence[View], name: object) -> View:
     return known[str(name)] if name in known else look_up(str(name), known, "view")
 
 
-def chosen_views(spec: object, n_columns: int, names: Names) -> list[View]:
+def resolve_views(spec: object, n_columns: int, names: Names) -> list[View]:
     """The views that the argument `views` asks for. They must cover each column once."""
     labels = [str(c) for c in (range(n_columns) if names is None else names)]
     if spec is None:
@@ -122,7 +132,7 @@ def chosen_views(spec: object, n_columns: int, names: Names) -> list[View]:
         views.append(View(str(name), np.array(columns), headings))
     if left := [labels[c] for c in range(n_columns) if c not in owners]:
         raise ValueError(
-            f"{len(left)} column(s) are in no view: {_listed(left)}. Add them to a view, or drop "
+            f"{len(left)} column(s) are in no view: {abridged(left)}. Add them to a view, or drop "
             "them from the table."
         )
     return views
@@ -137,7 +147,7 @@ def view_scaling(
     """
     by_column = look_up(str(scale), {"column": True, "view": False}, "scale")
     labels = np.arange(values.shape[1]) if names is None else np.asarray(names)
-    refuse_empty(values, names)
+    check_no_empty_columns(values, names)
     centre, spread = Scaling.of(values, if_constant=0.0)
     scales, varying = np.ones_like(spread), []
     for view in views:
@@ -151,7 +161,7 @@ def view_scaling(
         if (faint := view.columns[~kept & (std > 0)]).size:
             warn(
                 f"Taken as constant, since they vary by under {_ROUNDING:g} of the other columns' "
-                f"spread: {_listed(labels[faint])}. If that is only their unit, rescale them."
+                f"spread: {abridged(labels[faint])}. If that is only their unit, rescale them."
             )
         overall = std.max() * np.sqrt(np.mean((std[kept] / std.max()) ** 2))
         scales[view.columns[kept]] = (
@@ -161,20 +171,12 @@ def view_scaling(
     return Scaling(centre, scales), varying
 
 
-def refuse_empty(values: Floats, names: Names) -> None:
-    if (empty := np.flatnonzero(np.isnan(values).all(axis=0))).size:
-        labels = empty if names is None else np.asarray(names)[empty]
-        raise ValueError(
-            f"{len(empty)} column(s) have no value at all: {_listed(labels)}. Drop them."
-        )
-
-
 def _positions(view: str, members: object, n_columns: int, places: dict[str, int]) -> list[int]:
     listed = [members] if isinstance(members, str) or not isinstance(members, Iterable) else members
     columns = []
     for member in listed:
         column = places.get(member, member) if isinstance(member, str) else member
-        if type(column) is bool or not isinstance(column, _WHOLE) or not 0 <= column < n_columns:
+        if type(column) is bool or not isinstance(column, _INTEGERS) or not 0 <= column < n_columns:
             raise ValueError(
                 f"View {view!r} lists {column!r}, which is no column. Give positions from 0 to "
                 f"{n_columns - 1} or, for a data frame, names of its columns."
@@ -185,7 +187,7 @@ def _positions(view: str, members: object, n_columns: int, places: dict[str, int
     return columns
 
 
-def _aligned(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.Index | None]:
+def _align(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.Index | None]:
     """Data frames are joined on their index, and anything else row by row."""
     frames = [table for table in data.values() if isinstance(table, pd.DataFrame)]
     index = frames[0].index if len(frames) == len(data) else None
@@ -210,18 +212,18 @@ def _aligned(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.In
         data = {name: frame.reindex(index) for name, frame in data.items()}
     tables = {}
     for name, table in data.items():
-        tables[name] = check_array(table, **NUMBERS)
-        refuse_values(tables[name], f"View {name!r}", _labels(table), gaps=True)
+        tables[name] = check_array(table, **FLOAT_ARRAY)
+        check_finite(tables[name], f"View {name!r}", _labels(table), gaps=True)
     return tables, index
 
 
-def _in_order(table: pd.DataFrame, view: View) -> pd.DataFrame:
+def _reorder_columns(table: pd.DataFrame, view: View) -> pd.DataFrame:
     if view.labels is None or _labels(table) is None:
         return table
     if absent := [label for label in view.labels if label not in table.columns]:
         raise ValueError(
-            f"View {view.name!r} lacks the column(s) {_listed(absent)}. Add them, with NaN if they "
-            "were not measured."
+            f"View {view.name!r} lacks the column(s) {abridged(absent)}. Add them, with NaN if "
+            "they were not measured."
         )
     return table[list(view.labels)]
 
@@ -229,7 +231,3 @@ def _in_order(table: pd.DataFrame, view: View) -> pd.DataFrame:
 def _labels(table: object) -> tuple[str, ...] | None:
     columns = tuple(getattr(table, "columns", ()))
     return columns if columns and all(isinstance(c, str) for c in columns) else None
-
-
-def _listed(labels: Sequence[str] | np.ndarray) -> str:
-    return ", ".join(map(str, labels[:8])) + (", ..." if len(labels) > 8 else "")

@@ -18,18 +18,26 @@ import pyarrow.csv
 
 from deepwarp.data.files import limits
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.header import Row, count_named, is_value, is_word, names_among
-from deepwarp.data.files.layout import Block, Layout, layout_of
+from deepwarp.data.files.layout import (
+    Block,
+    Row,
+    TableLayout,
+    count_named,
+    expected_names,
+    infer_layout,
+    is_value,
+    is_word,
+)
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-_NONE = "\x1f"  # the separator of a single column
-_HEAD = 200  # lines beside comments, or fewer of a wide table
+_NO_SEPARATOR = "\x1f"  # the separator of a single column
+_HEAD_LINES = 200  # lines beside comments, or fewer of a wide table
 _TEXT = pd.StringDtype("pyarrow")
 _ALIGNED = re.compile(r"\S  +\S|^[\d.-][\d.eE+-]* [\d. eE+-]+$")  # a cell that is several
 _OTHER_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,.*[,.:/]|[A-Za-z:/].*,")  # than a decimal one
 
 
-class _Cut(NamedTuple):
+class _Split(NamedTuple):
     """The head, as one separator would have it."""
 
     rows: list[list[str]]
@@ -38,51 +46,53 @@ class _Cut(NamedTuple):
     n_named: int  # expected names in one row
 
 
-def opened(
+def open_text(
     source: str, file: IO[str], size: int, how: ReadOptions, expected: Collection[str]
-) -> tuple[Layout, Iterator[Block]]:
+) -> tuple[TableLayout, Iterator[Block]]:
     """Each block has about `size` characters, and the last up to twice as many."""
     first = 1 + sum(1 for _ in islice(file, how.skip))
-    text, separator = _piece(source, file, size).lstrip("\ufeff"), how.separator
+    text, separator = _read_rows(source, file, size).lstrip("\ufeff"), how.separator
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=\n)', text):  # Excel's convention
         text, separator = text[declared.end() :], separator or declared[1]
     lines = text.split("\n")
     plain = [n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")]
-    count = int(np.clip(np.sum(np.cumsum([len(lines[n]) for n in plain]) < 2**20), 8, _HEAD))
+    count = int(np.clip(np.sum(np.cumsum([len(lines[n]) for n in plain]) < 2**20), 8, _HEAD_LINES))
     head = "\n".join(lines[: plain[count] if len(plain) > count else None])
-    separator = separator or _separator([lines[n] for n in plain[:count]] or lines, how, expected)
-    rows = list(_rows(source, separator, head, first))
-    layout = layout_of(source, rows, how, expected, separator)
+    separator = separator or _infer_separator(
+        [lines[n] for n in plain[:count]] or lines, how, expected
+    )
+    rows = list(_parse_rows(source, separator, head, first))
+    layout = infer_layout(source, rows, how, expected, separator)
 
     def blocks(text: str, line: int) -> Iterator[Block]:
-        while len(following := _piece(source, file, size)) >= size:
-            yield _cells(text, line, layout), False
+        while len(following := _read_rows(source, file, size)) >= size:
+            yield _parse_block(text, line, layout), False
             text, line = following, line + text.count("\n")
-        yield _cells(text + following, line, layout), True
+        yield _parse_block(text + following, line, layout), True
 
     return layout, blocks("\n".join(lines[layout.start - first :]), layout.start)
 
 
-def _piece(source: str, file: IO[str], size: int) -> str:
+def _read_rows(source: str, file: IO[str], size: int) -> str:
     """Whole rows, of which one may run over several lines."""
-    parts = [file.read(size), file.readline(limits.LONGEST_LINE)]
+    parts = [file.read(size), file.readline(limits.MAX_LINE_LENGTH)]
     limits.check_line(source, parts[1])
     quotes, more = sum(part.count('"') for part in parts), 0
-    while quotes % 2 and more < limits.LONGEST_CELL and (line := file.readline(size)):
+    while quotes % 2 and more < limits.MAX_CELL_LENGTH and (line := file.readline(size)):
         parts.append(line)
         quotes, more = quotes + line.count('"'), more + len(line)
     if "\0" in (text := "".join(parts)):
-        raise limits.not_text(source)
+        raise limits.not_text_error(source)
     return text.rstrip("\x1a")
 
 
-def _separator(lines: list[str], how: ReadOptions, expected: Collection[str]) -> str:
+def _infer_separator(lines: list[str], how: ReadOptions, expected: Collection[str]) -> str:
     """The one that cuts most lines alike, unless the model's shows more of the `expected` names."""
-    usual, names = how.usual.separator or ",", names_among(expected)
-    cuts = {mark: _cut(lines, mark, names) for mark in (*SEPARATORS.values(), usual)}
+    usual, names = how.usual.separator or ",", expected_names(expected)
+    cuts = {mark: _split(lines, mark, names) for mark in (*SEPARATORS.values(), usual)}
     # The first wins a tie, and spaces count for less: they and commas also stand inside cells.
     best = max(cuts, key=lambda m: (cuts[m].n_alike * (0.6 if m == " " else 1), cuts[m].n_named))
-    best = " " if _gives_way(best, cuts[best], cuts[" "]) else best
+    best = " " if _prefers_spaces(best, cuts[best], cuts[" "]) else best
     if (cut := cuts[best := max(best, usual, key=lambda m: cuts[m].n_named)]).n_named:
         return best
     # Under a header of one cell, the mark may be part of each value, as in 1,5 or north end.
@@ -91,12 +101,12 @@ def _separator(lines: list[str], how: ReadOptions, expected: Collection[str]) ->
     if all(map(is_value, several)):
         headed = lines[0] not in several and how.header is not False and bool(names or not expected)
         commas = best == "," and (how.decimal or how.usual.decimal) == "," != how.usual.separator
-        return _NONE if (headed and how.decimal != ".") or has_name or commas else best
+        return _NO_SEPARATOR if (headed and how.decimal != ".") or has_name or commas else best
     ends = (cells[-1] for cells in cut.rows if len(cells) > 1)
-    return _NONE if has_name and not any(map(is_value, ends)) else best
+    return _NO_SEPARATOR if has_name and not any(map(is_value, ends)) else best
 
 
-def _gives_way(mark: str, cut: _Cut, spaces: _Cut) -> bool:
+def _prefers_spaces(mark: str, cut: _Split, spaces: _Split) -> bool:
     """Whether spaces are the separator, and `mark` only a tab among them or a decimal comma."""
     if spaces.width == 1 or spaces.n_alike < cut.n_alike:
         return False
@@ -108,22 +118,22 @@ def _gives_way(mark: str, cut: _Cut, spaces: _Cut) -> bool:
     return is_decimal and (joins or spaces.n_named > cut.n_named)
 
 
-def _cut(lines: list[str], mark: str, names: set[str]) -> _Cut:
-    rows, (text, byte) = list[list[str]](), _standard("\n".join(lines), mark)
+def _split(lines: list[str], mark: str, names: set[str]) -> _Split:
+    rows, (text, byte) = list[list[str]](), _normalise_separator("\n".join(lines), mark)
     with suppress(csv.Error):
         rows += csv.reader(io.StringIO(text), delimiter=byte)
     counts = Counter(map(len, rows))
     n_named = max((count_named(cells, names) for cells in rows if len(cells) > 1), default=0)
     if counts.pop(1, 0) > 0.5 * len(lines) + 1 or not counts:
-        return _Cut(rows, 1, 0.5 * (mark == ","), n_named)
+        return _Split(rows, 1, 0.5 * (mark == ","), n_named)
     width, count = counts.most_common(1)[0]
     # A spreadsheet may leave out the empty cells at the end of a row.
-    return _Cut(rows, width, count + 0.5 * (counts.total() - count) * (mark != " "), n_named)
+    return _Split(rows, width, count + 0.5 * (counts.total() - count) * (mark != " "), n_named)
 
 
-def _standard(text: str, separator: str) -> tuple[str, str]:
+def _normalise_separator(text: str, separator: str) -> tuple[str, str]:
     """With one byte between cells and no space before a quoted one, and that byte."""
-    mark, spaced = separator if separator.isascii() else _NONE, separator == " "
+    mark, spaced = separator if separator.isascii() else _NO_SEPARATOR, separator == " "
     if spaced:
         text = "\n".join(line.strip().replace("\t", " ") for line in text.split("\n"))
     elif mark == separator and ' "' not in text:
@@ -134,9 +144,9 @@ def _standard(text: str, separator: str) -> tuple[str, str]:
     return "".join(parts), mark
 
 
-def _rows(source: str, separator: str, text: str, first: int) -> Iterator[Row]:
+def _parse_rows(source: str, separator: str, text: str, first: int) -> Iterator[Row]:
     """Of a few lines that may differ in length."""
-    text, mark = _standard(text, separator)
+    text, mark = _normalise_separator(text, separator)
     reader, line = csv.reader(io.StringIO(text), delimiter=mark), first
     try:
         for cells in reader:
@@ -144,13 +154,13 @@ def _rows(source: str, separator: str, text: str, first: int) -> Iterator[Row]:
             yield line, cells
             line = first + reader.line_num
     except csv.Error:
-        raise limits.long_cell(source, line) from None
+        raise limits.long_cell_error(source, line) from None
 
 
-def _cells(text: str, first: int, layout: Layout) -> pd.DataFrame:
+def _parse_block(text: str, first: int, layout: TableLayout) -> pd.DataFrame:
     """By line and position."""
     source, places = layout.source, [str(j) for j in range(len(layout.names))]
-    text, mark = _standard(text.removesuffix("\n"), layout.separator)
+    text, mark = _normalise_separator(text.removesuffix("\n"), layout.separator)
     ragged = dict[int, str]()
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -177,16 +187,16 @@ def _cells(text: str, first: int, layout: Layout) -> pd.DataFrame:
         spans[~is_whole] += np.array([row.count("\n") for row in ragged.values()], int)
     lines = first - 1 + np.cumsum(spans) - spans
     if not is_whole[-1] or table[0][-1].as_py() != "\0":
-        raise limits.open_quote(source, lines[-1])
+        raise limits.open_quote_error(source, lines[-1])
     written = text.split("\n") if spans.max() > 1 else []
     for line, span in zip(lines[spans > 1], spans[spans > 1], strict=True):
         # Two stray quotation marks would swallow the rows between them.
         parts = written[line - first : line - first + span]
         if sum(layout.fits(p.replace('"', "").split(mark)) for p in parts) > max(0.7 * span, 1):
-            raise limits.open_quote(source, line)
-    for sizes in (pc.utf8_length(c) for c in table.columns if c.nbytes > limits.LONGEST_CELL):
-        if pc.max(sizes).as_py() > limits.LONGEST_CELL:
-            raise limits.long_cell(source, lines[is_whole][np.argmax(sizes)])
+            raise limits.open_quote_error(source, line)
+    for sizes in (pc.utf8_length(c) for c in table.columns if c.nbytes > limits.MAX_CELL_LENGTH):
+        if pc.max(sizes).as_py() > limits.MAX_CELL_LENGTH:
+            raise limits.long_cell_error(source, lines[is_whole][np.argmax(sizes)])
     if len(places) > len(table):  # pandas is slow with many columns that each have their own type
         grid = np.column_stack([column.to_numpy() for column in table.columns])
         cells = pd.DataFrame(grid, dtype=object)
@@ -195,5 +205,5 @@ def _cells(text: str, first: int, layout: Layout) -> pd.DataFrame:
     cells = cells.set_axis(range(len(places)), axis=1).set_axis(lines[is_whole]).iloc[1:-1]
     if not ragged:
         return cells
-    rows = chain(*map(partial(_rows, source, mark), ragged.values(), lines[~is_whole]))
+    rows = chain(*map(partial(_parse_rows, source, mark), ragged.values(), lines[~is_whole]))
     return pd.concat([cells, layout.framed(list(rows)).astype(cells[0].dtype)]).sort_index()

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from deepwarp.unused import warn_of_unused
+from deepwarp.exceptions import warn_of_unused
 
 ByColumn = tuple[tuple[str, str], ...]
 
 FRACTIONS = "fractions"  # the unit of plain numbers up to 1, where 50% may be 0.5 and 0.5% may too
 
-_NO_USE = {
+_INAPPLICABLE = {
     "text": ["sheet"],
     "a workbook": ["separator", "encoding"],
     "Parquet": ["separator", "encoding", "sheet", "skip"],
@@ -37,7 +37,7 @@ class Dialect(NamedTuple):
         return cls._make([*agreed, sum(units, ()), sum(orders, ()), any(as_fraction)])
 
 
-UNRECORDED = Dialect(percent_as_fraction=True)  # of a model from before dialects were kept
+LEGACY_DIALECT = Dialect(percent_as_fraction=True)  # of a model from before dialects were kept
 
 
 class ReadOptions(NamedTuple):
@@ -56,6 +56,6 @@ class ReadOptions(NamedTuple):
     usual: Dialect = Dialect()
 
     def warn_of_unused(self, source: str, kind: str) -> None:
-        for name in _NO_USE[kind]:
+        for name in _INAPPLICABLE[kind]:
             if getattr(self, name):
                 warn_of_unused(f"--{name}", f"{source} is {kind}")

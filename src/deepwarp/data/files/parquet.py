@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from deepwarp.data.files.layout import Block, unique
+from deepwarp.data.files.layout import Block, unique_names
 from deepwarp.data.files.limits import check_columns
 
 Keys = dict[str, pa.Array]  # of a partition, each with its one value
@@ -20,23 +20,25 @@ Keys = dict[str, pa.Array]  # of a partition, each with its one value
 _INDEX = re.compile(r"__index_level_\d+__")  # as pandas names one that has no name
 _KEY = re.compile("([^/=]+)=([^/]*)")
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-_MOST_BYTES = 2**26  # of a block
+_MAX_BLOCK_BYTES = 2**26  # of a block
 
 
-def blocks(source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int) -> Iterator[Block]:
+def read_blocks(
+    source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int
+) -> Iterator[Block]:
     """Each is indexed by its rows' positions. Up to twice `n_cells` cells are a single block."""
     held, start = list[pa.Table](), 0
     try:
-        for table in _tables(source, file, n_cells, fewest_rows):
+        for table in _read_batches(source, file, n_cells, fewest_rows):
             count = sum(map(len, held))
             room = count * table.num_columns < n_cells * (1 if start else 2) or count < fewest_rows
-            if not room or sum(own.nbytes for own in held) > _MOST_BYTES:
-                yield _cells(source, held, start), False
+            if not room or sum(own.nbytes for own in held) > _MAX_BLOCK_BYTES:
+                yield _to_frame(source, held, start), False
                 held, start = [], start + count
             held.append(table)
         if not held or not held[0].num_columns:
             raise ValueError(f"{source} has a header but no rows.")
-        yield _cells(source, held, start), True
+        yield _to_frame(source, held, start), True
     except MemoryError:
         raise
     except pa.ArrowNotImplementedError as error:
@@ -52,7 +54,9 @@ def blocks(source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int) 
         raise ValueError(f"{source} is a damaged Parquet file ({error}). Copy it again.") from None
 
 
-def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> Iterator[pa.Table]:
+def _read_batches(
+    source: str, file: IO[bytes] | Path, n_cells: int, fewest: int
+) -> Iterator[pa.Table]:
     names = list[str]()
     for raw, keys in _partitions(source, file) if isinstance(file, Path) else [(file, {})]:
         # In nanoseconds, the 9999-12-31 of Spark and Hive would overflow.
@@ -61,11 +65,13 @@ def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> I
         )
         check_columns(source, width := opened.metadata.num_columns)
         size, start = max(n_cells // max(width, 1), fewest), 0
-        ranges = dict(_ranges(opened))
+        ranges = dict(_range_indices(opened))
         for group in range(opened.num_row_groups):  # over several, Arrow holds on to all it reads
             for batch in opened.iter_batches(size, [group], use_threads=False):
                 rows = slice(start, start := start + len(batch))
-                columns = dict(zip(unique(source, batch.schema.names), batch.columns, strict=True))
+                columns = dict(
+                    zip(unique_names(source, batch.schema.names), batch.columns, strict=True)
+                )
                 columns |= {n: pa.array(own[rows]) for n, own in ranges.items() if n not in columns}
                 for name, key in keys.items():  # Polars keeps them in the file too
                     if name not in columns or pa.types.is_dictionary(key.type):
@@ -75,7 +81,7 @@ def _tables(source: str, file: IO[bytes] | Path, n_cells: int, fewest: int) -> I
                 yield pa.table({name: columns.get(name, pa.nulls(len(batch))) for name in names})
 
 
-def _ranges(file: pq.ParquetFile) -> Iterator[tuple[str, range]]:
+def _range_indices(file: pq.ParquetFile) -> Iterator[tuple[str, range]]:
     """pandas keeps a named index of evenly spaced integers only in the file's metadata."""
     for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
         match index:
@@ -114,7 +120,7 @@ def _partitions(source: str, folder: Path) -> list[tuple[IO[bytes] | str, Keys]]
     ]
 
 
-def _cells(source: str, tables: list[pa.Table], start: int) -> pd.DataFrame:
+def _to_frame(source: str, tables: list[pa.Table], start: int) -> pd.DataFrame:
     table = (
         tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive")
     )
@@ -122,5 +128,5 @@ def _cells(source: str, tables: list[pa.Table], start: int) -> pd.DataFrame:
     if len(index := [name for name in table.column_names if _INDEX.fullmatch(name)]) > 1:
         table = table.drop_columns(index)
     names = ["" if name in index else name.strip() for name in table.column_names]
-    cells = table.to_pandas(integer_object_nulls=True).set_axis(unique(source, names), axis=1)
+    cells = table.to_pandas(integer_object_nulls=True).set_axis(unique_names(source, names), axis=1)
     return cells.set_axis(pd.RangeIndex(start, start + len(cells)))

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
-_LOCKS = os.name == "nt"  # whether a file that is open cannot be replaced
+_OPEN_FILES_ARE_LOCKED = os.name == "nt"  # whether a file that is open cannot be replaced
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
@@ -24,24 +24,24 @@ def write_atomically(path: PathLike, content: bytes) -> None:
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Whatever happens, `path` holds either what it held before or all that is written here."""
     target = Path(path).resolve()
-    with _draft(target) as file:
+    with _temporary_beside(target) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
         file.close()
         if target.exists():
-            _take_over(file.name, target.stat())
+            _copy_permissions(file.name, target.stat())
         os.replace(file.name, target)
-    _sync(target.parent)
+    _sync_folder(target.parent)
 
 
 def check_writable(path: PathLike) -> None:
     """Raise now the error that writing would raise after a long fit."""
-    with _draft(Path(path).resolve()):
+    with _temporary_beside(Path(path).resolve()):
         pass
 
 
-def _take_over(draft: str, replaced: os.stat_result) -> None:
+def _copy_permissions(draft: str, replaced: os.stat_result) -> None:
     """Give it the permissions of the file that it replaces, and open it to no other group."""
     mode = replaced.st_mode
     if sys.platform != "win32" and os.stat(draft).st_gid != replaced.st_gid:
@@ -52,7 +52,7 @@ def _take_over(draft: str, replaced: os.stat_result) -> None:
     os.chmod(draft, mode)
 
 
-def _remove_drafts(folder: Path) -> None:
+def _remove_stale_files(folder: Path) -> None:
     """Those that a killed process has left. One that is being written is locked."""
     for draft in folder.glob(".deepwarp-*.tmp"):
         with suppress(OSError), ExitStack() as held:
@@ -69,7 +69,7 @@ def _lock(draft: Path, held: ExitStack) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _created(target: Path, held: ExitStack) -> BinaryIO:
+def _create_locked(target: Path, held: ExitStack) -> BinaryIO:
     """A locked draft beside `target`. Only its owner can read one that is to replace a file."""
     opener = partial(os.open, mode=0o600 if target.exists() else 0o666)
     while True:  # another process may take a draft for stale in the moment before it is locked
@@ -91,7 +91,7 @@ def _remove(draft: Path) -> None:
         draft.unlink()
 
 
-def _check_free(target: Path) -> None:
+def _check_not_in_use(target: Path) -> None:
     try:
         target.open("r+b").close()
     except PermissionError:
@@ -101,7 +101,7 @@ def _check_free(target: Path) -> None:
         ) from None
 
 
-def _sync(folder: Path) -> None:
+def _sync_folder(folder: Path) -> None:
     """So that the new name outlasts a power cut. Windows and some file systems cannot do it."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
@@ -112,15 +112,15 @@ def _sync(folder: Path) -> None:
 
 
 @contextmanager
-def _draft(target: Path) -> Iterator[BinaryIO]:
+def _temporary_beside(target: Path) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {target}: it is a folder or a device. Give a file's name.")
-    if _LOCKS and target.exists():
-        _check_free(target)
+    if _OPEN_FILES_ARE_LOCKED and target.exists():
+        _check_not_in_use(target)
     try:
-        _remove_drafts(target.parent)
+        _remove_stale_files(target.parent)
         with ExitStack() as held:
-            yield _created(target, held)
+            yield _create_locked(target, held)
     except OSError as error:
         raise type(error)(
             f"Cannot write {target}: {error.strerror or error}. Choose a folder that exists, is "

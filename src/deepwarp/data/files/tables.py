@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats, Mask, spread
+from deepwarp.arguments import normalise_name
+from deepwarp.arrays import Floats, Mask, evenly_spaced
 from deepwarp.data.cells import numerals, typed
-from deepwarp.data.cells.parser import PROBE, Kind, Parser
+from deepwarp.data.cells.parser import N_PROBED, ColumnParser, Kind
 from deepwarp.data.files.dialect import FRACTIONS, Dialect, ReadOptions
-from deepwarp.data.files.remedies import Remedy
-from deepwarp.names import folded
+from deepwarp.exceptions import Remedy
 
-_BLOCK = 256  # columns
+_BLOCK_COLUMNS = 256  # columns
 
 
 class Table(NamedTuple):
@@ -40,13 +40,15 @@ class Table(NamedTuple):
 
     def with_rows(self, cells: pd.DataFrame) -> "Table":
         """Of these cells, and the decimal marks that they show."""
-        some = cells.iloc[spread(len(cells), 200), spread(cells.shape[1], 200)]
+        some = cells.iloc[evenly_spaced(len(cells), 200), evenly_spaced(cells.shape[1], 200)]
         written = filter(typed.is_text, some.select_dtypes(["object", "string"]).to_numpy().flat)
         if (sample := typed.as_text(pd.Series([*written], dtype=object))).empty:
             return self._replace(cells=cells, marks="")
         # Nothing says that the comma of 1,234 is not a decimal one.
-        commas = sample.str.fullmatch(numerals.TWO_WAYS) & sample.str.contains(",")
-        shown = numerals.marks_shown(numerals.fitting(numerals.bare(sample)))
+        commas = sample.str.fullmatch(numerals.AMBIGUOUS) & sample.str.contains(",")
+        shown = numerals.evident_marks(
+            numerals.match_decimal_marks(numerals.strip_formatting(sample))
+        )
         return self._replace(cells=cells, marks=shown or ".," * bool(commas.any()))
 
     def told(self, missing: tuple[str, ...] = (), usual: Dialect | None = None) -> "Table":
@@ -59,21 +61,23 @@ class Table(NamedTuple):
         usual, plain = self.how.usual, self.plain_numbers(names)
         units, orders = dict(usual.units), dict(usual.date_orders)
         for name in (name for name in names if name not in plain):
-            parser = self._parser(self.cells[name].iloc[spread(len(self.cells), 10 * PROBE)])
+            parser = self._parser(
+                self.cells[name].iloc[evenly_spaced(len(self.cells), 10 * N_PROBED)]
+            )
             if (values := parser.plain_numbers()) is not None:
                 if values.abs().max() <= 1 and not usual.percent_as_fraction:
-                    units.setdefault(folded(name), FRACTIONS)
+                    units.setdefault(normalise_name(name), FRACTIONS)
             elif (text := parser.text("number")).str.match(r".*\d").mean() >= 0.5:
                 kind = parser._replace(cells=text).kind()
                 if kind == "number" and (unit := numerals.unit_of(text)):
-                    units[folded(name)] = unit
+                    units[normalise_name(name)] = unit
                 elif kind == "date" and (order := parser.date_order(text)):
-                    orders[folded(name)] = order
+                    orders[normalise_name(name)] = order
         decimal = (self._decimal if self.how.decimal or self.marks else usual.decimal) or None
         kept = (*units.items(),), (*orders.items(),), usual.percent_as_fraction
         return Dialect(*self.dialect[:3], decimal, *kept)
 
-    def any_numbers(self, names: Sequence[Hashable]) -> Floats:
+    def coerce_numbers(self, names: Sequence[Hashable]) -> Floats:
         """(rows, names), with NaN in every cell that is no number. It refuses none."""
         values = np.full((len(self.cells), len(names)), np.nan)
         for j, name in enumerate(names):
@@ -81,10 +85,12 @@ class Table(NamedTuple):
                 values[:, j] = plain
                 continue
             text = typed.as_text(self.cells[name])
-            bare = numerals.bare(text.str.replace(f" ?{numerals.WORD}$", "", regex=True))
-            fits = numerals.fitting(bare)
-            mark = self.how.decimal or numerals.marks_shown(fits)[:1] or self._decimal or ","
-            values[fits[mark], j] = numerals.values(bare[fits[mark]], mark)
+            bare = numerals.strip_formatting(
+                text.str.replace(f" ?{numerals.UNIT_WORD}$", "", regex=True)
+            )
+            fits = numerals.match_decimal_marks(bare)
+            mark = self.how.decimal or numerals.evident_marks(fits)[:1] or self._decimal or ","
+            values[fits[mark], j] = numerals.to_float(bare[fits[mark]], mark)
         return values
 
     def find(self, name: str, others: Sequence[str] = ()) -> str:
@@ -92,16 +98,23 @@ class Table(NamedTuple):
         if name in self.cells.columns:
             return name
         free = [column for column in self.columns if column not in others]
-        if len(same := [column for column in free if folded(column) == folded(name)]) == 1:
+        if (
+            len(
+                same := [
+                    column for column in free if normalise_name(column) == normalise_name(name)
+                ]
+            )
+            == 1
+        ):
             return same[0]
         if not self.has_header:
             raise ValueError(
                 f"{self.source} has no column {name!r}: it seems to have no header, so its columns "
                 f"go by position, from 1 to {len(self.columns)}. If it has one, {Remedy.HEADER}."
             )
-        by_fold = {folded(column): column for column in free}
-        near = get_close_matches(folded(name), by_fold, n=1)
-        near = near or [column for column in by_fold if folded(name) in column.split()]
+        by_fold = {normalise_name(column): column for column in free}
+        near = get_close_matches(normalise_name(name), by_fold, n=1)
+        near = near or [column for column in by_fold if normalise_name(name) in column.split()]
         hint = f" Did you mean {by_fold[near[0]]!r}?" if near else ""
         shown = ", ".join(c[:40] for c in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
         raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
@@ -129,8 +142,10 @@ class Table(NamedTuple):
     def plain_numbers(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of a wide table, the columns of those blocks that hold nothing unusual, all at once."""
         found: dict[str, Floats] = {}
-        for start in range(0, len(names) * (len(names) > _BLOCK and self.kept is None), _BLOCK):
-            block = self.cells[list(names[start : start + _BLOCK])]
+        for start in range(
+            0, len(names) * (len(names) > _BLOCK_COLUMNS and self.kept is None), _BLOCK_COLUMNS
+        ):
+            block = self.cells[list(names[start : start + _BLOCK_COLUMNS])]
             if any(kind.kind not in "Ofiu" or kind == "category" for kind in set(block.dtypes)):
                 continue
             cells = block.to_numpy().ravel("F")
@@ -140,7 +155,7 @@ class Table(NamedTuple):
                 found.update(zip(block, columns.reshape(block.shape[::-1]), strict=True))
         return found
 
-    def has_any(self, names: Sequence[str], *, as_numbers: bool = False) -> Mask:
+    def notna(self, names: Sequence[str], *, as_numbers: bool = False) -> Mask:
         """Whether each row has a value in one of these columns. Among numbers, a dash is none."""
         filled = np.zeros(len(self.cells), bool)
         for parser in (self._parser(self.cells[name]) for name in names):
@@ -150,9 +165,9 @@ class Table(NamedTuple):
                 filled[parser.text("number" if as_numbers else "text").index] = True
         return filled
 
-    def has_words(self, name: str) -> bool:
+    def holds_text(self, name: str) -> bool:
         """Whether most of its cells are no numbers or dates. Unlike `column`, it refuses none."""
-        parser = self._parser(self.cells[name].iloc[spread(len(self.cells), PROBE)])
+        parser = self._parser(self.cells[name].iloc[evenly_spaced(len(self.cells), N_PROBED)])
         is_typed = parser.plain_numbers() is not None or typed.as_dates(parser.cells) is not None
         return not is_typed and parser.kind() == "text"
 
@@ -179,5 +194,5 @@ class Table(NamedTuple):
             return usual.decimal
         return "" if self.marks or hinted == "," else "."
 
-    def _parser(self, cells: pd.Series) -> Parser:
-        return Parser(cells, self.how, self._decimal, self.source, self.place)
+    def _parser(self, cells: pd.Series) -> ColumnParser:
+        return ColumnParser(cells, self.how, self._decimal, self.source, self.place)

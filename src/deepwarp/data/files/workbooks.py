@@ -15,17 +15,22 @@ from openpyxl.utils import range_boundaries
 from openpyxl.utils.datetime import to_excel
 from openpyxl.worksheet.worksheet import Worksheet
 
-from deepwarp.cautions import warn
-from deepwarp.data.cells.numerals import spelt
-from deepwarp.data.cells.typed import UNCALCULATED, Numeral
+from deepwarp.arguments import normalise_name
+from deepwarp.data.cells.numerals import format_number
+from deepwarp.data.cells.typed import UNCALCULATED, SheetNumber
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.header import count_named, filled, is_value, names_among
-from deepwarp.data.files.layout import Layout, layout_of
-from deepwarp.data.files.limits import MOST_BYTES, SHEET_ROWS, check_bytes
-from deepwarp.data.files.remedies import Remedy
-from deepwarp.names import folded
+from deepwarp.data.files.layout import (
+    TableLayout,
+    count_filled,
+    count_named,
+    expected_names,
+    infer_layout,
+    is_value,
+)
+from deepwarp.data.files.limits import MAX_BYTES, SHEET_ROWS, check_bytes
+from deepwarp.exceptions import Remedy, warn
 
-Sheet = dict[int, list[str]]  # by line
+Grid = dict[int, list[str]]  # by line
 
 # openpyxl tells of no merged cell in this mode, and takes an absent fullCalcOnLoad for true.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
@@ -33,21 +38,25 @@ _RECALCULATES = re.compile(rb"fullCalcOnLoad=.(?:1|true)")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')  # in a number format
 _ZEROS = ("0", "0%", "00:00:00", UNCALCULATED)
-_LONGEST_DAYS = 3650  # of a duration; a larger number under h:mm is a date whose day is hidden
+_MAX_DURATION_DAYS = 3650  # of a duration; a larger number under h:mm is a date whose day is hidden
 
 
-def opened(
+def open_workbook(
     source: str, file: IO[bytes], how: ReadOptions, expected: Collection[str]
-) -> tuple[str, Layout, pd.DataFrame]:
+) -> tuple[str, TableLayout, pd.DataFrame]:
     """The name of the sheet that is asked for or that holds the `expected` names, and its cells."""
-    book, names = _sheets(source, file), names_among(expected, 0)
+    book, names = _read_sheets(source, file), expected_names(expected, 0)
 
     def promise(title: str) -> tuple[int, bool, bool]:
         top = list(book[title].values())[:50]
         is_table = sum(len(cells) > 1 for cells in top) > 2
         return max(count_named(c, names) for c in top), title == how.usual.sheet, is_table
 
-    titles = [title for title in book if how.sheet is None or folded(title) == folded(how.sheet)]
+    titles = [
+        title
+        for title in book
+        if how.sheet is None or normalise_name(title) == normalise_name(how.sheet)
+    ]
     if how.sheet is not None and not titles:
         raise ValueError(f"{source} has no sheet {how.sheet!r} with cells. It has: {list(book)}.")
     title = max(titles, key=promise, default="")
@@ -57,26 +66,26 @@ def opened(
             f"{Remedy.SHEET}."
         )
     rows = [row for row in sorted(book.get(title, {}).items()) if row[0] > how.skip]
-    layout = layout_of(source, rows, how, expected)
+    layout = infer_layout(source, rows, how, expected)
     return title, layout, layout.framed([row for row in rows if row[0] >= layout.start])
 
 
-def _sheets(source: str, file: IO[bytes]) -> dict[str, Sheet]:
+def _read_sheets(source: str, file: IO[bytes]) -> dict[str, Grid]:
     """Those that have cells, the hidden ones last."""
     book, size = {}, 0
     try:
         size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions
             reader = ExcelReader(file, read_only=True, data_only=True)
-            if size <= MOST_BYTES:
+            if size <= MAX_BYTES:
                 reader.read()
                 paths = {own.name: link.target for own, link in reader.parser.find_sheets()}
                 settings = reader.archive.read(reader.parser.workbook_part_name)
                 for own in sorted(reader.wb.worksheets, key=lambda s: s.sheet_state != "visible"):
                     xml = reader.archive.read(paths[own.title])
                     formulas = _formulas(file, own.title) if _FORMULA.search(xml) else set()
-                    sheet = _sheet(own, formulas, bool(_RECALCULATES.search(settings)))
-                    book[own.title] = _merged(sheet, xml)
+                    sheet = _read_sheet(own, formulas, bool(_RECALCULATES.search(settings)))
+                    book[own.title] = _unmerge(sheet, xml)
     except MemoryError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -102,11 +111,11 @@ def _formulas(file: IO[bytes], title: str) -> set[tuple[int, int]]:
     return {(cell.row, cell.column) for cell in cells if cell.data_type == "f"}
 
 
-def _sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -> Sheet:
+def _read_sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -> Grid:
     """With a mark on each formula that has no value. One that gives empty text is a "str"."""
-    sheet = Sheet()
+    sheet = Grid()
     for cell in _cells(own):
-        if text := _text(cell, own.parent.epoch):
+        if text := _cell_text(cell, own.parent.epoch):
             _put(sheet, cell.row, cell.column - 1, text)
         elif (cell.row, cell.column) in formulas and cell.data_type != "str":
             _put(sheet, cell.row, cell.column - 1, UNCALCULATED)
@@ -118,32 +127,34 @@ def _sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -
     return sheet
 
 
-def _text(cell: ReadOnlyCell, epoch: datetime.datetime) -> str:
+def _cell_text(cell: ReadOnlyCell, epoch: datetime.datetime) -> str:
     if isinstance(value := cell.value, datetime.timedelta):
-        return Numeral(spelt(value.total_seconds()))
+        return SheetNumber(format_number(value.total_seconds()))
     if isinstance(value, datetime.datetime):
         is_time = not re.search("(?i)[dy]|mmm", _LITERALS.sub("", cell.number_format))
-        if is_time and (days := to_excel(value, epoch)) < _LONGEST_DAYS:  # as times count from 1970
+        if (
+            is_time and (days := to_excel(value, epoch)) < _MAX_DURATION_DAYS
+        ):  # as times count from 1970
             value = pd.Timestamp(days, unit="D").round("ms")
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, int | float) and not isinstance(value, bool):
         if "%" in _LITERALS.sub("", cell.number_format):
-            return Numeral(spelt(float(f"{100 * value:.15g}")) + "%")
-        return Numeral(spelt(value))
+            return SheetNumber(format_number(float(f"{100 * value:.15g}")) + "%")
+        return SheetNumber(format_number(value))
     return "" if value is None else re.sub(r"_x000[ABDabd]_\n?", "\n", str(value))
 
 
-def _at(sheet: Sheet, line: int, j: int) -> str:
+def _at(sheet: Grid, line: int, j: int) -> str:
     return sheet[line][j] if j < len(sheet.get(line, ())) else ""
 
 
-def _put(sheet: Sheet, line: int, j: int, text: str) -> None:
+def _put(sheet: Grid, line: int, j: int, text: str) -> None:
     cells = sheet.setdefault(line, [])
     cells += [""] * (j + 1 - len(cells))
     cells[j] = text
 
 
-def _merged(sheet: Sheet, xml: bytes) -> Sheet:
+def _unmerge(sheet: Grid, xml: bytes) -> Grid:
     """With each merged cell in all of its rows."""
     groups, end = dict[int, dict[int, int]](), max(sheet, default=0)
     for left, top, right, bottom in (range_boundaries(r.decode()) for r in _MERGED.findall(xml)):
@@ -155,7 +166,9 @@ def _merged(sheet: Sheet, xml: bytes) -> Sheet:
     # A header of two rows: the lower has the names, and the upper those that it lacks or repeats.
     for line, firsts in groups.items():
         upper, lower = sheet.get(line, []), list(sheet.get(line + 1, []))
-        is_header = filled(upper) > 1 and not any(map(is_value, upper)) and filled(lower) > 1
+        is_header = (
+            count_filled(upper) > 1 and not any(map(is_value, upper)) and count_filled(lower) > 1
+        )
         for j in range(max(len(upper), len(lower)) * is_header):
             name, group = _at(sheet, line + 1, j), _at(sheet, line, firsts.get(j, j))
             if group and (not name or lower.count(name) > 1):

@@ -47,29 +47,29 @@ def write_blocks(path: PathLike, frames: Iterator[pd.DataFrame], *, raw: bool = 
     """The same for a table that comes some rows at a time. Only a workbook needs them all."""
     frames = chain([first := next(frames)], frames)  # the slowest, so before there is a draft
     check_fits(path, *first.shape)
-    with _opened(path) as file:
-        if _kind(path) == ".xlsx":
+    with _open_output(path) as file:
+        if _format(path) == ".xlsx":
             _write_workbook(file, pd.concat(frames))
-        elif _kind(path) == ".parquet":
+        elif _format(path) == ".parquet":
             _write_parquet(file, frames)
         else:
-            _write_text(file, frames, "\t" if _kind(path) == ".tsv" else ",", raw=raw)
+            _write_text(file, frames, "\t" if _format(path) == ".tsv" else ",", raw=raw)
 
 
 def check_fits(path: PathLike, n_rows: int, n_columns: int) -> None:
-    if _kind(path) == ".xlsx" and (n_rows > SHEET_ROWS or n_columns > _SHEET_COLUMNS):
+    if _format(path) == ".xlsx" and (n_rows > SHEET_ROWS or n_columns > _SHEET_COLUMNS):
         raise ValueError(
             f"A sheet cannot hold {n_rows:,} rows of {n_columns:,} columns. Write a CSV or Parquet "
             "file."
         )
 
 
-def _kind(path: PathLike) -> str:
+def _format(path: PathLike) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Output]:
+def _open_output(path: PathLike) -> Iterator[Output]:
     with nullcontext(sys.stdout.buffer) if str(path) == "-" else replacing(path) as file:
         packed = str(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as output:
@@ -86,7 +86,7 @@ def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw:
                 frame = frame.copy()
                 frame[name] = cells.dt.strftime("%Y-%m-%d %H:%M:%S")
         if not raw:
-            frame = frame.apply(_disarmed).set_axis(_disarmed(frame.columns), axis=1)
+            frame = frame.apply(_escape_formulas).set_axis(_escape_formulas(frame.columns), axis=1)
         # The writer quotes a cell that holds any character of the line end. Ours is \n alone.
         text = frame.to_csv(index=False, header=not number, sep=mark, lineterminator=_QUOTING)
         file.write(text.replace(_QUOTING, "\n").encode())
@@ -98,7 +98,7 @@ def _write_workbook(file: Output, frame: pd.DataFrame) -> None:
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
-    for row in (frame.columns, *_typed(frame).itertuples(index=False)):
+    for row in (frame.columns, *_convert_text(frame).itertuples(index=False)):
         sheet.append([_sheet_cell(sheet, value) for value in row])
     book.save(content := io.BytesIO())
     file.write(content.getvalue())
@@ -145,7 +145,9 @@ def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:
     numeric, schemas, sizes = None, [], []
     with tempfile.TemporaryFile() as waiting:
         for frame in frames:
-            numeric = _numeric(frame) if numeric is None else _numeric(frame[numeric])
+            numeric = (
+                _numeric_columns(frame) if numeric is None else _numeric_columns(frame[numeric])
+            )
             table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             with pa.ipc.new_stream(content := pa.BufferOutputStream(), table.schema) as stream:
                 stream.write(table)
@@ -169,7 +171,7 @@ def _without_blanks(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _disarmed(cells: pd.Series | pd.Index) -> pd.Series:
+def _escape_formulas(cells: pd.Series | pd.Index) -> pd.Series:
     cells = pd.Series(cells)
     if types.is_numeric_dtype(cells) or types.is_datetime64_any_dtype(cells):
         return cells
@@ -183,24 +185,24 @@ def _disarmed(cells: pd.Series | pd.Index) -> pd.Series:
     return text.mask(risky, text[risky].map(safe))
 
 
-def _numeric(frame: pd.DataFrame) -> list[str]:
+def _numeric_columns(frame: pd.DataFrame) -> list[str]:
     """The columns of plain numbers as text. They become numbers where the file can tell."""
     text = ((name, cells) for name, cells in frame.items() if types.infer_dtype(cells) == "string")
     return [n for n, cells in text if cells.fillna("").astype("str").str.fullmatch(_PLAIN).all()]
 
 
-def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+def _convert_text(frame: pd.DataFrame) -> pd.DataFrame:
     """Text that is plainly numbers, or dates that can be read in one way only, as such."""
-    typed = {name: frame[name].replace("", None).astype(float) for name in _numeric(frame)}
+    typed = {name: frame[name].replace("", None).astype(float) for name in _numeric_columns(frame)}
     for name, cells in frame.items():
         if name not in typed and types.infer_dtype(cells) == "string":
             text = cells.fillna("").astype("str").str.strip()
             filled, order = text[text != ""], None
             if dates.look_like_dates(filled).all() and not filled.str.contains(_ZONED).any():
-                order = None if dates.are_open(filled) else "dmy"
+                order = None if dates.order_matters(filled) else "dmy"
                 if filled.str.contains(r"\d{4}").all():  # 24/04/03 may start with its year
-                    order = dates.order_of(filled, None, None) or order
-            if order and (moments := dates.moments(text, order)).count() == len(filled):
+                    order = dates.infer_order(filled, None, None) or order
+            if order and (moments := dates.to_datetime(text, order)).count() == len(filled):
                 is_time = filled.str.match(r"\d{1,2}:").all()
                 typed[name] = moments.dt.time if is_time else moments
     return frame.assign(**typed)

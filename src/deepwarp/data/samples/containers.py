@@ -1,40 +1,45 @@
 """Sparse matrices and AnnData objects, as the dense tables that the latent model reads."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
 
 import pandas as pd
 from scipy.sparse import issparse
 
 from deepwarp.arrays import Frame
-from deepwarp.data.columns.views import by_view
+from deepwarp.data.columns.views import is_multi_view
+from deepwarp.data.files.paths import replacing
 from deepwarp.runtime import memory
 
-_COPIES = 12  # of the dense table, which a fit holds at its peak
+_PEAK_COPIES = 12  # of the dense table, which a fit holds at its peak
 
 
-def is_annotated(table: object) -> bool:
+def is_anndata(table: object) -> bool:
     """Whoever has an AnnData object has imported its package."""
     return isinstance(table, getattr(sys.modules.get("anndata"), "AnnData", ()))
 
 
 def tables_of(data: Frame) -> Mapping[str, Frame]:
     """By view, or under "" for a single table."""
-    return data if by_view(data) else {"": data}
+    return data if is_multi_view(data) else {"": data}
 
 
-def dense(data: Frame) -> Frame:
-    tables = {name: _dense(table) for name, table in tables_of(data).items()}
-    return tables if by_view(data) else tables[""]
+def densify(data: Frame) -> Frame:
+    tables = {name: _densify_table(table) for name, table in tables_of(data).items()}
+    return tables if is_multi_view(data) else tables[""]
 
 
-def _dense(table: Frame) -> Frame:
+def _densify_table(table: Frame) -> Frame:
     types = set(table.dtypes) if isinstance(table, pd.DataFrame) else ()
     thin = {kind for kind in types if isinstance(kind, pd.SparseDtype)}
-    if not (thin or issparse(table) or is_annotated(table)):
+    if not (thin or issparse(table) or is_anndata(table)):
         return table
     n_rows, n_columns = table.shape
-    need = memory.Requirement(8 * _COPIES * n_rows * n_columns, "Keep the most variable columns")
+    need = memory.Requirement(
+        8 * _PEAK_COPIES * n_rows * n_columns, "Keep the most variable columns"
+    )
     memory.require([need], what=f"{n_rows:,} rows by {n_columns:,} columns need")
     if thin:
         return table.astype(
@@ -51,3 +56,60 @@ def _dense(table: Frame) -> Frame:
             "var_names_make_unique() first."
         )
     return (table.to_memory() if table.isbacked else table).to_df()
+
+
+def is_h5ad(path: Path) -> bool:
+    return path.suffix.lower() == ".h5ad"
+
+
+def read_h5ad(path: Path) -> Frame:
+    try:
+        anndata = import_module("anndata")
+    except ImportError:
+        raise ValueError(
+            f"To read {path}, install the AnnData extra. In your clone of deepwarp, run: "
+            "pip install '.[anndata]'"
+        ) from None
+    with path.open("rb"):  # for the usual message if it cannot be opened
+        try:
+            return anndata.read_h5ad(path)
+        except MemoryError:
+            raise
+        except Exception as error:  # of many kinds, from h5py and from anndata's own registry
+            raise ValueError(
+                f"{path} is no AnnData file that the installed anndata can read ({error}). Write "
+                "it again, or upgrade anndata."
+            ) from None
+
+
+def write_h5ad(path: Path, adata: Frame) -> None:
+    anndata, h5py = import_module("anndata"), import_module("h5py")
+    with (
+        replacing(path) as file,
+        h5py.File(file, "w") as store,
+        anndata.settings.override(allow_write_nullable_strings=True),
+    ):
+        import_module("anndata.experimental").write_dispatched(store, "/", adata, _write_element)
+
+
+def _write_element(
+    write: Callable[..., None], store: object, key: str, element: object, **options: object
+) -> None:
+    """AnnData 0.12 cannot write text in the form that pandas 3 gives it."""
+    if isinstance(element, pd.DataFrame):
+        labels = _python_strings(element.index.to_series())
+        index = pd.Index(labels, labels.dtype, name=element.index.name)
+        columns = {name: _python_strings(cells).set_axis(index) for name, cells in element.items()}
+        element = pd.DataFrame(columns, index)
+    write(store, key, element, dataset_kwargs=options["dataset_kwargs"])
+
+
+def _python_strings(cells: pd.Series) -> pd.Series:
+    """Text as Python's own strings, which every version of anndata reads and writes."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        levels = _python_strings(cells.cat.categories.to_series())
+        dtype = pd.CategoricalDtype(pd.Index(levels, levels.dtype), cells.cat.ordered)
+        return pd.Series(pd.Categorical.from_codes(cells.cat.codes, dtype=dtype))
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.astype(pd.StringDtype("python") if cells.hasnans else object)
+    return cells

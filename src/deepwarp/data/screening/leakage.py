@@ -6,24 +6,26 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from deepwarp.arrays import spread
-from deepwarp.data.files.remedies import Remedy
+from deepwarp.arrays import evenly_spaced
+from deepwarp.exceptions import Remedy
 
-_ROWS = 5000
-_GIVEAWAY = 0.99  # a correlation with the target
+_MAX_ROWS = 5000
+_LEAK_CORRELATION = 0.99  # a correlation with the target
 
 
-def leaks(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
+def leakage_warnings(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     """A warning for each. Rows without a target do not count."""
     known = np.flatnonzero(y.notna())
-    some = known[spread(len(known), _ROWS)]
+    some = known[evenly_spaced(len(known), _MAX_ROWS)]
     if x.shape[1] > 1 and len(known) >= 20 and y.nunique() > 1:
         yield from _giveaways(x.iloc[some], y.iloc[some])
 
 
 def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     advice = f"If it is worked out from the target, or not known in advance, {Remedy.DROP}."
-    giveaways = [str(name) for name, column in x.items() if _agreement(column, y) > _GIVEAWAY]
+    giveaways = [
+        str(name) for name, column in x.items() if _association(column, y) > _LEAK_CORRELATION
+    ]
     for name in giveaways[:5]:
         yield f"{name!r} all but gives the target away, so the scores may flatter. {advice}"
     if not types.is_numeric_dtype(y):
@@ -41,7 +43,7 @@ def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
         )
 
 
-def _agreement(column: pd.Series, y: pd.Series) -> float:
+def _association(column: pd.Series, y: pd.Series) -> float:
     """The correlation of the target with the column, with its ranks, or with its levels' means."""
     column, y = column[column.notna()], y[column.notna()]
     if len(y) < 20 or column.nunique() < 2 or y.nunique() < 2:

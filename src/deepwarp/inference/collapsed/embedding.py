@@ -7,12 +7,11 @@ import jax
 import numpy as np
 
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.views import Names, View, refuse_empty, view_scaling
-from deepwarp.data.copies import thinned_samples
-from deepwarp.data.samples.adjustment import Adjustment, Rows
-from deepwarp.data.samples.counts import Counts
-from deepwarp.data.samples.covariates import Covariate
+from deepwarp.data.columns.views import Names, View, view_scaling
+from deepwarp.data.dataset import deduplicate_samples
+from deepwarp.data.samples.adjustment import Adjustment, CountNormaliser, Covariate, SampleRows
 from deepwarp.data.scaling import Scaling
+from deepwarp.data.validation import check_no_empty_columns
 from deepwarp.inference.collapsed.effects import effects_of
 from deepwarp.inference.collapsed.fit import Outputs, Summary, fit_collapsed
 from deepwarp.inference.collapsed.recipe import Recipe
@@ -27,7 +26,7 @@ _ANCHORS = 4096
 
 
 class Prepared(NamedTuple):
-    rows: Rows
+    rows: SampleRows
     adjustment: Adjustment
     scaling: Scaling
     outputs: Outputs
@@ -35,24 +34,26 @@ class Prepared(NamedTuple):
 
     def thinned(self) -> "Prepared":
         """With few copies of any row, for the outputs. Every row is placed in the end."""
-        if len(kept := thinned_samples(self.outputs.values)) == len(self.design):
+        if len(kept := deduplicate_samples(self.outputs.values)) == len(self.design):
             return self
         outputs = self.outputs._replace(values=self.outputs.values[kept])
         return self._replace(outputs=outputs, design=self.design[kept])
 
 
 def prepared(
-    rows: Rows,
+    rows: SampleRows,
     views: Sequence[View],
     names: Names,
     scale: str,
     counted: Sequence[View],
     covariates: tuple[Covariate, ...],
 ) -> Prepared:
-    refuse_empty(rows.values, names)
-    adjustment = Adjustment(tuple(Counts.of(rows.values, view) for view in counted), covariates)
+    check_no_empty_columns(rows.values, names)
+    adjustment = Adjustment(
+        tuple(CountNormaliser.of(rows.values, view) for view in counted), covariates
+    )
     if covariates:
-        refuse_empty(logged := adjustment.apply(rows), names)
+        check_no_empty_columns(logged := adjustment.apply(rows), names)
         adjustment = adjustment._replace(effects=effects_of(logged, rows.design))
     values = adjustment.apply(rows)
     scaling, columns = view_scaling(values, views, scale, names, [view.name for view in counted])

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.cautions import warn
 from deepwarp.data.columns.views import Names, View
+from deepwarp.exceptions import warn
 from deepwarp.inference import needs
 from deepwarp.inference.collapsed.recipe import Recipe
 from deepwarp.inference.collapsed.staging import laid_out, train_hierarchy

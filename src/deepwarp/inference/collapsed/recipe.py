@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeGuard
 
-from deepwarp.arguments import as_count, as_flag, check_verbose, is_auto
+from deepwarp.arguments import as_count, as_flag, check_verbose, is_auto, look_up
 from deepwarp.core.kernels import Kernel, as_kernel
+from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference import needs
 from deepwarp.models.collapsed.bound import Groups
 from deepwarp.models.collapsed.expectations import summands
 from deepwarp.models.collapsed.initialise import Plan
 from deepwarp.models.collapsed.outputs import padded_rows
-from deepwarp.names import look_up
 from deepwarp.runtime import limits, memory
-from deepwarp.unused import warn_of_unused
 
 _AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}

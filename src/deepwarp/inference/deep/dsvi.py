@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats, Ints, spread
+from deepwarp.arrays import Floats, Ints, evenly_spaced
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
@@ -96,7 +96,7 @@ def _fewest_paths(job: Job, model: DeepGP, seed: int) -> int:
 
     def moments(n_paths: int) -> tuple[Floats, Floats]:
         predictor = _posterior(job, model, seed, n_paths).predictor(noise=True)
-        return predictor(x[spread(len(x), _CHECKED)]).moments()
+        return predictor(x[evenly_spaced(len(x), _CHECKED)]).moments()
 
     mean, variance = moments(most)
     for count in _FEW_PATHS:
@@ -135,8 +135,8 @@ def _left_out(
 
     Of a long table, one fold is enough. Its rows come back too.
     """
-    dataset = job.dataset.kept()
-    (distinct, group, _), parts = dataset.merged(), []
+    dataset = job.dataset.subsample()
+    (distinct, group, _), parts = dataset.distinct_rows(), []
     count, tested = min(_FOLDS, len(distinct.y)), None
     fold = np.random.default_rng([seed, 6]).permutation(len(distinct.y)) % count
     places = [np.flatnonzero(fold == k) for k in range(count)]

@@ -45,7 +45,7 @@ def supports(job: Job) -> bool:
 
 
 def fit(job: Job) -> list[Candidate]:
-    rows, _, held_out = job.dataset.merged()
+    rows, _, held_out = job.dataset.distinct_rows()
     noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
     shift, added = guide(job) if side.any() else (0 * noise, 0 * noise)
     table = rows.x, rows.y[:, 0], shift, noise + added + _SLACK * side.any()

@@ -8,13 +8,13 @@ from typing import cast
 
 import equinox as eqx
 
-from deepwarp.arguments import as_count, as_flag, is_auto, one_or_each
-from deepwarp.cautions import warn
+from deepwarp.arguments import as_count, as_flag, is_auto, look_up, one_or_each
 from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.layer_flow import check_layer_flow
 from deepwarp.core.flows.named import as_flow
 from deepwarp.core.flows.network import FLOW_TYPES
 from deepwarp.core.kernels import as_kernel
+from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.inference import needs
 from deepwarp.inference.deep.observing import Output, outputs_of
 from deepwarp.inference.deep.spec import Spec
@@ -31,10 +31,8 @@ from deepwarp.inference.efforts import (
     steps_repaid,
 )
 from deepwarp.models.dsvi.initialise import INITIAL_VALUES, Architecture
-from deepwarp.names import look_up
 from deepwarp.runtime import limits, memory
 from deepwarp.training.jobs import n_workers
-from deepwarp.unused import warn_of_unused
 
 Arguments = Mapping[str, object]
 

@@ -8,7 +8,7 @@ import numpy as np
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.monotone import apply
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.data.copies import FEW_SETTINGS, groups
+from deepwarp.data.dataset import FEW_DISTINCT_INPUTS, group_ids
 from deepwarp.inference.base import Candidate, Job, Training
 from deepwarp.inference.exact.roughness import calls_for_depth
 from deepwarp.inference.exact.search import searched
@@ -43,8 +43,8 @@ def fit(job: Job) -> list[Candidate]:
         may = problem.max_steps > 0 and job.outline.depth == "earned"
         # To distrust the rows beside a jump would hide it.
         rough = may and calls_for_depth(problem, min(trials, key=lambda trial: trial.distrusts))
-        setting = groups(problem.rows.x)
-        repeats = FEW_SETTINGS <= setting.max() < len(setting) - 1
+        setting = group_ids(problem.rows.x)
+        repeats = FEW_DISTINCT_INPUTS <= setting.max() < len(setting) - 1
         return [
             Candidate(
                 *(_certain(problem, trial), trial.left_out, _training(problem, trial), rough),
@@ -65,7 +65,7 @@ def guide(job: Job) -> tuple[Floats, Floats]:
 
 
 def _problem(job: Job) -> Problem:
-    (rows, _, share), (observation,) = job.dataset.kept().merged(), job.outline.outputs
+    (rows, _, share), (observation,) = job.dataset.subsample().distinct_rows(), job.outline.outputs
     known = float(job.dataset.known_variance[0])
     if observation.traits.discrete and not observation.traits.dispersed:
         rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0

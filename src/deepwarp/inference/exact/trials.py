@@ -11,7 +11,7 @@ from deepwarp.core.flows.inputs import through
 from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.flows.targets import Standardised
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.data.copies import groups
+from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.inference.configuration import Observation
 from deepwarp.inference.stacking import log_scores
@@ -220,7 +220,7 @@ def _spread(problem: Problem, peak: Peak, z: Floats, far: Mask) -> tuple[Spread,
     free = traits.known and bool((side == 0).any()) and problem.max_steps > 0
     shape = {"varies": traits.varies or free, "tails": traits.heavy_tailed or free}
     shape["noisy"] = learns or bool(noise.any())
-    setting = groups(rows.x)  # within one, a left-out mean would give the row's own target away
+    setting = group_ids(rows.x)  # within one, a left-out mean would give the row's own target away
     level = (np.bincount(setting, rows.weight * mean) / np.bincount(setting, rows.weight))[setting]
     spread, factor = calibrated(rows.x, peak.kernel.scaled(rows.x), level, errors, **shape)
     if free and not problem.known:

@@ -66,7 +66,7 @@ def wary(
             widths[start] = span / units.x.scale[start]
         start += len(labels)
     ends = np.outer([-np.inf, np.inf], np.ones(units.n_outputs))
-    ends = ends if units.ends is None else units.y.apply(units.ends).reshape(2, -1)
+    ends = ends if units.bound_array is None else units.y.apply(units.bound_array).reshape(2, -1)
     with on_numpy():
         search = _Search(layout, widths, np.array(logged, int), signs or [0] * units.n_outputs)
         return fitted._replace(posterior=_joined(fitted.posterior, search, ends))

@@ -8,7 +8,7 @@ import numpy as np
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.views import View
-from deepwarp.data.samples.adjustment import Adjustment, Rows
+from deepwarp.data.samples.adjustment import Adjustment, SampleRows
 from deepwarp.data.scaling import Scaling
 from deepwarp.models.collapsed.amortised.encoder import Encoder
 from deepwarp.models.collapsed.expectations import Normals
@@ -45,7 +45,7 @@ class Embedding(NamedTuple):
         """The columns that the model gives. The others are constant."""
         return np.sort(self._encoded)
 
-    def place(self, rows: Rows) -> list[Normals]:
+    def place(self, rows: SampleRows) -> list[Normals]:
         """Each row's q(x) in every layer: from any encoder, unless its gaps are new to that."""
         y = self._scaled(rows)
         if self.encoder is None:
@@ -62,12 +62,12 @@ class Embedding(NamedTuple):
     def _encoded(self) -> Ints:
         return np.concatenate([link.outputs for link in self.levels[0]])
 
-    def bounds(self, rows: Rows) -> Floats:
+    def bounds(self, rows: SampleRows) -> Floats:
         """Each row's own bound on log p(y), in the units of the adjusted data."""
         y = self._scaled(rows)
         return self._infer(y)[1] - ~np.isnan(y) @ np.log(self.scaling.scale[self.varying])
 
-    def complete(self, rows: Rows, *, noise: bool = True) -> tuple[Floats, Floats]:
+    def complete(self, rows: SampleRows, *, noise: bool = True) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the columns that each row lacks."""
         y = self._scaled(rows)
         with numerics():
@@ -141,12 +141,12 @@ class Embedding(NamedTuple):
             (readouts,) = self._readouts(0)
             return joined(self.levels[0], [readout.mean(x) for readout in readouts])
 
-    def _scaled(self, rows: Rows) -> Floats:
+    def _scaled(self, rows: SampleRows) -> Floats:
         """The columns that vary."""
         values = (self.adjustment or Adjustment()).apply(rows)
         return np.clip(self.scaling.apply(values)[:, self.varying], -_FAR, _FAR)
 
-    def _in_units(self, moments: Normals, rows: Rows | None = None) -> tuple[Floats, Floats]:
+    def _in_units(self, moments: Normals, rows: SampleRows | None = None) -> tuple[Floats, Floats]:
         mean, variance = np.zeros((2, len(moments.mean), len(self.scaling.scale)))
         mean[:, self.varying], variance[:, self.varying] = moments
         mean, std = self.scaling.undo(mean), self.scaling.scale * np.sqrt(variance)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.cautions import warn
+from deepwarp.exceptions import warn
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels

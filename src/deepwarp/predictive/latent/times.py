@@ -8,8 +8,7 @@ import pandas as pd
 from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import Kernel, as_kernel
-from deepwarp.data.checks import refuse_values
-from deepwarp.data.frames import as_pandas
+from deepwarp.data.validation import as_pandas, check_finite
 from deepwarp.models.collapsed.parents import Timeline
 
 _KERNEL = "matern32+white"
@@ -92,5 +91,5 @@ def _as_numbers(times: object) -> tuple[Floats, bool]:
         ) from None
     if not len(values):
         raise ValueError("times must be a flat list with at least one entry.")
-    refuse_values(values, "times", None)
+    check_finite(values, "times", None)
     return values, dates

@@ -10,30 +10,32 @@ from pandas.api import types
 
 from deepwarp.analysis.validation import OURS, HeldOut
 
-_ROWS = 5000
-_FEW = 12  # values of an input, up to which each gets its own effect
-_TIMELY = re.compile(r"(^|[^a-z])(year|month|week|day|date|time|timestamp|hour)s?($|[^a-z])", re.I)
+_MAX_ROWS = 5000
+_MAX_DUMMIES = 12  # values of an input, up to which each gets its own effect
+_TIME_NAME = re.compile(
+    r"(^|[^a-z])(year|month|week|day|date|time|timestamp|hour)s?($|[^a-z])", re.I
+)
 
 
-def of_order(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
+def ordering_warnings(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     """Whether the rows look ordered in time, which a random split ignores."""
     risk = "Random held-out rows flatter a model of data that drift"
     for name, column in x.items():
         dated = types.is_datetime64_any_dtype(column)
         rising = (dated or types.is_numeric_dtype(column)) and _is_sorted(column.dropna())
         # A lone time with repeated readings is the axis of a curve.
-        named = rising and _TIMELY.search(str(name)) and (x.shape[1] > 1 or column.is_unique)
+        named = rising and _TIME_NAME.search(str(name)) and (x.shape[1] > 1 or column.is_unique)
         if named or (dated and (rising or x.shape[1] > 1)):
             how = "look ordered in time, by" if rising else "have a time,"
             yield f"The rows {how} {name!r}. {risk}: try --split {shlex.quote(f'time:{name}')}."
             return
-    x, y = x.iloc[:_ROWS], y.iloc[:_ROWS]
+    x, y = x.iloc[:_MAX_ROWS], y.iloc[:_MAX_ROWS]
     if len(y) < 30 or not types.is_numeric_dtype(y) or y.nunique() < 2 or _is_sorted(y):
         return
     chance, alike = 1 / len(y) ** 0.5, y.rank().autocorr()
     if alike < max(0.5, 4 * chance) or _is_sweep(x):
         return
-    if _unexplained(x, y.rank()).autocorr() > max(0.4, 3 * chance):
+    if _ridge_residuals(x, y.rank()).autocorr() > max(0.4, 3 * chance):
         yield (
             f"Neighbouring rows have like targets (correlation {alike:.2f}), more than their "
             f"inputs account for, so they look ordered in time or in groups. {risk}: give "
@@ -50,10 +52,10 @@ def _is_sweep(x: pd.DataFrame) -> bool:
     return bool(one_moves.mean() > 0.5 and codes.to_numpy().max() < len(x) / 4)
 
 
-def _unexplained(x: pd.DataFrame, y: pd.Series) -> pd.Series:
+def _ridge_residuals(x: pd.DataFrame, y: pd.Series) -> pd.Series:
     """The leave-one-out errors of a ridge regression."""
     numbers = x.select_dtypes("number").iloc[:, :200]
-    few = x.loc[:, x.nunique() <= _FEW].iloc[:, :50].astype("category")
+    few = x.loc[:, x.nunique() <= _MAX_DUMMIES].iloc[:, :50].astype("category")
     parts = [numbers, numbers.rank(), *(pd.get_dummies(c, dtype=float) for _, c in few.items())]
     z = pd.concat(parts, axis=1, ignore_index=True)
     u, s, _ = np.linalg.svd(((z - z.mean()) / z.std()).fillna(0), full_matrices=False)
@@ -70,15 +72,15 @@ def _is_sorted(column: pd.Series) -> bool:
     )
 
 
-RULED_OUT = (
+INFINITE_NLL = (
     "The NLL is infinite, since the model rules out some of these targets: a fraction for a count, "
     "0 under the warp 'log', or one beyond a bound."
 )
 
 
-def of_scores(held: HeldOut) -> Iterator[str]:
+def score_warnings(held: HeldOut) -> Iterator[str]:
     if "nll" in held.scores[OURS] and np.isinf(held.scores[OURS]["nll"]).any():
-        yield RULED_OUT
+        yield INFINITE_NLL
     coverage, error = held.summaries()[OURS].get("coverage", (1.0, None))
     if coverage < min(0.92, 0.95 - 2 * (error or 0)):
         yield (

@@ -10,29 +10,29 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats
-from deepwarp.data.cells.gaps import USUAL
+from deepwarp.data.cells.parser import NA_VALUES
 from deepwarp.data.columns.kinds import (
     Boolean,
     Categorical,
     Column,
-    Dated,
+    Datetime,
     Ignored,
     Numeric,
-    column_of,
+    infer_column,
 )
-from deepwarp.data.files.remedies import Remedy
 from deepwarp.data.files.tables import Table
+from deepwarp.exceptions import Remedy
 
 _ID = re.compile(
     r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
     r"(row|record|sample|serial|case|obs|observation|run|patient)[ _.]?(id|number|num|names?)?)"
     r"|.*[a-z](Id|ID)"
 )
-_GROUPS = {Numeric: "numbers", Categorical: "categories", Boolean: "yes or no", Dated: "dates"}
-_MOST_NAMED = 24
+_TITLES = {Numeric: "numbers", Categorical: "categories", Boolean: "yes or no", Datetime: "dates"}
+_MAX_LISTED = 24
 
 
-class Survey(NamedTuple):
+class Profile(NamedTuple):
     """The inputs as numbers, dates and categories, and how each column of the file was read."""
 
     x: pd.DataFrame
@@ -40,10 +40,10 @@ class Survey(NamedTuple):
 
     def lines(self) -> list[str]:
         lines = []
-        for kind, title in (*_GROUPS.items(), (Ignored, "left out")):
+        for kind, title in (*_TITLES.items(), (Ignored, "left out")):
             briefs = [self._brief(n) for n, column in self.columns.items() if type(column) is kind]
-            more = f" and {len(briefs) - _MOST_NAMED} more" * (len(briefs) > _MOST_NAMED)
-            text, start = ", ".join(briefs[:_MOST_NAMED]) + more, f"  {title + ':':12}"
+            more = f" and {len(briefs) - _MAX_LISTED} more" * (len(briefs) > _MAX_LISTED)
+            text, start = ", ".join(briefs[:_MAX_LISTED]) + more, f"  {title + ':':12}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 14)
         return lines
 
@@ -54,7 +54,7 @@ class Survey(NamedTuple):
         column, notes = self.columns[name], list[str]()
         if isinstance(column, Categorical):
             notes.append(str(len(column.levels)))
-        elif isinstance(column, Dated):
+        elif isinstance(column, Datetime):
             notes += [f"with {' and '.join(column.cycles)}"] * bool(column.cycles)
         elif isinstance(column, Ignored):
             notes.append(column.reason)
@@ -65,19 +65,21 @@ class Survey(NamedTuple):
 def as_categories(table: Table, names: Sequence[str]) -> Table:
     """In a declared column of words, NA and its like are levels. Among codes they are gaps."""
     declared = {
-        name: table.column(name, "text", USUAL if table.has_words(name) else ()).astype("category")
+        name: table.column(name, "text", NA_VALUES if table.holds_text(name) else ()).astype(
+            "category"
+        )
         for name in names
     }
     return table._replace(cells=table.cells.assign(**declared)) if names else table
 
 
-def survey(
+def profile_columns(
     table: Table,
     names: Sequence[str],
     asked: bool,
     spoken_for: Mapping[str, str],
     latent: bool = False,
-) -> Survey:
+) -> Profile:
     """Of `names`, those that were `asked` for by name stay even if they look like row ids.
 
     A `latent` model keeps constant numbers, since it gives every column back.
@@ -85,10 +87,10 @@ def survey(
     x, columns = {}, dict[str, Column]()
     plain = table.plain_numbers(names) if latent else {}
     for name in names:
-        if name in plain and _is_measured(name, plain[name]):
+        if name in plain and _is_measurement(name, plain[name]):
             x[name], columns[name] = plain[name], Numeric()
             continue
-        column = Ignored(spoken_for[name]) if name in spoken_for else column_of(table, name)
+        column = Ignored(spoken_for[name]) if name in spoken_for else infer_column(table, name)
         if not isinstance(column, Ignored):
             worded = isinstance(column, Boolean | Categorical)
             cells = table.column(name, "text").astype("category") if worded else table.column(name)
@@ -108,14 +110,14 @@ def survey(
     if not x:
         left = "".join(f" {name!r} is {column}." for name, column in list(columns.items())[:5])
         raise ValueError(f"{table.source} has no column left to learn from.{left}")
-    return Survey(pd.DataFrame(x).reset_index(drop=True), columns)
+    return Profile(pd.DataFrame(x).reset_index(drop=True), columns)
 
 
 def is_named_as_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
 
 
-def _is_measured(name: str, cells: Floats) -> bool:
+def _is_measurement(name: str, cells: Floats) -> bool:
     """Whether it is plainly neither empty nor an id."""
     span = np.fmax.reduce(cells) - np.fmin.reduce(cells)
     return span >= 0 and span != len(cells) - 1 and not is_named_as_id(name)

@@ -17,24 +17,24 @@ from typing import IO, cast, final
 
 import pandas as pd
 
-from deepwarp.cautions import warn
 from deepwarp.data.files import delimited, limits, parquet
 from deepwarp.data.files.dialect import Dialect, ReadOptions
-from deepwarp.data.files.layout import Block, Layout
+from deepwarp.data.files.layout import Block, TableLayout
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.tables import Table
-from deepwarp.data.screening.totals import Part, without_totals
+from deepwarp.data.screening.totals import TableBlock, without_totals
+from deepwarp.exceptions import warn
 
 BLOCK_BYTES, BLOCK_CELLS = 2**22, 2**19
-_FEWEST_ROWS = 2000  # in a block, for the columns are read one by one
-_MOST_BYTES = 2**28  # in a block
+_MIN_BLOCK_ROWS = 2000  # in a block, for the columns are read one by one
+_MAX_BLOCK_BYTES = 2**28  # in a block
 _UNICODE = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be"
 _WORKBOOK, _PARQUET = b"PK\x03\x04", b"PAR1"
 
 
 def read_table(path: PathLike, how: ReadOptions, expected: Collection[str] = ()) -> Table:
     """All rows at once."""
-    if not (source := Source(path, how, expected)).is_long:
+    if not (source := TableReader(path, how, expected)).is_long:
         return source.head
     blocks, size = [], 0
     for block in source.blocks():
@@ -44,7 +44,7 @@ def read_table(path: PathLike, how: ReadOptions, expected: Collection[str] = ())
 
 
 @final
-class Source:
+class TableReader:
     """`expected` are columns that the caller will ask for. They help to find the header."""
 
     def __init__(self, path: PathLike, how: ReadOptions, expected: Collection[str] = ()) -> None:
@@ -52,7 +52,9 @@ class Source:
         self._how, self._expected, self._encoding = how, expected, how.encoding
         self._has_totals: bool | None = True  # until a whole pass has found none
         weakref.finalize(self, (files := ExitStack()).close)
-        self._file = Path(path) if Path(path).is_dir() else files.enter_context(_rewindable(path))
+        self._file = (
+            Path(path) if Path(path).is_dir() else files.enter_context(_open_seekable(path))
+        )
         with closing(self._tables()) as tables:
             head, last = next(tables)
         self.head, self.is_long = head._replace(counted_by="") if last else head, not last
@@ -65,23 +67,27 @@ class Source:
             return iter([self.head])
         return (table for table, _ in self._tables() if len(table.cells))
 
-    def _tables(self) -> Generator[Part]:
+    def _tables(self) -> Generator[TableBlock]:
         parts = self._parts()
         self._has_totals = yield from without_totals(parts) if self._has_totals else parts
 
-    def _parts(self) -> Generator[Part]:
+    def _parts(self) -> Generator[TableBlock]:
         try:
             file, start = self._unpacked()
             if isinstance(file, Path) or start.startswith(_PARQUET):
                 self._how.warn_of_unused(self.name, "Parquet")
-                for cells, last in parquet.blocks(self.name, file, BLOCK_CELLS, _FEWEST_ROWS):
+                for cells, last in parquet.read_blocks(
+                    self.name, file, BLOCK_CELLS, _MIN_BLOCK_ROWS
+                ):
                     table = Table(self.name, cells, self._how, is_file=True, counted_by="row")
                     yield table.with_rows(cells), last
             elif start.startswith(_WORKBOOK):
                 from deepwarp.data.files import workbooks
 
                 self._how.warn_of_unused(self.name, "a workbook")
-                sheet, layout, cells = workbooks.opened(self.name, file, self._how, self._expected)
+                sheet, layout, cells = workbooks.open_workbook(
+                    self.name, file, self._how, self._expected
+                )
                 yield from self._tidied(layout, iter([(cells, True)]), Dialect(sheet=sheet))
             else:
                 self._how.warn_of_unused(self.name, "text")
@@ -100,27 +106,31 @@ class Source:
             file.seek(0)
             file = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
             if (start := file.read(BLOCK_BYTES)).startswith((_WORKBOOK, _PARQUET)):
-                limits.check_bytes(self.name, file.seek(limits.MOST_BYTES + 1))
+                limits.check_bytes(self.name, file.seek(limits.MAX_BYTES + 1))
                 file.seek(0)
                 file = io.BytesIO(file.read())
         return file, start
 
-    def _of_text(self, file: IO[bytes], start: bytes) -> Iterator[Part]:
-        self._encoding = self._encoding or _encoding_of(file, start, self._how.usual.encoding)
+    def _of_text(self, file: IO[bytes], start: bytes) -> Iterator[TableBlock]:
+        self._encoding = self._encoding or _detect_encoding(file, start, self._how.usual.encoding)
         lines = max(start.count(b"\n"), start.count(b"\r"), 1)
-        size = min(max(BLOCK_BYTES, len(start) // lines * _FEWEST_ROWS), _MOST_BYTES)
+        size = min(max(BLOCK_BYTES, len(start) // lines * _MIN_BLOCK_ROWS), _MAX_BLOCK_BYTES)
         file.seek(0)
         with ExitStack() as stack:
             try:
                 stack.callback((text := io.TextIOWrapper(file, self._encoding)).detach)
-                layout, blocks = delimited.opened(self.name, text, size, self._how, self._expected)
+                layout, blocks = delimited.open_text(
+                    self.name, text, size, self._how, self._expected
+                )
                 yield from self._tidied(layout, blocks, Dialect(self._encoding, layout.separator))
             except (UnicodeError, LookupError) as error:
                 if isinstance(error, IndexError | KeyError):
                     raise
-                raise limits.not_text(self.name, f" ({error})") from None
+                raise limits.not_text_error(self.name, f" ({error})") from None
 
-    def _tidied(self, layout: Layout, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Part]:
+    def _tidied(
+        self, layout: TableLayout, blocks: Iterator[Block], dialect: Dialect
+    ) -> Iterator[TableBlock]:
         """The first block settles the columns and the decimal mark."""
         first, used = None, []
         for cells, last in blocks:
@@ -138,7 +148,7 @@ class Source:
             yield first._replace(cells=cells[used].set_axis(layout.labels(used), axis=1)), last
 
 
-def _encoding_of(file: IO[bytes], start: bytes, usual: str | None) -> str:
+def _detect_encoding(file: IO[bytes], start: bytes, usual: str | None) -> str:
     """Unicode, or else the model's or Western European. Only bytes beyond ASCII can tell which."""
     import chardet  # which a fit to arrays need not wait for
 
@@ -149,7 +159,7 @@ def _encoding_of(file: IO[bytes], start: bytes, usual: str | None) -> str:
     return "utf-8" if found in (None, "ascii") else codecs.lookup(found).name
 
 
-def _rewindable(path: PathLike) -> IO[bytes]:
+def _open_seekable(path: PathLike) -> IO[bytes]:
     """The file or, for a pipe, a copy."""
     if str(path) != "-" and Path(path).is_file():
         return Path(path).open("rb")

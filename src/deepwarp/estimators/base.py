@@ -1,0 +1,184 @@
+"""What every estimator's fit goes through: its context, its seed and its checkpoint."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_random_state, validate_data
+
+from deepwarp.arguments import Auto, is_auto
+from deepwarp.arrays import Floats, Frame
+from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.columns.kinds import Ignored
+from deepwarp.data.files.dialect import LEGACY_DIALECT, ReadOptions
+from deepwarp.data.files.paths import PathLike
+from deepwarp.data.files.reader import TableReader
+from deepwarp.data.files.tables import Table
+from deepwarp.data.from_files import ColumnRoles, read_training_file
+from deepwarp.data.preprocessing import Checksums
+from deepwarp.data.streams import Chunk, Stream
+from deepwarp.data.validation import (
+    FLOAT_ARRAY,
+    as_pandas,
+    as_sentinels,
+    as_table,
+    check_finite,
+    has_feature_names,
+    mask_sentinels,
+)
+from deepwarp.estimators.saving import Saveable, plain_arguments
+from deepwarp.persistence.checkpoints import Checkpoint, checksum, is_of_format_1
+from deepwarp.runtime.distributed import broadcast_from_first, is_follower, mesh_of, require_same
+from deepwarp.training.context import RunContext
+
+Devices = int | Literal["all"] | None
+RandomState = int | np.random.RandomState | None
+
+
+class Estimator(Saveable):
+    missing_values: object
+    n_jobs: int | None
+    devices: Devices
+    checkpoint: PathLike | None
+    random_state: RandomState
+    verbose: bool | Auto
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit_atomically(self, fit: Callable[[Self], None]) -> Self:
+        """So that a fit that fails changes nothing."""
+        fit(draft := copy.copy(self))
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _context(self) -> tuple[RunContext, Checksums | None]:
+        """With an empty digest, if anything will ask for one.
+
+        This comes before any other use of JAX, since processes have to meet first.
+        """
+        whole = isinstance(self.n_jobs, int | np.integer) and not isinstance(self.n_jobs, bool)
+        if self.n_jobs is not None and not (whole and self.n_jobs != 0):
+            raise ValueError(
+                "n_jobs must be None, a number of fits at a time, or -1 for all cores; got "
+                f"{self.n_jobs!r}."
+            )
+        mesh, folder = mesh_of(self.devices), self.checkpoint
+        store = None if folder is None else Checkpoint(folder, writes=not is_follower(mesh))
+        digest = None if store is None and mesh is None else Checksums()
+        return RunContext(self.verbose, self.n_jobs, mesh, store), digest
+
+    def _agree_on_seed(self, context: RunContext, digest: Checksums | None) -> int:
+        """The fit's seed, once the checkpoint and any other processes agree on what is fitted."""
+        seed, mesh = int(check_random_state(self.random_state).randint(2**31)), context.mesh
+        if digest is None:
+            return seed
+        arguments = plain_arguments(self)
+        del arguments["verbose"]
+        if mesh is not None and mesh.is_multi_process:
+            require_same(
+                mesh, checksum(digest.parts), "have different data. Give each the whole table"
+            )
+            require_same(mesh, checksum(arguments), "have different settings. Give each the same")
+        if isinstance(context.store, Checkpoint):
+            seed = context.store.claim(self._name_on_disk, arguments, digest, seed)
+        return broadcast_from_first(mesh, seed)
+
+
+def parallel_fits(estimator: Estimator, count: int) -> int:
+    """How many of `count` fits of this estimator run side by side."""
+    return estimator._context()[0].n_workers(count)
+
+
+def configure_subfit(estimator: Estimator, name: str, *, side_by_side: bool) -> None:
+    """Give it a checkpoint of its own, inside the shared one."""
+    if isinstance(folder := estimator.checkpoint, str | os.PathLike):
+        estimator.checkpoint = Path(folder).absolute() / name
+    if side_by_side:
+        estimator.set_params(n_jobs=1, verbose=False)
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def model_read_options(
+    estimator: Estimator, reading: ReadOptions, known: Encoding | None
+) -> ReadOptions:
+    """What marked a gap in training still does, and the `known` dialect settles any doubt."""
+    missing = reading.missing + as_sentinels(estimator.missing_values)
+    usual = reading.usual if known is None else known.dialect or LEGACY_DIALECT
+    return reading._replace(missing=missing, usual=usual)
+
+
+def validate_inputs(
+    estimator: Estimator, rows: Frame, known: Encoding | None = None
+) -> Table | Floats:
+    """Rows to fit to or, with the encoding `known`, to predict for."""
+    marks = as_sentinels(estimator.missing_values)
+    if isinstance(rows, Table):
+        return rows.told(marks)
+    rows = as_pandas(rows)
+    if isinstance(rows, list | tuple | np.ndarray) and np.asarray(rows).dtype.kind in "OU":
+        rows = pd.DataFrame(np.asarray(rows, object)) if np.ndim(rows) == 2 else rows
+    by_name = has_feature_names(rows) and (
+        known is None
+        or hasattr(estimator, "feature_names_in_")
+        or {known.names[j] for j in known.used} <= {*rows.columns}  # as `suggest` names them
+    )
+    if isinstance(rows, pd.DataFrame) and not rows.empty:
+        if known is None or not by_name:
+            validate_data(estimator, rows, reset=known is None, skip_check_array=True)
+        if known is not None and not by_name:
+            rows = rows.set_axis(known.names, axis=1)
+        return as_table(rows, "X", marks)
+    values = validate_data(estimator, rows, reset=known is None, **FLOAT_ARRAY)
+    check_finite(values, "X", None, gaps=True)
+    if known is None or known.is_plain:
+        return mask_sentinels(values, marks)
+    return as_table(pd.DataFrame(values, columns=known.names), "X", marks)
+
+
+def file_stream(estimator: Estimator, whole: Chunk, known: Encoding | None) -> Stream:
+    """For `fit(path, "target")`. Every column that is not spoken for is an input."""
+    path, target, weights, noise, _ = whole
+    names = [target] if isinstance(target, str) else target
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+        raise ValueError("With a file for X, y names its target column: fit('runs.csv', 'yield').")
+    noises = noise.values() if isinstance(noise, Mapping) else [noise]
+    if not isinstance(weights, str | None) or any(map(np.ndim, noises)):
+        raise ValueError(
+            "With a file for X, sample_weight names a column, and noise is one number or a column."
+        )
+    source = TableReader(path, model_read_options(estimator, ReadOptions(), known), names)
+    find, in_column = source.head.find, isinstance(noise, str) and not is_auto(noise)
+    targets = list(map(find, names))
+    weights = weights and find(weights)
+    column = find(noise) if in_column else None
+    # A column without a name is a data frame's index.
+    inputs = [name for name in source.head.columns if name not in (*targets, weights, column, "")]
+    old = is_of_format_1(getattr(estimator, "checkpoint", None))
+    roles = ColumnRoles(
+        targets, inputs, weights=weights, noise=column, known=noise, finds_levels=not old
+    )
+    _, survey, stream, aside = read_training_file(
+        source, roles, None if is_classifier(estimator) else "number"
+    )
+    if aside:
+        warnings.warn(f"{aside} row(s) without a target were set aside.", stacklevel=1)
+    y = stream.sample.y
+    if is_classifier(estimator) and y.ndim == 1 and y.dtype.kind == "f" and not (y % 1).any():
+        y = y.astype(np.int64)
+    # The columns that are left out keep their places, so that an array of all of them fits.
+    left_out = {name: c.reason for name, c in survey.columns.items() if isinstance(c, Ignored)}
+    sample = stream.sample._replace(x=survey.x.reindex(columns=inputs), y=y)
+    return stream._replace(sample=sample, left_out=left_out)

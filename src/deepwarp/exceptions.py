@@ -1,0 +1,39 @@
+"""Warnings that point at the user's own line."""
+
+import os
+import sys
+import warnings
+from enum import StrEnum
+from types import FrameType
+
+_HOME = os.path.dirname(__file__) + os.sep
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    frame: FrameType | None = sys._getframe()
+    level = outermost = 1
+    while frame is not None:
+        outermost = level if frame.f_code.co_filename.startswith(_HOME) else outermost
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, kind, stacklevel=outermost + 1)
+
+
+class UnusedArgumentWarning(UserWarning):
+    pass
+
+
+def warn_of_unused(name: str, reason: str) -> None:
+    warn(f"{name} has no effect: {reason}. Leave it out.", UnusedArgumentWarning)
+
+
+class Remedy(StrEnum):
+    ENCODING = "read it with pandas, giving its encoding"
+    HEADER = "read it with pandas and header=0"
+    NO_HEADER = "read it with pandas and header=None"
+    LAYOUT = "read it with pandas, giving sep or skiprows"
+    SHEET = "read it with pandas.read_excel"
+    DECIMAL = "Convert the column first, as with pandas.read_csv(decimal=',')"
+    DATES = "Convert the column first, as with pandas.to_datetime"
+    CATEGORY = "the dtype 'category' in a frame"
+    RESULT = "put the inputs first, then the goal, and that column after it"
+    DROP = "drop that column"
