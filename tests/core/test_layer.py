@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA, jiggled
 
 from deepwarp import kernels, nn
-from deepwarp.core.layer import conditional, plain_conditional
+from deepwarp.core.layer import conditional
 
 PEER = json.loads((DATA / "gpytorch_layer.json").read_text())
 SHARED = PEER["lengthscale"], PEER["variance"]
@@ -22,6 +22,11 @@ KERNELS = {
     "rbf+linear": kernels.RBF(*SHARED) + kernels.Linear(*SHARED),
     "rbf*matern32": kernels.RBF(*SHARED) * kernels.Matern32(*SHARED),
 }
+
+
+def plain_conditional(kuu, kuf, mean, root):
+    a = jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(kuu), kuf, lower=True)
+    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2 - a[None] ** 2, axis=1)
 
 
 @pytest.mark.parametrize("name", KERNELS)

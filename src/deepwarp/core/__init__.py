@@ -1,1 +1,1 @@
-"""Kernels, flows, likelihoods and the sparse layer: pure functions over immutable pytrees."""
+"""Kernels, flows, likelihoods, the sparse layer and marginal distributions."""

@@ -9,13 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from deepwarp.core.conditional import whitened
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.linalg import inner, inverse_cholesky, one_by_one, transposed
 from deepwarp.core.parameters import cast, real
 from deepwarp.runtime.backend import xp
 
-# Rounding can push a variance below zero, and the root of zero has no gradient.
+# Rounding can push a variance below zero, and the square root has no gradient at zero.
 MIN_VARIANCE = 1e-12
 Moments = tuple[Float[Array, "W N"], Float[Array, "#W N"]]
 
@@ -100,22 +99,17 @@ class Layer(eqx.Module):
         return 0.5 * (of_roots + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size)
 
 
-def plain_conditional(
-    kuu: Float[Array, "M M"],
-    kuf: Float[Array, "M N"],
-    mean: Float[Array, "W M"],
-    root: Float[Array, "#W M M"],
-) -> Moments:
-    """The formulas as they stand: the twin that tests hold `conditional` to."""
-    a = whitened(jnp.linalg.cholesky(kuu), kuf)
-    return mean @ a, jnp.sum((jnp.tril(root).mT @ a) ** 2 - a[None] ** 2, axis=1)
-
-
 @jax.custom_vjp
 def conditional(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
-    """The same with one inverse and then only products, each in the precision of `kuf`.
+    """The sparse GP conditional (2023, Eq. 15 and 16), where training spends its time.
 
-    The factor, its inverse and the gradient of K_uu stay in the precision of `kuu`.
+    With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w R_w^T), output w has
+
+        mean_w = A^T m_w        var_w = k_ff + diag(A^T (R_w R_w^T - I) A)
+
+    It returns the mean and var - k_ff, with the outputs first. Outputs that share one R share one
+    variance. L^-1 and the gradient of K_uu have the precision of `kuu`. All the rest is matrix
+    products in the precision of `kuf`.
     """
     return _forward(kuu, kuf, mean, root)[0]
 
@@ -140,12 +134,12 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     d_change = ((twice * a[None]).reshape(width * m, -1) @ a.T).reshape(width, m, m)
     d_a = sum((twice[w] * c[w] for w in range(width)), inner(mean, d_f))
     inverse_t = transposed(inverse)
-    # Through the factor: dK = -L^-T P L^-1, where P mirrors half the lower triangle of dA A^T.
-    # With one output, that follows from products already made, without another pass over N.
+    # The Cholesky gradient is dK = -L^-T P L^-1, where P mirrors half of tril(dA A^T).
+    # With one output, dA A^T follows from earlier products without another pass over the rows.
     d_mean = transposed(a @ d_f.T)
     outer = change[0] @ d_change[0] + mean.T * d_mean if len(mean) == 1 else d_a @ a.T
     p = -0.5 * jnp.where(jnp.tri(m, dtype=bool), outer, outer.T)
-    # Each L^-1 magnifies rounding a thousandfold. float32 bears that once, but not twice.
+    # Each L^-1 magnifies rounding a thousandfold, which float32 can bear once but not twice.
     d_kuu = (inverse_t.astype(a.dtype) @ p).astype(inverse.dtype) @ inverse
     return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_mean, jnp.tril(d_change @ root)
 
@@ -155,21 +149,25 @@ conditional.defvjp(_forward, _backward)
 
 @final
 class PrecomputedLayer(eqx.Module):
-    """It stands in for a `Layer` wherever only its marginals are asked for."""
+    """A trained layer with its factorisations cached, so that a prediction takes one product.
+
+    With R R^T - I = V diag(eigenvalues) V^T, the variance is k_ff + eigenvalues . (V^T A)^2. It can
+    replace a `Layer` wherever only `marginals` is called.
+    """
 
     kernel: Kernel
     inducing: Float[Array, "M D"]
     skip: Float[Array, "D W"] | None
-    coefficients: Float[Array, "W M"]  # of K_uf in the mean
-    axes: Float[Array, "#W M M"]  # V^T L^-1
-    values: Float[Array, "#W M"]
+    coefficients: Float[Array, "W M"]  # The mean is coefficients @ K_uf.
+    projection: Float[Array, "#W M M"]  # V^T L^-1
+    eigenvalues: Float[Array, "#W M"]
 
     def __init__(self, layer: Layer) -> None:
         self.kernel, self.inducing, self.skip = layer.kernel, layer.inducing, layer.skip
         whiten, root = inverse_cholesky(layer.kuu()), xp.tril(layer.q_root).astype(xp.float64)
         change = root @ root.mT - xp.eye(len(whiten))[None]
-        self.values, vectors = one_by_one(xp.linalg.eigh, change)
-        self.coefficients, self.axes = layer.q_mean @ whiten, vectors.mT @ whiten
+        self.eigenvalues, vectors = one_by_one(xp.linalg.eigh, change)
+        self.coefficients, self.projection = layer.q_mean @ whiten, vectors.mT @ whiten
 
     @property
     def n_inputs(self) -> int:
@@ -181,8 +179,10 @@ class PrecomputedLayer(eqx.Module):
 
     def marginals(self, x: Float[Array, "N D"]) -> tuple[Float[Array, "N W"], Float[Array, "N W"]]:
         kuf = self.kernel(self.inducing, x)
-        along = (self.axes.reshape(-1, len(kuf)) @ kuf).reshape(*self.values.shape, -1)
-        change = xp.einsum("wm,wmn->wn", self.values, along**2)
+        projected = (self.projection.reshape(-1, len(kuf)) @ kuf).reshape(
+            *self.eigenvalues.shape, -1
+        )
+        change = xp.einsum("wm,wmn->wn", self.eigenvalues, projected**2)
         variance = xp.maximum(self.kernel.diagonal(x)[None] + change, MIN_VARIANCE)
         mean = transposed(self.coefficients @ kuf) + (0 if self.skip is None else x @ self.skip)
         return mean, xp.broadcast_to(variance.T, mean.shape)

@@ -1,4 +1,4 @@
-"""Distances and factorisations that keep finite gradients."""
+"""Linear algebra for NumPy and JAX, with gradients that are finite and fast under XLA."""
 
 from collections.abc import Callable
 from operator import itemgetter
@@ -16,13 +16,13 @@ Result = TypeVar("Result")
 
 
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:
-    """With a gradient that takes two products."""
+    """Pairwise squared distances, whose gradient takes only two matrix products."""
     return (correlations.squared_distances if is_on_numpy() else _distances)(a, b)
 
 
 def _distances_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     a, b = saved
-    # A column of ones brings the sums of g out of the same two products.
+    # A column of ones gives the row and column sums of g from the same two products.
     by_a = g @ jnp.hstack([b, jnp.ones_like(b[:, :1])])
     by_b = transposed(transposed(jnp.hstack([a, jnp.ones_like(a[:, :1])])) @ g)
     return 2 * (a * by_a[:, -1:] - by_a[:, :-1]), 2 * (b * by_b[:, -1:] - by_b[:, :-1])
@@ -41,7 +41,7 @@ def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
     half, odd = divmod(len(k), 2)
     if odd or half < 32:
         return _inverse_lower(factor)
-    # A solve does not know that the identity is mostly zeros. By blocks it takes half as long.
+    # A triangular solve ignores the zeros of the identity. Block inversion takes half as long.
     top, bottom = _inverse_lower(factor[:half, :half]), _inverse_lower(factor[half:, half:])
     return jnp.block([[top, jnp.zeros_like(top)], [-(bottom @ factor[half:, :half]) @ top, bottom]])
 
@@ -52,14 +52,14 @@ def _inverse_lower(factor: Array) -> Array:
 
 
 def transposed(a: Float[Array, "N M"]) -> Float[Array, "M N"]:
-    """a.T, written out. Folded into a product, it would pick XLA's slowest CPU routine."""
+    """A materialised a.T. If XLA fused it into a product, it would pick its slowest CPU routine."""
     return a.T if is_on_numpy() else jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
 
 
 def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]:
-    """a.T @ b, kept a true product even for W = 1.
+    """a.T @ b, kept as a matrix product even for W = 1.
 
-    XLA would make that a broadcast, and then work out all that led to b again for each row.
+    XLA would turn that case into a broadcast, and then recompute b for every row.
     """
     if len(a) == 1:
         a, b = jnp.vstack([a, a]) / 2, jnp.vstack([b, b])
@@ -69,7 +69,7 @@ def inner(a: Float[Array, "W M"], b: Float[Array, "W N"]) -> Float[Array, "M N"]
 def inverse_and_log_det(
     a: Float[Array, "*P M M"],
 ) -> tuple[Float[Array, "*P M M"], Float[Array, "*P"]]:
-    """Both for positive definite matrices, with a gradient that takes two products."""
+    """The inverse and log determinant of positive definite matrices, with a cheap gradient."""
     if is_on_numpy():
         return xp.linalg.inv(a), xp.linalg.slogdet(a)[1]
     return _inverse_and_log_det(a)
@@ -80,31 +80,6 @@ def _inverse_and_log_det(a: Array) -> tuple[Array, Array]:
     flat = a.reshape(-1, *a.shape[-2:])
     root = one_by_one(lambda k: _inverse_lower(jnp.linalg.cholesky(k)), flat).reshape(a.shape)
     return root.mT @ root, -2 * jnp.sum(jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
-
-
-def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
-    """`vmap` for a function that factorises or solves.
-
-    On a CPU, JAX 0.10 spreads a batch of these over XLA's threads and waits in one of them. With
-    as many fits at once as there are cores, every thread waits for good.
-    """
-    if jax.default_backend() != "cpu" or len(jax.tree.leaves(stacked)[0]) == 1:
-        return at_once(function, stacked)
-    return in_turn(function, stacked)
-
-
-def at_once(function: Callable[..., Result], stacked: PyTree) -> Result:
-    """`vmap`, which NumPy lacks."""
-    return in_turn(function, stacked) if is_on_numpy() else jax.vmap(function)(stacked)
-
-
-def in_turn(function: Callable[..., Result], stacked: PyTree) -> Result:
-    """`function` of each entry along the first axis, stacked."""
-    if not is_on_numpy():
-        return jax.lax.map(function, stacked)
-    places = range(len(jax.tree.leaves(stacked)[0]))
-    results = [function(jax.tree.map(itemgetter(place), stacked)) for place in places]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
 
 def _inverse_forward(a: Array) -> tuple[tuple[Array, Array], Array]:
@@ -119,3 +94,28 @@ def _inverse_backward(inverse: Array, cotangents: tuple[Array, Array]) -> tuple[
 
 
 _inverse_and_log_det.defvjp(_inverse_forward, _inverse_backward)
+
+
+def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
+    """`vmap` for a function that factorises or solves, but sequential on a CPU.
+
+    There, JAX 0.10 spreads a batch of factorisations over XLA's threads and blocks one of them.
+    With as many concurrent fits as cores, that is a deadlock.
+    """
+    if jax.default_backend() != "cpu" or len(jax.tree.leaves(stacked)[0]) == 1:
+        return at_once(function, stacked)
+    return in_turn(function, stacked)
+
+
+def at_once(function: Callable[..., Result], stacked: PyTree) -> Result:
+    """`jax.vmap`, or a loop under NumPy."""
+    return in_turn(function, stacked) if is_on_numpy() else jax.vmap(function)(stacked)
+
+
+def in_turn(function: Callable[..., Result], stacked: PyTree) -> Result:
+    """`jax.lax.map`, or a loop under NumPy."""
+    if not is_on_numpy():
+        return jax.lax.map(function, stacked)
+    places = range(len(jax.tree.leaves(stacked)[0]))
+    results = [function(jax.tree.map(itemgetter(place), stacked)) for place in places]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)

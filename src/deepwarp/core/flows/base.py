@@ -14,13 +14,13 @@ from jaxtyping import Array, Float
 from deepwarp.runtime.backend import xp
 
 Scalar = Float[Array, ""]
-# Our own flows take many numbers at once, against which their parameters broadcast.
+# The built-in flows accept arrays, against which their parameters broadcast.
 Values = Float[Array, "..."]
-_MOST_STEPS = 200
+_MAX_NEWTON_STEPS = 200
 
 
 class Growth(IntEnum):
-    """How fast a map may grow. A normal variable keeps its variance up to EXPONENTIAL."""
+    """The asymptotic growth of a map. Up to EXPONENTIAL, a normal's image has finite variance."""
 
     LINEAR = 0
     POWER = 1
@@ -34,13 +34,13 @@ class Growth(IntEnum):
 
 
 class FlowTraits(NamedTuple):
-    """What holds of a flow for all its parameter values, and decides where it may stand."""
+    """Properties that hold for all parameter values, and decide where a flow may be used."""
 
     whole_domain: bool = True
     whole_range: bool = True
     growth: Growth = Growth.POWER
     inverse_growth: Growth = Growth.POWER
-    anchored: bool = False  # zero is a special point, so a target is scaled but not centred
+    anchored: bool = False  # Zero is a special point, so targets are scaled but not centred.
 
 
 class Flow(eqx.Module):
@@ -61,11 +61,11 @@ class Flow(eqx.Module):
 
     def inverse(self, g: Scalar) -> Scalar:
         """The f with G(f) = g."""
-        frozen, goal = jax.lax.stop_gradient((self, jnp.asarray(g)))
-        f = increasing_root(frozen, goal)
-        # Zero in value, this step carries the gradient of the implicit function.
-        miss = self(f) - g
-        step = (miss - jax.lax.stop_gradient(miss)) * jnp.exp(-frozen.log_derivative(f))
+        constant, value = jax.lax.stop_gradient((self, jnp.asarray(g)))
+        f = _solve_increasing(constant, value)
+        # This Newton step is zero in value, and carries the implicit function's gradient.
+        residual = self(f) - g
+        step = (residual - jax.lax.stop_gradient(residual)) * jnp.exp(-constant.log_derivative(f))
         return jnp.where(jnp.isfinite(step), f - step, f)
 
     @property
@@ -135,35 +135,29 @@ class Inverse(Flow):
         return FlowTraits(image, domain, inverse_growth, growth, anchored)
 
 
-def increasing_root(function: Callable[[Array], Array], goal: Array) -> Array:
-    """The f with function(f) = goal, by Newton's method inside a shrinking bracket.
+def _solve_increasing(function: Callable[[Array], Array], value: Array) -> Array:
+    """Solve function(f) = value by Newton's method, safeguarded by bisection.
 
-    Both axes are put through asinh, where powers are nearly lines and any magnitude is near.
+    Both axes are transformed by asinh, which makes powers nearly linear and any magnitude near.
     """
-    limits = jnp.finfo(goal.dtype)
-    target, reach = jnp.arcsinh(goal), 0.5 * jnp.log(limits.max)
-    miss_and_slope = jax.value_and_grad(lambda u: jnp.arcsinh(function(jnp.sinh(u))) - target)
+    info = jnp.finfo(value.dtype)
+    target, limit = jnp.arcsinh(value), 0.5 * jnp.log(info.max)
+    residual_and_slope = jax.value_and_grad(lambda u: jnp.arcsinh(function(jnp.sinh(u))) - target)
 
-    def unsettled(state: tuple[Array, ...]) -> Array:
-        u, _, _, moved, _, count = state
-        return (moved > 64 * limits.eps * (1 + jnp.abs(u))) & (count < _MOST_STEPS)
+    def unconverged(state: tuple[Array, ...]) -> Array:
+        u, _, _, step, _, count = state
+        return (step > 64 * info.eps * (1 + jnp.abs(u))) & (count < _MAX_NEWTON_STEPS)
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        u, low, high, moved, moved_before, count = state
-        miss, slope = miss_and_slope(u)
-        below = jnp.where(jnp.isnan(miss), u < 0, miss < 0)  # NaN is an overflow
+    def newton_step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        u, low, high, step, last_step, count = state
+        residual, slope = residual_and_slope(u)
+        below = jnp.where(jnp.isnan(residual), u < 0, residual < 0)  # NaN means an overflow.
         low, high = jnp.where(below, u, low), jnp.where(below, high, u)
-        newton = u - miss / slope
-        trusted = (low <= newton) & (newton <= high) & (jnp.abs(newton - u) < 0.5 * moved_before)
-        new = jnp.where(trusted & jnp.isfinite(slope), newton, 0.5 * (low + high))
-        return new, low, high, jnp.abs(new - u), moved, count + 1
+        newton = u - residual / slope
+        accepted = (low <= newton) & (newton <= high) & (jnp.abs(newton - u) < 0.5 * last_step)
+        new = jnp.where(accepted & jnp.isfinite(slope), newton, 0.5 * (low + high))
+        return new, low, high, jnp.abs(new - u), step, count + 1
 
-    start: tuple[Array, ...] = (
-        jnp.clip(target, -reach, reach),
-        -reach,
-        reach,
-        reach,
-        reach,
-        jnp.array(0),
-    )
-    return jnp.sinh(jax.lax.while_loop(unsettled, improve, start)[0])
+    guess = jnp.clip(target, -limit, limit)
+    start: tuple[Array, ...] = guess, -limit, limit, limit, limit, jnp.array(0)
+    return jnp.sinh(jax.lax.while_loop(unconverged, newton_step, start)[0])

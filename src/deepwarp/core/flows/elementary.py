@@ -1,4 +1,4 @@
-"""Flows with short formulas. Each starts at or near the identity if it can."""
+"""Flows with closed forms. Each is initialised at or near the identity, if it can be."""
 
 import math
 from typing import final
@@ -11,7 +11,7 @@ from deepwarp.core.flows.monotone import box_cox, box_cox_inverse, box_cox_log_d
 from deepwarp.core.parameters import Positive, real
 from deepwarp.runtime.backend import is_on_numpy, xp
 
-_HALVINGS = 60
+_BISECTIONS = 60
 
 
 @final
@@ -118,9 +118,9 @@ class StepTanh(Flow):
     def inverse(self, g: Values) -> Values:
         if not is_on_numpy():
             return super().inverse(g)
-        middle, reach = g - self.shift, self.height.value.sum(axis=-1)
-        for _ in range(_HALVINGS):
-            middle = middle + np.sign(g - self(middle)) * (reach := reach / 2)
+        middle, radius = g - self.shift, self.height.value.sum(axis=-1)
+        for _ in range(_BISECTIONS):
+            middle = middle + np.sign(g - self(middle)) * (radius := radius / 2)
         return xp.where(xp.isfinite(g), middle, g)
 
     def log_derivative(self, f: Values) -> Values:

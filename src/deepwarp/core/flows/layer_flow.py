@@ -64,7 +64,7 @@ class LayerFlow(eqx.Module):
         return 0.0 if self.network is None else self.network.kl()
 
     def at(self, x: Float[Array, "N D"], draws: Float[Array, "S E"]) -> Flow:
-        """The flow of each sample, row and unit: its parameters lead with (S or 1, N or 1, W)."""
+        """The flow of each sample, row and unit. Its parameters start with axes (#S, #N, W)."""
         units, network = cast((self.units, self.network), x.dtype)
         if network is None:
             return jax.tree.map(lambda leaf: leaf[None, None], units)

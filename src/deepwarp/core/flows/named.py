@@ -1,4 +1,4 @@
-"""The flows behind the names."""
+"""The table of flows by name."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,7 @@ FLOWS: dict[str, Callable[[], Flow]] = {
 
 
 def as_flow(spec: object, role: str = "flow") -> Flow | None:
-    """The flow behind a name; "sinh_arcsinh+affine" applies the two from left to right."""
+    """Look up a flow by name. "sinh_arcsinh+affine" applies the two from left to right."""
     if spec is None or isinstance(spec, Flow):
         return spec
     if not isinstance(spec, str):

@@ -22,8 +22,8 @@ Weights = tuple[Float[Array, "inputs_and_bias H"], Float[Array, "H P"]]
 class Network(eqx.Module):
     """x -> tanh([x, 1] W1 / sqrt(D)) W2 / sqrt(H). W2 starts at zero, and so does the output.
 
-    The divisors make N(0, 1) weights a prior of the same breadth for any D and H. Randomness
-    comes in as `n_draws` standard normals, which give one W for all rows.
+    The divisors give N(0, 1) weights the same prior variance of the output for any D and H.
+    Randomness enters as `n_draws` standard normals, which give one W for all rows.
     """
 
     mean: Weights
@@ -46,7 +46,7 @@ class Network(eqx.Module):
         """One W from q(W)."""
 
     def kl(self) -> Array:
-        """KL(q(W) || p(W)) of Eq. 13, or what stands in for it."""
+        """KL(q(W) || p(W)) of Eq. 13, or the regulariser that replaces it."""
         return jnp.zeros((), self.mean[0].dtype)
 
 
@@ -66,8 +66,8 @@ class PointNetwork(Network):
 class BayesianNetwork(Network):
     """A factorised Gaussian q(W) under the prior N(0, I) (2023, section 3.1).
 
-    A learned gain on each output is the prior's breadth, the paper's lambda. The bound can so
-    switch off a parameter's dependence on x, where a fixed prior would keep shaking it.
+    A learned gain on each output is the prior's scale, the paper's lambda. With it the bound can
+    switch off a parameter's dependence on x, where a fixed prior would keep injecting noise.
     """
 
     std: tuple[Positive, Positive]
@@ -115,7 +115,7 @@ class DropoutNetwork(Network):
         return self.mean[0], xp.where(kept[:, None], self.mean[1], 0) / (1 - self.rate)
 
     def kl(self) -> Array:
-        """The part that depends on the weights, -E[log p(W)]: weight decay."""
+        """Weight decay, -E[log p(W)], which is the part of the KL that depends on the weights."""
         first, second = (jnp.sum(jnp.square(weights)) for weights in self.mean)
         return 0.5 * (first + second / (1 - self.rate))
 

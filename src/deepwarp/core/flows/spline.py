@@ -10,11 +10,11 @@ from deepwarp.core.flows.base import Flow, FlowTraits, Growth, Values
 from deepwarp.core.parameters import Positive, real
 from deepwarp.runtime.backend import xp
 
-_EVEN_SHARE = 0.01  # of the interval is dealt out evenly, so that no bin closes
+_EVEN_SHARE = 0.01  # This share of the interval is divided evenly, so no bin vanishes.
 
 
 class _Bin(NamedTuple):
-    """One piece: its lower corner, its size, and the slopes at its two ends."""
+    """One bin of the spline: its lower corner, its size, and the slopes at its two ends."""
 
     f: Array
     g: Array
@@ -76,13 +76,13 @@ class Spline(Flow):
         return FlowTraits(growth=Growth.LINEAR, inverse_growth=Growth.LINEAR)
 
     def _locate(self, value: Values, *, by_output: bool) -> tuple[_Bin, Values]:
-        """The bin that holds `value`, and `value` moved into the interval."""
+        """The bin that holds `value`, and `value` with 0 wherever it is outside the interval."""
         value = xp.where(xp.abs(value) < self.bound, value, 0)
         widths, heights = self._sizes(self.widths), self._sizes(self.heights)
         f, g = (xp.cumsum(sizes, axis=-1) - sizes - self.bound for sizes in (widths, heights))
         inner = self.slopes.value
         slopes = xp.concatenate([end := xp.ones_like(inner[..., :1]), inner, end], axis=-1)
-        # A masked sum, because the gradient of an index is a slow scatter.
+        # A masked sum selects the bin, because the gradient of indexing is a slow scatter.
         passed = value[..., None] >= (g if by_output else f)[..., 1:]
         chosen = xp.arange(f.shape[-1]) == xp.sum(passed, axis=-1, keepdims=True)
         columns = (f, g, widths, heights, slopes[..., :-1], slopes[..., 1:])

@@ -12,18 +12,27 @@ from scipy.special import logsumexp, ndtri, roots_legendre
 
 from deepwarp.arrays import Floats, Index, Ints
 from deepwarp.core.flows.monotone import take
-from deepwarp.core.marginals.mixture import Mixture, Noise, moments, quantile_between
+from deepwarp.core.marginals.mixture import (
+    Mixture,
+    Noise,
+    mixture_moments,
+    moments,
+    quantile_between,
+)
 from deepwarp.core.trees import mapped, structure
 
-Bounds = tuple[Floats, Floats]  # by cell, the least and the most that a value is clip to
+Bounds = tuple[Floats, Floats]  # the lower and upper bound of each cell
 
-MAX_PAIRWISE = 128  # components, up to which the CRPS is summed over their pairs
+MAX_PAIRWISE = 128  # Up to so many components, the CRPS is a closed-form sum over their pairs.
 _CRPS_NODES = 32
 Columns = Sequence[Sequence[int]]
 
 
 class Marginals(ABC):
-    """Values come one a cell. Where there are `bounds`, the answer is that of the clip value."""
+    """The predictive distribution of each cell, in NumPy and in the model's units.
+
+    The methods take one value for each cell. Given `bounds`, they describe y clipped to those.
+    """
 
     @abstractmethod
     def cdf(self, y: Floats) -> Floats: ...
@@ -36,7 +45,7 @@ class Marginals(ABC):
 
     @abstractmethod
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, cells)."""
+        """Independent draws, of shape (count, cells)."""
 
     @abstractmethod
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
@@ -44,22 +53,22 @@ class Marginals(ABC):
 
     @abstractmethod
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        """Var E[y | f] and E Var[y | f], which add up to the variance."""
+        """The epistemic Var E[y | f] and the aleatoric E Var[y | f], which sum to Var y."""
 
     @abstractmethod
     def output(self, index: int, count: int) -> "Marginals":
-        """Those of one output, if a row has `count`."""
+        """The marginals of one output, where each row has `count` outputs."""
 
     @abstractmethod
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> "Marginals":
-        """For each row of `rows`, an even mixture of those that it lists, of the `n_rows` here."""
+        """Each line of `rows` lists some of the `n_rows` here, and gets their equal mixture."""
 
     def merge(self, others: Sequence[Self], weights: Floats) -> "Marginals | None":
-        """Its mixture with others of its kind as one of that kind, if there is such a one."""
+        """The mixture with `others` as one object of this class, or None if there is none."""
         return None
 
     def without_cache(self) -> "Marginals":
-        """The same without what it has worked out, which may be large."""
+        """A copy without cached intermediate results, which may be large."""
         return self
 
     def mass(self, y: Floats) -> Floats:
@@ -71,7 +80,7 @@ class Marginals(ABC):
         return np.maximum(1 - self.cdf(y), 0) + self.mass(y)
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
-        """The integral of (F(t) - [t >= y])^2, with the nodes crowded around the middle."""
+        """The integral of (F(t) - [t >= y])^2, by quadrature that is densest near the median."""
         levels = (1e-6, 0.25, 0.75, 1 - 1e-6)
         low, lower, upper, high = (self.ppf(np.full(len(y), q)) for q in levels)
         middle, spread = 0.5 * (lower + upper), np.maximum(upper - lower, 1e-12)
@@ -82,13 +91,13 @@ class Marginals(ABC):
         for a, b, step in ((start, split, 0), (split, end, 1)):
             for node, weight in zip(*roots_legendre(_CRPS_NODES), strict=True):
                 u = 0.5 * (a + b + (b - a) * node)
-                height = (self.cdf(middle + spread * np.sinh(u)) - step) ** 2
-                total = total + 0.5 * (b - a) * weight * height * spread * np.cosh(u)
+                integrand = (self.cdf(middle + spread * np.sinh(u)) - step) ** 2
+                total = total + 0.5 * (b - a) * weight * integrand * spread * np.cosh(u)
         return total
 
 
 class CompoundMarginals(Marginals):
-    """Those of an observation of `latent`, where `noise` has an entry for each component."""
+    """An observation whose location follows `latent`, with a `noise` for each component."""
 
     def __init__(self, latent: Mixture, noise: Noise | None) -> None:
         self.latent, self.noise = latent, noise
@@ -104,21 +113,24 @@ class CompoundMarginals(Marginals):
         return self._like(self.latent.of_rows(cells), self._noise_at(cells))
 
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> Self:
-        """Each component takes its turn with a few of the rows.
+        """Pair each component with only a few of the rows, to limit the size of the mixture.
 
-        Since so few leave holes between them, all are widened by `smoothing` times the spread of
-        their means.
+        So few rows leave gaps in the density. As in a kernel density estimate, each component is
+        therefore widened by `smoothing` times the standard deviation of the rows' means.
         """
         weight, loc, scale, flow = self.latent
         outputs = len(loc) // n_rows
         rows = (outputs * rows[:, None] + np.arange(outputs)[:, None]).reshape(-1, rows.shape[1])
-        turns = int(np.clip(MAX_PAIRWISE // len(weight), 4, rows.shape[1]))
-        slots = np.arange(len(weight) * turns)
-        index = rows[:, slots % rows.shape[1]], slots // turns
-        added = smoothing.repeat(outputs) * (loc @ weight)[rows].std(axis=1)
+        n_repeats = int(np.clip(MAX_PAIRWISE // len(weight), 4, rows.shape[1]))
+        components = np.arange(len(weight) * n_repeats)
+        index = rows[:, components % rows.shape[1]], components // n_repeats
+        bandwidth = smoothing.repeat(outputs) * (loc @ weight)[rows].std(axis=1)
         flow = None if flow is None else take(flow, index)
         latent = Mixture(
-            weight.repeat(turns) / turns, loc[index], np.hypot(scale[index], added[:, None]), flow
+            weight.repeat(n_repeats) / n_repeats,
+            loc[index],
+            np.hypot(scale[index], bandwidth[:, None]),
+            flow,
         )
         return self._like(latent, self._noise_at(index))
 
@@ -130,14 +142,14 @@ class CompoundMarginals(Marginals):
             return None
         if any(noise and noise.mean is not None for noise in noises):
             return None
-        joined = Mixture(
+        merged = Mixture(
             np.hstack([w * latent.weight for w, latent in zip(weights, latents, strict=True)]),
             np.hstack([latent.loc for latent in latents]),
             np.hstack([latent.scale for latent in latents]),
             flows[0] and mapped(lambda *leaves: np.hstack(leaves), *flows),
         )
         variances = [noise.variance for noise in noises if noise]
-        return self._like(joined, self.noise and Noise(np.hstack(variances), self.noise.weight))
+        return self._like(merged, self.noise and Noise(np.hstack(variances), self.noise.weight))
 
     def _noise_at(self, index: Index | tuple[Ints, Ints]) -> Noise | None:
         if self.noise is None:
@@ -147,26 +159,26 @@ class CompoundMarginals(Marginals):
 
 
 def resample(rows: Ints, weights: Floats) -> Ints:
-    """Each line of `rows` again, with every entry about as often as its weight calls for."""
+    """Systematic resampling within each line of `rows`."""
     cumulative = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
     levels = (np.arange(rows.shape[1]) + 0.5) / rows.shape[1]
     return np.take_along_axis(rows, np.sum(cumulative[:, None] < levels[:, None], axis=2), axis=1)
 
 
 def clip(values: Floats, bounds: Bounds | None) -> Floats:
-    """`values` have the cells on their first axis."""
+    """Clip `values`, whose first axis runs over the cells."""
     return values if bounds is None else np.clip(values.T, *bounds).T
 
 
 def mix(parts: Sequence[Marginals], weights: Floats) -> Marginals:
-    """As one of their own kind where that can be, which is faster."""
+    """The weighted mixture, merged into the parts' own class if possible, which is faster."""
     first, *others = parts
     return (first.merge(others, weights) or MixtureMarginals(parts, weights)) if others else first
 
 
 @final
 class MixtureMarginals(Marginals):
-    """Of continuous distributions, such as those of models with a warp each."""
+    """A mixture of continuous distributions, such as those of models with different warps."""
 
     def __init__(self, parts: Sequence[Marginals], weights: Floats) -> None:
         self._parts, self._weights = parts, weights
@@ -183,53 +195,52 @@ class MixtureMarginals(Marginals):
         )
 
     def cdf(self, y: Floats) -> Floats:
-        return np.minimum(self._each(lambda part: part.cdf(y)) @ self._weights, 1)
+        return np.minimum(self._stack(lambda part: part.cdf(y)) @ self._weights, 1)
 
     def at_least(self, y: Floats) -> Floats:
-        return self._each(lambda part: part.at_least(y)) @ self._weights
+        return self._stack(lambda part: part.at_least(y)) @ self._weights
 
     def logpdf(self, y: Floats) -> Floats:
-        return logsumexp(self._each(lambda part: part.logpdf(y)) + np.log(self._weights), axis=1)
+        return logsumexp(self._stack(lambda part: part.logpdf(y)) + np.log(self._weights), axis=1)
 
     def ppf(self, level: Floats) -> Floats:
-        quantiles = self._each(lambda part: part.ppf(level))
-        low, high, tried = quantiles.min(axis=1), quantiles.max(axis=1), quantiles[:, 0].copy()
+        quantiles = self._stack(lambda part: part.ppf(level))
+        low, high, values = quantiles.min(axis=1), quantiles.max(axis=1), quantiles[:, 0].copy()
 
         def cdf(value: Floats, cells: Ints) -> Floats:
-            tried[cells] = value
-            return self.cdf(tried)[cells]
+            values[cells] = value
+            return self.cdf(values)[cells]
 
         return quantile_between(cdf, low, high, ndtri(level))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        draws = self._each(lambda part: part.sample(count, rng))
+        draws = self._stack(lambda part: part.sample(count, rng))
         chosen = rng.choice(len(self._parts), (*draws.shape[:-1], 1), p=self._weights)
         return np.take_along_axis(draws, chosen, axis=-1)[..., 0]
 
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        means, variances = self._each(lambda part: part.moments(bounds))
-        mean, between = moments(means, self._weights)
-        return mean, between + variances @ self._weights
+        means, variances = self._stack(lambda part: part.moments(bounds))
+        return mixture_moments(means, variances, self._weights)
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        of_model, of_noise = self._each(lambda part: part.variance_parts(bounds)) @ self._weights
-        between = moments(self._each(lambda part: part.moments(bounds)[0]), self._weights)[1]
-        return of_model + between, of_noise
+        epistemic, aleatoric = self._stack(lambda part: part.variance_parts(bounds)) @ self._weights
+        between = moments(self._stack(lambda part: part.moments(bounds)[0]), self._weights)[1]
+        return epistemic + between, aleatoric
 
-    def _each(self, question: Callable[[Marginals], Floats | tuple[Floats, Floats]]) -> Floats:
-        """The parts' answers, along a new last axis."""
-        return np.stack([question(part) for part in self._parts], axis=-1)
+    def _stack(self, query: Callable[[Marginals], Floats | tuple[Floats, Floats]]) -> Floats:
+        """Stack the parts' results along a new last axis."""
+        return np.stack([query(part) for part in self._parts], axis=-1)
 
 
 def cells_of(columns: Columns, n_cells: int) -> list[Ints]:
-    """For each group of outputs, where its cells lie among those of all outputs."""
+    """For each group of outputs, the positions of its cells among all cells."""
     table = np.arange(n_cells).reshape(-1, sum(map(len, columns)))
     return [table[:, list(group)].ravel() for group in columns]
 
 
 @final
 class MultiOutputMarginals(Marginals):
-    """Each of `parts` holds the outputs at its `columns`, for all `n_rows`."""
+    """Outputs of different kinds. Each of `parts` holds those at its `columns`."""
 
     def __init__(self, parts: Sequence[Marginals], columns: Columns, n_rows: int) -> None:
         self._parts, self._columns, self._n_rows = parts, columns, n_rows
@@ -251,9 +262,9 @@ class MultiOutputMarginals(Marginals):
     def merge(
         self, others: Sequence["MultiOutputMarginals"], weights: Floats
     ) -> "MultiOutputMarginals":
-        by_part = zip(*(joined._parts for joined in [self, *others]), strict=True)
+        by_part = zip(*(merged._parts for merged in [self, *others]), strict=True)
         return MultiOutputMarginals(
-            [mix(alike, weights) for alike in by_part], self._columns, self._n_rows
+            [mix(same_output, weights) for same_output in by_part], self._columns, self._n_rows
         )
 
     def cdf(self, y: Floats) -> Floats:
@@ -275,26 +286,24 @@ class MultiOutputMarginals(Marginals):
         return self._gather(lambda part, _: part.sample(count, rng))
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
-        return self._gather(lambda part, cells: part.crps(y[cells], _at(bounds, cells)))
+        return self._gather(lambda part, cells: part.crps(y[cells], _bounds_at(bounds, cells)))
 
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        mean, variance = self._gather(lambda part, cells: part.moments(_at(bounds, cells)))
+        mean, variance = self._gather(lambda part, cells: part.moments(_bounds_at(bounds, cells)))
         return mean, variance
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        of_model, of_noise = self._gather(
-            lambda part, cells: part.variance_parts(_at(bounds, cells))
+        epistemic, aleatoric = self._gather(
+            lambda part, cells: part.variance_parts(_bounds_at(bounds, cells))
         )
-        return of_model, of_noise
+        return epistemic, aleatoric
 
-    def _gather(
-        self, question: Callable[[Marginals, Ints], Floats | tuple[Floats, Floats]]
-    ) -> Floats:
-        answers = list(map(question, self._parts, self._cells))
+    def _gather(self, query: Callable[[Marginals, Ints], Floats | tuple[Floats, Floats]]) -> Floats:
+        answers = list(map(query, self._parts, self._cells))
         return np.concatenate(answers, axis=-1)[..., np.argsort(np.concatenate(self._cells))]
 
 
-def _at(bounds: Bounds | None, cells: Ints) -> Bounds | None:
+def _bounds_at(bounds: Bounds | None, cells: Ints) -> Bounds | None:
     if bounds is None or np.isinf(np.array(bounds)[:, cells]).all():
         return None
     return bounds[0][cells], bounds[1][cells]
@@ -302,41 +311,44 @@ def _at(bounds: Bounds | None, cells: Ints) -> Bounds | None:
 
 @final
 class ClippedMarginals:
-    """`free` clipped to `bounds`. `unit` is the size of one model unit. All are given by cell."""
+    """`base` clipped to `bounds`, so that the mass beyond a bound lies on it.
 
-    def __init__(self, free: Marginals, bounds: Bounds, unit: Floats) -> None:
-        self._free, self._ends, self._unit = free, bounds, unit
+    `unit` is the size of one model unit in the user's units. Like the bounds, it is given by cell.
+    """
+
+    def __init__(self, base: Marginals, bounds: Bounds, unit: Floats) -> None:
+        self._base, self._ends, self._unit = base, bounds, unit
 
     def without_cache(self) -> "ClippedMarginals":
-        return ClippedMarginals(self._free.without_cache(), self._ends, self._unit)
+        return ClippedMarginals(self._base.without_cache(), self._ends, self._unit)
 
     def cdf(self, y: Floats) -> Floats:
         low, high = self._ends
-        return np.where(y < low, 0.0, np.where(y >= high, 1.0, self._free.cdf(y)))
+        return np.where(y < low, 0.0, np.where(y >= high, 1.0, self._base.cdf(y)))
 
     def mass(self, y: Floats) -> Floats:
-        (low, high), free = self._ends, self._free
+        (low, high), base = self._ends, self._base
         cases = [y == low, y == high, (low < y) & (y < high)]
-        return np.select(cases, [free.cdf(y), free.at_least(y), free.mass(y)])
+        return np.select(cases, [base.cdf(y), base.at_least(y), base.mass(y)])
 
     def logpdf(self, y: Floats) -> Floats:
-        """On a bound it is the log of a probability, which no change of units may alter."""
+        """On a bound this is a log probability, so `unit` cancels the later change of units."""
         low, high = self._ends
-        edge = np.log(np.maximum(self.mass(y), 1e-300) * self._unit)
-        inside = np.where((low < y) & (y < high), self._free.logpdf(y), -np.inf)
-        return np.where((y == low) | (y == high), edge, inside)
+        on_bound = np.log(np.maximum(self.mass(y), 1e-300) * self._unit)
+        inside = np.where((low < y) & (y < high), self._base.logpdf(y), -np.inf)
+        return np.where((y == low) | (y == high), on_bound, inside)
 
     def ppf(self, level: Floats) -> Floats:
-        return np.clip(self._free.ppf(level), *self._ends)
+        return np.clip(self._base.ppf(level), *self._ends)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.clip(self._free.sample(count, rng), *self._ends)
+        return np.clip(self._base.sample(count, rng), *self._ends)
 
     def crps(self, y: Floats) -> Floats:
-        return self._free.crps(y, self._ends)
+        return self._base.crps(y, self._ends)
 
     def moments(self) -> tuple[Floats, Floats]:
-        return self._free.moments(self._ends)
+        return self._base.moments(self._ends)
 
     def variance_parts(self) -> tuple[Floats, Floats]:
-        return self._free.variance_parts(self._ends)
+        return self._base.variance_parts(self._ends)

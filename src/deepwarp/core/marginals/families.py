@@ -12,25 +12,32 @@ from scipy.stats import nbinom
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import Increasing, apply
 from deepwarp.core.marginals.base import MAX_PAIRWISE, Bounds, CompoundMarginals, Marginals, clip
-from deepwarp.core.marginals.mixture import Mixture, Noise, moments, nan_to_infinite
+from deepwarp.core.marginals.mixture import (
+    Mixture,
+    Noise,
+    mixture_moments,
+    moments,
+    nan_to_infinite,
+)
 from deepwarp.core.quadrature import gauss_hermite
 
 _NODES, _CLIPPED_NODES = 64, 12
-_PIECES, _REACH = 97, 7.0  # how a normal is split under a flow, and how far out
-_CRPS_PIECES, _CRPS_REACH = 45, 4.5  # the CRPS hardly feels the far tails
-_CELLS = 2**16  # of a nested quadrature, at a time
-_FAR, _WHOLE = 40.0, 8.5  # standard deviations
-_SECANT_STEPS, _MATCHED = 12, 1e-7  # the second is in warped units
-_COUNT_NODES, _WITHIN_SHARE = 5, 0.4  # each normal becomes so many, with this share of its variance
+_PIECES, _LIMIT = 97, 7.0  # Under a flow, `split_normal` splits each normal in this way.
+_CRPS_PIECES, _CRPS_LIMIT = 45, 4.5  # The CRPS hardly depends on the far tails.
+_BLOCK_SIZE = 2**16  # Nested quadrature evaluates so many points at a time.
+_MAX_Z, _MAX_QUADRATURE_Z = 40.0, 8.5
+_SECANT_STEPS, _SECANT_TOLERANCE = 12, 1e-7  # The tolerance is in warped units.
+# For counts, each normal is split into so many, which each keep this share of its variance.
+_COUNT_NODES, _WITHIN_SHARE = 5, 0.4
 _CLIPPED_COUNT_NODES = 20
-_CRPS_TERMS = 64  # of the CRPS's sum
+_CRPS_TERMS = 64
 _MAX_COUNT = 2.0**52
-_MIN_DISPERSION = 1e-8  # a dispersion that is as good as none
+_MIN_DISPERSION = 1e-8  # With this dispersion, a count is Poisson to rounding.
 
 
 @final
 class ContinuousMarginals(CompoundMarginals):
-    """`latent` is G(f), `noise` is added to it, and `warp` is T."""
+    """The distribution of y = T^-1(G(f) + noise), where `latent` is G(f) and `warp` is T."""
 
     def __init__(
         self,
@@ -42,7 +49,7 @@ class ContinuousMarginals(CompoundMarginals):
     ) -> None:
         super().__init__(latent, noise)
         self._warp = warp
-        self._split = (_CRPS_PIECES, _CRPS_REACH) if coarse else (_PIECES, _REACH)
+        self._split = (_CRPS_PIECES, _CRPS_LIMIT) if coarse else (_PIECES, _LIMIT)
 
     def _like(self, latent: Mixture, noise: Noise | None) -> "ContinuousMarginals":
         return ContinuousMarginals(latent, noise, self._warp)
@@ -52,29 +59,30 @@ class ContinuousMarginals(CompoundMarginals):
         return super().merge(others, weights) if plain else None
 
     def without_noise(self) -> "ContinuousMarginals":
-        """The distribution of E[y | f], which has the same mean.
+        """The distribution of E[y | f], which has the same mean as y.
 
-        Noise moves the mean if it is skewed or warped. A shift of f stands for that: it is exact
-        without a warp and for a logarithm, and otherwise right to first order in the spread of f.
+        Skewed or warped noise moves the mean, so f is shifted by the secant method to match it.
+        That is exact without a warp and for a logarithm, and otherwise right to first order in the
+        spread of f.
         """
         if self.noise is None or (self._warp is None and self.noise.mean is None):
             return ContinuousMarginals(self.latent, None, self._warp)
-        wanted = self._warped(self.moments()[0])
+        target = self._warped(self.moments()[0])
 
         def shifted(shift: Floats) -> ContinuousMarginals:
             latent = self.latent._replace(loc=self.latent.loc + shift[:, None])
             return ContinuousMarginals(latent, None, self._warp)
 
-        shift, slope = np.zeros(len(wanted)), np.ones(len(wanted))
-        miss = wanted - self._warped(shifted(shift).moments()[0])
+        shift, slope = np.zeros(len(target)), np.ones(len(target))
+        residual = target - self._warped(shifted(shift).moments()[0])
         for _ in range(_SECANT_STEPS):
-            if not (going := np.isfinite(miss) & (np.abs(miss) > _MATCHED)).any():
+            if not (active := np.isfinite(residual) & (np.abs(residual) > _SECANT_TOLERANCE)).any():
                 break
-            step = np.where(going, miss / slope, 0)
-            shift, before = shift + step, miss
-            miss = wanted - self._warped(shifted(shift).moments()[0])
+            step = np.where(active, residual / slope, 0)
+            shift, before = shift + step, residual
+            residual = target - self._warped(shifted(shift).moments()[0])
             # An output flow with a bounded range can leave no slope, and no shift that matches.
-            slope[going] = np.fmax((before - miss)[going] / step[going], 0.1)
+            slope[active] = np.fmax((before - residual)[active] / step[active], 0.1)
         return shifted(shift)
 
     @cached_property
@@ -107,24 +115,25 @@ class ContinuousMarginals(CompoundMarginals):
             return mean + offset, variance + self._noise_variance()
         if self._warp is None and bounds is not None and self.noisy.flow is None:
             means, variances = _clipped_normals(self.noisy.loc, self.noisy.scale, bounds)
-            mean, between = moments(means, self.noisy.weight)
-            return mean, between + variances @ self.noisy.weight
+            return mixture_moments(means, variances, self.noisy.weight)
         if self.latent.flow is None and bounds is not None:
-            return self._between(bounds)
+            return self._clipped_warped_moments(bounds)
         if not self.noise or self.latent.flow is None:
             values, weights = self.noisy.nodes(_NODES)
             return moments(clip(self._unwarped(values), bounds), weights)
-        mean, of_model, of_noise = self._nested(bounds, _NODES // 2, _NODES // 4)
-        return mean, of_model + of_noise
+        mean, epistemic, aleatoric = self._nested_quadrature(bounds, _NODES // 2, _NODES // 4)
+        return mean, epistemic + aleatoric
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
         if not self.noise:
             return (variance := self.moments(bounds)[1]), np.zeros_like(variance)
         if self._warp is not None and self.latent.flow is not None:
-            return self._nested(bounds, _NODES // 2, _NODES // 4)[1:]
-        if self._warp is not None:  # the total is known, so few nodes do to split it
-            _, of_model, of_noise = self._nested(bounds, _CLIPPED_NODES, _CLIPPED_NODES)
-            total, share = self.moments(bounds)[1], of_model / (of_model + of_noise + 1e-300)
+            return self._nested_quadrature(bounds, _NODES // 2, _NODES // 4)[1:]
+        if self._warp is not None:  # The total is known, so a few nodes suffice to split it.
+            _, epistemic, aleatoric = self._nested_quadrature(
+                bounds, _CLIPPED_NODES, _CLIPPED_NODES
+            )
+            total, share = self.moments(bounds)[1], epistemic / (epistemic + aleatoric + 1e-300)
             return total * share, total * (1 - share)
         if bounds is None:
             return (variance := self._latent_moments()[1]), 0 * variance + self._noise_variance()
@@ -135,8 +144,8 @@ class ContinuousMarginals(CompoundMarginals):
             [_clipped_normals(f, std, bounds)[0] @ kinds for f in by_node + self.noise.means],
             axis=2,
         )
-        of_model = moments(given_f.reshape(values.shape), weights)[1]
-        return np.minimum(of_model, total), np.maximum(total - of_model, 0)
+        epistemic = moments(given_f.reshape(values.shape), weights)[1]
+        return np.minimum(epistemic, total), np.maximum(total - epistemic, 0)
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
         plain = bounds is None and self._warp is None and self.latent.flow is None
@@ -149,25 +158,25 @@ class ContinuousMarginals(CompoundMarginals):
     def _noise_variance(self) -> Floats | float:
         if self.noise is None:
             return 0.0
-        between = moments(self.noise.means, self.noise.weight)[1]
-        return between + np.sum(
-            self.noise.variance @ self.noise.weight * self.latent.weight, axis=1
-        )
+        within = np.sum(self.noise.variance @ self.noise.weight * self.latent.weight, axis=1)
+        return moments(self.noise.means, self.noise.weight)[1] + within
 
     def _latent_moments(self) -> tuple[Floats, Floats]:
         latent = self.latent
         if latent.flow is not None:
             return moments(*latent.nodes(_NODES))
-        mean, spread = moments(latent.loc, latent.weight)
-        return mean, spread + np.sum(latent.weight * latent.scale**2, axis=1)
+        return mixture_moments(latent.loc, latent.scale**2, latent.weight)
 
-    def _between(self, bounds: Bounds) -> tuple[Floats, Floats]:
-        """The moments of warped normals: a mass on each end, and Gauss-Legendre nodes between."""
+    def _clipped_warped_moments(self, bounds: Bounds) -> tuple[Floats, Floats]:
+        """Quadrature with a point mass on each bound and Gauss-Legendre nodes between them."""
         loc, scale = self.noisy.loc[..., None], self.noisy.scale[..., None]
         low, high = (
             np.where(np.isinf(end), end, self._warped(end))[:, None, None] for end in bounds
         )
-        a, b = (np.clip((end - loc) / scale, -_WHOLE, _WHOLE) for end in (low, high))
+        a, b = (
+            np.clip((end - loc) / scale, -_MAX_QUADRATURE_Z, _MAX_QUADRATURE_Z)
+            for end in (low, high)
+        )
         nodes, weights = np.polynomial.legendre.leggauss(_NODES // 2)
         u = (a + b) / 2 + (b - a) / 2 * nodes
         weights = weights * (b - a) / 2 * np.exp(-0.5 * u**2) / np.sqrt(2 * np.pi)
@@ -176,22 +185,21 @@ class ContinuousMarginals(CompoundMarginals):
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         return moments(y.reshape(len(y), -1), weights.reshape(len(y), -1))
 
-    def _nested(
-        self, bounds: Bounds | None, of_f: int, of_noise: int
+    def _nested_quadrature(
+        self, bounds: Bounds | None, n_latent: int, n_noise: int
     ) -> tuple[Floats, Floats, Floats]:
         """The mean and both parts of the variance, by quadrature over f and over the noise."""
-        values, weights = self.latent.nodes(of_f)
-        (nodes, node_weights), noise = gauss_hermite(of_noise), self._noise_at(slice(None))
+        values, weights = self.latent.nodes(n_latent)
+        (nodes, node_weights), noise = gauss_hermite(n_noise), self._noise_at(slice(None))
         assert noise is not None
         node_weights, given_f = np.outer(noise.weight, node_weights).ravel(), []
-        step = max(_CELLS // (values.shape[1] * len(node_weights)), 1)
+        step = max(_BLOCK_SIZE // (values.shape[1] * len(node_weights)), 1)
         for rows in (slice(start, start + step) for start in range(0, len(values), step)):
             f, added = values[rows], np.sqrt(noise.variance[rows])[:, :, None, :, None] * nodes
             added += noise.means[:, None]
             y = self._unwarped(f.reshape(*added.shape[:2], -1, 1, 1) + added).reshape(*f.shape, -1)
-            given_f.append(
-                moments(clip(y, bounds and (bounds[0][rows], bounds[1][rows])), node_weights)
-            )
+            y = clip(y, bounds and (bounds[0][rows], bounds[1][rows]))
+            given_f.append(moments(y, node_weights))
         means, variances = np.concatenate(given_f, axis=1)
         return *moments(means, weights), np.sum(weights * variances, axis=1)
 
@@ -206,8 +214,8 @@ class ContinuousMarginals(CompoundMarginals):
 
 
 def _clipped_normals(loc: Floats, scale: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
-    """The mean and variance of each normal, once clip."""
-    a, b = (np.clip((end - loc.T).T / scale, -_FAR, _FAR) for end in bounds)
+    """The mean and variance of each normal after clipping."""
+    a, b = (np.clip((end - loc.T).T / scale, -_MAX_Z, _MAX_Z) for end in bounds)
     below, above = ndtr(a), ndtr(-b)
     at_a, at_b = (np.exp(-0.5 * u**2) / np.sqrt(2 * np.pi) for u in (a, b))
     mean = a * below + b * above + at_a - at_b
@@ -218,15 +226,15 @@ def _clipped_normals(loc: Floats, scale: Floats, bounds: Bounds) -> tuple[Floats
 def _normal_mixture_crps(mixture: Mixture, y: Floats) -> Floats:
     """E|Y - y| - E|Y - Y'| / 2 in closed form, a component at a time to bound the memory."""
     weight, loc, variance = mixture.weight, mixture.loc, mixture.scale**2
-    total = np.sum(weight * _mean_size(loc - y[:, None], variance), axis=1)
-    total -= 0.5 * np.sum(weight**2 * _mean_size(np.zeros_like(loc), 2 * variance), axis=1)
+    total = np.sum(weight * _mean_absolute(loc - y[:, None], variance), axis=1)
+    total -= 0.5 * np.sum(weight**2 * _mean_absolute(np.zeros_like(loc), 2 * variance), axis=1)
     for c in range(1, len(weight)):
-        gaps = _mean_size(loc[:, :c] - loc[:, c, None], variance[:, :c] + variance[:, c, None])
+        gaps = _mean_absolute(loc[:, :c] - loc[:, c, None], variance[:, :c] + variance[:, c, None])
         total -= weight[c] * np.sum(weight[:c] * gaps, axis=1)
     return total
 
 
-def _mean_size(mean: Floats, variance: Floats) -> Floats:
+def _mean_absolute(mean: Floats, variance: Floats) -> Floats:
     """E|X| for X ~ N(mean, variance)."""
     width = np.sqrt(2 * variance)
     u = np.clip(mean / width, -30, 30)
@@ -235,15 +243,16 @@ def _mean_size(mean: Floats, variance: Floats) -> Floats:
 
 @final
 class CountMarginals(CompoundMarginals):
-    """`latent` is the logarithm of the mean count, and the variance of `noise` is the dispersion.
+    """A count whose log rate follows `latent`. The variance of `noise` holds its dispersion.
 
-    The mean is cut into narrow pieces, each as good as a gamma distribution, under which the count
-    is negative binomial. Bare nodes would give a comb wherever counts are large.
+    The rate is split into narrow log-normals. Each is matched by a gamma distribution, under which
+    the count is negative binomial. Plain quadrature would give a comb-shaped mass function wherever
+    counts are large.
     """
 
     @property
     def _dispersion(self) -> Floats:
-        """(cells, components)."""
+        """The dispersion, of shape (cells, components)."""
         assert self.noise is not None
         return np.broadcast_to(self.noise.variance[..., 0], self.latent.loc.shape)
 
@@ -258,7 +267,7 @@ class CountMarginals(CompoundMarginals):
         return logsumexp(nbinom.logpmf(y[:, None], size, p) + np.log(weight), axis=1)
 
     def ppf(self, level: Floats) -> Floats:
-        """By halving, from the range that Cantelli's inequality gives."""
+        """Bisect, starting from the bracket that Cantelli's inequality gives."""
         (mean, variance), (weight, size, p) = self.moments(), self._negative_binomials()
         odds = np.clip(level, 1e-300, 1 - 1e-15) / np.maximum(1 - level, 1e-15)
         low = np.maximum(np.floor(mean - 1.1 * np.sqrt(variance / odds)), 0) - 1
@@ -278,11 +287,10 @@ class CountMarginals(CompoundMarginals):
         )
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
-        """The sum of (F(k) - [k >= y])^2 over k, in strides that lengthen away from the middle."""
+        """The sum of (F(k) - [k >= y])^2 over k, in strides that grow away from the median."""
         low, middle, high = (self.ppf(np.full(len(y), q)) for q in (1e-4, 0.5, 1 - 1e-4))
         spread = np.maximum(middle - low, 8) / 2
-        low = clip(low, bounds)
-        high = clip(high + 1, bounds)
+        low, high = clip(low, bounds), clip(high + 1, bounds)
         inside, (start, end) = np.clip(y, low, high), np.arcsinh(([low, high] - middle) / spread)
         edges = np.round(middle + spread * np.sinh(np.linspace(start, end, _CRPS_TERMS)))
         edges = np.sort(np.vstack([edges, inside]), axis=0)
@@ -290,20 +298,20 @@ class CountMarginals(CompoundMarginals):
         for start, length in zip(edges, np.diff(edges, axis=0), strict=False):
             rows = length > 0
             below = _count_cdf(
-                weight, size[rows], p[rows], (start + (length - 1) / 2)[rows], whole=False
+                weight, size[rows], p[rows], (start + (length - 1) / 2)[rows], floor=False
             )
             total[rows] += length[rows] * (below - (start >= inside)[rows]) ** 2
         return total
 
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        mean, of_model, of_noise = self._moments(bounds)
-        return mean, of_model + of_noise
+        mean, epistemic, aleatoric = self._moments(bounds)
+        return mean, epistemic + aleatoric
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
         return self._moments(bounds)[1:]
 
     def _moments(self, bounds: Bounds | None) -> tuple[Floats, Floats, Floats]:
-        """The mean, and both parts of the variance."""
+        """The mean, and the epistemic and aleatoric variance."""
         if bounds is not None:
             log_rates, weights = self.latent.nodes(_CLIPPED_COUNT_NODES)
             dispersion = np.maximum(self._dispersion, _MIN_DISPERSION).repeat(
@@ -314,22 +322,19 @@ class CountMarginals(CompoundMarginals):
         weight, loc, scale, _ = self.latent
         means = np.exp(loc + scale**2 / 2)
         (mean, between), within = moments(means, weight), means**2 * np.expm1(scale**2)
-        return (
-            mean,
-            between + within @ weight,
-            mean + self._dispersion * (means**2 + within) @ weight,
-        )
+        aleatoric = mean + self._dispersion * (means**2 + within) @ weight
+        return mean, between + within @ weight, aleatoric
 
     def _negative_binomials(self) -> tuple[Floats, Floats, Floats]:
-        """Weights, and the two parameters of each negative binomial."""
+        """The mixture's weights, and SciPy's parameters n and p of each component."""
         (weight, loc, scale, _), (nodes, node_weights) = self.latent, gauss_hermite(_COUNT_NODES)
-        narrow = _WITHIN_SHARE * scale[..., None] ** 2
+        within = _WITHIN_SHARE * scale[..., None] ** 2
         mean = np.exp(
-            loc[..., None] + np.sqrt(1 - _WITHIN_SHARE) * scale[..., None] * nodes + narrow / 2
+            loc[..., None] + np.sqrt(1 - _WITHIN_SHARE) * scale[..., None] * nodes + within / 2
         )
-        extra = (1 + self._dispersion[..., None]) * np.exp(narrow) - 1
-        extra = np.broadcast_to(np.maximum(extra, _MIN_DISPERSION), mean.shape)
-        size, p = (a.reshape(len(loc), -1) for a in (1 / extra, 1 / (1 + extra * mean)))
+        dispersion = (1 + self._dispersion[..., None]) * np.exp(within) - 1
+        dispersion = np.broadcast_to(np.maximum(dispersion, _MIN_DISPERSION), mean.shape)
+        size, p = (a.reshape(len(loc), -1) for a in (1 / dispersion, 1 / (1 + dispersion * mean)))
         return np.outer(weight, node_weights).ravel(), size, p
 
 
@@ -340,21 +345,26 @@ def draw_counts(rate: Floats, dispersion: Floats, rng: np.random.Generator) -> F
 
 
 def _clipped_counts(mean: Floats, size: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
-    """The mean and variance of each negative binomial, once clip."""
+    """The mean and variance of each negative binomial after clipping."""
     low, high = np.clip(bounds, 0, _MAX_COUNT)[..., None]
 
-    def upto(count: Floats, order: int) -> Floats:
+    def partial_moment(count: Floats, order: int) -> Floats:
         """The share of the factorial moment of this order that comes from at most `count`."""
         share = betainc(size + order, np.maximum(count - order + 1, 1), size / (size + mean))
         return np.where(count >= order, share, 0)
 
-    below, above = upto(low, 0), np.where(high < _MAX_COUNT, 1 - upto(high - 1, 0), 0)
-    first = mean * (upto(high - 1, 1) - upto(low, 1))
-    second = mean**2 * (1 + 1 / size) * (upto(high - 1, 2) - upto(low, 2)) + first
+    below, above = (
+        partial_moment(low, 0),
+        np.where(high < _MAX_COUNT, 1 - partial_moment(high - 1, 0), 0),
+    )
+    first = mean * (partial_moment(high - 1, 1) - partial_moment(low, 1))
+    second = (
+        mean**2 * (1 + 1 / size) * (partial_moment(high - 1, 2) - partial_moment(low, 2)) + first
+    )
     centre = low * below + first + high * above
     return centre, np.maximum(low**2 * below + second + high**2 * above - centre**2, 0)
 
 
-def _count_cdf(weight: Floats, size: Floats, p: Floats, y: Floats, *, whole: bool = True) -> Floats:
-    count = np.clip(np.floor(y) if whole else y, 0, _MAX_COUNT)[:, None]
+def _count_cdf(weight: Floats, size: Floats, p: Floats, y: Floats, *, floor: bool = True) -> Floats:
+    count = np.clip(np.floor(y) if floor else y, 0, _MAX_COUNT)[:, None]
     return np.where(y >= 0, np.minimum(betainc(size, count + 1, p) @ weight, 1), 0.0)

@@ -8,30 +8,43 @@ from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.base import Bounds, Marginals, resample
-from deepwarp.core.marginals.mixture import moments, quantile_between
+from deepwarp.core.marginals.mixture import mixture_moments, quantile_between
 
 
 @final
 class GatedMixture(Marginals):
-    """It is `extreme` with some `chance`, whose own variance is `doubt`, and otherwise `usual`."""
+    """The target follows `extreme` with probability `gate`, and otherwise `usual`.
 
-    def __init__(self, usual: Marginals, extreme: Marginals, chance: Floats, doubt: Floats) -> None:
-        self._usual, self._extreme, self._chance, self._doubt = usual, extreme, chance, doubt
+    `gate_variance` is the posterior variance of that probability.
+    """
+
+    def __init__(
+        self, usual: Marginals, extreme: Marginals, gate: Floats, gate_variance: Floats
+    ) -> None:
+        self._usual, self._extreme, self._gate, self._gate_variance = (
+            usual,
+            extreme,
+            gate,
+            gate_variance,
+        )
 
     def without_cache(self) -> "GatedMixture":
         return GatedMixture(
-            self._usual.without_cache(), self._extreme.without_cache(), self._chance, self._doubt
+            self._usual.without_cache(),
+            self._extreme.without_cache(),
+            self._gate,
+            self._gate_variance,
         )
 
     def output(self, index: int, count: int) -> "GatedMixture":
         return self
 
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> "GatedMixture":
-        chances = self._chance[rows]
-        usual = self._usual.pool_rows(resample(rows, 1 - chances), smoothing, n_rows)
-        extreme = self._extreme.pool_rows(resample(rows, chances), smoothing, n_rows)
-        doubt = self._doubt[rows].mean(axis=1) + chances.var(axis=1)
-        return GatedMixture(usual, extreme, chances.mean(axis=1), doubt)
+        gates = self._gate[rows]
+        usual = self._usual.pool_rows(resample(rows, 1 - gates), smoothing, n_rows)
+        extreme = self._extreme.pool_rows(resample(rows, gates), smoothing, n_rows)
+        gate_variance = self._gate_variance[rows].mean(axis=1) + gates.var(axis=1)
+        return GatedMixture(usual, extreme, gates.mean(axis=1), gate_variance)
 
     def cdf(self, y: Floats) -> Floats:
         return np.minimum(self._mixed(lambda part: part.cdf(y)), 1)
@@ -40,72 +53,83 @@ class GatedMixture(Marginals):
         return self._mixed(lambda part: part.at_least(y))
 
     def logpdf(self, y: Floats) -> Floats:
-        usual = np.log1p(-self._chance) + self._usual.logpdf(y)
-        return np.logaddexp(usual, np.log(self._chance) + self._extreme.logpdf(y))
+        usual = np.log1p(-self._gate) + self._usual.logpdf(y)
+        return np.logaddexp(usual, np.log(self._gate) + self._extreme.logpdf(y))
 
     def ppf(self, level: Floats) -> Floats:
-        """The search is on the scale of arcsinh, since the parts lie orders of magnitude apart."""
-        bounds = np.arcsinh([self._usual.ppf(level), self._extreme.ppf(level)])
-        tried = bounds[0].copy()
+        """Search on the arcsinh scale, since the parts lie orders of magnitude apart."""
+        bracket = np.arcsinh([self._usual.ppf(level), self._extreme.ppf(level)])
+        values = bracket[0].copy()
 
         def cdf(value: Floats, cells: Ints) -> Floats:
-            tried[cells] = value
-            return self.cdf(np.sinh(tried))[cells]
+            values[cells] = value
+            return self.cdf(np.sinh(values))[cells]
 
-        return np.sinh(quantile_between(cdf, bounds.min(axis=0), bounds.max(axis=0), ndtri(level)))
+        return np.sinh(
+            quantile_between(cdf, bracket.min(axis=0), bracket.max(axis=0), ndtri(level))
+        )
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         usual, extreme = self._usual.sample(count, rng), self._extreme.sample(count, rng)
-        return np.where(rng.random(usual.shape) < self._chance, extreme, usual)
+        return np.where(rng.random(usual.shape) < self._gate, extreme, usual)
 
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
         mean, variance = self._usual.moments(bounds)
-        far, far_variance = self._extreme.moments(bounds)
-        gap, p = far - mean, self._chance
-        return mean + p * gap, (1 - p) * (variance + p * gap**2) + p * far_variance
+        extreme_mean, extreme_variance = self._extreme.moments(bounds)
+        gap, p = extreme_mean - mean, self._gate
+        return mean + p * gap, (1 - p) * (variance + p * gap**2) + p * extreme_variance
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        gap, p = self._extreme.moments(bounds)[0] - self._usual.moments(bounds)[0], self._chance
-        of_model = self._doubt * gap**2
+        gap, p = self._extreme.moments(bounds)[0] - self._usual.moments(bounds)[0], self._gate
+        epistemic = self._gate_variance * gap**2
         for part, share in (self._usual, 1 - p), (self._extreme, p):
-            of_model = of_model + (share**2 + self._doubt) * part.variance_parts(bounds)[0]
+            epistemic = (
+                epistemic + (share**2 + self._gate_variance) * part.variance_parts(bounds)[0]
+            )
         total = self.moments(bounds)[1]
-        return np.minimum(of_model, total), np.maximum(total - of_model, 0)
+        return np.minimum(epistemic, total), np.maximum(total - epistemic, 0)
 
-    def _mixed(self, question: Callable[[Marginals], Floats]) -> Floats:
-        return (1 - self._chance) * question(self._usual) + self._chance * question(self._extreme)
+    def _mixed(self, query: Callable[[Marginals], Floats]) -> Floats:
+        return (1 - self._gate) * query(self._usual) + self._gate * query(self._extreme)
 
 
 @final
 class HurdleMarginals(Marginals):
-    """It is `value` with some `chance`, whose own variance is `doubt`, and otherwise `rest`.
+    """The target is exactly `value` with probability `gate`, and otherwise follows `rest`.
 
-    `side` is -1 or 1 for the lower or the upper end. A draw of the rest that lies beyond `value`
-    stays there with the probability `leak`, and is otherwise clip to it.
+    `gate_variance` is the posterior variance of that probability. `side` is -1 if the point mass is
+    at the lower end of the range, and 1 at the upper. A draw of `rest` beyond `value` is kept with
+    probability `leak`, and is otherwise clipped to `value`.
     """
 
     def __init__(
-        self, rest: Marginals, value: float, side: int, leak: float, chance: Floats, doubt: Floats
+        self,
+        rest: Marginals,
+        value: float,
+        side: int,
+        leak: float,
+        gate: Floats,
+        gate_variance: Floats,
     ) -> None:
         self._rest, self._value, self._side, self._leak = rest, value, side, leak
-        self._chance, self._doubt = chance, doubt
-        # These are the factors on the rest's probabilities below the value and above it.
-        self._below, self._above = ((1 - chance) * (leak if side == s else 1) for s in (-1, 1))
+        self._gate, self._gate_variance = gate, gate_variance
+        # These factors scale the probabilities that `rest` has below and above the value.
+        self._below, self._above = ((1 - gate) * (leak if side == s else 1) for s in (-1, 1))
 
-    def _like(self, rest: Marginals, chance: Floats, doubt: Floats) -> "HurdleMarginals":
-        return HurdleMarginals(rest, self._value, self._side, self._leak, chance, doubt)
+    def _like(self, rest: Marginals, gate: Floats, gate_variance: Floats) -> "HurdleMarginals":
+        return HurdleMarginals(rest, self._value, self._side, self._leak, gate, gate_variance)
 
     def without_cache(self) -> "HurdleMarginals":
-        return self._like(self._rest.without_cache(), self._chance, self._doubt)
+        return self._like(self._rest.without_cache(), self._gate, self._gate_variance)
 
     def output(self, index: int, count: int) -> "HurdleMarginals":
         return self
 
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> "HurdleMarginals":
-        chances = self._chance[rows]
-        rest = self._rest.pool_rows(resample(rows, 1 - chances), smoothing, n_rows)
-        doubt = self._doubt[rows].mean(axis=1) + chances.var(axis=1)
-        return self._like(rest, chances.mean(axis=1), doubt)
+        gates = self._gate[rows]
+        rest = self._rest.pool_rows(resample(rows, 1 - gates), smoothing, n_rows)
+        gate_variance = self._gate_variance[rows].mean(axis=1) + gates.var(axis=1)
+        return self._like(rest, gates.mean(axis=1), gate_variance)
 
     def cdf(self, y: Floats) -> Floats:
         p = self._rest.cdf(y)
@@ -116,18 +140,18 @@ class HurdleMarginals(Marginals):
         return np.where(y > self._value, self._above * p, 1 - self._below * (1 - p))
 
     def mass(self, y: Floats) -> Floats:
-        under, over = self._off_the_value()
+        under, over = self._tail_probabilities()
         return np.where(y == self._value, 1 - under - over, self._factor(y) * self._rest.mass(y))
 
     @np.errstate(divide="ignore")
     def logpdf(self, y: Floats) -> Floats:
-        """At the value, it is the log of a probability."""
+        """At the point mass, this is a log probability."""
         elsewhere = np.log(self._factor(y)) + self._rest.logpdf(y)
         return np.where(y == self._value, np.log(self.mass(y)), elsewhere)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def ppf(self, level: Floats) -> Floats:
-        under, over = self._off_the_value()
+        under, over = self._tail_probabilities()
         cases = [level < under, 1 - level < over]
         inner = np.select(cases, [level / self._below, 1 - (1 - level) / self._above], 0.5)
         return np.where(cases[0] | cases[1], self._rest.ppf(inner), self._value)
@@ -137,53 +161,51 @@ class HurdleMarginals(Marginals):
         return np.where(rng.random(draws.shape) < self._factor(draws), draws, self._value)
 
     def moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        (mean, variance), p = self.rest_moments(bounds), self._chance
+        (mean, variance), p = self._rest_moments(bounds), self._gate
         return self._mixed(self._value, mean), (1 - p) * (variance + p * (mean - self._value) ** 2)
 
     def variance_parts(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        (mean, variance), p = self.rest_moments(bounds), self._chance
-        within = self._clipped_and_free(lambda e: self._rest.variance_parts(e)[0], bounds)
+        (mean, variance), p = self._rest_moments(bounds), self._gate
+        within = self._clipped_and_unclipped(lambda e: self._rest.variance_parts(e)[0], bounds)
         gap, within = mean - self._value, within @ [1 - self._leak, self._leak]
         total = (1 - p) * (variance + p * gap**2)
-        of_model = ((1 - p) ** 2 + self._doubt) * within + self._doubt * gap**2
-        return np.minimum(of_model, total), np.maximum(total - of_model, 0)
+        epistemic = ((1 - p) ** 2 + self._gate_variance) * within + self._gate_variance * gap**2
+        return np.minimum(epistemic, total), np.maximum(total - epistemic, 0)
 
-    def rest_moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
-        """Those of the rest, once it is clip."""
-        weights = np.array([1 - self._leak, self._leak])
-        means, variances = self._clipped_and_free(self._rest.moments, bounds)
-        mean, between = moments(means, weights)
-        return mean, between + variances @ weights
+    def _rest_moments(self, bounds: Bounds | None = None) -> tuple[Floats, Floats]:
+        """The mean and variance of `rest` after clipping at the point mass."""
+        means, variances = self._clipped_and_unclipped(self._rest.moments, bounds)
+        return mixture_moments(means, variances, np.array([1 - self._leak, self._leak]))
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
-        """A mixture's is its parts' mean, less the squared distance between their cdfs."""
+        """The CRPS of a mixture is its parts' mean, less the squared distance of their cdfs."""
         value, weights = np.full(len(y), self._value), np.array([1 - self._leak, self._leak])
         at_y, at_value = (
-            self._clipped_and_free(lambda e, at=at: self._rest.crps(at, e), bounds)  # type: ignore[misc]
+            self._clipped_and_unclipped(lambda e, at=at: self._rest.crps(at, e), bounds)  # type: ignore[misc]
             for at in (y, value)
         )
         overlap = weights.prod() * (at_value[:, 1] - at_value[:, 0])
-        alone = self._mixed(np.abs(y - value), at_y @ weights - overlap)
-        return alone - self._chance * (1 - self._chance) * (at_value @ weights - overlap)
+        mean_crps = self._mixed(np.abs(y - value), at_y @ weights - overlap)
+        return mean_crps - self._gate * (1 - self._gate) * (at_value @ weights - overlap)
 
-    def _clipped_and_free(
+    def _clipped_and_unclipped(
         self,
-        question: Callable[[Bounds | None], Floats | tuple[Floats, Floats]],
+        query: Callable[[Bounds | None], Floats | tuple[Floats, Floats]],
         bounds: Bounds | None,
     ) -> Floats:
-        """The answers for the rest that is clip and that which is not, along a new last axis."""
-        low, high = bounds or np.outer([-np.inf, np.inf], np.ones(len(self._chance)))
+        """Query `rest` with and without clipping at the point mass, along a new last axis."""
+        low, high = bounds or np.outer([-np.inf, np.inf], np.ones(len(self._gate)))
         value = np.full(len(low), self._value)
-        clip = question((low, value) if self._side > 0 else (value, high))
-        return np.stack([clip, question(bounds) if self._leak else clip], axis=-1)
+        clipped = query((low, value) if self._side > 0 else (value, high))
+        return np.stack([clipped, query(bounds) if self._leak else clipped], axis=-1)
 
-    def _off_the_value(self) -> tuple[Floats, Floats]:
-        """The probabilities of less and of more."""
-        value = np.full(len(self._chance), self._value)
+    def _tail_probabilities(self) -> tuple[Floats, Floats]:
+        """The probabilities of a target below the point mass and above it."""
+        value = np.full(len(self._gate), self._value)
         return self._below * self._rest.cdf(value), self._above * self._rest.at_least(value)
 
     def _factor(self, y: Floats) -> Floats:
         return np.where(y < self._value, self._below, self._above)
 
-    def _mixed(self, of_pile: Floats | float, of_rest: Floats) -> Floats:
-        return self._chance * of_pile + (1 - self._chance) * of_rest
+    def _mixed(self, of_mass: Floats | float, of_rest: Floats) -> Floats:
+        return self._gate * of_mass + (1 - self._gate) * of_rest

@@ -12,8 +12,10 @@ from deepwarp.core.flows.monotone import Increasing, apply, take
 from deepwarp.core.quadrature import gauss_hermite, split_normal
 
 _HALLEY_STEPS = 6
-_SETTLED = 1e-4  # a step, over the narrowest scale. The error after it is about its cube.
-LogScale = tuple[Tensor, Tensor]  # the mean and variance of g, where exp(g) multiplies the noise
+# Halley's method stops at this step, in units of the narrowest component. The error is then about
+# its cube.
+_HALLEY_TOLERANCE = 1e-4
+LogScale = tuple[Tensor, Tensor]  # the mean and variance of g, where exp(g) scales the noise
 
 
 class Noise(NamedTuple):
@@ -21,7 +23,7 @@ class Noise(NamedTuple):
 
     variance: Floats  # (rows, C, K); either of the first two axes may be 1
     weight: Floats
-    mean: Floats | None = None  # unless all are 0
+    mean: Floats | None = None  # None means that all are 0.
 
     @property
     def means(self) -> Floats:
@@ -29,12 +31,15 @@ class Noise(NamedTuple):
 
     @classmethod
     def normal(cls, variance: Floats) -> "Noise":
-        """Of one variance, or one for each row."""
+        """Gaussian noise with one variance, or with one for each row."""
         return cls(np.reshape(variance, (-1, 1, 1)), np.ones(1))
 
 
 class Mixture(NamedTuple):
-    """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c. Values come one a row."""
+    """Row n is G_nc(N(loc_nc, scale_nc^2)) with probability weight_c.
+
+    The methods take one value for each row.
+    """
 
     weight: Floats
     loc: Floats
@@ -42,7 +47,7 @@ class Mixture(NamedTuple):
     flow: Increasing | None = None
 
     def cdf(self, value: Floats, side: int = 1) -> Floats:
-        """With a `side` of -1, the probability of more than `value`."""
+        """The distribution function or, if `side` is -1, the survival function."""
         u = self._standardised(value)[0]
         return np.minimum(np.sum(self.weight * ndtr(u if side > 0 else -u), axis=1), 1)
 
@@ -57,50 +62,50 @@ class Mixture(NamedTuple):
         return logsumexp(log + np.log(self.weight), axis=1)
 
     def ppf(self, level: Floats) -> Floats:
-        """The root of the distribution function, on the probit scale where it is nearly a line."""
+        """Invert the distribution function on the probit scale, where it is nearly linear."""
         z = ndtri(level)
         if self.flow is not None:
             return self.bracketed_ppf(z)
         quantile = self._halley_ppf(z)
-        if (left := np.isnan(quantile)).any():
-            quantile[left] = self.of_rows(left).bracketed_ppf(z[left])
+        if (failed := np.isnan(quantile)).any():
+            quantile[failed] = self.of_rows(failed).bracketed_ppf(z[failed])
         return quantile
 
     @np.errstate(all="ignore")
     def _halley_ppf(self, z: Floats) -> Floats:
-        """From the normal of the same moments. It is NaN where a few steps do not settle it."""
-        mean, spread = moments(self.loc, self.weight)
-        value = mean + z * np.sqrt(spread + np.sum(self.weight * self.scale**2, axis=1))
+        """Halley's method from the moment-matched normal. It gives NaN unless it converges."""
+        mean, variance = mixture_moments(self.loc, self.scale**2, self.weight)
+        value = mean + z * np.sqrt(variance)
         quantile, rows = np.full(len(z), np.nan), np.arange(len(z))
-        loc, sharpness = self.loc, 1 / self.scale
+        loc, inv_scale = self.loc, 1 / self.scale
         for _ in range(_HALLEY_STEPS):
-            u = (value[:, None] - loc) * sharpness
+            u = (value[:, None] - loc) * inv_scale
             at = ndtri(np.einsum("nc,c->n", ndtr(u), self.weight))
-            heights = np.exp(0.5 * (at[:, None] ** 2 - u * u)) * sharpness * self.weight
-            slope = heights.sum(axis=1)
-            bend = at * slope - np.einsum("nc,nc,nc->n", heights, u, sharpness) / slope
+            densities = np.exp(0.5 * (at[:, None] ** 2 - u * u)) * inv_scale * self.weight
+            slope = densities.sum(axis=1)
+            curvature = at * slope - np.einsum("nc,nc,nc->n", densities, u, inv_scale) / slope
             newton = (z[rows] - at) / slope
-            value = value + newton / np.clip(1 + 0.5 * newton * bend, 0.5, 2)
-            going = ~(np.abs(newton) * sharpness.max(axis=1) < _SETTLED)
-            quantile[rows[~going]] = value[~going]
-            if not going.any():
+            value = value + newton / np.clip(1 + 0.5 * newton * curvature, 0.5, 2)
+            active = ~(np.abs(newton) * inv_scale.max(axis=1) < _HALLEY_TOLERANCE)
+            quantile[rows[~active]] = value[~active]
+            if not active.any():
                 break
-            if not going.all():
-                rows, value, loc, sharpness = (a[going] for a in (rows, value, loc, sharpness))
+            if not active.all():
+                rows, value, loc, inv_scale = (a[active] for a in (rows, value, loc, inv_scale))
         return quantile
 
     def bracketed_ppf(self, z: Floats) -> Floats:
-        """The quantile at the level ndtr(z), by a search that always bounds."""
+        """The quantile at the level ndtr(z), by a bracketing search that always converges."""
         # The mixture's quantile lies among those of its components.
-        low = self._push(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
-        high = self._push(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
+        low = self._transform(self.loc + self.scale * (z[:, None] - 0.01)).min(axis=1)
+        high = self._transform(self.loc + self.scale * (z[:, None] + 0.01)).max(axis=1)
         return quantile_between(lambda value, rows: self.of_rows(rows).cdf(value), low, high, z)
 
     def sample(self, count: int, rng: np.random.Generator, noise: Noise | None = None) -> Floats:
         """(rows, count) independent draws."""
         shape = (len(self.loc), count)
         index = np.arange(shape[0])[:, None], rng.choice(len(self.weight), shape, p=self.weight)
-        values = self.of_rows(index)._push(
+        values = self.of_rows(index)._transform(
             self.loc[index] + self.scale[index] * rng.standard_normal(shape)
         )
         if noise is None:
@@ -111,19 +116,19 @@ class Mixture(NamedTuple):
         return values + noise.means[kind] + np.sqrt(variance) * rng.standard_normal(shape)
 
     def nodes(self, count: int) -> tuple[Floats, Floats]:
-        """A quadrature rule for each row, with `count` nodes a component: values and weights."""
+        """Gauss-Hermite values and weights for each row, with `count` nodes per component."""
         nodes, weights = gauss_hermite(count)
-        values = self._push(self.loc[..., None] + self.scale[..., None] * nodes)
+        values = self._transform(self.loc[..., None] + self.scale[..., None] * nodes)
         return values.reshape(len(values), -1), np.outer(self.weight, weights).ravel()
 
-    def plus_noise(self, noise: Noise, pieces: int, reach: float) -> "Mixture":
-        """The mixture of value + noise. Under a flow, each normal first becomes `pieces`."""
+    def plus_noise(self, noise: Noise, pieces: int, limit: float) -> "Mixture":
+        """Convolve with the noise. Under a flow, each normal is first split into `pieces`."""
         mean, spread, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
         if self.flow is not None:
-            centres, weights, std = split_normal(pieces, reach)
+            centres, weights, std = split_normal(pieces, limit)
             nodes, node_weights = gauss_hermite(3)
             grid = centres[:, None] + std * nodes
-            values = self._push(self.loc[..., None, None] + self.scale[..., None, None] * grid)
+            values = self._transform(self.loc[..., None, None] + self.scale[..., None, None] * grid)
             mean, spread = moments(values, node_weights)
         scale = np.sqrt(spread[..., None] + noise.variance[:, :, None])
         loc = np.broadcast_to(mean[..., None] + noise.means, scale.shape).reshape(len(scale), -1)
@@ -134,16 +139,16 @@ class Mixture(NamedTuple):
         flow = None if self.flow is None else take(self.flow, index)
         return Mixture(self.weight, self.loc[index], self.scale[index], flow)
 
-    def _push(self, f: Floats) -> Floats:
+    def _transform(self, f: Floats) -> Floats:
         return f if self.flow is None else apply(self.flow, f, axes=2)
 
     def _standardised(self, value: Floats) -> tuple[Floats, Floats]:
-        """Where `value` lies under each component's normal: in standard units, and as f."""
+        """The z-score of `value` under each component, and its preimage f under the flow."""
         f = np.broadcast_to(value[:, None], self.loc.shape)
         if self.flow is not None:
             f = apply(self.flow, f, "inverse", axes=2)
             if np.isnan(f).any():
-                f = nan_to_infinite(f, value[:, None] > self._push(self.loc))
+                f = nan_to_infinite(f, value[:, None] > self._transform(self.loc))
         with np.errstate(over="ignore"):
             return (f - self.loc) / self.scale, f
 
@@ -151,18 +156,20 @@ class Mixture(NamedTuple):
 def quantile_between(
     cdf: Callable[[Floats, Ints], Floats], low: Floats, high: Floats, z: Floats
 ) -> Floats:
-    """The quantile at the level ndtr(z), where `cdf` takes values and the rows that they are of."""
+    """The quantile at the level ndtr(z), within a bracket. `cdf` takes values and their rows."""
 
-    def miss(value: Floats, rows: Ints) -> Floats:
+    def residual(value: Floats, rows: Ints) -> Floats:
         return np.clip(ndtri(cdf(value, rows)), -40, 9) - z[rows]
 
     result = np.where(z < 0, low, high)
     rows = np.flatnonzero(np.isfinite(z) & (low < high))
     if rows.size:
-        from scipy.optimize.elementwise import find_root  # which takes a while
+        from scipy.optimize.elementwise import find_root  # It is slow to import.
 
-        root = find_root(miss, (low[rows], high[rows]), args=(rows,), tolerances={"fatol": 1e-12}).x
-        result[rows] = np.where(np.isnan(root), result[rows], root)  # beyond float64's reach
+        root = find_root(
+            residual, (low[rows], high[rows]), args=(rows,), tolerances={"fatol": 1e-12}
+        ).x
+        result[rows] = np.where(np.isnan(root), result[rows], root)  # NaN means an overflow.
     return result
 
 
@@ -172,15 +179,21 @@ def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return mean, np.sum(weights * (values - mean[..., None]) ** 2, axis=-1)
 
 
+def mixture_moments(means: Floats, variances: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of a mixture whose components lie along the last axis."""
+    mean, between = moments(means, weights)
+    return mean, between + np.sum(weights * variances, axis=-1)
+
+
 def nan_to_infinite(mapped: Floats, above: Mask) -> Floats:
-    """A map gives NaN outside its domain. Such a value lies beyond one end of the line."""
+    """A flow gives NaN outside its domain. Such a value maps to plus or minus infinity."""
     return np.where(np.isnan(mapped), np.where(above, np.inf, -np.inf), mapped)
 
 
 class LatentMoments(NamedTuple):
-    """The last GP as S equally likely normals for each cell, each (cells, S), and their flows.
+    """The last GP of a model before any likelihood: S equally likely normals for each cell.
 
-    A cell is one output of one row. A row's outputs lie one after another.
+    The arrays are (cells, S). A cell is one output of one row, and a row's outputs are adjacent.
     """
 
     mean: Floats
@@ -190,19 +203,19 @@ class LatentMoments(NamedTuple):
 
     @classmethod
     def from_array(cls, table: Floats) -> "LatentMoments":
-        mean, variance, of_scale, its_variance = np.moveaxis(table, 1, 0)
-        return cls(mean, variance, None, (of_scale, its_variance))
+        mean, variance, scale_mean, scale_variance = np.moveaxis(table, 1, 0)
+        return cls(mean, variance, None, (scale_mean, scale_variance))
 
     @classmethod
     def concatenate(
         cls, parts: Sequence["LatentMoments"], places: Sequence[Ints]
     ) -> "LatentMoments":
-        """Each part holds the cells at its places."""
+        """Merge parts, each of which holds the cells at its `places`."""
         table = np.concatenate([part.to_array() for part in parts])
         return cls.from_array(table[np.argsort(np.concatenate(places))])
 
     def to_array(self) -> Floats:
-        """(cells, 4, S), if there is no flow."""
+        """Stack into (cells, 4, S). Any flow is dropped."""
         return np.stack(np.broadcast_arrays(self.mean, self.variance, *self.log_scale), axis=1)
 
     def mixture(self) -> Mixture:
