@@ -148,7 +148,7 @@ def main():
             common.run_missing(partial(run, options), tasks, RESULTS, options.jobs)
     from standings import report
 
-    groups = {"Small, as they come": SMALL, "Long, as they come": LONG, "Classic": list(SPLITS)}
+    groups = {"Small, unprepared": SMALL, "Long, unprepared": LONG, "Classic": list(SPLITS)}
     report(pd.read_csv(RESULTS), groups)
 
 

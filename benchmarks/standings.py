@@ -51,7 +51,7 @@ def standing(means):
     crps, rmse = (peers[f"{score}_ours"] / peers[score] for score in ("crps", "rmse"))
     return {
         "Our CRPS": f"{ours.crps:.{3 if ours.crps < 1000 else 5}g}",
-        "Best peer": PEERS.get(crps.idxmax()) if len(peers) else "",
+        "Best baseline": PEERS.get(crps.idxmax()) if len(peers) else "",
         "CRPS ratio": f"{crps.max():.2f}",
         "RMSE ratio": f"{rmse.max():.2f}",
         "90% coverage": f"{ours.coverage90:.0%}",

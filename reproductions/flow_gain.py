@@ -57,8 +57,8 @@ def tasks(splits):
 def table(results):
     keys = ["steps", "layers", "change", "set"]
     pairs = results.pivot(index=[*keys, "split"], columns="model", values="nll")
-    pairs["DTGP less DGP"] = (pairs["DTGP"] - pairs["DGP"]).map("{:+.3f}".format)
-    summary = pairs.groupby(keys).agg({"DGP": "mean", "DTGP": "mean", "DTGP less DGP": ", ".join})
+    pairs["DTGP minus DGP"] = (pairs["DTGP"] - pairs["DGP"]).map("{:+.3f}".format)
+    summary = pairs.groupby(keys).agg({"DGP": "mean", "DTGP": "mean", "DTGP minus DGP": ", ".join})
     return summary.round(3)
 
 

@@ -55,7 +55,7 @@ def table(results, cells):
         columns[f"paper's {model} (z)"] = part.dropna().apply(paper.format, axis=1)
     pairs = results.pivot(index=["layers", "set", "split"], columns="model", values="nll")
     gain = (pairs["DTGP"] - pairs["DGP"]).groupby(["layers", "set"])
-    return pd.DataFrame(columns | {"DTGP less DGP": gain.apply(common.mean_and_error)})
+    return pd.DataFrame(columns | {"DTGP minus DGP": gain.apply(common.mean_and_error)})
 
 
 def figure(cells, path):
