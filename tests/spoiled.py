@@ -76,7 +76,11 @@ def model(path, rng):
         if way > 0.93:
             del parent[key]
             how = f"{name} removed"
-    header = {"version": 1, "sha256": archive._digest(description, arrays), "content": description}
+    header = {
+        "version": archive.VERSION,
+        "sha256": archive._digest(description, arrays),
+        "content": description,
+    }
     return safetensors.numpy.save(arrays, {"deepwarp": json.dumps(header)}), how
 
 

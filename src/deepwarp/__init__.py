@@ -1,9 +1,9 @@
 """Deep Gaussian processes for tables: predictions with error bars, in one call."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
-
-from deepwarp.moved import leave_forwarders
 
 if TYPE_CHECKING:
     from deepwarp.analysis.campaign.suggestions import suggest
@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from deepwarp.analysis.shapley import explain
     from deepwarp.estimators.classifier import DeepGPClassifier
     from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
-    from deepwarp.estimators.loading import load
     from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.estimators.regressor import DeepGPRegressor
+    from deepwarp.estimators.saving import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = {
     "CollapsedDeepGPRegressor": "estimators.collapsed_regressor",
     "DeepGPLVM": "estimators.lvm",
     "explain": "analysis.shapley",
-    "load": "estimators.loading",
+    "load": "estimators.saving",
     "rank_depths": "analysis.depths",
     "DeepGPClassifier": "estimators.classifier",
     "sobol_indices": "analysis.sensitivity",
@@ -43,7 +43,21 @@ _HOMES = {
 }
 _MODULES = ("flows", "kernels", "likelihoods", "nn", "plot")
 
-leave_forwarders()
+
+class _RemovedModuleFinder:
+    """Pickles of the first release name modules that are gone.
+
+    Python asks this finder only for a module that no other has found.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("deepwarp.") or name.startswith("deepwarp.persistence"):
+            return None
+        return import_module("deepwarp.persistence.legacy.pickles").find_removed_module(name)
+
+
+sys.meta_path.append(_RemovedModuleFinder)
 
 
 def __getattr__(name: str) -> Any:

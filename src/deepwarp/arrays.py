@@ -1,6 +1,6 @@
 """The kinds of array, by name, and an even sample of positions."""
 
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,12 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Index = slice | Ints | Mask
+
+# A stored class declares the number of axes of each array, and `load` checks it.
+Vector = Annotated[Floats, 1]
+Matrix = Annotated[Floats, 2]
+Matrices = Annotated[Floats, 3]
+Indices = Annotated[Ints, 1]
 
 # NumPy's between compiled calls, and JAX's within one. The two libraries share no type.
 Tensor: TypeAlias = Any

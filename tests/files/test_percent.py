@@ -57,7 +57,9 @@ def test_the_command_writes_its_picks_with_the_sign_of_the_sheet(tmp_path, monke
 
 
 @pytest.mark.parametrize("had_dialect", [True, False])
-def test_a_model_that_learned_fractions_from_the_sign_goes_on_so(tmp_path, had_dialect):
+def test_a_model_that_learned_fractions_from_the_sign_goes_on_so(
+    tmp_path, had_dialect, monkeypatch
+):
     model = DeepGPRegressor(n_members=0).fit(pd.DataFrame({"share": SHARES / 100}), SHARES)
     model.save(tmp_path / "m.dw")
     content, arrays = read_archive(tmp_path / "m.dw")
@@ -66,7 +68,9 @@ def test_a_model_that_learned_fractions_from_the_sign_goes_on_so(tmp_path, had_d
     del dialect["fields"]["percent_as_fraction"]
     if had_dialect:
         encoding["dialect"] = json.loads(json.dumps(dialect).replace("fractions", "%"))
-    write_archive(tmp_path / "m.dw", content, arrays)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("deepwarp.persistence.archive.VERSION", 2)
+        write_archive(tmp_path / "m.dw", content, arrays)
     for cell in ("50%", 0.5):
         found = load(tmp_path / "m.dw").predict(pd.DataFrame({"share": [cell]}))
         assert found == pytest.approx(50, abs=0.1)

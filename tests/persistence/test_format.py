@@ -1,7 +1,6 @@
 """The format stands apart from the code: its names, its checks and its migrations."""
 
 import copy
-import dataclasses
 import pickle
 import pickletools
 import shutil
@@ -19,12 +18,13 @@ from released import cases
 
 import deepwarp
 from deepwarp import DeepGPRegressor, kernels, load
-from deepwarp.data import scaling
+from deepwarp.arrays import Floats
 from deepwarp.data.scaling import Scaling
-from deepwarp.persistence import archive, consistency, migrations, parts
+from deepwarp.persistence import archive, consistency, parts
 from deepwarp.persistence.checkpoints import Checkpoint
 from deepwarp.persistence.codec import Reader
-from deepwarp.persistence.schema import FITTED, PARTS
+from deepwarp.persistence.legacy import format_2, migrations
+from deepwarp.persistence.model_file import FILES
 
 RELEASE = ROOT / "tests" / "released" / "11a66cd"
 POISSON = RELEASE / "models" / "poisson.dw"
@@ -37,23 +37,13 @@ def rewritten(folder, change):
     return folder / "m.dw"
 
 
-def test_the_schema_names_every_class_and_each_of_its_fields():
-    def fields(kind):
-        return getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind)]
-
-    declared = {
-        n: [] if getattr(c, "_fields", 1) == () else fields(c) for n, c in parts.CLASSES.items()
-    }
-    assert {n: set(own) for n, own in declared.items()} == {n: set(own) for n, own in PARTS.items()}
-
-
 @pytest.mark.parametrize("path", sorted(RELEASE.glob("models/*.dw")), ids=lambda path: path.stem)
-def test_no_file_or_pickle_depends_on_what_a_class_is_called(path, tmp_path, request):
+def test_no_file_or_pickle_depends_on_where_a_class_is_defined(path, tmp_path, request):
     load(path, custom_objects=cases.CUSTOM).save(path := tmp_path / "before.dw")
     for number, kind in enumerate(
-        [*parts.CLASSES.values(), *(getattr(deepwarp, n) for n in FITTED)]
+        [*map(parts.stored_class, parts.PARTS), *(getattr(deepwarp, n) for n in FILES)]
     ):
-        for name in ("__name__", "__qualname__", "__module__"):
+        for name in ("__qualname__", "__module__"):
             request.addfinalizer(partial(setattr, kind, name, getattr(kind, name)))
             setattr(kind, name, f"moved{number}")
     model = load(path, custom_objects=cases.CUSTOM)
@@ -108,15 +98,9 @@ def test_a_pickle_keeps_what_a_file_would_not(tmp_path):
 def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypatch):
     """As if the next version stored a scaling's `scale` as `unit`, and the class had followed."""
 
-    def renamed(node):
-        if isinstance(node, dict):
-            inner = {key: renamed(own) for key, own in node.items()}
-            if node.get("type") == "Scaling":
-                inner["fields"]["unit"] = inner["fields"].pop("scale")
-            return inner
-        return [renamed(own) for own in node] if isinstance(node, list) else node
-
     class Later(Scaling):
+        __annotations__ = {"centre": Floats, "unit": Floats}
+        _fields = ("centre", "unit")
         unit = Scaling.scale
 
         def __new__(cls, centre, unit):
@@ -124,26 +108,33 @@ def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypat
 
     def to_next_version(stored):
         seen.append(stored)
-        return stored._replace(content=renamed(stored.content))
+        with monkeypatch.context() as tables:
+            tables.setattr(format_2, "RENAMED_PARTS", {})
+            tables.setattr(format_2, "RENAMED_FIELDS", {"Scaling": {"scale": "unit"}})
+            tables.setattr(format_2, "REWRITES", {})
+            return format_2.to_version_3(stored)
 
-    seen, before, earlier = [], load(POISSON), migrations.MIGRATIONS
+    seen, before, version = [], load(POISSON), archive.VERSION
     pickled, wanted = pickle.dumps(before), before.predict(cases.X)
-    monkeypatch.setattr(scaling, "Scaling", Later)
-    monkeypatch.setitem(
-        PARTS, "Scaling", dict.fromkeys(["centre", "unit"], PARTS["Scaling"]["scale"])
-    )
+    monkeypatch.setattr(parts, "Later", Later, raising=False)
+    monkeypatch.setitem(parts.PARTS, "Scaling", "persistence.parts.Later")
     with pytest.raises(ValueError, match=r"\.scale'"):
         load(POISSON)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*earlier, to_next_version])
+    monkeypatch.setitem(migrations.MIGRATIONS, version, to_next_version)
+    monkeypatch.setattr(archive, "VERSION", version + 1)
     for model in (load(POISSON), pickle.loads(pickled)):
         np.testing.assert_array_equal(model.predict(cases.X), wanted)
     assert Checkpoint(RELEASE / "checkpoints" / "blend", writes=False).read("member-0")["count"] > 0
     model.save(tmp_path / "2.dw")
     np.testing.assert_array_equal(load(tmp_path / "2.dw").predict(cases.X), wanted)
-    assert len(seen) == 3  # and not the file of that version
-    monkeypatch.setattr(migrations, "MIGRATIONS", earlier)
-    with pytest.raises(ValueError, match=rf"version {len(earlier) + 2}.*upgrade"):
+    assert len(seen) == 3  # The file of the new version needs no migration.
+    monkeypatch.setattr(archive, "VERSION", version)
+    with pytest.raises(ValueError, match=rf"version {version + 1}.*upgrade"):
         load(tmp_path / "2.dw")
+
+
+def _runs(content):
+    return content["model"]["fields"]["runs"]["array"]
 
 
 def _likelihood(content):
@@ -160,8 +151,8 @@ def _likelihood(content):
         (lambda c, a: c.update(estimator="DeepGPRanker"), "DeepGPRanker.*newer release"),
         (lambda c, a: _likelihood(c)["fields"].clear(), "damaged.*lacks.*likelihood.offset"),
         (lambda c, a: _likelihood(c).update(type="Exp", fields={}), "damaged.*likelihood holds"),
-        (lambda c, a: a.update(runs=np.ones(3)), "damaged.*runs holds the wrong kind"),
-        (lambda c, a: a.pop("runs"), "damaged.*runs holds the wrong kind"),
+        (lambda c, a: a.update({_runs(c): np.ones(3)}), "damaged.*runs holds the wrong kind"),
+        (lambda c, a: a.pop(_runs(c)), "damaged.*runs holds the wrong kind"),
         (lambda c, a: c["fitted"]["fields"].update(n_iter="9"), "damaged.*fitted.n_iter holds"),
     ],
 )

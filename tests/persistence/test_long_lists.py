@@ -3,7 +3,7 @@
 import pytest
 
 from deepwarp.persistence.archive import read_archive, write_archive
-from deepwarp.persistence.faults import DamagedFileError
+from deepwarp.persistence.errors import DamagedFileError
 
 
 def test_many_ids_stay_out_of_the_header_and_under_the_checksum(tmp_path):

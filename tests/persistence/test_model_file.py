@@ -68,7 +68,7 @@ def test_files_of_released_formats_still_predict_the_same(name):
         (lambda content: content[:-10], "truncated or damaged"),
         (lambda content: content[:200], "truncated or damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-        (lambda content: content.replace(b'version\\": 2', b'version\\": 9'), "version 9.*upgrade"),
+        (lambda content: content.replace(b'version\\": 3', b'version\\": 9'), "version 9.*upgrade"),
         (lambda content: b"", "not a deepwarp model"),
         (lambda content: b"a,b\n1,2\n", "not a deepwarp model"),
         (lambda content: pickle.dumps({"a": 1}), "not a deepwarp model"),

@@ -19,7 +19,9 @@ from released.surface import losses, surface
 from deepwarp import load
 from deepwarp.persistence.archive import read_archive
 from deepwarp.persistence.checkpoints import Checkpoint
-from deepwarp.persistence.schema import FITTED, PARTS, STATE
+from deepwarp.persistence.model_file import FILES
+from deepwarp.persistence.parts import PARTS, stored_class
+from deepwarp.persistence.schema import field_names, field_types
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent for path in HERE.glob("*/surface.json"))
@@ -75,7 +77,8 @@ def test_a_grid_search_predicts_as_it_did(path):
 def test_a_checkpoint_is_taken_up_where_it_stood(path, tmp_path, monkeypatch):
     (model, data, halved), folder = cases.checkpoints()[path.name], tmp_path / "kept"
     shutil.copytree(path, folder)
-    stages = {own.stem for own in folder.iterdir()} - {"fit"}
+    # The first release also stored the stages of its exact GPs, which no fit resumes.
+    stages = {own.stem for own in folder.iterdir() if not own.stem.startswith("exact")} - {"fit"}
     before = {name: Checkpoint(folder, writes=False).read(name) for name in stages}
     written, write = {}, Checkpoint.write
 
@@ -114,8 +117,9 @@ def test_every_name_on_disk_is_in_a_frozen_file():
     for path in (*HERE.glob("*/models/*.dw"), *HERE.glob("*/checkpoints/*/*.checkpoint")):
         content = read_archive(path).content
         visit(content.get("estimator"), content | content.get("fitted", {}).get("fields", {}))
-    tables = [*PARTS.items(), *FITTED.items(), *STATE.items()]
-    fields = {(owner, name) for owner, own in tables for name in own}
+    kinds = [(name, stored_class(name)) for name in PARTS] + list(FILES.items())
+    kinds += [(name, field_types(kind)["fitted"]) for name, kind in FILES.items()]
+    fields = {(owner, name) for owner, kind in kinds for name in field_names(kind)}
     assert ({*PARTS} | fields) - present == set()
     assert {name for _, name in fields} - filled == set()
 

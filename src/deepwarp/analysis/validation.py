@@ -19,7 +19,7 @@ from deepwarp.estimators.base import configure_subfit, parallel_fits
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import Supervised, encode_rows, fitted_of
-from deepwarp.persistence.checkpoints import checksum
+from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.distribution import of_output
 from deepwarp.training import jobs
 

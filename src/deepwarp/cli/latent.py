@@ -138,8 +138,8 @@ def describe_view(name: str, view: "pd.DataFrame") -> str:
 
 
 def _load_model(request: StudyOptions, of_a_fit: Sequence[str]) -> "DeepGPLVM | None":
-    from deepwarp.estimators.loading import load
     from deepwarp.estimators.lvm import DeepGPLVM
+    from deepwarp.estimators.saving import load
 
     path = request.model
     if request.refit and path is None:

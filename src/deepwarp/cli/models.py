@@ -19,8 +19,8 @@ from deepwarp.data.columns.kinds import Datetime, Numeric
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.tables import Table
 from deepwarp.estimators.classifier import DeepGPClassifier
-from deepwarp.estimators.loading import load
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.saving import load
 from deepwarp.estimators.supervised import (
     Supervised,
     encode_table,

@@ -34,7 +34,8 @@ from deepwarp.data.validation import (
     mask_sentinels,
 )
 from deepwarp.estimators.saving import Saveable, plain_arguments
-from deepwarp.persistence.checkpoints import Checkpoint, checksum, is_of_format_1
+from deepwarp.persistence.checkpoints import Checkpoint, predates
+from deepwarp.persistence.codec import checksum
 from deepwarp.runtime.distributed import broadcast_from_first, is_follower, mesh_of, require_same
 from deepwarp.training.context import RunContext
 
@@ -166,7 +167,7 @@ def file_stream(estimator: Estimator, whole: Chunk, known: Encoding | None) -> S
     column = find(noise) if in_column else None
     # A column without a name is a data frame's index.
     inputs = [name for name in source.head.columns if name not in (*targets, weights, column, "")]
-    old = is_of_format_1(getattr(estimator, "checkpoint", None))
+    old = predates(getattr(estimator, "checkpoint", None), "levels")
     roles = ColumnRoles(
         targets, inputs, weights=weights, noise=column, known=noise, finds_levels=not old
     )

@@ -17,7 +17,8 @@ from deepwarp.inference.base import Job, Result
 from deepwarp.inference.diagnostics import warn_of_unused_rows
 from deepwarp.inference.efforts import Task
 from deepwarp.inference.preparation import Earlier, Preparation, prepared
-from deepwarp.persistence.checkpoints import checksum, is_of_format_1
+from deepwarp.persistence.checkpoints import predates
+from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class DeepGPEstimator(Supervised):
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         (context, digest), earlier = self._context(), self._earlier()
         # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
-        old = is_of_format_1(self.get_params()["checkpoint"])
+        old = predates(self.get_params()["checkpoint"], "levels")
         with locate_errors(stream.sample.place):
             like = earlier and earlier.fitted.encoding
             intake = self._preprocess(stream, digest, like, numbered=not old)

@@ -36,7 +36,8 @@ from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prep
 from deepwarp.inference.collapsed.fit import require_memory
 from deepwarp.inference.collapsed.recipe import Recipe, settle_recipe
 from deepwarp.models.collapsed.parents import Timeline
-from deepwarp.persistence.checkpoints import checksum, has_first_defaults
+from deepwarp.persistence.checkpoints import predates
+from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.latent.times import time_kernel, training_times
 
 _DIMS, _INDUCING = 10, 50
@@ -253,7 +254,7 @@ class DeepGPLVM(LatentModel):
         # A tuple asks for the paper's hierarchy, and minibatches for a long training.
         is_quick = not isinstance(self.latent_dims, tuple | list)
         is_quick &= self.batch_size is None or is_auto(self.batch_size)
-        several = is_quick and not has_first_defaults(self.checkpoint)
+        several = is_quick and not predates(self.checkpoint, "restarts")
         auto = {
             "latent_dims": min(_DIMS, bearable),
             "n_inducing": min(_INDUCING, n_rows),

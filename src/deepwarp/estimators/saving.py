@@ -1,9 +1,10 @@
-"""An estimator, into a model file or a pickle."""
+"""Saving an estimator to a model file or a pickle, and loading it."""
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,20 +12,22 @@ from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
 from deepwarp.core.trees import is_module
+from deepwarp.data.files.paths import PathLike
 from deepwarp.data.validation import as_pandas, has_feature_names
-from deepwarp.persistence.archive import is_archive, write_archive
+from deepwarp.persistence.archive import VERSION, is_archive, read_archive, write_archive
 from deepwarp.persistence.codec import Reader, Writer
-from deepwarp.persistence.format_1 import as_records
-from deepwarp.persistence.migrations import current_version, migrated
-from deepwarp.persistence.parts import CLASSES, imported
-from deepwarp.persistence.schema import FITTED, STATE
-from deepwarp.persistence.values import Json, Stored
-
-Attributes = dict[str, object]
+from deepwarp.persistence.errors import explain_load_errors, newer_release_error, require
+from deepwarp.persistence.model_file import (
+    FILES,
+    attributes_from_pickle,
+    encode_estimator,
+    estimator_attributes,
+)
+from deepwarp.persistence.schema import Fields, check_fields
 
 # These say where a fit is run, which does not carry over to wherever its file is opened.
-_OF_THE_MACHINE = ("n_jobs", "devices", "checkpoint")
-_IN_PICKLES = "deepwarp model"  # a key among the attributes
+_RUNTIME_ARGUMENTS = ("n_jobs", "devices", "checkpoint")
+_PICKLE_KEY = "deepwarp model"  # A pickle's state holds the content of a model file under this key.
 
 
 class Saveable(BaseEstimator):
@@ -43,12 +46,12 @@ class Saveable(BaseEstimator):
                 f"{path} exists, and is no deepwarp model. Give another name, or force=True to "
                 "replace it."
             )
-        writer, attributes = Writer(imported()), dict(vars(self))
-        content = _content(self._name_on_disk, plain_arguments(self), attributes, writer)
+        writer, attributes = Writer(), dict(vars(self))
+        content = encode_estimator(self._name_on_disk, plain_arguments(self), attributes, writer)
         write_archive(path, content, writer.arrays)
 
     def _check_loaded(self) -> None:
-        """Raise a `FormatError` unless the parts out of a file fit together."""
+        """Raise a `FormatError` unless the parts that were loaded fit together."""
         raise NotImplementedError
 
     def __copy__(self) -> Self:
@@ -61,85 +64,63 @@ class Saveable(BaseEstimator):
             return deepwarp._unfitted, (name,), self.__getstate__()
         return object.__new__, (type(self),), self.__getstate__()
 
-    def __getstate__(self) -> Attributes:
-        others, kept = dict(super().__getstate__()), list[object]()
-        modules = [k for k, value in others.items() if _is_argument(k) and _has_modules(value)]
-        arguments, writer = {k: others.pop(k) for k in modules}, Writer(imported(), kept)
-        content = _content(self._name_on_disk, arguments, others, writer)
-        packed = current_version(), content, writer.arrays, writer.custom, kept
-        return others | {_IN_PICKLES: packed}
+    def __getstate__(self) -> Fields:
+        state, writer = dict(super().__getstate__()), Writer(for_pickle=True)
+        with_modules = [k for k, value in state.items() if _is_argument(k) and _has_modules(value)]
+        arguments = {name: state.pop(name) for name in with_modules}
+        content = encode_estimator(self._name_on_disk, arguments, state, writer)
+        encoded = VERSION, content, writer.arrays, writer.custom, writer.pickled
+        return state | {_PICKLE_KEY: encoded}
 
-    def __setstate__(self, state: Attributes) -> None:
+    def __setstate__(self, state: Fields) -> None:
         state = dict(state)
-        packed = state.pop(_IN_PICKLES, None)
-        if "_posterior" in state:  # the first release pickled every attribute as it was
-            packed = _packed_as_then(self._name_on_disk, state)
-        if isinstance(packed, tuple):
-            version, content, arrays, custom, kept = packed
-            content, arrays = migrated(Stored(content, arrays), version)
-            arguments, fitted = attributes_of(content, Reader(CLASSES, arrays, custom, kept))
-            state = arguments | fitted | state
+        if isinstance(encoded := state.pop(_PICKLE_KEY, None), tuple):
+            state = attributes_from_pickle(*encoded) | state
+        elif "_posterior" in state:  # The first release pickled every attribute as it was.
+            from deepwarp.persistence.legacy.pickles import convert_attributes
+
+            state = convert_attributes(self._name_on_disk, state)
         # An argument that is newer than the pickle has its default.
         declared = inspect.signature(type(self).__init__).parameters.values()
         state = {p.name: p.default for p in declared if p.default is not p.empty} | state
         super().__setstate__(state)
 
 
-class Opened(NamedTuple):
-    arguments: Attributes
-    fitted: Attributes
+def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
+    """Open a model written by `save` or by the command.
+
+    `custom_objects` lists the classes of your own kernels and flows, if the model uses any.
+    """
+    custom = tuple(custom_objects)
+    if not all(isinstance(kind, type) and dataclasses.is_dataclass(kind) for kind in custom):
+        raise ValueError(f"custom_objects must list classes, such as [MyFlow]; got {custom!r}.")
+    content, arrays = read_archive(path)
+    with explain_load_errors(path):
+        require(isinstance(content.get("estimator"), str), "it names no estimator")
+        if (name := str(content["estimator"])) not in FILES:
+            raise newer_release_error(f"a {name[:80]!r}")
+        check_fields(values := Reader(arrays, custom).decode_fields(content), FILES[name])
+        estimator = getattr(deepwarp, name)()
+        for unknown in cast(Fields, values["arguments"]).keys() - estimator.get_params().keys():
+            raise newer_release_error(f"an argument {unknown[:80]!r}")
+        vars(estimator).update(estimator_attributes(values))
+        estimator._check_loaded()
+    return estimator
 
 
-def attributes_of(content: dict[str, Json], reader: Reader) -> Opened:
-    """The inverse of `_content`."""
-    parts, name = reader.record(content), str(content["estimator"])
-    arguments, fitted, names = parts["arguments"], parts["fitted"], parts["feature_names"]
-    assert isinstance(arguments, dict) and isinstance(fitted, dict)
-    attributes = {f"{key}_": value for key, value in fitted.items()}
-    attributes |= {f"_{key}": parts[key] for key in STATE[name] if key in parts}
-    if names is not None:
-        attributes["feature_names_in_"] = np.array(names, dtype=object)
-    return Opened(arguments, attributes)
-
-
-def _content(
-    name: str, arguments: Attributes, attributes: Attributes, writer: Writer
-) -> dict[str, Json]:
-    """What it writes is taken out of `attributes`."""
-    names = attributes.pop("feature_names_in_", None)
-    parts: dict[str, object] = {
-        "estimator": name,
-        "written_by": deepwarp.__version__,
-        "arguments": arguments,
-        "fitted": {k: attributes.pop(f"{k}_") for k in FITTED[name] if f"{k}_" in attributes},
-        "feature_names": tuple(names) if isinstance(names, Iterable) else None,
-    }
-    parts |= {k: attributes.pop(f"_{k}") for k in STATE[name] if f"_{k}" in attributes}
-    return {key: writer.encode(part, key) for key, part in parts.items()}
-
-
-def _packed_as_then(name: str, state: Attributes) -> tuple[object, ...]:
-    """What a file of the first release would hold, taken out of `state`."""
-    keys = ("posterior", "encoding", "encodings", "fingerprints", "runs", "unnamed_width")
-    parts = {k: as_records(state.pop(f"_{k}")) for k in keys if f"_{k}" in state}
-    writer = Writer(imported(), kept := list[object]())
-    content = _content(name, {}, state, writer) | {k: writer.encode(v, k) for k, v in parts.items()}
-    return 1, content, writer.arrays, writer.custom, kept
-
-
-def plain_arguments(estimator: BaseEstimator) -> Attributes:
-    """As a file can hold them."""
+def plain_arguments(estimator: BaseEstimator) -> Fields:
+    """The constructor's arguments, in forms that a file can hold."""
     arguments = {
-        k: v for k, v in estimator.get_params(deep=False).items() if k not in _OF_THE_MACHINE
+        k: v for k, v in estimator.get_params(deep=False).items() if k not in _RUNTIME_ARGUMENTS
     }
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None
-    if isinstance(views := arguments.get("views"), Mapping):  # a range or an index has no JSON
-        arguments["views"] = {str(name): _plain(members) for name, members in views.items()}
+    if isinstance(views := arguments.get("views"), Mapping):  # JSON has no range and no index.
+        arguments["views"] = {str(name): _plain_list(members) for name, members in views.items()}
     if isinstance(warps := arguments.get("input_warp"), Mapping):
         arguments["input_warp"] = {str(column): warp for column, warp in warps.items()}
     for name in arguments.keys() & {"missing_values", "counts"}:
-        arguments[name] = _plain(arguments[name])
+        arguments[name] = _plain_list(arguments[name])
     names = getattr(estimator, "target_name_", None)
     by_position = dict(enumerate(names if isinstance(names, tuple) else ()))
     for name in arguments.keys() & {"likelihood", "target_warp", "noise", "target_bounds"}:
@@ -158,13 +139,13 @@ def _plain_noise(noise: object) -> object:
 
 
 def _plain_bounds(value: object) -> object:
-    """JSON has no infinity."""
+    """An infinite bound becomes None, since JSON has no infinity."""
     if not isinstance(value, tuple | list):
         return value
     return tuple(None if end in (-np.inf, np.inf) else end for end in value)
 
 
-def _plain(members: object) -> object:
+def _plain_list(members: object) -> object:
     if not isinstance(members, Iterable) or isinstance(members, str):
         return members
     # A set's order differs from one process to the next.

@@ -44,7 +44,7 @@ from deepwarp.data.validation import (
 )
 from deepwarp.estimators.base import Estimator, is_path, model_read_options, validate_inputs
 from deepwarp.exceptions import warn
-from deepwarp.persistence.checkpoints import checksum
+from deepwarp.persistence.codec import checksum
 from deepwarp.persistence.consistency import check_fitted
 from deepwarp.persistence.parts import name_on_disk
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std

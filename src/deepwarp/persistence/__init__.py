@@ -1,1 +1,1 @@
-"""The format of model files, checkpoints and pickles. Nothing here knows a class."""
+"""The format of model files, checkpoints and pickles, as docs/model-file.md describes it."""

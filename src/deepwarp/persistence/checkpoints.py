@@ -1,66 +1,69 @@
 """A folder that holds a fit's progress, and says which data and settings it belongs to.
 
-A fit is a fixed sequence of stages. Run again, it takes each stage up from that stage's file.
+A fit is a fixed sequence of stages. When it is run again, each stage resumes from its own file.
 """
 
 import errno
-import json
 import os
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, cast, final
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, cast, final
 
 import deepwarp
+from deepwarp.arrays import Floats, Vector
 from deepwarp.data.files.paths import check_writable
 from deepwarp.data.preprocessing import Checksums
-from deepwarp.persistence.archive import read_archive, version_of, write_archive
-from deepwarp.persistence.checking import check
-from deepwarp.persistence.codec import Reader, Writer
-from deepwarp.persistence.faults import DamagedFileError, FormatError, opening
-from deepwarp.persistence.parts import CLASSES, imported
-from deepwarp.persistence.schema import STAGE_FILE
-from deepwarp.persistence.values import Json
+from deepwarp.persistence.archive import Json, read_archive, write_archive
+from deepwarp.persistence.codec import Reader, Writer, checksum
+from deepwarp.persistence.errors import DamagedFileError, FormatError, explain_load_errors
+from deepwarp.persistence.schema import check_fields
 from deepwarp.training.context import TrainingState
 
-_ABOUT = "fit"
-# It rises when "auto" comes to choose other stages, so that a fit that has begun can keep its own.
-_DEFAULTS = 2
+if TYPE_CHECKING:
+    from deepwarp.models.collapsed.amortised.model import Amortised
+    from deepwarp.models.collapsed.bound import Hierarchy
+    from deepwarp.models.dsvi.model import DeepGP
+
+_MANIFEST = "fit.checkpoint"
 
 
-def checksum(value: object) -> int:
-    """Of anything that a model file can hold."""
-    writer = Writer(imported())
-    crc = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
-    for array in writer.arrays.values():
-        crc = zlib.crc32(array.tobytes(), crc)
-    return crc
+class _Stage(TypedDict):
+    model: "DeepGP | Hierarchy | Amortised"
+    curve: Vector
 
 
-def is_of_format_1(folder: object) -> bool:
-    """Such a fit goes on with its rows as they were then read: without rare levels or piles."""
-    if not isinstance(folder, str | os.PathLike):
-        return False
-    return version_of(Path(folder, f"{_ABOUT}.checkpoint")) == 1
+class _AdamStage(_Stage):
+    first_moment: "DeepGP | Hierarchy | Amortised"
+    second_moment: "DeepGP | Hierarchy | Amortised"
+    good: "DeepGP | Hierarchy | Amortised"
+    count: int
+    end: int
+    steady_end: int
+    good_step: int
+    failures: int
 
 
-def has_first_defaults(folder: object) -> bool:
-    """Under those, a latent model has one start."""
-    if not isinstance(folder, str | os.PathLike):
-        return False
-    path = Path(folder, f"{_ABOUT}.checkpoint")
-    try:
-        with opening(path):
-            return "defaults" not in read_archive(path).content
-    except (OSError, DamagedFileError):
-        return False
+class _LBFGSStage(_Stage):
+    n_rounds: int
+    gain: float | None
+    stuck: bool
+
+
+class _FinishedStage(_Stage):
+    value: float
+
+
+class _StageFile(TypedDict):
+    """A stage without a `model` holds named arrays and numbers, such as an exact GP's optimum."""
+
+    progress: _AdamStage | _LBFGSStage | _FinishedStage | dict[str, Floats]
 
 
 @final
 class Checkpoint:
-    """Of several processes, only one `writes`."""
+    """When several processes share a fit, all of them read, and only one `writes`."""
 
     def __init__(self, folder: object, *, writes: bool) -> None:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
@@ -69,45 +72,42 @@ class Checkpoint:
         self._custom, self._warned = list[type](), False
 
     def claim(self, kind: str, arguments: dict[str, object], digest: Checksums, seed: int) -> int:
-        """Refuse a folder of another fit. Returns the seed: `seed`, unless a fit has begun."""
-        (writer := Writer(imported())).encode(arguments, "arguments")
+        """Refuse the folder of another fit. Return the seed of the fit in it, or else `seed`."""
+        (writer := Writer()).encode(arguments, "arguments")
         self._custom = writer.custom
         settings = {name: [checksum(value), repr(value)[:80]] for name, value in arguments.items()}
-        about = _About(kind, dict(settings), digest.n_rows, dict(digest.parts), seed)
-        path = self._path(_ABOUT)
-        with self._unless_full():
+        manifest = _Manifest(kind, dict(settings), digest.n_rows, dict(digest.parts), seed)
+        path = self._folder / _MANIFEST
+        with self._tolerate_full_disk():
             if self._writes:
                 self._make_folder()
         if not path.exists():
             if any(self._folder.glob("*.checkpoint")) and self._writes:
-                raise self._refusal(f"has lost its {path.name}")
-            with self._unless_full():
+                raise self._mismatch_error(f"has lost its {path.name}")
+            with self._tolerate_full_disk():
                 if self._writes:
-                    origin: dict[str, Json] = {
-                        "written_by": deepwarp.__version__,
-                        "defaults": _DEFAULTS,
-                    }
-                    write_archive(path, about._asdict() | origin, {})
+                    content = manifest._asdict() | {"written_by": deepwarp.__version__}
+                    write_archive(path, content, {})
             return seed
         try:
-            with opening(path):
-                earlier = _About.of(read_archive(path).content)
+            with explain_load_errors(path):
+                earlier = _Manifest.from_json(read_archive(path).content)
         except DamagedFileError:
-            raise self._refusal("is damaged") from None
-        if difference := earlier.difference(about):
-            raise self._refusal(difference)
+            raise self._mismatch_error("is damaged") from None
+        if difference := earlier.difference(manifest):
+            raise self._mismatch_error(difference)
         return earlier.seed
 
     def read(self, name: str) -> TrainingState | None:
         if not (path := self._path(name)).exists():
             return None
         try:
-            with opening(path):
-                check(stored := read_archive(path), STAGE_FILE)
-                progress = Reader(CLASSES, stored.arrays, self._custom).decode(
-                    stored.content["progress"]
+            with explain_load_errors(path):
+                content, arrays = read_archive(path)
+                check_fields(
+                    stage := Reader(arrays, self._custom).decode_fields(content), _StageFile
                 )
-                return cast(TrainingState, progress)
+                return cast(TrainingState, stage["progress"])
         except DamagedFileError:
             warnings.warn(f"{path} is damaged, so that stage starts afresh.", stacklevel=1)
             return None
@@ -116,8 +116,7 @@ class Checkpoint:
         """A failure costs no more than the chance to resume, so the fit goes on."""
         if not self._writes:
             return
-        writer = Writer(imported())
-        content = {"progress": writer.encode(progress, "progress")}
+        content = {"progress": (writer := Writer()).encode(progress, "progress")}
         try:
             write_archive(self._path(name), content, writer.arrays)
         except OSError as error:
@@ -128,7 +127,7 @@ class Checkpoint:
             self._warned = True
 
     @contextmanager
-    def _unless_full(self) -> Iterator[None]:
+    def _tolerate_full_disk(self) -> Iterator[None]:
         """A fold or a depth begins in the middle of the work, which a full disk should not end."""
         try:
             yield
@@ -149,26 +148,40 @@ class Checkpoint:
                 f"Cannot keep a checkpoint in {self._folder}: {error.strerror}. Name a folder that "
                 "can be written."
             ) from error
-        check_writable(self._path(_ABOUT))
+        check_writable(self._folder / _MANIFEST)
 
-    def _refusal(self, fault: str) -> ValueError:
+    def _mismatch_error(self, problem: str) -> ValueError:
         return ValueError(
-            f"The checkpoint in {self._folder} {fault}. Name another folder, or delete this one "
+            f"The checkpoint in {self._folder} {problem}. Name another folder, or delete this one "
             "to start afresh."
         )
 
 
-class _About(NamedTuple):
-    """Which fit a checkpoint is of."""
+def predates(folder: object, feature: Literal["levels", "restarts"]) -> bool:
+    """Whether the fit in a checkpoint began before a feature, and so must resume without it.
+
+    The migrations in `legacy` list these features in the manifest, and say what each one is.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        return False
+    try:
+        features = read_archive(Path(folder, _MANIFEST)).content.get("predates")
+    except (OSError, DamagedFileError):
+        return False
+    return isinstance(features, list) and feature in features
+
+
+class _Manifest(NamedTuple):
+    """Which fit a checkpoint belongs to."""
 
     estimator: str
-    settings: dict[str, Sequence[object]]  # each one's checksum, and its text
+    settings: dict[str, Sequence[object]]  # the checksum and the text of each argument
     n_rows: int
-    data: dict[str, object]  # checksums
+    data: dict[str, object]  # the checksum of each column, or None if it cannot be compared
     seed: int
 
     @classmethod
-    def of(cls, content: dict[str, Json]) -> "_About":
+    def from_json(cls, content: dict[str, Json]) -> "_Manifest":
         match content:
             case {
                 "estimator": str(),
@@ -180,7 +193,7 @@ class _About(NamedTuple):
                 return cls._make(content[name] for name in cls._fields)
         raise FormatError("it does not say which fit it is of")
 
-    def difference(self, new: "_About") -> str:
+    def difference(self, new: "_Manifest") -> str:
         if self.estimator != new.estimator:
             return f"is of a {self.estimator}, not a {new.estimator}"
         if self.n_rows != new.n_rows:
@@ -189,7 +202,8 @@ class _About(NamedTuple):
         pairs = ((name, was, new.settings.get(name, was)) for name, was in self.settings.items())
         if changed := [f"{n} was {a[1]} and is now {b[1]}" for n, a, b in pairs if a[0] != b[0]]:
             return f"is of other settings: {'; '.join(changed)}"
-        if names := [n for n in self.data | new.data if self.data.get(n) != new.data.get(n)]:
+        known = (name for name in self.data | new.data if self.data.get(name, 0) is not None)
+        if names := [name for name in known if self.data.get(name) != new.data.get(name)]:
             shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
             return f"is of other data: it differs in {shown}"
         return "" if list(self.data) == list(new.data) else "has the columns in another order"

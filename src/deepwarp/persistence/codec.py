@@ -1,48 +1,50 @@
-"""Between objects, and JSON beside named arrays."""
+"""Conversion between objects and JSON with named arrays."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import final
 
 import numpy as np
 
 from deepwarp.core.trees import is_array, is_module
-from deepwarp.persistence.faults import OpeningError
-from deepwarp.persistence.schema import PARTS
-from deepwarp.persistence.values import Arrays, Json, Kind, Later
+from deepwarp.persistence.archive import Arrays, Json
+from deepwarp.persistence.errors import FormatError, LoadError, newer_release_error
+from deepwarp.persistence.parts import PARTS, names_on_disk, stored_class
+from deepwarp.persistence.schema import Fields, check_fields, field_defaults, field_names
 
-Classes = Mapping[str, type]  # by name on disk
-
-_PLAIN = (type(None), bool, int, float, str)
+_JSON_SCALARS = (type(None), bool, int, float, str)
 
 
 @final
 class Writer:
-    """It gathers the `arrays` of what it encodes, and the `custom` classes among them.
+    """An encoder that collects the `arrays` and the user's `custom` classes of what it encodes.
 
-    A pickle can hold more than a file. For one, give a list as `kept`: it gets each object that
-    JSON would not bring back as it was.
+    A pickle can hold more than a file. With `for_pickle`, an object that JSON would not restore
+    exactly is put into the list `pickled`.
     """
 
-    def __init__(self, classes: Classes, kept: list[object] | None = None) -> None:
-        self._names = {kind: name for name, kind in classes.items()}
-        self._kept = kept
+    def __init__(self, *, for_pickle: bool = False, omit_defaults: bool = False) -> None:
+        self._for_pickle, self._omit_defaults = for_pickle, omit_defaults
+        self.names = names_on_disk()
         self.arrays: Arrays = {}
         self.custom = list[type]()
+        self.pickled = list[object]()
 
     def encode(self, value: object, path: str) -> Json:
-        """Arrays are named by their place under `path`."""
-        if (name := self._names.get(type(value))) is not None:
-            return {"type": name, "fields": self._fields(value, PARTS[name], path)}
-        if self._kept is not None and not _survives(value):
-            self._kept.append(value)
-            return {"kept": len(self._kept) - 1}
+        """An array is named by its place under `path`."""
+        if (name := self.names.get(kind := type(value))) is not None:
+            omitted = field_defaults(kind) if self._omit_defaults else {}
+            return {"type": name, "fields": self._encode_fields(value, path, omitted)}
+        if self._for_pickle and not _round_trips(value):
+            self.pickled.append(value)
+            return {"kept": len(self.pickled) - 1}
         if is_module(value):
-            self.custom.append(kind := type(value))
-            return {"custom": kind.__name__, "fields": self._fields(value, _declared(kind), path)}
+            self.custom.append(kind)
+            return {"custom": kind.__name__, "fields": self._encode_fields(value, path, {})}
         match value.item() if isinstance(value, np.generic) else value:
-            case None | bool() | int() | float() | str() as plain:
-                return plain
+            case None | bool() | int() | float() | str() as scalar:
+                return scalar
             case np.ndarray() as labels if labels.dtype.kind in "OU":
                 return {"labels": self.encode(tuple(labels), path)}
             case _ if is_array(value):
@@ -54,82 +56,109 @@ class Writer:
                 nodes = [self.encode(item, f"{path}.{i}") for i, item in enumerate(items)]
                 return nodes if isinstance(value, tuple) else {"list": nodes}
         raise TypeError(
-            f"Cannot save {path}, a {type(value).__name__}. A kernel or flow of your own may hold "
+            f"Cannot save {path}, a {kind.__name__}. A kernel or flow of your own may hold "
             "arrays, numbers, text, tuples and other modules; write anything else into its methods."
         )
 
-    def _fields(self, value: object, names: Iterable[str], path: str) -> dict[str, Json]:
-        return {name: self.encode(getattr(value, name), f"{path}.{name}") for name in names}
+    def _encode_fields(self, value: object, path: str, omitted: Fields) -> dict[str, Json]:
+        nodes = {}
+        for name in field_names(type(value)):
+            node = self.encode(getattr(value, name), f"{path}.{name}")
+            if name not in omitted or node != self.encode(omitted[name], f"{path}.{name}.default"):
+                nodes[name] = node
+        return nodes
 
 
 @final
 class Reader:
-    """The inverse, for JSON that has been checked. It builds no class but those it is given."""
+    """A decoder that builds no class but the stored ones and the user's `custom` ones.
+
+    It checks each part of a file against the part's annotations. A pickle, which comes with the
+    writer's list `pickled`, can run any code anyway, and is not checked.
+    """
 
     def __init__(
-        self, classes: Classes, arrays: Arrays, custom: Iterable[type], kept: Iterable[object] = ()
+        self, arrays: Arrays, custom: Iterable[type], pickled: Sequence[object] | None = None
     ) -> None:
-        self._classes, self._arrays = classes, arrays
-        self._custom, self._kept = list(custom), list(kept)
+        self._arrays, self._custom, self._pickled = arrays, list(custom), pickled
 
-    def decode(self, node: Json) -> object:
+    def decode(self, node: Json, path: str) -> object:
         match node:
             case list(items):
-                return tuple(map(self.decode, items))
-            case {"list": list(items)}:
-                return list(map(self.decode, items))
-            case {"array": str(name)}:
-                return self._arrays[name]
-            case {"labels": list(items)}:
-                return np.array(items, dtype=object)
-            case {"kept": int(place)}:
-                return self._kept[place]
-            case {"type": str(name), "fields": dict(fields)}:
-                return _built(self._classes[name], self.record(fields, PARTS[name]))
-            case {"custom": str(name), "fields": dict(fields)}:
-                return _built(self._custom_class(name, set(fields)), self.record(fields))
+                return tuple(self.decode(item, f"{path}.{i}") for i, item in enumerate(items))
+            case {"type": str(name), "fields": dict(fields)} if len(node) == 2:
+                return self._decode_part(name, fields, path)
+            case {"custom": str(name), "fields": dict(fields)} if len(node) == 2:
+                kind = self._custom_class(name, set(fields))
+                return _instantiate(kind, self.decode_fields(fields, path))
+            case dict() if len(node) != 1:
+                pass
             case {"fields": dict(fields)}:
-                return self.record(fields)
-        return node
+                return self.decode_fields(fields, path)
+            case {"list": list(items)}:
+                return [self.decode(item, f"{path}.{i}") for i, item in enumerate(items)]
+            case {"array": str(name)} if name in self._arrays:
+                return self._arrays[name]
+            case {"labels": list(items)} if all(type(item) in _JSON_SCALARS for item in items):
+                return np.array(items, dtype=object)
+            case {"kept": int(position)} if self._pickled is not None:
+                return self._pickled[position]
+            case None | bool() | int() | float() | str():
+                return node
+        raise FormatError(f"{path} holds the wrong kind of value")
 
-    def record(
-        self, given: Mapping[str, Json], fields: Mapping[str, Kind] | None = None
-    ) -> dict[str, object]:
-        """With the default of each of the `fields` that an earlier file lacks."""
-        defaults = {
-            k: kind.default for k, kind in (fields or {}).items() if isinstance(kind, Later)
-        }
-        return {name: self.decode(node) for name, node in (defaults | dict(given)).items()}
+    def decode_fields(self, nodes: Mapping[str, Json], path: str = "") -> Fields:
+        prefix = f"{path}." if path else ""
+        return {name: self.decode(node, prefix + name) for name, node in nodes.items()}
+
+    def _decode_part(self, name: str, nodes: Mapping[str, Json], path: str) -> object:
+        if name not in PARTS:
+            raise newer_release_error(f"a part {name[:80]!r}")
+        kind = stored_class(name)
+        # A field that is newer than the file takes its default.
+        values = field_defaults(kind) | self.decode_fields(nodes, path)
+        if self._pickled is None:
+            check_fields(values, kind, path)
+        return _instantiate(kind, values)
 
     def _custom_class(self, name: str, fields: set[str]) -> type:
         for kind in self._custom:
-            if kind.__name__ == name and set(_declared(kind)) == fields:
+            if kind.__name__ == name and set(field_names(kind)) == fields:
                 return kind
-        raise OpeningError(
+        raise LoadError(
             f"The model uses a class of your own, {name}, with the fields {sorted(fields)}. "
             f"Open it in Python with load(path, custom_objects=[{name}])."
         )
 
 
-def _survives(value: object) -> bool:
+def checksum(value: object) -> int:
+    """The CRC-32 of anything that a model file can hold.
+
+    Checkpoints compare it across releases. A field at its default is left out, so that a class
+    can gain such a field without a change in the checksum.
+    """
+    writer = Writer(omit_defaults=True)
+    crc = zlib.crc32(json.dumps(writer.encode(value, "its value")).encode())
+    for array in writer.arrays.values():
+        crc = zlib.crc32(array.tobytes(), crc)
+    return crc
+
+
+def _round_trips(value: object) -> bool:
     if is_array(value):
         return getattr(getattr(value, "dtype", None), "kind", "") in tuple("fiub")
     if type(value) is dict:
         return all(type(key) is str for key in value)
     if is_module(value):
         return not hasattr(value, "__setstate__")
-    return type(value) in (*_PLAIN, tuple, list)
+    return type(value) in (*_JSON_SCALARS, tuple, list)
 
 
-def _declared(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
-
-
-def _built(kind: type, fields: dict[str, object]) -> object:
+def _instantiate(kind: type, values: Fields) -> object:
     if issubclass(kind, tuple):
-        return kind(**fields)
+        return kind(**values)
     # Constructors take starting values, not fitted ones, so the fields are set directly.
-    module: object = object.__new__(kind)
-    for name in _declared(kind):
-        object.__setattr__(module, name, fields[name])
-    return module
+    instance: object = object.__new__(kind)
+    for name in field_names(kind):
+        object.__setattr__(instance, name, values[name])
+    return instance

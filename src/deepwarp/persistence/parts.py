@@ -1,11 +1,12 @@
-"""The class behind each name on disk. A class may be renamed or moved; its name here may not."""
+"""The class behind each name on disk.
+
+A class may be renamed or moved freely. A change of its name on disk needs a migration.
+"""
 
 import sys
-from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import final
 
-_HOMES = {
+PARTS = {
     "RBF": "core.kernels.RBF",
     "Matern12": "core.kernels.Matern12",
     "Matern32": "core.kernels.Matern32",
@@ -45,10 +46,8 @@ _HOMES = {
     "Layer": "core.layer.Layer",
     "DeepGP": "models.dsvi.model.DeepGP",
     "Draws": "models.dsvi.model.Draws",
-    "ExactPosterior": "models.dsvi.exact.ExactPosterior",
     "Conditioned": "models.dsvi.interpolation.ExactLastLayer",
     "SparseGP": "predictive.gps.SparseGP",
-    "ExactGP": "predictive.gps.ExactGP",
     "InterpolatingGP": "predictive.gps.InterpolatingGP",
     "Member": "predictive.posterior.Member",
     "Ensemble": "predictive.posterior.Ensemble",
@@ -77,7 +76,6 @@ _HOMES = {
     "Scaling": "data.scaling.Scaling",
     "Gaps": "data.columns.encoding.NeighbourImputer",
     "Encoding": "data.columns.encoding.Encoding",
-    "Exact": "models.dsvi.exact.Exact",
     "Mapping": "models.collapsed.mapping.Mapping",
     "Latents": "models.collapsed.bound.Latents",
     "Hierarchy": "models.collapsed.bound.Hierarchy",
@@ -102,32 +100,22 @@ _HOMES = {
     "OneVsRest": "predictive.events.OneVsRest",
     "MixtureOfExperts": "predictive.hurdles.MixtureOfExperts",
     "Borrowing": "predictive.borrowing.Borrowing",
+    "LegacyExactGP": "persistence.legacy.exact_gp.LegacyExactGP",
+    "LegacyExactPosterior": "persistence.legacy.exact_gp.LegacyExactPosterior",
 }
 
 
-@final
-class _Classes(Mapping[str, type]):
-    """Each is imported when a file names it, since most need JAX and many files need none."""
-
-    def __getitem__(self, name: str) -> type:
-        module, _, kind = f"deepwarp.{_HOMES[name]}".rpartition(".")
-        return getattr(import_module(module), kind)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_HOMES)
-
-    def __len__(self) -> int:
-        return len(_HOMES)
+def stored_class(name: str) -> type:
+    """Import the class only now, since most need JAX and many files need none of those."""
+    module, _, attribute = PARTS[name].rpartition(".")
+    return getattr(import_module(f"deepwarp.{module}"), attribute)
 
 
-CLASSES = _Classes()
-
-
-def imported() -> dict[str, type]:
-    """Those that can have instances."""
-    modules = ((name, f"deepwarp.{home}".rpartition(".")[0]) for name, home in _HOMES.items())
-    return {name: CLASSES[name] for name, module in modules if module in sys.modules}
+def names_on_disk() -> dict[type, str]:
+    """The name of each stored class that is imported already, and so may have instances."""
+    modules = {name: f"deepwarp.{path.rpartition('.')[0]}" for name, path in PARTS.items()}
+    return {stored_class(name): name for name, module in modules.items() if module in sys.modules}
 
 
 def name_on_disk(kind: type) -> str:
-    return next(name for name, known in imported().items() if known is kind)
+    return names_on_disk()[kind]

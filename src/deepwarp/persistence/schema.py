@@ -1,356 +1,119 @@
-"""Every name on disk, and what each field holds.
+"""The schema of a stored class is its own annotations, and these functions check values against it.
 
-This is the format, and no description of the code. A part may be added, and so may a field that
-is `Later`. Any other change needs a migration.
+A schema library would need a second declaration of each class: msgspec, for one, decodes no union
+of named tuples or of dataclasses, and the parts of a model are mostly such unions.
 """
 
-from deepwarp.persistence.values import (
-    Anything,
-    Array,
-    ByName,
-    Kind,
-    Labels,
-    Later,
-    Part,
-    Plain,
-    Record,
-    Several,
-)
+import dataclasses
+import sys
+import typing
+from collections.abc import Mapping
+from functools import cache
+from types import UnionType
+from typing import Annotated, Literal, NotRequired, Union, get_args, get_origin
 
-Fields = dict[str, Kind]
+import numpy as np
 
-NULL, FLAG, TEXT = Plain((type(None),)), Plain((bool,)), Plain((str,))
-WHOLE, NUMBER = Plain((int,)), Plain((int, float))
-SCALAR, VECTOR, MATRIX, STACK = Array("f", 0) | NUMBER, Array("f", 1), Array("f", 2), Array("f", 3)
-FLOATS, POSITIONS, TEXTS = Array("f") | NUMBER, Array("i", 1), Several(TEXT)
+from deepwarp.arrays import Floats, Ints, Mask, Tensor
+from deepwarp.persistence.errors import newer_release_error, require
+
+Fields = dict[str, object]
+
+_DTYPE_KINDS: dict[object, str] = {Floats: "f", Tensor: "f", Ints: "i", Mask: "b"}
 
 
-def _part(*names: str) -> Part:
-    return Part(names)
+def field_names(kind: type) -> list[str]:
+    """The fields of a dataclass, a named tuple or a typed dictionary, in their declared order."""
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return list(getattr(kind, "_fields", kind.__annotations__))
 
 
-POSITIVE, LAYER, SCALING = _part("Positive"), _part("Layer"), _part("Scaling")
-DEEP_GP, DRAWS, NORMALS = _part("DeepGP"), _part("Draws"), _part("Normals")
-
-_KERNEL_NAMES = ("RBF", "Matern12", "Matern32", "Matern52", "RationalQuadratic", "Periodic")
-KERNEL = Part((*_KERNEL_NAMES, "Linear", "Bias", "White", "Sum", "Product"), custom=True)
-_ARD: Fields = {
-    "lengthscale": POSITIVE | NULL,
-    "variance": POSITIVE,
-    "columns": Several(WHOLE) | NULL,
-}
-_KERNELS: dict[str, Fields] = {
-    "RBF": _ARD,
-    "Matern12": _ARD,
-    "Matern32": _ARD,
-    "Matern52": _ARD,
-    "RationalQuadratic": _ARD | {"alpha": POSITIVE},
-    "Periodic": _ARD | {"period": POSITIVE},
-    "Linear": _ARD,
-    "Bias": {"variance": POSITIVE},
-    "White": {"variance": POSITIVE},
-    "Sum": {"left": KERNEL, "right": KERNEL},
-    "Product": {"left": KERNEL, "right": KERNEL},
-}
-
-_FLOW_NAMES = ("Affine", "Arcsinh", "SinhArcsinh", "StepTanh", "BoxCox", "Softplus", "Exp")
-FLOW = Part((*_FLOW_NAMES, "Spline", "Compose", "Inverse"), custom=True)
-_NETWORK = _part("PointNetwork", "BayesianNetwork", "DropoutNetwork")
-_WEIGHTS = Several(MATRIX, 2)
-_FLOWS: dict[str, Fields] = {
-    "Affine": {"scale": POSITIVE, "shift": FLOATS},
-    "Arcsinh": {"shift": FLOATS, "height": POSITIVE, "centre": FLOATS, "width": POSITIVE},
-    "SinhArcsinh": {"skew": FLOATS, "tail": POSITIVE},
-    "StepTanh": {"shift": FLOATS, "height": POSITIVE, "centre": FLOATS, "width": POSITIVE},
-    "BoxCox": {"power": POSITIVE, "offset": POSITIVE},
-    "Softplus": {},
-    "Exp": {},
-    "Spline": {"widths": FLOATS, "heights": FLOATS, "slopes": POSITIVE, "bound": NUMBER},
-    "Compose": {"flows": Several(FLOW)},
-    "Inverse": {"flow": FLOW},
-    "LayerFlow": {"units": FLOW, "network": _NETWORK | NULL, "width": WHOLE},
-    "PointNetwork": {"mean": _WEIGHTS},
-    "BayesianNetwork": {"mean": _WEIGHTS, "std": Several(POSITIVE, 2), "gain": POSITIVE},
-    "DropoutNetwork": {"mean": _WEIGHTS, "rate": NUMBER},
-}
-
-_NOISE_NAMES = ("Gaussian", "StudentT", "Known", "Heteroscedastic", "Poisson", "NegativeBinomial")
-_OF_OUTPUTS = _part(*_NOISE_NAMES, "Warped")
-_LIKELIHOODS: dict[str, Fields] = {
-    "Gaussian": {"variance": POSITIVE},
-    "StudentT": {"variance": POSITIVE, "spare_df": POSITIVE},
-    "Known": {"variance": FLOATS},
-    "Heteroscedastic": {"noise": _part("Gaussian", "StudentT"), "layer": LAYER | NULL},
-    "Outputs": {"noise": _OF_OUTPUTS | _part("PerOutput"), "mixing": MATRIX},
-    "PerOutput": {"parts": Several(_OF_OUTPUTS), "columns": Several(Several(WHOLE))},
-    "Warped": {"noise": _part(*_NOISE_NAMES), "warp": FLOW},
-    "Poisson": {"offset": FLOATS},
-    "NegativeBinomial": {"offset": FLOATS, "spare": POSITIVE},
-    "Softmax": {"bias": VECTOR},
-}
-LIKELIHOOD = _part(*_LIKELIHOODS)
-
-_ROWS: Fields = {"x": MATRIX, "y": VECTOR, "noise": VECTOR}
-_MODEL_OF_2023: dict[str, Fields] = {
-    "Positive": {"log": FLOATS},
-    "Layer": {
-        "kernel": KERNEL,
-        "inducing": MATRIX,
-        "q_mean": MATRIX,
-        "q_root": STACK,
-        "skip": MATRIX | NULL,
-        "jitter": NUMBER,
-    },
-    "DeepGP": {
-        "layers": Several(LAYER),
-        "flows": Several(_part("LayerFlow") | NULL),
-        "likelihood": LIKELIHOOD,
-        "target_warp": FLOW | NULL,
-    },
-    "Draws": {"hidden": STACK, "weights": MATRIX},
-    "ExactPosterior": {"kernel": KERNEL, "likelihood": LIKELIHOOD} | _ROWS,
-    "Conditioned": {"model": DEEP_GP} | _ROWS,
-}
-
-_INPUT_FLOWS = Several(_part("Logged", "Ranked", "Rotated", "Cycled", "Embedded", "WithIndicator"))
-_EXACT: dict[str, Fields] = {
-    "Logged": {"columns": POSITIONS}
-    | dict.fromkeys(("origin", "width", "centre", "scale"), VECTOR),
-    "Ranked": {"columns": POSITIONS, "knots": MATRIX, "scores": MATRIX},
-    "Rotated": {"columns": POSITIONS, "directions": MATRIX},
-    "Cycled": {"column": WHOLE, "frequency": NUMBER},
-    "Embedded": {"columns": POSITIONS, "origin": NUMBER, "step": NUMBER, "places": MATRIX},
-    "WithIndicator": {"columns": POSITIONS, "values": VECTOR},
-    "PowerWarp": dict.fromkeys(("origin", "power", "offset", "low", "high"), NUMBER),
-    "Standardised": {"warp": FLOW | _part("PowerWarp") | NULL, "centre": NUMBER, "scale": NUMBER},
-    "SumOfParts": {
-        "smoothness": TEXT,
-        "owner": POSITIONS,
-        "curved": Array("b", 1),
-        "log": VECTOR,
-        "levels": Several(Several(WHOLE, 2)),
-    },
-    "Spread": {"centres": MATRIX, "width": NUMBER, "tested": NUMBER}
-    | dict.fromkeys(("coefficients", "scales", "shares"), VECTOR),
-    "OnAllRows": _ROWS
-    | {
-        "flows": _INPUT_FLOWS,
-        "kernel": _part("SumOfParts"),
-        "uncertainty": MATRIX,
-        "spread": _part("Spread"),
-        "learns_noise": FLAG,
-        "shared": _part("Shared") | NULL,
-    },
-    "RangePrior": dict.fromkeys(("low", "high", "scale", "max_variance"), NUMBER),
-    "Outliers": dict.fromkeys(("share", "mean", "variance"), NUMBER),
-    "Shared": {"inducing": MATRIX, "beta": VECTOR, "spread": MATRIX, "n_neighbours": WHOLE},
-}
-
-_LEVELS = Several(Several(_part("Link")))
-_MODEL_OF_2013: dict[str, Fields] = {
-    "Link": {"layer": LAYER, "amplitude": SCALAR, "noise": VECTOR, "outputs": POSITIONS},
-    "Normals": {"mean": MATRIX, "variance": MATRIX},
-    "Dynamics": {"kernel": KERNEL, "sites": NORMALS, "times": VECTOR, "sequences": Array("if", 1)},
-    "Clock": {"origin": NUMBER, "dates": FLAG, "names": TEXTS},
-    "View": {"name": TEXT, "columns": POSITIONS, "labels": TEXTS | NULL},
-    "Encoder": {"hidden": Several(MATRIX), "readouts": Several(MATRIX), "gapped": Several(WHOLE)},
-    "Embedding": {
-        "levels": _LEVELS,
-        "anchors": Several(NORMALS),
-        "units": Several(VECTOR),
-        "scaling": SCALING,
-        "views": Several(_part("View")),
-        "dynamics": _part("Dynamics") | NULL,
-        "clock": _part("Clock") | NULL,
-        "encoder": Later(_part("Encoder") | NULL),
-        "precedents": Later(_part("Precedents") | NULL),
-        "adjustment": Later(_part("Adjustment") | NULL),
-    },
-    "Adjustment": {
-        "counts": Several(_part("Counts")),
-        "covariates": Several(_part("Covariate")),
-        "effects": MATRIX | NULL,
-    },
-    "Counts": {"columns": POSITIONS, "typical": VECTOR, "centre": VECTOR},
-    "Covariate": {"name": TEXT, "levels": TEXTS, "knots": VECTOR, "mean": VECTOR},
-    "Precedents": {
-        "values": MATRIX,
-        "known": Array("b", 2),
-        "anchors": POSITIONS,
-        "design": MATRIX,
-    },
-    "LatentLayer": {
-        "mean": MATRIX,
-        "variance": MATRIX,
-        "groups": TEXTS,
-        "outputs": Several(POSITIONS),
-        "weights": MATRIX,
-        "relevance": MATRIX,
-        "snr": VECTOR,
-        "variance_explained": MATRIX,
-        "variance_explained_by_output": MATRIX,
-        "output_names": TEXTS,
-    },
-}
-
-_COLUMNS: dict[str, Fields] = {
-    "Numeric": {},
-    "Boolean": {},
-    "Dated": {"cycles": TEXTS},
-    "Categorical": {
-        "levels": TEXTS,
-        "means": MATRIX | NULL,
-        "numbered": Later(FLAG, False),
-        "untried": Later(TEXTS, []),
-    },
-    "Ignored": {"reason": TEXT},
-}
-_DIALECT = Later(_part("Dialect") | NULL)
-_TABLES: dict[str, Fields] = {
-    "Scaling": {"centre": FLOATS, "scale": FLOATS},
-    "Gaps": {
-        "donors": MATRIX,
-        "known": Array("b", 2),
-        "scaling": SCALING,
-        "owner": POSITIONS,
-        "counts": POSITIONS,
-    },
-    "Encoding": {
-        "names": TEXTS,
-        "columns": Several(_part(*_COLUMNS)),
-        "low": VECTOR,
-        "high": VECTOR,
-        "gaps": _part("Gaps") | NULL,
-        "dialect": _DIALECT,
-    },
-    "Dialect": dict.fromkeys(("encoding", "separator", "sheet", "decimal"), TEXT | NULL)
-    | dict.fromkeys(("units", "date_orders"), Several(Several(TEXT, 2)))
-    | {"percent_as_fraction": Later(FLAG, True)},
-}
-
-_MAPPINGS = Several(Several(_part("Mapping")))
-_IN_TRAINING: dict[str, Fields] = {
-    "Exact": {"kernel": KERNEL, "likelihood": LIKELIHOOD, "weight": POSITIVE},
-    "Mapping": {"kernel": KERNEL, "inducing": MATRIX, "noise": POSITIVE},
-    "Latents": {"mean": MATRIX, "variance": POSITIVE},
-    "Hierarchy": {
-        "mappings": _MAPPINGS,
-        "latents": Several(_part("Latents")),
-        "time_kernel": KERNEL | NULL,
-    },
-    "Inducing": {"mean": STACK, "root": STACK},
-    "Amortised": {
-        "mappings": _MAPPINGS,
-        "inducing": Several(Several(Several(_part("Inducing")))),
-        "encoder": _part("Encoder"),
-    },
-}
-
-_SINGLE = ("SparseGP", "ExactGP", "InterpolatingGP", "CollapsedGP")
-_COMPOSITE = ("SideBySide", "Hurdle", "MixtureOfExperts", "Borrowing", "OneVsRest")
-_POSTERIOR = _part(*_SINGLE, "TransformedGP", *_COMPOSITE)
-_ENDS = Several(Several(NUMBER | NULL, 2)) | NULL
-_POSTERIORS: dict[str, Fields] = {
-    "SparseGP": {"model": DEEP_GP, "draws": DRAWS, "noise_draws": VECTOR | NULL},
-    "ExactGP": {"model": _part("ExactPosterior"), "noise_draws": VECTOR | NULL},
-    "InterpolatingGP": {"model": _part("Conditioned"), "draws": DRAWS},
-    "CollapsedGP": {"levels": _LEVELS, "draws": Several(STACK)},
-    "Member": {
-        "posterior": _POSTERIOR,
-        "weight": NUMBER,
-        "left_out": NUMBER | NULL,
-        "table": Later(STACK | NULL),
-    },
-    "Ensemble": {"members": Several(_part("Member"))},
-    "SideBySide": {"outputs": Several(_part("Ensemble"))},
-    "TransformedGP": {
-        "model": _part("OnAllRows"),
-        "target": _part("Standardised"),
-        "noise": NUMBER,
-        "counts": FLAG,
-        "range_prior": Later(_part("RangePrior") | NULL),
-        "outliers": Later(_part("Outliers") | NULL),
-    },
-    "Hurdle": {
-        "gate": _part("Ensemble"),
-        "rest": _part("Ensemble"),
-        "value": NUMBER,
-        "side": WHOLE,
-        "leak": Later(NUMBER, 0.0),
-    },
-    "MixtureOfExperts": dict.fromkeys(("gate", "usual", "extreme"), _part("Ensemble"))
-    | {"threshold": NUMBER, "side": WHOLE},
-    "Borrowing": {
-        "own": _part("Ensemble"),
-        "auxiliaries": Several(_part("Ensemble")),
-        "outputs": Several(WHOLE),
-        "scaling": SCALING,
-    },
-    "OneVsRest": {"gates": Several(_part("Ensemble"))},
-    "Units": {
-        "x": SCALING,
-        "y": SCALING,
-        "bounds": _ENDS,
-        "flows": Later(_INPUT_FLOWS, []),
-        "piles": Later(_ENDS),
-    },
-    "Fitted": {
-        "encoding": _part("Encoding"),
-        "units": _part("Units"),
-        "posterior": _part("Ensemble"),
-        "runs": MATRIX,
-        "fingerprints": POSITIONS,
-        "unnamed_width": WHOLE | NULL,
-    },
-}
-
-PARTS = _KERNELS | _FLOWS | _LIKELIHOODS | _MODEL_OF_2023 | _EXACT | _MODEL_OF_2013
-PARTS |= _COLUMNS | _TABLES | _IN_TRAINING | _POSTERIORS
-
-_TARGET_NAME, _SETTINGS = TEXT | TEXTS | NULL, ByName(Anything())
-_ANY_FIT: Fields = {"lower_bound": NUMBER, "n_iter": WHOLE, "n_features_in": WHOLE}
-_FIT_OF_2023: Fields = _ANY_FIT | {"training_curve": VECTOR, "target_name": _TARGET_NAME}
-_FIT_OF_2013: Fields = _ANY_FIT | {
-    "restart_bounds": VECTOR,
-    "bic": NUMBER,
-    "layers": Several(_part("LatentLayer")),
-}
-# By estimator, its attributes without their last underscore.
-FITTED: dict[str, Fields] = {
-    "DeepGPRegressor": _FIT_OF_2023 | {"precision": TEXT, "settings": _SETTINGS | NULL},
-    "DeepGPClassifier": _FIT_OF_2023
-    | {"settings": _SETTINGS, "classes": Array("fiub", 1) | Labels()},
-    "CollapsedDeepGPRegressor": _FIT_OF_2013 | {"target_name": _TARGET_NAME},
-    "DeepGPLVM": _FIT_OF_2013 | {"sample_ids": TEXTS | NULL},
-}
-
-# And what else it needs in order to predict.
-STATE: dict[str, Fields] = {name: {"model": _part("Fitted")} for name in FITTED}
-STATE["DeepGPLVM"] = {
-    "posterior": _part("Embedding"),
-    "encodings": ByName(_part("Encoding")),
-    "dialect": _DIALECT,
-}
+def field_defaults(kind: type) -> Fields:
+    if not dataclasses.is_dataclass(kind):
+        return dict(getattr(kind, "_field_defaults", {}))
+    fields = dataclasses.fields(kind)
+    return {own.name: own.default for own in fields if own.default is not dataclasses.MISSING}
 
 
-def model_file(estimator: str) -> Fields:
-    return STATE[estimator] | {
-        "estimator": TEXT,
-        "written_by": TEXT,
-        "arguments": ByName(Anything()),
-        "fitted": Record(FITTED[estimator]),
-        "feature_names": TEXTS | NULL,
-    }
+@cache
+def field_types(kind: type) -> Fields:
+    """The annotation of each field.
+
+    A class that a module imports only for type checkers, to avoid JAX, is matched by its name.
+    """
+    unresolved: Fields = {}
+    while True:
+        try:
+            hints = typing.get_type_hints(kind, localns=unresolved, include_extras=True)
+            return {name: hints[name] for name in field_names(kind)}
+        except NameError as error:
+            name = str(error.name)
+            unresolved[name] = Tensor if name == "Array" else Annotated[object, name]
 
 
-_TRAINED = _part("DeepGP", "Exact", "Hierarchy", "Amortised")
-_ANY_STAGE: Fields = {"model": _TRAINED, "curve": VECTOR}
-_UNDER_ADAM: Fields = dict.fromkeys(("first_moment", "second_moment", "good"), _TRAINED)
-_UNDER_ADAM |= dict.fromkeys(("count", "end", "steady_end", "good_step", "failures"), WHOLE)
-_UNDER_LBFGS: Fields = {"n_rounds": WHOLE, "gain": NUMBER | NULL, "stuck": FLAG}
-_FINISHED: Fields = {"value": NUMBER}
-STAGE_FILE: Fields = {
-    "progress": Record(_ANY_STAGE | _UNDER_ADAM)
-    | Record(_ANY_STAGE | _UNDER_LBFGS)
-    | Record(_ANY_STAGE | _FINISHED)
-}
+def check_fields(values: Mapping[str, object], kind: type, path: str = "") -> None:
+    """Raise an error that names the first field that is unknown, missing or of the wrong type."""
+    annotations, prefix = field_types(kind), f"{path}." if path else ""
+    for name in values.keys() - annotations.keys():
+        raise newer_release_error(f"a field {(prefix + name)[:80]!r}")
+    for name, annotation in annotations.items():
+        if name in values:
+            matches = _is_instance(values[name], annotation, prefix + name)
+            require(matches, f"{prefix}{name} holds the wrong kind of value")
+        else:
+            require(get_origin(annotation) is NotRequired, f"it lacks {prefix}{name}")
+
+
+def _is_instance(value: object, annotation: object, path: str) -> bool:
+    """`isinstance` for annotations. The fields of a part were checked when it was decoded."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation in _DTYPE_KINDS:
+        if isinstance(value, np.ndarray):
+            return value.dtype.kind == _DTYPE_KINDS[annotation]
+        # A NumPy scalar is written as a plain number.
+        return _DTYPE_KINDS[annotation] == "f" and isinstance(value, int | float)
+    if origin in (Union, UnionType, NotRequired):
+        return any(_is_instance(value, option, path) for option in arguments)
+    if origin is Literal:
+        return isinstance(value, str | int) and value in arguments
+    if origin is Annotated:
+        base, detail = arguments
+        if isinstance(detail, str):
+            return any(parent.__name__ == detail for parent in type(value).__mro__)
+        return _is_instance(value, base, path) and np.ndim(value) == detail  # type: ignore[arg-type]
+    if origin in (tuple, list):
+        if not isinstance(value, tuple | list) or hasattr(value, "_fields"):
+            return False
+        if origin is list or arguments[-1] is ...:
+            arguments = arguments[:1] * len(value)
+        pairs = zip(value, arguments, strict=False)
+        return len(value) == len(arguments) and all(_is_instance(*pair, path) for pair in pairs)
+    if origin is dict:
+        return isinstance(value, dict) and all(
+            _is_instance(item, arguments[1], path) for item in value.values()
+        )
+    if not isinstance(annotation, type):
+        raise TypeError(f"{path} is declared as {annotation}, which a file cannot hold.")
+    return _is_instance_of_class(value, annotation, path)
+
+
+def _is_instance_of_class(value: object, kind: type, path: str) -> bool:
+    if typing.is_typeddict(kind):
+        # In a union, a dictionary is of the first type whose fields it has.
+        if not isinstance(value, dict) or not value.keys() >= set(field_names(kind)):
+            return False
+        check_fields(value, kind, path)
+        return True
+    if typing.Protocol in kind.__bases__:
+        methods = (name for name in dir(kind) if not name.startswith("_"))
+        return all(hasattr(type(value), name) for name in methods)
+    # A file gives NumPy's arrays, also where a class declares JAX's, with or without named axes.
+    if (axes := getattr(kind, "dim_str", None)) is not None:
+        is_variadic = "..." in axes or "*" in axes
+        return _is_instance(
+            value, Floats if is_variadic else Annotated[Floats, len(axes.split())], path
+        )
+    if kind is getattr(sys.modules.get("jax"), "Array", None):
+        return _is_instance(value, Floats, path)
+    return isinstance(value, int | float if kind is float else kind)

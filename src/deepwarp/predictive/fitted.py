@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.arrays import Floats, Indices, Mask, Matrix
 from deepwarp.core.flows.inputs import through
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import preprocessing
@@ -42,8 +42,8 @@ class Fitted(NamedTuple):
     encoding: Encoding
     units: Units
     posterior: Ensemble
-    runs: Floats  # some training rows, as the encoding reads them
-    fingerprints: Ints  # of the training rows
+    runs: Matrix  # some training rows, as the encoding reads them
+    fingerprints: Indices  # of the training rows
     unnamed_width: int | None = None  # of the training file, if it had no header
 
     @property

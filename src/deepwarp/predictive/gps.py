@@ -14,22 +14,21 @@ from deepwarp.core.conditional import left_out
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood, Softmax
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.mixture import LatentMoments, LogScale
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.models.dsvi import paths
-from deepwarp.models.dsvi.exact import ExactPosterior
 from deepwarp.models.dsvi.interpolation import ExactLastLayer
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.predict import components, fixed_draws, tiled
 from deepwarp.predictive.posterior import Function, Predictor, Sampler, Source
 from deepwarp.runtime import memory
-from deepwarp.runtime.compiling import compiled, in_pieces, numerics, runnable
+from deepwarp.runtime.compiling import compiled, in_pieces, numerics
 
-_PIECE, _PATH_PIECE = 64, 256  # rows to a call of an exact GP, and of a drawn function
+_PATH_PIECE = 256  # rows to a call of a drawn function
 
 
 class GP(eqx.Module):
     title: ClassVar[str]  # in `members_`
-    model: eqx.AbstractVar[DeepGP | ExactPosterior | ExactLastLayer]
+    model: eqx.AbstractVar[object]
 
     @property
     @abstractmethod
@@ -106,43 +105,6 @@ class SparseGP(GP):
 
 
 @final
-class ExactGP(GP):
-    """One layer of any kernel, conditioned on every row, as files of the first release hold it."""
-
-    title = "exact GP"
-    model: ExactPosterior
-    noise_draws: Floats | None = None
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return self.model.likelihood
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [self.model.kernel]
-
-    def source(self, *, many: bool = False) -> Source:
-        _require_factors(1, len(self.model.y))
-        with numerics():
-            return partial(ExactGP._at, self, self.model.factor())
-
-    def _at(self, factor: Floats, x: Floats) -> LatentMoments:
-        with numerics():
-            return self._components(x, *in_pieces(partial(self.model.marginals, factor), x, _PIECE))
-
-    def _components(self, x: Floats, mean: Floats, variance: Floats) -> LatentMoments:
-        f = LatentMoments(mean[:, None], variance[:, None])
-        if not self.likelihood.gps:
-            return f
-        return f._replace(
-            log_scale=in_pieces(partial(runnable(_log_scale, self), self.likelihood), x, _PIECE)
-        )
-
-    def _paths(self) -> paths.Sampler:
-        return paths.exact_sampler(self.model)
-
-
-@final
 class InterpolatingGP(GP):
     """Whole hidden functions, each with a last layer that is conditioned on every row."""
 
@@ -159,7 +121,7 @@ class InterpolatingGP(GP):
         return [layer.kernel for layer in self.model.model.layers]
 
     def source(self, *, many: bool = False) -> Source:
-        _require_factors(len(self.draws.hidden), len(self.model.y))
+        require_memory_for_factors(len(self.draws.hidden), len(self.model.y))
         with numerics():
             return partial(InterpolatingGP._at, self, self.model.factors(self.draws), many)
 
@@ -197,10 +159,6 @@ def _probabilities(model: DeepGP, draws: Draws, x: Array) -> Tensor:
     return cast(Softmax, model.likelihood).probabilities(model.outputs(x, draws))
 
 
-def _log_scale(likelihood: Likelihood, x: Array) -> LogScale:
-    return likelihood.log_scale(x)
-
-
-def _require_factors(count: int, n_rows: int) -> None:
+def require_memory_for_factors(count: int, n_rows: int) -> None:
     need = memory.Requirement(8 * (count + 2) * n_rows**2, "Use a machine with more")
     memory.require([need], what="This model's predictions need")

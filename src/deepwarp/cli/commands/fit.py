@@ -105,7 +105,7 @@ def fit(
     from deepwarp.data.files.reader import TableReader
     from deepwarp.estimators.base import model_read_options
     from deepwarp.estimators.supervised import fitted_of, prepare
-    from deepwarp.persistence.checkpoints import is_of_format_1
+    from deepwarp.persistence.checkpoints import predates
 
     options = {
         "effort": effort,
@@ -142,7 +142,7 @@ def fit(
         roles = ColumnOptions(target, inputs, drop, categorical, weights, noise, split)
         share = 0 if warm_start and holdout is None and not split else holdout
         problem = set_up_training(
-            source, roles, share, seed, finds_levels=not is_of_format_1(checkpoint)
+            source, roles, share, seed, finds_levels=not predates(checkpoint, "levels")
         )
         x, std = problem.survey.x, problem.stream.sample.noise
         given |= {} if std is None else {"noise": std}

@@ -14,6 +14,8 @@ from jaxtyping import Array, Float
 from deepwarp.runtime.backend import xp
 
 Scalar = Float[Array, ""]
+# A parameter is a scalar for one unit. A layer stacks those of all its units.
+PerUnit = Float[Array, "..."]
 # The built-in flows accept arrays, against which their parameters broadcast.
 Values = Float[Array, "..."]
 _MAX_NEWTON_STEPS = 200

@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.core.flows.base import Flow, FlowTraits, Growth, Scalar, Values
+from deepwarp.core.flows.base import Flow, FlowTraits, Growth, PerUnit, Values
 from deepwarp.core.flows.monotone import box_cox, box_cox_inverse, box_cox_log_derivative
 from deepwarp.core.parameters import Positive, real
 from deepwarp.runtime.backend import is_on_numpy, xp
@@ -19,7 +19,7 @@ class Affine(Flow):
     """G(f) = scale f + shift."""
 
     scale: Positive
-    shift: Scalar
+    shift: PerUnit
 
     def __init__(self, scale: float = 1.0, shift: float = 0.0) -> None:
         self.scale, self.shift = Positive(float(scale), "scale"), real(float(shift), "shift")
@@ -45,9 +45,9 @@ class Arcsinh(Flow):
     It cannot be the identity. With height = width = s it is f - f^3 / (6 s^2) near zero.
     """
 
-    shift: Scalar
+    shift: PerUnit
     height: Positive
-    centre: Scalar
+    centre: PerUnit
     width: Positive
 
     def __init__(
@@ -74,7 +74,7 @@ class Arcsinh(Flow):
 class SinhArcsinh(Flow):
     """G(f) = sinh(tail asinh(f) - skew), which skews and reshapes the tails."""
 
-    skew: Scalar
+    skew: PerUnit
     tail: Positive
 
     def __init__(self, skew: float = 0.0, tail: float = 1.0) -> None:
@@ -99,9 +99,9 @@ class StepTanh(Flow):
     The steps start low and evenly spread over [-2, 2].
     """
 
-    shift: Scalar
+    shift: PerUnit
     height: Positive
-    centre: Float[Array, " K"]
+    centre: Float[Array, "... K"]
     width: Positive
 
     def __init__(self, n_steps: int = 5) -> None:

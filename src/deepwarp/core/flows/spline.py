@@ -35,8 +35,8 @@ class _Bin(NamedTuple):
 class Spline(Flow):
     """A free-form increasing curve of `n_bins` pieces on [-bound, bound]; the identity outside."""
 
-    widths: Float[Array, " K"]
-    heights: Float[Array, " K"]
+    widths: Float[Array, "... K"]
+    heights: Float[Array, "... K"]
     slopes: Positive
     bound: float = eqx.field(static=True)
 

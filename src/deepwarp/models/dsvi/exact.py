@@ -1,59 +1,20 @@
-"""A GP of any kernel that is conditioned on every row, and its evidence."""
+"""The log marginal likelihood of a GP that is conditioned on every row, under JAX."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.linalg import cholesky
 
 from deepwarp.arrays import Floats
-from deepwarp.core.conditional import conditioned
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.linalg import inverse_cholesky, transposed
-from deepwarp.core.parameters import Positive
 from deepwarp.runtime.backend import xp
-from deepwarp.runtime.compiling import runnable
 
 JITTER = 1e-10  # of the kernel's variance
 _ROW_STEP = 64
 _PRIOR_STD = 2.0  # of a log lengthscale, around that of sqrt(D)
-
-
-class Exact(NamedTuple):
-    """A stage of an earlier release's checkpoint holds one."""
-
-    kernel: Kernel
-    likelihood: Likelihood
-    weight: Positive
-
-
-class ExactPosterior(NamedTuple):
-    """The training rows in the units of f, and the noise variance that each was given."""
-
-    kernel: Kernel
-    likelihood: Likelihood
-    x: Floats
-    y: Floats
-    noise: Floats
-
-    def factor(self) -> Floats:
-        return cholesky(self.covariance(), lower=True, check_finite=False)
-
-    def covariance(self) -> Floats:
-        """Of the rows' targets."""
-        k = np.array(runnable(_gram, self)(self.kernel, padded(self.x)))[
-            : len(self.x), : len(self.x)
-        ]
-        return k + np.diag(self.noise)
-
-    def marginals(self, factor: Floats, x: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of f at `x`."""
-        cross, prior = jax.device_get(runnable(_cross, self)(self.kernel, x, padded(self.x)))
-        return conditioned(factor, self.y, cross[:, : len(self.x)].T, prior)
 
 
 def masked_gram(kernel: Kernel, x: Array, noise: Array, seen: Array) -> Array:
@@ -87,14 +48,6 @@ def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
 
 
 log_normal.defvjp(_forward, _backward)
-
-
-def _gram(kernel: Kernel, x: Array) -> Array:
-    return kernel(x, x)
-
-
-def _cross(kernel: Kernel, new: Array, x: Array) -> tuple[Array, Array]:
-    return kernel(new, x), kernel.diagonal(new)
 
 
 def padded(rows: Floats) -> Floats:

@@ -22,7 +22,7 @@ from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.marginals.mixture import LogScale
 from deepwarp.models.dsvi import interpolation
-from deepwarp.models.dsvi.exact import ExactPosterior, padded
+from deepwarp.models.dsvi.exact import padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.spectra import waves
 from deepwarp.runtime.compiling import compiled
@@ -81,7 +81,7 @@ def sparse_sampler(model: DeepGP) -> Sampler:
     def function(layer: Layer, root: Floats, rng: np.random.Generator) -> LayerSample:
         normals = rng.standard_normal((*layer.q_mean.shape, 1))
         u = root @ (layer.q_mean + (np.tril(layer.q_root) @ normals)[..., 0]).T
-        drawn = _conditioned_sample(
+        drawn = conditioned_sample(
             layer.kernel, np.asarray(layer.inducing), u, layer.jitter, root, rng
         )
         return drawn if layer.skip is None else drawn._replace(slope=drawn.slope + layer.skip)
@@ -90,18 +90,6 @@ def sparse_sampler(model: DeepGP) -> Sampler:
         functions = tuple(function(*pair, rng) for pair in zip(model.layers, roots, strict=True))
         weights = rng.standard_normal((1, model.draw_sizes[1]))
         return SamplePath(functions, model.flows, weights, model.observation)
-
-    return draw
-
-
-def exact_sampler(model: ExactPosterior) -> Sampler:
-    root = model.factor()
-
-    def draw(rng: np.random.Generator) -> SamplePath:
-        function = _conditioned_sample(
-            model.kernel, model.x, model.y[:, None], model.noise[:, None], root, rng
-        )
-        return SamplePath((_padded(function),), (None,), np.zeros((1, 0)), model.likelihood)
 
     return draw
 
@@ -122,16 +110,18 @@ def interpolating_sampler(posterior: interpolation.ExactLastLayer, draws: Draws)
                     [*none, layer.skip, layer.kernel, layer.inducing, coefficient[s].T]
                 )
             )
-        last = _conditioned_sample(
+        last = conditioned_sample(
             model.layers[-1].kernel, inputs[s, :n], y, noise, roots[s, :n, :n], rng
         )
         weights = np.asarray(draws.weights[s : s + 1])
-        return SamplePath((*functions, _padded(last)), model.flows, weights, model.observation)
+        return SamplePath(
+            (*functions, padded_sample(last)), model.flows, weights, model.observation
+        )
 
     return draw
 
 
-def _conditioned_sample(
+def conditioned_sample(
     kernel: Kernel,
     points: Floats,
     values: Floats,
@@ -151,7 +141,7 @@ def _conditioned_sample(
     return drawn._replace(coefficient=cho_solve((root, True), residual, check_finite=False))
 
 
-def _padded(function: LayerSample) -> LayerSample:
+def padded_sample(function: LayerSample) -> LayerSample:
     points = padded(function.points)
     spare = len(points) - len(function.points)
     return function._replace(
