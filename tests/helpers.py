@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepwarp import DeepGPClassifier, DeepGPLVM, DeepGPRegressor, nn
-from deepwarp.core.layer_output import LayerOutput
-from deepwarp.core.likelihoods import Observed
 from deepwarp.flows import Flow, Positive
 
 ROOT = Path(__file__).parent.parent
@@ -71,15 +69,6 @@ def random_model(flow="sinh_arcsinh", output_flow=None, flow_type="fixed", warp=
         for spec, width in ((flow, 2), (output_flow, 1))
     ]
     return jiggled(nn.DeepGP(layers, flows, target_warp=warp), spread)
-
-
-def expected(likelihood, y, mean, variance, side=0, x=0.0):
-    """The expected log likelihood of one target, under a normal f."""
-    y, side, x, mean, variance = (
-        jnp.full((1, 1, 1), float(a)) for a in (y, side, x, mean, variance)
-    )
-    run = jax.jit(type(likelihood).expected_log_likelihood)
-    return float(run(likelihood, Observed(y, side), LayerOutput(x, mean, variance, None))[0, 0])
 
 
 def one_story(dist, y):

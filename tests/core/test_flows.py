@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from deepwarp import flows, nn
-from deepwarp.core.flows.base import Flow
 from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.flows.named import FLOWS, as_flow
+from deepwarp.flows import Flow
 from deepwarp.runtime.compiling import numerics
 
 TABLE = {name: as_flow(name) for name in [*FLOWS, "sinh_arcsinh+affine+steptanh", "log+spline"]}

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from helpers import jiggled
 
-from deepwarp.core.layer import Layer, PrecomputedLayer
+from deepwarp.core.layer import PrecomputedLayer
+from deepwarp.nn import Layer
 
 
 @pytest.mark.parametrize("roots", [1, 3], ids=["a shared root", "a root each"])

@@ -3,17 +3,23 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from deepwarp import kernels
-from deepwarp.core.kernels import KERNELS, as_kernel
+from deepwarp import kernels, nn
+from deepwarp.core.kernels import KERNELS
 from deepwarp.core.linalg import squared_distances
+from deepwarp.models.dsvi.spectra import waves
 
 pytestmark = pytest.mark.usefixtures("x64")
 POINTS = np.random.default_rng(0).standard_normal((8, 3))
 
 
+def resolved(kernel, n_inputs):
+    """The kernel that a layer of so many inputs makes of a name or an instance."""
+    return nn.Layer(POINTS[:, :n_inputs], kernel=kernel).kernel
+
+
 @pytest.mark.parametrize("name", [*KERNELS, "rbf*periodic+linear"])
 def test_kernel_is_a_covariance_with_finite_gradients_where_points_meet(name):
-    kernel = as_kernel(name).for_inputs(3)
+    kernel = resolved(name, 3)
     x = np.vstack([POINTS, POINTS[:2], POINTS[:2] + 1e-8])
     total = jax.jit(jax.value_and_grad(lambda k, x: (k(x, x).sum(), k(x, x)), (0, 1), has_aux=True))
     (_, gram), gradients = total(kernel, x)
@@ -33,10 +39,10 @@ def test_squared_distances_and_their_gradient_equal_the_plain_ones(columns):
 
 
 def test_columns_select_and_products_bind_before_sums():
-    chosen, part = kernels.RBF(columns=[2, 0]).for_inputs(3), POINTS[:, [2, 0]]
-    np.testing.assert_allclose(chosen(POINTS, POINTS), kernels.RBF()(part, part))
+    chosen, part = resolved(kernels.RBF(columns=[2, 0]), 3), POINTS[:, [2, 0]]
+    np.testing.assert_allclose(chosen(POINTS, POINTS), resolved(kernels.RBF(), 2)(part, part))
     a, b, c, named = (
-        as_kernel(n)(part, part) for n in ("linear", "rbf", "periodic", "linear+rbf*periodic")
+        resolved(n, 2)(part, part) for n in ("linear", "rbf", "periodic", "linear+rbf*periodic")
     )
     np.testing.assert_allclose(named, a + b * c)
 
@@ -47,8 +53,8 @@ def test_columns_select_and_products_bind_before_sums():
         (lambda: kernels.RBF(lengthscale=0), "lengthscale must be above 0"),
         (lambda: kernels.RBF(variance=np.nan), "variance must be finite"),
         (lambda: kernels.RBF(columns=["a"]), "positions from 0"),
-        (lambda: kernels.RBF(columns=[3]).for_inputs(3), "selects column 3"),
-        (lambda: kernels.RBF([1, 2]).for_inputs(3), "2 entries"),
+        (lambda: resolved(kernels.RBF(columns=[3]), 3), "selects column 3"),
+        (lambda: resolved(kernels.RBF([1, 2]), 3), "2 entries"),
     ],
 )
 def test_impossible_kernels_are_named(make, message):
@@ -60,3 +66,26 @@ def test_white_noise_is_not_shared_between_two_sets_of_rows():
     kernel = kernels.White(0.3) + kernels.Bias(2.0)
     np.testing.assert_allclose(kernel(POINTS, POINTS), 2 + 0.3 * np.eye(8))
     np.testing.assert_allclose(kernel(POINTS, POINTS.copy()), 2)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *("rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic"),
+        "rbf*periodic+linear+bias",
+        kernels.Matern32([0.5], 2.0, columns=[1]),
+    ],
+    ids=str,
+)
+def test_random_fourier_features_have_the_kernels_covariance(kernel):
+    kernel, x = resolved(kernel, 2), np.random.default_rng(1).uniform(-2, 2, (6, 2))
+    a, b = x[0], np.vstack([x, [[3.0, 3.0], [3.1, 3.0]], x[0] + 1e-2])
+    frequency, power, slope = waves(kernel, 2, 200_000, np.random.default_rng(0))
+    found, exact = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a), kernel(a[None], b)[0]
+    np.testing.assert_allclose(found, exact, atol=0.02)
+    assert found[0] - found[-1] == pytest.approx(float(exact[0] - exact[-1]), rel=0.05)
+
+
+def test_a_kernel_without_a_spectrum_is_named():
+    with pytest.raises(ValueError, match="White kernel"):
+        waves(kernels.White(), 2, 8, np.random.default_rng(0))

@@ -59,11 +59,15 @@ def test_among_many_zeros_the_mean_is_the_mean(share):
     assert model.predict(x).mean() == pytest.approx(y.mean(), rel=slack)
 
 
-@pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
-def test_heavy_tails_that_were_asked_for_and_miss_the_mean_are_pointed_out():
-    (x, _), rng = wave(), np.random.default_rng(0)
+def test_heavy_tails_that_miss_the_mean_are_given_up_unless_they_were_asked_for():
+    x, signal = wave(noise=0)
+    y = signal + 5 * (np.arange(200) % 6 == 0)
     with pytest.warns(UserWarning, match="misses the targets' average"):
-        small(likelihood="student_t").fit(x, (rng.random(200) < 0.2) * rng.gamma(4, size=200))
+        asked = small(n_layers=1, likelihood="heteroscedastic_student_t").fit(x, y)
+    assert asked.settings_["likelihood"] == "heteroscedastic_student_t"
+    chosen = small(n_layers=1, likelihood="auto").fit(x, y)
+    assert chosen.settings_["likelihood"] in ("heteroscedastic", "gaussian")
+    assert chosen.predict(x).mean() == pytest.approx(y.mean(), abs=0.2)
 
 
 def test_a_column_that_is_constant_but_for_rounding_does_no_harm():

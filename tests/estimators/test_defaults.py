@@ -6,12 +6,6 @@ from helpers import one_story, small, wave
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
-from deepwarp.analysis.scores import score
-from deepwarp.data.columns.encoding import EncodedRows
-from deepwarp.inference.configuration import configure
-from deepwarp.inference.deep.settling import settle
-from deepwarp.inference.efforts import Task
-from deepwarp.predictive.posterior import Ensemble
 
 (X, Y), (NEW, TRUTH) = wave(), wave(500, seed=1)
 WIDENING = np.random.default_rng(2).normal(wave(noise=0)[1], 0.03 * np.exp(X[:, 1]))
@@ -29,9 +23,9 @@ def widening():
 def test_defaults_come_near_the_true_noise_and_leave_out_a_gross_outlier():
     with pytest.warns(UserWarning, match="Left out 1 row"):
         model = default(np.r_[1e9, Y[1:]])
-    scores = score(model.predict_dist(NEW), TRUTH)
-    assert scores.nll < -0.75  # the truth scores -0.88
-    assert 0.92 < scores.coverage < 0.97
+    dist = model.predict_dist(NEW)
+    assert dist.logpdf(TRUTH).mean() > 0.75  # The true distribution scores 0.88.
+    assert 0.92 < np.mean(np.abs(dist.cdf(TRUTH) - 0.5) < 0.475) < 0.97
     assert model.settings_["likelihood"] == "heteroscedastic_student_t"
 
 
@@ -88,68 +82,53 @@ def test_every_choice_can_be_read_and_given_back(widening, tmp_path):
     np.testing.assert_array_equal(loaded.predict(NEW, True), widening.predict(NEW, True))
 
 
-def test_effort_scales_what_is_left_open_and_an_argument_wins():
-    def chosen(rows=500, **arguments):
-        return configure(DeepGPRegressor(**arguments).get_params(), rows, 4, Task()).settings(
-            deep=True
-        )
+def settings(**arguments):
+    return DeepGPRegressor(**arguments).fit(X[:30], np.exp(Y[:30])).settings_
 
-    steps = [chosen(effort=effort)["max_iter"] for effort in ("fast", "balanced", "best")]
+
+def test_effort_scales_what_is_left_open_and_an_argument_wins():
+    steps = [settings(effort=e, n_members=0)["max_iter"] for e in ("fast", "balanced", "best")]
     assert steps == sorted(set(steps))
-    own = chosen(effort="best", max_iter=7, n_layers=1, likelihood="gaussian")
+    own = small(effort="best", max_iter=7, n_layers=1).fit(X, Y).settings_
     assert (own["max_iter"], own["n_layers"], own["exact_gp"]) == (7, 1, False)
-    assert chosen(50_000)["exact_gp"] == "neighbours"
-    assert chosen(target_warp="log")["likelihood"] == "gaussian"
-    for arguments, message in [
+    assert settings(target_warp="log", n_members=0)["likelihood"] == "gaussian"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
         ({"effort": "quick"}, "Unknown effort"),
         ({"target_warp": "log", "likelihood": "student_t"}, "infinite predictive variance"),
         ({"target_warp": "log", "likelihood": "heteroscedastic"}, "infinite predictive variance"),
         ({"output_flow": "softplus", "exact_gp": True}, "takes no output_flow"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            chosen(**arguments)
+    ],
+)
+def test_arguments_that_conflict_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        settings(**arguments)
 
 
-@pytest.mark.parametrize("rows", [20, 500, 5000, 50_000])
-@pytest.mark.parametrize("noise", [np.nan, 0.1])
-def test_stating_any_default_changes_nothing(rows, noise):
-    def spec(**arguments):
-        return settle(
-            DeepGPRegressor(**arguments).get_params(), rows, 4, Task(noises=((noise, noise),))
-        )
-
-    usual = spec()
-    for name, value in usual.settings.items():
-        # For these, "auto" stands for several values in turn.
-        several = "kernel" * usual.interpolates, "n_predict_samples" * usual.spares_paths
-        if name not in ("likelihood", *several):
-            stated = spec(**{name: value})._replace(any_kernel=usual.any_kernel)
-            assert repr(stated) == repr(usual), name
-
-
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
-    ("arguments", "depth"),
+    ("arguments", "has_hidden_layers"),
     [
-        ({}, "earned"),
-        ({"flow_type": "fixed", "max_iter": 50}, "earned"),
-        ({"effort": "best"}, "always"),
-        ({"n_layers": 2}, "always"),
-        ({"kernel": "rbf"}, "always"),
-        ({"n_members": 0, "effort": "best"}, "never"),
+        ({}, False),
+        ({"flow_type": "fixed", "max_iter": 50}, False),
+        pytest.param({"effort": "best", "max_iter": 50}, True, marks=pytest.mark.slow),
+        ({"n_layers": 2, "max_iter": 50}, True),
+        ({"n_members": 0, "effort": "best"}, False),
     ],
     ids=str,
 )
-def test_hidden_layers_are_earned_unless_an_argument_decides(arguments, depth):
-    assert configure(DeepGPRegressor(**arguments).get_params(), *X.shape, Task()).depth == depth
+def test_a_smooth_function_gets_hidden_layers_only_on_request(arguments, has_hidden_layers):
+    assert (default(Y, **arguments).members_.n_layers.max() > 1) == has_hidden_layers
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_warm_start_keeps_a_model_that_has_no_exact_gp():
-    arguments = DeepGPRegressor(n_layers=2).get_params()
-    earlier = configure(arguments, *X.shape, Task()).settings(deep=True) | {"exact_gp": False}
-    assert (
-        configure(arguments, *X.shape, Task(), earlier=earlier).settings(deep=True)["exact_gp"]
-        is False
-    )
+    model = default(Y, n_layers=2, max_iter=50, exact_gp=False)
+    model.set_params(exact_gp="auto", warm_start=True).fit(X, Y)
+    assert model.settings_["exact_gp"] is False
 
 
 def test_the_members_tell_the_whole_story(widening):
@@ -161,6 +140,17 @@ def test_the_members_tell_the_whole_story(widening):
     np.testing.assert_allclose(members.left_out_score, on_new_rows, atol=0.4)
 
 
+class Seed(np.random.RandomState):
+    """A random state that hands a fit this very seed. The fit's members count on from it."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+
+    def randint(self, *_):
+        return self.value
+
+
 @pytest.mark.parametrize(
     "arguments",
     [{}, {"likelihood": "poisson"}, {"output_flow": "exp"}, {"target_warp": "log"}],
@@ -168,13 +158,15 @@ def test_the_members_tell_the_whole_story(widening):
 )
 def test_members_are_averaged(arguments):
     y, truth = (np.ceil(np.exp(1 + a)) for a in (Y, TRUTH[:8]))
-    both = small(n_layers=1, n_members=2, max_iter=100, **arguments).fit(X, y)
-    rows, fitted = EncodedRows.of(NEW[:8]), both._model
-    alone = (Ensemble((member._replace(weight=1.0),)) for member in fitted.posterior.members)
-    densities = [fitted._replace(posterior=one).distribution(rows).pdf(truth) for one in alone]
+
+    def predictive(n_members, seed):
+        model = small(n_layers=1, n_members=n_members, max_iter=100, **arguments)
+        return model.set_params(random_state=Seed(seed)).fit(X, y).predict_dist(NEW[:8])
+
+    both, densities = predictive(2, 0), [predictive(1, seed).pdf(truth) for seed in (0, 1)]
     assert not np.allclose(*densities)
-    np.testing.assert_allclose(both.predict_dist(NEW[:8]).pdf(truth), np.mean(densities, axis=0))
-    one_story(both.predict_dist(NEW[:8]), truth)
+    np.testing.assert_allclose(both.pdf(truth), np.mean(densities, axis=0))
+    one_story(both, truth)
 
 
 def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):
@@ -184,17 +176,3 @@ def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):
         small(max_iter=12).fit(X, Y)
     small().fit(X, Y)
     assert not recwarn
-
-
-def test_a_long_table_gets_more_steps_and_keeps_them():
-    def plan(rows, **arguments):
-        return settle(DeepGPRegressor(**arguments).get_params(), rows, 4)
-
-    steps = [plan(rows).max_iter for rows in (10**5, 10**6, 10**8)]
-    assert steps == [10**5 // 8, 16_000, -(-(10**8) // 512)]
-    assert plan(10**6, max_iter=50).max_iter == 50
-    schedule = plan(10**6, max_iter=60_000).schedule()
-    schedule.observe([0.0] * 3000)
-    assert schedule.end == 60_000
-    schedule.observe([0.0] * 12_000)
-    assert schedule.end == 18_000

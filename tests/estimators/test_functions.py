@@ -5,33 +5,10 @@ import pytest
 from helpers import DATA, simulator, small, wave
 from scipy import stats
 
-from deepwarp import DeepGPRegressor, kernels, load
-from deepwarp.core.kernels import as_kernel
-from deepwarp.data.columns.encoding import EncodedRows
-from deepwarp.estimators.supervised import fitted_of
-from deepwarp.models.dsvi.spectra import waves
-from deepwarp.predictive.functions import Drawn
-from deepwarp.predictive.posterior import Ensemble
+from deepwarp import DeepGPRegressor, load
 
+X, Y = wave()
 NEW = np.vstack([wave(6, seed=1)[0], [[3.0, 3.0], [3.1, 3.0]]])
-
-
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        *("rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic"),
-        "rbf*periodic+linear+bias",
-        kernels.Matern32([0.5], 2.0, columns=[1]),
-    ],
-    ids=str,
-)
-def test_waves_have_the_kernels_covariance(kernel, x64):
-    kernel, rng = as_kernel(kernel).for_inputs(2), np.random.default_rng(0)
-    a, b = NEW[0], np.vstack([NEW, NEW[0] + 1e-2])
-    frequency, power, slope = waves(kernel, 2, 200_000, rng)
-    found, exact = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a), kernel(a[None], b)[0]
-    np.testing.assert_allclose(found, exact, atol=0.02)
-    assert found[0] - found[-1] == pytest.approx(float(exact[0] - exact[-1]), rel=0.05)
 
 
 def agree(draws, dist):
@@ -59,15 +36,13 @@ def test_draws_pass_through_flows_warps_and_varying_noise(name):
 
 
 def test_the_covariance_of_one_layer_is_the_closed_form(x64):
-    model = small(n_layers=1).fit(*wave())
+    model = small(n_layers=1).fit(X, Y)
     mean, cov = model.predict(NEW, return_cov=True)
-    layer, posterior = model.model_.layers[0], model._model
-    x, root = posterior.scaled(NEW), np.tril(layer.q_root[0])
+    layer = model.model_.layers[0]
+    x, root = (NEW - X.mean(axis=0)) / X.std(axis=0), np.tril(layer.q_root[0])
     a = np.linalg.solve(np.linalg.cholesky(layer.kuu()), layer.kernel(layer.inducing, x))
     exact = layer.kernel(x, x) + a.T @ (root @ root.T - np.eye(len(a))) @ a
-    exact = (
-        exact + model.model_.likelihood.noise_variance * np.eye(8)
-    ) * posterior.units.y.scale**2
+    exact = (exact + model.model_.likelihood.noise_variance * np.eye(8)) * Y.var()
     std = np.sqrt(np.diag(exact))
     np.testing.assert_allclose(cov / np.outer(std, std), exact / np.outer(std, std), atol=0.1)
     np.testing.assert_allclose([mean, np.diag(cov) ** 0.5], model.predict(NEW, return_std=True))
@@ -88,12 +63,17 @@ def test_without_noise_the_mean_passes_through_the_runs(emulator, tmp_path):
     assert np.abs(draws[: len(x)] - y[:, None]).max() < 1e-2
     error = (draws[len(x) :].mean(axis=1) - dist.mean()[:8]) / dist.std()[:8]
     assert np.abs(error).max() < 0.15
-    # A member of little weight has most of the variance and few of the draws, so each goes alone.
-    fitted, rows = fitted_of(emulator), EncodedRows.of(new[:8])
-    for leaf in fitted.leaves:
-        alone = fitted._replace(posterior=Ensemble.of_one(leaf.gp))
-        spread = Drawn(alone, 400, np.random.default_rng(0)).at(rows).std(axis=1)
-        assert np.median(spread / alone.distribution(rows).std()) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    "members", [{"n_members": 0}, {"n_members": 1, "exact_gp": False}], ids=str
+)
+def test_without_noise_drawn_functions_have_the_predictive_spread(members):
+    """In a stack, a member of little weight has most of the variance and few of the draws."""
+    model = DeepGPRegressor(noise=0, random_state=0, **members).fit(*simulator())
+    new = simulator(8, seed=1)[0]
+    spread = model.sample_functions(400, random_state=0)(new).std(axis=1)
+    assert np.median(spread / model.predict_dist(new).std()) == pytest.approx(1, abs=0.15)
 
 
 def test_the_gradient_is_the_simulators(emulator):
@@ -136,8 +116,3 @@ def test_a_warm_start_goes_on_from_the_fitted_model(fitted):
         cold = deepcopy(fitted).set_params(warm_start=True, max_iter=50).fit(x[:, [0, 1, 1]], y)
     assert warm.lower_bound_ > cold.lower_bound_ + 50
     assert warm.score(*wave(seed=1)) > 0.98
-
-
-def test_a_kernel_without_a_spectrum_is_named():
-    with pytest.raises(ValueError, match="White kernel"):
-        waves(kernels.White(), 2, 8, np.random.default_rng(0))

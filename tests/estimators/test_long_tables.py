@@ -1,16 +1,17 @@
 """Past the rows of an exact GP: neighbours, many categories, piles, and what is kept."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import small, wave
 
 from deepwarp import DeepGPRegressor, load
 from deepwarp.data.streams import Chunk
 from deepwarp.estimators.base import file_stream
 from deepwarp.estimators.supervised import fitted_of
-from deepwarp.inference.deep import dsvi, settling
 
 WAVES = np.random.default_rng(0).normal(0, 16, (2, 60))
 
@@ -70,13 +71,21 @@ def test_neighbours_are_as_good_as_the_exact_gp_where_both_can_be_had():
     assert errors[1] < 1.2 * errors[0]
 
 
-def test_a_deep_gp_with_few_paths_is_stacked_with_neighbours(monkeypatch):
-    monkeypatch.setattr(settling, "MANY_ROWS", 2048)
-    monkeypatch.setattr(dsvi, "_SAME", np.inf)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_deep_gp_is_stacked_with_neighbours():
     model = DeepGPRegressor(exact_gp="neighbours", n_layers=2, max_iter=30, random_state=0)
-    deep, *others = fitted_of(model.fit(*survey(2100))).posterior.members
-    assert len(deep.posterior.draws.hidden) == 2 and others
+    members = model.fit(*survey(2100)).members_
+    assert members.n_layers.max() == 2 and "neighbours GP" in set(members.model)
     assert rmse(model.predict(NEW), hills(NEW)) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_very_many_rows_are_predicted_along_few_paths():
+    """The hidden layers are then all but certain. The paths are stored, so the file shows it."""
+    x, y = wave(21_000)
+    few, usual = (small(n_predict_samples=count).fit(x, y) for count in ("auto", 32))
+    assert len(pickle.dumps(few)) < len(pickle.dumps(usual))
+    assert np.abs(few.predict(NEW) - usual.predict(NEW)).max() < 0.02
 
 
 def test_without_noise_the_mean_passes_through_every_row_of_a_long_table():

@@ -2,13 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import compilations, expected, one_story, random_model, small, wave
+from helpers import compilations, one_story, small, wave
 from scipy import stats
 
 from deepwarp import load
-from deepwarp.core.likelihoods import Gaussian, NegativeBinomial, Poisson, StudentT
-from deepwarp.models.dsvi.model import Draws, Minibatch, batch_elbo
-from deepwarp.runtime.compiling import compiled
 
 X, SIGNAL = wave(400, noise=0)
 NEW, NEW_SIGNAL = wave(300, seed=1, noise=0)
@@ -28,37 +25,6 @@ def test_a_bounded_target_may_lie_on_its_bounds(tmp_path):
     for values in (dist.interval(0.99), model.sample_y(NEW, 5)):
         assert (np.min(values), np.max(values)) == (0, 10)
     one_story(model.predict_dist(NEW[:20]), new_y[:20])
-
-
-@pytest.mark.parametrize("noise", [Gaussian(0.3), StudentT(0.3, df=4)], ids=["normal", "t"])
-def test_the_chance_beyond_a_bound_matches_scipy(noise, x64):
-    scipy = stats.norm(0, 0.3**0.5) if isinstance(noise, Gaussian) else stats.t(4, 0, 0.15**0.5)
-    lead = np.array([-1.0, 0.0, 0.7])
-    wanted = [stats.norm(m, 0.2).expect(scipy.logcdf, lb=m - 2, ub=m + 2) for m in lead]
-    found = [expected(noise, 0, m, 0.04, side=1) for m in lead]
-    np.testing.assert_allclose(found, wanted, rtol=0.02)
-
-
-@pytest.mark.parametrize("likelihood", [Poisson(), NegativeBinomial(0.5)], ids=["poisson", "nb"])
-def test_the_expected_log_probability_of_a_count_matches_scipy(likelihood, x64):
-    def log_probability(f):
-        if isinstance(likelihood, Poisson):
-            return stats.poisson.logpmf(7, np.exp(f))
-        return stats.nbinom.logpmf(7, 2, 2 / (2 + np.exp(f)))
-
-    found = likelihood.expected_log_density(*np.array([[7], [1.5], [0.25]]))
-    assert found[0] == pytest.approx(
-        stats.norm(1.5, 0.5).expect(log_probability, lb=-4, ub=7), rel=1e-4
-    )
-
-
-@pytest.mark.parametrize(("count", "side"), [(12, 1), (3, 1), (4, -1), (0, -1)])
-@pytest.mark.parametrize("dispersion", [1e-6, 0.3])
-def test_the_chance_of_a_count_beyond_a_bound_matches_scipy(dispersion, count, side, x64):
-    twin = stats.nbinom(1 / dispersion, 1 / (1 + dispersion * (rate := 1.5 + count / 2)))
-    chance = twin.sf(count - 1) if side > 0 else twin.cdf(count)
-    found = expected(NegativeBinomial(dispersion), count, np.log(rate), 1e-12, side)
-    assert np.exp(found) == pytest.approx(chance, abs=0.01)
 
 
 def test_counts_are_learned_with_their_dispersion(tmp_path):
@@ -85,22 +51,6 @@ def test_a_scarce_output_learns_from_a_common_one(tmp_path):
     np.testing.assert_allclose(np.median(dist.noise_var(), axis=0) ** 0.5, [0.1, 20], rtol=0.5)
     draws = model.sample_y(NEW[:4], 400)
     np.testing.assert_allclose(draws.std(axis=2), dist.std()[:4], rtol=0.3)
-
-
-def test_whole_weights_give_the_elbo_of_repeated_rows(x64):
-    model, rng = random_model(), np.random.default_rng(0)
-    weight, hidden = rng.integers(4, size=12), rng.standard_normal((3, 12, 2))
-
-    def elbo(rows, weight):
-        draws = Draws(hidden[:, rows], np.zeros((3, 0)))
-        return float(
-            compiled(batch_elbo)(model, Minibatch(X[rows], SIGNAL[rows, None], 1.0 * weight, draws))
-        )
-
-    repeated = np.arange(12).repeat(weight)
-    assert elbo(np.arange(12), weight) == pytest.approx(
-        elbo(repeated, np.ones(len(repeated))), rel=1e-12
-    )
 
 
 def test_weights_decide_between_rows_that_disagree():

@@ -9,7 +9,6 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm
 
 from deepwarp import DeepGPLVM
-from deepwarp.core.parameters import Positive
 from deepwarp.kernels import RBF, Bias, Linear, Matern32, White
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound, terms
 from deepwarp.models.collapsed.expectations import Normals
@@ -21,6 +20,7 @@ from deepwarp.models.collapsed.parents import Timeline, smooth
 from deepwarp.models.collapsed.posterior import export, marginals
 from deepwarp.models.collapsed.predict import Readout, descend, step
 from deepwarp.models.collapsed.rows import RowBounds
+from deepwarp.nn import Positive
 from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
 

@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from deepwarp.core.parameters import Positive
 from deepwarp.kernels import RBF, Bias, Linear, White
 from deepwarp.models.collapsed import blocks
 from deepwarp.models.collapsed.ard import reordered, stretched
 from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
 from deepwarp.models.collapsed.mapping import Mapping
+from deepwarp.nn import Positive
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 
-from deepwarp.core.parameters import Positive
 from deepwarp.kernels import RBF, Linear
 from deepwarp.models.collapsed.amortised.model import (
     Placed,
@@ -15,6 +14,7 @@ from deepwarp.models.collapsed.amortised.model import (
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound
 from deepwarp.models.collapsed.mapping import Mapping
 from deepwarp.models.collapsed.outputs import sheets
+from deepwarp.nn import Positive
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from deepwarp.core.parameters import Positive
 from deepwarp.kernels import RBF, Bias, Linear
 from deepwarp.models.collapsed import rows as row_bounds
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, terms
@@ -16,6 +15,7 @@ from deepwarp.models.collapsed.outputs import compressed, sheets, weighted
 from deepwarp.models.collapsed.posterior import export, marginals
 from deepwarp.models.collapsed.predict import Readout
 from deepwarp.models.collapsed.quick.bound import QuickBound, is_written_out
+from deepwarp.nn import Positive
 from deepwarp.training.terms import SumOfTerms, flatten, positions
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -10,7 +10,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 from deepwarp import flows, kernels, likelihoods, nn
-from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.likelihoods import Softmax
 from deepwarp.models.dsvi.model import Minibatch, batch_elbo
 
@@ -60,9 +59,9 @@ def test_elbo_agrees_with_plain_monte_carlo_of_the_generative_model():
         return np.asarray(mean + np.sqrt(variance) * rng.standard_normal(mean.shape))
 
     f = sample(first, np.tile(X, (count, 1)))
-    hidden = np.stack([apply(take(model.flows[0].units, u), f[:, u]) for u in range(2)], axis=1)
+    hidden = jax.vmap(jax.vmap(lambda flow, unit: flow(unit)), (None, 0))(model.flows[0].units, f)
     g = np.logaddexp(0, sample(second, hidden)).reshape(count, len(X))
-    z, up, down = (apply(model.target_warp, Y + step) for step in (0, 1e-6, -1e-6))
+    z, up, down = (jax.vmap(model.target_warp.__call__)(Y + step) for step in (0, 1e-6, -1e-6))
     log = stats.norm.logpdf(z, g, np.sqrt(model.likelihood.noise_variance))
     totals = (log + np.log((up - down) / 2e-6)).sum(axis=1) - float(first.kl() + second.kl())
     ours = float(elbo(model, X, Y, jax.random.key(0), n_samples=count))
@@ -122,3 +121,19 @@ def test_the_elbo_of_many_classes_agrees_with_monte_carlo():
     found = [elbo(model, X, 1.0 * labels, jax.random.key(k)) + layer.kl() for k in range(1000)]
     error = np.hypot(stats.sem(wanted), stats.sem(found))
     assert np.mean(found) == pytest.approx(wanted.mean(), abs=4 * error) and error < 0.2
+
+
+def test_whole_weights_give_the_elbo_of_repeated_rows():
+    model, weight = random_model(), np.random.default_rng(0).integers(4, size=len(X))
+    draws = model.draw(jax.random.key(0), 3, len(X))
+
+    def weighted_elbo(rows, weight):
+        own = draws._replace(hidden=draws.hidden[:, rows])
+        return float(
+            jax.jit(batch_elbo)(model, Minibatch(X[rows], Y[rows, None], 1.0 * weight, own))
+        )
+
+    repeated = np.arange(len(X)).repeat(weight)
+    assert weighted_elbo(np.arange(len(X)), weight) == pytest.approx(
+        weighted_elbo(repeated, np.ones(len(repeated))), rel=1e-12
+    )

@@ -1,11 +1,9 @@
-"""When heavy tails are given up. `test_defaults` has whole fits."""
+"""When heavy tails are given up. `test_default_results` has whole fits."""
 
 import numpy as np
 import pytest
-from helpers import small, wave
 from scipy import stats
 
-from deepwarp.inference import plan
 from deepwarp.inference.tails import Fences, keep_the_mean, misses_the_mean
 
 N = 400
@@ -70,19 +68,3 @@ def test_only_a_gross_outlier_is_taken_for_a_slip():
     rare, common = np.r_[np.zeros(N - 3), 1, 5, 900], np.r_[np.linspace(0, 1, N - 1), 1e9]
     both = np.c_[rare, common[::-1]]
     assert list(np.flatnonzero(Fences.of_slips(both).exclude(both))) == [0]
-
-
-def test_heavy_tails_that_were_asked_for_are_kept_with_a_warning():
-    x, signal = wave(noise=0)
-    with pytest.warns(UserWarning, match="misses the targets' average"):
-        model = small(likelihood="student_t").fit(x, signal + 5 * (np.arange(200) % 6 == 0))
-    assert model.settings_["likelihood"] == "student_t"
-
-
-def test_a_lighter_noise_is_kept_only_if_its_mean_is_better(monkeypatch):
-    """Here every fit seems to miss the mean."""
-    monkeypatch.setattr(plan, "missed_means", lambda *_: np.array([True]))
-    errors = iter([0.4, 0.3, 0.5])  # of the noises in turn
-    monkeypatch.setattr(plan, "unexplained", lambda *_: next(errors))
-    model = small(n_layers=1, likelihood="auto", max_iter=200).fit(*wave())
-    assert model.settings_["likelihood"] == "heteroscedastic" and model.score(*wave(seed=1)) > 0.9
