@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from helpers import jiggled
 
-from deepwarp.core.layer import PrecomputedLayer
-from deepwarp.nn import Layer
+from deepwarp.core.layer import Layer, PrecomputedLayer
 
 
 @pytest.mark.parametrize("roots", [1, 3], ids=["a shared root", "a root each"])
