@@ -86,9 +86,9 @@ class Reader:
         match node:
             case list(items):
                 return tuple(self.decode(item, f"{path}.{i}") for i, item in enumerate(items))
-            case {"type": str(name), "fields": dict(fields)} if len(node) == 2:
+            case {"type": str(name), "fields": dict(fields), **others} if not others:
                 return self._decode_part(name, fields, path)
-            case {"custom": str(name), "fields": dict(fields)} if len(node) == 2:
+            case {"custom": str(name), "fields": dict(fields), **others} if not others:
                 kind = self._custom_class(name, set(fields))
                 return _instantiate(kind, self.decode_fields(fields, path))
             case dict() if len(node) != 1:

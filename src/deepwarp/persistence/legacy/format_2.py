@@ -43,16 +43,16 @@ def _convert(node: Json, arrays: Arrays) -> Json:
     match node:
         case list(items):
             return [_convert(item, arrays) for item in items]
-        case {"list": items}:
-            return {**node, "list": _convert(items, arrays)}
+        case {"list": list(items)}:
+            return {"list": _convert(items, arrays)}
         case {"type": str(name), "fields": dict(fields)}:
             new_names = RENAMED_FIELDS.get(name, {})
             fields = {new_names.get(k, k): v for k, v in _convert_fields(fields, arrays).items()}
             if name in REWRITES:
                 return REWRITES[name](fields, arrays)
             return part(RENAMED_PARTS.get(name, name), **fields)
-        case {"fields": dict(fields)}:
-            return {**node, "fields": _convert_fields(fields, arrays)}
+        case {"fields": dict(fields), **tags}:
+            return {**tags, "fields": _convert_fields(fields, arrays)}
     return node
 
 
