@@ -10,7 +10,7 @@ from commands import run
 
 from deepwarp import DeepGPRegressor
 from deepwarp.persistence.archive import read_archive
-from deepwarp.report import fit_report, maps
+from deepwarp.report import fit_report
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(10, 11, (80, 2)).round(4), columns=["longitude", "latitude"])
@@ -69,8 +69,7 @@ def test_no_figure_of_a_fit_marks_the_values_of_a_column(monkeypatch, tmp_path):
         drawn.extend(own.ravel() for ax in np.ravel(axes) for own in coordinates(ax))
         return {"address": "", "width": 0}
 
-    for module in (fit_report, maps):
-        monkeypatch.setattr(module, "picture", noting)
+    monkeypatch.setattr(fit_report, "picture", noting)
     TABLE.to_csv("t.csv", index=False)
     assert run("fit t.csv --target y --holdout 0.5 --effort fast -o m.dw --report r.html")[0] == 0
     marks = np.concatenate(drawn)

@@ -19,7 +19,8 @@ from helpers import ROOT
 from deepwarp.models.collapsed import blocks
 from deepwarp.models.dsvi import predict
 from deepwarp.runtime.compiling import numerics
-from deepwarp.runtime.distributed import explain_connection_errors, mesh_of
+from deepwarp.runtime.distributed import explain_connection_errors
+from deepwarp.training.context import mesh_of
 
 BRIEF = {
     "regressor": {"max_iter": 20, "precision": "float64", "batch_size": 63},

@@ -30,7 +30,7 @@ def rank_depths(
         raise ValueError(
             "rank_depths needs the deepest model to try, as in DeepGPLVM(latent_dims=(10, 6, 4))."
         )
-    depths = range(len(dims), 0, -1)  # the deepest first, which checks every argument
+    depths = range(len(dims), 0, -1)  # The deepest comes first, since it checks every argument.
     n_jobs, arguments, rows = (
         parallel_fits(estimator, len(dims)),
         estimator.get_params(deep=False),
@@ -38,7 +38,7 @@ def rank_depths(
     )
     jobs = []
     for depth in depths:
-        model = clone(estimator).set_params(**_shallower(arguments, depth, len(dims)))
+        model = clone(estimator).set_params(**_truncate(arguments, depth, len(dims)))
         configure_subfit(model, f"depth-{depth}", side_by_side=n_jobs > 1)
         jobs.append(partial(model.fit, X, y, **fit_arguments))
     for depth, model in zip(depths, run_all(jobs, n_jobs, estimator.verbose), strict=True):
@@ -55,14 +55,14 @@ def rank_depths(
     return table.sort_values("lower_bound", ascending=False)
 
 
-def _shallower(arguments: dict[str, object], depth: int, full: int) -> dict[str, object]:
-    """Each argument with an entry a layer loses those of the dropped layers."""
+def _truncate(arguments: dict[str, object], depth: int, full: int) -> dict[str, object]:
+    """Cut the arguments that have an entry for each layer down to `depth` layers."""
     cut: dict[str, object] = {}
     for name in ("latent_dims", "n_inducing", "kernel", "groups"):
         if isinstance(value := arguments[name], Sequence) and not isinstance(value, str):
             # What follows the latent layers' entries belongs to the mapping from the inputs.
             kept = depth - max(full - len(value), 0)
             cut[name] = (*value[:kept], *value[full:])
-    if depth == 1 < full and "min_snr" in arguments:  # these are about upper layers
+    if depth == 1 < full and "min_snr" in arguments:  # These arguments concern upper layers.
         cut |= {"init": "auto", "min_snr": "auto", "groups": None}
     return cut

@@ -1,4 +1,4 @@
-"""Which inputs a fitted model leans on, and what each does to its prediction."""
+"""Which inputs a fitted model depends on, and how each changes its prediction."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -11,10 +11,10 @@ from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.fitted import Fitted
 
-_MOST_LEVELS = 12
+_MAX_LEVELS = 12
 
 
-def at(
+def predict_at(
     fitted: Fitted, values: Floats, *, noise: bool = True, output: int = 0
 ) -> PredictiveDistribution:
     """The prediction for rows as the model's encoding reads them."""
@@ -25,7 +25,7 @@ def is_discrete(encoding: Encoding, column: int) -> bool:
     return isinstance(encoding.columns[column], Boolean | Categorical)
 
 
-def typical(
+def typical_row(
     encoding: Encoding, values: Floats, median: Literal["midpoint", "higher"] = "midpoint"
 ) -> Floats:
     """Each column's most common level, or its median."""
@@ -46,25 +46,25 @@ def sweep(
     """A typical row, with one column run over its range or its most common levels."""
     known = values[~np.isnan(values[:, column]), column]
     if is_discrete(encoding, column):
-        along = np.unique(known)[:_MOST_LEVELS]
+        along = np.unique(known)[:_MAX_LEVELS]
     else:
-        reach = margin * np.ptp(known) if np.ptp(known) else 1.0
-        along = np.linspace(known.min() - reach, known.max() + reach, count)
+        pad = margin * np.ptp(known) if np.ptp(known) else 1.0
+        along = np.linspace(known.min() - pad, known.max() + pad, count)
     if isinstance(dated := encoding.columns[column], Datetime):
         along = dated.align_to_cycles(along, known[0])
-    rows = np.tile(typical(encoding, values), (len(along), 1))
+    rows = np.tile(typical_row(encoding, values), (len(along), 1))
     rows[:, column] = along
     return rows
 
 
-def shuffling_costs(
+def permutation_importance(
     errors: Callable[[Floats], Floats], values: Floats, donors: Floats, seed: int
 ) -> Floats:
-    """(rows, columns): how far each row's error grows with a cell from one of the `donors`."""
-    rng, costs, before = np.random.default_rng(seed), np.zeros(values.shape), errors(values)
+    """For each cell, how much its row's error grows if it is replaced by one of `donors`."""
+    rng, importance, before = np.random.default_rng(seed), np.zeros(values.shape), errors(values)
     for j, column in enumerate(donors.T):
         if len(known := column[~np.isnan(column)]):
             shuffled = values.copy()
             shuffled[:, j] = rng.choice(known, len(values))
-            costs[:, j] = errors(shuffled) - before
-    return costs
+            importance[:, j] = errors(shuffled) - before
+    return importance

@@ -1,9 +1,6 @@
 """Which of a regressor's outputs is meant."""
 
-import numpy as np
-
 from deepwarp.arguments import normalise_name
-from deepwarp.arrays import Floats
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
 from deepwarp.predictive.fitted import Fitted
@@ -17,15 +14,13 @@ def fitted_regressor(model: object) -> Fitted:
 
 def result_names(model: Supervised) -> list[str]:
     """Without names, one output is y, and several are y0, y1 and so on."""
-    count = fitted_of(model).units.n_outputs
+    count, inputs = fitted_of(model).units.n_outputs, fitted_of(model).encoding.names
     names = target_names(model) or ([f"y{k}" for k in range(count)] if count > 1 else ["y"])
-    return [
-        f"{name} (result)" if name in fitted_of(model).encoding.names else name for name in names
-    ]
+    return [f"{name} (result)" if name in inputs else name for name in names]
 
 
 def output_named(model: Supervised, output: object) -> int:
-    """From its name or position. An only output needs none, and takes any if it has none."""
+    """Find an output by name or position. A single output without a name matches any."""
     names = result_names(model)
     if len(names) == 1 and (output is None or not target_names(model)):
         return 0
@@ -36,12 +31,6 @@ def output_named(model: Supervised, output: object) -> int:
         if found := list(filter(match, range(len(names)))):
             return found[0]
     raise ValueError(
-        f"The model has {len(names)} output{'s' * (len(names) > 1)}. Say which one is meant: "
-        f"one of {target_names(model) or [*range(len(names))]}; got {output!r}."
+        f"The model has {len(names)} output{'s' * (len(names) > 1)}. Say which one is meant: one "
+        f"of {target_names(model) or [*range(len(names))]}; got {output!r}."
     )
-
-
-def one_output(model: Supervised, values: Floats, output: object) -> Floats:
-    """Of values with the shape (rows, outputs, ...), those of one output."""
-    several = np.ndim(fitted_of(model).units.y.scale)
-    return values[:, output_named(model, output)] if several else values

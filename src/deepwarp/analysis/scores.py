@@ -1,20 +1,22 @@
-"""How good a predictive distribution is, and simple models to hold it against."""
+"""Scores of predictions, with standard errors, and simple baselines to compare them with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import norm
-from sklearn.linear_model import BayesianRidge
+from sklearn.linear_model import BayesianRidge, LogisticRegression
 
 from deepwarp.analysis.splits import Clusters
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
 from deepwarp.predictive.distribution import PredictiveDistribution, mass_at
+
+_P_UNKNOWN_CLASS = 1e-3  # is scored for a class that training did not have
 
 
 class Scores(NamedTuple):
@@ -29,31 +31,31 @@ class Scores(NamedTuple):
 
 class Estimate(NamedTuple):
     value: float
-    error: float | None  # its standard error, which one row or group cannot give
+    error: float | None  # the standard error, or None if there is only one row or cluster
 
 
-def by_row(distribution: PredictiveDistribution, y: ArrayLike) -> pd.DataFrame:
-    """Each row's scores. `level` is the quantile at which its target fell."""
+def row_scores(distribution: PredictiveDistribution, y: ArrayLike) -> pd.DataFrame:
+    """Each row's scores. `level` is the probability integral transform of its target."""
     y = np.asarray(y, np.float64)
     at_most, mass = distribution.cdf(y), mass_at(distribution, y)
     inside = (at_most >= 0.025) & (at_most - mass <= 0.975)
     scores = {"nll": -distribution.logpdf(y), "rmse": distribution.mean() - y}
     scores |= {"crps": distribution.crps(y), "coverage": inside}
-    # A count, or a target on its bound, takes up a range of quantiles.
+    # A count, or a target on its bound, covers a range of levels, so one of them is drawn.
     return pd.DataFrame(
         scores | {"level": at_most - mass * np.random.default_rng(0).random(len(y))}
     )
 
 
 def estimate(values: ArrayLike, clusters: Clusters = None) -> Estimate:
-    """The mean. Rows of one cluster may err together, and count as one for its error."""
+    """The mean, with a cluster-robust standard error."""
     values = np.asarray(values, np.float64)
     mean = float(values.mean())
     if not np.isfinite(mean):
         return Estimate(mean, None)
-    sums = (
-        values - mean if clusters is None else np.bincount(pd.factorize(clusters)[0], values - mean)
-    )
+    sums = values - mean
+    if clusters is not None:
+        sums = np.bincount(pd.factorize(clusters)[0], sums)
     if len(sums) < 2:
         return Estimate(mean, None)
     return Estimate(mean, float(norm(sums) * np.sqrt(len(sums) / (len(sums) - 1)) / len(values)))
@@ -62,7 +64,7 @@ def estimate(values: ArrayLike, clusters: Clusters = None) -> Estimate:
 def summary(rows: pd.DataFrame, clusters: Clusters = None) -> dict[str, Estimate]:
     estimates = {}
     for name, values in rows.drop(columns="level", errors="ignore").items():
-        if name == "rmse":  # the delta method, in units whose squares fit a float
+        if name == "rmse":  # Use the delta method, in units whose squares do not overflow.
             size = float(norm(values) / np.sqrt(len(values)))
             error = estimate((values / (size or 1)) ** 2, clusters).error
             estimates["rmse"] = Estimate(size, error and error * size / 2)
@@ -95,11 +97,11 @@ def pooled(parts: Sequence[tuple[int, dict[str, Estimate]]]) -> dict[str, Estima
 
 
 def score(distribution: PredictiveDistribution, y: ArrayLike) -> Scores:
-    values = [mean.value for mean in summary(by_row(distribution, y)).values()]
-    return Scores(values[0], values[1], values[2], values[3], np.size(y))
+    nll, rmse, crps, coverage = (m.value for m in summary(row_scores(distribution, y)).values())
+    return Scores(nll, rmse, crps, coverage, np.size(y))
 
 
-def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistribution]:
+def regression_baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistribution]:
     """The predictions of Bayesian linear regression, and of one normal for all rows."""
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
     line = BayesianRidge().fit(x_scaling.apply(x), y_scaling.apply(y))
@@ -113,3 +115,25 @@ def baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistri
     }
     scaled = np.clip(x_scaling.apply(x_new), -1e9, 1e9)
     return {name: PredictiveDistribution(f, scaled, y_scaling) for name, f in models.items()}
+
+
+def class_codes(classes: Iterable[object], labels: Iterable[object]) -> Ints:
+    """Each label's position among the classes, matched by its text, or -1."""
+    return pd.Index(list(map(str, classes))).get_indexer(list(map(str, labels)))
+
+
+def class_scores(probabilities: Floats, truth: Ints) -> pd.DataFrame:
+    right = truth[:, None] == np.arange(probabilities.shape[1])
+    given = np.where(truth < 0, _P_UNKNOWN_CLASS, np.sum(probabilities * right, axis=1))
+    brier = np.sum((probabilities - right) ** 2, axis=1) + (truth < 0)
+    scores = {"log_loss": -np.log(np.maximum(given, 1e-15)), "brier": brier}
+    return pd.DataFrame(scores | {"accuracy": probabilities.argmax(axis=1) == truth})
+
+
+def class_baselines(x: Floats, truth: Ints, x_new: Floats) -> dict[str, Floats]:
+    """The probabilities of logistic regression, and the classes' frequencies."""
+    scaling = Scaling.of(x)
+    line = LogisticRegression(max_iter=1000).fit(scaling.apply(x), truth)
+    shares = np.tile(np.bincount(truth) / len(truth), (len(x_new), 1))
+    scaled = np.clip(scaling.apply(x_new), -1e9, 1e9)
+    return {"linear": line.predict_proba(scaled), "average": shares}

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from deepwarp.analysis.outputs import fitted_regressor, one_output
+from deepwarp.analysis.outputs import fitted_regressor, output_named
 from deepwarp.analysis.space.axes import Choice
-from deepwarp.analysis.space.inputs import Space, by_input, space_of
+from deepwarp.analysis.space.inputs import Space, bounds_by_name, make_space
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
@@ -16,8 +16,8 @@ from deepwarp.exceptions import warn
 from deepwarp.predictive.functions import Drawn
 from deepwarp.runtime import limits
 
-_SHARING = 8  # functions share one set of points; so the intervals include the points' error
-_CORRELATED = 0.4
+_FUNCTIONS_A_DESIGN = 8  # Few share a set of points, so the intervals include its error.
+_MAX_CORRELATION = 0.4
 
 
 def sobol_indices(
@@ -39,38 +39,36 @@ def sobol_indices(
     fitted = fitted_regressor(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    space = _of_tried_levels(fitted.encoding, bounds)
+    space = _space_of_tried_levels(fitted.encoding, bounds)
     rng = as_generator(random_state)
     count, n_inputs = as_count(n_functions, "n_functions", limits.FUNCTIONS), len(space.axes)
-    held = (n_inputs + 2) * (len(fitted.encoding.names) + _SHARING)
-    power = max(limits.as_draws(n_points, "n_points", held, limits.POINTS) - 1, 1).bit_length()
+    numbers = (n_inputs + 2) * (len(fitted.encoding.names) + _FUNCTIONS_A_DESIGN)
+    power = max(limits.as_draws(n_points, "n_points", numbers, limits.POINTS) - 1, 1).bit_length()
     _warn_of_correlation(fitted.runs, space)
     by_batch = []
-    for start in range(0, count, _SHARING):
+    for start in range(0, count, _FUNCTIONS_A_DESIGN):
         a, b = np.split(qmc.Sobol(2 * n_inputs, rng=rng).random_base2(power), 2, axis=1)
-        u = np.vstack(
-            [a, b, *(np.where(swapped, b, a) for swapped in np.eye(n_inputs, dtype=bool))]
-        )
-        functions = Drawn(fitted, min(_SHARING, count - start), rng)
-        f = one_output(model, functions.at(EncodedRows.of(space.at(u))), output)
+        mixed = (np.where(swapped, b, a) for swapped in np.eye(n_inputs, dtype=bool))
+        u = np.vstack([a, b, *mixed])
+        functions = Drawn(fitted, min(_FUNCTIONS_A_DESIGN, count - start), rng)
+        f = functions.at(EncodedRows.of(space.from_unit(u)))
+        f = f[:, output_named(model, output)] if np.ndim(fitted.units.y.scale) else f
         f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
         variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
         # The estimators of Saltelli et al. (2010) and of Jansen (1999).
         by_batch.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
-    columns: dict[str, Floats] = {}
+    columns, quantiles = dict[str, Floats](), [0.5 - level / 2, 0.5 + level / 2]
     for name, indices in zip(("first", "total"), np.concatenate(by_batch, axis=2), strict=True):
-        lower, upper = np.quantile(
-            indices, [0.5 - level / 2, 0.5 + level / 2], axis=1, method="weibull"
-        )
+        lower, upper = np.quantile(indices, quantiles, axis=1, method="weibull")
         columns |= {name: indices.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
     names = pd.Index([fitted.encoding.names[j] for j in space.axes], name="input")
     return pd.DataFrame(columns, names).clip(0, 1)
 
 
-def _of_tried_levels(encoding: Encoding, bounds: object) -> Space:
-    """A level that no row had could only add the model's doubt to its input's share."""
+def _space_of_tried_levels(encoding: Encoding, bounds: object) -> Space:
+    """A level that no row had could only add the model's uncertainty to its input's index."""
     tried = [c._replace(untried=()) if isinstance(c, Categorical) else c for c in encoding.columns]
-    space = space_of(encoding._replace(columns=tuple(tried)), by_input(encoding, bounds))
+    space = make_space(encoding._replace(columns=tuple(tried)), bounds_by_name(encoding, bounds))
     for name, before, now in zip(encoding.names, tried, space.encoding.columns, strict=True):
         if isinstance(before, Categorical) and isinstance(now, Categorical):
             for level in now.levels[len(before.levels) :]:
@@ -82,11 +80,10 @@ def _warn_of_correlation(runs: Floats, space: Space) -> None:
     ranged = [j for j, axis in space.axes.items() if not isinstance(axis, Choice)]
     if len(ranged) < 2 or len(runs) < 5:
         return
-    matrix = pd.DataFrame(runs[:, ranged]).corr("spearman").fillna(0).to_numpy() - np.eye(
-        len(ranged)
-    )
+    matrix = pd.DataFrame(runs[:, ranged]).corr("spearman").fillna(0).to_numpy()
+    matrix = matrix - np.eye(len(ranged))
     pair = np.unravel_index(np.abs(matrix).argmax(), matrix.shape)
-    if abs(matrix[pair]) > max(_CORRELATED, 3.5 / len(runs) ** 0.5):
+    if abs(matrix[pair]) > max(_MAX_CORRELATION, 3.5 / len(runs) ** 0.5):
         first, second = (space.encoding.names[ranged[j]] for j in pair)
         warn(
             f"{first!r} and {second!r} are correlated in the training rows ({matrix[pair]:.2f}). "

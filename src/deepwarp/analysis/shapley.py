@@ -19,10 +19,11 @@ from deepwarp.runtime import limits
 from deepwarp.training.jobs import progress_bar
 
 SUMMARIES = ("base", "noise_std", "model_std")
-_STAND_INS = (8, 32)  # training rows against which each row is set: the fewest and the most
-_BY_ROW, _ONCE = 1024, 8192  # predictions, to which many inputs cut the stand-ins and the rest
-_NUMBERS = 2**21  # of the mixed rows, at a time
-_MANY = 50  # rows, from which on the progress is shown
+_N_BACKGROUND = (8, 32)  # the fewest and the most background rows
+# These budgets of predictions, for each row and once, limit the background when inputs are many.
+_ROW_BUDGET, _SETUP_BUDGET = 1024, 8192
+_BLOCK_SIZE = 2**21  # numbers in the mixed rows that are held at a time
+_BATCH = 50  # rows at a time; progress is shown if there are more
 
 
 def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFrame:
@@ -47,16 +48,13 @@ def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFra
     if not isinstance(model, Supervised):
         raise ValueError(f"explain needs a regressor or classifier, not a {type(model).__name__}.")
     fitted, rows = fitted_of(model), encode_rows(model, X)
-    chosen = (
-        _class_named(model, output) if hasattr(model, "classes_") else output_named(model, output)
-    )
+    find = _class_named if hasattr(model, "classes_") else output_named
+    chosen = find(model, output)
     limits.as_draws(len(rows.values), "X", rows.values.shape[1] * fitted.units.n_outputs)
-    explainer, parts = Explainer(model), []
-    with progress_bar(
-        len(rows.values), len(rows.values) > _MANY and model.verbose, "row", "Explaining"
-    ) as bar:
-        for start in range(0, len(rows.values), _MANY):
-            parts.append(explainer(rows.take(slice(start, start + _MANY))).frame(chosen))
+    explainer, parts, count = Explainer(model), [], len(rows.values)
+    with progress_bar(count, count > _BATCH and model.verbose, "row", "Explaining") as bar:
+        for start in range(0, count, _BATCH):
+            parts.append(explainer(rows.take(slice(start, start + _BATCH))).frame(chosen))
             bar.update(len(parts[-1]))
     table = pd.concat(parts, ignore_index=True)
     names = [f"{name} (input)" if name in SUMMARIES else name for name in fitted.encoding.names]
@@ -71,14 +69,14 @@ def _class_named(model: Supervised, label: object) -> int | None:
 
 
 class Explanation(NamedTuple):
-    """The last axis of each is that of the outputs, or of the classes."""
+    """Each field's last axis runs over the outputs, or over the classes."""
 
     contributions: Floats  # (rows, columns, outputs)
     base: Floats
     stds: tuple[Floats, ...]  # of the noise and of the model; none for classes
 
     def frame(self, output: int | None) -> pd.DataFrame:
-        """With columns by position, and then `SUMMARIES`. None is each row's likeliest class."""
+        """One output's contributions, then `SUMMARIES`. None picks a row's likeliest class."""
         rows, totals = np.arange(len(self.contributions)), self.contributions.sum(1) + self.base
         own = totals.argmax(axis=1) if output is None else np.full(len(rows), output)
         summaries = (self.base[own], *(std[rows, own] for std in self.stds))
@@ -88,7 +86,7 @@ class Explanation(NamedTuple):
 
 @final
 class Explainer:
-    """A row is set against a few stand-ins for the training rows, and those against the rest.
+    """Explains a row against a few background rows, and those once against the training rows.
 
     Since each order of the columns is also run backwards, the values of an additive function are
     exact. No row's values depend on the other rows that are asked about.
@@ -108,20 +106,22 @@ class Explainer:
         self._mean = self._fitted.expectation(of_classes=self._by_class)
         self._owner = np.searchsorted(encoding.used, gaps.owners)
         means = self._mean(training)
-        kept = _representatives(training, means, max(_ONCE // (2 * count), _STAND_INS[1]))[0]
+        kept = _representatives(
+            training, means, max(_SETUP_BUDGET // (2 * count), _N_BACKGROUND[1])
+        )[0]
         training, self._base = training[kept], means[kept].mean(axis=0)
-        wanted = int(np.clip(_BY_ROW // (2 * count), *_STAND_INS))
+        wanted = int(np.clip(_ROW_BUDGET // (2 * count), *_N_BACKGROUND))
         chosen, groups = _representatives(training, means[kept], wanted)
-        self._stand_ins, sizes = training[chosen], list(map(len, groups))
+        self._background, sizes = training[chosen], list(map(len, groups))
         self._weights, rng = np.divide(sizes, len(training)), np.random.default_rng(0)
-        self._turns = np.array([rng.permutation(count) for _ in groups])
+        self._orders = np.array([rng.permutation(count) for _ in groups])
         own = np.repeat(np.arange(len(groups)), sizes)
-        self._offset = self._against(training[np.concatenate(groups)], own).mean(axis=0)
+        self._offset = self._contributions(training[np.concatenate(groups)], own).mean(axis=0)
 
     def __call__(self, rows: EncodedRows) -> Explanation:
         encoding, each = self._fitted.encoding, np.arange(len(self._weights))
         x, stds = encoding.transform(rows.values), tuple[Floats, ...]()
-        pairs = self._against(np.repeat(x, len(each), axis=0), np.tile(each, len(x)))
+        pairs = self._contributions(np.repeat(x, len(each), axis=0), np.tile(each, len(x)))
         values = np.zeros((*rows.values.shape, len(self._base)))
         by_row = pairs.reshape(len(x), len(each), *pairs.shape[1:])
         values[:, encoding.used] = np.einsum("s,rsco->rco", self._weights, by_row) - self._offset
@@ -132,41 +132,41 @@ class Explainer:
             moments = own.mean(), np.sqrt(own.noise_var()), np.sqrt(own.model_var())
             predicted, *both = (moment.reshape(len(x), -1) for moment in moments)
             stds = tuple(both)
-        # A gap was put at its likeliest. What its other values change is that column's doing.
+        # Missing cells took their likeliest values above. They share what is left to explain.
         gaps = np.isnan(rows.values)
         shares = gaps / np.maximum(gaps.sum(axis=1, keepdims=True), 1)
         values += shares[..., None] * (predicted - self._base - values.sum(axis=1))[:, None]
         return Explanation(values, self._base, stds)
 
-    def _against(self, x: Floats, stand_ins: Ints) -> Floats:
-        """(rows, used columns, outputs): each row against one stand-in."""
+    def _contributions(self, x: Floats, background: Ints) -> Floats:
+        """Explain each row against one background row. The shape is (rows, columns, outputs)."""
         return along_orders(
-            self._mean, x, self._stand_ins[stand_ins], self._turns[stand_ins], self._owner
+            self._mean, x, self._background[background], self._orders[background], self._owner
         )
 
 
 def along_orders(
-    f: Callable[[Floats], Floats], x: Floats, start: Floats, turns: Ints, owner: Ints
+    f: Callable[[Floats], Floats], x: Floats, start: Floats, orders: Ints, owner: Ints
 ) -> Floats:
-    """What each column adds to `f` on the way from `start` to `x`, in its turn and in the reverse.
+    """What each column adds to `f` between `start` and `x`, averaged over an order and its reverse.
 
-    A column is the features that have it as their `owner`.
+    `owner` gives each feature's column.
     """
-    count, gains = turns.shape[1], []
-    size = max(_NUMBERS // (2 * count * x.shape[1]), 1)
+    count, gains = orders.shape[1], []
+    size = max(_BLOCK_SIZE // (2 * count * x.shape[1]), 1)
     for first in range(0, len(x), size):
         some = slice(first, first + size)
-        swapped = turns[some, None, owner] < np.arange(count)[:, None]
-        # The way back passes through the opposite of each row on the way there.
+        swapped = orders[some, None, owner] < np.arange(count)[:, None]
+        # The reverse order passes through the complement of each row of the forward one.
         mixed = np.where([swapped, ~swapped], x[some, None], start[some, None])
-        there, back = f(mixed.reshape(-1, x.shape[1])).reshape(*mixed.shape[:3], -1)
-        steps = np.diff(there - back, axis=1, append=(back - there)[:, :1]) / 2
-        gains.append(np.take_along_axis(steps, turns[some, :, None], axis=1))
+        forward, backward = f(mixed.reshape(-1, x.shape[1])).reshape(*mixed.shape[:3], -1)
+        steps = np.diff(forward - backward, axis=1, append=(backward - forward)[:, :1]) / 2
+        gains.append(np.take_along_axis(steps, orders[some, :, None], axis=1))
     return np.concatenate(gains)
 
 
 def _representatives(x: Floats, means: Floats, count: int) -> tuple[list[int], list[Ints]]:
-    """A row from each group of like predictions, and the groups.
+    """A row from each group of similar predictions, and the groups.
 
     They are chosen so that the features keep their means and variances, as in kernel herding.
     """

@@ -10,14 +10,14 @@ from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, train_
 from deepwarp.arrays import Floats, Ints, evenly_spaced
 from deepwarp.data.dataset import Groups
 
-Clusters = Ints | Floats | None  # of every row, or None if rows err independently
+Clusters = Ints | Floats | None  # each row's cluster, or None if the errors are independent
 
-FEW_ROWS = 500  # below this, one held-out fifth says too little
+_FEW_ROWS = 500  # Below this, one held-out fifth says too little, so folds are used.
 _FOLDS, _SHARE = 5, 0.2
 _FEW_GROUPS = 25
-_MOST_SCORED = 5000
-_BLOCKS, _ROWS_A_BLOCK = (3, 10), 8  # the fewest and the most along a side
-_PERIODS = 10  # stretches of the held-out time, each of which counts as one for an error
+_MAX_SCORED = 5000
+_BLOCKS, _ROWS_A_BLOCK = (3, 10), 8  # A side has between 3 and 10 blocks.
+_PERIODS = 10  # The held-out time is cut into this many clusters, for standard errors.
 
 
 class Split(NamedTuple):
@@ -26,11 +26,9 @@ class Split(NamedTuple):
     method: str  # in words
 
     def thinned(self, most: int) -> "Split":
-        """With no more rows to fit to."""
+        """The same split, with at most `most` training rows in each fold."""
         folds = [(train[evenly_spaced(len(train), most)], test) for train, test in self.folds]
-        return self._replace(
-            folds=folds, method=f"{self.method}, by a fit to {len(folds[0][0])} rows"
-        )
+        return Split(folds, self.clusters, f"{self.method}, by a fit to {len(folds[0][0])} rows")
 
 
 def at_random(settings: Groups, share: float | None, seed: int) -> Split:
@@ -42,31 +40,28 @@ def at_random(settings: Groups, share: float | None, seed: int) -> Split:
     def rows(chosen: Groups) -> Groups:
         return chosen if clusters is None else np.flatnonzero(np.isin(settings, chosen))
 
-    if share is None and len(distinct) < FEW_ROWS:
-        folds = KFold(_FOLDS, shuffle=True, random_state=seed).split(distinct)
+    if share is None and len(distinct) < _FEW_ROWS:
+        splits = KFold(_FOLDS, shuffle=True, random_state=seed).split(distinct)
+        folds = [(rows(train), _thin(rows(test))) for train, test in splits]
         method = f"all {len(settings)} rows, each held out in one of {_FOLDS} random folds"
-        return Split(
-            [(rows(train), _sample(rows(test))) for train, test in folds],
-            clusters,
-            method + together,
-        )
-    count = min(max(round((share or _SHARE) * len(distinct)), 1), _MOST_SCORED)
+        return Split(folds, clusters, method + together)
+    count = min(max(round((share or _SHARE) * len(distinct)), 1), _MAX_SCORED)
     train, test = map(rows, train_test_split(distinct, test_size=count, random_state=seed))
-    test = _sample(test)
+    test = _thin(test)
     return Split([(train, test)], clusters, f"{len(test)} held-out rows, drawn at random{together}")
 
 
 def by_time(times: np.ndarray, share: float | None, name: str) -> Split:
-    """Always the past predicts the future, and rows of one moment stay together."""
-    # The share of the rows that are earlier than each.
+    """Earlier rows predict later ones, and simultaneous rows stay together."""
+    # `before` is the share of all rows that are earlier than each row.
     before = (pd.Series(times).rank(method="min").to_numpy() - 1) / len(times)
     if not before.any():
         raise ValueError(f"Every row has the same {name}, so none is later. Split another way.")
-    rolling = share is None and len(times) < FEW_ROWS
+    rolling = share is None and len(times) < _FEW_ROWS
     starts = np.linspace(0.5, 1, _FOLDS + 1)[:-1] if rolling else [1 - (share or _SHARE)]
     cuts = [*np.unique(np.minimum(np.subtract(starts, 1e-9), before.max())), 1]
     folds = [
-        (np.flatnonzero(before < start), _sample(test))
+        (np.flatnonzero(before < start), _thin(test))
         for start, end in pairwise(cuts)
         if len(test := np.flatnonzero((before >= start) & (before < end)))
     ]
@@ -89,15 +84,15 @@ def by_group(
     codes, names = pd.factorize(groups)
     if len(names) < 2:
         raise ValueError(f"Every row has the same {name}, so no {noun} can be held out.")
-    if share is None and (len(codes) < FEW_ROWS or len(names) < _FEW_GROUPS):
+    if share is None and (len(codes) < _FEW_ROWS or len(names) < _FEW_GROUPS):
         splitter = GroupKFold(min(_FOLDS, len(names)), shuffle=True, random_state=seed)
     else:
         splitter = GroupShuffleSplit(1, test_size=share or _SHARE, random_state=seed)
-    folds = [(train, _sample(test)) for train, test in splitter.split(codes, groups=codes)]
+    folds = [(train, _thin(test)) for train, test in splitter.split(codes, groups=codes)]
     scored = np.concatenate([test for _, test in folds])
     held = f"{len(scored)} rows of {len(np.unique(codes[scored]))} {noun}s by {name}"
     return Split(folds, codes, f"{held}, each predicted from other {noun}s")
 
 
-def _sample(rows: Ints) -> Ints:
-    return rows[evenly_spaced(len(rows), _MOST_SCORED)]
+def _thin(rows: Ints) -> Ints:
+    return rows[evenly_spaced(len(rows), _MAX_SCORED)]

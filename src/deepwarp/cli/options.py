@@ -79,7 +79,8 @@ def run_options(
     n_jobs: int | None, devices: str | None, checkpoint: Path | None
 ) -> tuple[dict[str, Any], bool]:
     """The estimator's arguments, and whether this is the process that prints and writes."""
-    from deepwarp.runtime.distributed import is_follower, mesh_of
+    from deepwarp.runtime.distributed import is_follower
+    from deepwarp.training.context import mesh_of
 
     count = parse_value(devices)
     if isinstance(count, int) and count > 1:

@@ -36,8 +36,8 @@ from deepwarp.data.validation import (
 from deepwarp.estimators.saving import Saveable, plain_arguments
 from deepwarp.persistence.checkpoints import Checkpoint, predates
 from deepwarp.persistence.codec import checksum
-from deepwarp.runtime.distributed import broadcast_from_first, is_follower, mesh_of, require_same
-from deepwarp.training.context import RunContext
+from deepwarp.runtime.distributed import broadcast_from_first, is_follower, require_same
+from deepwarp.training.context import RunContext, mesh_of
 
 Devices = int | Literal["all"] | None
 RandomState = int | np.random.RandomState | None

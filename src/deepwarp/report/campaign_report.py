@@ -1,73 +1,91 @@
-"""The report of `deepwarp suggest`."""
+"""The report of `deepwarp suggest`, with its tables and figures."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.container import Container
+from matplotlib.ticker import MaxNLocator
 
-from deepwarp.analysis.campaign.reasons import Standing
-from deepwarp.analysis.campaign.search import Batch
+from deepwarp.analysis.campaign.goals import Goal
+from deepwarp.analysis.campaign.reasons import CampaignStatus
+from deepwarp.analysis.campaign.search import Proposal
 from deepwarp.analysis.campaign.state import Campaign
-from deepwarp.arrays import Floats, Mask
+from deepwarp.analysis.space.axes import Range
+from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.paths import PathLike
-from deepwarp.report import campaigns
 from deepwarp.report.page import canvas, drawing, picture, write_page
-from deepwarp.report.progress import as_chance, as_text, broken_limits
+from deepwarp.report.progress import as_probability, as_text, broken_limits
+from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
 from deepwarp.report.wording import plain
 
 Column = tuple[object, Iterable[str]]  # a heading and its cells
 
-_MOST_PAIRS, _MOST_INPUTS, _MOST_ROWS = 6, 18, 400
+_MAX_PAIRS, _MAX_INPUTS, _MAX_ROWS = 6, 18, 400
+Handles = dict[str, Artist | Container]
+
+_PICK = SERIES[1]
+_Z = 1.96
+_MAX_TICKS = 12
 
 
 def write_campaign_report(
     path: PathLike,
     campaign: Campaign,
-    batch: Batch,
+    batch: Proposal,
     why: pd.DataFrame,
-    standing: Standing | None,
+    status: CampaignStatus | None,
     summary: Sequence[str],
     cautions: Sequence[str],
 ) -> None:
-    runs, pictures = _results(campaign), {}
     with drawing():
-        if len(runs) and campaign.measured is not None:
-            axes = canvas(
-                len(campaign.goals), (4.4 + 3.6 * (len(campaign.goals) == 1), 3.3), across=2
-            )
-            first = len(campaign.pending) + len(campaign.failed) + len(runs) + 1
-            for ax, goal in zip(axes, campaign.goals, strict=True):
-                campaigns.progress(ax, goal, runs[goal.name], _counts(campaign, runs), why, first)
-            pictures["progress"] = picture(axes)
-        pairs = list(islice(combinations([goal.name for goal in campaign.goals], 2), _MOST_PAIRS))
-        if pairs and standing is not None:
-            axes = canvas(len(pairs), (4.4, 3.6) if len(pairs) > 1 else (6.4, 4.2), across=2)
-            for ax, pair in zip(axes, pairs, strict=True):
-                campaigns.front(ax, list(pair), runs, standing.best, why)
-            pictures["front"] = picture(axes)
-        columns = list(campaign.space.axes)[:_MOST_INPUTS]
-        for ax, j in zip(axes := canvas(len(columns), (3.0, 1.9)), columns, strict=True):
-            campaigns.places(ax, campaign, batch.values, j)
-        pictures["places"] = picture(axes)
+        pictures = _pictures(campaign, batch, why, status)
     best = None
-    if standing is not None and len(standing.best) and campaign.goals[0].sign:
-        ends = {
-            f"{n}_{k}": v
-            for n, own in standing.predictions.items()
-            for k, v in zip(("mean", "std"), own, strict=True)
-        }
-        more = _readings(campaign, standing)
-        best = _table(campaign, campaign.done[standing.best], pd.DataFrame(ends), more)
+    if status is not None and len(status.best) and campaign.seeks_optimum:
+        predicted = pd.DataFrame()
+        for name, (mean, std) in status.predictions.items():
+            predicted[f"{name}_mean"], predicted[f"{name}_std"] = mean, std
+        best = _table(
+            campaign, campaign.done[status.best], predicted, _measurements(campaign, status)
+        )
     content = {"picks": _table(campaign, batch.values, why), "best": best, "pictures": pictures}
     lines = [line for line in summary if not line.startswith(("  ", "On the front", "Best so far"))]
-    told = {"summary": lines, "cautions": list(dict.fromkeys(cautions))}
-    write_page(path, "campaign.html", campaign=campaign, n=len(why), **content, **told)
+    write_page(
+        path, "campaign.html", cautions, campaign=campaign, n=len(why), summary=lines, **content
+    )
+
+
+def _pictures(
+    campaign: Campaign, batch: Proposal, why: pd.DataFrame, status: CampaignStatus | None
+) -> dict[str, object]:
+    runs, goals, pictures = _results(campaign), campaign.goals, dict[str, object]()
+    if len(runs) and campaign.measured is not None:
+        axes = canvas(len(goals), (4.4 + 3.6 * (len(goals) == 1), 3.3), across=2)
+        first = len(campaign.pending) + len(campaign.failed) + len(runs) + 1
+        within = [violation == 0 for violation in campaign.violations(runs).values()]
+        eligible = np.all([campaign.region.contains_recorded(campaign.done), *within], axis=0)
+        for ax, goal in zip(axes, goals, strict=True):
+            _draw_progress(ax, goal, runs[goal.name], eligible, why, first)
+        pictures["progress"] = picture(axes)
+    pairs = list(islice(combinations([goal.name for goal in goals], 2), _MAX_PAIRS))
+    if pairs and status is not None:
+        axes = canvas(len(pairs), (4.4, 3.6) if len(pairs) > 1 else (6.4, 4.2), across=2)
+        for ax, pair in zip(axes, pairs, strict=True):
+            _draw_front(ax, list(pair), runs, status.best, why)
+        pictures["front"] = picture(axes)
+    columns = list(campaign.space.axes)[:_MAX_INPUTS]
+    for ax, j in zip(axes := canvas(len(columns), (3.0, 1.9)), columns, strict=True):
+        _draw_input(ax, campaign, batch.values, j)
+    return pictures | {"places": picture(axes)}
 
 
 def _results(campaign: Campaign) -> pd.DataFrame:
-    """Of the runs that are done: as measured or, where only a model is known, as it has them."""
+    """The finished runs' results: as measured or, if only a model is known, as it predicts."""
     if campaign.measured is not None or not campaign.models or not len(campaign.done):
         return pd.DataFrame(campaign.measured, columns=campaign.results)
     (model,) = campaign.models
@@ -76,31 +94,25 @@ def _results(campaign: Campaign) -> pd.DataFrame:
     )
 
 
-def _counts(campaign: Campaign, runs: pd.DataFrame) -> Mask:
-    named = campaign.space.by_name(campaign.done) | {n: runs[n].to_numpy() for n in runs}
-    kept = [limit.condition.excess(named) == 0 for limit in campaign.limits]
-    return np.all([campaign.region.held(campaign.done), *kept], axis=0)
-
-
-def _readings(campaign: Campaign, standing: Standing) -> Iterator[Column]:
-    """Of the best runs: what was measured, and how they stand to the limits."""
+def _measurements(campaign: Campaign, status: CampaignStatus) -> Iterator[Column]:
+    """Columns for the best runs: what was measured, and whether they keep the limits."""
     if campaign.measured is not None:
-        for name, cells in campaign.measured.iloc[standing.best].items():
+        for name, cells in campaign.measured.iloc[status.best].items():
             yield f"{name}, measured", map(as_text, cells)
     if campaign.limits:
-        yield "Keeps the limits", map(as_chance, standing.chances)
-    if any(broken := [", ".join(broken_limits(campaign, row)) for row in standing.best]):
+        yield "Keeps the limits", map(as_probability, status.p_within_limits)
+    if any(broken := [", ".join(broken_limits(campaign, row)) for row in status.best]):
         yield "Broke, as measured", broken
 
 
 def _table(
     campaign: Campaign, values: Floats, why: pd.DataFrame, more: Iterable[Column] = ()
 ) -> list[list[str]]:
-    """With its heading as the first row."""
+    """The cells of a table of runs, with the headings in the first row."""
     columns: list[Column] = []
     if campaign.models and "why" in why:
         columns.append(("Why", why["why"]))
-    columns += [(n, map(as_text, cells)) for n, cells in campaign.space.frame(values).items()]
+    columns += [(n, map(as_text, cells)) for n, cells in campaign.space.to_frame(values).items()]
     for name in campaign.results:
         if f"{name}_mean" in why:
             pairs = zip(why[f"{name}_mean"], why[f"{name}_std"], strict=True)
@@ -108,4 +120,74 @@ def _table(
     chances = {"p_improve": "Improves", "p_feasible": "Feasible"}
     columns += [(title, map("{:.0%}".format, why[k])) for k, title in chances.items() if k in why]
     rows = zip(*([str(title), *cells] for title, cells in (*columns, *more)), strict=True)
-    return list(map(list, islice(rows, _MOST_ROWS + 1)))
+    return list(map(list, islice(rows, _MAX_ROWS + 1)))
+
+
+def _draw_progress(
+    ax: Axes, goal: Goal, y: pd.Series, eligible: Mask, why: pd.DataFrame, first: int
+) -> None:
+    """Draw the results by row, the running best of the `eligible` ones, and then the picks."""
+    rows, objective = (
+        y.index.to_numpy() + 1,
+        np.where(eligible, goal.objective(y.to_numpy()), np.nan),
+    )
+    shown: Handles = {"Measured": ax.scatter(rows[eligible], y[eligible], 14, BLUE)}
+    if not eligible.all():
+        shown["Does not count"] = ax.plot(rows[~eligible], y[~eligible], "x", c=GREY, ms=4)[0]
+    if goal.sign and (records := objective == np.fmax.accumulate(objective)).any():
+        steps = np.append(rows[records], rows[-1]), np.append(y[records], y[records].iloc[-1])
+        shown["Best so far"] = ax.step(*steps, INK, lw=1, where="post")[0]
+    if goal.target is not None:
+        ax.axhline(goal.target, color=GREY, ls="--", lw=1)
+    if f"{goal.name}_mean" in why:
+        mean, std = why[f"{goal.name}_mean"], why[f"{goal.name}_std"]
+        shown["Next"] = ax.errorbar(
+            first + why.index, mean, _Z * std, fmt="D", c=_PICK, ms=4, lw=0.8
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    label(ax, "Row", goal.name)
+    _legend_above(ax, shown)
+
+
+def _draw_front(
+    ax: Axes, pair: list[str], runs: pd.DataFrame, best: Ints, why: pd.DataFrame
+) -> None:
+    """Draw two goals against each other."""
+    x, y = (runs[name].to_numpy() for name in pair)
+    (x_mean, x_std), (y_mean, y_std) = ((why[f"{n}_mean"], why[f"{n}_std"]) for n in pair)
+    shown: Handles = {
+        "Runs": ax.scatter(x, y, 14, GREY),
+        "On the front": ax.scatter(x[best], y[best], 30, BLUE, zorder=3),
+        "Next": ax.errorbar(x_mean, y_mean, _Z * y_std, _Z * x_std, "D", c=_PICK, ms=4, lw=0.5),
+    }
+    label(ax, *pair)
+    _legend_above(ax, shown)
+
+
+def _draw_input(ax: Axes, campaign: Campaign, picks: Floats, j: int) -> None:
+    """Draw one input of every run, in a strip for each kind of run."""
+    space = campaign.space
+    kinds = {"Done": campaign.done, "Failed": campaign.failed, "Pending": campaign.pending}
+    kinds = {name: rows for name, rows in (kinds | {"Next": picks}).items() if len(rows)}
+    colours = {"Done": BLUE, "Failed": INK, "Pending": GREY, "Next": _PICK}
+    for place, (name, rows) in enumerate(kinds.items()):
+        offsets = (np.arange(len(rows)) * 0.618 % 1 - 0.5) * 0.55
+        ax.scatter(rows[:, j], offsets - place, 12, colours[name], alpha=0.8, lw=0)
+    ax.set_yticks(-np.arange(len(kinds)), list(kinds))
+    ax.set_ylim(0.4 - len(kinds), 0.6)
+    name, axis = space.encoding.names[j], space.axes[j]
+    if isinstance(axis, Range) and axis.log:
+        ax.set_xscale("log")
+    if not isinstance(space.inputs[name], Numeric):
+        seen = np.unique(np.concatenate([rows[:, j] for rows in kinds.values()]))
+        seen = seen[~np.isnan(seen)][:: 1 + (len(seen) - 1) // _MAX_TICKS]
+        ticks = np.repeat(picks[:1], len(seen), axis=0)
+        ticks[:, j] = seen
+        texts = [shorten(str(cell), 10) for cell in space.to_frame(ticks)[name]]
+        ax.set_xticks(seen, texts, parse_math=False, rotation=90 * (sum(map(len, texts)) > 28))
+    label(ax, name, "")
+
+
+def _legend_above(ax: Axes, shown: Handles) -> None:
+    look = {"frameon": False, "fontsize": "small", "columnspacing": 1, "handletextpad": 0.3}
+    ax.legend(shown.values(), shown, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **look)

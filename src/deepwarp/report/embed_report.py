@@ -13,8 +13,8 @@ from deepwarp.report.page import canvas, drawing, picture, write_page
 
 Labels = Mapping[str, ArrayLike]
 
-_MOST_VIEWS = 8  # to get a column each
-_FEATURES, _LEAST_LOADING = 5, 0.1  # to list on either side of a dimension
+_MAX_VIEWS = 8  # that get a column each in a table
+_FEATURES, _MIN_LOADING = 5, 0.1  # for the features listed at either end of a dimension
 
 
 def write_embed_report(
@@ -32,8 +32,8 @@ def write_embed_report(
     write_page(
         path,
         "embed.html",
+        cautions,
         sources=sources,
-        cautions=list(dict.fromkeys(cautions)),
         model=model,
         layers=layers,
         relevance=relevance,
@@ -45,11 +45,11 @@ def write_embed_report(
 
 def _layer(model: DeepGPLVM, h: int, labels: Labels, covariates: Labels) -> dict[str, object]:
     layer = model.layers_[h]
-    told = associations(layer, {**labels, **covariates})
+    r2 = associations(layer, {**labels, **covariates})
     pictures = [
         (colouring, pair)
         for colouring, name in zip(latents.colourings(labels), labels or [None], strict=True)
-        for pair in _pairs(layer.n_active, None if name is None else told[name])
+        for pair in _pairs(layer.n_active, None if name is None else r2[name])
     ]
     axes = canvas(len(pictures), (4.4, 3.8), across=2)
     for ax, ((title, values), pair) in zip(axes, pictures, strict=True):
@@ -57,8 +57,8 @@ def _layer(model: DeepGPLVM, h: int, labels: Labels, covariates: Labels) -> dict
         ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
     dims = [
         {
-            "shares": layer.variance_explained[:_MOST_VIEWS, dim],
-            "active": layer.active[:_MOST_VIEWS, dim],
+            "shares": layer.variance_explained[:_MAX_VIEWS, dim],
+            "active": layer.active[:_MAX_VIEWS, dim],
             "top": [] if h else list(layer.top_features(dim, 4).index),
         }
         for dim in range(layer.n_active)
@@ -67,23 +67,23 @@ def _layer(model: DeepGPLVM, h: int, labels: Labels, covariates: Labels) -> dict
         "latents": layer,
         "space": picture(axes),
         "dims": dims,
-        "views": layer.groups[:_MOST_VIEWS],
-        "told": told,
+        "views": layer.groups[:_MAX_VIEWS],
+        "associations": r2,
     }
 
 
-def _pairs(n_active: int, told: "pd.Series[float] | None") -> list[tuple[int, ...]]:
+def _pairs(n_active: int, r2: "pd.Series[float] | None") -> list[tuple[int, ...]]:
     """The first two dimensions, and then those that go best with the label, or else the next."""
     if n_active < 3:
         return [(0, 1)]
-    best = (0, 1) if told is None else tuple(sorted(told.nlargest(2).index))
+    best = (0, 1) if r2 is None else tuple(sorted(r2.nlargest(2).index))
     return [(0, 1), best if best != (0, 1) else (0, 2) if n_active == 3 else (2, 3)]
 
 
 def _loadings(model: DeepGPLVM) -> list[dict[str, object]]:
-    """For each dimension, and each view that it is active in, the features at either end."""
+    """The features at either end of each dimension, in each view where it is active."""
     layer, rows = model.layers_[0], list[dict[str, object]]()
-    several = 1 < len(layer.groups) <= _MOST_VIEWS
+    several = 1 < len(layer.groups) <= _MAX_VIEWS
     tables = {view: model.loadings(view) for view in layer.groups} if several else {}
     for dim in range(layer.n_active):
         views = (view for view, on in zip(tables, layer.active[:, dim], strict=False) if on)
@@ -91,11 +91,9 @@ def _loadings(model: DeepGPLVM) -> list[dict[str, object]]:
             if view not in tables:
                 tables[view] = model.loadings()
             column = tables[view].iloc[:, dim]
-            column = column[column.abs() >= _LEAST_LOADING]
-            up, down = (
-                column[column > 0].nlargest(_FEATURES),
-                column[column < 0].nsmallest(_FEATURES),
-            )
+            column = column[column.abs() >= _MIN_LOADING]
+            up = column[column > 0].nlargest(_FEATURES)
+            down = column[column < 0].nsmallest(_FEATURES)
             if len(column):
                 rows.append({"dim": dim, "view": view, "ends": [[*up.items()], [*down.items()]]})
     return rows

@@ -6,25 +6,35 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from deepwarp.analysis.effects import at, is_discrete, sweep
+from deepwarp.analysis import maps
+from deepwarp.analysis.effects import is_discrete, permutation_importance, predict_at, sweep
+from deepwarp.analysis.scores import estimate
 from deepwarp.analysis.shapley import Explainer
 from deepwarp.analysis.validation import OURS, HeldOut
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, evenly_spaced
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.columns.kinds import Column, Datetime
 from deepwarp.data.files.paths import PathLike
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of
-from deepwarp.report import checks, class_checks, reasons, regression
-from deepwarp.report.bins import edges_of
-from deepwarp.report.maps import mapped
+from deepwarp.predictive.distribution import mean_and_std, of_output
+from deepwarp.predictive.fitted import Fitted
+from deepwarp.report import diagnostics, regression
+from deepwarp.report.diagnostics import bin_centres, bin_edges, count_points
 from deepwarp.report.page import canvas, drawing, picture, write_page
-from deepwarp.report.style import INK, label, short
+from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
+from deepwarp.report.wording import plain
 from deepwarp.runtime import limits
 
 _SMALL = (4.4, 2.7)
 _EFFECTS, _GRID = 6, 80
+_PERMUTED_CELLS = 4000
+_EXAMPLE_POOL = 300  # rows, among which two are chosen to be explained
+_WATERFALL_STEPS = 7
+_CELLS_A_ROW, _COARSEST, _FINEST = 4, 40, 120  # The last two are cells along a side.
+_AREA = 9.0  # of the fullest bin's dot, in square points
+_FLATTEST = 0.15  # height over width, beyond which a true scale would leave only a strip
 
 
 def write_fit_report(
@@ -36,17 +46,19 @@ def write_fit_report(
     columns: Mapping[str, tuple[str, int]],
     cautions: Sequence[str],
 ) -> None:
-    """`held` is by target. `columns` has how each was read, and how many cells it lacks."""
+    """`held` is by target. `columns` has how each column was read, and its missing cells."""
     explainer = Explainer(model) if x.shape[1] <= limits.EXPLAINED else None
     with drawing():
-        targets = [_target(model, x, explainer, k, *pair) for k, pair in enumerate(held.items())]
-        inside = _of_layers(model, x) if fitted_of(model).is_deep else _of_warps(model, x)
+        targets = [
+            _target_section(model, x, explainer, k, *pair) for k, pair in enumerate(held.items())
+        ]
+        inside = _layer_pictures(model, x) if fitted_of(model).is_deep else _warp_pictures(model, x)
     content = {"targets": targets, "columns": columns, "model": model} | inside
-    write_page(path, "fit.html", source=source, cautions=list(dict.fromkeys(cautions)), **content)
+    write_page(path, "fit.html", cautions, source=source, **content)
 
 
-def _of_layers(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
-    from deepwarp.report.inside import flows  # which imports JAX
+def _layer_pictures(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
+    from deepwarp.report.inside import flows  # This imports JAX.
 
     deep = model.model_
     count = sum(flow is not None for flow in (*deep.flows, deep.target_warp))
@@ -57,13 +69,13 @@ def _of_layers(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _of_warps(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
+def _warp_pictures(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:
     warps = regression.exact_warps(model)
     drawn = any(warps) and picture(regression.draw_warps(canvas(1, _SMALL)[0], model, x, warps))
     return {"flows": None, "warps": drawn, "curve": None}
 
 
-def _target(
+def _target_section(
     model: DeepGPEstimator,
     x: pd.DataFrame,
     explainer: Explainer | None,
@@ -75,38 +87,40 @@ def _target(
     if held is not None:
         costs = held.importance()
         leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
-        scored, shown = _scored(held, name) | {"leading": leading}, leading or list(costs)[:1]
+        scored, shown = (
+            _validation_section(held, name) | {"leading": leading},
+            leading or list(costs)[:1],
+        )
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
-        maps = mapped(fitted_of(model), encode_rows(model, x).values, importance, output, name)
+        maps = _draw_maps(fitted_of(model), encode_rows(model, x).values, importance, output, name)
     return {
         "name": name,
         "maps": maps,
         "scored": scored,
-        "ranking": None if held else reasons.leaning(model, x, output, name),
-        "why": reasons.two_rows(model, x, explainer, output, name) if explainer else None,
-        "effects": _effects(model, x, shown[:_EFFECTS], output, name),
+        "ranking": None if held else _sensitivity(model, x, output, name),
+        "why": _explain_two_rows(model, x, explainer, output, name) if explainer else None,
+        "effects": _draw_effects(model, x, shown[:_EFFECTS], output, name),
     }
 
 
-def _scored(held: HeldOut, target: str) -> dict[str, object]:
+def _validation_section(held: HeldOut, target: str) -> dict[str, object]:
     rows, scores = held.predictions, held.summaries()
-    costs = dict(list(held.importance().items())[: checks.RANKED])
     axes = {"agreement": canvas()[0], "honesty": canvas()[0]}
-    axes["ranking"] = canvas(1, (7.5, 0.8 + 0.3 * len(costs)))[0]
     if "sure" in rows:
-        class_checks.confusion(axes["agreement"], rows)
-        class_checks.reliability(axes["honesty"], rows)
-        checks.importance(axes["ranking"], costs, "rise in the probability of a wrong class")
+        diagnostics.confusion(axes["agreement"], rows)
+        diagnostics.reliability(axes["honesty"], rows)
+        meaning = "rise in the probability of a wrong class"
         facts: dict[str, object] = {"sure": rows["sure"].mean()}
     else:
         axes |= {"by_size": canvas()[0], "by_row": canvas()[0]}
-        checks.predicted_against_observed(axes["agreement"], rows, short(target))
-        checks.calibration(axes["honesty"], held.scores[OURS]["level"])
-        checks.residuals(axes["by_size"], rows, by_row=False)
-        checks.residuals(axes["by_row"], rows, by_row=True)
-        checks.importance(axes["ranking"], costs, f"rise in the average error of {short(target)}")
+        diagnostics.predicted_against_observed(axes["agreement"], rows, shorten(target))
+        diagnostics.calibration(axes["honesty"], held.scores[OURS]["level"])
+        diagnostics.residuals(axes["by_size"], rows, by_row=False)
+        diagnostics.residuals(axes["by_row"], rows, by_row=True)
+        meaning = f"rise in the average error of {shorten(target)}"
         facts = {"width": np.median(rows["upper"] - rows["lower"]) / 2}
+    axes["ranking"] = diagnostics.importance(held.importance(), meaning)
     lead, error = held.lead("linear")
     facts |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
     facts |= {
@@ -116,7 +130,7 @@ def _scored(held: HeldOut, target: str) -> dict[str, object]:
     return facts | {name: picture(ax) for name, ax in axes.items()}
 
 
-def _effects(
+def _draw_effects(
     model: DeepGPEstimator, x: pd.DataFrame, names: Sequence[str], output: int, target: str
 ) -> object:
     values, fitted = encode_rows(model, x).values, fitted_of(model)
@@ -131,29 +145,140 @@ def _effects(
         if isinstance(model, DeepGPClassifier):
             p, along = (
                 model.predict_proba(EncodedRows.of(grid)),
-                regression.placed(column, grid[:, j]),
+                regression.as_axis_values(column, grid[:, j]),
             )
-            class_checks.probabilities(ax, along, p, model.classes_, dots=dots, named=not number)
+            diagnostics.probabilities(ax, along, p, model.classes_, dots=dots, named=not number)
             regression.name_ticks(ax, column, grid[:, j])
         else:
-            distribution = at(fitted, grid, noise=False, output=output)
+            distribution = predict_at(fitted, grid, noise=False, output=output)
             regression.draw_effect(ax, column, grid[:, j], distribution, (0.95,))
         if not dots:
             _histogram(ax, column, values[:, j])
-        side = "probability" if isinstance(model, DeepGPClassifier) else short(target, 26)
-        label(ax, short(name), "" if number % 3 else side)
+        side = "probability" if isinstance(model, DeepGPClassifier) else shorten(target, 26)
+        label(ax, shorten(name), "" if number % 3 else side)
     return picture(axes)
 
 
 def _histogram(ax: Axes, column: Column, values: Floats) -> None:
-    """A low one along the foot of the Axes, whatever their vertical scale."""
-    counts, edges = np.histogram(values[~np.isnan(values)], edges_of(values))
+    """Draw a low histogram along the foot of the Axes, whatever their vertical scale."""
+    counts, edges = np.histogram(values[~np.isnan(values)], bin_edges(values))
     foot = ax.inset_axes((0, 0, 1, 0.1), sharex=ax)
     heights = np.append(counts, 0)
     foot.fill_between(
-        regression.placed(column, edges), heights, step="post", color=INK, alpha=0.2, lw=0
+        regression.as_axis_values(column, edges), heights, step="post", color=INK, alpha=0.2, lw=0
     )
     foot.set_ylim(bottom=0)
     foot.set_axis_off()
     if not isinstance(column, Datetime):
         ax.locator_params(axis="x", nbins=5)
+
+
+def _sensitivity(model: DeepGPEstimator, x: pd.DataFrame, output: int, target: str) -> object:
+    """Chart how far the predictions move with each input, for a fit without held-out rows."""
+    values = encode_rows(model, x).values
+    some = values[evenly_spaced(len(values), max(_PERMUTED_CELLS // values.shape[1], 4))]
+    before = _predict(model, EncodedRows.of(some), output)
+
+    def change(rows: Floats) -> Floats:
+        return np.abs(_predict(model, EncodedRows.of(rows), output) - before).max(axis=1)
+
+    moves = dict(
+        zip(x, map(estimate, permutation_importance(change, some, values, 0).T), strict=True)
+    )
+    meaning = f"average change in the prediction of {shorten(target)}"
+    return picture(diagnostics.importance(moves, meaning))
+
+
+def _explain_two_rows(
+    model: DeepGPEstimator, x: pd.DataFrame, explainer: Explainer, output: int, target: str
+) -> list[dict[str, object]]:
+    """Chart the Shapley values of a row that is predicted low, and of one predicted high."""
+    places, by_class = evenly_spaced(len(x), _EXAMPLE_POOL), isinstance(model, DeepGPClassifier)
+    order = np.argsort(_predict(model, encode_rows(model, x.iloc[places]), output)[:, 0])
+    pair = x.iloc[places[order[[len(order) // 10, -1 - len(order) // 10]]]]
+    rows = encode_rows(model, pair)
+    table = explainer(rows).frame(None if by_class else output)
+    what = [f"probability of {c}" for c in model.predict(rows)] if by_class else [target] * 2
+    shown = []
+    for (_, cells), (_, row), name in zip(pair.iterrows(), table.iterrows(), what, strict=True):
+        contributions = row.iloc[: len(cells)].set_axis(cells.index)
+        _waterfall(ax := canvas()[0], row["base"], contributions, cells, name)
+        facts = {"what": name, "mean": row["base"] + contributions.sum(), "picture": picture(ax)}
+        shown.append(facts | dict(row.iloc[len(cells) :]))
+    return shown
+
+
+def _predict(model: DeepGPEstimator, rows: EncodedRows, output: int) -> Floats:
+    """The means, (rows, 1), or the class probabilities, (rows, classes)."""
+    if isinstance(model, DeepGPClassifier):
+        return model.predict_proba(rows)
+    return of_output(fitted_of(model).distribution(rows), output).mean()[:, None]
+
+
+def _waterfall(
+    ax: Axes, base: float, contributions: pd.Series, cells: pd.Series, what: str
+) -> None:
+    """Draw the steps from the average prediction to the row's, the largest first."""
+    steps = contributions.sort_values(key=np.abs, ascending=False)
+    names = [f"{shorten(str(name), 20)} = {_format_cell(cells[name])}" for name in steps.index]
+    if len(steps) > _WATERFALL_STEPS + 1:
+        names[_WATERFALL_STEPS:] = [f"{len(steps) - _WATERFALL_STEPS} other inputs"]
+        steps = pd.Series([*steps.iloc[:_WATERFALL_STEPS], steps.iloc[_WATERFALL_STEPS:].sum()])
+    sizes, places = steps.to_numpy(np.float64), np.arange(len(steps))
+    ends = base + np.cumsum(sizes)
+    ax.barh(places, sizes, 0.62, ends - sizes, color=np.where(sizes > 0, BLUE, SERIES[3]))
+    ax.vlines(ends[:-1], places[:-1] - 0.31, places[1:] + 0.31, color=GREY, lw=0.6)
+    for place, size in enumerate(sizes):
+        text = "+" * int(size > 0) + plain(size, 2).replace("-", "\u2212")
+        ax.text(1.01, place, text, va="center", transform=ax.get_yaxis_transform(), color=INK)
+    ax.axvline(base, color=GREY, lw=0.9, ls="--")
+    ax.axvline(ends[-1], color=INK, lw=0.9)
+    ax.set_yticks(places, names, parse_math=False)
+    ax.invert_yaxis()
+    ax.use_sticky_edges = False
+    ax.locator_params(axis="x", nbins=4)
+    ax.tick_params(axis="y", length=0)
+    label(ax, shorten(what, 34), "")
+
+
+def _format_cell(cell: object) -> str:
+    if pd.isna(cell):
+        return "missing"
+    text = f"{cell:.6g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
+    return shorten(text, 16)
+
+
+def _draw_maps(
+    fitted: Fitted, values: Floats, importance: Mapping[str, float], output: int, target: str
+) -> dict[str, object] | None:
+    """Map the mean and its std over two inputs, if they are coordinates or dominate the rest."""
+    encoding = fitted.encoding
+    place = maps.coordinates(encoding)
+    if (pair := place or maps.dominant(encoding, importance)) is None:
+        return None
+    count = int(np.clip(np.sqrt(_CELLS_A_ROW * len(values)), _COARSEST, _FINEST))
+    rows = maps.grid(fitted, pair, count, np.arange(count**2))
+    across, up = (rows[:, j].reshape(count, count) for j in pair)
+    aspect = maps.aspect(encoding, pair)
+    shape = aspect * np.ptp(up) / np.ptp(across)
+    to_scale = place is not None and _FLATTEST < shape < 1 / _FLATTEST
+    wide = to_scale and shape < 0.5
+    size = (4.6, min(1.0 + 3.1 * shape, 5.5) if to_scale else 3.9)
+    axes = canvas(2, (8.0, 1.0 + 6.4 * shape), across=1) if wide else canvas(2, size, across=2)
+    names = [encoding.names[j] for j in pair]
+    fields = mean_and_std(predict_at(fitted, rows, noise=False, output=output))
+    titles = f"Expected {shorten(target, 26)}", "Its standard deviation"
+    for ax, field, title, colours in zip(axes, fields, titles, ("viridis", "Oranges"), strict=True):
+        image = field.reshape(count, count)
+        mesh = ax.pcolormesh(across, up, image, cmap=colours, shading="gouraud", rasterized=True)
+        ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02 if wide else 0.04, 1)))
+        ax.set_aspect(aspect if to_scale else "auto")
+        ax.ticklabel_format(useOffset=False, scilimits=(-5, 8))
+        ax.locator_params(nbins=4)
+        label(ax, shorten(names[0]), shorten(names[1]), title)
+    places = values[:, list(pair)]
+    x, y, counts = count_points(
+        *(bin_centres(along)[~np.isnan(places).any(axis=1)] for along in places.T)
+    )
+    axes[1].scatter(x, y, np.fmax(_AREA * counts / counts.max(initial=1), 1), INK, alpha=0.6, lw=0)
+    return {"picture": picture(axes), "names": names, "holds": len(encoding.used) > 2}

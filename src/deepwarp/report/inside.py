@@ -7,22 +7,23 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from deepwarp.analysis.layers import layer_moments, passes
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.layer import Layer
 from deepwarp.core.layer_output import LayerOutput
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of, output_names
+from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.members import Leaf
 from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
 from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels
+from deepwarp.runtime.compiling import compiled, numerics
 
 _SQUARE, _WIDE = (3.8, 3.3), (6.4, 3.8)
 _GRID, _COARSE = 400, 16
-_CURVES = 20  # of an input-dependent flow, for each unit
+_CURVES = 20  # drawn for each unit of an input-dependent flow
 
 
 def layers(
@@ -41,12 +42,12 @@ def layers(
     chosen = panels(len(steps), axes, _SQUARE)
     for index, (ax, step, layer) in enumerate(zip(chosen, steps, model.model_.layers, strict=True)):
         inputs = np.asarray(step.inputs).mean(axis=0)
-        cuts = [_cut(layer, inputs, column) for column in range(inputs.shape[1])]
+        cuts = [_layer_section(layer, inputs, column) for column in range(inputs.shape[1])]
         column = int(np.argmax([mean.std(axis=0).sum() for _, mean, _ in cuts]))
         along, mean, std = cuts[column]
         for unit, colour in enumerate(_colours(mean.shape[1])):
-            reach = 1.96 * std[:, unit]
-            band = mean[:, unit] - reach, mean[:, unit] + reach
+            half_width = 1.96 * std[:, unit]
+            band = mean[:, unit] - half_width, mean[:, unit] + half_width
             ax.fill_between(along, *band, color=colour, alpha=0.2, lw=0)
             ax.plot(along, mean[:, unit], color=colour)
         source = (
@@ -77,9 +78,8 @@ def flows(
         if step.flow is not None:
             ax = next(free)
             _draw_flow(ax, step)
-            label(
-                ax, "f", "G(f)", "Output flow" if step is steps[-1] else f"Flow of layer {number}"
-            )
+            title = "Output flow" if step is steps[-1] else f"Flow of layer {number}"
+            label(ax, "f", "G(f)", title)
     if warp is not None:
         draw_warps(next(free), model, X, [warp])
     return chosen
@@ -90,46 +90,48 @@ def _draw_flow(ax: Axes, step: LayerOutput) -> None:
     assert flow is not None
     n_samples, n_rows = next((leaf.shape[:2] for leaf in jax.tree.leaves(flow)), (1, 1))
     rows = np.unique(np.linspace(0, n_rows - 1, _CURVES).astype(int))
-    mean, reach = np.asarray(step.mean), 2 * np.sqrt(step.variance)
+    mean, half_width = np.asarray(step.mean), 2 * np.sqrt(step.variance)
     width = next((leaf.shape[2] for leaf in jax.tree.leaves(flow)), mean.shape[2])
     for unit, colour in enumerate(_colours(width)):
-        f = _span(np.array([mean - reach, mean + reach])[..., unit % mean.shape[2]], _GRID)
+        f = _span(
+            np.array([mean - half_width, mean + half_width])[..., unit % mean.shape[2]], _GRID
+        )
         curves = take(flow, (rows % n_samples, rows, unit))
         g = apply(curves, np.tile(f, (len(rows), 1)), axes=1)
-        ax.plot(
-            f, g.T, color=colour, alpha=1 if n_rows == 1 else 0.35, lw=1.5 if n_rows == 1 else 1
-        )
+        alpha, line_width = (1, 1.5) if n_rows == 1 else (0.35, 1)
+        ax.plot(f, g.T, color=colour, alpha=alpha, lw=line_width)
     ax.autoscale_view()
     ax.autoscale(False)
     ax.axline((0, 0), slope=1, color=GREY, lw=0.8, ls=":", zorder=0)
 
 
-def _cut(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
-    grid = _slice(inputs, column, _GRID)
-    mean, variance = layer_moments(layer, grid)
+def _layer_section(layer: Layer, inputs: Floats, column: int) -> tuple[Floats, Floats, Floats]:
+    grid = _median_sweep(inputs, column, _GRID)
+    with numerics():
+        mean, variance = jax.device_get(compiled(Layer.marginals)(layer, grid))
     return grid[:, column], mean, np.sqrt(variance)
 
 
 def _draw_members(
     ax: Axes, fitted: Fitted, x: Floats, inputs: Sequence[str], outputs: Sequence[object]
 ) -> Axes:
-    """The exact GPs with the most weight, along the input that moves the first one most."""
+    """Draw the heaviest exact GPs, along the input that moves the first one most."""
     leaves = sorted(fitted.leaves, key=lambda leaf: -leaf.member.weight)[: len(SERIES)]
-    coarse = np.vstack([_slice(x, column, _COARSE) for column in range(x.shape[1])])
+    coarse = np.vstack([_median_sweep(x, column, _COARSE) for column in range(x.shape[1])])
     column = int(_band(leaves[0], coarse)[0].reshape(-1, _COARSE).std(axis=1).argmax())
-    grid, lines, names = _slice(x, column, _GRID), [], []
+    grid, lines, names = _median_sweep(x, column, _GRID), [], []
     for leaf, colour in zip(leaves, SERIES, strict=False):
         mean, lower, upper = _band(leaf, grid)
         ax.fill_between(grid[:, column], lower, upper, color=colour, alpha=0.15, lw=0)
         lines += ax.plot(grid[:, column], mean, color=colour, zorder=2 + leaf.member.weight)
         owner = "" if leaf.output is None else f"{outputs[leaf.output]}: "
-        names.append(f"{owner}{leaf.member.weight:.0%}, {_warps(leaf)}")
+        names.append(f"{owner}{leaf.member.weight:.0%}, {_describe_warps(leaf)}")
     legend(ax, lines, names)
     label(ax, f"{inputs[column]}, scaled", "f", "Exact GPs")
     return ax
 
 
-def _slice(x: Floats, column: int, count: int) -> Floats:
+def _median_sweep(x: Floats, column: int, count: int) -> Floats:
     """The median row, with one column run over its range."""
     grid = np.tile(np.median(x, axis=0), (count, 1))
     grid[:, column] = _span(x[:, column], count)
@@ -142,7 +144,7 @@ def _span(values: Floats, count: int) -> Floats:
     return np.linspace(low - margin, high + margin, count)
 
 
-def _warps(leaf: Leaf) -> str:
+def _describe_warps(leaf: Leaf) -> str:
     described = leaf.gp.described()
     each = {"x": described["inputs"], "y": described["target"]}
     return ", ".join(f"{warp} {of}" for of, warp in each.items() if warp != "plain") or "no warp"
@@ -158,8 +160,12 @@ def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _passes(model: DeepGPEstimator, table: ArrayLike) -> list[LayerOutput]:
+    """Each layer's inputs, moments and flows on the model's own sample paths, in scaled units."""
     fitted = fitted_of(model)
-    return passes(fitted, spread_rows(fitted.encoding.transform(encode_rows(model, table).values)))
+    x = spread_rows(fitted.encoding.transform(encode_rows(model, table).values))
+    gp = fitted.first_deep_gp()
+    with numerics():
+        return jax.device_get(compiled(DeepGP.propagate)(gp.model, fitted.scaled(x), gp.draws))
 
 
 def _names(model: DeepGPEstimator) -> list[str]:

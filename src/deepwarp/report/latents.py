@@ -18,11 +18,11 @@ from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
 from deepwarp.models.collapsed.structure import thresholds
 from deepwarp.predictive.latent.layers import LatentLayer, position, unplaced
-from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, short
+from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, shorten
 
 Layered = DeepGPLVM | CollapsedDeepGPRegressor
 
-_MOST_BARS, _MOST_CLASSES = 4, 20
+_MAX_BARS, _MAX_CLASSES = 4, 20
 
 
 def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
@@ -32,12 +32,12 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
     for h, (ax, layer) in enumerate(zip(chosen, layers, strict=True)):
         count, n_dims = layer.relevance.shape
         low, high = thresholds(layer.outputs).min() / 10, max(layer.relevance.max(), 1) * 1.5
-        if count > _MOST_BARS:
+        if count > _MAX_BARS:
             shown = np.maximum(layer.relevance, low)
             image = ax.imshow(shown, "Blues", LogNorm(low, high), aspect="auto")
             ax.figure.colorbar(image, ax=ax, label="relevance")
             if count <= 30:
-                names = [*map(short, layer.groups)]
+                names = [*map(shorten, layer.groups)]
                 ax.set_yticks(range(count), names, parse_math=False, fontsize="small")
         else:
             width = 0.8 / count
@@ -53,7 +53,7 @@ def relevance(model: Layered, *, axes: Panels | None = None) -> list[Axes]:
                 legend(ax, bars, layer.groups)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         title = f"Layer {h}: {layer.n_active} of {n_dims} active"
-        label(ax, "dimension", "relevance" if count <= _MOST_BARS else "", title)
+        label(ax, "dimension", "relevance" if count <= _MAX_BARS else "", title)
     return chosen
 
 
@@ -156,7 +156,7 @@ def overview(
 
 def colourings(labels: Mapping[str, ArrayLike]) -> list[tuple[str, ArrayLike | None]]:
     """A title and the rows' values for each picture of a latent space."""
-    return [(f"by {short(name)}", values) for name, values in labels.items()] or [("", None)]
+    return [(f"by {shorten(name)}", values) for name, values in labels.items()] or [("", None)]
 
 
 def _layers(model: Layered) -> tuple[LatentLayer, ...]:
@@ -175,7 +175,7 @@ def _scatter(ax: Axes, x: Floats, y: Floats, labels: ArrayLike | None) -> None:
         ax.scatter(x[values.isna()], y[values.isna()], color=GREY, **style)
         ax.figure.colorbar(ax.scatter(x, y, c=values, **style), ax=ax)
     else:
-        names = sorted(values.value_counts().index[:_MOST_CLASSES], key=_natural)
+        names = sorted(values.value_counts().index[:_MAX_CLASSES], key=_sort_key)
         colours = SERIES if len(names) <= len(SERIES) else plt.get_cmap("tab20")(range(20))
         groups = [(values == name, name, c) for name, c in zip(names, colours, strict=False)]
         if (rest := ~values.isin(names)).any():
@@ -184,6 +184,6 @@ def _scatter(ax: Axes, x: Floats, y: Floats, labels: ArrayLike | None) -> None:
         legend(ax, dots, [f"{n:g}" if isinstance(n, float) else n for _, n, _ in groups])
 
 
-def _natural(name: object) -> tuple[bool, object]:
+def _sort_key(name: object) -> tuple[bool, object]:
     is_number = isinstance(name, int | float | np.number)
     return not is_number, name if is_number else str(name)

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from deepwarp.report.style import Panels
 from deepwarp.report.wording import HEADINGS, plain, with_error
 
 _LOOK: Any = {
-    "svg.fonttype": "none",  # the browser has the letters of every language
+    "svg.fonttype": "none",  # Text stays text, since the browser has every language's letters.
     "svg.hashsalt": "deepwarp",
     "text.usetex": False,
     "font.size": 9.5,
@@ -58,7 +58,7 @@ def picture(axes: Panels) -> dict[str, str | int]:
     return {"address": address, "width": round(100 * figure.get_figwidth())}
 
 
-def write_page(path: PathLike, template: str, **content: object) -> None:
+def write_page(path: PathLike, template: str, cautions: Iterable[str], **content: object) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("deepwarp.report"),
         autoescape=True,
@@ -68,5 +68,6 @@ def write_page(path: PathLike, template: str, **content: object) -> None:
     )
     environment.filters["plain"] = plain
     environment.globals |= {"headings": HEADINGS, "with_error": with_error}
-    page = environment.get_template(template).render(version=deepwarp.__version__, **content)
+    content |= {"version": deepwarp.__version__, "cautions": list(dict.fromkeys(cautions))}
+    page = environment.get_template(template).render(content)
     write_atomically(path, page.encode(errors="replace"))

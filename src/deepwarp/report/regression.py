@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from deepwarp.analysis.effects import at, sweep
+from deepwarp.analysis.effects import predict_at, sweep
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import Increasing, apply
 from deepwarp.data.columns.encoding import EncodedRows
@@ -20,7 +20,7 @@ from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of, target_names
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.transformed import TransformedGP
-from deepwarp.report.style import BLUE, INK, label, panels, short
+from deepwarp.report.style import BLUE, INK, label, panels, shorten
 
 _WIDE = (6.4, 3.8)
 _GRID = 400
@@ -49,11 +49,11 @@ def fit(
         raise ValueError(f"column must be a position from 0 or one of {names}; got {column!r}.")
     index = names.index(column) if isinstance(column, str) else column
     grid = sweep(encoding, x, index, _GRID, margin=0.05)
-    distribution = at(fitted, grid, noise=noise)
+    distribution = predict_at(fitted, grid, noise=noise)
     (ax,) = panels(1, ax, _WIDE)
     draw_effect(ax, encoding.columns[index], grid[:, index], distribution)
     if y is not None:
-        along = placed(encoding.columns[index], x[:, index])
+        along = as_axis_values(encoding.columns[index], x[:, index])
         ax.scatter(along, np.ravel(y), s=7, color=INK, alpha=0.6, lw=0, label="data")
     held = " (other inputs at typical values)" if len(names) > 1 else ""
     label(ax, names[index] + held, str(model.target_name_ or "y"))
@@ -68,9 +68,9 @@ def draw_effect(
     distribution: PredictiveDistribution,
     levels: Sequence[float] = (0.95, 0.5),
 ) -> None:
-    """The mean and its bands."""
-    ax.use_sticky_edges = False  # so that a line on a bound stays in view
-    along = placed(column, values)
+    """Draw the mean and its bands along one column."""
+    ax.use_sticky_edges = False  # A line on a bound then stays in view.
+    along = as_axis_values(column, values)
     discrete = isinstance(column, Boolean | Categorical)
     for level, alpha in zip(levels, (0.18, 0.35), strict=False):
         lower, upper = distribution.interval(level)
@@ -83,14 +83,14 @@ def draw_effect(
     name_ticks(ax, column, values)
 
 
-def placed(column: Column, values: Floats) -> Floats | pd.DatetimeIndex:
+def as_axis_values(column: Column, values: Floats) -> Floats | pd.DatetimeIndex:
     return pd.to_datetime(values, unit="D") if isinstance(column, Datetime) else values
 
 
 def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
     if isinstance(column, Boolean | Categorical):
         names = column.levels if isinstance(column, Categorical) else ("no", "yes")
-        shown = [short(names[int(value)], 14) for value in values]
+        shown = [shorten(names[int(value)], 14) for value in values]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
         ax.set_xticks(values, shown, parse_math=False, **slant)
     elif isinstance(column, Datetime):
@@ -101,7 +101,7 @@ def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
 def training_curve(model: DeepGPEstimator, *, ax: Axes | None = None) -> Axes:
     """The ELBO or, of exact GPs alone, the evidence at each step, with its running median.
 
-    The first steep climb is cut off.
+    The first steep rise is cut off.
     """
     check_is_fitted(model)
     curve = model.training_curve_
@@ -119,7 +119,7 @@ def training_curve(model: DeepGPEstimator, *, ax: Axes | None = None) -> Axes:
 
 
 def exact_warps(model: DeepGPEstimator) -> list[Increasing | None]:
-    """Those of the first output, if it is a number that exact GPs alone predict."""
+    """The first output's target warps, if it is a number that exact GPs alone predict."""
     if (fitted := fitted_of(model)).is_deep or hasattr(model, "classes_"):
         return []
     gps = (leaf.gp for leaf in fitted.leaves if not leaf.output)
@@ -129,11 +129,11 @@ def exact_warps(model: DeepGPEstimator) -> list[Increasing | None]:
 def draw_warps(
     ax: Axes, model: DeepGPEstimator, X: ArrayLike, warps: Sequence[Increasing | None]
 ) -> Axes:
-    """Over the targets that `X` reaches. Several are brought to the same range."""
+    """Draw the warps over the targets that `X` reaches. Several are scaled to the same range."""
     fitted = fitted_of(model)
     rows = EncodedRows.of(spread_rows(encode_rows(model, X).values))
-    reach = of_output(fitted.distribution(rows), 0).interval(0.95)
-    y = np.linspace(np.min(reach), np.max(reach), _GRID)
+    interval = of_output(fitted.distribution(rows), 0).interval(0.95)
+    y = np.linspace(np.min(interval), np.max(interval), _GRID)
     scaled = fitted.units.output(0).y.apply(y)
     for warp, style in zip(warps, cycle(["-", "--", "-.", ":"])):
         z = scaled if warp is None else apply(warp, scaled)

@@ -11,7 +11,7 @@ from matplotlib.container import Container
 Panels = Axes | Sequence[Axes] | np.ndarray  # as `plt.subplots` gives them
 
 BLUE, INK, GREY = "#1f6fb2", "#222222", "#999999"
-# Told apart with any colour vision (Okabe and Ito).
+# These colours can be told apart with any colour vision (Okabe and Ito).
 SERIES = (BLUE, "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b8a800", INK)
 
 
@@ -28,8 +28,8 @@ def panels(count: int, axes: Panels | None, size: tuple[float, float]) -> list[A
 
 
 def legend(ax: Axes, handles: Iterable[Artist | Container], names: Iterable[object]) -> None:
-    """Names stay text here too, even those that start with an underscore."""
-    texts = [f" {short(str(name))}" for name in names]
+    """Show every name as plain text, even one with dollar signs or a leading underscore."""
+    texts = [f" {shorten(str(name))}" for name in names]
     box = ax.legend(handles, texts, edgecolor=GREY, fontsize="small")
     for text in box.get_texts():
         text.set_parse_math(False)
@@ -37,13 +37,13 @@ def legend(ax: Axes, handles: Iterable[Artist | Container], names: Iterable[obje
 
 def label(ax: Axes, x: str, y: str, title: str | None = None) -> None:
     """A user's column names stay text: dollar signs are not read as mathematics."""
-    ax.set_xlabel(short(x, 80), parse_math=False)
-    ax.set_ylabel(short(y, 44), parse_math=False)
+    ax.set_xlabel(shorten(x, 80), parse_math=False)
+    ax.set_ylabel(shorten(y, 44), parse_math=False)
     if title is not None:
         ax.set_title(title, loc="left", parse_math=False)
 
 
-def short(text: str, most: int = 30) -> str:
-    """On one line that fits, without the control codes that would break an SVG file."""
+def shorten(text: str, most: int = 30) -> str:
+    """Cut the text to one short line, without control codes, which would break an SVG file."""
     text = "".join(c if c.isprintable() else " " for c in text)
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -10,7 +10,7 @@ _SHARES = ("coverage", "accuracy")
 
 
 def plain(value: float, digits: int = 3) -> str:
-    """To so many digits, with an exponent only if it is huge or tiny."""
+    """Format a number to these significant digits, with an exponent only if huge or tiny."""
     if value == 0 or not 1e-4 <= abs(value) < 1e9:
         return f"{value:.{digits}g}"
     places = digits - 1 - math.floor(math.log10(abs(value)))

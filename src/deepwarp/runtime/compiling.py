@@ -22,19 +22,19 @@ from deepwarp.runtime.memory import DeviceMemoryError
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows")
-Program = Callable[..., Result]  # once compiled, it takes NumPy's arrays for JAX's too
+Program = Callable[..., Result]  # A compiled program takes NumPy's arrays as well as JAX's.
 _Options = tuple[tuple[str, str | int], ...]
 
-_FRUGAL = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")  # stays in the cache
-_UNSPLIT = ("xla_disable_hlo_passes", "cpu-parallel-task-assigner")  # our loops are too short
-# XLA's older code generator takes a third less time, for a step that is about a tenth slower.
+_FRUGAL = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")  # better cache use
+_UNSPLIT = ("xla_disable_hlo_passes", "cpu-parallel-task-assigner")  # Our loops are too short.
+# XLA's older code generator compiles in a third less time, for a step that is about a tenth slower.
 _QUICK = ("xla_cpu_use_fusion_emitters", False)
 _WIDE = ("xla_cpu_prefer_vector_width", 512)
-_LIGHT = ("xla_backend_optimization_level", 1)  # a fifth less again, and no slower a step
-_AHEAD = 4  # pieces that are launched before the first is waited for
+_LIGHT = ("xla_backend_optimization_level", 1)  # It compiles a fifth faster, and runs as fast.
+_IN_FLIGHT = 4  # pieces that are launched before the first is waited for
 # JAX never drops a program, and XLA aborts once they fill the 65,530 mappings that Linux allows.
 _MOST_PROGRAMS = 150
-_EXHAUSTED = ("resource_exhausted", "out of memory")  # in XLA's and CUDA's words
+_OUT_OF_MEMORY = ("resource_exhausted", "out of memory")  # in XLA's and CUDA's words
 _programs: list[str] = []
 
 
@@ -46,23 +46,23 @@ def compiled(function: Program[Result], *static: int) -> Program[Result]:
 def compiled_steps(
     function: Program[Result], *static: int, long_run: bool, frugal: bool
 ) -> Program[Result]:
-    """For training. Unless it is `frugal`, a second core takes the work that need not wait."""
-    hurried = () if long_run else (_QUICK, _LIGHT)
-    return _jit(function, static, (_UNSPLIT, *hurried, *[_FRUGAL] * frugal))
+    """Compile training steps. Unless `frugal` with memory, a second core shares the work."""
+    quick = () if long_run else (_QUICK, _LIGHT)
+    return _jit(function, static, (_UNSPLIT, *quick, *[_FRUGAL] * frugal))
 
 
 def compiled_wide(function: Program[Result], *static: int) -> Program[Result]:
-    """The same for loops that are long enough to share between cores."""
+    """Compile a function whose loops are long enough to share between cores."""
     return _jit(function, static, (_WIDE,))
 
 
 def compiled_tiles(function: Program[Result], *static: int) -> Program[Result]:
-    """And for long loops of which several run at a time, each on its own core."""
+    """Compile a function with long loops that is called on several cores at a time."""
     return _jit(function, static, (_FRUGAL, _UNSPLIT, _WIDE))
 
 
 def is_worth_compiling(model: object, *, many: bool) -> bool:
-    """To predict: for `many` rows, or for a kernel or flow that only JAX can run."""
+    """A prediction is compiled for `many` rows, or for a kernel or flow that only JAX can run."""
     return many or not runs_on_numpy(model)
 
 
@@ -74,7 +74,7 @@ def runnable(function: Program[Result], model: object, *, many: bool = False) ->
 def _jit(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
     if len(_programs) > _MOST_PROGRAMS:
         _programs.clear()
-        _kept.cache_clear()  # those in use live on with their holders
+        _kept.cache_clear()  # Programs in use live on, since their callers hold them.
         gc.collect()
     return _kept(function, static, wanted)
 
@@ -83,7 +83,7 @@ def _jit(function: Program[Result], static: tuple[int, ...], wanted: _Options) -
 def _kept(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
     @wraps(function)
     def counted(*arguments: object, **named: object) -> Result:
-        _programs.append(function.__name__)  # this runs once for each shape
+        _programs.append(function.__name__)  # Tracing runs this once for each shape.
         return function(*arguments, **named)
 
     options = {name: value for name, value in wanted if _applies(name, value)}
@@ -103,19 +103,19 @@ def _applies(name: str, value: str | int) -> bool:
 
 
 def in_pieces(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
-    """`function` of `size` rows at a time. The last piece is filled up with copies."""
+    """Apply `function` to `size` rows at a time. The last piece is padded to keep one shape."""
     count = len(jax.tree.leaves(rows)[0])
     pieces = []
     for start in range(0, count, size):
         index = np.minimum(np.arange(start, start + size), count - 1)
         pieces.append(function(jax.tree.map(lambda a: a[index], rows)))  # noqa: B023
-        if len(pieces) > _AHEAD:
-            pieces[-1 - _AHEAD] = jax.device_get(pieces[-1 - _AHEAD])
+        if len(pieces) > _IN_FLIGHT:
+            pieces[-1 - _IN_FLIGHT] = jax.device_get(pieces[-1 - _IN_FLIGHT])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(pieces))
 
 
 def in_blocks(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
-    """The same on NumPy, where shapes are free, and on several cores."""
+    """Apply `function` to `size` rows at a time, in threads and without padding."""
 
     def of_block(start: int) -> PyTree:
         with numerics(), np.errstate(all="ignore"):
@@ -127,13 +127,13 @@ def in_blocks(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTr
 
 @contextmanager
 def numerics() -> Iterator[None]:
-    """float64, one BLAS thread, and true float32 products, where a GPU would use TF32."""
+    """Run JAX with float64, one BLAS thread, and true float32 products (not a GPU's TF32)."""
     highest = jax.default_matmul_precision("highest")
     try:
         with jax.enable_x64(True), highest, one_blas_thread, use_backend(numpy=False):
             yield
     except (RuntimeError, ValueError) as error:
-        if not any(sign in str(error).lower() for sign in _EXHAUSTED):
+        if not any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
             raise
         raise DeviceMemoryError(
             f"The {jax.default_backend().upper()} ran out of memory. Lower batch_size or "

@@ -12,11 +12,11 @@ from jax.sharding import Mesh
 from deepwarp.runtime.sharding import ROWS
 
 _LAUNCHERS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
-_BY_HAND = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
-_OF_MPI = ("SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK")
+_MANUAL_VARIABLES = ("JAX_COORDINATOR_ADDRESS", "DEEPWARP_PROCESSES", "DEEPWARP_PROCESS_ID")
+_MPI_VARIABLES = ("SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK")
 _LOOPBACK = ("127.", "localhost:", "[::1]:")
 _PREEMPTION = "jax_enable_preemption_service"
-_SILENCE = 30  # seconds, after which a process counts as dead
+_HEARTBEAT_TIMEOUT = 30  # seconds, after which a process counts as dead
 
 
 def requested_mesh(devices: object) -> Mesh | None:
@@ -25,7 +25,7 @@ def requested_mesh(devices: object) -> Mesh | None:
         type(devices) is bool or not isinstance(devices, int | np.integer) or devices < 1
     ):
         raise ValueError(f"devices must be None, 'all' or a whole number from 1; got {devices!r}.")
-    _join()
+    _join_cluster()
     present = jax.devices()
     count = int(devices) if isinstance(devices, int | np.integer) else len(present)
     if count > len(present):
@@ -38,20 +38,20 @@ def requested_mesh(devices: object) -> Mesh | None:
     return Mesh(np.array(present[:count]), (ROWS,)) if count > 1 else None
 
 
-def _join() -> None:
-    """Meet the other processes, if this one was launched as one of several."""
-    by_hand = "DEEPWARP_PROCESSES" in os.environ
+def _join_cluster() -> None:
+    """Connect to the other processes, if this one was launched as one of several."""
+    manual = "DEEPWARP_PROCESSES" in os.environ
     launched = any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS)
-    if jax.distributed.is_initialized() or not (by_hand or launched):
+    if jax.distributed.is_initialized() or not (manual or launched):
         return
-    where = _by_hand() if by_hand else _under_open_mpi_5()
-    if str(address := where.get("coordinator_address")).startswith(_LOOPBACK):
-        where["coordinator_bind_address"] = address  # JAX would listen everywhere
+    cluster = _manual_cluster() if manual else _open_mpi_5_cluster()
+    if str(address := cluster.get("coordinator_address")).startswith(_LOOPBACK):
+        cluster["coordinator_bind_address"] = address  # JAX would listen on every interface.
     # With its preemption service, JAX would swallow the SIGTERM by which a scheduler ends a job.
     before = jax.config.values[_PREEMPTION]
     try:
         jax.config.update(_PREEMPTION, False)
-        jax.distributed.initialize(heartbeat_timeout_seconds=_SILENCE, **where)
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT, **cluster)
     except RuntimeError as error:
         raise ConnectionError(
             f"Cannot join the other processes: {error} Start the fit, or call "
@@ -61,27 +61,31 @@ def _join() -> None:
         jax.config.update(_PREEMPTION, before)
 
 
-def _by_hand() -> dict[str, Any]:
-    address, count, number = (os.environ.get(name, "") for name in _BY_HAND)
+def _manual_cluster() -> dict[str, Any]:
+    address, count, number = (os.environ.get(name, "") for name in _MANUAL_VARIABLES)
     if not (":" in address and count.isdecimal() and number.isdecimal()):
-        raise ValueError(f"Set all of {', '.join(_BY_HAND)}, as in 127.0.0.1:7878, 2 and 0.")
+        raise ValueError(
+            f"Set all of {', '.join(_MANUAL_VARIABLES)}, as in 127.0.0.1:7878, 2 and 0."
+        )
     return {"coordinator_address": address, "num_processes": int(count), "process_id": int(number)}
 
 
-def _under_open_mpi_5() -> dict[str, Any]:
-    """JAX knows the earlier ones by a variable that this one lacks. Empty for other launchers."""
+def _open_mpi_5_cluster() -> dict[str, Any]:
+    """JAX detects only older Open MPI, by a variable that 5 lacks. Other launchers give {}."""
     if "OMPI_COMM_WORLD_SIZE" not in os.environ or "OMPI_MCA_orte_hnp_uri" in os.environ:
         return {}
-    count, number, n_here, own = (int(os.environ[f"OMPI_COMM_WORLD_{n}"]) for n in _OF_MPI)
+    count, number, n_here, own = (int(os.environ[f"OMPI_COMM_WORLD_{n}"]) for n in _MPI_VARIABLES)
     job = os.environ.get("PMIX_NAMESPACE", "")  # such as prterun-HOST-PID@1
     named = re.fullmatch(r"\w+-(.+)-\d+@\d+", job)
     host = "127.0.0.1" if n_here == count else named and named[1]
-    if not (address := os.environ.get(_BY_HAND[0]) or (host and f"{host}:{_port(job)}")):
-        raise ValueError(f"Set {_BY_HAND[0]} to the first process's machine, as in node1:7878.")
-    where = {"coordinator_address": address, "num_processes": count, "process_id": number}
-    return where | {"local_device_ids": [own]}
+    if not (address := os.environ.get(_MANUAL_VARIABLES[0]) or (host and f"{host}:{_port(job)}")):
+        raise ValueError(
+            f"Set {_MANUAL_VARIABLES[0]} to the first process's machine, as in node1:7878."
+        )
+    cluster = {"coordinator_address": address, "num_processes": count, "process_id": number}
+    return cluster | {"local_device_ids": [own]}
 
 
 def _port(job: str) -> int:
-    """The same for all of a job's processes, and seldom for two jobs."""
+    """A port that is the same for all of a job's processes, and seldom the same for two jobs."""
     return 61_440 + zlib.crc32(job.encode()) % 4096

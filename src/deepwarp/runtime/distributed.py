@@ -12,16 +12,13 @@ if TYPE_CHECKING:
 
 AnyMesh: TypeAlias = "Mesh | None"
 
-_LOSSES = ("gloo", "remote process exited", "unavailable", "deadline_exceeded", "coordination")
-
-
-def mesh_of(devices: object) -> AnyMesh:
-    """The mesh that the argument `devices` asks for, or None for one device."""
-    if devices is None:
-        return None
-    from deepwarp.runtime.devices import requested_mesh
-
-    return requested_mesh(devices)
+_CONNECTION_ERRORS = (
+    "gloo",
+    "remote process exited",
+    "unavailable",
+    "deadline_exceeded",
+    "coordination",
+)
 
 
 def is_follower(mesh: AnyMesh) -> bool:
@@ -35,16 +32,16 @@ def is_follower(mesh: AnyMesh) -> bool:
 
 def broadcast_from_first(mesh: AnyMesh, value: int) -> int:
     """The first process's `value`, which is under 2**32."""
-    return int(_gathered(mesh, value)[0])
+    return int(_all_gather(mesh, value)[0])
 
 
 def require_same(mesh: AnyMesh, value: int, fault: str) -> None:
-    """Processes that have drifted apart would wait for each other for good."""
-    if np.ptp(_gathered(mesh, value)):
+    """Processes that have drifted apart would wait for each other forever."""
+    if np.ptp(_all_gather(mesh, value)):
         raise ValueError(f"The processes {fault}.")
 
 
-def _gathered(mesh: AnyMesh, value: int) -> NDArray[np.integer]:
+def _all_gather(mesh: AnyMesh, value: int) -> NDArray[np.integer]:
     if mesh is None or not mesh.is_multi_process:
         return np.array([value])
     from jax.experimental.multihost_utils import process_allgather
@@ -55,11 +52,16 @@ def _gathered(mesh: AnyMesh, value: int) -> NDArray[np.integer]:
 
 @contextmanager
 def explain_connection_errors(mesh: AnyMesh) -> Iterator[None]:
+    """Turn XLA's errors about a lost process or a failed NCCL into ones that say what to do."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
         text = "" if mesh is None else str(error).lower()
-        is_lost = mesh is not None and mesh.is_multi_process and any(s in text for s in _LOSSES)
+        is_lost = (
+            mesh is not None
+            and mesh.is_multi_process
+            and any(s in text for s in _CONNECTION_ERRORS)
+        )
         if "nccl" in text and not is_lost and "out of memory" not in text:
             raise ConnectionAbortedError(
                 f"NCCL, which joins the GPUs, failed: {str(error).splitlines()[0][:300]} Set "

@@ -1,7 +1,7 @@
 """The most that a user may ask for. Each lies far above real use, and is refused at once."""
 
 EXPLAINED = 500  # inputs, since the time grows with their square
-FUNCTIONS = 100_000  # that are drawn
+FUNCTIONS = 100_000  # posterior draws of whole functions
 NUMBERS = 10**9  # in one answer
 PICKS = RESTARTS = 10_000
 POINTS = 2**20  # for Sobol indices
@@ -11,8 +11,9 @@ _COPIES = 3  # of an answer, while it is put together
 
 
 def as_draws(value: object, name: str, numbers: int, most: int = NUMBERS) -> int:
-    """A count of draws, each of which holds so many `numbers`."""
-    from deepwarp.arguments import as_count  # the command reads the limits before it needs these
+    """Check a count of draws that each hold this many `numbers`, against limits and memory."""
+    # These are imported late, since the command reads the limits before it loads NumPy.
+    from deepwarp.arguments import as_count
     from deepwarp.runtime import memory
 
     count = as_count(value, name, most)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from deepwarp.runtime.backend import on_cpu
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_SMALL = 2**28  # bytes, which need no look at the machine
+_SMALL = 2**28  # Fewer bytes than this are granted without a look at the machine.
 
 
 class DeviceMemoryError(MemoryError):
-    """With a message for the user, which other libraries' errors lack."""
+    """An accelerator ran out of memory. Unlike XLA's error, this has a message for the user."""
 
 
 class Requirement(NamedTuple):
@@ -41,8 +41,8 @@ def available() -> float:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's control groups and all above them, under cgroup v2 and v1."""
-    lines = ["0::/", "1:memory:/"]  # a container may see its own group as the root
+    """The memory limits' files of this process's cgroups and their ancestors, in v2 and v1."""
+    lines = ["0::/", "1:memory:/"]  # A container may see its own group as the root.
     with suppress(OSError):
         lines += _OWN_GROUPS.read_text().splitlines()
     for _, controllers, own in (line.split(":", 2) for line in lines):
@@ -54,7 +54,7 @@ def _limit_files() -> Iterator[Path]:
 def require(
     needs: Sequence[Requirement], copies: int = 1, what: str = "These settings need"
 ) -> None:
-    """`copies` are fits that run at a time."""
+    """Raise an error unless memory holds all `needs`, for each of `copies` simultaneous fits."""
     one = sum(need.size for need in needs)
     if one * copies < _SMALL or one * copies <= (room := available()):
         return

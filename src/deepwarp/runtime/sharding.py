@@ -17,10 +17,10 @@ ROWS = "deepwarp_rows"  # the one axis of our meshes
 
 
 def shard(array: np.ndarray, count: int, axis: int, *, weights: bool = False) -> np.ndarray:
-    """`axis` cut into `count` equal shares, which lie along a new first axis.
+    """Cut `axis` into `count` equal shards, which lie along a new first axis.
 
-    Copies of a row fill the last share. `weights` give those none, and the others so much that
-    the mean over the shares is the whole.
+    Copies of a row pad the last shard. `weights` are padded with zeros, and scaled so that the
+    mean of the shards' weighted sums is the whole sum.
     """
     widths = [(0, -size % count * (place == axis)) for place, size in enumerate(array.shape)]
     padded = np.pad(array * count, widths) if weights else np.pad(array, widths, "edge")
@@ -28,7 +28,7 @@ def shard(array: np.ndarray, count: int, axis: int, *, weights: bool = False) ->
 
 
 def replicate(tree: Tree, count: int) -> Tree:
-    """The same for each of `count` shares."""
+    """Repeat each array along a new first axis, once for each of `count` shards."""
     return jax.tree.map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree)
 
 
@@ -47,7 +47,7 @@ def sum_over_rows(
     The compiler would not split a loop over blocks of rows by itself.
     """
     mesh = jax.sharding.get_abstract_mesh()
-    if ROWS not in mesh.auto_axes:  # no mesh, or the rows are one device's share already
+    if ROWS not in mesh.auto_axes:  # There is no mesh, or the rows are already one shard.
         return function(weights, rows, shared)
     spare = -len(rows) % mesh.size
     return jax.shard_map(
@@ -59,7 +59,7 @@ def sum_over_rows(
 
 
 def place_on_mesh(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
-    """On every device or, with the mesh's axis, split by the first. Each process gives its own."""
+    """Replicate the arrays or, given the mesh's axis, shard them. Each process puts its part."""
     if mesh is None:
         return tree
     sharding = NamedSharding(mesh, PartitionSpec(*axes))

@@ -19,7 +19,7 @@ Objective = Callable[[PyTree, PyTree], Float[Array, ""]]
 
 # Below this size a parameter's update costs more to compile and to launch than to compute.
 _SMALL = 4096
-_PARTS = ("model", "first_moment", "second_moment")  # their names in a checkpoint
+_PARTS = ("model", "first_moment", "second_moment")  # as a checkpoint names them
 
 
 class Packing(NamedTuple):
@@ -27,7 +27,7 @@ class Packing(NamedTuple):
 
     structure: PyTreeDef
     leaves: tuple[jax.ShapeDtypeStruct, ...]
-    pairs: tuple[tuple[int, int], ...] = ()  # of leaves that take natural gradients
+    pairs: tuple[tuple[int, int], ...] = ()  # the (mean, root) leaves that take natural gradients
 
     @classmethod
     def of(cls, model: PyTree, natural: NaturalGradient | None = None) -> "Packing":
@@ -38,20 +38,20 @@ class Packing(NamedTuple):
         return cls(structure, shapes, tuple(pairs))
 
     @property
-    def apart(self) -> list[int]:
+    def separate(self) -> list[int]:
         """The leaves that have an array of their own, with the pairs last."""
         paired = [index for pair in self.pairs for index in pair]
         large = (i for i, a in enumerate(self.leaves) if a.size >= _SMALL or a.dtype != np.float64)
         return [index for index in large if index not in paired] + paired
 
     def pack(self, tree: PyTree) -> list[Tensor]:
-        pairs, apart = zip(jax.tree.leaves(tree), self.leaves, strict=True), self.apart
+        pairs, separate = zip(jax.tree.leaves(tree), self.leaves, strict=True), self.separate
         arrays = [np.asarray(array, leaf.dtype) for array, leaf in pairs]
-        small = np.concatenate([a.ravel() for i, a in enumerate(arrays) if i not in apart])
-        return [small, *(arrays[index] for index in apart)]
+        small = np.concatenate([a.ravel() for i, a in enumerate(arrays) if i not in separate])
+        return [small, *(arrays[index] for index in separate)]
 
     def unpack(self, arrays: list[Tensor]) -> PyTree:
-        large = dict(zip(self.apart, arrays[1:], strict=True))
+        large = dict(zip(self.separate, arrays[1:], strict=True))
         ends = np.cumsum([leaf.size for i, leaf in enumerate(self.leaves) if i not in large])
         small = iter(arrays[0].__array_namespace__().split(arrays[0], ends[:-1]))
         return self.structure.unflatten(
@@ -71,15 +71,15 @@ class State(NamedTuple):
         zeros = [np.zeros_like(array) for array in parameters]
         return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
-    def unpacked(self, packing: Packing) -> dict[str, PyTree]:
-        """With the parameters and each moment as a model."""
+    def to_checkpoint(self, packing: Packing) -> dict[str, PyTree]:
+        """The state for a checkpoint, with the parameters and each moment shaped as the model."""
         parameters, (count, mu, nu) = jax.device_get(self)
         models = map(packing.unpack, (parameters, mu, nu))
         return dict(zip(_PARTS, models, strict=True)) | {"count": int(count)}
 
     @classmethod
-    def packed(cls, packing: Packing, parts: dict[str, PyTree]) -> "State":
-        """The inverse, also for a model that differs only in precision or static settings."""
+    def from_checkpoint(cls, packing: Packing, parts: dict[str, PyTree]) -> "State":
+        """Invert `to_checkpoint`. The model may differ in its precision or static settings."""
         parameters, mu, nu = (packing.pack(parts[name]) for name in _PARTS)
         return cls(parameters, optax.ScaleByAdamState(np.array(parts["count"], np.int32), mu, nu))
 
@@ -92,9 +92,9 @@ def ascend(
     rates: Array,
     n_steps: int,
     natural: tuple[float, int],
-    pool: Callable[[PyTree], PyTree] = lambda tree: tree,
+    all_reduce: Callable[[PyTree], PyTree] = lambda tree: tree,
 ) -> tuple[State, Array, Array]:
-    """Take the first `n_steps` of the stacked batches. Their number is not compiled in.
+    """Take a step on each of the first `n_steps` batches. That number is not compiled in.
 
     `natural` holds the ratio of the pairs' rate to Adam's, and the number of rows.
     Returns the new state, the objective at each step, and whether both are finite.
@@ -106,7 +106,7 @@ def ascend(
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (parameters, moments), values = carry
         batch = jax.tree.map(lambda a: a[i], batches)
-        value, gradient = pool(value_and_gradient(parameters, batch))
+        value, gradient = all_reduce(value_and_gradient(parameters, batch))
         _, mu, nu = moments
         with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to its count's power
             direction, updated = adam.update(gradient[:n], moments._replace(mu=mu[:n], nu=nu[:n]))
@@ -125,15 +125,15 @@ def ascend(
     return state, values, jnp.isfinite(total)
 
 
-def ascend_together(
+def ascend_sharded(
     mesh: Mesh, objective: Objective, packing: Packing, state: State, shares: PyTree, *rest: PyTree
 ) -> tuple[State, Array, Array]:
-    """`ascend` with a share of each batch on each device. They all take the mean's step."""
+    """`ascend` with a shard of each batch on each device. All step along the mean gradient."""
 
     def on_device(state: State, share: PyTree, rest: PyTree) -> tuple[State, Array, Array]:
         batches, (rates, n_steps, natural) = jax.tree.map(lambda a: a[0], share), rest
-        pool = partial(jax.lax.pmean, axis_name=ROWS)
-        return ascend(objective, packing, state, batches, rates, n_steps, natural, pool)
+        all_reduce = partial(jax.lax.pmean, axis_name=ROWS)
+        return ascend(objective, packing, state, batches, rates, n_steps, natural, all_reduce)
 
     every, split = PartitionSpec(), PartitionSpec(ROWS)
     run = jax.shard_map(

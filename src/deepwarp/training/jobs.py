@@ -1,4 +1,4 @@
-"""Independent fits: side by side through joblib, and so that an interrupt is heard at once."""
+"""Running independent fits: in parallel through joblib, with a progress bar, and cancellably."""
 
 import contextvars
 import multiprocessing
@@ -20,9 +20,9 @@ from deepwarp.runtime.backend import configure, has_jax, on_cpu
 
 Result = TypeVar("Result")
 
-_CACHE = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
-_DEAF = 0.1  # seconds
-_signs = contextvars.ContextVar[tuple[Callable[[], bool], ...]]("signs", default=())
+_CACHE_SETTINGS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
+_POLL_INTERVAL = 0.1  # seconds
+_cancellation_checks = contextvars.ContextVar[tuple[Callable[[], bool], ...]]("checks", default=())
 
 
 def progress_bar(
@@ -37,7 +37,7 @@ def progress_bar(
 
 def is_cancelled() -> bool:
     """Whether nobody waits for this job any more."""
-    return any(sign() for sign in _signs.get())
+    return any(check() for check in _cancellation_checks.get())
 
 
 def raise_if_cancelled() -> None:
@@ -47,30 +47,30 @@ def raise_if_cancelled() -> None:
 
 @contextmanager
 def in_background(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Run `job` in a thread, and yield a way to wait for it. Leaving abandons it."""
-    left, placed = threading.Event(), _on_this_device()
+    """Run `job` in a thread, and yield a way to wait for it. Leaving the block cancels it."""
+    cancelled, placed = threading.Event(), _on_this_device()
 
     def run() -> Result:
-        _signs.set((*_signs.get(), left.is_set))
+        _cancellation_checks.set((*_cancellation_checks.get(), cancelled.is_set))
         with placed:
             return job()
 
     pool = ThreadPoolExecutor(1)
     try:
-        yield partial(_result, pool.submit(contextvars.copy_context().run, run))
+        yield partial(_wait_for, pool.submit(contextvars.copy_context().run, run))
     finally:
-        left.set()
+        cancelled.set()
         pool.shutdown(wait=False)
 
 
-def _result(future: Future[Result]) -> Result:
-    while not wait([future], _DEAF).done:  # on Windows, Ctrl-C does not end a wait for a lock
+def _wait_for(future: Future[Result]) -> Result:
+    while not wait([future], _POLL_INTERVAL).done:  # On Windows, Ctrl-C cannot end a wait.
         pass
     return future.result()
 
 
 def _on_this_device() -> AbstractContextManager[object]:
-    """For another thread, which would not know this one's default device."""
+    """Carry this thread's default device over to another thread."""
     if not has_jax():
         return nullcontext()
     import jax
@@ -79,7 +79,7 @@ def _on_this_device() -> AbstractContextManager[object]:
 
 
 def _cache_settings() -> dict[str, object]:
-    return {name: import_module("jax").config.values[name] for name in _CACHE if has_jax()}
+    return {name: import_module("jax").config.values[name] for name in _CACHE_SETTINGS if has_jax()}
 
 
 def n_workers(n_jobs: int | None, count: int) -> int:
@@ -90,22 +90,22 @@ def n_workers(n_jobs: int | None, count: int) -> int:
 def run_all(
     jobs: Sequence[Callable[[], Result]], n_jobs: int | None, verbose: bool | str = False
 ) -> list[Result]:
-    """Their results, in order."""
+    """Run the jobs, and return their results in order."""
     if (count := n_workers(n_jobs, len(jobs))) <= 1:
-        # The main thread only waits: inside the compiler, it would be deaf to Ctrl-C.
-        with in_background(lambda: [job() for job in jobs]) as results_of_all:
-            return results_of_all()
+        # The main thread only waits, since it could not handle Ctrl-C inside the compiler.
+        with in_background(lambda: [job() for job in jobs]) as wait_for_all:
+            return wait_for_all()
     # XLA's CPU programs take turns within a process, and processes cannot share a GPU's memory.
     prefer = "processes" if on_cpu() else "threads"
-    about = os.getpid(), max(joblib.cpu_count() // count, 1), _cache_settings()
+    worker_setup = os.getpid(), max(joblib.cpu_count() // count, 1), _cache_settings()
     running = joblib.Parallel(count, prefer=prefer, return_as="generator", batch_size=1)(
-        joblib.delayed(_in_worker)(job, *about) for job in jobs
+        joblib.delayed(_in_worker)(job, *worker_setup) for job in jobs
     )
     results = []
     with progress_bar(len(jobs), verbose, "fit") as bar:
-        for result, cautions in running:
-            for caution in cautions:
-                warnings.warn(caution, stacklevel=2)
+        for result, caught in running:
+            for warning in caught:
+                warnings.warn(warning, stacklevel=2)
             results.append(result)
             bar.update()
     return results
@@ -114,14 +114,14 @@ def run_all(
 def _in_worker(
     job: Callable[[], Result], caller: int, cores: int, cache: dict[str, object]
 ) -> tuple[Result, list[Warning | str]]:
-    """The result, and the warnings that another process would keep to itself."""
+    """Return the job's result and its warnings, which would otherwise stay in the worker."""
     if os.getpid() == caller:
         return job(), []
-    os.environ.setdefault("PJRT_NPROC", str(cores))  # joblib limits other threads, but not XLA's
+    os.environ.setdefault("PJRT_NPROC", str(cores))  # joblib does not limit XLA's threads.
     configure(cache)
     if (parent := multiprocessing.parent_process()) is not None and parent.pid == caller:
         # A worker outlives kill -9. Windows then goes on giving the dead parent's id.
         orphaned = (lambda: not parent.is_alive()) if os.name == "nt" else None
-        _signs.set((orphaned or (lambda: os.getppid() != caller),))
+        _cancellation_checks.set((orphaned or (lambda: os.getppid() != caller),))
     with warnings.catch_warnings(record=True) as caught:
         return job(), [warning.message for warning in caught]

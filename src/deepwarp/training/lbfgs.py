@@ -13,13 +13,13 @@ from deepwarp.training.context import Checkpointer, RunContext, TrainingState
 from deepwarp.training.jobs import raise_if_cancelled
 from deepwarp.training.terms import Model, flatten, unflatten
 
-# The value and gradient at a flat vector, given which of its entries move.
+# An objective gives the value and gradient at a flat vector, and is told which entries move.
 Objective = Callable[[Floats, Mask | None], tuple[float, Floats]]
 
 ROUND = 100  # iterations between two choices of the coordinates
-_FIRST_ROUNDS = (20, 30, 50)  # at the start, the curvature changes fastest
+_FIRST_ROUNDS = (20, 30, 50)  # Early rounds are short, since the curvature changes fastest then.
 _MEMORY = 15
-_NOTHING = 1e-4  # of the tolerance, gained by a round that has ended early
+_NEGLIGIBLE = 1e-4  # A round that ends early and gains this share of the tolerance has stalled.
 
 
 class LbfgsResult(NamedTuple, Generic[Model]):
@@ -36,47 +36,47 @@ def maximise(
     tolerance: float,
     tick: Callable[[float], object] = lambda value: None,
     context: RunContext | None = None,
-    resumes: Callable[[Model, Model], bool] = lambda kept, model: True,
+    resumes: Callable[[Model, Model], bool] = lambda saved, model: True,
 ) -> LbfgsResult[Model]:
     """Maximise until ROUND iterations gain less than `tolerance`.
 
-    Each round climbs the `objective` of the model that it starts from. `step_sizes(model)`
+    Each round uses the `objective` of the model that it starts from. `step_sizes(model)`
     estimates 1 / sqrt(curvature) for each parameter, and is 0 for one that is held. `tick` gets
-    the objective after each iteration. `resumes` tells whether a kept model can take over.
+    the objective after each iteration. `resumes` tells whether a saved model can take over.
     """
     checkpointer, curve, n_rounds = Checkpointer(context or RunContext()), list[float](), 0
     gain: float | None = None
-    stuck = False  # whether no step helps
+    stalled = False  # whether no step helps
 
     def progress() -> TrainingState:
-        state = {"n_rounds": n_rounds, "gain": gain, "stuck": stuck}
+        state = {"n_rounds": n_rounds, "gain": gain, "stuck": stalled}
         return {"model": model, "curve": np.array(curve), **state}
 
-    def going() -> bool:
-        return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stuck
+    def unfinished() -> bool:
+        return len(curve) < max_iter and (gain is None or gain >= tolerance) and not stalled
 
-    kept = checkpointer.recall()
-    if kept is not None and not resumes(kept["model"], model):
+    saved = checkpointer.recall()
+    if saved is not None and not resumes(saved["model"], model):
         warnings.warn(
             "A stage of the checkpoint starts afresh, since its release fitted other rows.",
             stacklevel=1,
         )
-    elif kept is not None:
-        model, curve = kept["model"], kept["curve"].tolist()
-        n_rounds, gain, stuck = kept["n_rounds"], kept["gain"], kept["stuck"]
+    elif saved is not None:
+        model, curve = saved["model"], saved["curve"].tolist()
+        n_rounds, gain, stalled = saved["n_rounds"], saved["gain"], saved["stuck"]
         for value in curve:
             tick(value)
-    while going():
+    while unfinished():
         length = min((*_FIRST_ROUNDS[n_rounds:], ROUND)[0], max_iter - len(curve))
         sizes = flatten(step_sizes(model))
         vector, values = _round(objective(model), flatten(model), sizes, length, tick)
         model, n_rounds = unflatten(model, vector), n_rounds + 1
-        stuck = len(values) <= length and values[-1] - values[0] <= _NOTHING * tolerance
+        stalled = len(values) <= length and values[-1] - values[0] <= _NEGLIGIBLE * tolerance
         curve += values[1:]
         if len(curve) > ROUND:
             gain = curve[-1] - curve[-1 - ROUND]
-        checkpointer.offer(progress, last=not going())
-    return LbfgsResult(model, len(curve), 0.0 if stuck else np.inf if gain is None else gain)
+        checkpointer.offer(progress, last=not unfinished())
+    return LbfgsResult(model, len(curve), 0.0 if stalled else np.inf if gain is None else gain)
 
 
 def _round(
@@ -103,7 +103,9 @@ def _round(
                     "The bound is not finite at the starting values. Check any starting values "
                     "that you gave the kernels: they are in scaled units, near 1."
                 )
-            return -values[-1] + 1e3 + abs(values[-1]), np.zeros_like(u)  # the search backs off
+            return -values[-1] + 1e3 + abs(values[-1]), np.zeros_like(
+                u
+            )  # The line search backs off.
         if not values:
             values.append(value)
         if value > highest:

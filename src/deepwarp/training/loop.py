@@ -11,7 +11,7 @@ from deepwarp.arrays import Floats
 from deepwarp.runtime.compiling import compiled_steps
 from deepwarp.runtime.distributed import explain_connection_errors
 from deepwarp.runtime.sharding import ROWS, place_on_mesh
-from deepwarp.training.adam import Objective, Packing, State, ascend, ascend_together
+from deepwarp.training.adam import Objective, Packing, State, ascend, ascend_sharded
 from deepwarp.training.context import Checkpointer, RunContext, TrainingState
 from deepwarp.training.jobs import progress_bar, raise_if_cancelled
 from deepwarp.training.natural import NaturalGradient
@@ -26,17 +26,17 @@ _SCORING_STEPS = 200
 class StochasticProblem(Protocol[Model]):
     """What the loop needs to know of a model and its data."""
 
-    objective: Objective  # a row's share of what is maximised; its identity keys the compilation
+    objective: Objective  # the objective per row; its identity keys the compilation
     run_length: int  # steps to a compiled call; it divides 50
 
     def batches(self, start: int) -> PyTree:
         """The stacked batches of `run_length` steps from `start`."""
 
     def review(self, model: Model) -> Model:
-        """`model` itself, or its parameters in a form better suited to where it has got to."""
+        """Return `model`, or the same parameters in a form that now suits them better."""
 
     def harden(self, model: Model) -> Model:
-        """The same parameters in a safer form, after a failure."""
+        """Return the same parameters in a numerically safer form, after a failure."""
 
 
 class ShardedProblem(StochasticProblem[Model], Protocol[Model]):
@@ -54,7 +54,7 @@ class TrainingResult(NamedTuple, Generic[Model]):
 
 @final
 class AdamTrainer(Generic[Model]):
-    """A model under Adam. A run that is not finite leaves it as it was."""
+    """A model and Adam's state. A run of steps that is not finite changes neither."""
 
     def __init__(
         self,
@@ -70,8 +70,8 @@ class AdamTrainer(Generic[Model]):
         if mesh is None:
             self._ascend = compiled_steps(ascend, 0, 1, long_run=long_run, frugal=context.frugal)
         else:
-            together = compiled_steps(ascend_together, 0, 1, 2, long_run=long_run, frugal=True)
-            self._ascend = partial(together, mesh)
+            sharded = compiled_steps(ascend_sharded, 0, 1, 2, long_run=long_run, frugal=True)
+            self._ascend = partial(sharded, mesh)
         self._packing = Packing.of(model, natural)
         self._state = place_on_mesh(State.start(self._packing.pack(model)), mesh)
 
@@ -80,20 +80,19 @@ class AdamTrainer(Generic[Model]):
         return self._packing.unpack(jax.device_get(self._state.parameters))
 
     def progress(self) -> TrainingState:
-        return self._state.unpacked(self._packing)
+        return self._state.to_checkpoint(self._packing)
 
     def resume(self, progress: TrainingState) -> None:
         self._packing = Packing.of(progress["model"], self._natural)
-        self._state = place_on_mesh(State.packed(self._packing, progress), self._mesh)
+        self._state = place_on_mesh(State.from_checkpoint(self._packing, progress), self._mesh)
 
     def run(self, start: int, rates: Floats, count: int) -> list[float] | None:
         problem, mesh = self._problem, self._mesh
         if mesh is None:
             batches = problem.batches(start)
         else:
-            batches = place_on_mesh(
-                cast(ShardedProblem[Model], problem).shares(start, mesh.size), mesh, ROWS
-            )
+            shards = cast(ShardedProblem[Model], problem).shares(start, mesh.size)
+            batches = place_on_mesh(shards, mesh, ROWS)
         natural = (0.0, 0) if self._natural is None else self._natural[1:]
         with explain_connection_errors(mesh):
             state, values, finite = self._ascend(
@@ -126,16 +125,16 @@ def train(
 
     def progress() -> TrainingState:
         ends = {"end": schedule.end, "steady_end": schedule.steady_end}
-        retreat = {"good": good, "good_step": good_step, "failures": failures}
-        return trainer.progress() | ends | retreat | {"curve": np.array(curve)}
+        fallback = {"good": good, "good_step": good_step, "failures": failures}
+        return trainer.progress() | ends | fallback | {"curve": np.array(curve)}
 
-    if (kept := checkpointer.recall()) is not None:
-        if "value" in kept:
-            return TrainingResult(kept["model"], kept["curve"], kept["value"])
-        trainer.resume(kept)
-        schedule.end, schedule.steady_end = kept["end"], kept["steady_end"]
-        good, good_step, failures = kept["good"], kept["good_step"], kept["failures"]
-        curve = kept["curve"].tolist()
+    if (saved := checkpointer.recall()) is not None:
+        if "value" in saved:
+            return TrainingResult(saved["model"], saved["curve"], saved["value"])
+        trainer.resume(saved)
+        schedule.end, schedule.steady_end = saved["end"], saved["steady_end"]
+        good, good_step, failures = saved["good"], saved["good_step"], saved["failures"]
+        curve = saved["curve"].tolist()
     with progress_bar(schedule.end, context.verbose) as bar:
         while True:
             step, model = len(curve), trainer.model

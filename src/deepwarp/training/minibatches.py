@@ -34,7 +34,7 @@ class Minibatches:
         if n <= self._size:
             rows = np.arange(self._size) % n
             return np.broadcast_to(rows, shape), np.broadcast_to(1 / np.bincount(rows)[rows], shape)
-        rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
+        rows = _chain_epochs(self._epoch_part, n, start * self._size, (start + count) * self._size)
         return rows.reshape(shape), np.full(shape, n / self._size)
 
     def _epoch_part(self, epoch: int, first: int, last: int) -> Ints:
@@ -49,7 +49,7 @@ class Sliced(Protocol):
 
 @final
 class ShuffledBlocks:
-    """The same for a table that is only read in slices, and has more rows than a batch.
+    """Minibatches of a table that is only read in slices, and has more rows than a batch.
 
     An epoch takes short blocks in random order, many at a time, and shuffles the rows of those. A
     window of that many is a fair sample even if the table is sorted.
@@ -58,12 +58,12 @@ class ShuffledBlocks:
     def __init__(self, table: Sliced, size: int, seed: int) -> None:
         self._table, self._size, self._seed = table, size, seed
         self._length = max(_BLOCK_NUMBERS // table[0:1].size, 1)
-        self._plan, self._window = lru_cache(1)(self._planned), lru_cache(1)(self._read)
+        self._plan, self._window = lru_cache(1)(self._make_plan), lru_cache(1)(self._read)
 
     def steps(self, start: int, count: int) -> tuple[Floats, Floats]:
         """The rows themselves, (count, size, columns), and their weights."""
         n, shape = len(self._table), (count, self._size)
-        rows = _end_to_end(self._epoch_part, n, start * self._size, (start + count) * self._size)
+        rows = _chain_epochs(self._epoch_part, n, start * self._size, (start + count) * self._size)
         return rows.reshape(*shape, -1), np.full(shape, n / self._size)
 
     def _epoch_part(self, epoch: int, first: int, last: int) -> Floats:
@@ -73,7 +73,7 @@ class ShuffledBlocks:
             [self._window(epoch, w)[max(first - edges[w], 0) : last - edges[w]] for w in touched]
         )
 
-    def _planned(self, epoch: int) -> tuple[list[Ints], Ints]:
+    def _make_plan(self, epoch: int) -> tuple[list[Ints], Ints]:
         """Each window's blocks, by their first rows, and where in the epoch the windows start."""
         n, rng = len(self._table), np.random.default_rng([self._seed, 0, epoch])
         starts = rng.permutation(np.arange(0, n, self._length))
@@ -86,7 +86,9 @@ class ShuffledBlocks:
         return rows[np.random.default_rng([self._seed, 6, epoch, number]).permutation(len(rows))]
 
 
-def _end_to_end(part: Callable[[int, int, int], Rows], n_rows: int, first: int, last: int) -> Rows:
-    """From place `first` to `last` of all epochs, given `part(epoch, first, last)` of one."""
+def _chain_epochs(
+    part: Callable[[int, int, int], Rows], n_rows: int, first: int, last: int
+) -> Rows:
+    """Positions `first` to `last` of chained epochs, given `part(epoch, first, last)` of one."""
     epochs = range(first // n_rows, (last - 1) // n_rows + 1)
     return np.concatenate([part(e, max(first - e * n_rows, 0), last - e * n_rows) for e in epochs])

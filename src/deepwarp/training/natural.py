@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PyTree
 
 from deepwarp.arrays import Tensor
 
-_TRUST = 1.0  # the largest relative change of R in a step, as a Frobenius norm
+_TRUST_RADIUS = 1.0  # the largest relative change of R in a step, as a Frobenius norm
 
 
 class NaturalGradient(NamedTuple):
@@ -17,7 +17,7 @@ class NaturalGradient(NamedTuple):
 
     select: Callable[[PyTree], Sequence[tuple[Tensor, Tensor]]]
     ratio: float
-    n_rows: float  # the objective is a row's share, and the step needs the whole
+    n_rows: float  # The objective is per row, and the step needs the total.
 
 
 def natural_step(
@@ -38,7 +38,7 @@ def natural_step(
     lower = jnp.tri(m, dtype=root.dtype) - 0.5 * jnp.eye(m, dtype=root.dtype)
     change = jax.lax.optimization_barrier(lower[None] * (root_t @ d_root))
     size = jnp.sqrt(jnp.sum(change**2, axis=(1, 2))).astype(mean.dtype)
-    rate = jnp.minimum(rate * n_rows, _TRUST / (2 * size + 1e-30))
+    rate = jnp.minimum(rate * n_rows, _TRUST_RADIUS / (2 * size + 1e-30))
     whitened = jnp.einsum("wij,w...j->w...i", root_t, d_mean.astype(root.dtype))
     direction = jnp.einsum("wij,w...j->w...i", root, whitened).astype(mean.dtype)
     mean += rate.reshape(-1, *[1] * (mean.ndim - 1)) * direction

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import partial
 from typing import TypeVar, final
 
 import jax
@@ -51,10 +52,8 @@ class SumOfTerms:
         small: bool = False,
         mesh: Mesh | None = None,
     ) -> None:
-        self._mesh, put = (
-            mesh,
-            jax.device_put if mesh is None else lambda tree: place_on_mesh(tree, mesh),
-        )
+        put = jax.device_put if mesh is None else partial(place_on_mesh, mesh=mesh)
+        self._mesh = mesh
         self._size = len(flatten(model))
         self._run = (compiled if small else compiled_wide)(_value_and_gradient, 0, 1)
         self._terms = [
@@ -64,20 +63,17 @@ class SumOfTerms:
 
     def __call__(self, vector: Floats, moving: Mask | None = None) -> tuple[float, Floats]:
         """With the mask `moving`, terms that read none of those parameters are left out."""
-        mesh = self._mesh
+        mesh, total, gradient = self._mesh, 0.0, np.zeros(self._size)
         with nullcontext() if mesh is None else jax.set_mesh(mesh), explain_connection_errors(mesh):
-            return self._summed(vector, moving)
-
-    def _summed(self, vector: Floats, moving: Mask | None) -> tuple[float, Floats]:
-        results = [
-            (places, self._run(function, packing, vector[places], constants))
-            for function, packing, places, constants in self._terms
-            if moving is None or moving[places].any()
-        ]
-        total, gradient = 0.0, np.zeros(self._size)
-        for places, (value, slope) in results:
-            total += float(value)
-            gradient += np.bincount(places, np.asarray(slope), self._size)
+            # All terms are launched before any result is read, so that they overlap.
+            results = [
+                (places, self._run(function, packing, vector[places], constants))
+                for function, packing, places, constants in self._terms
+                if moving is None or moving[places].any()
+            ]
+            for places, (value, slope) in results:
+                total += float(value)
+                gradient += np.bincount(places, np.asarray(slope), self._size)
         return total, gradient
 
 
@@ -87,7 +83,7 @@ def _value_and_gradient(
     result = jax.value_and_grad(lambda v: function(_unflatten(packing, v), constants))(vector)
     if jax.sharding.get_abstract_mesh().empty:
         return result
-    return jax.lax.with_sharding_constraint(result, PartitionSpec())  # every process needs it all
+    return jax.lax.with_sharding_constraint(result, PartitionSpec())  # Each process needs it all.
 
 
 def _unflatten(packing: Packing, vector: Tensor) -> PyTree:

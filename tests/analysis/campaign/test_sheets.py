@@ -6,8 +6,8 @@ import pytest
 from commands import run
 
 from deepwarp import suggest
-from deepwarp.analysis.campaign.sheet import of_sheet
-from deepwarp.analysis.campaign.state import Request
+from deepwarp.analysis.campaign.sheet import from_table
+from deepwarp.analysis.campaign.state import CampaignSpec
 from deepwarp.data.validation import as_table
 
 UP = {"y": "maximize"}
@@ -46,9 +46,9 @@ def test_a_level_that_was_taken_for_a_gap_is_pointed_out():
 
 
 def roles(runs, constraint, dropped=(), **more):
-    request = Request(UP, constraints=[constraint], **more)
+    request = CampaignSpec(UP, constraints=[constraint], **more)
     few = runs.assign(y=runs.y.where(runs.y.isna(), 1))  # equal results, which fit no model
-    return of_sheet(as_table(few, "runs", ()), request, dropped=dropped)[1].roles
+    return from_table(as_table(few, "runs", ()), request, dropped=dropped)[1].roles
 
 
 @pytest.mark.parametrize("constraint", ["impurity <= 2", "not impurity > 2", "impurity <= y / 9"])

@@ -1,7 +1,7 @@
-"""Runs that land on a point mass, or among extreme values, that a campaign has no use for.
+"""Point masses and extreme targets at the bad end of a result, which a search treats as failures.
 
-Such a reading is as useless however far off it lies. So a search needs only its chance, and
-follows the model of the other runs.
+Such a result is equally useless however far off it lies. So a search needs only its probability,
+and otherwise follows the model of the other runs.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,12 +24,12 @@ from deepwarp.predictive.transformed import TransformedGP
 def without_failures(
     fitted: Fitted, results: Sequence[str], goals: Sequence[Goal], limits: Sequence[Constraint]
 ) -> tuple[Fitted, list[Chances]]:
-    """The model of the other runs, and the chance of each kind of failure at scaled rows."""
+    """The model of the other runs, and each kind of failure's probability at scaled rows."""
 
     def fails(output: int, scaled: float, side: int) -> bool:
         name, value = results[output], fitted.units.output(output).y.undo(np.array([scaled]))
         own = (limit.condition for limit in limits if limit.condition.names == {name})
-        return any(condition.excess({name: value}).any() for condition in own) or any(
+        return any(condition.violation({name: value}).any() for condition in own) or any(
             goal.sign == -side if goal.target is None else side * (value[0] - goal.target) > 0
             for goal in goals
             if goal.name == name
@@ -46,7 +46,7 @@ def without_failures(
 def _split(
     ensemble: Ensemble, fails: Callable[[float, int], bool]
 ) -> tuple[Ensemble, list[Chances]]:
-    """`fails` takes a value, and the end of the targets at which it lies."""
+    """`fails` takes a scaled value, and the side of the usual targets on which it lies."""
     match part := ensemble.members[0].posterior:
         case Hurdle(gate, rest, value, side):
             rest, gates = _split(rest, fails)

@@ -5,55 +5,53 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.belief import Belief
-from deepwarp.analysis.campaign.search import Batch
+from deepwarp.analysis.campaign.acquisition import ObjectiveSampler, RunSamples, is_non_dominated
+from deepwarp.analysis.campaign.search import Proposal
 from deepwarp.analysis.campaign.state import Campaign
-from deepwarp.analysis.campaign.worth import Judge, Outlook, is_on_front
+from deepwarp.analysis.campaign.surrogate import Surrogate
 from deepwarp.arrays import Floats, Ints, Mask
 
 WHYS = EXPLORE, EXPLOIT = "explore", "exploit"
-_NEAR = 0.05  # of the runs' range
-_LITTLE = 0.02
+_TOLERANCE = 0.05  # of the runs' range, by which an exploiting pick may trail the best
+_SMALL_REGRET = 0.02
 
 
-class Standing(NamedTuple):
-    best: Ints  # among the runs that are done: the best by the model, or those on its front
-    predictions: dict[str, tuple[Floats, Floats]]  # at those
-    chances: Floats  # that each of those keeps the limits, but for the noise in measuring it
-    room: float  # what the best of all runs can be expected to add, as a share
+class CampaignStatus(NamedTuple):
+    best: Ints  # the finished runs that are best by the model, or on its Pareto front
+    predictions: dict[str, tuple[Floats, Floats]]  # each result's mean and std at those runs
+    p_within_limits: Floats  # for those runs, without measurement noise
+    regret: float  # expected, as a share of the results' range or of the hypervolume
 
     @property
-    def is_nearly_over(self) -> bool:
-        return self.room < _LITTLE
+    def has_converged(self) -> bool:
+        return self.regret < _SMALL_REGRET
 
 
-def assessed(
-    campaign: Campaign, batch: Batch, rng: np.random.Generator
-) -> tuple[pd.DataFrame, Standing | None]:
-    """A row of reasons for each pick, by the models as they predict. Without any, all explore."""
-    if (insight := batch.insight) is None:
+def assess(
+    campaign: Campaign, batch: Proposal, rng: np.random.Generator
+) -> tuple[pd.DataFrame, CampaignStatus | None]:
+    """A row of reasons for each pick, from the models themselves and not the optimisation prior."""
+    if batch.baseline is None:
         return pd.DataFrame({"why": [EXPLORE] * len(batch.values)}), None
-    belief, runs = (
-        Belief(campaign, insight.failures, rng, wary=False),
-        campaign.done[insight.rivals],
-    )
-    known = runs if len(runs) else batch.values
-    judge = Judge(campaign.space, belief, campaign.goals, campaign.limits, known)
-    picks, rivals, columns = judge(batch.values), judge(runs), {}
-    leaders, predictions = _leaders(rivals), belief.predictions(batch.values)
+    goals, runs = campaign.goals, campaign.done[batch.baseline]
+    surrogate = Surrogate(campaign.models, batch.failure_model, goals, campaign.limits, rng)
+    sampler = ObjectiveSampler(campaign, surrogate, runs if len(runs) else batch.values)
+    picks, baseline, columns = sampler(batch.values), sampler(runs), {}
+    best, predictions = _incumbents(baseline), surrogate.predictions(batch.values)
     for name in campaign.results:
         columns[f"{name}_mean"], columns[f"{name}_std"] = predictions[name]
-    if seeks := bool(campaign.goals[0].sign):
-        columns["p_improve"] = _chance_to_improve(picks, rivals)
-    why = np.where(_exploits(picks, rivals.some(leaders)) & seeks, EXPLOIT, EXPLORE)
-    best = belief.predictions(runs[leaders]) if len(leaders) else {}
-    chances = np.mean(rivals.excess[leaders] == 0, axis=1)
-    standing = Standing(insight.rivals[leaders], best, chances, insight.room())
-    return pd.DataFrame(columns | {"p_feasible": picks.feasible, "why": why}), standing
+    if campaign.seeks_optimum:
+        columns["p_improve"] = _probability_of_improvement(picks, baseline)
+    why = np.where(_exploits(picks, baseline.take(best)) & campaign.seeks_optimum, EXPLOIT, EXPLORE)
+    at_best = surrogate.predictions(runs[best]) if len(best) else {}
+    status = CampaignStatus(
+        batch.baseline[best], at_best, baseline.p_within_limits[best], batch.regret()
+    )
+    return pd.DataFrame(columns | {"p_feasible": picks.p_feasible, "why": why}), status
 
 
-def shortened(why: pd.DataFrame) -> pd.DataFrame:
-    """The reasons, to the digits that mean something."""
+def round_reasons(why: pd.DataFrame) -> pd.DataFrame:
+    """Round the reasons to their significant digits."""
     rounded = {name: why[name].round(3) for name in ("p_improve", "p_feasible") if name in why}
     for name in (name.removesuffix("_std") for name in why if name.endswith("_std")):
         places = 2 - int(np.floor(np.log10(max(why[f"{name}_std"].min(), 1e-280))))
@@ -61,25 +59,24 @@ def shortened(why: pd.DataFrame) -> pd.DataFrame:
     return why.assign(**rounded)
 
 
-def _leaders(rivals: Outlook) -> Ints:
-    """Of the rivals that likely keep the limits, those that no other is expected to beat."""
-    sound = np.flatnonzero(rivals.is_sound)
-    expected = rivals.expected[sound]
-    leaders = np.flatnonzero(is_on_front(expected))
-    return sound[leaders[np.argsort(-expected[leaders, 0])]]
+def _incumbents(baseline: RunSamples) -> Ints:
+    """The expected Pareto front of the runs that likely keep the limits, by the first goal."""
+    likely = np.flatnonzero(baseline.p_within_limits > 0.5)
+    front = likely[is_non_dominated(baseline.mean[likely])]
+    return front[np.argsort(-baseline.mean[front, 0])]
 
 
-def _exploits(picks: Outlook, leaders: Outlook) -> Mask:
-    """Whether each would be about as good as the best, even if it came out a deviation short."""
-    theirs, ours = (runs.expected - runs.gains.std(axis=2) for runs in (leaders, picks))
-    beaten = np.any((theirs > ours[:, None] + _NEAR).all(axis=2), axis=1)
-    return ~beaten & picks.is_sound & bool(len(theirs))
+def _exploits(picks: RunSamples, incumbents: RunSamples) -> Mask:
+    """Whether each pick's lower confidence bound is about as high as the incumbents'."""
+    theirs, ours = (runs.mean - runs.objectives.std(axis=2) for runs in (incumbents, picks))
+    dominated = np.any((theirs > ours[:, None] + _TOLERANCE).all(axis=2), axis=1)
+    return ~dominated & (picks.p_within_limits > 0.5) & bool(len(theirs))
 
 
-def _chance_to_improve(picks: Outlook, rivals: Outlook) -> Floats:
-    """That a pick is feasible, and that no feasible run is as good in every goal."""
-    sound, chances = rivals.excess == 0, []
-    for gains, excess in zip(picks.gains, picks.excess, strict=True):
-        beaten = ((rivals.gains >= gains).all(axis=1) & sound).any(axis=0)
-        chances.append(np.mean(~beaten & (excess == 0)))
-    return picks.success * chances
+def _probability_of_improvement(picks: RunSamples, baseline: RunSamples) -> Floats:
+    """The probability that a pick is feasible, and that no feasible run dominates it."""
+    within, chances = baseline.violation == 0, []
+    for objectives, violation in zip(picks.objectives, picks.violation, strict=True):
+        dominated = ((baseline.objectives >= objectives).all(axis=1) & within).any(axis=0)
+        chances.append(np.mean(~dominated & (violation == 0)))
+    return picks.p_success * chances

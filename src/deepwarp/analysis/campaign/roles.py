@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from deepwarp.analysis.space.bounds import Input
+from deepwarp.analysis.space.axes import Input
 from deepwarp.analysis.space.constraints import Constraint, linear_parts
 from deepwarp.arguments import normalise_name
 from deepwarp.data.cells import typed
@@ -16,15 +16,15 @@ from deepwarp.data.files.tables import Table
 from deepwarp.exceptions import Remedy
 
 _FAILED = re.compile(r"fail(ed|ure)?\b.*", re.I | re.S)
-_REASON = re.compile(r"|column \d+|Unnamed: \d+|p_improve|p_feasible|why")
+_OWN_COLUMNS = re.compile(r"|column \d+|Unnamed: \d+|p_improve|p_feasible|why")
 _NOTES = re.compile(r"(notes?|comments?|remarks?|status|date)", re.I)
 
 
-class Roles(NamedTuple):
-    inputs: dict[str, Input]  # each as the table would have it read
+class RunColumns(NamedTuple):
+    inputs: dict[str, Input]  # each with the kind that its cells suggest
     results: list[str]
-    counters: list[str]  # that number the runs
-    left_out: dict[str, str]  # with the reason
+    counters: list[str]  # the columns of run numbers
+    left_out: dict[str, str]  # each with its reason
     presumed: list[str]  # the inputs that only their position tells from results
 
 
@@ -32,7 +32,7 @@ def is_failed(table: Table, name: str) -> pd.Series:
     return typed.as_text(table.cells[name]).str.fullmatch(_FAILED).astype(bool)
 
 
-def roles_of(
+def assign_roles(
     table: Table,
     goals: Sequence[str],
     constrained: Sequence[str],
@@ -40,20 +40,23 @@ def roles_of(
     candidates: Table | None,
     complete: bool,
     dropped: Collection[str],
-) -> Roles:
+) -> RunColumns:
     """If the `bounded` columns are `complete`, no other is an input."""
-    roles, later = Roles({}, list(goals), [], {}, []), _found_later(table, goals, candidates)
-    waiting = _waiting(table, goals)
+    roles, measured = (
+        RunColumns({}, list(goals), [], {}, []),
+        _measured_columns(table, goals, candidates),
+    )
+    pending = _pending_cells(table, goals)
     for name in (name for name in table.columns if name not in goals):
         stem, _, end = name.rpartition("_")
         if name in bounded:
             roles.inputs[name] = Numeric()
-        elif _REASON.fullmatch(name) or (
+        elif _OWN_COLUMNS.fullmatch(name) or (
             end in ("mean", "std") and stem in table.columns and name not in constrained
         ):
             continue
         elif name in constrained and (
-            complete or name in later or name in dropped or _is_blank(table, name, candidates)
+            complete or name in measured or name in dropped or _is_blank(table, name, candidates)
         ):
             roles.results.append(name)
         elif name in dropped:
@@ -66,13 +69,13 @@ def roles_of(
             roles.results.append(name)
         elif _NOTES.fullmatch(name.strip()) and name not in constrained:
             roles.left_out[name] = "notes"
-        elif complete or name in later:
-            roles.left_out[name] = "not in the space" if complete else later[name]
+        elif complete or name in measured:
+            roles.left_out[name] = "not in the space" if complete else measured[name]
         elif isinstance(column := _column(table, name, candidates), Ignored):
             roles.left_out[name] = column.reason
         else:
             roles.inputs[name] = column
-            roles.presumed.extend([name] * bool(waiting.empty or not waiting[name].all()))
+            roles.presumed.extend([name] * bool(pending.empty or not pending[name].all()))
     roles.results.extend(n for n in constrained if n not in (*table.columns, *goals))
     if not roles.inputs:
         left = "".join(f" {name!r} was left out ({why})." for name, why in roles.left_out.items())
@@ -80,21 +83,21 @@ def roles_of(
     return roles
 
 
-def refuse_doubtful(table: Table, roles: Roles, constraints: Sequence[Constraint]) -> None:
+def check_unambiguous(table: Table, roles: RunColumns, constraints: Sequence[Constraint]) -> None:
     """An inequality may limit a result as well as an input, but only inputs are ever equal."""
     parts = [part for constraint in constraints for part in linear_parts(constraint.condition)]
     equated = {name for part in parts if part.relation in ("==", "!=") for name in part.names}
     limited = {name for part in parts for name in part.names} - equated
-    if len(roles.inputs) > 1 and (doubtful := [n for n in roles.presumed if n in limited]):
+    if len(roles.inputs) > 1 and (ambiguous := [n for n in roles.presumed if n in limited]):
         raise ValueError(
-            f"{table.source} does not show whether {', '.join(map(repr, doubtful))}, which a "
+            f"{table.source} does not show whether {', '.join(map(repr, ambiguous))}, which a "
             "constraint limits, is set before a run or measured after it. Give bounds for each "
             f"that you set. For each that you measure, {Remedy.RESULT}."
         )
 
 
-def _waiting(table: Table, goals: Sequence[str]) -> pd.DataFrame:
-    """Of each pending run, which cells are filled."""
+def _pending_cells(table: Table, goals: Sequence[str]) -> pd.DataFrame:
+    """Which cells of each pending run are filled."""
     filled = pd.DataFrame({name: table.notna([name]) for name in table.columns})
     others = filled.drop(columns=list(goals), errors="ignore")
     return others[~filled.filter(goals).any(axis=1) & (others.mean(axis=1) >= 0.5)]
@@ -104,8 +107,10 @@ def _is_blank(table: Table, name: str, candidates: Table | None) -> bool:
     return candidates is None and not table.notna([name]).any()
 
 
-def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -> dict[str, str]:
-    """The columns that are not chosen before a run, each with what shows it."""
+def _measured_columns(
+    table: Table, goals: Sequence[str], candidates: Table | None
+) -> dict[str, str]:
+    """The columns that are not set before a run, each with the evidence for that."""
     others = [name for name in table.columns if name not in goals]
     if candidates is not None:
         offered = set(map(normalise_name, candidates.columns))
@@ -116,10 +121,10 @@ def _found_later(table: Table, goals: Sequence[str], candidates: Table | None) -
         }
     first = min((j for j, name in enumerate(table.columns) if name in goals), default=0)
     leads = not all(map(is_named_as_id, table.columns[:first]))
-    later = {name: "after a goal" for name in table.columns[first:] if leads}
-    waiting = _waiting(table, goals)
-    empty = [name for name in others if len(waiting) and not waiting[name].any()]
-    return dict.fromkeys(empty, "empty in the pending runs") | later
+    measured = {name: "after a goal" for name in table.columns[first:] if leads}
+    pending = _pending_cells(table, goals)
+    empty = [name for name in others if len(pending) and not pending[name].any()]
+    return dict.fromkeys(empty, "empty in the pending runs") | measured
 
 
 def _column(table: Table, name: str, candidates: Table | None) -> Input | Ignored:

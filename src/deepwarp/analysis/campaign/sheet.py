@@ -1,6 +1,7 @@
-"""A table of runs as a campaign: its inputs and results, and which runs are done."""
+"""A table of runs as a campaign: its space, its finished runs, and a model of each result."""
 
 import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -8,40 +9,43 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.goals import Goal, goals_of
-from deepwarp.analysis.campaign.results import with_runs
-from deepwarp.analysis.campaign.roles import Roles, refuse_doubtful, roles_of
-from deepwarp.analysis.campaign.screening import warn_of_gaps, without_codes
-from deepwarp.analysis.campaign.state import Campaign, Request
-from deepwarp.analysis.space.axes import Range
-from deepwarp.analysis.space.bounds import Input, column_for
-from deepwarp.analysis.space.grammar import as_texts, parsed, words_of
-from deepwarp.analysis.space.inputs import Space, space_of
+from deepwarp.analysis.campaign.goals import Goal, parse_goals
+from deepwarp.analysis.campaign.roles import RunColumns, assign_roles, check_unambiguous, is_failed
+from deepwarp.analysis.campaign.state import Campaign, CampaignSpec
+from deepwarp.analysis.campaign.surrogate import ResponseModel
+from deepwarp.analysis.space.axes import Input, Range, axis_for, column_for
+from deepwarp.analysis.space.constraints import as_texts, parse_constraint, words_of
+from deepwarp.analysis.space.inputs import Space, make_space
 from deepwarp.arguments import normalise_name
-from deepwarp.arrays import Frame
+from deepwarp.arrays import Floats, Frame
+from deepwarp.data.cells.parser import NA_VALUES
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.kinds import Categorical
+from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.files.dialect import Dialect
 from deepwarp.data.files.tables import Table
-from deepwarp.data.validation import as_table
+from deepwarp.data.screening.leakage import leakage_warnings
+from deepwarp.data.validation import as_table, describe_sentinel, likely_sentinels
+from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.exceptions import warn
 
-MOST_RUNS = 20_000
+_MAX_RUNS = 20_000
+_MIN_RESULTS = 3  # With fewer numbers for some result, the picks fill the space.
 
 
-class Sheet(NamedTuple):
+class RunTable(NamedTuple):
     table: Table
-    roles: Roles
+    roles: RunColumns
 
     def with_percent_signs(self, picks: pd.DataFrame) -> pd.DataFrame:
-        """As the table has them. Pasted into a cell formatted so, a plain 42 would be 4,200%."""
+        """Add the table's % signs. Pasted into a percentage cell, a plain 42 would be 4,200%."""
         names = [name for name in picks.select_dtypes("number") if name in self.roles.inputs]
         units = dict(self.table.dialect_of(names).units)
         signed = (name for name in names if units.get(normalise_name(name)) == "%")
         return picks.assign(**{name: picks[name].map("{:.15g}%".format) for name in signed})
 
-    def continued(self, picks: pd.DataFrame) -> pd.DataFrame:
-        """The picks in the table's own columns, with no results, and with any run numbers."""
-        picks = picks.rename(columns=lambda name: _found(self.table, str(name)) or name)
+    def as_new_rows(self, picks: pd.DataFrame) -> pd.DataFrame:
+        """The picks in the table's own columns, with empty results and the next run numbers."""
+        picks = picks.rename(columns=lambda name: _find_column(self.table, str(name)) or name)
         own = dict.fromkeys([*self.table.columns, *picks.columns, *self.roles.results])
         rows = picks.drop(columns=self.roles.results, errors="ignore").reindex(columns=list(own))
         for name in self.roles.counters:
@@ -51,9 +55,13 @@ class Sheet(NamedTuple):
         return rows
 
 
-def of_sheet(
-    table: Table | None, request: Request, *, complete: bool = False, dropped: Collection[str] = ()
-) -> tuple[Campaign, Sheet]:
+def from_table(
+    table: Table | None,
+    request: CampaignSpec,
+    *,
+    complete: bool = False,
+    dropped: Collection[str] = (),
+) -> tuple[Campaign, RunTable]:
     """If the bounds are `complete`, no other column is an input."""
     tables = {k: t for k, t in request.tables(_as_table).items() if isinstance(t, Table)}
     candidates, bounds = tables.get("candidates"), _by_name(request.bounds)
@@ -61,9 +69,9 @@ def of_sheet(
     if table is None:
         names = [*(candidates.columns if candidates else ()), *bounds]
         table = Table("The space", pd.DataFrame(columns=list(dict.fromkeys(names))))
-    if len(table.cells) > MOST_RUNS:
+    if len(table.cells) > _MAX_RUNS:
         raise ValueError(
-            f"{table.source} has {len(table.cells):,} runs, and the limit is {MOST_RUNS:,}. Fit a "
+            f"{table.source} has {len(table.cells):,} runs, and the limit is {_MAX_RUNS:,}. Fit a "
             "model to it, and suggest from that."
         )
     bounds = {table.find(name): spec for name, spec in bounds.items()}
@@ -73,17 +81,19 @@ def of_sheet(
             f"{both[0]!r} has a goal, so it is a result, and takes no bounds. Limit it with a "
             f"constraint, such as '{both[0]} <= 5'."
         )
-    named = _named(table, texts, bounds, is_new=is_new)
-    roles = roles_of(table, [g.name for g in goals], named, bounds, candidates, complete, dropped)
-    table = without_codes(table, roles, bounds)
+    named = _constrained_columns(table, texts, bounds, is_new=is_new)
+    roles = assign_roles(
+        table, [g.name for g in goals], named, bounds, candidates, complete, dropped
+    )
+    table = _mask_gap_codes(table, roles, bounds)
     encoding = _encoding(table, roles.inputs, bounds, candidates)
-    space = _on_whole_numbers(space_of(encoding, bounds, [table, *tables.values()]), table)
-    constraints = [parsed(text, space.inputs, roles.results) for text in texts]
+    space = _keep_integers(make_space(encoding, bounds, [table, *tables.values()]), table)
+    constraints = [parse_constraint(text, space.inputs, roles.results) for text in texts]
     if candidates is None:  # whose columns show which are the inputs
-        refuse_doubtful(table, roles, constraints)
-    warn_of_gaps(table, space)
+        check_unambiguous(table, roles, constraints)
+    _warn_of_gaps(table, space)
     campaign = Campaign.of(space, goals, constraints, dict(tables))
-    return campaign if is_new else with_runs(campaign, table, roles), Sheet(table, roles)
+    return campaign if is_new else _add_runs(campaign, table, roles), RunTable(table, roles)
 
 
 def _as_table(rows: Frame, name: str) -> Table:
@@ -100,38 +110,40 @@ def _by_name(bounds: object) -> dict[str, object]:
     return {k if isinstance(k, str) else f"x{k}": spec for k, spec in (bounds or {}).items()}
 
 
-def _goals(table: Table, request: Request, *, is_new: bool) -> tuple[Goal, ...]:
+def _goals(table: Table, request: CampaignSpec, *, is_new: bool) -> tuple[Goal, ...]:
     if not isinstance(request.goal, Mapping) and request.output is None:
         if is_new:
-            goals_of(request.goal, None, request.weights, str)  # which checks them
+            parse_goals(request.goal, None, request.weights, str)  # This only checks the arguments.
             return ()
         raise ValueError(
             f"Say which column of {table.source} is the result, and what it should be, as in "
-            "goal={'yield': 'maximize'}."
+            f"goal={{'yield': 'maximize'}}."
         )
 
     def named(key: object) -> str:
-        return _found(table, str(key)) or str(key) if is_new else table.find(str(key))
+        return _find_column(table, str(key)) or str(key) if is_new else table.find(str(key))
 
-    return goals_of(request.goal, request.output, request.weights, named)
+    return parse_goals(request.goal, request.output, request.weights, named)
 
 
-def _found(table: Table, word: str) -> str | None:
+def _find_column(table: Table, word: str) -> str | None:
     same = (name for name in table.columns if normalise_name(name) == normalise_name(word))
     return word if word in table.columns else next(same, None)
 
 
-def _named(table: Table, texts: list[str], bounds: Collection[str], *, is_new: bool) -> list[str]:
-    """The columns in the constraints. Before any run, one that names no input names a result."""
+def _constrained_columns(
+    table: Table, texts: list[str], bounds: Collection[str], *, is_new: bool
+) -> list[str]:
+    """The columns that constraints name. Before any run, an unknown name is a result's."""
     named = []
     for text in texts:
         words = words_of(text, table.columns)
-        named += (found := [name for word in words if (name := _found(table, word))])
-        slips = any(
+        named += (found := [name for word in words if (name := _find_column(table, word))])
+        misspelt = any(
             get_close_matches(normalise_name(w), map(normalise_name, bounds), cutoff=0.7)
             for w in words
         )
-        if is_new and not found and not slips and re.search("[<>\u2264\u2265]", text):
+        if is_new and not found and not misspelt and re.search("[<>\u2264\u2265]", text):
             named += words
     return list(dict.fromkeys(named))
 
@@ -142,7 +154,7 @@ def _encoding(
     bounds: Mapping[str, object],
     candidates: Table | None,
 ) -> Encoding:
-    """Each category starts with the levels that may be picked, unless its bounds tell them."""
+    """The inputs' encoding. Without bounds, levels and ranges come from runs and candidates."""
     columns, ends = list[Input](), np.zeros((2, len(inputs)))
     for j, (name, column) in enumerate(inputs.items()):
         tables = [(own, own.find(name)) for own in (table, candidates) if own is not None]
@@ -158,7 +170,7 @@ def _encoding(
     return Encoding(tuple(inputs), tuple(columns), ends[0], ends[1], None, Dialect())
 
 
-def _on_whole_numbers(space: Space, table: Table) -> Space:
+def _keep_integers(space: Space, table: Table) -> Space:
     """An input without bounds that has only had whole numbers keeps to them."""
     axes, values = dict(space.axes), space.encoding.read(table).values
     for j, axis in space.axes.items():
@@ -166,3 +178,110 @@ def _on_whole_numbers(space: Space, table: Table) -> Space:
             whole = not np.nansum(values[:, j] % 1) and axis.low % 1 == axis.high % 1 == 0
             axes[j] = axis._replace(step=float(whole))
     return space._replace(axes=axes)
+
+
+def _add_runs(campaign: Campaign, table: Table, roles: RunColumns) -> Campaign:
+    """A model learns from every number, even in a run that failed or lacks another result."""
+    values, goals = campaign.space.encoding.read(table).values, [g.name for g in campaign.goals]
+    marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
+    readable = table._replace(cells=table.cells.assign(**table.cells[roles.results].mask(marks)))
+    results = pd.DataFrame({name: _numbers(readable, name) for name in campaign.results})
+    failed, blank = marks.any(axis=1).to_numpy(), np.isnan(values).all(axis=1)
+    done = results[goals].notna().all(axis=1).to_numpy() & ~failed
+    campaign = campaign._replace(
+        done=values[done],
+        pending=np.vstack([campaign.pending, values[~(done | failed | blank)]]),
+        failed=np.vstack([campaign.failed, values[failed]]),
+        measured=results[done],
+    )
+    _warn_of_mixture(campaign)
+    for goal in goals:
+        _warn_of_leaks(table, roles, results[goal])
+    if (counts := results.count()).min() < _MIN_RESULTS <= counts.max():
+        warn(
+            f"{counts.idxmin()!r} has fewer than {_MIN_RESULTS} numbers, so the picks only fill "
+            "the space. Measure it, or take it out of the goals and constraints."
+        )
+    if counts.min() < _MIN_RESULTS or results[goals].nunique().max() < 2:
+        return campaign
+    models = (_fit(campaign.space, values[y.notna()], y.dropna()) for _, y in results.items())
+    return campaign._replace(models=tuple(models))
+
+
+def _warn_of_mixture(campaign: Campaign) -> None:
+    """Inputs with the same sum in every run are likely a mixture, which needs a constraint."""
+    named = {
+        name for constraint in campaign.region.constraints for name in constraint.condition.names
+    }
+    free = [n for n, column in campaign.space.inputs.items() if type(column) is Numeric]
+    x = pd.DataFrame(campaign.space.by_name(campaign.done))[free].dropna().drop_duplicates()
+    x = x.loc[:, (x.nunique() > 2) & ~x.columns.isin(named)]
+    if campaign.candidates is None and len(x) > x.shape[1] + 2 > 3:
+        weights = np.abs(np.linalg.svd((x - x.mean()) / x.std(), full_matrices=False)[2][-1])
+        parts = x.loc[:, weights / x.std() > (weights / x.std()).max() / 2]
+        if (total := parts.sum(axis=1)).std() < 0.02 * parts.std().min():
+            text = f"{' + '.join(parts)} == {total.median():.4g}"
+            warn(f"Every run has had {text}, but the picks will not. Make it a constraint.")
+
+
+def _numbers(table: Table, name: str) -> Floats:
+    try:
+        return table.column(name, "number").to_numpy()
+    except ValueError as error:
+        fault, remedy, _ = str(error).partition(" Correct it or")
+        raise ValueError(
+            fault + " A result is a number, empty, or 'failed'." * bool(remedy)
+        ) from None
+
+
+def _fit(space: Space, values: Floats, y: pd.Series) -> ResponseModel:
+    """Pass on only the warning of outliers. Others advise arguments that `suggest` lacks."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = ResponseModel.fit(DeepGPRegressor(n_members=0), space, values, y)
+    remedy = "Correct it or, if it is real, give the result's logarithm."
+    for warning in caught:
+        if outliers := re.match(r"Left out \d+ row.*?\.(?= If)", str(warning.message)):
+            warn(f"{y.name!r}: {outliers[0]} {remedy}")
+    return model
+
+
+def _mask_gap_codes(table: Table, roles: RunColumns, bounds: Mapping[str, object]) -> Table:
+    """A search would chase a code such as -999, so it is a gap unless the bounds allow it."""
+    kinds = roles.inputs | {name: column_for(name, spec) for name, spec in bounds.items()}
+    names = [name for name, kind in kinds.items() if type(kind) is Numeric]
+    for name in (*names, *(name for name in roles.results if name in table.columns)):
+        filled = table.notna([name], as_numbers=True)
+        values = np.where(filled, table.coerce_numbers([name])[:, 0], np.nan)
+        for code in likely_sentinels(values):
+            if name in bounds and axis_for(name, Numeric(), bounds[name]).contains(
+                np.array([code])
+            ):
+                continue
+            failed = "Write 'failed' where a run gave no result. " * (name in roles.results)
+            warn(
+                f"{describe_sentinel(name, values, code)} It was read as an empty cell. {failed}If "
+                f"the number is real, write it as {code + np.sign(code) * 1e-3:.15g}."
+            )
+            cells = table.cells[name].mask(values == code)
+            table = table._replace(cells=table.cells.assign(**{name: cells}))
+    return table
+
+
+def _warn_of_gaps(table: Table, space: Space) -> None:
+    """A run is seldom made without knowing its level, so a cell such as NA may be a level."""
+    for name, column in space.inputs.items():
+        if isinstance(column, Categorical):
+            written = table.column(name, "text", NA_VALUES)
+            if len(lost := written[np.isnan(column.read(table, name)[0])].dropna()):
+                warn(
+                    f"{name!r} is {lost.iloc[0]!r} in {len(lost)} run(s), which was read as an "
+                    "empty cell. If it is a level, list it with the others in the input's bounds."
+                )
+
+
+def _warn_of_leaks(table: Table, roles: RunColumns, y: pd.Series) -> None:
+    """A column that was taken for an input may be another measure of the goal."""
+    numbers = [name for name in roles.presumed if type(roles.inputs[name]) is Numeric]
+    x = pd.DataFrame({name: table.column(name, "number").to_numpy() for name in numbers})
+    for leak in leakage_warnings(x, y) if numbers else ():
+        warn(leak)

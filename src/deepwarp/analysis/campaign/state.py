@@ -1,4 +1,4 @@
-"""All that is known of a campaign, and how a fitted model tells it."""
+"""The state of a campaign, and how it is read from a fitted model."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.goals import Goal, goals_of
-from deepwarp.analysis.campaign.model import Model
+from deepwarp.analysis.campaign.goals import Goal, parse_goals
+from deepwarp.analysis.campaign.surrogate import ResponseModel
 from deepwarp.analysis.outputs import fitted_regressor, output_named, result_names
-from deepwarp.analysis.space.constraints import Constraint
-from deepwarp.analysis.space.grammar import as_texts, parsed
-from deepwarp.analysis.space.inputs import Space, by_input, space_of
-from deepwarp.analysis.space.region import Region
+from deepwarp.analysis.space.constraints import Constraint, as_texts, parse_constraint
+from deepwarp.analysis.space.inputs import Space, bounds_by_name, make_space
+from deepwarp.analysis.space.region import FeasibleRegion
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
 from deepwarp.data.validation import as_pandas
@@ -20,10 +19,10 @@ from deepwarp.estimators.base import is_path
 from deepwarp.estimators.supervised import Supervised, as_model_table
 from deepwarp.exceptions import warn_of_unused
 
-_DIGITS, _EXACT_DIGITS = 3, 5  # of a range; the second is for a simulator
+_DIGITS, _NOISE_FREE_DIGITS = 3, 5  # of a range's width, to which picks are rounded
 
 
-class Request(NamedTuple):
+class CampaignSpec(NamedTuple):
     """The arguments of `suggest` that say what the campaign is."""
 
     goal: object = "learn"
@@ -36,7 +35,7 @@ class Request(NamedTuple):
     failed: Frame = None
 
     def tables(self, read: Callable[[Frame, str], Table | Floats]) -> dict[str, Table | Floats]:
-        """Those that have rows."""
+        """The candidates, pending and failed runs, each if it has rows."""
         given = {"candidates": self.candidates, "pending": self.pending, "failed": self.failed}
         tables = {
             name: read(as_pandas(rows), name)
@@ -49,14 +48,14 @@ class Request(NamedTuple):
 
 
 class Campaign(NamedTuple):
-    region: Region
+    region: FeasibleRegion
     goals: tuple[Goal, ...]
     limits: tuple[Constraint, ...]  # on results
     done: Floats
     pending: Floats
     failed: Floats
     candidates: Floats | None
-    models: tuple[Model, ...] = ()  # none until there are enough results
+    models: tuple[ResponseModel, ...] = ()  # none until there are enough results
     measured: pd.DataFrame | None = None  # the results of the runs that are done, if they are known
 
     @classmethod
@@ -68,14 +67,17 @@ class Campaign(NamedTuple):
         tables: dict[str, Table | Floats],
         digits: int = _DIGITS,
     ) -> "Campaign":
-        """With no run done. An empty region is refused."""
+        """A campaign with no finished run. An empty region raises an error."""
         rows = {name: space.encoding.read(table).values for name, table in tables.items()}
         on_inputs = tuple(c for c in constraints if c.condition.names <= space.inputs.keys())
         limits = tuple(c for c in constraints if c not in on_inputs)
-        region, none = Region(space, on_inputs, digits), np.zeros((0, len(space.encoding.names)))
-        region.refuse_if_empty(candidates := rows.get("candidates"))
-        waiting, lost = rows.get("pending", none), rows.get("failed", none)
-        return cls(region, goals, limits, none, waiting, lost, candidates)
+        region, none = (
+            FeasibleRegion(space, on_inputs, digits),
+            np.zeros((0, len(space.encoding.names))),
+        )
+        region.check_not_empty(candidates := rows.get("candidates"))
+        pending, failed = rows.get("pending", none), rows.get("failed", none)
+        return cls(region, goals, limits, none, pending, failed, candidates)
 
     @property
     def space(self) -> Space:
@@ -83,10 +85,15 @@ class Campaign(NamedTuple):
 
     @property
     def results(self) -> list[str]:
-        """Those that a goal or a limit names."""
+        """The results that a goal or a limit names."""
         limited = sorted({name for limit in self.limits for name in limit.condition.names})
         names = dict.fromkeys([*(goal.name for goal in self.goals), *limited])
         return [name for name in names if name not in self.space.inputs]
+
+    @property
+    def seeks_optimum(self) -> bool:
+        """False if the goal is to learn the whole function."""
+        return bool(self.goals[0].sign)
 
     @property
     def seeks_front(self) -> bool:
@@ -96,28 +103,36 @@ class Campaign(NamedTuple):
     def is_noise_free(self) -> bool:
         return all(model.fitted.is_noise_free for model in self.models)
 
+    def violations(self, results: pd.DataFrame) -> dict[str, Floats]:
+        """By how much each finished run breaks each limit, given its results."""
+        named = self.space.by_name(self.done) | {n: results[n].to_numpy() for n in results}
+        return {limit.text: limit.condition.violation(named) for limit in self.limits}
+
     def is_done(self, values: Floats) -> Mask:
-        done = self.space.among(values, self.done)
-        if self.measured is None and self.models:  # a model's runs are only some of its rows
+        done = self.space.isin(values, self.done)
+        if self.measured is None and self.models:  # A model's `runs` are only some of its rows.
             done = done | self.models[0].fitted.was_fitted_to(values)
         return done
 
 
-def of_model(model: Supervised, request: Request) -> Campaign:
+def from_model(model: Supervised, request: CampaignSpec) -> Campaign:
     fitted, results = fitted_regressor(model), result_names(model)
     tables = request.tables(lambda rows, _: as_model_table(model, rows))
-    space = space_of(fitted.encoding, by_input(fitted.encoding, request.bounds), tables.values())
-    if (
-        len(results) == 1
-        and request.output not in (None, 0, *results)
-        and isinstance(request.goal, str)
-    ):
+    space = make_space(
+        fitted.encoding, bounds_by_name(fitted.encoding, request.bounds), tables.values()
+    )
+    names_another = len(results) == 1 and request.output not in (None, 0, *results)
+    if names_another and isinstance(request.goal, str):
         warn_of_unused("output", f"the model has only {results[0]!r}")
         request = request._replace(output=None)
-    goals = goals_of(
+    goals = parse_goals(
         request.goal, request.output, request.weights, lambda key: results[output_named(model, key)]
     )
-    constraints = [parsed(text, space.inputs, results) for text in as_texts(request.constraints)]
-    digits = _EXACT_DIGITS if fitted.is_noise_free else _DIGITS
+    constraints = [
+        parse_constraint(text, space.inputs, results) for text in as_texts(request.constraints)
+    ]
+    digits = _NOISE_FREE_DIGITS if fitted.is_noise_free else _DIGITS
     campaign = Campaign.of(space, goals, constraints, tables, digits)
-    return campaign._replace(done=fitted.runs, models=(Model.given(fitted, results, space),))
+    return campaign._replace(
+        done=fitted.runs, models=(ResponseModel.from_fitted(fitted, results, space),)
+    )

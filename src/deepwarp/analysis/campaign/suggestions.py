@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from deepwarp.analysis.campaign.reasons import assessed
-from deepwarp.analysis.campaign.search import Batch, next_batch
-from deepwarp.analysis.campaign.sheet import of_sheet
-from deepwarp.analysis.campaign.state import Campaign, Request, of_model
+from deepwarp.analysis.campaign.reasons import assess
+from deepwarp.analysis.campaign.search import Proposal, next_batch
+from deepwarp.analysis.campaign.sheet import from_table
+from deepwarp.analysis.campaign.state import Campaign, CampaignSpec, from_model
 from deepwarp.arguments import Seed, as_count, as_flag, as_generator, look_up
 from deepwarp.arrays import Frame
 from deepwarp.data.files.tables import Table
@@ -67,16 +67,16 @@ def suggest(
     explain : bool
         Whether to add NAME_mean and NAME_std for each output, p_improve, p_feasible and why.
     """
-    request = Request(goal, weights, output, bounds, constraints, candidates, pending, failed)
+    request = CampaignSpec(goal, weights, output, bounds, constraints, candidates, pending, failed)
     explain, rng = as_flag(explain, "explain"), as_generator(random_state)
     as_count(n, "n", limits.PICKS)
     sheet, model = None, as_pandas(model)
     if isinstance(model, pd.DataFrame):
         runs = as_table(model.reset_index(drop=True), "The table of runs", ())
         ((runs, _),) = without_totals([(runs._replace(counted_by="row"), True)])
-        campaign, sheet = of_sheet(runs, request)
+        campaign, sheet = from_table(runs, request)
     else:
-        campaign = of_sheet(None, request)[0] if model is None else of_model(model, request)
+        campaign = from_table(None, request)[0] if model is None else from_model(model, request)
     for limit in campaign.limits if model is None else ():
         warn(f"{limit.text!r} names no input, so it counts only once there are results.")
     for name, reason in sheet.roles.left_out.items() if sheet and bounds is None else ():
@@ -84,23 +84,23 @@ def suggest(
             warn(f"{name!r} is no input ({reason}). Give it bounds to make it one, or drop it.")
     batch = next_batch(campaign, n, rng, thompson=is_thompson(campaign, method))
     picks = as_rows(campaign, batch, as_pandas(candidates))
-    picks = picks if sheet is None else sheet.continued(picks)
+    picks = picks if sheet is None else sheet.as_new_rows(picks)
     if explain:
-        picks = picks.assign(**assessed(campaign, batch, rng)[0].set_axis(picks.index))
+        picks = picks.assign(**assess(campaign, batch, rng)[0].set_axis(picks.index))
     return picks
 
 
 def is_thompson(campaign: Campaign, method: str) -> bool:
     thompson = look_up(str(method), {"auto": False, "ei": False, "thompson": True}, "method")
-    if method != "auto" and campaign.goals and not campaign.goals[0].sign:
+    if method != "auto" and campaign.goals and not campaign.seeks_optimum:
         raise ValueError(f"method={method!r} needs goal='minimize' or 'maximize'.")
     return thompson
 
 
-def as_rows(campaign: Campaign, batch: Batch, candidates: Frame) -> pd.DataFrame:
-    """Candidates come back as they were given."""
+def as_rows(campaign: Campaign, batch: Proposal, candidates: Frame) -> pd.DataFrame:
+    """The picks as a table. Candidates keep the cells and the index that they came with."""
     if batch.rows is None:
-        return campaign.space.frame(batch.values)
+        return campaign.space.to_frame(batch.values)
     cells = candidates.cells if isinstance(candidates, Table) else candidates
     if not isinstance(cells, pd.DataFrame):
         cells = pd.DataFrame(cells, columns=campaign.space.encoding.names)

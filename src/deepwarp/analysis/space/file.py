@@ -4,13 +4,13 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-from deepwarp.analysis.space.bounds import Described
-from deepwarp.analysis.space.grammar import as_texts
+from deepwarp.analysis.space.axes import DescriptorTable
+from deepwarp.analysis.space.constraints import as_texts
 from deepwarp.arguments import look_up
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.reader import read_table
 
-_MOST_BYTES = 2**22
+_MAX_BYTES = 2**22
 _SECTIONS = {name: name for name in ("inputs", "goals", "weights", "constraints")}
 _KEYS = {name: name for name in ("low", "high", "step", "log", "values", "levels", "descriptors")}
 _FORMS = (
@@ -20,15 +20,15 @@ _FORMS = (
 
 
 class SpaceFile(NamedTuple):
-    inputs: dict[str, object]  # as `bounds` are
+    inputs: dict[str, object]  # in the form of the argument `bounds`
     goals: dict[str, object]
     weights: dict[str, object]
     constraints: list[str]
-    tables: tuple[Path, ...] = ()  # that it names
+    tables: tuple[Path, ...] = ()  # the tables of descriptors that the file names
 
 
 def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
-    if path.stat().st_size > _MOST_BYTES:
+    if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is larger than a space's limit of 4 MB. Give a short TOML file.")
     try:
         content = tomllib.loads(path.read_text("utf-8-sig"))
@@ -45,7 +45,7 @@ def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
             raise ValueError(
                 f"In {path}, {name} must be a heading, [{name}], with a line for each."
             )
-        texts += as_texts(section.pop("constraints", None))  # TOML puts them under the last heading
+        texts += as_texts(section.pop("constraints", None))  # TOML puts it under the last heading.
     inputs, tables = dict[str, object](), list[Path]()
     for name, given in sections.get("inputs", {}).items():
         if not isinstance(given, dict):
@@ -58,7 +58,7 @@ def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
         }:
             tables.append(path.parent / file)
             how = ReadOptions(reading.missing, decimal=reading.decimal, encoding=reading.encoding)
-            inputs[name] = Described(read_table(tables[-1], how, [name]), given.get("levels"))
+            inputs[name] = DescriptorTable(read_table(tables[-1], how, [name]), given.get("levels"))
         elif (spec := _spec(given)) is not None:
             inputs[name] = spec
         else:

@@ -1,4 +1,4 @@
-"""The inputs that a user may choose, as a map from the unit cube."""
+"""The search space: the inputs that a user may choose, as a map from the unit cube."""
 
 import re
 from collections import Counter
@@ -10,19 +10,26 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from deepwarp.analysis.space.axes import Axis, Choice, Range
-from deepwarp.analysis.space.bounds import Input, axis_for, described, widened
+from deepwarp.analysis.space.axes import (
+    Axis,
+    Choice,
+    Input,
+    Range,
+    as_descriptors,
+    axis_for,
+    with_new_levels,
+)
 from deepwarp.arrays import Floats, Mask
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric
 from deepwarp.data.files.tables import Table
 from deepwarp.exceptions import Remedy, warn
 
-_MOST_COMPARED = 200  # levels
+_MAX_COMPARED_LEVELS = 200
 
 
 class Space(NamedTuple):
-    """Values are laid out as the encoding reads them, with a level as its number."""
+    """A run is a row of `values`, laid out as the encoding reads it, with levels as codes."""
 
     encoding: Encoding
     axes: dict[int, Axis]  # by column
@@ -35,34 +42,36 @@ class Space(NamedTuple):
 
     @property
     def unordered(self) -> Mask:
-        """By axis, whether it is a category's."""
+        """Which axes are categorical."""
         return np.array([not axis.ordered for axis in self.axes.values()])
 
-    def at(self, u: Floats) -> Floats:
+    def from_unit(self, u: Floats) -> Floats:
         values = np.zeros((len(u), len(self.encoding.names)))
         for along, (j, axis) in zip(u.T, self.axes.items(), strict=True):
-            values[:, j] = axis.at(along)
+            values[:, j] = axis.from_unit(along)
         return values
 
-    def place(self, values: Floats) -> Floats:
-        places = [axis.place(values[:, j]) for j, axis in self.axes.items()]
+    def to_unit(self, values: Floats) -> Floats:
+        places = [axis.to_unit(values[:, j]) for j, axis in self.axes.items()]
         return np.nan_to_num(np.column_stack(places), nan=0.5)
 
-    def holds(self, values: Floats) -> Mask:
+    def contains(self, values: Floats) -> Mask:
         """Whether each row lies within the bounds that were given."""
-        each = [self.axes[j].holds(values[:, j]) for j in self.bounded]
+        each = [self.axes[j].contains(values[:, j]) for j in self.bounded]
         return np.all([np.ones(len(values), bool), *each], axis=0)
 
     def by_name(self, values: Floats) -> dict[str, Floats]:
         return {self.encoding.names[j]: values[:, j] for j in self.axes}
 
     def distances(self, values: Floats, others: Floats) -> Floats:
-        """In the unit cube, where any two levels lie 1 apart."""
+        """Euclidean distances in the unit cube, in which any two levels lie 1 apart."""
         levels = np.array(list(self.axes))[self.unordered]
-        squares = cdist(*(self.place(v) * ~self.unordered for v in (values, others)), "sqeuclidean")
+        squares = cdist(
+            *(self.to_unit(v) * ~self.unordered for v in (values, others)), "sqeuclidean"
+        )
         return np.sqrt(squares + sum(values[:, [j]] != others[:, j] for j in levels))
 
-    def among(self, values: Floats, others: Floats) -> Mask:
+    def isin(self, values: Floats, others: Floats) -> Mask:
         """Whether each row is one of the others."""
         ours, theirs = (
             pd.util.hash_pandas_object(pd.DataFrame(v[:, list(self.axes)] + 0.0), index=False)
@@ -70,8 +79,8 @@ class Space(NamedTuple):
         )
         return ours.isin(theirs).to_numpy()
 
-    def frame(self, values: Floats) -> pd.DataFrame:
-        """As a user would write them."""
+    def to_frame(self, values: Floats) -> pd.DataFrame:
+        """The runs as a user would write them."""
         cells = {}
         for (name, column), (j, axis) in zip(self.inputs.items(), self.axes.items(), strict=True):
             along = values[:, j]
@@ -85,14 +94,14 @@ class Space(NamedTuple):
         return pd.DataFrame(cells)
 
 
-def by_input(encoding: Encoding, bounds: object) -> dict[str, object]:
+def bounds_by_name(encoding: Encoding, bounds: object) -> dict[str, object]:
     """`bounds` under the names of a model's inputs."""
     if bounds is None:
         return {}
     if not isinstance(bounds, Mapping):
         if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != len(encoding.names):
             raise ValueError(
-                f"bounds must be a dict by input, or list a (low, high) for each of the "
+                "bounds must be a dict by input, or list a (low, high) for each of the "
                 f"{len(encoding.names)} inputs; got {bounds!r}."
             )
         return {encoding.names[j]: bounds[j] for j in encoding.used}
@@ -105,7 +114,7 @@ def by_input(encoding: Encoding, bounds: object) -> dict[str, object]:
                 f"The model has no input {name!r}, which was {column}. Fit again, and declare its "
                 f"categories with {Remedy.CATEGORY}. Or suggest from the table of runs."
             )
-        if described(name, spec):
+        if as_descriptors(name, spec):
             raise ValueError(
                 f"The model was fitted without the descriptors of {name!r}. Give the table of runs "
                 "in its place."
@@ -114,19 +123,19 @@ def by_input(encoding: Encoding, bounds: object) -> dict[str, object]:
     return given
 
 
-def space_of(
+def make_space(
     encoding: Encoding, bounds: Mapping[str, object], tables: Iterable[Table | Floats] = ()
 ) -> Space:
     """An input without `bounds` keeps its range, or all its levels.
 
-    A category gains the levels that are new in the bounds. It can read those in the `tables` too.
+    A category gains the new levels of the bounds. Those of `tables` can be read, but not picked.
     """
     columns, axes, descriptors = list(encoding.columns), dict[int, Axis](), dict[int, Floats]()
     tables = [table for table in tables if isinstance(table, Table)]
     for j in encoding.used:
         name, column = encoding.names[j], cast(Input, columns[j])
         spec = bounds.get(name)
-        column = column if spec is None else widened(name, column, spec)
+        column = column if spec is None else with_new_levels(name, column, spec)
         count = 2
         if isinstance(column, Categorical):
             count = len(column.including_untried().levels)
@@ -134,7 +143,7 @@ def space_of(
                 cells = table.column(table.find(name, encoding.names), "text")
                 column = column.with_untried(cells.dropna().unique())
             columns[j] = column = column.including_untried()
-            if own := described(name, spec):
+            if own := as_descriptors(name, spec):
                 descriptors[j] = own.numbers(name, column)
         if spec is not None:
             axes[j] = axis_for(name, column, spec)
@@ -152,8 +161,8 @@ def space_of(
 
 
 def _warn_of_misspelling(name: str, column: Input, axis: Axis) -> None:
-    """Of two levels that differ by one more letter or sign, or in the order of their letters."""
-    if not isinstance(column, Categorical) or len(column.levels) > _MOST_COMPARED:
+    """Warn of two levels that differ by one extra character, or in their characters' order."""
+    if not isinstance(column, Categorical) or len(column.levels) > _MAX_COMPARED_LEVELS:
         return
     given = {column.levels[int(k)] for k in axis.values}
     for inside, outside in sorted(product(given, {*column.levels} - given)):

@@ -91,22 +91,23 @@ def _scored(
     model: "Supervised", inputs: "EncodedRows", y: "pd.DataFrame", counts: Counter[str]
 ) -> Iterator[tuple[str, "pd.DataFrame"]]:
     """Each target's scores by row. `counts` gains what is worth a warning."""
-    from deepwarp.analysis import classes
-    from deepwarp.analysis.scores import by_row
+    from deepwarp.analysis.scores import class_codes, class_scores, row_scores
     from deepwarp.estimators.supervised import fitted_of
     from deepwarp.predictive.distribution import of_output
 
     fitted = fitted_of(model)
     if hasattr(model, "classes_"):
-        name, y = y.columns[0], classes.positions(model.classes_, y.iloc[:, 0])
+        name, y = y.columns[0], class_codes(model.classes_, y.iloc[:, 0])
         counts["unknown"] += (y < 0).sum()
-        yield name, classes.by_row(fitted.probabilities(inputs), y)
+        yield name, class_scores(fitted.probabilities(inputs), y)
     else:
         for k, (name, values) in enumerate(y.items()):
             if (given := values.notna().to_numpy()).any():
                 yield (
                     name,
-                    by_row(of_output(fitted.distribution(inputs.take(given)), k), values[given]),
+                    row_scores(
+                        of_output(fitted.distribution(inputs.take(given)), k), values[given]
+                    ),
                 )
     known, compared = fitted.count_known(inputs, y)
     flagged = sum(map(bool, model.flag_rows(inputs)))

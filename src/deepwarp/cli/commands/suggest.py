@@ -28,8 +28,8 @@ from deepwarp.runtime import limits
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepwarp.analysis.campaign.sheet import Sheet
-    from deepwarp.analysis.campaign.state import Campaign, Request
+    from deepwarp.analysis.campaign.sheet import RunTable
+    from deepwarp.analysis.campaign.state import Campaign, CampaignSpec
     from deepwarp.analysis.space.file import SpaceFile
     from deepwarp.data.files.dialect import ReadOptions
 
@@ -82,7 +82,7 @@ def suggest(
     check_count("-n", count, limits.PICKS)
     from deepwarp.analysis.campaign import reasons, suggestions
     from deepwarp.analysis.campaign.search import next_batch
-    from deepwarp.analysis.campaign.state import Request
+    from deepwarp.analysis.campaign.state import CampaignSpec
     from deepwarp.analysis.space.file import SpaceFile, read_space
     from deepwarp.arguments import as_generator
     from deepwarp.data.files.writing import write_table
@@ -100,7 +100,7 @@ def suggest(
         weights = dict[str, object](parse_numbers("--weight", weight, "cost=2"))
         if not goals and goal == "learn" and not target:
             goals, weights = file.goals, file.weights | weights
-        request = Request(
+        request = CampaignSpec(
             goal=goals or goal,
             weights=weights or None,
             output=target,
@@ -112,23 +112,23 @@ def suggest(
         thompson = suggestions.is_thompson(campaign, method or "auto")
         batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
-    why, standing = reasons.assessed(campaign, batch, rng)
+    why, status = reasons.assess(campaign, batch, rng)
     if sheet is not None:
-        rows = sheet.continued(sheet.with_percent_signs(picks)).assign(
-            **reasons.shortened(why) if source else {}
+        rows = sheet.as_new_rows(sheet.with_percent_signs(picks)).assign(
+            **reasons.round_reasons(why) if source else {}
         )
     else:
-        rows = _with_reasons(picks, reasons.shortened(why) if goals else why, named=bool(goals))
+        rows = _with_reasons(picks, reasons.round_reasons(why) if goals else why, named=bool(goals))
     with outputs.writing("-o") as path:
         write_table(path, rows, raw=raw)
-    lines = summary(campaign, sheet, standing)
+    lines = summary(campaign, sheet, status)
     for line in lines + [f"Wrote {len(rows)} rows to {output}."] * (output != Path("-")):
         say(line, aside=output == Path("-"))
     if report is not None:
         from deepwarp.report.campaign_report import write_campaign_report
 
         with outputs.writing("--report") as path:
-            write_campaign_report(path, campaign, batch, why, standing, lines, noted)
+            write_campaign_report(path, campaign, batch, why, status, lines, noted)
 
 
 def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) -> "pd.DataFrame":
@@ -152,30 +152,30 @@ def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, ob
 
 def _campaign(
     source: Path | None,
-    request: "Request",
+    request: "CampaignSpec",
     paths: dict[str, Path],
     reading: "ReadOptions",
     file: "SpaceFile",
     drop: Columns,
-) -> "tuple[Campaign, Sheet | None, Request]":
+) -> "tuple[Campaign, RunTable | None, CampaignSpec]":
     """And the request, with its tables read."""
     from deepwarp.analysis.campaign.reasons import WHYS
-    from deepwarp.analysis.campaign.sheet import of_sheet
-    from deepwarp.analysis.campaign.state import of_model
+    from deepwarp.analysis.campaign.sheet import from_table
+    from deepwarp.analysis.campaign.state import from_model
     from deepwarp.cli.models import load_regressor
     from deepwarp.data.files.reader import read_table
     from deepwarp.estimators.supervised import expected_format
     from deepwarp.exceptions import warn_of_unused
     from deepwarp.persistence.archive import is_archive
 
-    def with_tables(how: "ReadOptions", names: list[str]) -> "Request":
+    def with_tables(how: "ReadOptions", names: list[str]) -> "CampaignSpec":
         return request._replace(**{k: read_table(path, how, names) for k, path in paths.items()})
 
     if source is not None and (source.suffix == ".dw" or (source.is_file() and is_archive(source))):
         if drop:
             warn_of_unused("--drop", "a model's inputs are settled")
         request = with_tables(*expected_format(model := load_regressor(source), reading))
-        return of_model(model, request), None, request
+        return from_model(model, request), None, request
     results = list(request.goal) if isinstance(request.goal, dict) else [str(request.output or "")]
     names = [name for name in (*results, *file.inputs) if name]
     table = read_table(source, reading._replace(pasted=WHYS), names) if source else None
@@ -184,4 +184,4 @@ def _campaign(
     if drop and columns is None:
         warn_of_unused("--drop", "there is no table")
     dropped = listed_columns(columns, drop) if columns else []
-    return *of_sheet(table, request, complete=bool(file.inputs), dropped=dropped), request
+    return *from_table(table, request, complete=bool(file.inputs), dropped=dropped), request
