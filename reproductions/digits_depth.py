@@ -15,11 +15,11 @@ from latent_common import neighbour_errors, usps
 
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
-from deepwarp.models.collapsed.guides import step_sizes
+from deepwarp.models.collapsed.optimisation import step_sizes
 from deepwarp.models.collapsed.initialise import Plan, with_layer
 from deepwarp.models.collapsed.outputs import compressed, sheets
 from deepwarp.models.collapsed.posterior import marginals
-from deepwarp.models.collapsed.structure import usages
+from deepwarp.models.collapsed.relevance import usages
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten

@@ -9,8 +9,8 @@ from common import RESULTS, markdown, mean_and_error, parser, run_missing
 from latent_common import gp_draws
 from scipy.special import logsumexp
 
-from deepwarp.inference.collapsed.recipe import Recipe
-from deepwarp.inference.collapsed.staging import laid_out, train_hierarchy
+from deepwarp.inference.collapsed.configuration import Recipe
+from deepwarp.inference.collapsed.training import laid_out, train_hierarchy
 from deepwarp.models.collapsed.initialise import Plan
 from deepwarp.training.context import RunContext
 

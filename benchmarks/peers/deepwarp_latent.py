@@ -10,10 +10,10 @@ import numpy as np
 from protocol import serve
 
 from deepwarp import DeepGPLVM
-from deepwarp.inference.collapsed import staging
+from deepwarp.inference.collapsed import training
 from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
-from deepwarp.models.collapsed.initialise import Plan, with_layer
-from deepwarp.models.collapsed.outputs import sheets
+from deepwarp.models.collapsed.initialise import HierarchySpec, with_layer
+from deepwarp.models.collapsed.outputs import output_blocks
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
@@ -21,10 +21,10 @@ from deepwarp.training.terms import SumOfTerms, flatten
 
 def evaluate(y, repeats):
     y = np.tile(y - y.mean(axis=0), (repeats, 1))
-    plan = Plan((10,), (("rbf",),), ((50,),), ())
+    spec = HierarchySpec((10,), (("rbf",),), ((50,),), ())
     with numerics():
-        model = with_layer(Hierarchy((), ()), plan, [y], np.random.default_rng(0))
-        objective = SumOfTerms(model, partial(terms, data=Data((sheets(y),), ())))
+        model = with_layer(Hierarchy((), ()), spec, [y], np.random.default_rng(0))
+        objective = SumOfTerms(model, partial(terms, data=Data((output_blocks(y),), ())))
         vector = flatten(model)
         serve(lambda: len([objective(vector) for _ in range(max(30 // repeats, 1))]))
 
@@ -41,7 +41,7 @@ def fit(y, target):
         return maximise(*arguments[:5], tick)
 
     start = time.perf_counter()
-    with mock.patch.object(staging, "maximise", watched):
+    with mock.patch.object(training, "maximise", watched):
         model = DeepGPLVM(10, n_inducing=50, scale="view", max_iter=1500)
         model.set_params(random_state=0, verbose=False).fit(y)
     seconds = time.perf_counter() - start

@@ -14,7 +14,7 @@ from deepwarp import DeepGPLVM, load, plot
 from deepwarp.analysis.associations import associations
 from deepwarp.data.columns.views import View
 from deepwarp.data.samples.adjustment import CountNormaliser
-from deepwarp.models.collapsed.outputs import sheets
+from deepwarp.models.collapsed.outputs import output_blocks
 
 
 def agreement(points, labels):
@@ -74,7 +74,7 @@ def test_a_column_of_few_cells_is_integrated_out_and_given_wide_error_bars():
     y = np.hstack(two_views("curved", n=60))
     gapped = np.where(np.random.default_rng(0).random(y.shape) < 0.1, np.nan, y)
     gapped[4:, -1] = np.nan
-    assert [len(columns) for columns, _ in sheets(gapped, may_fill=True)] == [37, 1]
+    assert [len(columns) for columns, _ in output_blocks(gapped, may_impute=True)] == [37, 1]
     filled, std = small_lvm().fit(gapped).impute(gapped, return_std=True)
     assert np.mean((np.abs(filled - y) < 1.96 * std)[4:, -1]) > 0.85
 

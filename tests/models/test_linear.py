@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge as Theirs
 
-from deepwarp.models.linear.factors import Factors
-from deepwarp.models.linear.ridge import Ridge
-from deepwarp.predictive.latent.blends import Blend, Misses
+from deepwarp.models.linear import Factors, Ridge
+from deepwarp.predictive.latent.imputation import HeldOutErrors, ViewStack
 
 
 @pytest.mark.parametrize("n_inputs", [5, 40])
@@ -56,6 +55,8 @@ def test_a_blend_has_the_weights_of_least_variance_and_each_columns_own_spread()
     columns = np.arange(20_000) % 2
     errors = rng.normal(size=(20_000, 2)) * [1, 2] * spread[columns, None]
     errors = np.c_[errors, 2 * errors[:, 0] + errors[:, 1]]  # of no use
-    blend = Blend.of([Misses(errors, np.full(20_000, 2.0), np.arange(20_000) // 50, columns)], 2)
+    blend = ViewStack.of(
+        [HeldOutErrors(errors, np.full(20_000, 2.0), np.arange(20_000) // 50, columns)], 2
+    )
     np.testing.assert_allclose(blend.weights, [0.8, 0.2, 0], atol=0.02)
-    np.testing.assert_allclose(2 * blend.stretch, 0.8 * spread**2, rtol=0.05)
+    np.testing.assert_allclose(2 * blend.variance_factor, 0.8 * spread**2, rtol=0.05)

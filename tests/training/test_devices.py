@@ -16,7 +16,7 @@ import pytest
 from fits import answer, fit
 from helpers import ROOT
 
-from deepwarp.models.collapsed import blocks
+from deepwarp.models.collapsed import expectations
 from deepwarp.models.dsvi import predict
 from deepwarp.runtime.compiling import numerics
 from deepwarp.runtime.distributed import explain_connection_errors
@@ -159,10 +159,12 @@ def test_the_tiles_of_a_gpu_give_the_same_answers(monkeypatch):
     gp = fit("regressor")._model.leaves[0].gp
     rng, found = np.random.default_rng(0), []
     x, factors = rng.normal(size=(600, 2)), [rng.random(s) for s in ((1, 70), (70, 3), (3, 5))]
-    for module in (predict, blocks):
+    for module in (predict, expectations):
         monkeypatch.setattr(module, "on_cpu", lambda: False)
     for many in (True, False):
         found.append(predict.components(gp.model, gp.draws, many=many)(x)[:2])
     np.testing.assert_allclose(*found, rtol=1e-7, atol=1e-9)
     with numerics():
-        np.testing.assert_allclose(blocks.exp_sums(*factors), blocks.plain_exp_sums(*factors))
+        np.testing.assert_allclose(
+            expectations.exp_sums(*factors), expectations.plain_exp_sums(*factors)
+        )

@@ -17,8 +17,8 @@ from deepwarp.data.validation import as_pandas
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.supervised import Regressor
 from deepwarp.inference import needs
-from deepwarp.inference.collapsed.fit import Outputs, fit_collapsed, require_memory
-from deepwarp.inference.collapsed.recipe import settle_recipe
+from deepwarp.inference.collapsed.configuration import resolve_configuration
+from deepwarp.inference.collapsed.fit import ScaledTable, fit_collapsed, require_memory
 from deepwarp.inference.deep.settling import warn_of_few_paths
 from deepwarp.predictive.collapsed import CollapsedGP
 from deepwarp.predictive.latent.layers import LatentLayer
@@ -27,7 +27,7 @@ from deepwarp.runtime import memory
 
 _DIMS = 8
 _PATHS = 100
-_FEW_ROWS = 100  # up to which restarts are cheap, and matter most
+_FEW_ROWS = 100  # Up to so many rows, restarts are cheap and matter most.
 
 
 class CollapsedDeepGPRegressor(Regressor):
@@ -120,32 +120,32 @@ class CollapsedDeepGPRegressor(Regressor):
             "n_init": 6 if len(x) <= _FEW_ROWS else 3,
             "n_inducing": 32,
         }
-        recipe = settle_recipe(
+        config = resolve_configuration(
             self.get_params(deep=False), auto, [view.name for view in views], *x.shape
         )
         paths = _PATHS if is_auto(self.n_predict_samples) else self.n_predict_samples
         warn_of_few_paths(paths := as_count(paths, "n_predict_samples"))
-        as_given = y if np.asarray(target).ndim == 2 else y[:, 0]  # which predictions are shaped as
+        as_given = y if np.asarray(target).ndim == 2 else y[:, 0]  # Predictions take this shape.
         units = Units(intake.encoding.scaling(x), Scaling.of_target(as_given))
         rows = units.scaled(intake.sample)
         kept, places = deduplicate(rows.x, rows.y)
-        outputs = Outputs(
+        outputs = ScaledTable(
             rows.y[kept], np.ravel(units.y.scale), views, [v.columns for v in views], names
         )
-        require_memory(recipe, outputs, context, x.shape[1])
+        require_memory(config, outputs, context, x.shape[1])
         memory.require([needs.of_mixture(paths // 4)])
         seed = self._agree_on_seed(context, digest)
-        result = fit_collapsed(recipe, outputs, context, seed, inputs=rows.x[kept])
+        result = fit_collapsed(config, outputs, context, seed, inputs=rows.x[kept])
         self.__dict__.update(result.summary._asdict())
         self.layers_ = tuple(
             layer._replace(mean=layer.mean[places], variance=layer.variance[places])
             for layer in self.layers_
         )
-        # The scale of equal targets is a guess at their spread, which training takes away.
+        # Training shrinks the noise of a constant target to zero, so restore its assumed scale.
         last, *upper = result.levels
         last = tuple(a._replace(noise=np.maximum(a.noise, is_constant(y)[a.outputs])) for a in last)
-        normals = sobol_normals(paths, sum(recipe.plan.dims), np.random.default_rng(seed))
-        draws = np.split(normals[:, None], np.cumsum(recipe.plan.dims)[:-1], axis=2)
+        normals = sobol_normals(paths, sum(config.spec.dims), np.random.default_rng(seed))
+        draws = np.split(normals[:, None], np.cumsum(config.spec.dims)[:-1], axis=2)
         self._set_model(
             intake,
             units,

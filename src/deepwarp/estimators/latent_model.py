@@ -1,4 +1,4 @@
-"""What a fitted `DeepGPLVM` answers."""
+"""The methods of a fitted `DeepGPLVM`."""
 
 from typing import Any, NamedTuple
 
@@ -39,8 +39,8 @@ from deepwarp.predictive.latent.layers import (
 from deepwarp.runtime import limits
 
 
-class _Named(TransformerMixin, BaseEstimator):
-    """It hands on one layer's values, for scikit-learn to put in the container that is wanted."""
+class _OutputWrapper(TransformerMixin, BaseEstimator):
+    """A constant transformer, so that scikit-learn applies `set_output` to one layer's values."""
 
     def __init__(self, values: Floats, prefix: str) -> None:
         self.values, self.prefix = values, prefix
@@ -52,8 +52,8 @@ class _Named(TransformerMixin, BaseEstimator):
         return [f"{self.prefix}{dim}" for dim in range(self.values.shape[1])]
 
 
-class _AnyLayer:
-    """Within a transformer, scikit-learn would give every layer the names of the first."""
+class _TransformMixin:
+    """On the transformer itself, scikit-learn would give every layer the first layer's names."""
 
     def transform(
         self: Any,
@@ -70,11 +70,11 @@ class _AnyLayer:
         layer = self._layer(layer)
         mean, variance = self._posterior.place(self._rows(X, covariates))[layer]
         wanted = getattr(self, "_sklearn_output_config", {})
-        mean = _Named(mean, type(self).__name__.lower()).set_output(**wanted).transform(X)
+        mean = _OutputWrapper(mean, type(self).__name__.lower()).set_output(**wanted).transform(X)
         return (mean, variance) if return_variance else mean
 
 
-class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Methods that take rows also take their `covariates`, if the fit had any.
 
     Those that give rows from latents give them for the average covariates and the median library.
@@ -82,7 +82,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
     _posterior: Embedding
     _encodings: Encodings
-    _dialect: Dialect | None = None  # of the files that the command fitted it to
+    _dialect: Dialect | None = None  # the dialect of the files that the command read
     layers_: tuple[LatentLayer, ...]
     sample_ids_: tuple[str, ...] | None
 
@@ -119,7 +119,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         if spread.shape not in ((), mean.shape) or not np.all((spread >= 0) & (spread < np.inf)):
             raise ValueError(f"variance must be at least 0: one number, or shape {mean.shape}.")
         x = Normals(mean, np.broadcast_to(spread, mean.shape))
-        return self._answer(self._posterior.decode(x, layer, noise=noise), view, return_std)
+        return self._select(self._posterior.decode(x, layer, noise=noise), view, return_std)
 
     def impute(self, X: Frame, *, covariates: Frame = None, return_std: bool = False) -> Frame:
         """`X` with each missing cell replaced by its mean, in the kind of container it came in.
@@ -155,7 +155,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         rows = self._rows(X, covariates)
         rows = rows._replace(values=rows.values.copy())
         rows.values[:, view_named(self._posterior.views, view).columns] = np.nan
-        return self._answer(self._posterior.complete(rows, noise=noise), view, return_std)
+        return self._select(self._posterior.complete(rows, noise=noise), view, return_std)
 
     def score_samples(self, X: Frame, *, covariates: Frame = None) -> Floats:
         """An approximation of each row's log density: its own bound, with the mappings held."""
@@ -221,7 +221,7 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """The expected data of one training sequence at any times, between or beyond its own."""
         top = self._layer(-1)
         parent = self._posterior.parent_at(times, sequence)
-        return self._answer(self._posterior.decode(parent, top, noise=noise), view, return_std)
+        return self._select(self._posterior.decode(parent, top, noise=noise), view, return_std)
 
     def sample(
         self,
@@ -291,14 +291,14 @@ class LatentModel(_AnyLayer, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
             sheet = sample_sheet(covariates, given, ids, len(values))
         return SampleRows(values, ids, design_matrix(known, sheet))
 
-    def _answer(self, moments: tuple[Floats, Floats], view: str | None, return_std: bool) -> Frame:
+    def _select(self, moments: tuple[Floats, Floats], view: str | None, return_std: bool) -> Frame:
         columns = slice(None) if view is None else view_named(self._posterior.views, view).columns
         mean, std = (a[:, columns] for a in moments)
         return (mean, std) if return_std else mean
 
 
 class FileView(NamedTuple):
-    """A view in the columns of its file, before any category became several features."""
+    """A view in the columns of its file, before categories are one-hot encoded."""
 
     name: str
     width: int

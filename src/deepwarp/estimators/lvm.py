@@ -1,4 +1,4 @@
-"""The latent deep GP as a scikit-learn transformer: its arguments, and its fit."""
+"""`DeepGPLVM`, the latent deep GP as a scikit-learn transformer: its arguments and its fit."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -32,10 +32,14 @@ from deepwarp.data.validation import as_pandas, as_sentinels, warn_of_sentinels
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.latent_model import LatentModel
 from deepwarp.exceptions import warn, warn_of_unused
-from deepwarp.inference.collapsed.embedding import Prepared, fit_embedding, prepared
-from deepwarp.inference.collapsed.fit import require_memory
-from deepwarp.inference.collapsed.recipe import Recipe, settle_recipe
-from deepwarp.models.collapsed.parents import Timeline
+from deepwarp.inference.collapsed.configuration import LatentConfig, resolve_configuration
+from deepwarp.inference.collapsed.fit import (
+    PreparedTable,
+    fit_embedding,
+    prepare_table,
+    require_memory,
+)
+from deepwarp.models.collapsed.priors import Timeline
 from deepwarp.persistence.checkpoints import predates
 from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.latent.times import time_kernel, training_times
@@ -43,8 +47,8 @@ from deepwarp.predictive.latent.times import time_kernel, training_times
 _DIMS, _INDUCING = 10, 50
 _MIN_SNR = 10.0
 _MANY_ROWS, _BATCH = 5000, 256
-# Few rows leave the bound with several optima, and make each start quick.
-_STARTS, _STARTED_ROWS = 4, 400  # the second is of all starts together
+# With few rows the bound has several optima, and each restart is cheap.
+_MAX_RESTARTS, _RESTART_ROWS = 4, 400  # The second limits rows times restarts.
 
 
 class DeepGPLVM(LatentModel):
@@ -206,26 +210,26 @@ class DeepGPLVM(LatentModel):
     def _fit(self, data: Frame, covariates: Frame, times: Frame, sequences: Frame) -> None:
         context, digest = self._context()
         table, whiten = self._take_in(data, covariates), as_flag(self.whiten, "whiten")
-        recipe, timing = self._recipe(table, timed=times is not None), None
+        config, timing = self._configure(table, timed=times is not None), None
         if times is not None:
             timing = training_times(times, sequences, len(table.design))
         elif sequences is not None:
             raise ValueError("sequences needs times as well: fit(Y, times=t, sequences=ids).")
-        elif recipe.batch_size is None:
+        elif config.batch_size is None:
             table = table.thinned()
         timeline = None if timing is None else timing[1]
-        require_memory(recipe, table.outputs, context, timeline=timeline)
+        require_memory(config, table.outputs, context, timeline=timeline)
         if digest is not None:
-            _describe(digest, table, timeline)
+            _add_checksums(digest, table, timeline)
         seed = self._agree_on_seed(context, digest)
         self._posterior, summary = fit_embedding(
-            table, recipe, context, seed, timing, whiten=whiten
+            table, config, context, seed, timing, whiten=whiten
         )
         self.__dict__.update(summary._asdict())
         ids = table.rows.ids if is_multi_view(data) else getattr(data, "obs_names", None)
         self.sample_ids_ = None if ids is None else tuple(map(str, ids))
 
-    def _take_in(self, given: Frame, covariates: Frame) -> Prepared:
+    def _take_in(self, given: Frame, covariates: Frame) -> PreparedTable:
         data, marks = densify(given), as_sentinels(self.missing_values)
         self._dialect = Dialect()
         self._encodings = encodings = infer_encodings(data, marks)
@@ -246,37 +250,39 @@ class DeepGPLVM(LatentModel):
             sheet = sample_sheet(covariates, given, ids, len(values))
         known = fit_covariates(sheet)
         rows = SampleRows(values, ids, design_matrix(known, sheet))
-        return prepared(rows, views, names, self.scale, counted, known)
+        return prepare_table(rows, views, names, self.scale, counted, known)
 
-    def _recipe(self, table: Prepared, *, timed: bool) -> Recipe:
+    def _configure(self, table: PreparedTable, *, timed: bool) -> LatentConfig:
         n_rows, n_columns = len(table.design), sum(map(len, table.outputs.columns))
-        bearable, names = min(n_columns, n_rows - 1), [view.name for view in table.outputs.views]
+        rank, names = min(n_columns, n_rows - 1), [view.name for view in table.outputs.views]
         # A tuple asks for the paper's hierarchy, and minibatches for a long training.
-        is_quick = not isinstance(self.latent_dims, tuple | list)
-        is_quick &= self.batch_size is None or is_auto(self.batch_size)
-        several = is_quick and not predates(self.checkpoint, "restarts")
+        is_flat = not isinstance(self.latent_dims, tuple | list)
+        is_flat &= self.batch_size is None or is_auto(self.batch_size)
+        several = is_flat and not predates(self.checkpoint, "restarts")
         auto = {
-            "latent_dims": min(_DIMS, bearable),
+            "latent_dims": min(_DIMS, rank),
             "n_inducing": min(_INDUCING, n_rows),
-            "n_init": min(max(_STARTED_ROWS // n_rows, 1), _STARTS) if several else 1,
+            "n_init": min(max(_RESTART_ROWS // n_rows, 1), _MAX_RESTARTS) if several else 1,
             "min_snr": _MIN_SNR,
             "batch_size": _BATCH if n_rows > _MANY_ROWS and not timed else None,
         }
-        recipe = settle_recipe(self.get_params(False), auto, names, n_rows, n_columns=n_columns)
-        if timed and recipe.batch_size is not None:
+        config = resolve_configuration(
+            self.get_params(False), auto, names, n_rows, n_columns=n_columns
+        )
+        if timed and config.batch_size is not None:
             raise ValueError("A prior over time ties the rows together. Leave batch_size out.")
-        if max(recipe.plan.dims) > bearable:
+        if max(config.spec.dims) > rank:
             warn(
-                f"latent_dims asks for {max(recipe.plan.dims)} dimensions, but these rows and "
-                f"columns span at most {bearable}. The surplus ones start switched off."
+                f"latent_dims asks for {max(config.spec.dims)} dimensions, but these rows and "
+                f"columns span at most {rank}. The surplus ones start switched off."
             )
         if not timed and not is_auto(self.time_kernel):
             warn_of_unused("time_kernel", "fit was given no times")
-        return recipe._replace(time_kernel=time_kernel(self.time_kernel)) if timed else recipe
+        return config._replace(time_kernel=time_kernel(self.time_kernel)) if timed else config
 
 
-def _describe(digest: Checksums, table: Prepared, timeline: Timeline | None) -> None:
-    """What a checkpoint must find the same."""
+def _add_checksums(digest: Checksums, table: PreparedTable, timeline: Timeline | None) -> None:
+    """Record the data that a checkpoint must match to be resumed."""
     (values, _, design), views, names = table.rows, table.outputs.views, table.outputs.names
     when: tuple[np.ndarray, ...] = () if timeline is None else timeline.by_row()
     others = dict(zip(("the times", "the sequences"), when, strict=False))

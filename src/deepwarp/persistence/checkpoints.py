@@ -22,22 +22,22 @@ from deepwarp.persistence.schema import check_fields
 from deepwarp.training.context import TrainingState
 
 if TYPE_CHECKING:
-    from deepwarp.models.collapsed.amortised.model import Amortised
     from deepwarp.models.collapsed.bound import Hierarchy
+    from deepwarp.models.collapsed.stochastic import AmortisedModel
     from deepwarp.models.dsvi.model import DeepGP
 
 _MANIFEST = "fit.checkpoint"
 
 
 class _Stage(TypedDict):
-    model: "DeepGP | Hierarchy | Amortised"
+    model: "DeepGP | Hierarchy | AmortisedModel"
     curve: Vector
 
 
 class _AdamStage(_Stage):
-    first_moment: "DeepGP | Hierarchy | Amortised"
-    second_moment: "DeepGP | Hierarchy | Amortised"
-    good: "DeepGP | Hierarchy | Amortised"
+    first_moment: "DeepGP | Hierarchy | AmortisedModel"
+    second_moment: "DeepGP | Hierarchy | AmortisedModel"
+    good: "DeepGP | Hierarchy | AmortisedModel"
     count: int
     end: int
     steady_end: int

@@ -12,7 +12,7 @@ from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood, Observed
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.samples.adjustment import Adjustment
-from deepwarp.models.collapsed.amortised.encoder import Encoder
+from deepwarp.models.collapsed.encoder import Encoder
 from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.dsvi.interpolation import hidden_values
 from deepwarp.models.dsvi.model import DeepGP, Draws

@@ -8,8 +8,7 @@ import numpy as np
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import LatentMoments, Noise
-from deepwarp.models.collapsed.posterior import Levels
-from deepwarp.models.collapsed.predict import joined, sampled, step
+from deepwarp.models.collapsed.posterior import Levels, join_outputs, level_marginals, sample_down
 from deepwarp.predictive.posterior import Predictor
 from deepwarp.runtime.compiling import numerics
 
@@ -29,7 +28,9 @@ class CollapsedGP(NamedTuple):
     def _marginals(self, noise: bool, x: Floats) -> ContinuousMarginals:
         last, count = self.levels[0], len(self.draws[0])
         with numerics():
-            mean, variance = step(last, sampled(self.levels[1:], x, self.draws.__getitem__))
+            mean, variance = level_marginals(
+                last, sample_down(self.levels[1:], x, self.draws.__getitem__)
+            )
         f = LatentMoments(mean.reshape(count, -1).T, variance.reshape(count, -1).T)
-        by_cell = np.tile(joined(last, [link.noise for link in last]), len(x))
+        by_cell = np.tile(join_outputs(last, [mapping.noise for mapping in last]), len(x))
         return ContinuousMarginals(f.mixture(), Noise.normal(by_cell) if noise else None)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepwarp.arrays import Floats
 from deepwarp.estimators.collapsed_regressor import CollapsedDeepGPRegressor
 from deepwarp.estimators.lvm import DeepGPLVM
-from deepwarp.models.collapsed.structure import thresholds
+from deepwarp.models.collapsed.relevance import thresholds
 from deepwarp.predictive.latent.layers import LatentLayer, position, unplaced
 from deepwarp.report.style import BLUE, GREY, SERIES, Panels, label, legend, panels, shorten
 

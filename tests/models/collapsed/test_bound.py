@@ -12,14 +12,18 @@ from deepwarp import DeepGPLVM
 from deepwarp.kernels import RBF, Bias, Linear, Matern32, White
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound, terms
 from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.models.collapsed.forecast import Dynamics
-from deepwarp.models.collapsed.guides import step_sizes
 from deepwarp.models.collapsed.mapping import JITTER, Mapping
-from deepwarp.models.collapsed.outputs import compressed, sheets
-from deepwarp.models.collapsed.parents import Timeline, smooth
-from deepwarp.models.collapsed.posterior import export, marginals
-from deepwarp.models.collapsed.predict import Readout, descend, step
-from deepwarp.models.collapsed.rows import RowBounds
+from deepwarp.models.collapsed.new_rows import NewRowBound
+from deepwarp.models.collapsed.optimisation import step_sizes
+from deepwarp.models.collapsed.outputs import compress, output_blocks
+from deepwarp.models.collapsed.posterior import (
+    Decoder,
+    export,
+    level_marginals,
+    marginals,
+    propagate_moments,
+)
+from deepwarp.models.collapsed.priors import Dynamics, Timeline, smooth
 from deepwarp.nn import Positive
 from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
@@ -50,7 +54,7 @@ def random_hierarchy(n_rows, dims, n_inducing, seed=0):
         for q in dims
     )
     y = rng.normal(size=(n_rows, 2))
-    data = Data((sheets(y),), tuple((tuple(range(q)),) for q in dims[:-1]))
+    data = Data((output_blocks(y),), tuple((tuple(range(q)),) for q in dims[:-1]))
     return Hierarchy(mappings, latents), data, y
 
 
@@ -69,7 +73,7 @@ def test_one_layer_equals_gpy(case):
         Mapping(k, z, Positive(s)) for k, s in zip(kernels, GPY["noises"], strict=False)
     )
     model = Hierarchy((mappings,), (Latents(mean, Positive(variance)),))
-    ours = value(model, Data(tuple(map(sheets, views)), ()))
+    ours = value(model, Data(tuple(map(output_blocks, views)), ()))
     assert ours == pytest.approx(GPY["bounds"][case], rel=1e-6)
 
 
@@ -154,18 +158,18 @@ def test_observed_inputs_at_the_inducing_points_give_the_exact_gp():
 
 
 def test_wide_and_gappy_tables_equal_their_columns_one_by_one(monkeypatch):
-    monkeypatch.setattr("deepwarp.models.collapsed.outputs.MOST_SETS", 3)
+    monkeypatch.setattr("deepwarp.models.collapsed.outputs.MAX_SETS", 3)
     model, _, _ = random_hierarchy(10, (2,), (4,))
     rng = np.random.default_rng(3)
     y = rng.normal(size=(10, 45))
     y[0] = np.nan
     y[rng.integers(1, 10, 5), np.arange(5)] = np.nan
-    laid_out = [(columns, compressed(sheet)) for columns, sheet in sheets(y)]
-    assert [sheet.values.shape for _, sheet in laid_out] == [(1, 32, 32), (3, 32, 1), (3, 32, 1)]
-    run = jax.jit(lambda sheet: bound(model, Data(([(None, sheet)],), ())))
-    prior = run(sheets(np.full((10, 1), np.nan))[0][1])
-    by_column = prior + sum(run(sheets(column[:, None])[0][1]) - prior for column in y.T)
-    assert value(model, Data((laid_out,), ())) == pytest.approx(float(by_column), rel=1e-10)
+    bound_data = [(columns, compress(block)) for columns, block in output_blocks(y)]
+    assert [block.values.shape for _, block in bound_data] == [(1, 32, 32), (3, 32, 1), (3, 32, 1)]
+    run = jax.jit(lambda block: bound(model, Data(([(None, block)],), ())))
+    prior = run(output_blocks(np.full((10, 1), np.nan))[0][1])
+    by_column = prior + sum(run(output_blocks(column[:, None])[0][1]) - prior for column in y.T)
+    assert value(model, Data((bound_data,), ())) == pytest.approx(float(by_column), rel=1e-10)
 
 
 TIMES, SEQUENCES = np.array([3.0, 0.5, 2, 2, 0, 1, 7, 4]), np.array([0, 1, 0, 0, 2, 1, 0, 3])
@@ -207,24 +211,24 @@ def test_terms_give_the_bound_and_its_finite_differences():
 def exported(model, data):
     layers = marginals(model, data)
     levels = export(model, data, layers, [np.arange(2)])
-    return layers, levels, [[Readout.of(link) for link in level] for level in levels]
+    return layers, levels, [[Decoder.of(link) for link in level] for level in levels]
 
 
 def test_the_rows_own_bounds_add_up_to_the_bound():
     """With the exported q(u), the uncollapsed bound is the collapsed one."""
     model, data, y = random_hierarchy(6, (2,), (4,))
     y[1, 0] = np.nan
-    data = data._replace(views=(sheets(y),))
-    (q,), ((link,),), readouts = exported(model, data)
-    rows = RowBounds(readouts, y, 1.0)(np.hstack([q.mean, np.log(q.variance)]), np.arange(6))[0]
+    data = data._replace(views=(output_blocks(y),))
+    (q,), ((link,),), decoders = exported(model, data)
+    rows = NewRowBound(decoders, y, 1.0)(np.hstack([q.mean, np.log(q.variance)]), np.arange(6))[0]
     assert rows.sum() - link.layer.kl() == pytest.approx(value(model, data), rel=1e-9)
 
 
 def test_a_deep_row_bound_matches_monte_carlo_and_finite_differences():
     model, data, y = random_hierarchy(6, (2, 2), (4, 4))
-    layers, levels, readouts = exported(model, data)
+    layers, levels, decoders = exported(model, data)
     mean, variance = (np.hstack(part) for part in zip(*layers, strict=True))
-    bounds = partial(RowBounds(readouts, y, 1.5), rows=np.arange(6))
+    bounds = partial(NewRowBound(decoders, y, 1.5), rows=np.arange(6))
     point = np.hstack([mean, np.log(variance)])
     values, gradient = bounds(point)
     differences = [(bounds(point + h)[0] - bounds(point - h)[0]) / 2e-5 for h in 1e-5 * np.eye(8)]
@@ -233,12 +237,12 @@ def test_a_deep_row_bound_matches_monte_carlo_and_finite_differences():
     x = norm(mean[0], np.sqrt(variance[0])).rvs((100_000, 4), random_state=0)
     total = norm.logpdf(x[:, 2:], 0, 1.5**0.5).sum(1) + norm.entropy(0, variance[0] ** 0.5).sum()
     for level, inputs, outputs in zip(levels, (x[:, :2], x[:, 2:]), (y[0], x[:, :2]), strict=True):
-        f, spread = step(level, inputs)
+        f, spread = level_marginals(level, inputs)
         total += np.sum(norm.logpdf(outputs, f, 0.3**0.5) - spread / 0.6, axis=1)
     assert values[0] == pytest.approx(total.mean(), abs=4 * total.std() / np.sqrt(len(x)))
 
-    f, spread = step(levels[0], x[:, :2])
-    moments = descend(readouts[:1], Normals(mean[:1, :2], variance[:1, :2]), noise=True)
+    f, spread = level_marginals(levels[0], x[:, :2])
+    moments = propagate_moments(decoders[:1], Normals(mean[:1, :2], variance[:1, :2]), noise=True)
     drawn = [f.mean(axis=0)], [f.var(axis=0) + spread.mean(axis=0) + 0.3]
     np.testing.assert_allclose(moments, drawn, atol=0.005)
 
@@ -246,8 +250,10 @@ def test_a_deep_row_bound_matches_monte_carlo_and_finite_differences():
 def test_the_estimator_reports_the_plain_bound_in_the_units_of_the_data(monkeypatch):
     from deepwarp.inference.collapsed import fit as collapsed_fit
 
-    seen, sort = [], collapsed_fit.by_relevance
-    monkeypatch.setattr(collapsed_fit, "by_relevance", lambda *a: seen.append(sort(*a)) or seen[0])
+    seen, sort = [], collapsed_fit.sort_by_relevance
+    monkeypatch.setattr(
+        collapsed_fit, "sort_by_relevance", lambda *a: seen.append(sort(*a)) or seen[0]
+    )
     y = (
         50 * random_hierarchy(30, (2,), (4,))[2] @ np.ones((2, 3))
         + np.arange(90).reshape(30, 3) % 7

@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 
 from deepwarp.kernels import RBF, Bias, Linear, White
-from deepwarp.models.collapsed import blocks
-from deepwarp.models.collapsed.ard import reordered, stretched
+from deepwarp.models.collapsed import expectations as psi
 from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
-from deepwarp.models.collapsed.mapping import Mapping
+from deepwarp.models.collapsed.mapping import Mapping, permute_inputs, rescale_inputs
 from deepwarp.nn import Positive
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -57,7 +56,7 @@ def test_exact_inputs_are_the_limit_of_no_variance():
 
 @pytest.mark.parametrize("sets", [1, 3])
 def test_blocks_equal_their_plain_twin(sets, monkeypatch):
-    monkeypatch.setattr(blocks, "_NUMBERS", 200)
+    monkeypatch.setattr(psi, "_BLOCK_SIZE", 200)
     rng = np.random.default_rng(0)
     weights, a, b, g = (
         0.5 * rng.normal(size=s) for s in ((sets, 53), (53, 4), (4, 10), (sets, 10))
@@ -67,7 +66,7 @@ def test_blocks_equal_their_plain_twin(sets, monkeypatch):
         value, pull_back = jax.vjp(lambda a, b: function(weights, a, b), a, b)
         return value, *pull_back(g)
 
-    for fast, plain in zip(both(blocks.exp_sums), both(blocks.plain_exp_sums), strict=True):
+    for fast, plain in zip(both(psi.exp_sums), both(psi.plain_exp_sums), strict=True):
         np.testing.assert_allclose(fast, plain)
 
 
@@ -89,6 +88,6 @@ def test_memory_does_not_grow_as_rows_times_pairs():
 def test_stretching_and_reordering_the_inputs_keep_the_kernel():
     mapping = Mapping(EVERYTHING, Z, Positive(1.0))
     factors, order = np.array([3.0, 0.1, 1.0]), np.array([1, 2, 0])
-    moved = reordered(stretched(mapping, factors), order)
+    moved = permute_inputs(rescale_inputs(mapping, factors), order)
     after = moved.kernel((X.mean * factors)[:, order], moved.inducing)
     np.testing.assert_allclose(after, EVERYTHING(X.mean, Z))

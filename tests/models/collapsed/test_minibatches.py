@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from deepwarp.kernels import RBF, Linear
-from deepwarp.models.collapsed.amortised.model import (
-    Placed,
-    best_distributions,
-    minibatch_bound,
-    rows_of,
-)
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound
 from deepwarp.models.collapsed.mapping import Mapping
-from deepwarp.models.collapsed.outputs import sheets
+from deepwarp.models.collapsed.outputs import output_blocks
+from deepwarp.models.collapsed.stochastic import (
+    EncodedBatch,
+    minibatch_bound,
+    optimal_posteriors,
+    take_rows,
+)
 from deepwarp.nn import Positive
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -38,7 +38,9 @@ def case(request):
     )
     whole, gapped = rng.normal(size=(2, ROWS, 3))
     gapped[rng.random(gapped.shape) < 0.2] = np.nan
-    data = Data((sheets(whole), sheets(gapped)), tuple((tuple(range(q)),) for q in dims[:-1]))
+    data = Data(
+        (output_blocks(whole), output_blocks(gapped)), tuple((tuple(range(q)),) for q in dims[:-1])
+    )
     model = Hierarchy(mappings, latents)
 
     compiled = jax.jit(
@@ -47,10 +49,10 @@ def case(request):
 
     def placed(rows):
         layers = jax.tree.map(lambda a: a[rows], [own.normals for own in latents])
-        return Placed(layers, np.full(len(rows), ROWS / len(rows)))
+        return EncodedBatch(layers, np.full(len(rows), ROWS / len(rows)))
 
     def estimate(inducing, rows, others):
-        return compiled(inducing, rows_of(data, rows).views, placed(rows), placed(others))
+        return compiled(inducing, take_rows(data, rows).views, placed(rows), placed(others))
 
     return model, data, estimate
 
@@ -59,7 +61,7 @@ def test_with_the_best_q_u_on_all_rows_and_on_average_over_minibatches_it_is_the
     case,
 ):
     model, data, estimate = case
-    best, every = best_distributions(model, data), np.arange(ROWS)
+    best, every = optimal_posteriors(model, data), np.arange(ROWS)
     collapsed = float(jax.jit(lambda m: bound(m, data))(model))
     assert float(estimate(best, every, every)) == pytest.approx(collapsed, abs=1e-8, rel=0)
     for factor in (0.99, 1.01):

@@ -1,27 +1,31 @@
-"""One GP between two layers, and its term of the bound: g_Y or r_X of Eq. 14."""
+"""The GPs between two layers, their ARD weights, and their term of the bound (Eq. 14)."""
 
+import copy
 import math
-from typing import NamedTuple, final
+from collections.abc import Callable
+from typing import NamedTuple, TypeGuard, final
 
 import equinox as eqx
+import jax
+import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.arrays import Ints, Tensor
-from deepwarp.core.kernels import Kernel
+from deepwarp.arrays import Floats, Ints, Tensor
+from deepwarp.core.kernels import RBF, ARDKernel, Kernel, Linear, Product, Sum
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky
 from deepwarp.core.parameters import Positive
-from deepwarp.models.collapsed.expectations import Normals, expectations, to_square
+from deepwarp.models.collapsed.expectations import Normals, expectations, summands, to_square
 from deepwarp.runtime.backend import xp
 from deepwarp.runtime.sharding import shard_rows
 
-# As a share of the kernel's variance, which grows without limit as a mapping turns linear.
+# The jitter is relative to the kernel's variance, which diverges as a mapping turns linear.
 JITTER = 1e-6
-LEAST_NOISE = 1e-7  # on noise-free data the bound would otherwise grow without limit
+MIN_NOISE = 1e-7  # Without this floor, the bound diverges on noise-free data.
 
 
 @final
 class Mapping(eqx.Module):
-    """Outputs that share a kernel and inducing points. They have one noise variance or one each."""
+    """GPs that share a kernel and inducing points, with one noise variance or one per output."""
 
     kernel: Kernel
     inducing: Float[Array, "M Q"]
@@ -29,40 +33,41 @@ class Mapping(eqx.Module):
 
     @property
     def noise_variance(self) -> Array:
-        return (self.noise.value**2 + LEAST_NOISE**2) ** 0.5
+        return (self.noise.value**2 + MIN_NOISE**2) ** 0.5
 
 
-class Filling(NamedTuple):
-    """By row, how many cells are latent, and the variance of each about its value."""
+class LatentCells(NamedTuple):
+    """For each row, the number of missing cells that are latent, and their variance."""
 
     count: Tensor
     variance: Tensor
 
 
-class Sheet(NamedTuple):
-    """Outputs in P sets. The columns of a set are observed on the same rows.
+class OutputBlock(NamedTuple):
+    """The outputs of a mapping, in P sets of columns that are observed on the same rows.
 
-    Only Y Y^T matters, so `values` may have more or fewer columns than the `count` they stand for.
+    The bound depends only on Y Y^T, so `values` may have more or fewer columns than the `count` of
+    outputs that they represent.
     """
 
-    values: Tensor  # (P, N, C), with 0 where `seen` is 0, and NaN where a cell is yet to be filled
+    values: Tensor  # (P, N, C), with 0 where `seen` is 0, and NaN in a cell yet to be imputed
     seen: Tensor  # (P, N)
     count: Tensor  # (P,)
-    filling: Filling | None = None
+    latent_cells: LatentCells | None = None
 
 
-Sheets = list[tuple[Ints, Sheet]]  # those of a view, each with the positions of its columns
+OutputBlocks = list[tuple[Ints, OutputBlock]]  # the blocks of a view, each with its columns
 
 
-class Collapse(NamedTuple):
-    """The whitened statistics of a mapping, from which its term and its best q(u) follow."""
+class Statistics(NamedTuple):
+    """The whitened psi statistics of a mapping, which give its bound and its optimal q(u)."""
 
     amplitude: Float[Array, ""]  # the mean of diag K_uu
     unexplained: Float[Array, " P"]  # psi0 - tr(K_uu^-1 Psi2)
     psi1: Float[Array, "N M"]
     whiten: Float[Array, "M M"]  # L^-1, where K_uu = L L^T
     covariance: Float[Array, "P M M"]  # (I + L^-1 Psi2 L^-T / noise)^-1
-    log_det: Float[Array, " P"]  # of its inverse
+    log_det: Float[Array, " P"]  # of the inverse of `covariance`
 
     @property
     def projection(self) -> Float[Array, "N M"]:
@@ -76,7 +81,7 @@ def whitening(mapping: Mapping) -> tuple[Float[Array, ""], Float[Array, "M M"]]:
     return amplitude, inverse_cholesky(mapping.kernel(z, z) + JITTER * amplitude * xp.eye(len(z)))
 
 
-def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collapse:
+def whitened_statistics(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Statistics:
     z, identity = mapping.inducing, xp.eye(len(mapping.inducing))
     amplitude, whiten = whitening(mapping)
     psi0, psi1, psi2 = expectations(mapping.kernel, z, shard_rows(x), seen)
@@ -84,38 +89,96 @@ def collapse(mapping: Mapping, x: Normals, seen: Float[Array, "P N"]) -> Collaps
     precision = identity[None] + a / mapping.noise_variance.reshape(-1, 1, 1)
     covariance, log_det = inverse_and_log_det(precision)
     unexplained = seen @ psi0 - xp.trace(a, axis1=1, axis2=2)
-    return Collapse(amplitude, unexplained, psi1, whiten, covariance, log_det)
+    return Statistics(amplitude, unexplained, psi1, whiten, covariance, log_det)
 
 
-def observed_term(mapping: Mapping, x: Normals, sheet: Sheet) -> Float[Array, ""]:
-    """g_Y, at the best q(u). A cell that is not seen is integrated out."""
-    parts, noise = collapse(mapping, x, sheet.seen), mapping.noise_variance
-    if sheet.filling is None:
-        return _term(parts, noise, sheet)
-    count, variance = sheet.filling
-    return _term(parts, noise, sheet) + _of_spread(parts, noise, count[:, None], variance[:, None])
+def observed_term(mapping: Mapping, x: Normals, block: OutputBlock) -> Float[Array, ""]:
+    """g_Y at the optimal q(u). Missing cells are marginalised out."""
+    stats, noise = whitened_statistics(mapping, x, block.seen), mapping.noise_variance
+    if block.latent_cells is None:
+        return _term(stats, noise, block)
+    count, variance = block.latent_cells
+    return _term(stats, noise, block) + _uncertain_outputs_term(
+        stats, noise, count[:, None], variance[:, None]
+    )
 
 
 def hidden_term(
     mapping: Mapping, x: Normals, outputs: Normals, seen: Float[Array, " N"]
 ) -> Float[Array, ""]:
-    """r_X, in which <X X^T> stands for Y Y^T, plus the entropy of q(X)."""
-    parts, noise = collapse(mapping, x, seen[None]), mapping.noise_variance
-    sheet = Sheet((seen[:, None] * outputs.mean)[None], seen[None], outputs.mean.shape[1])
-    return _term(parts, noise, sheet) + _of_spread(parts, noise, seen[:, None], outputs.variance)
+    """r_X, in which <X X^T> replaces Y Y^T, plus the entropy of q(X)."""
+    stats, noise = whitened_statistics(mapping, x, seen[None]), mapping.noise_variance
+    block = OutputBlock((seen[:, None] * outputs.mean)[None], seen[None], outputs.mean.shape[1])
+    return _term(stats, noise, block) + _uncertain_outputs_term(
+        stats, noise, seen[:, None], outputs.variance
+    )
 
 
-def _of_spread(parts: Collapse, noise: Array, count: Array, variance: Array) -> Array:
-    """What it adds that `count` outputs of each row have this `variance`, with their entropy."""
-    projection = parts.projection
-    leverage = xp.sum(projection @ parts.covariance[0] * projection, axis=1) / noise
-    misfit = (1 - leverage[:, None]) * variance / noise
-    return 0.5 * xp.sum(count * (xp.log(2 * math.pi * math.e * variance) - misfit))
+def _uncertain_outputs_term(
+    stats: Statistics, noise: Array, count: Array, variance: Array
+) -> Array:
+    """The extra term, with the entropy, if `count` outputs of each row have this `variance`."""
+    projection = stats.projection
+    leverage = xp.sum(projection @ stats.covariance[0] * projection, axis=1) / noise
+    residual = (1 - leverage[:, None]) * variance / noise
+    return 0.5 * xp.sum(count * (xp.log(2 * math.pi * math.e * variance) - residual))
 
 
-def _term(parts: Collapse, noise: Array, sheet: Sheet) -> Array:
-    pull = parts.whiten @ (sheet.values.mT @ parts.psi1).mT
-    fitted = xp.sum(parts.covariance @ pull * pull, axis=(1, 2)) / noise
-    misfit = xp.sum(sheet.values**2, axis=(1, 2)) - fitted + sheet.count * parts.unexplained
-    volume = xp.sum(sheet.seen, axis=1) * xp.log(2 * math.pi * noise) + parts.log_det
-    return -0.5 * xp.sum(sheet.count * volume + misfit / noise)
+def _term(stats: Statistics, noise: Array, block: OutputBlock) -> Array:
+    projected = stats.whiten @ (block.values.mT @ stats.psi1).mT
+    fitted = xp.sum(stats.covariance @ projected * projected, axis=(1, 2)) / noise
+    residual = xp.sum(block.values**2, axis=(1, 2)) - fitted + block.count * stats.unexplained
+    normaliser = xp.sum(block.seen, axis=1) * xp.log(2 * math.pi * noise) + stats.log_det
+    return -0.5 * xp.sum(block.count * normaliser + residual / noise)
+
+
+def slopes(mapping: Mapping) -> Floats:
+    """The ARD weights of Eq. 5 times the kernel's variance: the prior mean squared gradient."""
+    n_dims = mapping.inducing.shape[1]
+    sloped = (k for k in summands(mapping.kernel) if isinstance(k, RBF | Linear))
+    return np.asarray(sum((k.variance.value * k.weights(n_dims) for k in sloped), np.zeros(n_dims)))
+
+
+def map_terms(kernel: Kernel, change: Callable[[Kernel], Kernel]) -> Kernel:
+    """Apply `change` to every part of the kernel that is not a sum or a product."""
+    return jax.tree.map(
+        change, kernel, is_leaf=lambda k: isinstance(k, Kernel) and not isinstance(k, Sum | Product)
+    )
+
+
+def lacks_lengthscale(term: Kernel) -> TypeGuard[ARDKernel]:
+    return getattr(term, "lengthscale", 0) is None
+
+
+def with_lengthscale(term: ARDKernel, by_input: Floats) -> Kernel:
+    """Set the term's lengthscales, taking from `by_input` those of its own columns."""
+    scales = Positive(by_input if term.columns is None else by_input[list(term.columns)])
+    return eqx.tree_at(lambda k: k.lengthscale, term, scales, is_leaf=lambda x: x is None)
+
+
+def rescale_inputs(mapping: Mapping, factors: Floats) -> Mapping:
+    """The equivalent mapping for inputs that have been multiplied by `factors`."""
+
+    def change(term: Kernel) -> Kernel:
+        if not isinstance(term, RBF | Linear):
+            return term
+        weights = np.asarray(term.weights(len(factors)))
+        return with_lengthscale(term, factors / np.sqrt(np.where(weights > 0, weights, 1)))
+
+    return Mapping(map_terms(mapping.kernel, change), mapping.inducing * factors, mapping.noise)
+
+
+def permute_inputs(mapping: Mapping, order: Ints) -> Mapping:
+    """The equivalent mapping for the inputs x[:, order]."""
+
+    def change(term: Kernel) -> Kernel:
+        if not isinstance(term, RBF | Linear):
+            return term
+        if term.columns is None:
+            return eqx.tree_at(lambda k: k.lengthscale.log, term, replace_fn=lambda a: a[order])
+        moved = copy.copy(term)
+        columns = tuple(np.argsort(order)[list(term.columns)].tolist())
+        object.__setattr__(moved, "columns", columns)  # `tree_at` cannot reach a static field.
+        return moved
+
+    return Mapping(map_terms(mapping.kernel, change), mapping.inducing[:, order], mapping.noise)

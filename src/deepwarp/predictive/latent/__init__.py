@@ -1,1 +1,1 @@
-"""The same for the latent model."""
+"""What a fitted latent variable model predicts, and what it reports about its layers."""

@@ -1,4 +1,4 @@
-"""What a fitted hierarchy tells of each of its latent layers."""
+"""The summary of each latent layer of a fitted hierarchy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,16 +11,16 @@ from deepwarp.exceptions import warn
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.posterior import Levels
-from deepwarp.models.collapsed.structure import explained, thresholds, usages
+from deepwarp.models.collapsed.relevance import relevances, thresholds, variance_explained
 
-COLLAPSED = 2.0  # the SNR at or under which a mapping has explained less than it has left
+_COLLAPSED_SNR = 2.0  # At or below this SNR, a mapping leaves more variance than it explains.
 
 
 class LatentLayer(NamedTuple):
     """One latent layer, with its dimensions sorted by relevance.
 
-    Its groups are the mappings that read it: the views for layer 0, and above that the groups of
-    the layer below.
+    Its groups are the mappings from it: the views for layer 0, and for a higher layer the groups of
+    dimensions of the layer below.
     """
 
     mean: Floats  # (rows, dims)
@@ -66,13 +66,13 @@ class LatentLayer(NamedTuple):
 
 
 def unplaced(layer: LatentLayer) -> Mask:
-    """(rows, dims): where others are placed, but this row is left at the prior's mean."""
+    """A (rows, dims) mask of the latents that the data left near the prior, unlike most rows'."""
     prior = layer.mean.var(axis=0) + layer.variance.mean(axis=0)
     return layer.variance > np.maximum(0.5 * prior, 4 * np.quantile(layer.variance, 0.05, axis=0))
 
 
 def position(value: object, count: int, name: str) -> int:
-    """An index from either end, as one from the start."""
+    """Check an index, which may be negative, and count it from the start."""
     if (
         isinstance(value, bool)
         or not isinstance(value, int | np.integer)
@@ -83,9 +83,9 @@ def position(value: object, count: int, name: str) -> int:
 
 
 def metric(layer: LatentLayer) -> Floats:
-    """Factors that give all dimensions the ARD weight of the first, down to a thousandth.
+    """Scale factors that give every dimension the ARD weight of the first, within a limit.
 
-    Summed over the views, so that a distance counts each of them alike.
+    The weights are summed over the views, so that a distance counts every view alike.
     """
     weights = layer.weights.sum(axis=0) + 1e-300
     return np.sqrt(np.clip(weights / weights[0], 1e-6, 1e6)) if layer.n_active else 1 + 0 * weights
@@ -109,22 +109,22 @@ def describe(
     column_names: Sequence[str],
 ) -> tuple[LatentLayer, ...]:
     described = []
-    for h, use in enumerate(usages(model, data, layers)[: len(model.latents)]):
+    for h, of_level in enumerate(relevances(model, data, layers)[: len(model.latents)]):
         names = [f"dim {q}" for q in range(layers[h - 1].mean.shape[1])] if h else column_names
-        by_output, by_group = np.zeros((len(names), use.weights.shape[1])), []
-        squares = explained(model, data, layers, h)
-        for link, (total, removed) in zip(levels[h], squares, strict=True):
-            by_output[link.outputs] = (removed / np.maximum(total, 1e-300)).T
+        by_output, by_group = np.zeros((len(names), of_level.weights.shape[1])), []
+        squares = variance_explained(model, data, layers, h)
+        for mapping, (total, removed) in zip(levels[h], squares, strict=True):
+            by_output[mapping.outputs] = (removed / np.maximum(total, 1e-300)).T
             by_group.append(removed.sum(axis=1) / max(total.sum(), 1e-300))
         groups = [f"group {g}" for g in range(len(by_group))] if h else view_names
         described.append(
             LatentLayer(
                 *layers[h],
                 groups=tuple(groups),
-                outputs=tuple(link.outputs for link in levels[h]),
-                weights=use.weights,
-                relevance=use.relevance,
-                snr=use.snr,
+                outputs=tuple(mapping.outputs for mapping in levels[h]),
+                weights=of_level.weights,
+                relevance=of_level.relevance,
+                snr=of_level.snr,
                 variance_explained=np.array(by_group),
                 variance_explained_by_output=by_output,
                 output_names=tuple(names),
@@ -134,21 +134,16 @@ def describe(
 
 
 def warn_of_collapse(layers: Sequence[LatentLayer]) -> None:
-    for h, layer in enumerate(layers):
-        if h and layer.snr.max() <= COLLAPSED:
-            message = (
+    first = layers[0]
+    if (weak := first.variance_explained.sum(axis=1) < 5 * thresholds(first.outputs)).any():
+        warn(
+            f"Layer 0 has collapsed for the view(s) {np.array(first.groups)[weak].tolist()}: "
+            "it explains next to none of their variance and takes the rest for noise. Their "
+            "columns may be unrelated; otherwise try more latent_dims or n_init."
+        )
+    for h, layer in enumerate(layers[1:], start=1):
+        if layer.snr.max() <= _COLLAPSED_SNR:
+            warn(
                 f"Layer {h} has collapsed: its signal-to-noise ratio is {layer.snr.max():.2g}, so "
                 f"it takes layer {h - 1} for noise. Use fewer layers, or raise min_snr."
             )
-        elif (
-            not h
-            and (weak := layer.variance_explained.sum(axis=1) < 5 * thresholds(layer.outputs)).any()
-        ):
-            message = (
-                f"Layer 0 has collapsed for the view(s) {np.array(layer.groups)[weak].tolist()}: "
-                "it explains next to none of their variance and takes the rest for noise. Their "
-                "columns may be unrelated; otherwise try more latent_dims or n_init."
-            )
-        else:
-            continue
-        warn(message)

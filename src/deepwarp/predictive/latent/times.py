@@ -1,4 +1,4 @@
-"""The times and sequences of the training rows, and those asked about later."""
+"""Parsing of the times and sequences that `fit` and `forecast` are given."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,18 @@ from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.data.validation import as_pandas, check_finite
-from deepwarp.models.collapsed.parents import Timeline
+from deepwarp.models.collapsed.priors import Timeline
 
 _KERNEL = "matern32+white"
-_LONGEST = 3000  # rows in a sequence: each latent dimension holds several such squares
+_MAX_SEQUENCE_ROWS = 3000  # Each latent dimension holds several square matrices of this size.
 
 
-class Clock(NamedTuple):
-    """The model counts time from `origin`, and dates in days."""
+class TimeIndex(NamedTuple):
+    """The conversion of times to numbers. They count from `origin`, and dates count in days."""
 
     origin: float
     dates: bool
-    names: tuple[str, ...]  # of the sequences
+    names: tuple[str, ...]  # the names of the sequences
 
     def read(self, times: object) -> Floats:
         values, dates = _as_numbers(times)
@@ -40,7 +40,7 @@ class Clock(NamedTuple):
         return self.names.index(str(sequence))
 
 
-def training_times(times: object, sequences: object, n_rows: int) -> tuple[Clock, Timeline]:
+def training_times(times: object, sequences: object, n_rows: int) -> tuple[TimeIndex, Timeline]:
     """Times may come in any order, and may repeat."""
     values, dates = _as_numbers(times)
     ids = np.zeros(n_rows, int) if sequences is None else np.asarray(sequences)
@@ -54,12 +54,12 @@ def training_times(times: object, sequences: object, n_rows: int) -> tuple[Clock
         raise ValueError(f"sequences has no value at row {np.argmin(numbers)}. Give it one.")
     if pd.Series(values).groupby(numbers).nunique().max() == 1:
         raise ValueError("No sequence has two different times. Fit without times.")
-    if (longest := np.bincount(numbers).max()) > _LONGEST:
+    if (longest := np.bincount(numbers).max()) > _MAX_SEQUENCE_ROWS:
         raise ValueError(
             f"A sequence has {longest} rows. The time prior costs the cube of that, and takes at "
-            f"most {_LONGEST}. Cut it into several with sequences=, or thin it."
+            f"most {_MAX_SEQUENCE_ROWS}. Cut it into several with sequences=, or thin it."
         )
-    clock = Clock(float(values.min()), dates, tuple(map(str, names)))
+    clock = TimeIndex(float(values.min()), dates, tuple(map(str, names)))
     return clock, Timeline.of(values - clock.origin, numbers)
 
 

@@ -1,4 +1,4 @@
-"""The priors of the parent layer Z, and KL(q(Z) || p(Z)) under each.
+"""The priors of the parent layer Z, standard normal or a GP over time, and q(Z) under each.
 
 Observed inputs need nothing here: they are exact, and have no KL term.
 """
@@ -10,23 +10,28 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.conditional import conditioned
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, one_by_one
 from deepwarp.models.collapsed.expectations import Normals
+from deepwarp.runtime.compiling import runnable
 
 
 def standard_kl(z: Normals, seen: Float[Array, " N"]) -> Float[Array, ""]:
-    """Under p(Z) = N(0, I)."""
+    """KL(q(Z) || N(0, I)), with a weight for each row."""
     return 0.5 * jnp.sum(seen @ (z.mean**2 + z.variance - 1 - jnp.log(z.variance)))
 
 
 class Timeline(NamedTuple):
-    """Whole sequences packed into B bins as long as the longest, so the cost is N L^2, not N^3."""
+    """The rows' times, with whole sequences packed into B bins of the longest one's length L.
 
-    rows: Ints  # (B, L); any row where a place is empty
+    The time prior then costs O(N L^2) instead of O(N^3).
+    """
+
+    rows: Ints  # (B, L), with an arbitrary row in an empty slot
     times: Floats  # (B, L)
-    sequences: Ints  # (B, L), and -1 where a place is empty
-    places: Ints  # (N,) where each row lies among the B L places
+    sequences: Ints  # (B, L), with -1 in an empty slot
+    places: Ints  # (N,), the position of each row among the B L slots
 
     @classmethod
     def of(cls, times: Floats, sequences: Ints) -> "Timeline":
@@ -49,8 +54,8 @@ class Timeline(NamedTuple):
 def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals, Float[Array, ""]]:
     """The marginals of q(Z) and its KL, under a GP over time for each dimension and sequence.
 
-    The best q(Z) is the prior conditioned on one pseudo-observation a row (Damianou et al. 2011),
-    so these `sites` are its parameters. K is never inverted, and times may repeat.
+    The optimal q(Z) is the prior conditioned on one pseudo-observation per row (Damianou et al.
+    2011), so these `sites` are its parameters. K is never inverted, and so times may repeat.
     """
 
     def of_bin(members: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -61,12 +66,40 @@ def smooth(kernel: Kernel, sites: Normals, timeline: Timeline) -> tuple[Normals,
         b = jnp.eye(len(t))[None] + root[:, :, None] * k[None] * root[:, None, :]
         inverse, log_det = inverse_and_log_det(b)
         alpha = root * jnp.einsum("qij,qj->qi", inverse, root * jnp.asarray(sites.mean)[rows].T)
-        mean, taken = alpha @ k, 1 - jnp.diagonal(inverse, axis1=1, axis2=2)
-        kl = 0.5 * (jnp.sum(log_det) + jnp.sum(alpha * mean - taken))
-        # diag(I - B^-1) = diag(B^-1 (B - I)), and only the second keeps its digits at weak sites.
+        mean, reduction = alpha @ k, 1 - jnp.diagonal(inverse, axis1=1, axis2=2)
+        kl = 0.5 * (jnp.sum(log_det) + jnp.sum(alpha * mean - reduction))
+        # diag(I - B^-1) = diag(B^-1 (B - I)), and only the second is accurate for weak sites.
         variance = jnp.sum(inverse * k[None] * root[:, None, :], axis=2) / root
         return mean.T, variance.T, kl
 
     mean, variance, kl = one_by_one(of_bin, timeline[:3])
     by_row = (a.reshape(-1, a.shape[-1])[timeline.places] for a in (mean, variance))
     return Normals(*by_row), jnp.sum(kl)
+
+
+class Dynamics(NamedTuple):
+    """q(Z) at any time: the GP of `kernel` conditioned on the `sites` of the training rows."""
+
+    kernel: Kernel
+    sites: Normals
+    times: Floats
+    sequences: Ints
+
+    def prior_variance(self) -> float:
+        diagonal = runnable(type(self.kernel).diagonal, self.kernel)
+        return float(np.mean(diagonal(self.kernel, self.times[:, None])))
+
+    def at(self, times: Floats, sequence: int) -> Normals:
+        rows = self.sequences == sequence
+        t, (mean, variance) = self.times[rows, None], (a[rows] for a in self.sites)
+        covariances = runnable(_covariances, self.kernel)(self.kernel, t, times[:, None])
+        (k, cross, prior), by_dimension = map(np.asarray, covariances), []
+        # As in Rasmussen and Williams (3.26), factorising I + W^1/2 K W^1/2 lets times repeat.
+        for y, root in zip(mean.T, variance.T**-0.5, strict=True):
+            factor = np.linalg.cholesky(np.eye(len(t)) + root[:, None] * k * root)
+            by_dimension.append(conditioned(factor, root * y, root[:, None] * cross.T, prior))
+        return Normals(*np.stack(by_dimension, axis=-1))
+
+
+def _covariances(kernel: Kernel, t: Array, new: Array) -> tuple[Array, Array, Array]:
+    return kernel(t, t), kernel(new, t), kernel.diagonal(new)

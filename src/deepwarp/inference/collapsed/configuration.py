@@ -1,4 +1,4 @@
-"""From the arguments of the 2013 model's estimators to a checked recipe."""
+"""The checked configuration of the 2013 model, resolved from an estimator's arguments."""
 
 import math
 import numbers
@@ -12,29 +12,29 @@ from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference import needs
 from deepwarp.models.collapsed.bound import Groups
 from deepwarp.models.collapsed.expectations import summands
-from deepwarp.models.collapsed.initialise import Plan
+from deepwarp.models.collapsed.initialise import HierarchySpec
 from deepwarp.models.collapsed.outputs import padded_rows
 from deepwarp.runtime import limits, memory
 
 _AUTO: dict[str, object] = {"n_inducing": 50, "init": "gplvm", "max_iter": 1500}
 _GREEDY = {"gplvm": True, "pca": False}
-_TOLERANCE, _SETTLING = 0.005, 100
-_STEPS = 4000  # of minibatches
+_TOLERANCE, _WARM_UP = 0.005, 100
+_MINIBATCH_STEPS = 4000
 
 
-class Recipe(NamedTuple):
-    plan: Plan
+class LatentConfig(NamedTuple):
+    spec: HierarchySpec
     greedy: bool  # whether each layer is trained before the next one starts from it
     n_init: int
     max_iter: int
     min_snr: float | None = None
     time_kernel: str | Kernel | None = None
     batch_size: int | None = None
-    tolerance: float = _TOLERANCE  # nats a row, gained in a round
-    settling: int = _SETTLING  # iterations in which a new layer has its noise held
+    tolerance: float = _TOLERANCE  # Training stops when a round gains fewer nats per row.
+    warm_up: int = _WARM_UP  # For so many iterations, a new layer's noise is fixed.
 
 
-def settle_recipe(
+def resolve_configuration(
     arguments: Mapping[str, object],
     auto: Mapping[str, object],
     view_names: Sequence[str],
@@ -42,15 +42,15 @@ def settle_recipe(
     n_inputs: int | None = None,
     *,
     n_columns: int = 1,
-) -> Recipe:
-    """Check the arguments, and fill in those that are "auto". `n_inputs` are observed ones."""
+) -> LatentConfig:
+    """Check the arguments and resolve those that are "auto". `n_inputs` counts observed inputs."""
     auto = _AUTO | dict(auto)
     given = {k: auto[k] if k in auto and is_auto(v) else v for k, v in arguments.items()}
     check_verbose(given["verbose"])
     if (batch_size := given.get("batch_size")) is not None:
         batch_size = min(as_count(batch_size, "batch_size"), len(padded_rows(n_rows)[0]))
         if is_auto(arguments["max_iter"]):
-            given["max_iter"] = max(_STEPS, -(-n_rows // batch_size))
+            given["max_iter"] = max(_MINIBATCH_STEPS, -(-n_rows // batch_size))
     listed = widths if _is_listed(widths := given["latent_dims"]) else [widths]
     dims = tuple(as_count(count, "latent_dims") for count in listed)
     if not dims:
@@ -58,41 +58,42 @@ def settle_recipe(
     memory.require([needs.of_latents(0, sum(dims))])
     # A tuple asks for the paper's hierarchy, whose bounds are to be compared between depths.
     is_flat = n_inputs is None and not _is_listed(widths)
-    is_planar = is_flat and given["scale"] != "view"  # new images are likelier without a plane
+    # Unseen images score better without a linear term.
+    has_linear = is_flat and given["scale"] != "view"
     inputs = dims if n_inputs is None else (*dims, n_inputs)
     groups = _groups(given["groups"], dims[: len(inputs) - 1])
     names = [list(view_names), *([str(g) for g in range(len(layer))] for layer in groups)]
     kernels = tuple(
-        tuple(_kernel(spec, inputs[h], planar=h > 0 or is_planar) for spec in level)
+        tuple(_kernel(spec, inputs[h], linear=h > 0 or has_linear) for spec in level)
         for h, level in enumerate(_by_mapping(given["kernel"], "kernel", names))
     )
-    most = len(padded_rows(n_rows)[0])
+    max_inducing = len(padded_rows(n_rows)[0])
     n_inducing = tuple(
-        tuple(min(as_count(m, "n_inducing"), most) for m in level)
+        tuple(min(as_count(m, "n_inducing"), max_inducing) for m in level)
         for level in _by_mapping(given["n_inducing"], "n_inducing", names)
     )
     if len(dims) == 1 and n_inputs is None:
         for name in ("init", "min_snr", "groups"):
             if arguments[name] not in (None, "auto", auto.get(name)):
                 warn_of_unused(name, "it is about upper layers, and latent_dims has one layer")
-    # The picture settles long before the bound does.
-    brisk = is_flat and is_auto(arguments["max_iter"]) and batch_size is None
+    # The embedding converges long before the bound does.
+    stop_early = is_flat and is_auto(arguments["max_iter"]) and batch_size is None
     shared_noise = as_flag(given["shared_noise"], "shared_noise")
-    return Recipe(
-        plan=Plan(dims, kernels, n_inducing, groups, shared_noise),
+    return LatentConfig(
+        spec=HierarchySpec(dims, kernels, n_inducing, groups, shared_noise),
         greedy=look_up(str(given["init"]), _GREEDY, "init"),
         n_init=as_count(given["n_init"], "n_init", limits.RESTARTS),
         max_iter=as_count(given["max_iter"], "max_iter", limits.STEPS),
-        min_snr=_floor(given.get("min_snr")),
+        min_snr=_check_min_snr(given.get("min_snr")),
         batch_size=batch_size,
-        tolerance=_TOLERANCE * (n_columns if brisk else 1),
-        settling=_SETTLING // 2 if brisk else _SETTLING,
+        tolerance=_TOLERANCE * (n_columns if stop_early else 1),
+        warm_up=_WARM_UP // 2 if stop_early else _WARM_UP,
     )
 
 
-def _kernel(spec: object, n_inputs: int, *, planar: bool) -> str | Kernel:
-    # An RBF alone pays dearly for a straight mapping, or for passing its input on.
-    spec = ("rbf+linear" if planar else "rbf") if is_auto(spec) else spec
+def _kernel(spec: object, n_inputs: int, *, linear: bool) -> str | Kernel:
+    # An RBF alone needs a large variance to fit a linear mapping or the identity.
+    spec = ("rbf+linear" if linear else "rbf") if is_auto(spec) else spec
     summands(as_kernel(spec).for_inputs(n_inputs))
     assert isinstance(spec, str | Kernel)
     return spec
@@ -119,10 +120,10 @@ def _groups(spec: object, dims: tuple[int, ...]) -> tuple[Groups, ...]:
 
 
 def _by_mapping(value: object, what: str, names: list[list[str]]) -> tuple[tuple[object, ...], ...]:
-    """One value for all, or an entry a layer, which may in turn have an entry a mapping."""
+    """Expand one value, or an entry per layer or per mapping, into an entry per mapping."""
     if isinstance(value, Mapping) and len(names) == 1:
         value = [value]
-    levels = _each(value, len(names), what, "layer(s) of mappings, counted from the data")
+    levels = _broadcast(value, len(names), what, "layer(s) of mappings, counted from the data")
     if isinstance(levels[0], Mapping) and set(levels[0]) == set(names[0]):
         levels = ([levels[0][name] for name in names[0]], *levels[1:])
     if any(isinstance(level, Mapping) for level in levels):
@@ -131,21 +132,21 @@ def _by_mapping(value: object, what: str, names: list[list[str]]) -> tuple[tuple
             f"{names[0]}. With more layers, write ({{...}}, value for the next, ...)."
         )
     return tuple(
-        _each(level, len(mappings), what, f"mapping(s) in layer {h}")
+        _broadcast(level, len(mappings), what, f"mapping(s) in layer {h}")
         for h, (level, mappings) in enumerate(zip(levels, names, strict=True))
     )
 
 
-def _each(value: object, count: int, what: str, things: str) -> tuple[object, ...]:
+def _broadcast(value: object, count: int, what: str, noun: str) -> tuple[object, ...]:
     if _is_listed(value) and len(value) != count:
         raise ValueError(
-            f"{what} has {len(value)} entries, but the model has {count} {things}. Give one "
+            f"{what} has {len(value)} entries, but the model has {count} {noun}. Give one "
             "value for all, or one for each."
         )
     return tuple(value) if _is_listed(value) else (value,) * count
 
 
-def _floor(value: object) -> float | None:
+def _check_min_snr(value: object) -> float | None:
     if value is None:
         return None
     if not isinstance(value, numbers.Real) or value is True or value <= 0 or not value < math.inf:

@@ -1,1 +1,0 @@
-"""The usual kernels with their gradients written out, so that nothing is compiled."""

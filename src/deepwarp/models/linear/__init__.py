@@ -1,1 +1,0 @@
-"""Linear models of a whole table, whose guesses at its gaps are stacked with the latent model's."""
