@@ -15,8 +15,8 @@ from latent_common import neighbour_errors, usps
 
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
-from deepwarp.models.collapsed.optimisation import step_sizes
 from deepwarp.models.collapsed.initialise import Plan, with_layer
+from deepwarp.models.collapsed.optimisation import step_sizes
 from deepwarp.models.collapsed.outputs import compressed, sheets
 from deepwarp.models.collapsed.posterior import marginals
 from deepwarp.models.collapsed.relevance import usages

@@ -1,4 +1,4 @@
-"""Checks of single arguments."""
+"""Validation of single arguments, and the lookup of names that a user typed."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -45,10 +45,13 @@ def as_generator(random_state: Seed) -> np.random.Generator:
 
 
 def by_output(value: object, names: Sequence[str], argument: str, default: object) -> list[object]:
-    """One value for all outputs, or a dict by name or position. Any other gets `default`."""
+    """Return one value per output, from a single value or a dict by name or position.
+
+    Outputs that the dict leaves out get `default`.
+    """
     if not isinstance(value, Mapping):
         return [value] * len(names)
-    positions = {str(k): k for k in range(len(names))}  # as text, which a model file makes of keys
+    positions = {str(k): k for k in range(len(names))}  # A model file stores dict keys as text.
     values, given = [default] * len(names), set[int]()
     for key, entry in value.items():
         output = names.index(key) if key in names else positions.get(str(key))
@@ -63,22 +66,22 @@ def by_output(value: object, names: Sequence[str], argument: str, default: objec
 
 
 def one_or_each(names: Sequence[str], values: Sequence[object]) -> object:
-    """The value of all outputs or, if they differ, a dict by output."""
+    """Return the value that all outputs share or, if they differ, a dict by output."""
     return values[0] if len(set(map(repr, values))) == 1 else dict(zip(names, values, strict=True))
 
 
 def look_up(name: str, known: Mapping[str, Entry], what: str) -> Entry:
-    """The entry of `known` for `name`, whatever its case, hyphens and underscores."""
-    for key, thing in known.items():
+    """Return the entry of `known` for `name`, ignoring case, hyphens and underscores."""
+    for key, entry in known.items():
         if _lookup_key(key) == _lookup_key(name):
-            return thing
+            return entry
     near = get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise ValueError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known)}.")
 
 
 def normalise_name(name: str) -> str:
-    """A name without its letter case and stray spaces, or the mark that NumPy puts first."""
+    """Fold the case and spaces of a name, and drop the "# " that NumPy puts before a header."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 

@@ -1,4 +1,4 @@
-"""The kinds of array, by name, and an even sample of positions."""
+"""Type aliases for arrays, and evenly spaced indices."""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -16,14 +16,15 @@ Matrix = Annotated[Floats, 2]
 Matrices = Annotated[Floats, 3]
 Indices = Annotated[Ints, 1]
 
-# NumPy's between compiled calls, and JAX's within one. The two libraries share no type.
+# A tensor is a NumPy array between compiled calls and a JAX array within one. The two libraries
+# share no type.
 Tensor: TypeAlias = Any
-# A table or a column as a user gives it: of NumPy, pandas, Polars or Arrow, or as lists.
+# A frame is a table or a column as a user gives it: NumPy, pandas, Polars, Arrow or lists.
 Frame: TypeAlias = Any
 
 
 def evenly_spaced(count: int, most: int) -> Ints:
-    """At most so many positions, evenly from the first to the last."""
+    """Return up to `most` indices from the first to the last of `count` items."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 

@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the user's own line, and the remedies that messages suggest."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ _HOME = os.path.dirname(__file__) + os.sep
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Issue a warning at the outermost call into this package."""
     frame: FrameType | None = sys._getframe()
     level = outermost = 1
     while frame is not None:
@@ -19,7 +20,7 @@ def warn(message: str, kind: type[Warning] = UserWarning) -> None:
 
 
 class UnusedArgumentWarning(UserWarning):
-    pass
+    """An argument has no effect. That is no error, since a grid search may well give one."""
 
 
 def warn_of_unused(name: str, reason: str) -> None:
@@ -27,6 +28,8 @@ def warn_of_unused(name: str, reason: str) -> None:
 
 
 class Remedy(StrEnum):
+    """Advice for a misread file, worded for Python. The command replaces each with its flags."""
+
     ENCODING = "read it with pandas, giving its encoding"
     HEADER = "read it with pandas and header=0"
     NO_HEADER = "read it with pandas and header=None"

@@ -5,7 +5,7 @@ import pytest
 
 SCRIPT = """
 import signal, time
-from deepwarp.cli.interrupts import stopping_promptly
+from deepwarp.cli.interrupts import prompt_interrupts
 
 class Finalised:
     def __del__(self):
@@ -22,7 +22,7 @@ def in_an_import():
         raise ImportError("initialization failed") from error
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with stopping_promptly():
+with prompt_interrupts():
     {}()
 """
 

@@ -9,21 +9,21 @@ from pathlib import Path
 
 MAX_BYTES = 2**28
 _ENTRIES, _STAMP = "*-cache", "deepwarp-checked"
-_ZSTD = b"\x28\xb5\x2f\xfd"  # JAX packs with this if it is installed, and otherwise with zlib
+_ZSTD = b"\x28\xb5\x2f\xfd"  # JAX uses zstd if it is installed, and otherwise zlib.
 
 
 def use_compilation_cache() -> None:
-    """In a folder that only this user can write, unless JAX has been given one."""
+    """Cache in a folder that only this user can write, unless JAX has been given one."""
     from platformdirs import user_cache_path
 
     from deepwarp.runtime.backend import configure
 
     given = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     folder = user_cache_path("deepwarp") / "compiled" if given is None else Path(given)
-    with suppress(OSError):  # a read-only home only costs time
+    with suppress(OSError):  # A read-only home folder only costs time.
         if given is None:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # What is in the cache gets executed.
+            # The cache holds code that is executed, so nobody else may write to it.
             status = folder.stat()
             if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
                 return
@@ -35,7 +35,7 @@ def use_compilation_cache() -> None:
 
 
 def prune(folder: Path) -> None:
-    """Down to `MOST_BYTES`, starting with the entries that have lain unused for longest."""
+    """Shrink the cache to `MAX_BYTES`, removing the least recently used entries first."""
     entries, total = {path: path.stat() for path in folder.glob(_ENTRIES)}, 0
     for path in sorted(entries, key=lambda p: -max(entries[p].st_atime, entries[p].st_mtime)):
         if (total := total + entries[path].st_size) > MAX_BYTES:
@@ -43,18 +43,18 @@ def prune(folder: Path) -> None:
 
 
 def repair(folder: Path) -> None:
-    """Remove entries that were cut short, since JAX never writes over one. Each is read once."""
+    """Remove truncated entries, which JAX never overwrites. Each entry is checked once."""
     stamp, start = folder / _STAMP, time.time() - 1
     checked = stamp.stat().st_mtime if stamp.exists() else 0
     if new := [path for path in folder.glob(_ENTRIES) if path.stat().st_mtime >= checked]:
         for path in new:
-            if not _is_whole(path.read_bytes()):
+            if not _is_intact(path.read_bytes()):
                 path.unlink(missing_ok=True)
         stamp.touch()
         os.utime(stamp, (start, start))
 
 
-def _is_whole(packed: bytes) -> bool:
+def _is_intact(packed: bytes) -> bool:
     try:
         if not packed.startswith(_ZSTD):
             return bool(zlib.decompress(packed))

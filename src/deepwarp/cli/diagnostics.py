@@ -1,24 +1,31 @@
-"""Signs, in the order of a table's rows or in its scores, that held-out scores mislead."""
+"""Warnings that held-out scores mislead, from the order of the rows or from the scores."""
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from deepwarp.analysis.scores import class_codes, class_scores, row_scores
 from deepwarp.analysis.validation import OURS, HeldOut
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.estimators.supervised import Supervised, fitted_of
+from deepwarp.exceptions import warn
+from deepwarp.predictive.distribution import of_output
 
 _MAX_ROWS = 5000
-_MAX_DUMMIES = 12  # values of an input, up to which each gets its own effect
+_MAX_DUMMIES = 12  # An input with at most this many values is also dummy-coded.
+_MAX_TRAINING_SHARE = 0.02  # A smaller share of training rows flatters no score.
 _TIME_NAME = re.compile(
     r"(^|[^a-z])(year|month|week|day|date|time|timestamp|hour)s?($|[^a-z])", re.I
 )
 
 
 def ordering_warnings(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
-    """Whether the rows look ordered in time, which a random split ignores."""
+    """Warn if the rows look ordered in time, which a random split ignores."""
     risk = "Random held-out rows flatter a model of data that drift"
     for name, column in x.items():
         dated = types.is_datetime64_any_dtype(column)
@@ -32,19 +39,19 @@ def ordering_warnings(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
     x, y = x.iloc[:_MAX_ROWS], y.iloc[:_MAX_ROWS]
     if len(y) < 30 or not types.is_numeric_dtype(y) or y.nunique() < 2 or _is_sorted(y):
         return
-    chance, alike = 1 / len(y) ** 0.5, y.rank().autocorr()
-    if alike < max(0.5, 4 * chance) or _is_sweep(x):
+    standard_error, lag_one = 1 / len(y) ** 0.5, y.rank().autocorr()
+    if lag_one < max(0.5, 4 * standard_error) or _is_sweep(x):
         return
-    if _ridge_residuals(x, y.rank()).autocorr() > max(0.4, 3 * chance):
+    if _ridge_residuals(x, y.rank()).autocorr() > max(0.4, 3 * standard_error):
         yield (
-            f"Neighbouring rows have like targets (correlation {alike:.2f}), more than their "
+            f"Neighbouring rows have like targets (correlation {lag_one:.2f}), more than their "
             f"inputs account for, so they look ordered in time or in groups. {risk}: give "
             "--split time to score on the last rows, or --split group:COLUMN."
         )
 
 
 def _is_sweep(x: pd.DataFrame) -> bool:
-    """Whether the rows run along a single input, or through a grid of settings."""
+    """Return whether the rows run along a single input, or through a grid of settings."""
     if x.shape[1] == 1:
         return types.is_numeric_dtype(x.iloc[:, 0]) and _is_sorted(x.iloc[:, 0].dropna())
     codes = x.apply(lambda column: pd.factorize(column)[0])
@@ -53,7 +60,7 @@ def _is_sweep(x: pd.DataFrame) -> bool:
 
 
 def _ridge_residuals(x: pd.DataFrame, y: pd.Series) -> pd.Series:
-    """The leave-one-out errors of a ridge regression."""
+    """Return the leave-one-out residuals of a ridge regression."""
     numbers = x.select_dtypes("number").iloc[:, :200]
     few = x.loc[:, x.nunique() <= _MAX_DUMMIES].iloc[:, :50].astype("category")
     parts = [numbers, numbers.rank(), *(pd.get_dummies(c, dtype=float) for _, c in few.items())]
@@ -61,8 +68,8 @@ def _ridge_residuals(x: pd.DataFrame, y: pd.Series) -> pd.Series:
     u, s, _ = np.linalg.svd(((z - z.mean()) / z.std()).fillna(0), full_matrices=False)
     centred, errors = (y - y.mean()).to_numpy(), []
     for penalty in np.logspace(-4, 3, 8):
-        kept = u * s**2 / (s**2 + penalty)
-        errors.append((centred - kept @ (u.T @ centred)) / (1 - (kept * u).sum(axis=1)))
+        smoother = u * s**2 / (s**2 + penalty)
+        errors.append((centred - smoother @ (u.T @ centred)) / (1 - (smoother * u).sum(axis=1)))
     return pd.Series(min(errors, key=np.linalg.norm))
 
 
@@ -96,3 +103,38 @@ def score_warnings(held: HeldOut) -> Iterator[str]:
             verdict = "was not clearly better" if lead > -2 * (error or 0) else "did worse"
             yield f"On held-out rows the model {verdict} than {what}."
             return
+
+
+def score_rows(
+    model: Supervised, inputs: EncodedRows, y: pd.DataFrame, counts: Counter[str]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each target's scores by row, and add to `counts` what may call for a warning."""
+    fitted = fitted_of(model)
+    if hasattr(model, "classes_"):
+        name, y = y.columns[0], class_codes(model.classes_, y.iloc[:, 0])
+        counts["unknown"] += (y < 0).sum()
+        yield name, class_scores(fitted.probabilities(inputs), y)
+    else:
+        for k, (name, values) in enumerate(y.items()):
+            if (given := values.notna().to_numpy()).any():
+                distribution = of_output(fitted.distribution(inputs.take(given)), k)
+                scores = row_scores(distribution, values[given])
+                counts["ruled out"] += np.isinf(scores["nll"]).sum()
+                yield name, scores
+    known, compared = fitted.count_known(inputs, y)
+    flagged = sum(map(bool, model.flag_rows(inputs)))
+    counts.update(rows=len(y), known=known, compared=compared, flagged=flagged)
+
+
+def warn_of_scored_rows(counts: Counter[str], n_rows: int) -> None:
+    if counts["ruled out"]:
+        warn(INFINITE_NLL)
+    if unknown := counts["unknown"]:
+        warn(f"{unknown} row(s) are of a class that the model lacks.")
+    if n_unlabelled := n_rows - counts["rows"]:
+        warn(f"{n_unlabelled} row(s) without a target were set aside.")
+    if (known := counts["known"] / max(counts["compared"], 1)) > _MAX_TRAINING_SHARE:
+        warn(
+            f"{known:.0%} of these rows are among the model's training rows, so the scores flatter "
+            "it. Score on new rows, or read the held-out scores of `deepwarp fit`."
+        )

@@ -21,24 +21,26 @@ from deepwarp.cli.commands.predict import predict
 from deepwarp.cli.commands.sobol import sobol
 from deepwarp.cli.commands.suggest import suggest
 from deepwarp.cli.interrupts import prompt_interrupts
+from deepwarp.cli.options import with_option_groups
 from deepwarp.cli.terminal import in_flags, say
+from deepwarp.exceptions import warn
 
-# It saves a third of compiling. XLA takes it only for a whole process, so the library goes without.
+# This flag saves a third of the compile time. XLA takes it only for a whole process, so the command
+# sets it and the library does not.
 NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
 class Command(TyperCommand):
-    """Of several values for a flag that takes one, the last counts, but never in silence."""
+    """Warns when a flag that takes one value is repeated, since only the last counts."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
             if count > 1 and not (option.multiple or is_switch):
-                warnings.warn(
+                warn(
                     f"{option.opts[0]} was given {count} times, but takes one value. Only the "
-                    f"last, {values[str(option.name)]!r}, is used.",
-                    stacklevel=1,
+                    f"last, {values[str(option.name)]!r}, is used."
                 )
         return super().parse_args(ctx, args)
 
@@ -51,7 +53,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (fit, predict, evaluate, embed, impute, suggest, sobol):
-    app.command(cls=Command)(command)
+    app.command(cls=Command)(with_option_groups(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -77,7 +79,7 @@ def _print_warning(shown: set[str], message: Warning | str, *_: object, **__: ob
 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake exits with 2, a fit that fails with 1, and neither with a traceback."""
-    if arguments is None:  # in a process of our own, collecting would take a fifth of a short run
+    if arguments is None:  # Garbage collection would take a fifth of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         os.environ.setdefault("XLA_FLAGS", NO_UNROLLING)
@@ -90,7 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
         reason = f"Cannot read {error.filename}: {error.strerror}." if unreadable else error  # type: ignore[union-attr]
         say(f"Error: {in_flags(reason)}", aside=True)
         if isinstance(error, ConnectionAbortedError):
-            os._exit(1)  # an orderly exit would wait for the process that has gone
+            os._exit(1)  # An orderly exit would wait for the process that has gone.
         sys.exit(1 if isinstance(error, FloatingPointError) else 2)
     except MemoryError as error:
         from deepwarp.runtime.memory import DeviceMemoryError

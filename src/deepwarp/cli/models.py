@@ -1,6 +1,5 @@
-"""A saved model, and the columns of a new table that it reads."""
+"""A saved model, the rows that it is asked about, and the columns that it adds to them."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -28,14 +27,14 @@ from deepwarp.estimators.supervised import (
     open_for_model,
     target_names,
 )
-from deepwarp.exceptions import warn_of_unused
+from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.predictive.distribution import KEPT_ROWS, mean_and_std
 
 _GRID_SIDE, _MAX_GRID_SIDE = 100, 3000
 
 
 def load_model(path: Path) -> Supervised:
-    """A model that predicts."""
+    """Load a model that predicts a target."""
     if not isinstance(model := load(path), Supervised):
         raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
     return model
@@ -50,8 +49,8 @@ def load_regressor(path: Path) -> DeepGPRegressor:
 def predictions(model: Supervised, inputs: EncodedRows, level: float) -> Mapping[str, ArrayLike]:
     if isinstance(model, DeepGPClassifier):
         p = model.predict_proba(inputs)
-        each = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
-        return {"predicted": model.classes_[p.argmax(axis=1)]} | each
+        by_class = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
+        return {"predicted": model.classes_[p.argmax(axis=1)]} | by_class
     distribution = fitted_of(model).distribution(inputs)
     values = (*mean_and_std(distribution), *distribution.interval(level))
     return per_target(model, dict(zip(("mean", "std", "lower", "upper"), values, strict=True)))
@@ -73,7 +72,7 @@ def explanations(model: Supervised, explanation: Explanation) -> Mapping[str, Ar
 
 
 def per_target(model: Supervised, columns: dict[str, Floats]) -> dict[str, Floats]:
-    """Of several outputs, each name starts with its output's."""
+    """Split the columns by output, if there are several, and prefix the outputs' names."""
     if not np.ndim(scale := fitted_of(model).units.y.scale):
         return columns
     targets = enumerate(target_names(model) or [f"y{k}" for k in range(len(scale))])
@@ -81,54 +80,53 @@ def per_target(model: Supervised, columns: dict[str, Floats]) -> dict[str, Float
 
 
 def with_columns(cells: pd.DataFrame, *groups: Mapping[str, ArrayLike]) -> pd.DataFrame:
-    """The table with ours after it. A group of ours whose name is taken gets a prefix."""
+    """Append groups of columns to a table. A group with a name that is taken gets a prefix."""
     for group in groups:
         while taken := [name for name in group if name in cells.columns]:
             group = {f"predicted_{name}": values for name, values in group.items()}
-            warnings.warn(
-                f"The table has a column {taken[0]!r}, so ours are {list(group)[:5]}.", stacklevel=1
-            )
+            warn(f"The table has a column {taken[0]!r}, so ours are {list(group)[:5]}.")
         cells = pd.concat([cells, pd.DataFrame(group, cells.index)], axis=1)
     return cells
 
 
 def batch_slices(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
-    """So few rows that each question about them finds their distribution still worked out."""
+    """Split rows into batches small enough for their predictive distribution to be cached."""
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def warn_of_flags(count: int, n_rows: int, more: str) -> None:
     if count:
-        warnings.warn(
+        warn(
             f"{count} of {n_rows} rows have a missing cell, an unseen category or an input "
-            f"outside the training range. {more}",
-            stacklevel=1,
+            f"outside the training range. {more}"
         )
 
 
 class Query(NamedTuple):
+    """The rows that `deepwarp predict` is asked about: those of a table, or a grid."""
+
     n_rows: int
-    # So many rows at a time, as they are written and as the model reads them.
-    pieces: Callable[[int], Iterator[tuple[pd.DataFrame, EncodedRows]]]
+    # This takes a batch size, and yields the rows both as written and as encoded.
+    batches: Callable[[int], Iterator[tuple[pd.DataFrame, EncodedRows]]]
 
 
-def table_query(model: Supervised, path: Path, reading: ReadOptions) -> Query:
-    rows = open_for_model(model, path, reading)
+def table_query(model: Supervised, path: Path, read_options: ReadOptions) -> Query:
+    rows = open_for_model(model, path, read_options)
 
-    def each(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
-        for block in rows.blocks() if rows.source.is_long else ():  # a bad cell is found at once
+    def batches(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
+        for block in rows.blocks() if rows.reader.is_long else ():  # A first pass finds bad cells.
             encode_table(model, block)
         for block in rows.blocks():
             inputs = encode_table(model, block)
-            for piece in batch_slices(len(block.cells), size):
-                yield block.cells.iloc[piece], inputs.take(piece)
+            for batch in batch_slices(len(block.cells), size):
+                yield block.cells.iloc[batch], inputs.take(batch)
 
-    return Query(rows.n_rows, each)
+    return Query(rows.n_rows, batches)
 
 
-def grid_query(model: Supervised, text: str, reading: ReadOptions) -> Query:
-    """From X,Y or X,Y:N."""
-    if reading != ReadOptions():
+def grid_query(model: Supervised, text: str, read_options: ReadOptions) -> Query:
+    """Parse X,Y or X,Y:N into a grid over two inputs."""
+    if read_options != ReadOptions():
         warn_of_unused("An option for reading a table", "--grid reads none")
     names, _, side = text.rpartition(":")
     if not (names and side.strip().lstrip("-").isdecimal()):
@@ -150,9 +148,9 @@ def grid_query(model: Supervised, text: str, reading: ReadOptions) -> Query:
         shown = ", ".join(f"{name}={cells[0]}" for name, cells in held.iloc[:, :8].items())
         say(f"Held at typical values: {shown}{', ...' * (held.size > 8)}.", aside=True)
 
-    def each(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
+    def batches(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
         for start in range(0, count**2, size):
             values = maps.grid(fitted, axes, count, np.arange(start, min(start + size, count**2)))
             yield maps.as_cells(encoding, values)[[*pair, *held]], EncodedRows.of(values)
 
-    return Query(count**2, each)
+    return Query(count**2, batches)

@@ -1,15 +1,23 @@
-"""What the commands share."""
+"""The options that several commands share, and the parsing of their values."""
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_origin
 
 import typer
 from typer.models import OptionInfo
+
+from deepwarp.cli.cache import use_compilation_cache
+from deepwarp.data.files.dialect import ReadOptions
+from deepwarp.exceptions import warn
+
+if TYPE_CHECKING:
+    from deepwarp.data.files.tables import Table
+
+Texts = list[str] | None  # the values of an option that may repeat
 
 
 def option(text: str, metavar: str) -> OptionInfo:
@@ -26,9 +34,7 @@ OutputPath = Annotated[
         "--output", "-o", metavar="OUT.csv", help="Or .tsv, .xlsx, .parquet; - for standard output."
     ),
 ]
-ReportPath = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Write a report.", show_default=False)
-]
+ReportPath = Annotated[Path | None, option("Write a report.", "FILE.html")]
 Seed = Annotated[
     int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes all that is random.")
 ]
@@ -38,36 +44,17 @@ Raw = Annotated[
 Force = Annotated[
     bool, typer.Option("--force", help="Replace a file that was changed, or is not this command's.")
 ]
-Jobs = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N", help="Independent fits at a time; -1 for all cores.", show_default=False
-    ),
-]
-Devices = Annotated[
-    str | None,
-    typer.Option(metavar="N", help="Split the rows between N devices, or all.", show_default=False),
-]
-CheckpointPath = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Keep the progress here, and go on from it.", show_default=False
-    ),
-]
-
 BoundsOption = Annotated[
-    list[str] | None,
+    Texts,
     option("NAME=LOW:HIGH[:STEP][:log][:int], NAME=VALUE or NAME=A,B,C. May repeat.", "RANGE"),
 ]
+LatentDims = Annotated[str | None, option("Such as 10, or 10,5 for two layers.", "N")]
+Scale = Annotated[str | None, option("column, or view for pixels and spectra.", "NAME")]
 Target = Annotated[str | None, option("Which output, of several.", "COLUMN")]
-
-if TYPE_CHECKING:
-    from deepwarp.data.files.dialect import ReadOptions
-    from deepwarp.data.files.tables import Table
 
 
 def parse_value(value: object) -> Any:
-    """An option's text as the estimator's argument: "4,2" is (4, 2) and "none" is None."""
+    """Convert an option's text to the estimator's argument: "4,2" is (4, 2) and "none" is None."""
     if not isinstance(value, str):
         return value
     if "," in value:
@@ -75,56 +62,111 @@ def parse_value(value: object) -> Any:
     return int(value) if value.isdecimal() else None if value.lower() == "none" else value
 
 
-def run_options(
-    n_jobs: int | None, devices: str | None, checkpoint: Path | None
-) -> tuple[dict[str, Any], bool]:
-    """The estimator's arguments, and whether this is the process that prints and writes."""
-    from deepwarp.runtime.distributed import is_follower
-    from deepwarp.training.context import mesh_of
+class DataOptions(NamedTuple):
+    """The options of `deepwarp fit` that give columns their roles and choose held-out rows."""
 
-    count = parse_value(devices)
-    if isinstance(count, int) and count > 1:
-        import jax
+    drop: Annotated[Texts, option("Leave a column out. May repeat.", "COLUMN")] = None
+    inputs: Annotated[Texts, option("Use only these columns.", "A,B,...")] = None
+    categorical: Annotated[Texts, option("Read as categories.", "A,B,...")] = None
+    split: Annotated[
+        str | None, option("To score on: random, time:COLUMN, group:COLUMN or blocks:X,Y.", "HOW")
+    ] = None
+    holdout: Annotated[
+        float | None, option("Score once, on this share of the rows; 0 skips scoring.", "SHARE")
+    ] = None
+    seed: Seed = 0
+    weights: Annotated[str | None, option("How many rows each counts as.", "COLUMN")] = None
+    noise: Annotated[
+        str | None, option("The noise's known std, or its column; 0 for a simulator.", "STD")
+    ] = None
 
-        if jax.config.values["jax_num_cpu_devices"] < 0:
-            with suppress(RuntimeError):  # too late, if JAX has started
-                jax.config.update("jax_num_cpu_devices", count)
-    leads = not is_follower(mesh_of(count))
-    return {"n_jobs": n_jobs, "devices": count, "checkpoint": checkpoint}, leads
+
+class StudyOptions(NamedTuple):
+    tables: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="TABLE...", help="A table or .h5ad for each view, and any sample sheet."
+        ),
+    ]
+    id_column: Annotated[
+        str | None, typer.Option("--id", metavar="COLUMN", help="The sample id to join on.")
+    ] = None
+    label: Annotated[
+        Texts, option("Copied to the output, not learned from. May repeat.", "COLUMN")
+    ] = None
+    covariate: Annotated[
+        Texts, option("Such as batch: the latents hold what it leaves. May repeat.", "COLUMN")
+    ] = None
+    counts: Annotated[
+        Texts, option("A table of raw counts, by its file's name. May repeat.", "VIEW")
+    ] = None
+    drop: Annotated[Texts, option("Leave a column out. May repeat.", "COLUMN")] = None
+    categorical: Annotated[Texts, option("Read as categories.", "COLUMN")] = None
+    transpose: Annotated[bool, typer.Option("--transpose", help="Samples are in columns.")] = False
+    model: Annotated[
+        Path | None, option("Use this model or, if it is not there, save to it.", "FILE")
+    ] = None
+    refit: Annotated[bool, typer.Option("--refit", help="Replace the model's file.")] = False
+    # The command fills these in from its other flags.
+    read_options: ReadOptions = ReadOptions()
+    time: str | None = None
+    sequence: str | None = None
+
+
+class RunOptions(NamedTuple):
+    n_jobs: Annotated[int | None, option("Independent fits at a time; -1 for all cores.", "N")] = (
+        None
+    )
+    devices: Annotated[str | None, option("Split the rows between N devices, or all.", "N")] = None
+    checkpoint: Annotated[
+        Path | None, option("Keep the progress here, and go on from it.", "DIR")
+    ] = None
+
+    def start(self) -> tuple[dict[str, object], bool]:
+        """Return the estimator's arguments, and whether this process prints and writes."""
+        from deepwarp.runtime.distributed import is_follower
+        from deepwarp.training.context import mesh_of
+
+        count = parse_value(self.devices)
+        if isinstance(count, int) and count > 1:
+            import jax
+
+            if jax.config.values["jax_num_cpu_devices"] < 0:
+                with suppress(RuntimeError):  # It is too late if JAX has started.
+                    jax.config.update("jax_num_cpu_devices", count)
+        return self._asdict() | {"devices": count}, not is_follower(mesh_of(count))
 
 
 def check_count(flag: str, count: int | None, most: int) -> None:
-    """Before the libraries are imported, so that the answer comes at once."""
+    """Check a limit before the slow imports, so that the error comes at once."""
     if count is not None and count > most:
         raise ValueError(f"{flag} may be at most {most:,}; got {count:,}.")
 
 
-def _parse_assignments(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:
-    """From a repeated NAME=VALUE."""
+def _parse_assignments(flag: str, texts: Texts, example: str) -> dict[str, str]:
+    """Parse a repeated option of the form NAME=VALUE."""
     given = dict[str, str]()
     for text in texts or ():
         name, equals, value = text.rpartition("=")
         if not equals or not value:
             raise ValueError(f"{flag} must look like {example}; got {text!r}.")
         if name.strip() in given:
-            warnings.warn(f"{flag} names {name!r} again. Only {value!r} is used.", stacklevel=1)
+            warn(f"{flag} names {name!r} again. Only {value!r} is used.")
         given[name.strip()] = value
     return given
 
 
-def parse_bounds(texts: list[str] | None) -> dict[str, object]:
+def parse_bounds(texts: Texts) -> dict[str, object]:
+    def parse(spec: str) -> object:
+        if ":" in spec:
+            return tuple(spec.split(":"))
+        return set(spec.split(",")) if "," in spec else spec
+
     specs = _parse_assignments("--bounds", texts, "speed=1:10 or site=north,south")
-    return {
-        name: tuple(spec.split(":"))
-        if ":" in spec
-        else set(spec.split(","))
-        if "," in spec
-        else spec
-        for name, spec in specs.items()
-    }
+    return {name: parse(spec) for name, spec in specs.items()}
 
 
-def parse_numbers(flag: str, texts: list[str] | None, example: str) -> dict[str, float]:
+def parse_numbers(flag: str, texts: Texts, example: str) -> dict[str, float]:
     try:
         return {
             name: float(value) for name, value in _parse_assignments(flag, texts, example).items()
@@ -136,7 +178,7 @@ def parse_numbers(flag: str, texts: list[str] | None, example: str) -> dict[str,
 
 
 def _read_options(
-    missing: Annotated[list[str] | None, option("Also marks a gap. May repeat.", "VALUE")] = None,
+    missing: Annotated[Texts, option("Also marks a gap. May repeat.", "VALUE")] = None,
     decimal: Annotated[str | None, option("The decimal mark: point or comma.", "NAME")] = None,
     dates: Annotated[str | None, option("The order of 03/04/20: dmy, mdy or ymd.", "ORDER")] = None,
     separator: Annotated[
@@ -149,10 +191,9 @@ def _read_options(
     skip: Annotated[int | None, option("Lines to pass over at the top.", "N")] = None,
     encoding: Annotated[str | None, option("Of a text file, such as cp1251.", "NAME")] = None,
     sheet: Annotated[str | None, option("Of a workbook.", "NAME")] = None,
-) -> "ReadOptions":
+) -> ReadOptions:
     from deepwarp.data.cells.dates import ORDERS
     from deepwarp.data.files.delimited import SEPARATORS
-    from deepwarp.data.files.dialect import ReadOptions
 
     if separator is None or len(separator) != 1 or separator in '"\r\n':
         separator = _choice("--separator", "tab" if separator == r"\t" else separator, SEPARATORS)
@@ -176,17 +217,33 @@ def _choice(flag: str, given: str | None, meanings: Mapping[str, str]) -> str | 
     return None if given is None else meanings[given.lower()]
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's first parameter, `reading`, with the options that make it."""
-    shared = inspect.signature(_read_options).parameters
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give Typer a flag for each `Annotated` field of a command's `NamedTuple` parameters.
+
+    The command is then called with the tuples. `ReadOptions` has the flags of `_read_options`.
+    """
+    groups = dict[str, tuple[Callable[..., object], list[str]]]()
+    flags = list[inspect.Parameter]()
+    for name, parameter in inspect.signature(command).parameters.items():
+        if not hasattr(group := parameter.annotation, "_fields"):
+            flags.append(parameter)
+            continue
+        make = _read_options if group is ReadOptions else group
+        fields = inspect.signature(make).parameters.values()
+        own = [field for field in fields if get_origin(field.annotation) is Annotated]
+        groups[name] = make, [field.name for field in own]
+        flags += own
 
     @functools.wraps(command)
-    def run(**given: Any) -> None:
-        command(_read_options(**{name: given.pop(name) for name in shared}), **given)
+    def run(**given: object) -> None:
+        for name, (make, fields) in groups.items():
+            given[name] = make(**{field: given.pop(field) for field in fields})
+        use_compilation_cache()
+        command(**given)
 
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    keywords = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run
 
 
@@ -197,7 +254,7 @@ def two_columns(table: "Table", text: str, example: str) -> list[str]:
 
 
 def listed_columns(table: "Table", texts: Sequence[str] | None) -> list[str]:
-    """The columns that a repeated option names, each time one or several with commas."""
+    """Return the columns that a repeated option names, singly or separated by commas."""
     parts = (name for text in texts or () for name in _names_in(table, text))
     return list(dict.fromkeys(table.find(name) for name in parts))
 

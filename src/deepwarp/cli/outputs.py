@@ -1,4 +1,9 @@
-"""The files that a command writes, and the one rule for what they may replace."""
+"""The files that a command writes, and the one rule for what they may replace.
+
+A command may replace its own unchanged output, which it recognises by a checksum. A table has no
+room for one, so it is kept in the user's cache and, where the system allows, in an extended
+attribute, which stays with the file in a container or on a shared disk.
+"""
 
 import hashlib
 import os
@@ -6,29 +11,33 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from deepwarp.cli.terminal import say
 from deepwarp.data.files.paths import check_writable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ATTRIBUTE = "user.deepwarp.written"
-_MAX_CHECKSUMS = 10_000  # in the cache
+_MAX_CHECKSUMS = 10_000
 
 
 def record_checksum(path: Path, command: str) -> None:
-    receipt, entry = _checksum(path, command), _checksum_path(path)
+    checksum, entry = _checksum(path, command), _checksum_path(path)
     if sys.platform == "linux":
         with suppress(OSError):
-            os.setxattr(path, _ATTRIBUTE, receipt)
+            os.setxattr(path, _ATTRIBUTE, checksum)
     with suppress(OSError):
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        entry.write_bytes(receipt)
+        entry.write_bytes(checksum)
         if len(entries := list(entry.parent.iterdir())) > _MAX_CHECKSUMS:
             for old in sorted(entries, key=os.path.getmtime)[: _MAX_CHECKSUMS // 10]:
                 old.unlink()
 
 
 def matches_checksum(path: Path, command: str) -> bool:
-    """Whether the file is, to the byte, as this command left it."""
+    """Return whether the file is, to the byte, as this command left it."""
     kept = []
     if sys.platform == "linux":
         with suppress(OSError):
@@ -51,11 +60,11 @@ def _checksum_path(path: Path) -> Path:
 
 
 class Format(NamedTuple):
-    """`endings` are those that name it. One that names no format at all is allowed too."""
+    """A kind of output. Besides its `endings`, any ending that names no known format is allowed."""
 
     endings: tuple[str, ...]
-    is_table: bool = False  # which may be gzipped, or go to standard output
-    estimators: tuple[str, ...] = ()  # of a model's file
+    is_table: bool = False  # A table may be gzipped, or go to standard output.
+    estimators: tuple[str, ...] = ()  # the classes that a model file may hold
 
 
 TABLE = Format((".csv", ".tsv", ".txt", ".xlsx", ".parquet"), is_table=True)
@@ -83,7 +92,7 @@ _KNOWN_ENDINGS = {
 
 
 class OutputFiles(NamedTuple):
-    """A file is replaced only if it is the command's own output and holds nothing else."""
+    """A command's outputs. A file is replaced only if it is that command's unchanged output."""
 
     command: str
     force: bool
@@ -93,7 +102,7 @@ class OutputFiles(NamedTuple):
         return self.by_flag[flag][0] if flag in self.by_flag else None
 
     def check(self, inputs: Iterable[Path | None]) -> None:
-        """Before any work. Not even `force` replaces one of the `inputs`."""
+        """Check the paths before any work. Not even `force` replaces one of the `inputs`."""
         named = {flag: path for flag in self.by_flag if (path := self.path(flag))}
         if len({path.resolve() for path in named.values()}) < len(named):
             raise ValueError(f"{', '.join(named)} must name different files.")
@@ -116,7 +125,7 @@ class OutputFiles(NamedTuple):
 
     @contextmanager
     def writing(self, flag: str) -> Iterator[Path]:
-        """The file is checked again, since someone may have typed into it during the work."""
+        """Check the file again, since someone may have edited it meanwhile, and then record it."""
         path, kind = self.by_flag[flag]
         assert path is not None
         if path != STANDARD_STREAM:
@@ -124,6 +133,16 @@ class OutputFiles(NamedTuple):
         yield path
         if path != STANDARD_STREAM and not kind.estimators:
             record_checksum(path, self.command)
+
+    def write_table(self, flag: str, table: "pd.DataFrame", *, raw: bool) -> None:
+        from deepwarp.data.files.writing import write_table
+
+        with self.writing(flag) as path:
+            write_table(path, table, raw=raw)
+
+    def say(self, text: str) -> None:
+        """Print a message, to standard error if the table goes to standard output."""
+        say(text, aside=self.path("-o") == STANDARD_STREAM)
 
     def _check_replaceable(self, flag: str, path: Path) -> None:
         if self.force or not path.is_file() or not path.stat().st_size:

@@ -1,4 +1,4 @@
-"""What the commands print. A user's text never reaches the terminal as a control code."""
+"""What the commands print. Messages name flags in place of Python's arguments."""
 
 import io
 import re
@@ -56,6 +56,7 @@ _CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def in_flags(message: object) -> str:
+    """Reword a message of the library so that it names the command's flags."""
     text = str(message)
     for python, command in _PHRASES.items():
         text = text.replace(python, command)
@@ -78,7 +79,7 @@ def _as_flag(match: re.Match[str]) -> str:
 
 
 def say(text: object = "", *, aside: bool = False) -> None:
-    """To standard output or, `aside`, to standard error."""
+    """Print to standard output or, `aside`, to standard error, with control codes escaped."""
     stream = sys.stderr if aside else sys.stdout
     shown = _CONTROL.sub(lambda code: ascii(code[0])[1:-1], str(text))
     encoding = stream.encoding or "utf-8"
@@ -87,7 +88,7 @@ def say(text: object = "", *, aside: bool = False) -> None:
 
 @contextmanager
 def recording_warnings() -> Iterator[list[str]]:
-    """Warnings are still shown, and are also kept for a report."""
+    """Show warnings as usual, and also record them for a report."""
     noted: list[str] = []
     show: Callable[..., None] = warnings.showwarning
 
@@ -102,7 +103,7 @@ def recording_warnings() -> Iterator[list[str]]:
 
 @contextmanager
 def silent(wanted: bool) -> Iterator[None]:
-    """For all but the first of several processes, which would each say the same. Errors show."""
+    """Silence all but the first of several processes, which say the same. Errors still show."""
     with (
         redirect_stdout(io.StringIO() if wanted else sys.stdout),
         warnings.catch_warnings(action="ignore" if wanted else None),

@@ -1,1 +1,1 @@
-"""From files and frames to the numbers that a model is fitted to."""
+"""Reading, validation and encoding of the data that a model is fitted to."""

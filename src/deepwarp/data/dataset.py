@@ -1,4 +1,9 @@
-"""The table that a model is fitted to: scaled, with its copies counted, in memory or on disk."""
+"""The scaled training data, in memory or on disk, with duplicate rows discounted.
+
+Equal rows may be replicates that agree by chance, or one record that was entered twice. Where the
+same inputs also show different targets, equal rows count as replicates. Where they never do, equal
+rows are more likely duplicates, which are no evidence that the noise is small.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -19,95 +24,102 @@ from deepwarp.data.validation import Bounds
 
 Groups = Ints
 
-_DIGITS = 5  # of scaled values, so that a copy that went through float32 is still one
+_DIGITS = 5  # Rounding the scaled values lets a duplicate match after a trip through float32.
 _REPLICATE_SHARE = (
     1 / 3
-)  # if this share of repeated settings show different targets, ties are chance
+)  # All ties count as chance if this share of repeated inputs show different targets.
 _MAX_DUPLICATION = (
-    1.25  # rows for each independent reading: so few mislead an exact GP, but no sparse one
+    # With fewer rows than this per independent observation, duplicates mislead an exact GP but not
+    # a sparse one.
+    1.25
 )
-_FEW_OBSERVATIONS = 16  # with many copies each, so few are an experiment and no slip
-FEW_DISTINCT_INPUTS = 5  # So few cannot predict one another.
+_FEW_OBSERVATIONS = 16  # So few distinct rows, each repeated often, are a designed experiment.
+FEW_DISTINCT_INPUTS = 5  # So few distinct inputs cannot predict one another.
 
-_MAX_ABS_INPUT = 1e3  # scaled by a sample, an outlier could lie far enough out to overflow float32
-_CHUNK_ROWS = 2**15  # rows of a spool at a time
+_MAX_ABS_INPUT = 1e3  # Under the sample's scaling, an outlier could overflow float32.
+_CHUNK_ROWS = 2**15  # rows read from a spool at a time
 
 
 def group_ids(*columns: ArrayLike) -> Groups:
-    """A number for each row, the same for equal rows, in order of first appearance."""
+    """Number the distinct rows in order of first appearance, and return each row's number."""
     table = np.nan_to_num(np.column_stack(columns).astype(np.float64) + 0.0, nan=np.pi * 1e300)
     _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[group]
 
 
 def independent_share(x: Floats, y: Floats, weight: Floats | None = None) -> Floats:
-    """For each scaled row, how much of an independent reading a unit of its weight is."""
-    setting, reading = _duplicate_groups(x, y)
-    value = group_ids(np.round(y, _DIGITS))[_first_rows(reading)]
+    """Return the fraction of each scaled row's weight that counts as independent evidence."""
+    input_id, row_id = _duplicate_groups(x, y)
+    value = group_ids(np.round(y, _DIGITS))[_first_rows(row_id)]
     copies, frequency = (
-        _group_sums(reading),
+        _group_sums(row_id),
         (_group_sums(value)[value] - 1) / max(len(value) - 1, 1),
     )
-    believed = partial(_effective_counts, setting=setting, reading=reading, frequency=frequency)
-    share = (believed(copies) / copies)[reading]
+    effective = partial(_effective_counts, input_id=input_id, row_id=row_id, frequency=frequency)
+    share = (effective(copies) / copies)[row_id]
     if weight is None:
         return share
-    # Weights keep their proportions, but cannot make more readings than as many copies would.
-    return share * min(believed(_group_sums(reading, weight)).sum() / (weight @ share), 1)
+    # Weights keep their proportions, but count for no more than as many duplicates would.
+    return share * min(effective(_group_sums(row_id, weight)).sum() / (weight @ share), 1)
 
 
 def _duplicate_groups(x: Floats, y: Floats) -> tuple[Groups, Groups]:
-    """Each row's setting, and its reading."""
-    setting = group_ids(np.round(x, _DIGITS))
-    return setting, group_ids(setting, np.round(y, _DIGITS))
+    """Group the rows by their inputs, and by their inputs and targets together."""
+    input_id = group_ids(np.round(x, _DIGITS))
+    return input_id, group_ids(input_id, np.round(y, _DIGITS))
 
 
 def _effective_counts(
-    counts: Floats, setting: Groups, reading: Groups, frequency: Floats
+    counts: Floats, input_id: Groups, row_id: Groups, frequency: Floats
 ) -> Floats:
-    """Of each reading's `counts`, how many are believed.
+    """Return how many of each distinct row's `counts` are independent observations.
 
-    `frequency` is the share of the other readings that have its target.
+    `frequency` is the share of the other distinct rows that have the same target.
     """
     least = counts / len(counts) if len(counts) <= _FEW_OBSERVATIONS else 1.0
-    if (counts % 1 == 0).all() and counts.max() < 2**53:  # the whole table may be repeated
+    if (counts % 1 == 0).all() and counts.max() < 2**53:  # The whole table may be repeated.
         counts = counts / np.gcd.reduce(counts.astype(np.int64))
-    varied = _has_other_target(setting, reading)
-    n_varied = len(np.unique(setting[varied[reading]]))
-    # A tie is evidence of copying only as far as it is unlikely, which one of rare events is not.
+    varied = _has_other_target(input_id, row_id)
+    n_varied = len(np.unique(input_id[varied[row_id]]))
+    # A tie is evidence of duplication only if it is unlikely, and ties in a common value are not.
     n_tied = np.sum((1 - frequency ** np.maximum(counts - 1, 0))[~varied & (counts > 1)])
     by_chance = min(n_varied / max(n_varied + n_tied, 1) / _REPLICATE_SHARE, 1)
-    believed = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
-    return np.maximum(believed, least)
+    effective = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
+    return np.maximum(effective, least)
 
 
 def replicate_groups(table: pd.DataFrame) -> Groups:
-    """A number for each row, shared by those with the same inputs, which are held out together.
+    """Number the rows so that those with equal inputs are held out together.
 
-    Each row has its own where the settings are too few to predict one another: new rows can then
-    only be more readings of the same ones.
+    Each row is its own group if there are too few distinct inputs to predict one another, since new
+    rows can then only repeat those inputs.
     """
     varying = table.loc[:, table.nunique(dropna=False) > 1]
     codes = [np.zeros(len(table)), *(pd.factorize(column)[0] for _, column in varying.items())]
     is_one_category = varying.shape[1] == 1 and varying.select_dtypes(["number", "datetime"]).empty
-    setting = group_ids(*codes)
+    input_id = group_ids(*codes)
     return (
-        np.arange(len(table)) if is_one_category or setting.max() < FEW_DISTINCT_INPUTS else setting
+        np.arange(len(table))
+        if is_one_category or input_id.max() < FEW_DISTINCT_INPUTS
+        else input_id
     )
 
 
 def deduplicate(x: Floats, y: Floats) -> tuple[Groups, Groups]:
-    """For a model without weights: the rows to fit to, and where among them each row has a copy."""
-    share, reading = independent_share(x, y), _duplicate_groups(x, y)[1]
+    """Return the rows to keep for a model without weights, and each row's index among them."""
+    share, row_id = independent_share(x, y), _duplicate_groups(x, y)[1]
     if len(share) < _MAX_DUPLICATION * share.sum():
         return np.arange(len(x)), np.arange(len(x))
-    turn = pd.Series(reading).groupby(reading).cumcount().to_numpy()
-    kept = np.flatnonzero(turn < np.round(_group_sums(reading, share))[reading])
-    return kept, _first_rows(reading[kept])[reading]
+    repeat = pd.Series(row_id).groupby(row_id).cumcount().to_numpy()
+    kept = np.flatnonzero(repeat < np.round(_group_sums(row_id, share))[row_id])
+    return kept, _first_rows(row_id[kept])[row_id]
 
 
 def deduplicate_samples(values: Floats) -> Groups:
-    """The same without a target. Only a column that hardly repeats shows that copies are such."""
+    """Return the rows to keep of a table without a target.
+
+    Equal rows count as duplicates only if some column has so many values that ties are unlikely.
+    """
     n_distinct = group_ids(values).max() + 1
     if (
         len(values) < _MAX_DUPLICATION * n_distinct
@@ -118,15 +130,15 @@ def deduplicate_samples(values: Floats) -> Groups:
 
 
 class DistinctRows(NamedTuple):
-    """Each distinct row once, with the weight of all its copies."""
+    """Each distinct row once, with the total weight of its duplicates."""
 
     rows: Observations
-    group: Groups  # where each of the given rows has gone
-    held_out: Floats  # the share of a row that leaves when it is left out to be scored
+    group: Groups  # each original row's index in `rows`
+    held_out: Floats  # the share of a row's weight that leave-one-out removes
 
 
 def merge_duplicates(rows: Observations) -> DistinctRows:
-    """Of one output."""
+    """Merge the equal rows of a single output."""
     group = group_ids(rows.x, rows.y, rows.sides)
     total = _group_sums(group, rows.weights)
     distinct = rows.rows(_first_rows(group))._replace(weight=total)
@@ -134,7 +146,8 @@ def merge_duplicates(rows: Observations) -> DistinctRows:
         with np.errstate(divide="ignore"):
             variance = total / _group_sums(group, rows.weights / rows.std[:, 0] ** 2)
         distinct = distinct._replace(std=np.sqrt(variance)[:, None])
-    # Beside other targets at its setting, a copy is a reading of its own. Otherwise all leave.
+    # Where its inputs also show other targets, a duplicate is a replicate and is left out alone.
+    # Otherwise all duplicates are left out together.
     varied = _has_other_target(group_ids(rows.x), group)
     return DistinctRows(distinct, group, np.where(varied, np.minimum(1 / total, 1), 1.0))
 
@@ -147,20 +160,20 @@ def _first_rows(group: Groups) -> Groups:
     return np.unique(group, return_index=True)[1]
 
 
-def _has_other_target(setting: Groups, reading: Groups) -> Mask:
-    """For each distinct reading, whether its setting has another."""
-    of_reading = setting[_first_rows(reading)]
-    return np.bincount(of_reading)[of_reading] > 1
+def _has_other_target(input_id: Groups, row_id: Groups) -> Mask:
+    """Return whether each distinct row's inputs also occur with another target."""
+    input_of_row = input_id[_first_rows(row_id)]
+    return np.bincount(input_of_row)[input_of_row] > 1
 
 
 class Units(NamedTuple):
-    """From the user's units to the model's. With one output, `y` has no axis."""
+    """The maps from the user's units to the model's. With one output, `y` has no axis."""
 
     x: Scaling
     y: Scaling
     bounds: tuple[Bounds, ...] | None = None  # by output, in the user's units
-    flows: tuple[InputFlow, ...] = ()  # that the user asked for, after the scaling of x
-    piles: tuple[Bounds, ...] | None = None  # as the bounds: the point masses that were found
+    flows: tuple[InputFlow, ...] = ()  # the user's own, applied after the scaling of x
+    piles: tuple[Bounds, ...] | None = None  # point masses at the ends of each output's range
 
     @property
     def n_outputs(self) -> int:
@@ -168,12 +181,12 @@ class Units(NamedTuple):
 
     @property
     def bound_array(self) -> Floats | None:
-        """The lower bounds and the upper ones, each shaped as `y` is. An open one is infinite."""
+        """The lower and upper bounds, each shaped as `y`. An open end is infinite."""
         return self._as_array(self.bounds)
 
     @property
     def point_masses(self) -> Floats | None:
-        """The same of the piles."""
+        """The lower and upper point masses, in the form of `bound_array`."""
         return self._as_array(self.piles)
 
     @property
@@ -197,23 +210,26 @@ class Units(NamedTuple):
 
 
 class Dataset(NamedTuple):
+    """Scaled observations. A table too long for memory has a sample here, and all rows on disk."""
+
     units: Units
     sample: Observations  # all rows, unless there is a spool
-    total: float  # how many rows they all count as
+    total: float  # the total weight of all rows
     densities: Floats  # as `Observations.densities`, of all rows
-    discount: Floats | float = 1.0  # on the sample's weights, for copies that they leave in
+    discount: Floats | float = 1.0  # a factor on the sample's weights that allows for duplicates
     spool: Spool | None = None
-    since_spooled: Scaling | None = None  # still to be applied to the spool's targets
+    spool_scaling: Scaling | None = None  # still to be applied to the spool's targets
     is_constant: bool = False  # whether all targets were equal
 
     @classmethod
     def in_memory(cls, units: Units, rows: Observations, *, evenly: bool = False) -> "Dataset":
-        """With the weight that the rows have as independent readings, or `evenly` its mean."""
+        """Scale the rows and discount duplicates. With `evenly`, all rows get the mean discount."""
         constant = bool(is_constant(rows.y).all())
         rows = _discount_noise_free_repeats(
             units.scaled(rows if rows.sides.any() else rows._replace(side=None))
         )
-        # Under a known noise, a weight says how precise a row is, and there is no noise to mistake.
+        # If the noise is known, a weight only gives a row's precision, and cannot bias an estimate
+        # of the noise.
         share = independent_share(
             rows.x, rows.y, rows.weight if np.isnan(rows.stds).any() else None
         )
@@ -233,11 +249,12 @@ class Dataset(NamedTuple):
         *,
         shared: bool,
     ) -> "Dataset":
+        """Scale the sample and the `rest` of the rows, and write them all to a temporary file."""
         blocks = map(units.scaled, chain([sample], rest))
-        return cls._written(units, units.scaled(sample), blocks, n_rows, shared=shared)
+        return cls._write_spool(units, units.scaled(sample), blocks, n_rows, shared=shared)
 
     @classmethod
-    def _written(
+    def _write_spool(
         cls,
         units: Units,
         sample: Observations,
@@ -259,20 +276,20 @@ class Dataset(NamedTuple):
 
     @property
     def log_jacobian(self) -> float:
-        """What a log density of all rows loses on the way to the user's units."""
+        """The term to subtract from a log density of all targets to give it in the user's units."""
         return float(self.densities @ np.log(np.ravel(self.units.y.scale)))
 
     @property
     def known_variance(self) -> Floats:
-        """By output, the mean variance of a known noise, which stands for that of a new row."""
+        """The mean known noise variance of each output, which is assumed for new rows."""
         return np.mean(self.sample.stds**2, axis=0, where=~np.isnan(self.sample.y))
 
     def distinct_rows(self) -> DistinctRows:
-        """The sample, as an exact GP takes it."""
+        """Return the sample with its duplicates merged, as an exact GP needs it."""
         return merge_duplicates(self.sample.weighted(self.discount))
 
     def subsample(self) -> "Dataset":
-        """The rows that a model may keep: all, or as many as a sample has."""
+        """Return the rows that a model may store: all, or a random sample of a long table."""
         (n_rows, width), rows = self.sample.x.shape, self.sample.weighted(self.discount)
         if self.spool is None and n_rows <= sample_size(width):
             return self
@@ -280,12 +297,12 @@ class Dataset(NamedTuple):
         return self.of_rows(rows.rows(np.sort(some)))
 
     def output(self, index: int) -> "Dataset":
-        return self._changed(self.units.output(index), lambda rows: rows.output(index))
+        return self._map_rows(self.units.output(index), lambda rows: rows.output(index))
 
     def where(self, kept: Callable[[Observations], Mask]) -> "Dataset":
-        return self._changed(self.units, lambda rows: rows.rows(kept(rows)))
+        return self._map_rows(self.units, lambda rows: rows.rows(kept(rows)))
 
-    def _changed(self, units: Units, change: Callable[[Observations], Observations]) -> "Dataset":
+    def _map_rows(self, units: Units, change: Callable[[Observations], Observations]) -> "Dataset":
         sample, spool = change(self.sample.weighted(self.discount)), self.spool
         if spool is None:
             return Dataset(units, sample, sample.total, sample.densities)
@@ -293,36 +310,36 @@ class Dataset(NamedTuple):
             self.unpacked(spool[at : at + _CHUNK_ROWS]) for at in range(0, len(spool), _CHUNK_ROWS)
         )
         alike = (_with_fields_of(sample, change(rows)) for rows in blocks)
-        return self._written(units, sample, alike, len(spool), shared=spool.is_shared)
+        return self._write_spool(units, sample, alike, len(spool), shared=spool.is_shared)
 
     def of_rows(self, rows: Observations) -> "Dataset":
-        """With others in the place of the sample, which have its discount in their weights."""
+        """Return a dataset of other rows, whose weights already include any discount."""
         return Dataset(self.units, rows, rows.total, rows.densities)
 
     def rescaled(self, scaling: Scaling) -> "Dataset":
-        """With the targets in other units."""
+        """Apply a further scaling to the targets."""
         return self._replace(
             units=self.units._replace(y=self.units.y.then(scaling)),
             sample=self.sample.in_units(scaling),
-            since_spooled=self.since_spooled.then(scaling) if self.since_spooled else scaling,
+            spool_scaling=self.spool_scaling.then(scaling) if self.spool_scaling else scaling,
         )
 
     def with_spread(self, spread: Floats) -> "Dataset":
-        """With each row as two halves, which lie so far below and above it."""
+        """Split each row into two of half the weight, `spread` below and above its target."""
         count = len(self.sample.y)
         twice = self.sample.weighted(0.5).rows(np.tile(np.arange(count), 2))
         steps = np.outer(np.repeat([-1.0, 1.0], count), spread) * (twice.sides == 0)
         return self._replace(sample=twice._replace(y=twice.y + steps), discount=1.0)
 
     def unpacked(self, numbers: Floats) -> Observations:
-        """Rows of the spool, with any leading axes."""
+        """Convert rows of the spool, which may have any leading axes, back to observations."""
         fields = _present_fields(self.sample)
         leaves = fields.values()
         parts = np.split(numbers, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=-1)
         shapes = ((*numbers.shape[:-1], *leaf.shape[1:]) for leaf in leaves)
         arrays: dict[str, Tensor] = dict(zip(fields, map(np.reshape, parts, shapes), strict=True))
         rows = Observations(**arrays)
-        return rows.in_units(self.since_spooled) if self.since_spooled else rows
+        return rows.in_units(self.spool_scaling) if self.spool_scaling else rows
 
 
 def _pack(rows: Observations) -> Floats:
@@ -341,7 +358,7 @@ def _present_fields(rows: Observations) -> dict[str, Tensor]:
 
 
 def _discount_noise_free_repeats(rows: Observations) -> Observations:
-    """A run without noise tells no more when it is repeated, or has more weight."""
+    """Give each noise-free input a total weight of 1, since repeating it adds no information."""
     if not (exact := (rows.stds == 0).all(axis=1)).any():
         return rows
     run = group_ids(rows.x, rows.stds)

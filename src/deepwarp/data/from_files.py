@@ -1,4 +1,4 @@
-"""From a file to inputs and targets, in the same way for the command and for `fit(path)`."""
+"""The inputs and targets of a training file, for both the command and `fit(path)`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -20,33 +20,36 @@ from deepwarp.exceptions import warn
 
 
 class ColumnRoles(NamedTuple):
-    """What is said of a file's columns, each by its name there."""
+    """The role of each of a file's columns, by its name there."""
 
     targets: Sequence[str]
     inputs: Sequence[str]
-    chosen: bool = False  # whether the inputs were asked for by name, and so all stay
+    explicit: bool = False  # whether the user named the inputs, so that none is dropped
     categorical: Sequence[str] = ()
     weights: str | None = None
     noise: str | None = None
-    known: object = None  # the noise, if no column has it
-    spoken_for: Mapping[str, str] = MappingProxyType({})  # inputs to leave out, and why
-    finds_levels: bool = True  # whether a long file's sample gets a row of each rare one
+    noise_std: object = None  # the known noise, if no column holds it
+    reserved: Mapping[str, str] = MappingProxyType({})  # inputs to leave out, and why
+    finds_levels: bool = True  # whether a long file's sample gets a row of each rare level
 
 
 class TrainingFile(NamedTuple):
     table: Table  # the stream's sample, with all columns
-    survey: Profile
+    profile: Profile
     stream: Stream
-    n_set_aside: int  # rows without a target
+    n_unlabelled: int  # rows without a target
 
 
 def read_training_file(
-    source: TableReader, roles: ColumnRoles, kind: Kind | None = None
+    reader: TableReader, roles: ColumnRoles, kind: Kind | None = None
 ) -> TrainingFile:
-    """Without a `kind`, the cells of a single target decide whether it holds numbers or classes."""
-    inputs = roles.inputs if source.is_long and roles.finds_levels else ()
-    worded = [name for name in inputs if name in roles.categorical or source.head.holds_text(name)]
-    sample, names = sample_file(source, roles.targets, worded, roles.categorical), roles.targets
+    """Read a sample of the file, choose its inputs, and stream the other rows.
+
+    Without a `kind`, the cells of a single target decide whether it holds numbers or classes.
+    """
+    inputs = roles.inputs if reader.is_long and roles.finds_levels else ()
+    textual = [name for name in inputs if name in roles.categorical or reader.head.holds_text(name)]
+    sample, names = sample_file(reader, roles.targets, textual, roles.categorical), roles.targets
     declared = as_categories(sample.table, roles.categorical)
     table, targets = extract_targets(declared, names, "number" if len(names) > 1 else kind)
     if empty := [name for name in names if targets[name].isna().all()]:
@@ -54,9 +57,9 @@ def read_training_file(
     y = targets if len(names) > 1 else targets[names[0]]
     levels = list(y.unique()) if y.ndim == 1 and not types.is_numeric_dtype(y) else None
     table = table.with_more_levels() if roles.finds_levels else table
-    surveyed = profile_columns(table, roles.inputs, roles.chosen, roles.spoken_for)
+    profile = profile_columns(table, roles.inputs, roles.explicit, roles.reserved)
     for leak in (
-        leak for _, column in targets.items() for leak in leakage_warnings(surveyed.x, column)
+        leak for _, column in targets.items() for leak in leakage_warnings(profile.x, column)
     ):
         warn(leak)
 
@@ -67,25 +70,29 @@ def read_training_file(
             if len(more):
                 yield _chunk(block, block, more if y.ndim == 2 else more[names[0]], roles)
 
-    first = _chunk(table, surveyed.x, y, roles)
-    if first.weight is not None:  # a level that only rows of weight zero have is not the model's
-        used = surveyed.x[first.weight > 0].select_dtypes("category")
+    first = _chunk(table, profile.x, y, roles)
+    # The model must not know a level that only rows of weight zero have.
+    if first.weight is not None:
+        used = profile.x[first.weight > 0].select_dtypes("category")
         for name, cells in used.items():
-            surveyed.x[name] = surveyed.x[name].cat.set_categories(sorted(cells.dropna().unique()))
+            profile.x[name] = profile.x[name].cat.set_categories(sorted(cells.dropna().unique()))
     width = None if table.has_header else len(table.columns)
     stream = Stream(first, rest if sample.is_partial else None, sample.count(y), width)
-    stream = stream._replace(dialect=table.dialect_of([*surveyed.x, *names]))
-    return TrainingFile(table, surveyed, stream, sample.n_rows - stream.n_rows)
+    stream = stream._replace(dialect=table.infer_dialect([*profile.x, *names]))
+    return TrainingFile(table, profile, stream, sample.n_rows - stream.n_rows)
 
 
 def extract_targets(
     table: Table, names: Sequence[str], kind: Kind | None, levels: Sequence[str] | None = None
 ) -> tuple[Table, pd.DataFrame]:
-    """The targets, on the rows that have any. The table keeps all, to name any by its place."""
+    """Return the table, masked to the rows that have a target, and those rows' targets.
+
+    The other rows stay in the table, so that errors can name a row by its place in the file.
+    """
     y = {}
-    if (others := table.witnesses) is not None:  # a row that is set aside may hold anything
+    if (others := table.context_rows) is not None:  # A row without a target may hold anything.
         usable = table._replace(cells=others).notna(names, as_numbers=kind == "number")
-        table = table._replace(witnesses=others[usable])
+        table = table._replace(context_rows=others[usable])
     for name in names:
         wanted = kind or ("text" if types.is_bool_dtype(table.cells[name]) else None)
         if (cells := table.column(name, wanted, levels or ())).dtype.kind == "M":
@@ -94,7 +101,7 @@ def extract_targets(
             )
         y[name] = cells if cells.dtype.kind == "f" else normalise_levels(cells, levels)
     kept = (frame := pd.DataFrame(y)).notna().any(axis=1).to_numpy()
-    return table._replace(kept=kept), frame[kept].reset_index(drop=True)
+    return table._replace(row_mask=kept), frame[kept].reset_index(drop=True)
 
 
 def no_target_error(source: str, name: str) -> ValueError:
@@ -102,6 +109,7 @@ def no_target_error(source: str, name: str) -> ValueError:
 
 
 def complete_column(table: Table, name: str, kind: Kind | None, purpose: str) -> pd.Series:
+    """Return a column that must have a value in every row."""
     if (cells := table.column(name, kind)).isna().any():
         raise ValueError(
             f"{table.source}, {_locate(table, int(cells.isna().argmax()))} has no {name!r}, which "
@@ -121,11 +129,11 @@ def _chunk(
         x,
         y,
         weight,
-        roles.known if std is None else std,
-        partial(_locate, table) if table.counted_by else None,
+        roles.noise_std if std is None else std,
+        partial(_locate, table) if table.index_unit else None,
     )
 
 
 def _locate(table: Table, row: int) -> str:
-    """Of a row among those that are kept."""
-    return table.place(row if table.kept is None else int(np.flatnonzero(table.kept)[row]))
+    """Name the place in the file of a row, given its position among the unmasked rows."""
+    return table.locate(row if table.row_mask is None else int(np.flatnonzero(table.row_mask)[row]))

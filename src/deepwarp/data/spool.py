@@ -15,10 +15,10 @@ from deepwarp.arrays import Floats
 
 @final
 class Spool:
-    """Append rows, then slice them. The file has no name, so that even kill -9 leaves nothing.
+    """Rows to append and then slice. The file has no name, so even kill -9 leaves nothing.
 
-    One that is `shared` has a name, by which a pickled copy in another process reads it. A
-    copy of any other is an array.
+    A `shared` spool has a named file, which a pickled copy in another process reads. Any other
+    spool is pickled as an array.
     """
 
     def __init__(self, n_rows: int, width: int, *, shared: bool = False) -> None:
@@ -41,7 +41,7 @@ class Spool:
         return object.__new__, (Spool,), (self._file.name, self.width, self._count)
 
     def __setstate__(self, state: tuple[str, int, int]) -> None:
-        # Windows lets a temporary file be opened again only as another such.
+        # Windows lets a temporary file be reopened only with O_TEMPORARY.
         flags = os.O_RDONLY | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
         self._open(os.fdopen(os.open(state[0], flags), "rb"), *state[1:], shared=True)
 
@@ -57,7 +57,7 @@ class Spool:
         self._count += len(rows)
 
     def __getitem__(self, rows: slice) -> Floats:
-        # Read, and not mapped: mapped pages would count as this process's memory.
+        # The file is read, since mapped pages would count towards this process's memory.
         start, stop, _ = rows.indices(self._count)
         with self._lock:
             self._file.seek(8 * start * self.width)
@@ -66,7 +66,7 @@ class Spool:
 
 
 def _close(file: IO[bytes]) -> None:
-    with suppress(OSError):  # a full disk has been reported already
+    with suppress(OSError):  # A full disk has been reported already.
         file.close()
 
 

@@ -1,4 +1,4 @@
-"""Checks of the user's data, made before anything is compiled."""
+"""Validation of the user's inputs, targets, weights, noise and bounds, before any training."""
 
 import numbers
 import re
@@ -22,7 +22,7 @@ from deepwarp.exceptions import warn
 
 FLOAT_ARRAY = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
 
-Sentinels = tuple[str, ...]  # what stands for a gap
+Sentinels = tuple[str, ...]  # the values that mark a missing cell
 
 _NEGATIVE_SENTINEL = re.compile(r"-99+(\.9+)?|-3276[78]")
 _SENTINEL = re.compile(rf"{_NEGATIVE_SENTINEL.pattern}|999+(\.9+)?|-200|-1")
@@ -34,7 +34,7 @@ MAX_CLASSES = 200
 
 
 class RowError(ValueError):
-    """Its message has the words "at row" and that row's position."""
+    """An error about one row. The message must contain "at row" and that row's position."""
 
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
@@ -55,7 +55,7 @@ def require_target(estimator: BaseEstimator, y: Sized | None, n_rows: int | None
 
 def validate_array(estimator: BaseEstimator, table: object, *, reset: bool) -> Floats:
     values = validate_data(estimator, table, reset=reset, **FLOAT_ARRAY)
-    check_finite(values, "X", getattr(estimator, "feature_names_in_", None), gaps=True)
+    check_finite(values, "X", getattr(estimator, "feature_names_in_", None), allow_nan=True)
     return values
 
 
@@ -78,14 +78,15 @@ def check_no_empty_columns(values: Floats, names: Sequence[str] | np.ndarray | N
 
 
 def abridged(labels: Sequence[str] | np.ndarray) -> str:
+    """List the first few labels for a message."""
     return ", ".join(map(str, labels[:8])) + (", ..." if len(labels) > 8 else "")
 
 
 def check_finite(
-    values: Floats, name: str, columns: Sequence[str] | None, *, gaps: bool = False
+    values: Floats, name: str, columns: Sequence[str] | None, *, allow_nan: bool = False
 ) -> None:
-    """Name the first value that is not finite. With `gaps`, NaN marks a missing cell."""
-    bad = np.isinf(values) if gaps else ~np.isfinite(values)
+    """Raise at the first value that is not finite, or with `allow_nan` at the first infinity."""
+    bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
     if not bad.any():
         return
     first = tuple(np.argwhere(bad)[0])
@@ -101,24 +102,24 @@ def check_finite(
 
 
 def as_sentinels(given: object) -> Sentinels:
-    """The argument `missing_values`."""
+    """Validate the argument `missing_values`, and return its entries as text."""
     if given is None:
         return ()
-    marks = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(mark, str | int | float | np.number) for mark in marks):
+    sentinels = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    if not all(isinstance(mark, str | int | float | np.number) for mark in sentinels):
         raise ValueError(
             f"missing_values must list numbers or text, such as [-999]; got {given!r}."
         )
-    return tuple(map(str, marks))
+    return tuple(map(str, sentinels))
 
 
-def mask_sentinels(values: Floats, marks: Sentinels) -> Floats:
-    numbers = pd.to_numeric(list(marks), errors="coerce")
-    return np.where(np.isin(values, numbers), np.nan, values) if marks else values
+def mask_sentinels(values: Floats, sentinels: Sentinels) -> Floats:
+    numbers = pd.to_numeric(list(sentinels), errors="coerce")
+    return np.where(np.isin(values, numbers), np.nan, values) if sentinels else values
 
 
 def as_pandas(rows: Frame) -> Frame:
-    """A frame or column of Polars or Arrow as a plain one of pandas. All else stays as it is."""
+    """Convert a Polars or Arrow frame or column to pandas. Anything else is returned unchanged."""
     rows = rows.to_pandas() if hasattr(rows, "to_pandas") else rows
     return to_numpy_backend(rows) if isinstance(rows, pd.DataFrame | pd.Series) else rows
 
@@ -127,24 +128,22 @@ def has_feature_names(rows: object) -> bool:
     return isinstance(rows, pd.DataFrame) and all(isinstance(c, str) for c in rows.columns)
 
 
-def as_table(frame: pd.DataFrame, source: str, marks: Sentinels) -> Table:
-    names = (
-        list(frame.columns)
-        if has_feature_names(frame)
-        else [f"x{j}" for j in range(frame.shape[1])]
-    )
+def as_table(frame: pd.DataFrame, source: str, sentinels: Sentinels) -> Table:
+    names = [*frame] if has_feature_names(frame) else [f"x{j}" for j in range(frame.shape[1])]
     if len(set(names)) < len(names):
         unique_names(source, names)
     cells = frame.set_axis(names, axis=1)
-    return Table(source, cells, ReadOptions(marks)).with_rows(cells)
+    return Table(source, cells, ReadOptions(sentinels)).with_cells(cells)
 
 
 def likely_sentinels(values: Floats) -> Iterator[float]:
-    """Those at either end of a column that lie far from its other values, or alone below zero."""
+    """Yield codes such as -999 that probably mark a missing value.
+
+    Instruments and older programs write them. Such a code lies at either end of the column, and is
+    far from the other values or is the only negative one.
+    """
     distinct = np.unique(values[~np.isnan(values)])
-    ends = [
-        end for end in (*distinct[:2], *distinct[2:][-2:]) if _SENTINEL.fullmatch(f"{end:.15g}")
-    ]
+    ends = list(filter(_looks_like_sentinel, (*distinct[:2], *distinct[2:][-2:])))
     for end in ends:
         if len(rest := np.setdiff1d(distinct, [end, *(e for e in ends if abs(e) > 1)])) < 2:
             continue
@@ -152,8 +151,13 @@ def likely_sentinels(values: Floats) -> Iterator[float]:
         if _NEGATIVE_SENTINEL.fullmatch(f"{end:.15g}"):
             if is_far or rest[0] >= 0:
                 yield float(end)
-        elif is_far and len(rest) > 3:  # as -1 and 999 are often true values
+        # -1 and 999 are often true values, so they need more evidence.
+        elif is_far and len(rest) > 3:
             yield float(end)
+
+
+def _looks_like_sentinel(value: float) -> bool:
+    return bool(_SENTINEL.fullmatch(f"{value:.15g}"))
 
 
 def describe_sentinel(name: str, values: Floats, code: float) -> str:
@@ -161,12 +165,10 @@ def describe_sentinel(name: str, values: Floats, code: float) -> str:
 
 
 def warn_of_sentinels(names: Iterable[str], values: Floats) -> None:
-    """`values` has a column for each name."""
+    """Warn of likely sentinels in `values`, which has a column for each name."""
     extremes = zip(np.fmin.reduce(values), np.fmax.reduce(values), strict=True)
     for name, column, ends in zip(names, values.T, extremes, strict=True):
-        for code in (
-            likely_sentinels(column) if any(_SENTINEL.fullmatch(f"{e:.15g}") for e in ends) else ()
-        ):
+        for code in likely_sentinels(column) if any(map(_looks_like_sentinel, ends)) else ():
             remedy = f"If that marks a missing cell, give missing_values=[{code:.15g}]."
             warn(f"{describe_sentinel(name, column, code)} {remedy}")
 
@@ -174,11 +176,10 @@ def warn_of_sentinels(names: Iterable[str], values: Floats) -> None:
 def target_observations(
     y: Floats, names: Sequence[str], weight: object, noise: object, bounds: Sequence[Bounds] | None
 ) -> Observations:
-    """Of these (rows, outputs), as yet without their inputs."""
+    """Combine the (rows, outputs) targets with their weights and noise. The inputs stay empty."""
     side = None if bounds is None else np.column_stack(list(map(_censoring_sides, y.T, bounds)))
-    return Observations(
-        y[:, :0], y, check_sample_weight(weight, len(y)), side, _known_noise(noise, names, y)
-    )
+    weights = check_sample_weight(weight, len(y))
+    return Observations(y[:, :0], y, weights, side, _known_noise(noise, names, y))
 
 
 def check_sample_weight(given: object, n_rows: int) -> Floats | None:
@@ -196,10 +197,10 @@ def check_bounds(given: object, names: Sequence[str]) -> tuple[Bounds, ...] | No
 
 def check_labels(labels: object) -> Labels:
     flat = column_or_1d(np.asarray(labels), warn=True)
-    if (gaps := pd.isna(flat)).any():
+    if (absent := pd.isna(flat)).any():
         raise RowError(
-            f"y contains NaN at row {gaps.argmax()} (counted from 0). Drop rows without a label.",
-            gaps.argmax(),
+            f"y contains NaN at row {absent.argmax()} (counted from 0). Drop rows without a label.",
+            absent.argmax(),
         )
     return flat
 
@@ -215,7 +216,7 @@ def unique_classes(labels: Labels) -> Labels:
 
 
 def check_repeats(rows: Observations) -> None:
-    """Without noise, equal inputs must have given equal targets."""
+    """Raise if noise-free rows have equal inputs but different targets."""
     for y, std in zip(rows.y.T, rows.stds.T, strict=True):
         if not len(exact := np.flatnonzero((std == 0) & ~np.isnan(y))):
             continue
@@ -230,7 +231,7 @@ def check_repeats(rows: Observations) -> None:
 
 
 def noise_by_output(given: object) -> object:
-    """A table of it as a dict: by its columns' names, or else by their positions."""
+    """Convert a table of noise levels to a dict by column name, or else by position."""
     if has_feature_names(table := as_pandas(given)) and table.shape[1] > 1:
         return dict(table.items())
     if not isinstance(given, Mapping) and (values := np.asarray(given)).ndim == 2:
@@ -239,6 +240,7 @@ def noise_by_output(given: object) -> object:
 
 
 def _known_noise(given: object, names: Sequence[str], y: Floats) -> Floats | None:
+    """Return the known standard deviation of each cell, or None if all noise is learned."""
     if not isinstance(given, Mapping) and np.asarray(given).shape[1:] not in ((), (len(names),)):
         raise ValueError(f"A table of noise needs a column for each of the {len(names)} output(s).")
     stds = np.full_like(y, np.nan)
@@ -272,14 +274,15 @@ def _as_bounds(given: object) -> Bounds:
 
 
 def _censoring_sides(y: Floats, bounds: Bounds) -> Floats:
-    low, high = np.array(bounds, np.float64)  # an open end is NaN, which no target passes
+    """Return -1 for a target on the lower bound, 1 on the upper bound, and otherwise 0."""
+    low, high = np.array(bounds, np.float64)  # An open end is NaN, so comparisons with it fail.
     fault = f"have a target outside target_bounds={bounds}"
     reject_rows(y, (y < low) | (y > high), fault, "Correct them, or widen the bounds")
     return 1.0 * (y == high) - (y == low)
 
 
 def _per_row(given: object, y: Floats, name: str) -> Floats:
-    """A number for each row. One without a target may lack it, and gets the largest."""
+    """Return one number per row. A row without a target may lack it, and gets the largest."""
     if isinstance(given, numbers.Real):
         given = np.full(len(y), given)
     finite = "allow-nan" if np.isnan(y).any() else True

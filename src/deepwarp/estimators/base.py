@@ -1,8 +1,7 @@
-"""What every estimator's fit goes through: its context, its seed and its checkpoint."""
+"""The base of every estimator: where a fit runs, its seed, its checkpoint, and its inputs."""
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
@@ -34,6 +33,7 @@ from deepwarp.data.validation import (
     mask_sentinels,
 )
 from deepwarp.estimators.saving import Saveable, plain_arguments
+from deepwarp.exceptions import warn
 from deepwarp.persistence.checkpoints import Checkpoint, predates
 from deepwarp.persistence.codec import checksum
 from deepwarp.runtime.distributed import broadcast_from_first, is_follower, require_same
@@ -57,51 +57,51 @@ class Estimator(Saveable):
         return tags
 
     def _fit_atomically(self, fit: Callable[[Self], None]) -> Self:
-        """So that a fit that fails changes nothing."""
+        """Fit a copy and then adopt its state, so that a fit that fails changes nothing."""
         fit(draft := copy.copy(self))
         self.__dict__ = draft.__dict__
         return self
 
     def _context(self) -> tuple[RunContext, Checksums | None]:
-        """With an empty digest, if anything will ask for one.
+        """Return the run's context, and empty checksums if a checkpoint or a mesh needs them.
 
-        This comes before any other use of JAX, since processes have to meet first.
+        This must come before any other use of JAX, since the processes have to connect first.
         """
-        whole = isinstance(self.n_jobs, int | np.integer) and not isinstance(self.n_jobs, bool)
-        if self.n_jobs is not None and not (whole and self.n_jobs != 0):
+        is_integer = isinstance(self.n_jobs, int | np.integer) and not isinstance(self.n_jobs, bool)
+        if self.n_jobs is not None and not (is_integer and self.n_jobs != 0):
             raise ValueError(
                 "n_jobs must be None, a number of fits at a time, or -1 for all cores; got "
                 f"{self.n_jobs!r}."
             )
         mesh, folder = mesh_of(self.devices), self.checkpoint
         store = None if folder is None else Checkpoint(folder, writes=not is_follower(mesh))
-        digest = None if store is None and mesh is None else Checksums()
-        return RunContext(self.verbose, self.n_jobs, mesh, store), digest
+        checksums = None if store is None and mesh is None else Checksums()
+        return RunContext(self.verbose, self.n_jobs, mesh, store), checksums
 
-    def _agree_on_seed(self, context: RunContext, digest: Checksums | None) -> int:
-        """The fit's seed, once the checkpoint and any other processes agree on what is fitted."""
+    def _agree_on_seed(self, context: RunContext, checksums: Checksums | None) -> int:
+        """Check that the checkpoint and all processes have this same fit, and return its seed."""
         seed, mesh = int(check_random_state(self.random_state).randint(2**31)), context.mesh
-        if digest is None:
+        if checksums is None:
             return seed
         arguments = plain_arguments(self)
         del arguments["verbose"]
         if mesh is not None and mesh.is_multi_process:
             require_same(
-                mesh, checksum(digest.parts), "have different data. Give each the whole table"
+                mesh, checksum(checksums.parts), "have different data. Give each the whole table"
             )
             require_same(mesh, checksum(arguments), "have different settings. Give each the same")
         if isinstance(context.store, Checkpoint):
-            seed = context.store.claim(self._name_on_disk, arguments, digest, seed)
+            seed = context.store.claim(self._name_on_disk, arguments, checksums, seed)
         return broadcast_from_first(mesh, seed)
 
 
 def parallel_fits(estimator: Estimator, count: int) -> int:
-    """How many of `count` fits of this estimator run side by side."""
+    """Return how many of `count` fits of this estimator run at a time."""
     return estimator._context()[0].n_workers(count)
 
 
 def configure_subfit(estimator: Estimator, name: str, *, side_by_side: bool) -> None:
-    """Give it a checkpoint of its own, inside the shared one."""
+    """Give one of several fits its own checkpoint inside the shared one."""
     if isinstance(folder := estimator.checkpoint, str | os.PathLike):
         estimator.checkpoint = Path(folder).absolute() / name
     if side_by_side:
@@ -113,21 +113,24 @@ def is_path(value: object) -> bool:
 
 
 def model_read_options(
-    estimator: Estimator, reading: ReadOptions, known: Encoding | None
+    estimator: Estimator, read_options: ReadOptions, known: Encoding | None
 ) -> ReadOptions:
-    """What marked a gap in training still does, and the `known` dialect settles any doubt."""
-    missing = reading.missing + as_sentinels(estimator.missing_values)
-    usual = reading.usual if known is None else known.dialect or LEGACY_DIALECT
-    return reading._replace(missing=missing, usual=usual)
+    """Add the model's missing values, and the `known` dialect to settle any doubt."""
+    missing = read_options.missing + as_sentinels(estimator.missing_values)
+    fallback = read_options.fallback if known is None else known.dialect or LEGACY_DIALECT
+    return read_options._replace(missing=missing, fallback=fallback)
 
 
 def validate_inputs(
     estimator: Estimator, rows: Frame, known: Encoding | None = None
 ) -> Table | Floats:
-    """Rows to fit to or, with the encoding `known`, to predict for."""
-    marks = as_sentinels(estimator.missing_values)
+    """Validate rows to fit to or, with the encoding `known`, rows to predict for.
+
+    Feature names and counts follow scikit-learn's rules.
+    """
+    sentinels = as_sentinels(estimator.missing_values)
     if isinstance(rows, Table):
-        return rows.told(marks)
+        return rows.with_options(sentinels)
     rows = as_pandas(rows)
     if isinstance(rows, list | tuple | np.ndarray) and np.asarray(rows).dtype.kind in "OU":
         rows = pd.DataFrame(np.asarray(rows, object)) if np.ndim(rows) == 2 else rows
@@ -141,17 +144,17 @@ def validate_inputs(
             validate_data(estimator, rows, reset=known is None, skip_check_array=True)
         if known is not None and not by_name:
             rows = rows.set_axis(known.names, axis=1)
-        return as_table(rows, "X", marks)
+        return as_table(rows, "X", sentinels)
     values = validate_data(estimator, rows, reset=known is None, **FLOAT_ARRAY)
-    check_finite(values, "X", None, gaps=True)
+    check_finite(values, "X", None, allow_nan=True)
     if known is None or known.is_plain:
-        return mask_sentinels(values, marks)
-    return as_table(pd.DataFrame(values, columns=known.names), "X", marks)
+        return mask_sentinels(values, sentinels)
+    return as_table(pd.DataFrame(values, columns=known.names), "X", sentinels)
 
 
-def file_stream(estimator: Estimator, whole: Chunk, known: Encoding | None) -> Stream:
-    """For `fit(path, "target")`. Every column that is not spoken for is an input."""
-    path, target, weights, noise, _ = whole
+def file_stream(estimator: Estimator, data: Chunk, known: Encoding | None) -> Stream:
+    """Read the file of `fit(path, "target")`. Every column without another role is an input."""
+    path, target, weights, noise, _ = data
     names = [target] if isinstance(target, str) else target
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
         raise ValueError("With a file for X, y names its target column: fit('runs.csv', 'yield').")
@@ -160,26 +163,26 @@ def file_stream(estimator: Estimator, whole: Chunk, known: Encoding | None) -> S
         raise ValueError(
             "With a file for X, sample_weight names a column, and noise is one number or a column."
         )
-    source = TableReader(path, model_read_options(estimator, ReadOptions(), known), names)
-    find, in_column = source.head.find, isinstance(noise, str) and not is_auto(noise)
+    reader = TableReader(path, model_read_options(estimator, ReadOptions(), known), names)
+    find, in_column = reader.head.find, isinstance(noise, str) and not is_auto(noise)
     targets = list(map(find, names))
     weights = weights and find(weights)
     column = find(noise) if in_column else None
     # A column without a name is a data frame's index.
-    inputs = [name for name in source.head.columns if name not in (*targets, weights, column, "")]
+    inputs = [name for name in reader.head.columns if name not in (*targets, weights, column, "")]
     old = predates(getattr(estimator, "checkpoint", None), "levels")
     roles = ColumnRoles(
-        targets, inputs, weights=weights, noise=column, known=noise, finds_levels=not old
+        targets, inputs, weights=weights, noise=column, noise_std=noise, finds_levels=not old
     )
-    _, survey, stream, aside = read_training_file(
-        source, roles, None if is_classifier(estimator) else "number"
+    _, profile, stream, n_unlabelled = read_training_file(
+        reader, roles, None if is_classifier(estimator) else "number"
     )
-    if aside:
-        warnings.warn(f"{aside} row(s) without a target were set aside.", stacklevel=1)
+    if n_unlabelled:
+        warn(f"{n_unlabelled} row(s) without a target were set aside.")
     y = stream.sample.y
     if is_classifier(estimator) and y.ndim == 1 and y.dtype.kind == "f" and not (y % 1).any():
         y = y.astype(np.int64)
     # The columns that are left out keep their places, so that an array of all of them fits.
-    left_out = {name: c.reason for name, c in survey.columns.items() if isinstance(c, Ignored)}
-    sample = stream.sample._replace(x=survey.x.reindex(columns=inputs), y=y)
+    left_out = {name: c.reason for name, c in profile.columns.items() if isinstance(c, Ignored)}
+    sample = stream.sample._replace(x=profile.x.reindex(columns=inputs), y=y)
     return stream._replace(sample=sample, left_out=left_out)

@@ -1,6 +1,7 @@
 """The deep transformed GP as a scikit-learn classifier."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -25,12 +26,13 @@ from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, Ke
 from deepwarp.inference.base import Job, Result
 from deepwarp.inference.efforts import Task
 
-# The regressor's arguments that a classifier lacks.
-_OPEN = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
-_FIXED: dict[str, object] = dict.fromkeys([*_OPEN.split(), "exact_gp", "init"], "auto")
+# The classifier lacks these arguments of the regressor, and fixes their values.
+_AUTO = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
+_FIXED: dict[str, object] = dict.fromkeys([*_AUTO.split(), "exact_gp", "init"], "auto")
 _FIXED |= {"anneal": True}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     """A deep transformed Gaussian process for two classes or more, with calibrated probabilities.
 
@@ -53,54 +55,29 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     """
 
     _name_on_disk = "DeepGPClassifier"
-    classes_: Labels
+    classes_: Labels = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        effort: str = "balanced",
-        last_layer: str = "gps",
-        n_layers: int | Auto = "auto",
-        width: int | tuple[int, ...] | Auto = "auto",
-        n_inducing: int | tuple[int, ...] | Auto = "auto",
-        kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto",
-        flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto",
-        flow_type: str = "auto",
-        input_warp: InputWarp = "auto",
-        n_members: int | Auto = "auto",
-        max_iter: int | Auto = "auto",
-        early_stopping: bool = True,
-        batch_size: int | Auto = "auto",
-        learning_rate: float | Auto = "auto",
-        precision: str = "auto",
-        missing_values: object = None,
-        n_jobs: int | None = None,
-        devices: Devices = None,
-        checkpoint: PathLike | None = None,
-        random_state: RandomState = None,
-        verbose: bool | Auto = "auto",
-    ) -> None:
-        self.effort = effort
-        self.last_layer = last_layer
-        self.n_layers = n_layers
-        self.width = width
-        self.n_inducing = n_inducing
-        self.kernel = kernel
-        self.flow = flow
-        self.flow_type = flow_type
-        self.input_warp = input_warp
-        self.n_members = n_members
-        self.max_iter = max_iter
-        self.early_stopping = early_stopping
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.precision = precision
-        self.missing_values = missing_values
-        self.n_jobs = n_jobs
-        self.devices = devices
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.verbose = verbose
+    effort: str = "balanced"
+    last_layer: str = "gps"
+    n_layers: int | Auto = "auto"
+    width: int | tuple[int, ...] | Auto = "auto"
+    n_inducing: int | tuple[int, ...] | Auto = "auto"
+    kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto"
+    flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto"
+    flow_type: str = "auto"
+    input_warp: InputWarp = "auto"
+    n_members: int | Auto = "auto"
+    max_iter: int | Auto = "auto"
+    early_stopping: bool = True
+    batch_size: int | Auto = "auto"
+    learning_rate: float | Auto = "auto"
+    precision: str = "auto"
+    missing_values: object = None
+    n_jobs: int | None = None
+    devices: Devices = None
+    checkpoint: PathLike | None = None
+    random_state: RandomState = None
+    verbose: bool | Auto = "auto"
 
     def fit(self, X: Frame, y: Frame, sample_weight: Frame = None) -> Self:
         """Learn from rows `X` and their labels `y`. A row of weight 2 counts as two rows.
@@ -118,21 +95,21 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
-        require_target(self, part.y)
-        require_target(self, labels := check_labels(part.y), n_rows)
+    def _targets(self, chunk: Chunk, n_rows: int, *, first: bool) -> Observations:
+        require_target(self, chunk.y)
+        require_target(self, labels := check_labels(chunk.y), n_rows)
         if first:
             self.classes_ = unique_classes(labels)
             self.target_name_ = None if isinstance(self.target_name_, tuple) else self.target_name_
         if (y := 1.0 * pd.Index(self.classes_).get_indexer(labels)[:, None]).min() < 0:
             raise ValueError(f"y has over {MAX_CLASSES} classes. Merge the rare ones.")
-        return Observations(y[:, :0], y, check_sample_weight(part.weight, n_rows))
+        return Observations(y[:, :0], y, check_sample_weight(chunk.weight, n_rows))
 
     def _counts(self, rows: Observations) -> Floats:
         return np.bincount(rows.y[:, 0].astype(int), rows.weights, len(self.classes_)).astype(float)
 
     def _scores(self, targets: Observations) -> Floats:
-        """An indicator for each class, the most common first."""
+        """Return an indicator for each class, the most common first."""
         if np.count_nonzero(counts := self._counts(targets)) < 2:
             raise ValueError(
                 f"y has only one class to learn from, {str(self.classes_[counts.argmax()])!r}. "

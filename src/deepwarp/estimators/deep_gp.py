@@ -1,4 +1,4 @@
-"""The one way from a table to a fitted deep GP, for numbers and for classes."""
+"""The path from a table to a fitted deep GP, which the regressor and the classifier share."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -49,71 +49,71 @@ class DeepGPEstimator(Supervised):
         return fitted.members(getattr(self, "classes_", names))
 
     def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
-        """What is to be learned, and under which of the regressor's arguments."""
+        """Return what is to be learned, and the arguments in the regressor's terms."""
         raise NotImplementedError
 
     def _earlier(self) -> Earlier | None:
         return None
 
     def _finish(self, job: Job, result: Result) -> None:
-        """Set the attributes that are its own."""
+        """Set the fitted attributes that belong to the subclass."""
 
-    def _fit(self, whole: Chunk) -> Self:
+    def _fit(self, data: Chunk) -> Self:
         def fit(draft: Self) -> None:
-            draft._context()  # whose mistakes are found before a long file is read
+            draft._context()  # Bad arguments are found before a long file is read.
             known = (earlier := draft._earlier()) and earlier.fitted.encoding
-            stream = file_stream(draft, whole, known) if is_path(whole.x) else array_stream(whole)
+            stream = file_stream(draft, data, known) if is_path(data.x) else array_stream(data)
             draft._prepare(stream)()
 
         return self._fit_atomically(fit)
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
-        (context, digest), earlier = self._context(), self._earlier()
-        # The deep GPs in such a checkpoint have seen neither the levels' numbers nor any pile.
+        (context, checksums), earlier = self._context(), self._earlier()
+        # The deep GPs of an old checkpoint were trained without level indices and point masses.
         old = predates(self.get_params()["checkpoint"], "levels")
-        with locate_errors(stream.sample.place):
+        with locate_errors(stream.sample.locate):
             like = earlier and earlier.fitted.encoding
-            intake = self._preprocess(stream, digest, like, numbered=not old)
+            preprocessor = self._preprocess(stream, checksums, like, numbered=not old)
             if earlier is not None:
-                self._require_earlier_rows(earlier.fitted, stream, intake)
-            task, arguments = self._task(intake.sample)
+                self._require_earlier_rows(earlier.fitted, stream, preprocessor)
+            task, arguments = self._task(preprocessor.sample)
             task = task._replace(shares_layers=context.has_checkpoint("member-0"))
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepared(
                 arguments,
                 task,
-                intake.encoding,
-                intake.sample,
+                preprocessor.encoding,
+                preprocessor.sample,
                 n_rows,
                 earlier,
                 finds_piles=not old,
             )
         outline, _, layout, _, _, table, start = preparation
-        rest = stream.rest and self._rest(stream.rest(), intake, preparation)
+        rest = stream.rest and self._rest(stream.rest(), preprocessor, preparation)
         shared = rest is not None and context.n_workers(outline.deep().n_members) > 1
         dataset = preparation.dataset(rest, stream.n_rows, shared=shared)
-        if digest is not None and earlier is not None and start is not None:
+        if checksums is not None and earlier is not None and start is not None:
             models = [cast("GP", leaf.gp).model for leaf in earlier.fitted.leaves]
-            digest.parts["the model that it goes on from"] = checksum(models)
-        job = Job(
-            dataset, outline, layout, table, start, context, self._agree_on_seed(context, digest)
-        )
-        return partial(self._train, job, intake, stream)
+            checksums.parts["the model that it goes on from"] = checksum(models)
+        seed = self._agree_on_seed(context, checksums)
+        job = Job(dataset, outline, layout, table, start, context, seed)
+        return partial(self._train, job, preprocessor, stream)
 
-    def _require_earlier_rows(self, earlier: Fitted, stream: Stream, intake: Preprocessor) -> None:
-        """A fit learns from the rows that it is given, so the earlier ones would be forgotten."""
-        y, encoding, counts = intake.sample.y, earlier.encoding, intake.sample.weights > 0
-        same = {*encoding.names} == {*intake.encoding.names}
+    def _require_earlier_rows(
+        self, earlier: Fitted, stream: Stream, preprocessor: Preprocessor
+    ) -> None:
+        """Refuse a warm start without the earlier rows, since the fit would forget them."""
+        sample, encoding = preprocessor.sample, earlier.encoding
+        y, weighted = sample.y, sample.weights > 0
+        same = {*encoding.names} == {*preprocessor.encoding.names}
         if not same or earlier.units.n_outputs != y.shape[1] or not len(earlier.fingerprints):
             return
-        x = encoding.read(validate_inputs(self, stream.sample.x, encoding)).values[counts][
-            :, encoding.used
-        ]
-        found = np.isin(earlier.fingerprints, row_hashes(np.column_stack([x, y[counts]]))).mean()
-        if y.shape[1] > 1:  # Gaps in the outputs may have been filled since.
-            found = max(
-                found, np.isin(row_hashes(earlier.runs[:, encoding.used]), row_hashes(x)).mean()
-            )
+        values = encoding.read(validate_inputs(self, stream.sample.x, encoding)).values
+        x = values[weighted][:, encoding.used]
+        found = np.isin(earlier.fingerprints, row_hashes(np.column_stack([x, y[weighted]]))).mean()
+        if y.shape[1] > 1:  # Missing outputs may have been filled in since.
+            earlier_inputs = row_hashes(earlier.runs[:, encoding.used])
+            found = max(found, np.isin(earlier_inputs, row_hashes(x)).mean())
         sampled = 1 if stream.rest is None else len(y) / stream.n_rows
         # Some rows may have been corrected or dropped on purpose.
         if found < sampled / 2:
@@ -124,19 +124,20 @@ class DeepGPEstimator(Supervised):
             )
 
     def _rest(
-        self, parts: Iterator[Chunk], intake: Preprocessor, preparation: Preparation
+        self, chunks: Iterator[Chunk], preprocessor: Preprocessor, preparation: Preparation
     ) -> Iterator[Observations]:
-        for part in parts:
-            with locate_errors(part.place):
-                targets = self._targets(part, len(part.y), first=False)
-                values = intake.encoding.read(validate_inputs(self, part.x, intake.encoding)).values
-                rows = preparation.admitted(intake.more(values, targets))
+        for chunk in chunks:
+            with locate_errors(chunk.locate):
+                targets = self._targets(chunk, len(chunk.y), first=False)
+                table = validate_inputs(self, chunk.x, preprocessor.encoding)
+                values = preprocessor.encoding.read(table).values
+                rows = preparation.admitted(preprocessor.add_chunk(values, targets))
             yield rows
 
-    def _train(self, job: Job, intake: Preprocessor, stream: Stream) -> None:
+    def _train(self, job: Job, preprocessor: Preprocessor, stream: Stream) -> None:
         result = plan.fit(job)
         dataset, training = result.dataset, result.training
-        self._set_model(intake, dataset.units, result.posterior, stream)
+        self._set_model(preprocessor, dataset.units, result.posterior, stream)
         self.lower_bound_ = float(training.bound - dataset.log_jacobian)
         self.training_curve_ = training.curve - dataset.log_jacobian
         self.n_iter_ = len(training.curve)

@@ -17,7 +17,7 @@ from deepwarp.data.columns.expansion import (
     encode_tables,
     restore_observed,
 )
-from deepwarp.data.columns.views import is_multi_view, new_table, view_named, wrap_like
+from deepwarp.data.columns.views import is_multi_view, new_table, tables_of, view_named, wrap_like
 from deepwarp.data.files.dialect import LEGACY_DIALECT, Dialect
 from deepwarp.data.samples.adjustment import (
     Adjustment,
@@ -26,7 +26,7 @@ from deepwarp.data.samples.adjustment import (
     design_matrix,
     sample_sheet,
 )
-from deepwarp.data.samples.containers import densify, is_anndata, tables_of
+from deepwarp.data.samples.containers import densify, is_anndata
 from deepwarp.data.validation import as_sentinels
 from deepwarp.estimators.base import Estimator, RandomState
 from deepwarp.models.collapsed.expectations import Normals

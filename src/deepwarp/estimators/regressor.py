@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
@@ -34,6 +35,7 @@ ByOutput: TypeAlias = Value | Mapping[str, Value] | Mapping[int, Value]
 _JOINT_DRAWS = 1024
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DeepGPRegressor(Regressor, DeepGPEstimator):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
@@ -151,76 +153,40 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     """
 
     _name_on_disk = "DeepGPRegressor"
-    settings_: dict[str, object] | None
+    settings_: dict[str, object] | None = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        effort: str = "balanced",
-        n_layers: int | Auto = "auto",
-        width: int | tuple[int, ...] | Auto = "auto",
-        n_inducing: int | tuple[int, ...] | Auto = "auto",
-        kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto",
-        flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto",
-        flow_type: str = "auto",
-        input_warp: InputWarp = "auto",
-        output_flow: FlowSpec = "auto",
-        target_warp: "ByOutput[FlowSpec]" = "auto",
-        likelihood: "ByOutput[str | Likelihood]" = "auto",
-        noise: ByOutput[ArrayLike] = "auto",
-        target_bounds: ByOutput[Bounds | None] = None,
-        n_members: int | Auto = "auto",
-        exact_gp: bool | Auto = "auto",
-        init: str = "auto",
-        natural_gradients: bool | Auto = "auto",
-        max_iter: int | Auto = "auto",
-        early_stopping: bool = True,
-        anneal: bool = True,
-        batch_size: int | Auto = "auto",
-        learning_rate: float | Auto = "auto",
-        n_train_samples: int | Auto = "auto",
-        n_predict_samples: int | Auto = "auto",
-        precision: str = "auto",
-        missing_values: object = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        devices: Devices = None,
-        checkpoint: PathLike | None = None,
-        random_state: RandomState = None,
-        verbose: bool | Auto = "auto",
-    ) -> None:
-        self.effort = effort
-        self.n_layers = n_layers
-        self.width = width
-        self.n_inducing = n_inducing
-        self.kernel = kernel
-        self.flow = flow
-        self.flow_type = flow_type
-        self.input_warp = input_warp
-        self.output_flow = output_flow
-        self.target_warp = target_warp
-        self.likelihood = likelihood
-        self.noise = noise
-        self.target_bounds = target_bounds
-        self.n_members = n_members
-        self.exact_gp = exact_gp
-        self.init = init
-        self.natural_gradients = natural_gradients
-        self.max_iter = max_iter
-        self.early_stopping = early_stopping
-        self.anneal = anneal
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.n_train_samples = n_train_samples
-        self.n_predict_samples = n_predict_samples
-        self.precision = precision
-        self.missing_values = missing_values
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.devices = devices
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.verbose = verbose
+    effort: str = "balanced"
+    n_layers: int | Auto = "auto"
+    width: int | tuple[int, ...] | Auto = "auto"
+    n_inducing: int | tuple[int, ...] | Auto = "auto"
+    kernel: "KernelSpec | tuple[KernelSpec, ...]" = "auto"
+    flow: "FlowSpec | tuple[FlowSpec, ...]" = "auto"
+    flow_type: str = "auto"
+    input_warp: InputWarp = "auto"
+    output_flow: FlowSpec = "auto"
+    target_warp: "ByOutput[FlowSpec]" = "auto"
+    likelihood: "ByOutput[str | Likelihood]" = "auto"
+    noise: ByOutput[ArrayLike] = "auto"
+    target_bounds: ByOutput[Bounds | None] = None
+    n_members: int | Auto = "auto"
+    exact_gp: bool | Auto = "auto"
+    init: str = "auto"
+    natural_gradients: bool | Auto = "auto"
+    max_iter: int | Auto = "auto"
+    early_stopping: bool = True
+    anneal: bool = True
+    batch_size: int | Auto = "auto"
+    learning_rate: float | Auto = "auto"
+    n_train_samples: int | Auto = "auto"
+    n_predict_samples: int | Auto = "auto"
+    precision: str = "auto"
+    missing_values: object = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    devices: Devices = None
+    checkpoint: PathLike | None = None
+    random_state: RandomState = None
+    verbose: bool | Auto = "auto"
 
     @classmethod
     def from_paper(cls, **arguments: Any) -> Self:
@@ -239,14 +205,14 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
             raise ValueError("noise is given both to the estimator and to fit. Leave one out.")
         return self._fit(Chunk(X, y, sample_weight, self.noise if noise is None else noise))
 
-    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
-        y = self._validate_target(part.y, n_rows, first=first)
+    def _targets(self, chunk: Chunk, n_rows: int, *, first: bool) -> Observations:
+        y = self._validate_target(chunk.y, n_rows, first=first)
         if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # a frame of one column
             self.target_name_ = self.target_name_[0]
         names = output_names(self, y.shape[1])
-        noise = self.noise if part.noise is None else part.noise
+        noise = self.noise if chunk.noise is None else chunk.noise
         return target_observations(
-            y, names, part.weight, noise, check_bounds(self.target_bounds, names)
+            y, names, chunk.weight, noise, check_bounds(self.target_bounds, names)
         )
 
     def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
@@ -259,7 +225,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     def _finish(self, job: Job, result: Result) -> None:
         dataset, posterior, training, self.settings_, missed_means = result
         self.precision_ = "mixed" if training.mixed_precision else "float64"
-        if not job.dataset.is_constant:  # which has had its own warning
+        if not job.dataset.is_constant:  # A constant target has had its own warning.
             warn_of_misfit(dataset, posterior, missed_means)
             warn_of_rising_bound(job, training.curve)
 

@@ -1,4 +1,4 @@
-"""What the estimators that predict a target share, and the ways in for the packages above."""
+"""The base of the estimators that predict a target, and their interface to the packages above."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -70,25 +70,29 @@ class Supervised(Estimator):
         return np.concatenate([self._model.flags(rows) for rows in self._blocks(X)])
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
-        """Every check that comes before training. What it returns does the training."""
+        """Make every check that comes before training, and return a function that trains."""
         raise NotImplementedError
 
-    def _targets(self, part: Chunk, n_rows: int, *, first: bool) -> Observations:
-        """Those of some rows. The `first` are the sample, from which the fit is planned."""
+    def _targets(self, chunk: Chunk, n_rows: int, *, first: bool) -> Observations:
+        """Validate a chunk's targets.
+
+        The `first` chunk is the sample that the fit is planned on.
+        """
         raise NotImplementedError
 
     def _scores(self, targets: Observations) -> Floats:
-        """Numbers that order the targets."""
+        """Return numbers that order the targets, for the target encoding of categories."""
         return targets.y
 
     def _preprocess(
         self,
         stream: Stream,
-        digest: Checksums | None,
+        checksums: Checksums | None,
         like: Encoding | None = None,
         *,
         numbered: bool = False,
     ) -> Preprocessor:
+        """Validate the stream's sample, and fit the encoding to it."""
         table, target = validate_inputs(self, stream.sample.x), as_pandas(stream.sample.y)
         table = table.with_more_levels() if numbered and isinstance(table, Table) else table
         n_rows = len(table.cells if isinstance(table, Table) else table)
@@ -97,41 +101,37 @@ class Supervised(Estimator):
         if not targets.weights.any():
             raise ValueError("Every sample_weight is zero. Give some row a weight above zero.")
         warn_of_sentinels(target_names(self) or ["y"] * targets.y.shape[1], targets.y)
-        if isinstance(table, Table) and stream.dialect is None:  # a file's have been left out
+        # The reader has already dropped a file's totals.
+        if isinstance(table, Table) and stream.dialect is None:
             warn_of_totals(table, targets.y)
-        intake = Preprocessor(
-            table, targets, self._scores(targets), digest, like, stream.left_out, numbered=numbered
+        preprocessor = Preprocessor(
+            table, targets, self._scores(targets), checksums, like, stream, numbered=numbered
         )
-        intake.encoding = intake.encoding._replace(
-            dialect=stream.dialect or intake.encoding.dialect
-        )
-        for name, column in zip(intake.encoding.names, intake.encoding.columns, strict=True):
-            if digest is not None and not isinstance(column, Numeric):
-                digest.parts[f"the kind of {name!r}"] = checksum(
-                    [name_on_disk(type(column)), *column.labels(name)]
-                )
-        return intake
+        encoding = preprocessor.encoding
+        for name, column in zip(encoding.names, encoding.columns, strict=True):
+            if checksums is not None and not isinstance(column, Numeric):
+                kind = [name_on_disk(type(column)), *column.labels(name)]
+                checksums.parts[f"the kind of {name!r}"] = checksum(kind)
+        return preprocessor
 
     def _set_model(
-        self, intake: Preprocessor, units: Units, posterior: Ensemble, stream: Stream
+        self, preprocessor: Preprocessor, units: Units, posterior: Ensemble, stream: Stream
     ) -> None:
-        kept = intake.runs, intake.fingerprints, stream.unnamed_width
-        self._model = Fitted(intake.encoding, units, posterior, *kept)
+        kept = preprocessor.representative_rows, preprocessor.fingerprints, stream.unnamed_width
+        self._model = Fitted(preprocessor.encoding, units, posterior, *kept)
 
     def _check_loaded(self) -> None:
         classes = getattr(self, "classes_", None)
         check_fitted(self._model, self.n_features_in_, None if classes is None else len(classes))
 
     def _blocks(self, rows: Frame) -> Iterator[EncodedRows]:
-        """A long file or memmap a block at a time, and anything else at once."""
+        """Encode a long file or memmap block by block, and anything else at once."""
         encoding = fitted_of(self).encoding
         if isinstance(rows, EncodedRows):
             yield rows
         elif is_path(rows):
-            yield from (
-                encode_table(self, table)
-                for table in open_for_model(self, rows, ReadOptions()).blocks()
-            )
+            for table in open_for_model(self, rows, ReadOptions()).blocks():
+                yield encode_table(self, table)
         elif is_long_memmap(rows):
             for span in chunk_slices(rows):
                 with locate_errors(row_locator(range(span.start, span.stop))):
@@ -146,12 +146,12 @@ class Supervised(Estimator):
 
 class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
     def _validate_target(self, target: Frame, n_rows: int, *, first: bool) -> Floats:
-        """(rows, outputs). Of several outputs, some cells may be missing."""
+        """Return the target as (rows, outputs). Of several outputs, some cells may be missing."""
         require_target(self, target)
         y = check_array(as_pandas(target), ensure_2d=False, input_name="y", **FLOAT_ARRAY)
         require_target(self, y, n_rows)
         y = mask_sentinels(y, as_sentinels(self.missing_values))
-        check_finite(y, "y", None, gaps=y.ndim == 2 and y.shape[1] > 1)
+        check_finite(y, "y", None, allow_nan=y.ndim == 2 and y.shape[1] > 1)
         y = y.reshape(n_rows, -1)
         if first:
             check_no_empty_columns(y, getattr(target, "columns", None))
@@ -169,10 +169,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
 
         They are those of a new observation; with `noise=False`, those of the function itself.
         """
-        parts = [
+        moments = [
             mean_and_std(self._model.distribution(rows, noise=noise)) for rows in self._blocks(X)
         ]
-        mean, std = map(np.concatenate, zip(*parts, strict=True))
+        mean, std = map(np.concatenate, zip(*moments, strict=True))
         return (mean, std) if return_std else mean
 
     def predict_dist(self, X: Frame, *, noise: bool = True) -> PredictiveDistribution:
@@ -198,37 +198,37 @@ def prepare(model: Supervised, stream: Stream) -> Callable[[], None]:
 
 
 def encode_rows(model: Supervised, X: Frame) -> EncodedRows:
-    """`X` as the model reads it."""
+    """Return `X` as the model reads it."""
     return EncodedRows(*map(np.vstack, zip(*model._blocks(X), strict=True)))
 
 
 def target_names(model: Supervised) -> list[str]:
-    """Empty if the model does not know them."""
+    """Return the targets' names, or an empty list if the model does not know them."""
     names = model.target_name_ or ()
     return [names] if isinstance(names, str) else list(names)
 
 
 def output_names(model: Supervised, count: int) -> list[str]:
-    """Those without a name go by their position."""
+    """Return the targets' names or, without any, their positions."""
     return target_names(model) or [str(output) for output in range(count)]
 
 
-def expected_format(model: Supervised, reading: ReadOptions) -> tuple[ReadOptions, list[str]]:
-    """How a fitted model reads a file, and the columns that it will ask for."""
-    reading = model_read_options(model, reading, fitted_of(model).encoding)
+def expected_format(model: Supervised, read_options: ReadOptions) -> tuple[ReadOptions, list[str]]:
+    """Return the read options of a fitted model, and the columns that it will ask for."""
+    read_options = model_read_options(model, read_options, fitted_of(model).encoding)
     names = list(getattr(model, "feature_names_in_", ()))
-    if names and model._model.unnamed_width is None and reading.header is None:
-        reading = reading._replace(header=all(map(str.isdecimal, names)) or None)
-    return reading, names
+    if names and model._model.unnamed_width is None and read_options.header is None:
+        read_options = read_options._replace(header=all(map(str.isdecimal, names)) or None)
+    return read_options, names
 
 
-def open_for_model(model: Supervised, path: PathLike, reading: ReadOptions) -> FileSample:
-    """A file for a fitted model to read."""
-    return sample_file(TableReader(path, *expected_format(model, reading)))
+def open_for_model(model: Supervised, path: PathLike, read_options: ReadOptions) -> FileSample:
+    """Open a file for a fitted model to read."""
+    return sample_file(TableReader(path, *expected_format(model, read_options)))
 
 
 def as_model_table(model: Supervised, X: Frame) -> Table | Floats:
-    """`X` under the names of the model's columns, and not yet read."""
+    """Return `X` under the names of the model's columns, with its cells not yet parsed."""
     if is_path(X):
         X = read_table(X, *expected_format(model, ReadOptions()))
     return validate_inputs(
@@ -241,7 +241,7 @@ def encode_table(model: Supervised, table: Table, targets: Sequence[str] = ()) -
 
 
 def _align_columns(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Table:
-    """The inputs go by name or, if the model knows no names, are all columns but the targets."""
+    """Name the inputs of a table or model that has no names, by their position."""
     targets = targets or target_names(model)
     names = table.columns
     width = model._model.unnamed_width
@@ -264,9 +264,8 @@ def _align_columns(model: Supervised, table: Table, targets: Sequence[str] = ())
 
 
 def _target_name(target: Frame) -> str | tuple[str, ...] | None:
-    names = (
-        tuple(target.columns) if hasattr(target, "columns") else (getattr(target, "name", None),)
-    )
+    is_frame = hasattr(target, "columns")
+    names = tuple(target.columns) if is_frame else (getattr(target, "name", None),)
     if not names or not all(isinstance(name, str) and name for name in names):
         return None
-    return names if hasattr(target, "columns") else names[0]
+    return names if is_frame else names[0]

@@ -39,7 +39,7 @@ class RunTable(NamedTuple):
     def with_percent_signs(self, picks: pd.DataFrame) -> pd.DataFrame:
         """Add the table's % signs. Pasted into a percentage cell, a plain 42 would be 4,200%."""
         names = [name for name in picks.select_dtypes("number") if name in self.roles.inputs]
-        units = dict(self.table.dialect_of(names).units)
+        units = dict(self.table.infer_dialect(names).units)
         signed = (name for name in names if units.get(normalise_name(name)) == "%")
         return picks.assign(**{name: picks[name].map("{:.15g}%".format) for name in signed})
 

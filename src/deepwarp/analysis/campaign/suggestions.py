@@ -73,7 +73,7 @@ def suggest(
     sheet, model = None, as_pandas(model)
     if isinstance(model, pd.DataFrame):
         runs = as_table(model.reset_index(drop=True), "The table of runs", ())
-        ((runs, _),) = without_totals([(runs._replace(counted_by="row"), True)])
+        ((runs, _),) = without_totals([(runs._replace(index_unit="row"), True)])
         campaign, sheet = from_table(runs, request)
     else:
         campaign = from_table(None, request)[0] if model is None else from_model(model, request)

@@ -6,19 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deepwarp.cli.cache import use_compilation_cache
-from deepwarp.cli.options import (
-    Force,
-    ModelPath,
-    OutputPath,
-    Raw,
-    Seed,
-    check_count,
-    option,
-    reads_tables,
-)
+from deepwarp.cli.options import Force, ModelPath, OutputPath, Raw, Seed, check_count, option
 from deepwarp.cli.outputs import TABLE, OutputFiles
 from deepwarp.cli.terminal import say
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.exceptions import warn_of_unused
 from deepwarp.runtime import limits
 
@@ -27,17 +18,16 @@ if TYPE_CHECKING:
 
     from deepwarp.arrays import Floats
     from deepwarp.data.columns.encoding import EncodedRows
-    from deepwarp.data.files.dialect import ReadOptions
+
 
 _LEVEL = 0.95
 _FIRST_ROWS = 1000
-_EXPLAINED = 50  # rows at a time
-_LONG = 20_000  # rows, from which on the progress is shown
+_EXPLAINED = 50  # rows that are explained at a time
+_LONG = 20_000  # rows from which a progress bar is shown
 
 
-@reads_tables
 def predict(
-    reading: "ReadOptions",
+    *,
     model: ModelPath,
     output: OutputPath,
     table: Annotated[
@@ -62,6 +52,7 @@ def predict(
     seed: Seed = 0,
     raw: Raw = False,
     force: Force = False,
+    read_options: ReadOptions,
 ) -> None:
     """Write the table with mean, std, lower, upper and flag added.
 
@@ -93,23 +84,23 @@ def predict(
 
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")
-    use_compilation_cache()
+
     estimator = load_model(model)
     if (samples is not None or gradients) and not hasattr(estimator, "sample_y"):
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
     if level != _LEVEL and hasattr(estimator, "classes_"):
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
     if grid is not None and table is None:
-        asked = grid_query(estimator, grid, reading)
+        query = grid_query(estimator, grid, read_options)
     elif table is not None and grid is None:
-        asked = table_query(estimator, table, reading)
+        query = table_query(estimator, table, read_options)
     else:
         raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
-    check_fits(output, asked.n_rows, 5 + (samples or 0))
+    check_fits(output, query.n_rows, 5 + (samples or 0))
     fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
-    if samples is not None:  # rows come in blocks, each of which is checked again
-        as_function_count(samples, "--samples", fitted, min(asked.n_rows, _FIRST_ROWS))
+    if samples is not None:  # Each block of rows is checked again later.
+        as_function_count(samples, "--samples", fitted, min(query.n_rows, _FIRST_ROWS))
     functions = None if samples is None else Drawn(fitted, samples, rng)
 
     size = _EXPLAINED if explain else KEPT_ROWS
@@ -126,9 +117,9 @@ def predict(
                     yield f"slope_{encoding.names[j]}", slopes[:, j]
 
     def predicted() -> Iterator["pd.DataFrame"]:
-        is_long = asked.n_rows > (size if explain else _LONG)
-        with progress_bar(asked.n_rows, is_long and "auto", "row", "Predicting") as bar:
-            for cells, inputs in asked.pieces(size):
+        is_long = query.n_rows > (size if explain else _LONG)
+        with progress_bar(query.n_rows, is_long and "auto", "row", "Predicting") as bar:
+            for cells, inputs in query.batches(size):
                 flagged.append(sum(map(bool, flags := estimator.flag_rows(inputs))))
                 ours = predictions(estimator, inputs, level)
                 more = per_target(estimator, dict(extras(inputs)))
@@ -138,6 +129,6 @@ def predict(
 
     with outputs.writing("-o") as path:
         write_blocks(path, predicted(), raw=raw)
-    warn_of_flags(sum(flagged), asked.n_rows, "Their flag says why.")
+    warn_of_flags(sum(flagged), query.n_rows, "Their flag says why.")
     if output != Path("-"):
-        say(f"Wrote {asked.n_rows} rows to {output}.")
+        say(f"Wrote {query.n_rows} rows to {output}.")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.options import (
     BoundsOption,
     Force,
@@ -32,11 +31,9 @@ def sobol(
     """
     from deepwarp.analysis.sensitivity import sobol_indices
     from deepwarp.cli.models import load_regressor
-    from deepwarp.data.files.writing import write_table
 
     (outputs := OutputFiles("sobol", force, {"-o": (output, TABLE)})).check([model])
-    use_compilation_cache()
+
     fitted = load_regressor(model)
     indices = sobol_indices(fitted, parse_bounds(bounds), output=target, random_state=seed)
-    with outputs.writing("-o") as path:
-        write_table(path, indices.round(3).reset_index(), raw=raw)
+    outputs.write_table("-o", indices.round(3).reset_index(), raw=raw)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deepwarp.cli.cache import use_compilation_cache
 from deepwarp.cli.options import (
     BoundsOption,
     Force,
@@ -14,15 +13,16 @@ from deepwarp.cli.options import (
     ReportPath,
     Seed,
     Target,
+    Texts,
     check_count,
     listed_columns,
     option,
     parse_bounds,
     parse_numbers,
-    reads_tables,
 )
 from deepwarp.cli.outputs import PAGE, TABLE, OutputFiles
-from deepwarp.cli.terminal import recording_warnings, say
+from deepwarp.cli.terminal import recording_warnings
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.runtime import limits
 
 if TYPE_CHECKING:
@@ -31,14 +31,10 @@ if TYPE_CHECKING:
     from deepwarp.analysis.campaign.sheet import RunTable
     from deepwarp.analysis.campaign.state import Campaign, CampaignSpec
     from deepwarp.analysis.space.file import SpaceFile
-    from deepwarp.data.files.dialect import ReadOptions
-
-Columns = list[str] | None
 
 
-@reads_tables
 def suggest(
-    reading: "ReadOptions",
+    *,
     source: Annotated[
         Path | None,
         typer.Argument(
@@ -48,14 +44,14 @@ def suggest(
         ),
     ] = None,
     count: Annotated[int, typer.Option("--count", "-n", metavar="N", min=1, help="Runs.")] = 1,
-    maximize: Annotated[Columns, option("A result to raise. May repeat.", "COLUMN")] = None,
-    minimize: Annotated[Columns, option("A result to lower. May repeat.", "COLUMN")] = None,
-    match: Annotated[Columns, option("A value to hit. May repeat.", "COLUMN=VALUE")] = None,
-    weight: Annotated[Columns, option("Of each goal, for a compromise.", "COLUMN=NUMBER")] = None,
+    maximize: Annotated[Texts, option("A result to raise. May repeat.", "COLUMN")] = None,
+    minimize: Annotated[Texts, option("A result to lower. May repeat.", "COLUMN")] = None,
+    match: Annotated[Texts, option("A value to hit. May repeat.", "COLUMN=VALUE")] = None,
+    weight: Annotated[Texts, option("Of each goal, for a compromise.", "COLUMN=NUMBER")] = None,
     space: Annotated[Path | None, option("Inputs, goals and constraints.", "FILE.toml")] = None,
     bounds: BoundsOption = None,
-    constraint: Annotated[Columns, option("Such as 'a + b <= 1'. May repeat.", "TEXT")] = None,
-    drop: Annotated[Columns, option("A column of the runs that is no input.", "COLUMN")] = None,
+    constraint: Annotated[Texts, option("Such as 'a + b <= 1'. May repeat.", "TEXT")] = None,
+    drop: Annotated[Texts, option("A column of the runs that is no input.", "COLUMN")] = None,
     candidates: Annotated[Path | None, option("Choose among these rows.", "TABLE")] = None,
     pending: Annotated[Path | None, option("More runs that are under way.", "TABLE")] = None,
     failed: Annotated[Path | None, option("More runs that gave no result.", "TABLE")] = None,
@@ -69,6 +65,7 @@ def suggest(
     seed: Seed = 0,
     raw: Raw = False,
     force: Force = False,
+    read_options: ReadOptions,
 ) -> None:
     """Choose the next runs, and say why: Bayesian optimisation from a spreadsheet.
 
@@ -85,13 +82,12 @@ def suggest(
     from deepwarp.analysis.campaign.state import CampaignSpec
     from deepwarp.analysis.space.file import SpaceFile, read_space
     from deepwarp.arguments import as_generator
-    from deepwarp.data.files.writing import write_table
     from deepwarp.report.progress import summary
 
     outputs = OutputFiles("suggest", force, {"-o": (output, TABLE), "--report": (report, PAGE)})
-    use_compilation_cache()
+
     with recording_warnings() as noted:
-        file = SpaceFile({}, {}, {}, []) if space is None else read_space(space, reading)
+        file = SpaceFile({}, {}, {}, []) if space is None else read_space(space, read_options)
         paths = {"candidates": candidates, "pending": pending, "failed": failed}
         outputs.check([source, space, *paths.values(), *file.tables])
         goals = _goals(maximize, minimize, match)
@@ -108,7 +104,7 @@ def suggest(
             constraints=[*file.constraints, *(constraint or ())],
         )
         given = {name: path for name, path in paths.items() if path}
-        campaign, sheet, request = _campaign(source, request, given, reading, file, drop)
+        campaign, sheet, request = _campaign(source, request, given, read_options, file, drop)
         thompson = suggestions.is_thompson(campaign, method or "auto")
         batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
@@ -119,11 +115,10 @@ def suggest(
         )
     else:
         rows = _with_reasons(picks, reasons.round_reasons(why) if goals else why, named=bool(goals))
-    with outputs.writing("-o") as path:
-        write_table(path, rows, raw=raw)
+    outputs.write_table("-o", rows, raw=raw)
     lines = summary(campaign, sheet, status)
     for line in lines + [f"Wrote {len(rows)} rows to {output}."] * (output != Path("-")):
-        say(line, aside=output == Path("-"))
+        outputs.say(line)
     if report is not None:
         from deepwarp.report.campaign_report import write_campaign_report
 
@@ -132,7 +127,7 @@ def suggest(
 
 
 def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) -> "pd.DataFrame":
-    """Unless its goal has `named` it, a model's output has the columns of the first release."""
+    """Append the reasons. Without a `named` goal, the first two are called mean and std."""
     from deepwarp.cli.models import with_columns
 
     if named:
@@ -141,7 +136,7 @@ def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) ->
     return with_columns(picks, {"mean": why.iloc[:, 0], "std": why.iloc[:, 1]}, more)
 
 
-def _goals(maximize: Columns, minimize: Columns, match: Columns) -> dict[str, object]:
+def _goals(maximize: Texts, minimize: Texts, match: Texts) -> dict[str, object]:
     ways = {"maximize": maximize, "minimize": minimize}
     goals: list[tuple[str, object]] = [(n, way) for way, names in ways.items() for n in names or ()]
     goals += parse_numbers("--match", match, "ph=7").items()
@@ -154,11 +149,11 @@ def _campaign(
     source: Path | None,
     request: "CampaignSpec",
     paths: dict[str, Path],
-    reading: "ReadOptions",
+    read_options: ReadOptions,
     file: "SpaceFile",
-    drop: Columns,
+    drop: Texts,
 ) -> "tuple[Campaign, RunTable | None, CampaignSpec]":
-    """And the request, with its tables read."""
+    """Return the campaign, its sheet if it has one, and the request with its tables read."""
     from deepwarp.analysis.campaign.reasons import WHYS
     from deepwarp.analysis.campaign.sheet import from_table
     from deepwarp.analysis.campaign.state import from_model
@@ -168,18 +163,20 @@ def _campaign(
     from deepwarp.exceptions import warn_of_unused
     from deepwarp.persistence.archive import is_archive
 
-    def with_tables(how: "ReadOptions", names: list[str]) -> "CampaignSpec":
-        return request._replace(**{k: read_table(path, how, names) for k, path in paths.items()})
+    def with_tables(options: ReadOptions, names: list[str]) -> "CampaignSpec":
+        tables = {name: read_table(path, options, names) for name, path in paths.items()}
+        return request._replace(**tables)
 
     if source is not None and (source.suffix == ".dw" or (source.is_file() and is_archive(source))):
         if drop:
             warn_of_unused("--drop", "a model's inputs are settled")
-        request = with_tables(*expected_format(model := load_regressor(source), reading))
+        request = with_tables(*expected_format(model := load_regressor(source), read_options))
         return from_model(model, request), None, request
     results = list(request.goal) if isinstance(request.goal, dict) else [str(request.output or "")]
     names = [name for name in (*results, *file.inputs) if name]
-    table = read_table(source, reading._replace(pasted=WHYS), names) if source else None
-    request = with_tables(reading, table.columns if table else names)
+    runs_options = read_options._replace(trailing_labels=WHYS)
+    table = read_table(source, runs_options, names) if source else None
+    request = with_tables(read_options, table.columns if table else names)
     columns = table or request.candidates
     if drop and columns is None:
         warn_of_unused("--drop", "there is no table")

@@ -1,1 +1,1 @@
-"""From the cells of a column, as people write them, to numbers, dates and words."""
+"""Parsing of cells, as people write them, into numbers, dates and text."""

@@ -1,4 +1,4 @@
-"""Dates and times as people write them. Those with a time zone become UTC."""
+"""Parsing of dates and times. Those with a time zone are converted to UTC."""
 
 import re
 
@@ -26,24 +26,28 @@ def look_like_dates(text: pd.Series) -> pd.Series:
     return text.str.fullmatch(_ANY)
 
 
-def infer_order(text: pd.Series, told: str | None, usual: str | None) -> str | None:
-    """Of the parts of 03/04/20: one of `ORDERS`, "hms" for times, or None if nothing tells."""
+def infer_order(text: pd.Series, given: str | None, fallback: str | None) -> str | None:
+    """Infer how to read 03/04/20: one of `ORDERS`, "hms" for times, or None if nothing shows it."""
     if (text := text[is_ambiguous(text)]).empty:
-        return told or usual
-    if usual and (told is None or usual == "hms") and to_datetime(text, usual).notna().all():
-        return usual
+        return given or fallback
+    if (
+        fallback
+        and (given is None or fallback == "hms")
+        and to_datetime(text, fallback).notna().all()
+    ):
+        return fallback
     first, second = (text.str.extract(_DIGITS)[j].astype(int) for j in (0, 1))
     days_first, days_second = (first > 12).sum(), (second > 12).sum()
     shown = "dmy" if days_first >= days_second else "mdy"
     if text.str.fullmatch(_DOTTED).all():
-        on_the_minute = told is None and text.str.endswith(".00").all()
-        if on_the_minute or to_datetime(text, told or shown).isna().mean() > 0.3:
+        on_the_minute = given is None and text.str.endswith(".00").all()
+        if on_the_minute or to_datetime(text, given or shown).isna().mean() > 0.3:
             return "hms"
-    return told or (shown if days_first or days_second else None)
+    return given or (shown if days_first or days_second else None)
 
 
 def order_matters(text: pd.Series) -> bool:
-    """Whether the order of day and month matters."""
+    """Return whether swapping day and month would change any date."""
     parts = text[is_ambiguous(text)].str.extract(_DIGITS)
     return bool((parts[0].astype(int) != parts[1].astype(int)).any())
 
@@ -53,7 +57,7 @@ def is_ambiguous(text: pd.Series) -> pd.Series:
 
 
 def to_datetime(text: pd.Series, order: str) -> pd.Series:
-    """NaT where a cell is no date."""
+    """Parse dates in the given `order`, with NaT where a cell is no date."""
 
     def year_first(match: re.Match[str]) -> str:
         year, month, day = (int(match[1 + order.index(part)]) for part in "ymd")
@@ -67,7 +71,8 @@ def to_datetime(text: pd.Series, order: str) -> pd.Series:
         text = text.str.replace(f"^{_DIGITS}$", year_first, regex=True)
     text = text.str.replace(r"([T ]\d{1,2})\.(\d\d)\.(\d\d)$", r"\1:\2:\3", regex=True)
     text = text.str.replace(r"([T ]\d{1,2})\.(\d\d)$", r"\1:\2", regex=True)
-    if text.str.fullmatch(_SHORT_YEAR).any():  # the lenient parser would go by today's date
+    # The lenient parser would choose the century by today's date.
+    if text.str.fullmatch(_SHORT_YEAR).any():
         text = text.str.replace(
             f"^{_SHORT_YEAR}$", lambda m: f"{m[1]}{_four_digit_year(int(m[2]))}{m[3]}", regex=True
         )
@@ -81,7 +86,7 @@ def to_datetime(text: pd.Series, order: str) -> pd.Series:
 
 
 def _four_digit_year(year: int) -> int:
-    """As in POSIX, 69 is 1969 and 68 is 2068."""
+    """Follow POSIX, in which 69 is 1969 and 68 is 2068."""
     return year + (0 if year > 99 else 2000 if year < 69 else 1900)
 
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, 12%, (3.50), $ 1 200."""
+"""Parsing of formatted numbers, such as 1,234.5, 1.234,5, 12%, (3.50) and $ 1 200."""
 
 import re
 
@@ -19,7 +19,7 @@ _CLEANUPS = (
     (r"^\((.*)\)$", r"-\1"),
     (r"^([\d.,]+)-$", r"-\1"),
     ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),
-    ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),  # the groups that overlapped
+    ("(\\d)[ '\u2019\u00a0\u202f\u2009](\\d{3})\\b", r"\1\2"),  # again, since matches overlap
     ("[\u00a0\u202f]$", ""),
     (r"^([+-]?\d*\.\d+)[dD]([+-]\d+)$", r"\1e\2"),
 )
@@ -27,7 +27,7 @@ _NUMBER = re.compile("|".join(_FORMS.values()), re.ASCII)
 
 
 def strip_formatting(text: pd.Series) -> pd.Series:
-    """Without units, brackets and spaces between thousands."""
+    """Remove currency and percent symbols, accounting brackets and spaces between thousands."""
     for pattern, replacement in _CLEANUPS:
         text = text.str.replace(pattern, replacement, regex=True)
     return text
@@ -42,12 +42,12 @@ def is_number(cell: str) -> bool:
 
 
 def match_decimal_marks(text: pd.Series) -> pd.DataFrame:
-    """For each decimal mark, which bare cells are numbers under it."""
+    """Return, for each decimal mark, which stripped cells are numbers under it."""
     return pd.DataFrame({mark: text.str.fullmatch(form) for mark, form in _FORMS.items()})
 
 
 def evident_marks(fits: pd.DataFrame) -> str:
-    """The decimal marks that some cell proves, the more common first."""
+    """Return the decimal marks that some cell requires, the more common first."""
     counts = fits[~fits.all(axis=1)].sum().sort_values(ascending=False, kind="stable")
     return "".join(counts.index[counts > 0])
 
@@ -61,7 +61,7 @@ def symbols(text: pd.Series) -> pd.Series:
 
 
 def unit_of(text: pd.Series) -> str:
-    """The word, such as kg, that follows half of the numbers or more; else the commonest sign."""
+    """Return the word, such as kg, that follows half of the numbers, or else the usual symbol."""
     words = text.str.extract(rf"^[+-]?[\d.,]*\d ?({UNIT_WORD})$", expand=False).value_counts()
     if len(words) and words.iloc[0] >= len(text) / 2:
         return str(words.index[0])
@@ -69,12 +69,12 @@ def unit_of(text: pd.Series) -> str:
 
 
 def to_float(text: pd.Series, mark: str) -> pd.Series:
-    """Of bare cells that fit `mark`."""
+    """Convert stripped cells that match the decimal `mark`."""
     plain = text.str.replace("," if mark == "." else ".", "", regex=False)
     return plain.str.replace(",", ".", regex=False).astype(np.float64)
 
 
 def format_number(value: float) -> str:
-    """A number as text that cannot be taken for thousands."""
+    """Format a number so that its decimal point cannot be taken for a thousands separator."""
     text = repr(value).removesuffix(".0")
     return text + "0" if re.fullmatch(AMBIGUOUS, text) else text

@@ -1,4 +1,4 @@
-"""Cells that come with a type. Their values never depend on how other cells are written."""
+"""Cells that already have a type. Their values never depend on how other cells are written."""
 
 import datetime
 import numbers
@@ -20,15 +20,18 @@ _NUMERIC_KINDS = ("decimal", "floating", "integer", "mixed-integer-float")
 
 
 class SheetNumber(str):
-    """A workbook's number. It is text for finding the header and the unit, with a decimal point."""
+    """A workbook's number as text with a decimal point, so that headers and units can be found."""
 
 
 class CompoundCellError(TypeError, ValueError):
-    """scikit-learn asks for the first, and all other bad input raises the second."""
+    """A cell holds a list or the like.
+
+    scikit-learn expects a TypeError for this, while all other bad input raises a ValueError.
+    """
 
 
 def to_numpy_backend(cells: Cells) -> Cells:
-    """Arrow-backed columns in the types that they would have from a Parquet file."""
+    """Convert Arrow-backed columns to the types that a Parquet file would give them."""
     if isinstance(cells, pd.Series):
         if not isinstance(cells.dtype, pd.ArrowDtype):
             return cells
@@ -45,7 +48,7 @@ def is_text(cell: object) -> bool:
 
 
 def as_numbers(cells: pd.Series) -> pd.Series | None:
-    """A column of nothing but numbers, or of durations, which count in seconds."""
+    """Convert a column of only numbers, or of durations in seconds. Otherwise return None."""
     if types.is_timedelta64_dtype(cells):
         return cells.dt.total_seconds()
     real = types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells)
@@ -55,7 +58,7 @@ def as_numbers(cells: pd.Series) -> pd.Series | None:
 
 
 def as_dates(cells: pd.Series) -> pd.Series | None:
-    """A column of nothing but dates."""
+    """Convert a column of only dates. Otherwise return None."""
     if types.is_datetime64_any_dtype(cells):
         return cells
     if cells.dtype != object or types.infer_dtype(cells) not in ("date", "datetime"):
@@ -65,7 +68,7 @@ def as_dates(cells: pd.Series) -> pd.Series | None:
 
 
 def numbers_among(cells: pd.Series) -> pd.Series:
-    """Those cells of a mixed column that are numbers already, by position."""
+    """Return the cells of a mixed column that are numbers already, indexed by position."""
     if isinstance(cells.dtype, pd.StringDtype):
         return pd.Series(dtype=np.float64)
     return pd.Series(
@@ -74,7 +77,7 @@ def numbers_among(cells: pd.Series) -> pd.Series:
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    """Each cell as text, and the gaps as empty text."""
+    """Convert each cell to text, and a missing one to empty text."""
     if isinstance(cells.dtype, pd.StringDtype):
         return cells.fillna("").astype("str").str.strip()
     cells = cells.astype(object)

@@ -1,4 +1,4 @@
-"""From the columns of a user's table to the numbers that a model reads."""
+"""The encoding of a table's columns as features, and the imputation of missing inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -25,14 +25,14 @@ from deepwarp.exceptions import Remedy, warn
 
 N_IMPUTATIONS = 32
 _N_DONORS, _CHUNK_ROWS = 256, 1024
-_MIN_MISSING = 5  # for a column to get a feature that marks them
-_HALF_TRUST_COUNT = 30  # with so many, what training learned of them counts for half
-_SMOOTHING, _UNSEEN_SMOOTHING = 0.35, 0.8  # of the spread between the fills
+_MIN_MISSING = 5  # missing cells from which a column gets a missingness indicator
+# With this many missing cells, half of the imputations rely on the indicator.
+_HALF_TRUST_COUNT = 30
+# These are bandwidths, relative to the spread between a row's imputations.
+_SMOOTHING, _UNSEEN_SMOOTHING = 0.35, 0.8
 
-_INDICATOR_SCALE = (
-    0.5  # the scale of a feature that is 0 or 1: a rare level is no farther than a common one
-)
-_MAX_ENCODED_TARGETS = 8  # targets, for the levels' means
+_INDICATOR_SCALE = 0.5  # A fixed scale for indicators keeps a rare level as near as a common one.
+_MAX_ENCODED_TARGETS = 8  # the most outputs whose means encode a level
 
 
 def _without_imputation(rows: Floats) -> tuple[Floats, Ints, Floats]:
@@ -40,13 +40,16 @@ def _without_imputation(rows: Floats) -> tuple[Floats, Ints, Floats]:
 
 
 class NeighbourImputer(NamedTuple):
-    """A gap takes its values from the most similar `donors`, which are training rows."""
+    """Imputes a missing cell from the nearest `donors`, which are training rows.
 
-    donors: Floats  # features
-    known: Mask  # whether each of those is no gap
+    Training uses the mean imputation, and prediction averages over multiple imputations.
+    """
+
+    donors: Floats  # (donors, features)
+    known: Mask  # whether each of the donors' features was observed
     scaling: Scaling
     owner: Ints  # each feature's column
-    counts: Ints  # each column's gaps in training
+    counts: Ints  # each column's missing cells in training
 
     @classmethod
     def of(cls, features: Floats, owner: Ints, n_columns: int) -> "NeighbourImputer":
@@ -58,69 +61,69 @@ class NeighbourImputer(NamedTuple):
 
     @property
     def owners(self) -> Ints:
-        """The column of each completed feature."""
+        """The column of each feature, including the missingness indicators."""
         columns = np.unique(self.owner)
         return np.append(self.owner, columns[self.counts[columns] >= _MIN_MISSING])
 
     def transform(self, features: Floats) -> Floats:
-        """Each gap at the mean of its fills, and then the features that mark gaps."""
+        """Fill each missing cell with its mean imputation, and append missingness indicators."""
         filled, rows = features.copy(), np.flatnonzero(np.isnan(features).any(axis=1))
         size = max(1, _CHUNK_ROWS * 32 // features.shape[1])
         for start in range(0, len(rows), size):
             partial = features[piece := rows[start : start + size]]
-            filled[piece] = np.where(np.isnan(partial), self._fills(partial).mean(axis=1), partial)
-        return np.hstack([filled, self._marks(features)])
+            filled[piece] = np.where(np.isnan(partial), self._impute(partial).mean(axis=1), partial)
+        return np.hstack([filled, self._indicators(features)])
 
     def imputations(self, features: Floats, unseen: Mask) -> tuple[Floats, Ints, Floats]:
-        """Rows without gaps; for each given row, the ones that stand for it; and its smoothing."""
-        gapped, whole = np.isnan(features).any(axis=1), self.transform(features)
-        if not gapped.any():
-            return _without_imputation(whole)
-        partial, unseen = features[gapped], unseen[gapped]
-        fills = np.pad(
-            self._fills(partial), ((0, 0), (0, 0), (0, whole.shape[1] - partial.shape[1]))
+        """Return complete rows, each given row's indices among them, and its bandwidth."""
+        incomplete, at_mean = np.isnan(features).any(axis=1), self.transform(features)
+        if not incomplete.any():
+            return _without_imputation(at_mean)
+        partial, unseen = features[incomplete], unseen[incomplete]
+        imputed = np.pad(
+            self._impute(partial), ((0, 0), (0, 0), (0, at_mean.shape[1] - partial.shape[1]))
         )
-        # Where training had many such gaps, the model has learned what they mean.
+        # If a cell was often missing in training, the model has learned what that means.
         seen = np.where(np.isnan(partial), self.counts[self.owner], np.inf).min(axis=1)
         trust = np.where(unseen | (seen < _MIN_MISSING), 0, seen / (seen + _HALF_TRUST_COUNT))
         learned = np.arange(N_IMPUTATIONS)[::-1] < np.floor(trust * N_IMPUTATIONS)[:, None]
-        fills = np.where(learned[..., None], whole[gapped][:, None], fills)
-        rows = np.tile(np.arange(len(whole))[:, None], N_IMPUTATIONS)
-        rows[gapped] = len(whole) + np.arange(len(partial) * N_IMPUTATIONS).reshape(
+        imputed = np.where(learned[..., None], at_mean[incomplete][:, None], imputed)
+        rows = np.tile(np.arange(len(at_mean))[:, None], N_IMPUTATIONS)
+        rows[incomplete] = len(at_mean) + np.arange(len(partial) * N_IMPUTATIONS).reshape(
             -1, N_IMPUTATIONS
         )
-        smoothing = np.zeros(len(whole))
-        smoothing[gapped] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
-        return np.vstack([whole, fills.reshape(-1, whole.shape[1])]), rows, smoothing
+        smoothing = np.zeros(len(at_mean))
+        smoothing[incomplete] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
+        return np.vstack([at_mean, imputed.reshape(-1, at_mean.shape[1])]), rows, smoothing
 
-    def _marks(self, features: Floats) -> Floats:
+    def _indicators(self, features: Floats) -> Floats:
         columns, first = np.unique(self.owner, return_index=True)
         return 1.0 * np.isnan(features[:, first[self.counts[columns] >= _MIN_MISSING]])
 
-    def _fills(self, features: Floats) -> Floats:
-        """(rows, FILLS, features), from the nearest donors first."""
-        from sklearn.metrics.pairwise import nan_euclidean_distances  # slow, and seldom needed
+    def _impute(self, features: Floats) -> Floats:
+        """Return (rows, N_IMPUTATIONS, features), with the nearest donor first."""
+        from sklearn.metrics.pairwise import nan_euclidean_distances  # It is slow to import.
 
         donors = np.where(self.known, self.donors, np.nan)
         scaled = (np.clip(self.scaling.apply(a), -1e6, 1e6) for a in (features, donors))
         distance = np.nan_to_num(nan_euclidean_distances(*scaled, squared=True), nan=1e30)
         nearest = np.argsort(distance.round(6), axis=1, kind="stable")
-        fills = np.repeat(features[:, None], N_IMPUTATIONS, axis=1)
+        imputed = np.repeat(features[:, None], N_IMPUTATIONS, axis=1)
         for j in np.flatnonzero(np.isnan(features).any(axis=0)):
             rows, has = np.isnan(features[:, j]), self.known[:, j]
             if not has.any():
-                fills[rows, :, j] = self.scaling.centre[j]
+                imputed[rows, :, j] = self.scaling.centre[j]
                 continue
             order = nearest[rows][has[nearest[rows]]].reshape(-1, has.sum())
-            fills[rows, :, j] = self.donors[order[:, np.arange(N_IMPUTATIONS) % has.sum()], j]
-        return fills
+            imputed[rows, :, j] = self.donors[order[:, np.arange(N_IMPUTATIONS) % has.sum()], j]
+        return imputed
 
 
 class EncodedRows(NamedTuple):
-    """One number for each cell, as its column reads it."""
+    """One number per cell: its value, its days since 1970, or the index of its level."""
 
     values: Floats
-    unseen: Mask
+    unseen: Mask  # cells whose category did not occur in training
 
     @classmethod
     def of(cls, values: Floats) -> "EncodedRows":
@@ -131,17 +134,19 @@ class EncodedRows(NamedTuple):
 
 
 class Encoding(NamedTuple):
+    """How each column is read and turned into features."""
+
     names: tuple[str, ...]
     columns: tuple[Column, ...]
-    low: Floats  # of each column in training
+    low: Floats  # each column's range in training
     high: Floats
-    gaps: NeighbourImputer | None  # None in a model from before gaps were taken
-    dialect: Dialect | None = None  # and in one from before dialects were kept
+    gaps: NeighbourImputer | None  # None in a stored model that predates imputation
+    dialect: Dialect | None = None  # None in a stored model that predates dialects
 
     @classmethod
     def of_numbers(cls, names: Sequence[str]) -> "Encoding":
-        endless = np.full(len(names), np.finfo(np.float64).max)
-        return cls(tuple(names), (Numeric(),) * len(names), -endless, endless, None)
+        largest = np.full(len(names), np.finfo(np.float64).max)
+        return cls(tuple(names), (Numeric(),) * len(names), -largest, largest, None)
 
     @property
     def used(self) -> list[int]:
@@ -149,7 +154,7 @@ class Encoding(NamedTuple):
 
     @property
     def kinds(self) -> list[Kind]:
-        """How the cells of each column that is used are read."""
+        """The kind of cell in each used column."""
         return [column.kind for column in self.columns if not isinstance(column, Ignored)]
 
     @property
@@ -157,11 +162,14 @@ class Encoding(NamedTuple):
         return all(isinstance(column, Numeric) for column in self.columns)
 
     def read(self, table: Table | Floats) -> EncodedRows:
-        """A table's columns are matched by name, and those of an array by position."""
+        """Read a table's columns by name, or an array's by position."""
         if not isinstance(table, Table):
             return EncodedRows.of(table)
-        table = table.told(usual=self.dialect or LEGACY_DIALECT)
-        shape = (len(table.cells) if table.kept is None else table.kept.sum(), len(self.names))
+        table = table.with_options(fallback=self.dialect or LEGACY_DIALECT)
+        shape = (
+            len(table.cells) if table.row_mask is None else table.row_mask.sum(),
+            len(self.names),
+        )
         rows = EncodedRows.of(np.zeros(shape))
         for j in self.used:
             name, column = table.find(self.names[j], self.names), self.columns[j]
@@ -175,23 +183,23 @@ class Encoding(NamedTuple):
         return np.hstack([c.features(v) for c, v in zip(self.columns, values.T, strict=True)])
 
     def labels(self) -> list[list[str]]:
-        """The names of each column's features."""
+        """Return the names of each column's features."""
         return [column.labels(name) for name, column in zip(self.names, self.columns, strict=True)]
 
     def transform(self, values: Floats) -> Floats:
-        """What the model reads, with any gap at its likeliest."""
+        """Return the model's input features, with each missing cell at its mean imputation."""
         features = self.features(values)
         return features if self.gaps is None else self.gaps.transform(features)
 
     def imputations(self, rows: EncodedRows) -> tuple[Floats, Ints, Floats]:
-        """What `Gaps.filled` gives."""
+        """Return the features with multiple imputations, as `NeighbourImputer.imputations` does."""
         features = self.features(rows.values)
         if self.gaps is None:
             return _without_imputation(features)
         return self.gaps.imputations(features, np.asarray(rows.unseen.any(axis=1)))
 
     def scaling(self, x: Floats) -> Scaling:
-        """Of completed features: to unit variance, but for those that have a natural size."""
+        """Scale features to unit variance, but indicators and cycles by their natural size."""
         centre, scale = Scaling.of(x)
         start = 0
         for column, labels in zip(self.columns, self.labels(), strict=True):
@@ -204,12 +212,12 @@ class Encoding(NamedTuple):
         return Scaling(centre, scale)
 
     def widened(self, values: Floats) -> "Encoding":
-        """With a training range that takes in these rows."""
+        """Extend the training range to cover these rows."""
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         return self._replace(low=np.fmin(self.low, low), high=np.fmax(self.high, high))
 
     def flags(self, rows: EncodedRows) -> NDArray[np.object_]:
-        """For each row, why its prediction is less sure, or empty text."""
+        """Return for each row why its prediction is less sure, or empty text."""
         used = np.isin(range(len(self.names)), self.used)
         low, high = (
             np.fmin(self.low, round_to_float32(self.low)),
@@ -230,14 +238,15 @@ class Encoding(NamedTuple):
 
 
 def infer_encoding(table: Table | Floats, left_out: Mapping[str, str] | None = None) -> Encoding:
-    """Each column's kind. One that is `left_out`, or cannot be used, draws a warning."""
+    """Infer each column's kind, and warn of those that are `left_out` or cannot be used."""
     if isinstance(table, Table):
         names, reasons = table.columns, left_out or {}
         columns = [Ignored(reasons[n]) if n in reasons else infer_column(table, n) for n in names]
     else:
         names = [f"x{j}" for j in range(table.shape[1])]
         columns = [
-            Ignored("empty") if gone else Numeric() for gone in map(np.all, np.isnan(table).T)
+            Ignored("empty") if is_empty else Numeric()
+            for is_empty in map(np.all, np.isnan(table).T)
         ]
     encoding = Encoding.of_numbers(names)._replace(columns=tuple(columns))
     left = [
@@ -251,7 +260,7 @@ def infer_encoding(table: Table | Floats, left_out: Mapping[str, str] | None = N
             f"{Remedy.CATEGORY}."
         )
     if isinstance(table, Table):
-        return encoding._replace(dialect=table.dialect_of([names[j] for j in encoding.used]))
+        return encoding._replace(dialect=table.infer_dialect([names[j] for j in encoding.used]))
     return encoding._replace(dialect=Dialect())
 
 
@@ -263,9 +272,9 @@ def fit_encoding(
     *,
     numbered: bool = False,
 ) -> tuple[Encoding, Floats, Floats]:
-    """The encoding, the rows as it reads them, and their completed features.
+    """Return the encoding, the rows as it reads them, and their imputed features.
 
-    The columns are those of an encoding to be `like`, if that can read every cell.
+    The columns of an earlier encoding, `like`, are reused if they can read every cell.
     """
     encoding = infer_encoding(table, left_out)
     if numbered:
@@ -290,6 +299,6 @@ def fit_encoding(
         features = np.hstack([block for _, block in pairs])
     owner = np.repeat(range(len(encoding.names)), list(map(len, encoding.labels())))
     gaps = NeighbourImputer.of(features, owner, len(encoding.names))
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    encoding = encoding._replace(low=np.nan_to_num(low), high=np.nan_to_num(high), gaps=gaps)
+    low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
+    encoding = encoding._replace(low=low, high=high, gaps=gaps)
     return encoding, values, gaps.transform(features)

@@ -1,4 +1,4 @@
-"""Tables with categories or dates, for the latent model: to columns of numbers and back."""
+"""Encoding of categories and dates as numbers for the latent model, and its inverse."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +8,7 @@ from pandas.api import types
 
 from deepwarp.data.columns.encoding import Encoding, infer_encoding
 from deepwarp.data.columns.kinds import Ignored, Numeric
-from deepwarp.data.columns.views import View, is_multi_view
+from deepwarp.data.columns.views import View, is_multi_view, map_tables, tables_of
 from deepwarp.data.files.tables import Table
 from deepwarp.data.validation import (
     Sentinels,
@@ -18,37 +18,38 @@ from deepwarp.data.validation import (
     mask_sentinels,
 )
 
-Encodings = dict[str, Encoding]  # by view, or under "" for a single table; none for plain numbers
+# The keys are views, or "" for a single table. A table of numbers has no entry.
+Encodings = dict[str, Encoding]
 
 
-def infer_encodings(data: object, marks: Sentinels) -> Encodings:
+def infer_encodings(data: object, sentinels: Sentinels) -> Encodings:
     encodings = {}
-    for name, table in _tables(data).items():
+    for name, table in _as_frames(data).items():
         if isinstance(table, pd.DataFrame) and not all(map(types.is_numeric_dtype, table.dtypes)):
-            encodings[name] = infer_encoding(as_table(table, _source(name), marks))
+            encodings[name] = infer_encoding(as_table(table, _source(name), sentinels))
     return encodings
 
 
-def encode_tables(data: object, encodings: Encodings, marks: Sentinels) -> object:
-    """`data` with numbers alone, and NaN in its gaps."""
-    tables = {}
-    for name, table in _tables(data).items():
+def encode_tables(data: object, encodings: Encodings, sentinels: Sentinels) -> object:
+    """Return `data` as numbers, with NaN in the missing cells."""
+
+    def encode(name: str, table: pd.DataFrame) -> object:
+        table = as_pandas(table)
         if name in encodings:
             encoding = encodings[name]
-            values = encoding.read(_as_named_table(table, name, encoding, marks)).values
+            values = encoding.read(_as_named_table(table, name, encoding, sentinels)).values
             labels = [label for of_column in encoding.labels() for label in of_column]
-            table = pd.DataFrame(encoding.features(values), getattr(table, "index", None), labels)
-        elif marks and isinstance(table, pd.DataFrame):
-            values = mask_sentinels(table.to_numpy(np.float64, na_value=np.nan), marks)
-            table = pd.DataFrame(values, table.index, table.columns)
-        elif marks:
-            table = mask_sentinels(np.asarray(table, np.float64), marks)
-        tables[name] = table
-    return tables if is_multi_view(data) else tables[""]
+            return pd.DataFrame(encoding.features(values), getattr(table, "index", None), labels)
+        if sentinels and isinstance(table, pd.DataFrame):
+            values = mask_sentinels(table.to_numpy(np.float64, na_value=np.nan), sentinels)
+            return pd.DataFrame(values, table.index, table.columns)
+        return mask_sentinels(np.asarray(table, np.float64), sentinels) if sentinels else table
+
+    return map_tables(encode, data)
 
 
 def encode_views(spec: object, encodings: Encodings) -> object:
-    """The argument `views`, with each column standing for its features."""
+    """Replace each column in the argument `views` by its features."""
     if "" not in encodings or spec is None:
         return spec
     names, labels = encodings[""].names, encodings[""].labels()
@@ -63,7 +64,7 @@ def encode_views(spec: object, encodings: Encodings) -> object:
 
 
 def split_by_view(encoding: Encoding, views: Iterable[View]) -> Encodings:
-    """A single table's encoding cut into its views, which may later come as tables."""
+    """Split a single table's encoding by view, since the views may later come as tables."""
     encodings, labels = {}, encoding.labels()
     for view in views:
         members = [j for j in encoding.used if labels[j][0] in (view.labels or ())]
@@ -77,27 +78,29 @@ def split_by_view(encoding: Encoding, views: Iterable[View]) -> Encodings:
 
 
 def decode_tables(answer: object, encodings: Encodings, *, spread: bool) -> object:
-    """Features as the columns that they came from. The `spread` of a column is its largest."""
-    tables = _tables(answer)
-    for name in encodings.keys() & tables.keys():
-        encoding = encodings[name]
-        features, start, columns = np.asarray(tables[name]), 0, {}
+    """Convert features back to columns. With `spread`, a column takes its features' largest."""
+
+    def decode(name: str, table: pd.DataFrame) -> pd.DataFrame:
+        if (encoding := encodings.get(name)) is None:
+            return table
+        features, start, columns = np.asarray(table), 0, {}
         for heading, column in zip(encoding.names, encoding.columns, strict=True):
             block = features[:, start : (start := start + len(column.labels(heading)))]
             if not isinstance(column, Ignored):
                 columns[heading] = block.max(axis=1) if spread else column.cells(block)
-        tables[name] = pd.DataFrame(columns, getattr(tables[name], "index", None))
-    return tables if is_multi_view(answer) else tables[""]
+        return pd.DataFrame(columns, getattr(table, "index", None))
+
+    return map_tables(decode, answer)
 
 
 def restore_observed(
-    filled: object, data: object, encodings: Encodings, marks: Sentinels
+    filled: object, data: object, encodings: Encodings, sentinels: Sentinels
 ) -> object:
-    """`filled` with the cells that were given, and with the columns that the model left out."""
-    tables, given = _tables(filled), _tables(data)
+    """Put the observed cells of `data`, and the columns that the model left out, into `filled`."""
+    tables, given = _as_frames(filled), _as_frames(data)
     for name in encodings.keys() & given.keys():
         encoding = encodings[name]
-        table = _as_named_table(given[name], name, encoding, marks)
+        table = _as_named_table(given[name], name, encoding, sentinels)
         rows, whole = encoding.read(table), table.cells.copy()
         if not whole.index.equals(tables[name].index):
             whole = whole.reindex(tables[name].index)
@@ -114,15 +117,13 @@ def restore_observed(
     return tables if is_multi_view(filled) else tables[""]
 
 
-def _tables(data: object) -> dict[str, pd.DataFrame]:
-    return {name: as_pandas(t) for name, t in (data if is_multi_view(data) else {"": data}).items()}
-
-
 def _source(view: str) -> str:
     return f"View {view!r}" if view else "X"
 
 
-def _as_named_table(table: pd.DataFrame, view: str, encoding: Encoding, marks: Sentinels) -> Table:
+def _as_named_table(
+    table: pd.DataFrame, view: str, encoding: Encoding, sentinels: Sentinels
+) -> Table:
     if not has_feature_names(table):
         table = pd.DataFrame(table)
         if table.shape[1] != len(encoding.names):
@@ -131,4 +132,8 @@ def _as_named_table(table: pd.DataFrame, view: str, encoding: Encoding, marks: S
                 f"{len(encoding.names)}. Give the same columns, or a data frame with their names."
             )
         table = table.set_axis(encoding.names, axis=1)
-    return as_table(table, _source(view), marks)
+    return as_table(table, _source(view), sentinels)
+
+
+def _as_frames(data: object) -> dict[str, pd.DataFrame]:
+    return {name: as_pandas(table) for name, table in tables_of(data).items()}

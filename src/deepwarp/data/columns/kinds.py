@@ -1,6 +1,7 @@
-"""The kinds of column. Each reads its cells as one number a row, and makes features of those.
+"""The kinds of column. Each reads its cells as one number per row, and makes features of those.
 
-A gap reads as NaN. So does a category that training did not have, which is also `unseen`.
+A missing cell reads as NaN. So does a category that training did not have, which `read` also marks
+as unseen. `cells` inverts `features`, and `labels` names the features.
 """
 
 import re
@@ -19,13 +20,14 @@ from deepwarp.data.cells.typed import as_text
 from deepwarp.data.files.tables import Table
 
 MAX_LEVELS = 10_000
-_MAX_ONE_HOT, _N_COMMON = 32, 16  # all levels get a feature up to the first; beyond it, so many do
-_PRIOR_ROWS, _FOLDS = 5, 5  # of a level's mean target
+# Up to _MAX_ONE_HOT levels each get an indicator. Of more, only the _N_COMMON most common do.
+_MAX_ONE_HOT, _N_COMMON = 32, 16
+_PRIOR_ROWS, _FOLDS = 5, 5  # the shrinkage and the cross-fitting of the target encoding
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "on", "wahr", "ja", "vrai", "oui", "1"], 1.0)
 _BOOLEANS |= dict.fromkeys(
     ["false", "f", "no", "n", "off", "falsch", "nein", "faux", "non", "0"], 0.0
 )
-# In days: each cycle, and the span that the data need in order to tell it from a trend.
+# Each cycle has a period, and a span that the data need to tell it from a trend, both in days.
 _CYCLES = {"time of day": (1.0, 3), "day of the week": (7.0, 28), "season": (365.2425, 540)}
 _EPOCH, _DAY = pd.Timestamp(0).as_unit("us"), pd.Timedelta(days=1).as_unit("us")
 
@@ -75,7 +77,7 @@ class Boolean(NamedTuple):
 
 
 class Datetime(NamedTuple):
-    """Days since 1970, and a point on the circle of each cycle."""
+    """Days since 1970, and the sine and cosine of each cycle."""
 
     cycles: tuple[str, ...]
 
@@ -94,7 +96,7 @@ class Datetime(NamedTuple):
         return [name, *(f"{name} ({f} of {c})" for c in self.cycles for f in ("sine", "cosine"))]
 
     def align_to_cycles(self, grid: Floats, origin: float) -> Floats:
-        """`grid` at one point of the cycles that it is too coarse to show."""
+        """Avoid aliasing, by moving `grid` to one phase of the cycles that it cannot resolve."""
         periods = [_CYCLES[cycle][0] for cycle in self.cycles]
         hidden = max((p for p in periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
         return grid if hidden is None else origin + hidden * np.round((grid - origin) / hidden)
@@ -107,9 +109,11 @@ class Datetime(NamedTuple):
 
 
 class Categorical(NamedTuple):
+    """Indicators of the levels and, if there are many levels, their target encoding."""
+
     levels: tuple[str, ...]  # the most common first
-    means: Floats | None = None  # (levels, outputs), where too many cannot each have a feature
-    numbered: bool = False  # whether the level's number then follows them, as the last feature
+    means: Floats | None = None  # the target encoding, (levels, outputs)
+    numbered: bool = False  # whether the level's index follows the means, as the last feature
     untried: tuple[str, ...] = ()  # declared, but in no row
 
     @property
@@ -118,7 +122,7 @@ class Categorical(NamedTuple):
 
     @property
     def n_indicators(self) -> int:
-        """How many levels have a feature of their own."""
+        """The number of levels that have an indicator."""
         count = len(self.levels)
         return 1 if count == 2 else count if count <= _MAX_ONE_HOT else _N_COMMON
 
@@ -143,7 +147,7 @@ class Categorical(NamedTuple):
         return values, np.isnan(values) & text.notna().to_numpy()
 
     def with_untried(self, cells: Iterable[object]) -> "Categorical":
-        """Knowing also of the new levels among these. Only an empty cell is a gap here."""
+        """Add the new levels among `cells` as untried. Only an empty cell counts as missing."""
         text = as_text(pd.Series([*cells], dtype=object))
         table = Table("", pd.DataFrame({"": text}, dtype="category"))
         new = table.column("", "text")[self.including_untried().read(table, "")[1]]
@@ -153,14 +157,15 @@ class Categorical(NamedTuple):
         return self._replace(untried=(*self.untried, *spellings.values()))
 
     def including_untried(self) -> "Categorical":
-        """To read the untried levels too, as the numbers past the others."""
+        """Return a column that also reads the untried levels, as indices after the others."""
         return Categorical(self.levels + self.untried)
 
     def features(self, values: Floats) -> Floats:
-        """A number past the last level stands for a new one, as far from each as they are apart.
+        """An index past the last level is a new one, as far from each level as they are apart.
 
-        Among indicators, that is the next corner of their simplex. A single one has no room for
-        it, so the corner's height is laid along it: up for an even number and down for an odd one.
+        Among indicators, that is the next corner of their simplex. A single indicator has no room
+        for that corner, so its height is laid along the indicator: up for an even index, down for
+        an odd one.
         """
         features, count = 1.0 * (values[:, None] == np.arange(self.n_indicators)), len(self.levels)
         new = values >= count
@@ -232,10 +237,10 @@ def infer_column(table: Table, name: str) -> Column:
         return Boolean()
     declared = getattr(table.cells[name].dtype, "categories", ())
     if not len(declared):
-        wordy = np.mean([len(level.split()) for level in counts]) > 3
+        is_prose = np.mean([len(level.split()) for level in counts]) > 3
         unrepeated = len(counts) == len(cells) > 3
-        if unrepeated or len(counts) > (20 if wordy else max(table.few_levels, len(cells) / 2)):
-            return Ignored("free text" if wordy else "names or ids")
+        if unrepeated or len(counts) > (20 if is_prose else max(table.few_levels, len(cells) / 2)):
+            return Ignored("free text" if is_prose else "names or ids")
     if len(counts) > MAX_LEVELS:
         raise ValueError(
             f"{table.source}, column {name!r} has {len(counts):,} categories, and the limit is "
@@ -244,12 +249,12 @@ def infer_column(table: Table, name: str) -> Column:
     column = Categorical(_merge_levels(counts))
     if not 0 < len(declared) <= MAX_LEVELS:
         return column
-    listed = Table("", pd.DataFrame({"": declared}, dtype="category"), table.how)
+    listed = Table("", pd.DataFrame({"": declared}, dtype="category"), table.options)
     return column.with_untried(listed.column("").dropna())
 
 
 def target_encode(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:
-    """The column and its training features, in which no row's mean has seen its own target."""
+    """Fit a target encoding, and cross-fit the features so that no row sees its own target."""
     if not isinstance(column, Categorical) or len(column.levels) <= _MAX_ONE_HOT:
         return column, column.features(values)
     level, known = np.nan_to_num(values).astype(int), ~np.isnan(values)
@@ -269,12 +274,12 @@ def target_encode(column: Column, values: Floats, targets: Floats) -> tuple[Colu
 
 
 def normalise_levels(text: pd.Series, levels: Sequence[str] | None = None) -> pd.Series:
-    """Each cell in the most common spelling of its level, or in that of `levels`."""
+    """Respell each cell as the most common spelling of its level, or as in `levels`."""
     keys = text.astype(object).map(_clean_spellings(text)).astype(object)
     column = Categorical(_merge_levels(Counter(keys.dropna())) if levels is None else tuple(levels))
     places, unseen = column.read(Table("", pd.DataFrame({"": keys})), "")
-    spelt = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
-    return spelt.mask(unseen, keys)
+    respelled = pd.Series(places, text.index).map(dict(enumerate(column.levels))).astype(object)
+    return respelled.mask(unseen, keys)
 
 
 def _clean_spellings(text: pd.Series) -> dict[str, str]:
@@ -282,12 +287,12 @@ def _clean_spellings(text: pd.Series) -> dict[str, str]:
 
 
 def _clean(cell: str) -> str:
-    """Without stray spaces, a spreadsheet's apostrophe, or the .0 of a whole number."""
+    """Remove stray spaces, a spreadsheet's apostrophe, and the .0 of a whole number."""
     return re.sub(r"(?<![^; ])'(?=[=+@-])|(?<=^\d)\.0+$|(?<=\d\d)\.0+$", "", " ".join(cell.split()))
 
 
 def _level_key(level: str) -> str:
-    """North and north are one, but short codes such as Aa and AA are not."""
+    """Fold case, so that North and north are one level. Short codes such as Aa and AA differ."""
     return normalise_name(level) if len(level) > 3 else level
 
 
@@ -300,6 +305,7 @@ def _merge_levels(counts: Counter[str]) -> tuple[str, ...]:
 
 
 def _infer_cycles(values: Floats) -> Datetime:
+    """Keep the cycles that the dates span often enough and sample finely enough."""
     distinct = np.unique(values)
     step = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
     shown = (

@@ -1,8 +1,7 @@
-"""Which of a file's columns are worth learning from, and how that is said."""
+"""The choice of a file's input columns, and the summary of it that the command prints."""
 
 import re
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from deepwarp.data.columns.kinds import (
     infer_column,
 )
 from deepwarp.data.files.tables import Table
-from deepwarp.exceptions import Remedy
+from deepwarp.exceptions import Remedy, warn
 
 _ID = re.compile(
     r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
@@ -33,7 +32,7 @@ _MAX_LISTED = 24
 
 
 class Profile(NamedTuple):
-    """The inputs as numbers, dates and categories, and how each column of the file was read."""
+    """The parsed input columns, and the kind of every column that was considered."""
 
     x: pd.DataFrame
     columns: dict[str, Column]
@@ -41,16 +40,18 @@ class Profile(NamedTuple):
     def lines(self) -> list[str]:
         lines = []
         for kind, title in (*_TITLES.items(), (Ignored, "left out")):
-            briefs = [self._brief(n) for n, column in self.columns.items() if type(column) is kind]
-            more = f" and {len(briefs) - _MAX_LISTED} more" * (len(briefs) > _MAX_LISTED)
-            text, start = ", ".join(briefs[:_MAX_LISTED]) + more, f"  {title + ':':12}"
+            entries = [
+                self._describe(n) for n, column in self.columns.items() if type(column) is kind
+            ]
+            more = f" and {len(entries) - _MAX_LISTED} more" * (len(entries) > _MAX_LISTED)
+            text, start = ", ".join(entries[:_MAX_LISTED]) + more, f"  {title + ':':12}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 14)
         return lines
 
-    def gaps(self, name: str) -> int:
+    def n_missing(self, name: str) -> int:
         return int(self.x[name].isna().sum()) if name in self.x else 0
 
-    def _brief(self, name: str) -> str:
+    def _describe(self, name: str) -> str:
         column, notes = self.columns[name], list[str]()
         if isinstance(column, Categorical):
             notes.append(str(len(column.levels)))
@@ -58,12 +59,12 @@ class Profile(NamedTuple):
             notes += [f"with {' and '.join(column.cycles)}"] * bool(column.cycles)
         elif isinstance(column, Ignored):
             notes.append(column.reason)
-        notes += [f"{self.gaps(name)} missing"] * bool(self.gaps(name))
+        notes += [f"{self.n_missing(name)} missing"] * bool(self.n_missing(name))
         return (name[:40] or "the unnamed column") + f" ({', '.join(notes)})" * bool(notes)
 
 
 def as_categories(table: Table, names: Sequence[str]) -> Table:
-    """In a declared column of words, NA and its like are levels. Among codes they are gaps."""
+    """Declare columns categorical. NA and its like are then levels, except among numeric codes."""
     declared = {
         name: table.column(name, "text", NA_VALUES if table.holds_text(name) else ()).astype(
             "category"
@@ -76,32 +77,33 @@ def as_categories(table: Table, names: Sequence[str]) -> Table:
 def profile_columns(
     table: Table,
     names: Sequence[str],
-    asked: bool,
-    spoken_for: Mapping[str, str],
-    latent: bool = False,
+    explicit: bool,
+    reserved: Mapping[str, str],
+    keep_constant: bool = False,
 ) -> Profile:
-    """Of `names`, those that were `asked` for by name stay even if they look like row ids.
+    """Parse the columns `names`, and leave out row ids, constants and the `reserved` ones.
 
-    A `latent` model keeps constant numbers, since it gives every column back.
+    Columns that the user named are `explicit`, and stay even if they look like row ids. A latent
+    model sets `keep_constant`, since it reconstructs every column.
     """
     x, columns = {}, dict[str, Column]()
-    plain = table.plain_numbers(names) if latent else {}
+    plain = table.plain_numbers(names) if keep_constant else {}
     for name in names:
         if name in plain and _is_measurement(name, plain[name]):
             x[name], columns[name] = plain[name], Numeric()
             continue
-        column = Ignored(spoken_for[name]) if name in spoken_for else infer_column(table, name)
+        column = Ignored(reserved[name]) if name in reserved else infer_column(table, name)
         if not isinstance(column, Ignored):
-            worded = isinstance(column, Boolean | Categorical)
-            cells = table.column(name, "text").astype("category") if worded else table.column(name)
-            optional = not asked and (worded or not latent)
+            is_text = isinstance(column, Boolean | Categorical)
+            cells = table.column(name, "text").astype("category") if is_text else table.column(name)
+            optional = not explicit and (is_text or not keep_constant)
             if optional and cells.nunique(dropna=False) == 1 < min(len(names), len(cells)):
                 column = Ignored("the same in every row")
-            elif not asked and isinstance(column, Numeric) and _is_id(table, cells, len(names)):
+            elif not explicit and isinstance(column, Numeric) and _is_id(table, cells, len(names)):
                 column = Ignored("row ids")
             else:
                 x[name] = cells
-        elif asked:
+        elif explicit:
             raise ValueError(
                 f"The inputs list {name!r}, which is {column.reason}. Take it out or, if it holds "
                 f"categories, declare them with {Remedy.CATEGORY}."
@@ -118,7 +120,7 @@ def is_named_as_id(name: str) -> bool:
 
 
 def _is_measurement(name: str, cells: Floats) -> bool:
-    """Whether it is plainly neither empty nor an id."""
+    """Check cheaply that a numeric column is neither empty nor a row id."""
     span = np.fmax.reduce(cells) - np.fmin.reduce(cells)
     return span >= 0 and span != len(cells) - 1 and not is_named_as_id(name)
 
@@ -129,13 +131,11 @@ def _is_id(table: Table, cells: pd.Series, n_columns: int) -> bool:
         return False
     if is_named_as_id(name):
         return True
-    # A sample's index says where in the file each of its rows lay.
-    places = cells.index if table.counted_by else pd.RangeIndex(len(cells))
-    first_line = 1 + table.has_header if table.counted_by == "line" else 0
+    # The index of a sample holds each row's place in the file.
+    places = cells.index if table.index_unit else pd.RangeIndex(len(cells))
+    first_line = 1 + table.has_header if table.index_unit == "line" else 0
     if len(cells) >= 20 and set(cells - places.to_numpy() + first_line) in ({0}, {1}):
         if name.isdecimal():
             return True
-        warnings.warn(
-            f"{name!r} just counts the rows. If it is only an id, {Remedy.DROP}.", stacklevel=1
-        )
+        warn(f"{name!r} just counts the rows. If it is only an id, {Remedy.DROP}.")
     return False

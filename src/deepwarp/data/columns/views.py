@@ -1,6 +1,6 @@
-"""A table of outputs, cut into views: from what the user gives to one array and back."""
+"""Views of a multi-view table: from what the user gives to one array, and back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from deepwarp.arguments import look_up
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Frame, Ints
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.validation import (
     FLOAT_ARRAY,
@@ -21,10 +21,12 @@ from deepwarp.data.validation import (
 )
 from deepwarp.exceptions import warn
 
-Names = Sequence[str] | np.ndarray | None  # of a table's columns, if it has any
+Names = Sequence[str] | np.ndarray | None  # a table's column names, if it has any
 
 _INTEGERS = (int, np.integer)
-_ROUNDING = 1e-11  # of a view's typical spread: a column that varies less holds only rounding
+# A column that varies by less than this share of its view's typical spread holds only rounding
+# errors.
+_ROUNDING = 1e-11
 
 
 class View(NamedTuple):
@@ -34,14 +36,25 @@ class View(NamedTuple):
 
 
 def is_multi_view(data: object) -> TypeGuard[Mapping[str, object]]:
-    """Whether `data` holds a table for each view. One kind of sparse matrix is a dict too."""
+    """Return whether `data` maps views to tables. SciPy's dok_matrix is a dict too, but is not."""
     return isinstance(data, Mapping) and not issparse(data)
+
+
+def tables_of(data: Frame) -> Mapping[str, Frame]:
+    """Return the tables by view, or a single table under the empty name."""
+    return data if is_multi_view(data) else {"": data}
+
+
+def map_tables(function: Callable[[str, Frame], object], data: Frame) -> Frame:
+    """Apply `function` to each view's name and table, and keep the structure of `data`."""
+    tables = {name: function(name, table) for name, table in tables_of(data).items()}
+    return tables if is_multi_view(data) else tables[""]
 
 
 def training_table(
     estimator: BaseEstimator, data: object, spec: object
 ) -> tuple[Floats, list[View], pd.Index | None]:
-    """All columns side by side, the views among them, and the rows' labels if they have any."""
+    """Return all columns side by side, the views among them, and the row labels if any."""
     if not is_multi_view(data):
         values = validate_array(estimator, data, reset=True)
         names = getattr(estimator, "feature_names_in_", None)
@@ -67,7 +80,7 @@ def training_table(
 def new_table(
     estimator: BaseEstimator, data: object, views: Sequence[View]
 ) -> tuple[Floats, pd.Index | None]:
-    """New rows in the training layout, and their labels. A view that is left out is missing."""
+    """Return new rows in the training layout, and their labels. An absent view is missing."""
     if not is_multi_view(data):
         return validate_array(estimator, data, reset=False), getattr(data, "index", None)
     if not data:
@@ -90,7 +103,7 @@ def new_table(
 def wrap_like(
     data: object, values: Floats, views: Sequence[View], index: pd.Index | None
 ) -> object:
-    """`values` in the kind of container that `data` came in."""
+    """Return `values` in the kind of container that `data` came in."""
     if isinstance(data, pd.DataFrame):
         return pd.DataFrame(values, data.index, data.columns)
     if not is_multi_view(data):
@@ -106,7 +119,7 @@ def view_named(views: Sequence[View], name: object) -> View:
 
 
 def resolve_views(spec: object, n_columns: int, names: Names) -> list[View]:
-    """The views that the argument `views` asks for. They must cover each column once."""
+    """Return the views that the argument `views` asks for. They must cover each column once."""
     labels = [str(c) for c in (range(n_columns) if names is None else names)]
     if spec is None:
         spec = {"all": range(n_columns)}
@@ -141,9 +154,10 @@ def resolve_views(spec: object, n_columns: int, names: Names) -> list[View]:
 def view_scaling(
     values: Floats, views: Sequence[View], scale: str, names: Names, counted: Sequence[str] = ()
 ) -> tuple[Scaling, list[Ints]]:
-    """To a mean variance of 1 in each view, and the columns of each that are not constant.
+    """Scale each view to a mean variance of 1, and find its columns that are not constant.
 
-    `counted` views keep their proportions, which the logarithm has evened out as far as is wise.
+    The columns of `counted` views share one scale, since the logarithm has already stabilised their
+    variance.
     """
     by_column = look_up(str(scale), {"column": True, "view": False}, "scale")
     labels = np.arange(values.shape[1]) if names is None else np.asarray(names)
@@ -188,7 +202,7 @@ def _positions(view: str, members: object, n_columns: int, places: dict[str, int
 
 
 def _align(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.Index | None]:
-    """Data frames are joined on their index, and anything else row by row."""
+    """Join data frames on their index, and any other tables row by row."""
     frames = [table for table in data.values() if isinstance(table, pd.DataFrame)]
     index = frames[0].index if len(frames) == len(data) else None
     lengths = {name: len(table) for name, table in data.items()}
@@ -213,7 +227,7 @@ def _align(data: Mapping[str, pd.DataFrame]) -> tuple[dict[str, Floats], pd.Inde
     tables = {}
     for name, table in data.items():
         tables[name] = check_array(table, **FLOAT_ARRAY)
-        check_finite(tables[name], f"View {name!r}", _labels(table), gaps=True)
+        check_finite(tables[name], f"View {name!r}", _labels(table), allow_nan=True)
     return tables, index
 
 

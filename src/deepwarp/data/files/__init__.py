@@ -1,1 +1,1 @@
-"""Tables and the file of arrays and JSON. Nothing here knows a model."""
+"""Reading and writing tables. Nothing here knows a model."""

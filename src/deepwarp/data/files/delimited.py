@@ -1,4 +1,4 @@
-"""Text with a separator between its cells. Its head settles which, and Arrow splits the rows."""
+"""Delimited text. The separator is inferred from the first lines, and Arrow splits the rows."""
 
 import csv
 import io
@@ -31,27 +31,28 @@ from deepwarp.data.files.layout import (
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 _NO_SEPARATOR = "\x1f"  # the separator of a single column
-_HEAD_LINES = 200  # lines beside comments, or fewer of a wide table
+_HEAD_LINES = 200  # lines that are examined, not counting comments
 _TEXT = pd.StringDtype("pyarrow")
-_ALIGNED = re.compile(r"\S  +\S|^[\d.-][\d.eE+-]* [\d. eE+-]+$")  # a cell that is several
-_OTHER_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,.*[,.:/]|[A-Za-z:/].*,")  # than a decimal one
+_ALIGNED = re.compile(r"\S  +\S|^[\d.-][\d.eE+-]* [\d. eE+-]+$")  # a cell that is really several
+# a comma that is no decimal mark
+_OTHER_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,.*[,.:/]|[A-Za-z:/].*,")
 
 
 class _Split(NamedTuple):
-    """The head, as one separator would have it."""
+    """The first lines of a file, split by one candidate separator."""
 
     rows: list[list[str]]
     width: int
-    n_alike: float  # rows
-    n_named: int  # expected names in one row
+    n_alike: float  # rows of the same width
+    n_named: int  # the most expected names in one row
 
 
 def open_text(
-    source: str, file: IO[str], size: int, how: ReadOptions, expected: Collection[str]
+    source: str, file: IO[str], size: int, options: ReadOptions, expected: Collection[str]
 ) -> tuple[TableLayout, Iterator[Block]]:
-    """Each block has about `size` characters, and the last up to twice as many."""
-    first = 1 + sum(1 for _ in islice(file, how.skip))
-    text, separator = _read_rows(source, file, size).lstrip("\ufeff"), how.separator
+    """Return the layout, and blocks of about `size` characters. The last may be twice as long."""
+    first = 1 + sum(1 for _ in islice(file, options.skip))
+    text, separator = _read_rows(source, file, size).lstrip("\ufeff"), options.separator
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=\n)', text):  # Excel's convention
         text, separator = text[declared.end() :], separator or declared[1]
     lines = text.split("\n")
@@ -59,10 +60,10 @@ def open_text(
     count = int(np.clip(np.sum(np.cumsum([len(lines[n]) for n in plain]) < 2**20), 8, _HEAD_LINES))
     head = "\n".join(lines[: plain[count] if len(plain) > count else None])
     separator = separator or _infer_separator(
-        [lines[n] for n in plain[:count]] or lines, how, expected
+        [lines[n] for n in plain[:count]] or lines, options, expected
     )
     rows = list(_parse_rows(source, separator, head, first))
-    layout = infer_layout(source, rows, how, expected, separator)
+    layout = infer_layout(source, rows, options, expected, separator)
 
     def blocks(text: str, line: int) -> Iterator[Block]:
         while len(following := _read_rows(source, file, size)) >= size:
@@ -74,7 +75,7 @@ def open_text(
 
 
 def _read_rows(source: str, file: IO[str], size: int) -> str:
-    """Whole rows, of which one may run over several lines."""
+    """Read about `size` characters, up to the end of a row, which may span several lines."""
     parts = [file.read(size), file.readline(limits.MAX_LINE_LENGTH)]
     limits.check_line(source, parts[1])
     quotes, more = sum(part.count('"') for part in parts), 0
@@ -86,36 +87,48 @@ def _read_rows(source: str, file: IO[str], size: int) -> str:
     return text.rstrip("\x1a")
 
 
-def _infer_separator(lines: list[str], how: ReadOptions, expected: Collection[str]) -> str:
-    """The one that cuts most lines alike, unless the model's shows more of the `expected` names."""
-    usual, names = how.usual.separator or ",", expected_names(expected)
-    cuts = {mark: _split(lines, mark, names) for mark in (*SEPARATORS.values(), usual)}
-    # The first wins a tie, and spaces count for less: they and commas also stand inside cells.
-    best = max(cuts, key=lambda m: (cuts[m].n_alike * (0.6 if m == " " else 1), cuts[m].n_named))
-    best = " " if _prefers_spaces(best, cuts[best], cuts[" "]) else best
-    if (cut := cuts[best := max(best, usual, key=lambda m: cuts[m].n_named)]).n_named:
+def _infer_separator(lines: list[str], options: ReadOptions, expected: Collection[str]) -> str:
+    """Choose the separator that splits most lines alike.
+
+    The training file's separator wins if it reveals more of the `expected` names.
+    """
+    fallback, names = options.fallback.separator or ",", expected_names(expected)
+    splits = {mark: _split(lines, mark, names) for mark in (*SEPARATORS.values(), fallback)}
+    # The first separator wins a tie. Spaces count for less, since they and commas also occur inside
+    # cells.
+    best = max(
+        splits, key=lambda m: (splits[m].n_alike * (0.6 if m == " " else 1), splits[m].n_named)
+    )
+    best = " " if _prefers_spaces(best, splits[best], splits[" "]) else best
+    if (split := splits[best := max(best, fallback, key=lambda m: splits[m].n_named)]).n_named:
         return best
-    # Under a header of one cell, the mark may be part of each value, as in 1,5 or north end.
-    several = [line for line, cells in zip(lines, cut.rows, strict=False) if len(cells) > 1]
+    # Under a header of one cell, the character may be part of each value, as in "1,5" or "north
+    # end".
+    several = [line for line, cells in zip(lines, split.rows, strict=False) if len(cells) > 1]
     has_name = any(count_named([line.strip('" ')], names) for line in lines)
     if all(map(is_value, several)):
-        headed = lines[0] not in several and how.header is not False and bool(names or not expected)
-        commas = best == "," and (how.decimal or how.usual.decimal) == "," != how.usual.separator
-        return _NO_SEPARATOR if (headed and how.decimal != ".") or has_name or commas else best
-    ends = (cells[-1] for cells in cut.rows if len(cells) > 1)
+        headed = (
+            lines[0] not in several and options.header is not False and bool(names or not expected)
+        )
+        commas = (
+            best == ","
+            and (options.decimal or options.fallback.decimal) == "," != options.fallback.separator
+        )
+        return _NO_SEPARATOR if (headed and options.decimal != ".") or has_name or commas else best
+    ends = (cells[-1] for cells in split.rows if len(cells) > 1)
     return _NO_SEPARATOR if has_name and not any(map(is_value, ends)) else best
 
 
-def _prefers_spaces(mark: str, cut: _Split, spaces: _Split) -> bool:
-    """Whether spaces are the separator, and `mark` only a tab among them or a decimal comma."""
-    if spaces.width == 1 or spaces.n_alike < cut.n_alike:
+def _prefers_spaces(mark: str, split: _Split, spaces: _Split) -> bool:
+    """Return whether spaces separate the cells, and `mark` is only a tab or a decimal comma."""
+    if spaces.width == 1 or spaces.n_alike < split.n_alike:
         return False
-    joins = sum(map(is_word, filter(_ALIGNED.search, chain(*cut.rows)))) > len(cut.rows) / 2
+    joins = sum(map(is_word, filter(_ALIGNED.search, chain(*split.rows)))) > len(split.rows) / 2
     if mark == "\t":
-        return spaces.width > cut.width and (joins or spaces.n_alike > cut.n_alike)
+        return spaces.width > split.width and (joins or spaces.n_alike > split.n_alike)
     cells = chain(*(row for row in spaces.rows if len(row) == spaces.width))
     is_decimal = mark == "," and not any(map(_OTHER_COMMA.search, cells))
-    return is_decimal and (joins or spaces.n_named > cut.n_named)
+    return is_decimal and (joins or spaces.n_named > split.n_named)
 
 
 def _split(lines: list[str], mark: str, names: set[str]) -> _Split:
@@ -132,7 +145,7 @@ def _split(lines: list[str], mark: str, names: set[str]) -> _Split:
 
 
 def _normalise_separator(text: str, separator: str) -> tuple[str, str]:
-    """With one byte between cells and no space before a quoted one, and that byte."""
+    """Return the text with a one-byte separator and no space before a quote, and that byte."""
     mark, spaced = separator if separator.isascii() else _NO_SEPARATOR, separator == " "
     if spaced:
         text = "\n".join(line.strip().replace("\t", " ") for line in text.split("\n"))
@@ -145,7 +158,7 @@ def _normalise_separator(text: str, separator: str) -> tuple[str, str]:
 
 
 def _parse_rows(source: str, separator: str, text: str, first: int) -> Iterator[Row]:
-    """Of a few lines that may differ in length."""
+    """Parse a few lines, which may differ in their number of cells."""
     text, mark = _normalise_separator(text, separator)
     reader, line = csv.reader(io.StringIO(text), delimiter=mark), first
     try:
@@ -158,7 +171,7 @@ def _parse_rows(source: str, separator: str, text: str, first: int) -> Iterator[
 
 
 def _parse_block(text: str, first: int, layout: TableLayout) -> pd.DataFrame:
-    """By line and position."""
+    """Parse a block with Arrow, into a frame indexed by line number and column position."""
     source, places = layout.source, [str(j) for j in range(len(layout.names))]
     text, mark = _normalise_separator(text.removesuffix("\n"), layout.separator)
     ragged = dict[int, str]()
@@ -167,7 +180,8 @@ def _parse_block(text: str, first: int, layout: TableLayout) -> pd.DataFrame:
         ragged[row.number] = row.text
         return "skip"
 
-    # A row before the text keeps its start as it is, and an open quotation mark swallows the last.
+    # An empty first row keeps Arrow from trimming the start of the text. The last row is a
+    # sentinel, which an unclosed quotation mark would swallow.
     content = f"\n{text}\n\0{mark * (len(places) - 1)}\n".encode(errors="replace")
     table = pyarrow.csv.read_csv(
         io.BytesIO(content),
@@ -197,7 +211,7 @@ def _parse_block(text: str, first: int, layout: TableLayout) -> pd.DataFrame:
     for sizes in (pc.utf8_length(c) for c in table.columns if c.nbytes > limits.MAX_CELL_LENGTH):
         if pc.max(sizes).as_py() > limits.MAX_CELL_LENGTH:
             raise limits.long_cell_error(source, lines[is_whole][np.argmax(sizes)])
-    if len(places) > len(table):  # pandas is slow with many columns that each have their own type
+    if len(places) > len(table):  # pandas is slow with many Arrow-backed columns.
         grid = np.column_stack([column.to_numpy() for column in table.columns])
         cells = pd.DataFrame(grid, dtype=object)
     else:
@@ -206,4 +220,4 @@ def _parse_block(text: str, first: int, layout: TableLayout) -> pd.DataFrame:
     if not ragged:
         return cells
     rows = chain(*map(partial(_parse_rows, source, mark), ragged.values(), lines[~is_whole]))
-    return pd.concat([cells, layout.framed(list(rows)).astype(cells[0].dtype)]).sort_index()
+    return pd.concat([cells, layout.to_frame(list(rows)).astype(cells[0].dtype)]).sort_index()

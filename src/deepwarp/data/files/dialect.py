@@ -1,4 +1,4 @@
-"""How a table is written: what the user says of it, and what a model keeps of its training file."""
+"""How a table is written: the user's read options, and the dialect that a model stores."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +7,8 @@ from deepwarp.exceptions import warn_of_unused
 
 ByColumn = tuple[tuple[str, str], ...]
 
-FRACTIONS = "fractions"  # the unit of plain numbers up to 1, where 50% may be 0.5 and 0.5% may too
+# This is the unit of a column of plain numbers up to 1. Both 50% and 0.5% could mean 0.5 there.
+FRACTIONS = "fractions"
 
 _INAPPLICABLE = {
     "text": ["sheet"],
@@ -18,7 +19,7 @@ _INAPPLICABLE = {
 
 
 class Dialect(NamedTuple):
-    """None where the table does not tell."""
+    """The format of a training file. A field is None if the file does not show it."""
 
     encoding: str | None = None
     separator: str | None = None
@@ -26,24 +27,24 @@ class Dialect(NamedTuple):
     decimal: str | None = None
     units: ByColumn = ()
     date_orders: ByColumn = ()
-    percent_as_fraction: bool = False  # true of a model whose release read 50% as 0.5
+    percent_as_fraction: bool = False  # true of a stored model whose release read 50% as 0.5
 
     @classmethod
     def shared_by(cls, dialects: Iterable["Dialect"]) -> "Dialect":
-        """What several tables do not differ in."""
+        """Combine dialects, keeping only what they agree on."""
         *plain, units, orders, as_fraction = zip(*dialects, strict=True)
-        told = ({*values} - {None} for values in plain)
-        agreed = (values.pop() if len(values) == 1 else None for values in told)
+        with_options = ({*values} - {None} for values in plain)
+        agreed = (values.pop() if len(values) == 1 else None for values in with_options)
         return cls._make([*agreed, sum(units, ()), sum(orders, ()), any(as_fraction)])
 
 
-LEGACY_DIALECT = Dialect(percent_as_fraction=True)  # of a model from before dialects were kept
+LEGACY_DIALECT = Dialect(percent_as_fraction=True)  # assumed for a model stored without one
 
 
 class ReadOptions(NamedTuple):
-    """What the user has said. None leaves it to the file and, in doubt, to `usual`."""
+    """The user's options. None leaves a choice to the file and, in doubt, to `fallback`."""
 
-    missing: tuple[str, ...] = ()  # what else marks a gap
+    missing: tuple[str, ...] = ()  # further spellings of a missing value
     separator: str | None = None
     decimal: str | None = None
     date_order: str | None = None
@@ -51,9 +52,10 @@ class ReadOptions(NamedTuple):
     skip: int = 0
     encoding: str | None = None
     sheet: str | None = None
-    # A table of runs may have no rows yet, and a row that ends in one of these is cut short.
-    pasted: tuple[str, ...] | None = None
-    usual: Dialect = Dialect()
+    # These are set for a table of runs, which may be empty. A row that ends in one of them was
+    # pasted from `suggest`, and is cut to the table's width.
+    trailing_labels: tuple[str, ...] | None = None
+    fallback: Dialect = Dialect()
 
     def warn_of_unused(self, source: str, kind: str) -> None:
         for name in _INAPPLICABLE[kind]:

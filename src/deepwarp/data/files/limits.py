@@ -1,11 +1,11 @@
-"""Sizes far above real use. Beyond them a file is more likely misread than meant."""
+"""Limits far above real use, and their errors. A file beyond them is probably being misread."""
 
 from deepwarp.exceptions import Remedy
 
 MAX_COLUMNS = 100_000
 MAX_CELL_LENGTH, MAX_LINE_LENGTH = 100_000, 2**26  # characters
-MAX_BYTES = 2**31  # of a file that is read whole, once unpacked
-SHEET_ROWS = 2**20 - 1  # under a header, in Excel
+MAX_BYTES = 2**31  # of a file that is read whole, once decompressed
+SHEET_ROWS = 2**20 - 1  # Excel's limit, not counting the header
 
 
 def check_columns(source: str, count: int) -> None:

@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them whose subfolders are named as in site=north."""
+"""Reading a Parquet file, or a folder of them with Hive partitions such as site=north."""
 
 import re
 from collections.abc import Iterator
@@ -15,24 +15,24 @@ import pyarrow.parquet as pq
 from deepwarp.data.files.layout import Block, unique_names
 from deepwarp.data.files.limits import check_columns
 
-Keys = dict[str, pa.Array]  # of a partition, each with its one value
+Keys = dict[str, pa.Array]  # a partition's keys, each with its one value
 
-_INDEX = re.compile(r"__index_level_\d+__")  # as pandas names one that has no name
+_INDEX = re.compile(r"__index_level_\d+__")  # pandas' name for an unnamed index
 _KEY = re.compile("([^/=]+)=([^/]*)")
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-_MAX_BLOCK_BYTES = 2**26  # of a block
+_MAX_BLOCK_BYTES = 2**26
 
 
 def read_blocks(
-    source: str, file: IO[bytes] | Path, n_cells: int, fewest_rows: int
+    source: str, file: IO[bytes] | Path, n_cells: int, min_rows: int
 ) -> Iterator[Block]:
-    """Each is indexed by its rows' positions. Up to twice `n_cells` cells are a single block."""
+    """Yield blocks indexed by row position. Up to twice `n_cells` cells make a single block."""
     held, start = list[pa.Table](), 0
     try:
-        for table in _read_batches(source, file, n_cells, fewest_rows):
+        for table in _read_batches(source, file, n_cells, min_rows):
             count = sum(map(len, held))
-            room = count * table.num_columns < n_cells * (1 if start else 2) or count < fewest_rows
-            if not room or sum(own.nbytes for own in held) > _MAX_BLOCK_BYTES:
+            has_room = count * table.num_columns < n_cells * (1 if start else 2) or count < min_rows
+            if not has_room or sum(own.nbytes for own in held) > _MAX_BLOCK_BYTES:
                 yield _to_frame(source, held, start), False
                 held, start = [], start + count
             held.append(table)
@@ -55,7 +55,7 @@ def read_blocks(
 
 
 def _read_batches(
-    source: str, file: IO[bytes] | Path, n_cells: int, fewest: int
+    source: str, file: IO[bytes] | Path, n_cells: int, min_rows: int
 ) -> Iterator[pa.Table]:
     names = list[str]()
     for raw, keys in _partitions(source, file) if isinstance(file, Path) else [(file, {})]:
@@ -64,16 +64,17 @@ def _read_batches(
             raw, buffer_size=2**16, coerce_int96_timestamp_unit="us", pre_buffer=False
         )
         check_columns(source, width := opened.metadata.num_columns)
-        size, start = max(n_cells // max(width, 1), fewest), 0
+        size, start = max(n_cells // max(width, 1), min_rows), 0
         ranges = dict(_range_indices(opened))
-        for group in range(opened.num_row_groups):  # over several, Arrow holds on to all it reads
+        # Across row groups, Arrow would keep all that it has read.
+        for group in range(opened.num_row_groups):
             for batch in opened.iter_batches(size, [group], use_threads=False):
                 rows = slice(start, start := start + len(batch))
                 columns = dict(
                     zip(unique_names(source, batch.schema.names), batch.columns, strict=True)
                 )
                 columns |= {n: pa.array(own[rows]) for n, own in ranges.items() if n not in columns}
-                for name, key in keys.items():  # Polars keeps them in the file too
+                for name, key in keys.items():  # Polars stores the keys in the file too.
                     if name not in columns or pa.types.is_dictionary(key.type):
                         columns[name] = key.take(np.zeros(len(batch), int))
                 if columns.keys() - (names := names or list(columns)):
@@ -82,22 +83,17 @@ def _read_batches(
 
 
 def _range_indices(file: pq.ParquetFile) -> Iterator[tuple[str, range]]:
-    """pandas keeps a named index of evenly spaced integers only in the file's metadata."""
+    """Yield each named RangeIndex, which pandas stores only in the file's metadata."""
     for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
         match index:
-            case {
-                "name": str() | int() as name,
-                "start": int(a),
-                "stop": int(b),
-                "step": int(step),
-            }:
+            case {"name": str() | int() as name, "start": int(a), "stop": int(b), "step": int(by)}:
                 # Another program may have filtered the rows and kept the metadata.
-                if step and len(range(a, b, step)) == file.metadata.num_rows:
-                    yield str(name), range(a, b, step)
+                if by and len(range(a, b, by)) == file.metadata.num_rows:
+                    yield str(name), range(a, b, by)
 
 
 def _partitions(source: str, folder: Path) -> list[tuple[IO[bytes] | str, Keys]]:
-    """Each file with its keys. They stay text, and are categories where 007 stands beside 7."""
+    """Return each file with its keys. Keys stay text, or categories if 007 stands beside 7."""
     from pyarrow import dataset
 
     if not (files := dataset.dataset(folder.resolve(), pa.schema([]), "parquet").files):

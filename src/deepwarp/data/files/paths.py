@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Atomic writes, through a temporary file that replaces the target."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
-_OPEN_FILES_ARE_LOCKED = os.name == "nt"  # whether a file that is open cannot be replaced
+_OPEN_FILES_ARE_LOCKED = os.name == "nt"  # Windows cannot replace a file that is open.
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
@@ -22,7 +22,7 @@ def write_atomically(path: PathLike, content: bytes) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Whatever happens, `path` holds either what it held before or all that is written here."""
+    """Open a file that replaces `path` only once it is completely written."""
     target = Path(path).resolve()
     with _temporary_beside(target) as file:
         yield file
@@ -41,54 +41,54 @@ def check_writable(path: PathLike) -> None:
         pass
 
 
-def _copy_permissions(draft: str, replaced: os.stat_result) -> None:
-    """Give it the permissions of the file that it replaces, and open it to no other group."""
+def _copy_permissions(temporary: str, replaced: os.stat_result) -> None:
+    """Copy the replaced file's permissions, without giving access to another group."""
     mode = replaced.st_mode
-    if sys.platform != "win32" and os.stat(draft).st_gid != replaced.st_gid:
+    if sys.platform != "win32" and os.stat(temporary).st_gid != replaced.st_gid:
         try:
-            os.chown(draft, -1, replaced.st_gid)
+            os.chown(temporary, -1, replaced.st_gid)
         except OSError:
             mode &= ~stat.S_IRWXG
-    os.chmod(draft, mode)
+    os.chmod(temporary, mode)
 
 
 def _remove_stale_files(folder: Path) -> None:
-    """Those that a killed process has left. One that is being written is locked."""
-    for draft in folder.glob(".deepwarp-*.tmp"):
-        with suppress(OSError), ExitStack() as held:
-            _lock(draft, held)
-            draft.unlink()
+    """Remove temporary files left by killed processes. Those still in use are locked."""
+    for temporary in folder.glob(".deepwarp-*.tmp"):
+        with suppress(OSError), ExitStack() as stack:
+            _lock(temporary, stack)
+            temporary.unlink()
 
 
-def _lock(draft: Path, held: ExitStack) -> None:
-    """Until `held` closes or the process dies. Windows keeps any open file from being removed."""
+def _lock(temporary: Path, stack: ExitStack) -> None:
+    """Lock a file until `stack` closes or the process dies. On Windows, being open is enough."""
     if sys.platform != "win32":
         import fcntl
 
-        held.callback(os.close, descriptor := os.open(draft, os.O_RDWR | os.O_NOFOLLOW))
+        stack.callback(os.close, descriptor := os.open(temporary, os.O_RDWR | os.O_NOFOLLOW))
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _create_locked(target: Path, held: ExitStack) -> BinaryIO:
-    """A locked draft beside `target`. Only its owner can read one that is to replace a file."""
+def _create_locked(target: Path, stack: ExitStack) -> BinaryIO:
+    """Create a locked file beside `target`, private to its owner if it is to replace a file."""
     opener = partial(os.open, mode=0o600 if target.exists() else 0o666)
-    while True:  # another process may take a draft for stale in the moment before it is locked
-        draft = target.with_name(f".deepwarp-{secrets.token_hex(6)}.tmp")
-        held.callback(_remove, draft)
-        file = held.enter_context(open(draft, "x+b", opener=opener))  # noqa: SIM115
+    while True:  # Another process may remove the file as stale just before it is locked.
+        temporary = target.with_name(f".deepwarp-{secrets.token_hex(6)}.tmp")
+        stack.callback(_remove, temporary)
+        file = stack.enter_context(open(temporary, "x+b", opener=opener))  # noqa: SIM115
         try:
-            _lock(draft, held)
+            _lock(temporary, stack)
         except BlockingIOError:
             continue
-        except OSError:  # where a file system has no locks, no draft is removed either
+        except OSError:  # On a file system without locks, no file is removed as stale either.
             pass
-        if draft.exists():
+        if temporary.exists():
             return file
 
 
-def _remove(draft: Path) -> None:
+def _remove(temporary: Path) -> None:
     with suppress(OSError):
-        draft.unlink()
+        temporary.unlink()
 
 
 def _check_not_in_use(target: Path) -> None:
@@ -102,7 +102,7 @@ def _check_not_in_use(target: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that the new name outlasts a power cut. Windows and some file systems cannot do it."""
+    """Make a rename survive a power cut. Windows and some file systems cannot do this."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -119,8 +119,8 @@ def _temporary_beside(target: Path) -> Iterator[BinaryIO]:
         _check_not_in_use(target)
     try:
         _remove_stale_files(target.parent)
-        with ExitStack() as held:
-            yield _create_locked(target, held)
+        with ExitStack() as stack:
+            yield _create_locked(target, stack)
     except OSError as error:
         raise type(error)(
             f"Cannot write {target}: {error.strerror or error}. Choose a folder that exists, is "

@@ -1,4 +1,4 @@
-"""A table whose cells stay as they came until a column is asked for as numbers, dates or words."""
+"""A table whose cells are parsed only when a column is asked for as numbers, dates or text."""
 
 from collections.abc import Collection, Hashable, Sequence
 from difflib import get_close_matches
@@ -14,58 +14,62 @@ from deepwarp.data.cells.parser import N_PROBED, ColumnParser, Kind
 from deepwarp.data.files.dialect import FRACTIONS, Dialect, ReadOptions
 from deepwarp.exceptions import Remedy
 
-_BLOCK_COLUMNS = 256  # columns
+_BLOCK_COLUMNS = 256
 
 
 class Table(NamedTuple):
-    source: str
+    source: str  # the table's name in messages
     cells: pd.DataFrame
-    how: ReadOptions = ReadOptions()
-    dialect: Dialect = Dialect()  # of the file, as far as its head shows it
-    marks: str = ""  # the decimal marks that the table as a whole may have, if it shows any
+    options: ReadOptions = ReadOptions()
+    dialect: Dialect = Dialect()  # as far as the file's first block shows it
+    decimal_marks: str = ""  # those that the table as a whole may have, if it shows any
     has_header: bool = True
     is_file: bool = False
-    kept: Mask | None = None  # whether `column` gives each row, if not all
-    few_levels: int = 20  # words that are a category in however few rows, if any is repeated
-    counted_by: str = ""  # "line" or "row", which the index holds if these are not all the rows
-    witnesses: pd.DataFrame | None = None  # other rows, which show how the cells are written
+    row_mask: Mask | None = None  # the rows that `column` returns, if not all
+    few_levels: int = 20  # So few distinct words, if any repeats, are always categories.
+    index_unit: str = ""  # "line" or "row": what the index counts, if these are not all rows
+    context_rows: pd.DataFrame | None = None  # other rows, which show how cells are written
 
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
 
     def with_more_levels(self) -> "Table":
-        """For a model that shrinks each level's effect, so that a level of one row does no harm."""
+        """Allow more levels, for a model that shrinks their effects and so tolerates rare ones."""
         return self._replace(few_levels=32)
 
-    def with_rows(self, cells: pd.DataFrame) -> "Table":
-        """Of these cells, and the decimal marks that they show."""
+    def with_cells(self, cells: pd.DataFrame) -> "Table":
+        """Replace the cells, and infer the decimal marks from them."""
         some = cells.iloc[evenly_spaced(len(cells), 200), evenly_spaced(cells.shape[1], 200)]
         written = filter(typed.is_text, some.select_dtypes(["object", "string"]).to_numpy().flat)
         if (sample := typed.as_text(pd.Series([*written], dtype=object))).empty:
-            return self._replace(cells=cells, marks="")
+            return self._replace(cells=cells, decimal_marks="")
         # Nothing says that the comma of 1,234 is not a decimal one.
         commas = sample.str.fullmatch(numerals.AMBIGUOUS) & sample.str.contains(",")
         shown = numerals.evident_marks(
             numerals.match_decimal_marks(numerals.strip_formatting(sample))
         )
-        return self._replace(cells=cells, marks=shown or ".," * bool(commas.any()))
+        return self._replace(cells=cells, decimal_marks=shown or ".," * bool(commas.any()))
 
-    def told(self, missing: tuple[str, ...] = (), usual: Dialect | None = None) -> "Table":
-        """With more that marks a gap, or with a model's dialect."""
-        how = self.how._replace(missing=self.how.missing + missing, usual=usual or self.how.usual)
-        return self._replace(how=how)
+    def with_options(
+        self, missing: tuple[str, ...] = (), fallback: Dialect | None = None
+    ) -> "Table":
+        """Add spellings of a missing value, or a model's dialect to fall back on."""
+        options = self.options._replace(
+            missing=self.options.missing + missing, fallback=fallback or self.options.fallback
+        )
+        return self._replace(options=options)
 
-    def dialect_of(self, names: Sequence[str]) -> Dialect:
-        """What a model of these columns keeps. The one it goes on from fills in the rest."""
-        usual, plain = self.how.usual, self.plain_numbers(names)
-        units, orders = dict(usual.units), dict(usual.date_orders)
+    def infer_dialect(self, names: Sequence[str]) -> Dialect:
+        """Return the dialect for a model of these columns, completed from the fallback."""
+        fallback, plain = self.options.fallback, self.plain_numbers(names)
+        units, orders = dict(fallback.units), dict(fallback.date_orders)
         for name in (name for name in names if name not in plain):
             parser = self._parser(
                 self.cells[name].iloc[evenly_spaced(len(self.cells), 10 * N_PROBED)]
             )
             if (values := parser.plain_numbers()) is not None:
-                if values.abs().max() <= 1 and not usual.percent_as_fraction:
+                if values.abs().max() <= 1 and not fallback.percent_as_fraction:
                     units.setdefault(normalise_name(name), FRACTIONS)
             elif (text := parser.text("number")).str.match(r".*\d").mean() >= 0.5:
                 kind = parser._replace(cells=text).kind()
@@ -73,28 +77,30 @@ class Table(NamedTuple):
                     units[normalise_name(name)] = unit
                 elif kind == "date" and (order := parser.date_order(text)):
                     orders[normalise_name(name)] = order
-        decimal = (self._decimal if self.how.decimal or self.marks else usual.decimal) or None
-        kept = (*units.items(),), (*orders.items(),), usual.percent_as_fraction
+        decimal = (
+            self._decimal if self.options.decimal or self.decimal_marks else fallback.decimal
+        ) or None
+        kept = (*units.items(),), (*orders.items(),), fallback.percent_as_fraction
         return Dialect(*self.dialect[:3], decimal, *kept)
 
     def coerce_numbers(self, names: Sequence[Hashable]) -> Floats:
-        """(rows, names), with NaN in every cell that is no number. It refuses none."""
+        """Return the columns as (rows, names), with NaN in every cell that is no number."""
         values = np.full((len(self.cells), len(names)), np.nan)
         for j, name in enumerate(names):
             if (plain := self._parser(self.cells[name]).plain_numbers()) is not None:
                 values[:, j] = plain
                 continue
             text = typed.as_text(self.cells[name])
-            bare = numerals.strip_formatting(
+            stripped = numerals.strip_formatting(
                 text.str.replace(f" ?{numerals.UNIT_WORD}$", "", regex=True)
             )
-            fits = numerals.match_decimal_marks(bare)
-            mark = self.how.decimal or numerals.evident_marks(fits)[:1] or self._decimal or ","
-            values[fits[mark], j] = numerals.to_float(bare[fits[mark]], mark)
+            fits = numerals.match_decimal_marks(stripped)
+            mark = self.options.decimal or numerals.evident_marks(fits)[:1] or self._decimal or ","
+            values[fits[mark], j] = numerals.to_float(stripped[fits[mark]], mark)
         return values
 
     def find(self, name: str, others: Sequence[str] = ()) -> str:
-        """The column that `name` means. `others` are spoken for, and are not suggested."""
+        """Return the column that `name` means. `others` are in use, and are not considered."""
         if name in self.cells.columns:
             return name
         free = [column for column in self.columns if column not in others]
@@ -120,30 +126,30 @@ class Table(NamedTuple):
         raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
 
     def renamed(self, old: Sequence[str], new: Sequence[str]) -> "Table":
-        """Just these columns, under other names."""
-        cells, witnesses = (
+        """Return only the columns `old`, under the names `new`."""
+        cells, context_rows = (
             None if frame is None else frame[list(old)].set_axis(list(new), axis=1)
-            for frame in (self.cells, self.witnesses)
+            for frame in (self.cells, self.context_rows)
         )
-        return self._replace(cells=cells, witnesses=witnesses)
+        return self._replace(cells=cells, context_rows=context_rows)
 
     def column(
         self, name: str, kind: Kind | None = None, levels: Collection[str] = ()
     ) -> pd.Series:
-        """Floats, datetimes or text, with NaN in the gaps. Without a `kind`, most cells decide."""
-        cells = self.cells[name] if self.kept is None else self.cells[name].where(self.kept)
-        if (whole := (parser := self._parser(cells)).typed(kind)) is None:
-            if self.witnesses is not None and kind != "text":
-                both = pd.concat([cells, self.witnesses[name]])
+        """Parse a column as floats, datetimes or text. Without a `kind`, most cells decide."""
+        cells = self.cells[name] if self.row_mask is None else self.cells[name].where(self.row_mask)
+        if (whole := (parser := self._parser(cells)).parse_typed(kind)) is None:
+            if self.context_rows is not None and kind != "text":
+                both = pd.concat([cells, self.context_rows[name]])
                 parser = self._replace(cells=both.to_frame())._parser(both)
-            whole = parser.parsed(kind, levels).iloc[: len(cells)]
-        return whole if self.kept is None else whole[self.kept]
+            whole = parser.parse(kind, levels).iloc[: len(cells)]
+        return whole if self.row_mask is None else whole[self.row_mask]
 
     def plain_numbers(self, names: Sequence[str]) -> dict[str, Floats]:
-        """Of a wide table, the columns of those blocks that hold nothing unusual, all at once."""
+        """Parse the plainly numeric columns of a wide table in blocks, which is much faster."""
         found: dict[str, Floats] = {}
         for start in range(
-            0, len(names) * (len(names) > _BLOCK_COLUMNS and self.kept is None), _BLOCK_COLUMNS
+            0, len(names) * (len(names) > _BLOCK_COLUMNS and self.row_mask is None), _BLOCK_COLUMNS
         ):
             block = self.cells[list(names[start : start + _BLOCK_COLUMNS])]
             if any(kind.kind not in "Ofiu" or kind == "category" for kind in set(block.dtypes)):
@@ -151,32 +157,36 @@ class Table(NamedTuple):
             cells = block.to_numpy().ravel("F")
             values = self._parser(pd.Series(cells, dtype=cells.dtype)).plain_numbers()
             if values is not None and not np.isinf(values).any():
-                columns = np.asarray(self._parser(values).typed("number"))
+                columns = np.asarray(self._parser(values).parse_typed("number"))
                 found.update(zip(block, columns.reshape(block.shape[::-1]), strict=True))
         return found
 
     def notna(self, names: Sequence[str], *, as_numbers: bool = False) -> Mask:
-        """Whether each row has a value in one of these columns. Among numbers, a dash is none."""
+        """Return whether each row has a value in any of these columns.
+
+        With `as_numbers`, a dash counts as missing.
+        """
         filled = np.zeros(len(self.cells), bool)
         for parser in (self._parser(self.cells[name]) for name in names):
-            if (plain := parser.typed("number")) is not None:
+            if (plain := parser.parse_typed("number")) is not None:
                 filled |= plain.notna().to_numpy()
             else:
                 filled[parser.text("number" if as_numbers else "text").index] = True
         return filled
 
     def holds_text(self, name: str) -> bool:
-        """Whether most of its cells are no numbers or dates. Unlike `column`, it refuses none."""
+        """Return whether most cells are neither numbers nor dates. It never raises for a cell."""
         parser = self._parser(self.cells[name].iloc[evenly_spaced(len(self.cells), N_PROBED)])
         is_typed = parser.plain_numbers() is not None or typed.as_dates(parser.cells) is not None
         return not is_typed and parser.kind() == "text"
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
+        """Name a row for a message, as the user would find it."""
         label = self.cells.index[row]
         if not self.is_file:
-            return f"row {label if self.counted_by else row} (counted from 0)"
-        if self.counted_by:
-            return f"{self.counted_by} {label + (self.counted_by == 'row')} of the file"
+            return f"row {label if self.index_unit else row} (counted from 0)"
+        if self.index_unit:
+            return f"{self.index_unit} {label + (self.index_unit == 'row')} of the file"
         if isinstance(label, str):
             return f"row {label!r}"
         by_line = not isinstance(self.cells.index, pd.RangeIndex)
@@ -184,15 +194,17 @@ class Table(NamedTuple):
 
     @property
     def _decimal(self) -> str:
-        """The table's decimal mark, or empty text if that is in doubt."""
-        if self.how.decimal or len(self.marks) == 1:
-            return self.how.decimal or self.marks
-        separator, usual = self.dialect.separator or "", self.how.usual
+        """The table's decimal mark, or empty text if it is ambiguous."""
+        if self.options.decimal or len(self.decimal_marks) == 1:
+            return self.options.decimal or self.decimal_marks
+        separator, fallback = self.dialect.separator or "", self.options.fallback
         # Semicolons are the sign of a language that writes a thousand as 1.000.
         hinted = {";": ",", ",": "."}.get(separator)
-        if usual.decimal and (separator == usual.separator or hinted in (None, usual.decimal)):
-            return usual.decimal
-        return "" if self.marks or hinted == "," else "."
+        if fallback.decimal and (
+            separator == fallback.separator or hinted in (None, fallback.decimal)
+        ):
+            return fallback.decimal
+        return "" if self.decimal_marks or hinted == "," else "."
 
     def _parser(self, cells: pd.Series) -> ColumnParser:
-        return ColumnParser(cells, self.how, self._decimal, self.source, self.place)
+        return ColumnParser(cells, self.options, self._decimal, self.source, self.locate)

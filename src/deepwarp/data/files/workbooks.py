@@ -1,4 +1,4 @@
-"""The cells of an Excel workbook's sheet."""
+"""Reading a sheet of an Excel workbook as text cells."""
 
 import datetime
 import re
@@ -30,52 +30,57 @@ from deepwarp.data.files.layout import (
 from deepwarp.data.files.limits import MAX_BYTES, SHEET_ROWS, check_bytes
 from deepwarp.exceptions import Remedy, warn
 
-Grid = dict[int, list[str]]  # by line
+Grid = dict[int, list[str]]  # cells by row number
 
-# openpyxl tells of no merged cell in this mode, and takes an absent fullCalcOnLoad for true.
+# In read-only mode openpyxl reports no merged cells, and takes an absent fullCalcOnLoad for true.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
 _RECALCULATES = re.compile(rb"fullCalcOnLoad=.(?:1|true)")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
-_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')  # in a number format
+_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')  # literal text in a number format
 _ZEROS = ("0", "0%", "00:00:00", UNCALCULATED)
-_MAX_DURATION_DAYS = 3650  # of a duration; a larger number under h:mm is a date whose day is hidden
+_MAX_DURATION_DAYS = 3650  # A larger number in the format h:mm is a date whose day is hidden.
 
 
 def open_workbook(
-    source: str, file: IO[bytes], how: ReadOptions, expected: Collection[str]
+    source: str, file: IO[bytes], options: ReadOptions, expected: Collection[str]
 ) -> tuple[str, TableLayout, pd.DataFrame]:
-    """The name of the sheet that is asked for or that holds the `expected` names, and its cells."""
+    """Return a sheet's name, layout and cells.
+
+    The sheet is the one that is asked for, or else the one with most of the `expected` names.
+    """
     book, names = _read_sheets(source, file), expected_names(expected, 0)
 
-    def promise(title: str) -> tuple[int, bool, bool]:
+    def sheet_score(title: str) -> tuple[int, bool, bool]:
         top = list(book[title].values())[:50]
         is_table = sum(len(cells) > 1 for cells in top) > 2
-        return max(count_named(c, names) for c in top), title == how.usual.sheet, is_table
+        return max(count_named(c, names) for c in top), title == options.fallback.sheet, is_table
 
     titles = [
         title
         for title in book
-        if how.sheet is None or normalise_name(title) == normalise_name(how.sheet)
+        if options.sheet is None or normalise_name(title) == normalise_name(options.sheet)
     ]
-    if how.sheet is not None and not titles:
-        raise ValueError(f"{source} has no sheet {how.sheet!r} with cells. It has: {list(book)}.")
-    title = max(titles, key=promise, default="")
-    if len(book) > 1 and how.sheet is None and title != how.usual.sheet:
+    if options.sheet is not None and not titles:
+        raise ValueError(
+            f"{source} has no sheet {options.sheet!r} with cells. It has: {list(book)}."
+        )
+    title = max(titles, key=sheet_score, default="")
+    if len(book) > 1 and options.sheet is None and title != options.fallback.sheet:
         warn(
             f"{source} has the sheets {list(book)}, and {title!r} was read. For another, "
             f"{Remedy.SHEET}."
         )
-    rows = [row for row in sorted(book.get(title, {}).items()) if row[0] > how.skip]
-    layout = infer_layout(source, rows, how, expected)
-    return title, layout, layout.framed([row for row in rows if row[0] >= layout.start])
+    rows = [row for row in sorted(book.get(title, {}).items()) if row[0] > options.skip]
+    layout = infer_layout(source, rows, options, expected)
+    return title, layout, layout.to_frame([row for row in rows if row[0] >= layout.start])
 
 
 def _read_sheets(source: str, file: IO[bytes]) -> dict[str, Grid]:
-    """Those that have cells, the hidden ones last."""
+    """Read the sheets that have cells, with the hidden ones last."""
     book, size = {}, 0
     try:
         size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
-        with warnings.catch_warnings(action="ignore"):  # of styles and extensions
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions.
             reader = ExcelReader(file, read_only=True, data_only=True)
             if size <= MAX_BYTES:
                 reader.read()
@@ -88,7 +93,7 @@ def _read_sheets(source: str, file: IO[bytes]) -> dict[str, Grid]:
                     book[own.title] = _unmerge(sheet, xml)
     except MemoryError:
         raise
-    except Exception as error:  # openpyxl passes on whatever its parsers raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise ValueError(
             f"{source} is an archive that openpyxl {openpyxl.__version__} cannot read as a "
             f"workbook ({error}). Unpack it, or save it again as xlsx or CSV."
@@ -98,21 +103,21 @@ def _read_sheets(source: str, file: IO[bytes]) -> dict[str, Grid]:
 
 
 def _cells(sheet: Worksheet) -> Iterator[ReadOnlyCell]:
-    sheet.reset_dimensions()  # some programs record a wrong size
+    sheet.reset_dimensions()  # Some programs record a wrong size.
     for line, cells in enumerate(sheet.iter_rows()):
-        if line > SHEET_ROWS:  # the gap before a row's number would be filled row by row
+        if line > SHEET_ROWS:  # openpyxl would yield every empty row before it.
             raise ValueError("a row lies beyond Excel's last")
         yield from (cell for cell in cells if isinstance(cell, ReadOnlyCell))
 
 
 def _formulas(file: IO[bytes], title: str) -> set[tuple[int, int]]:
-    """Their places. One reading gives either the formulas or their values."""
+    """Return the places of formulas, which openpyxl cannot give along with their values."""
     cells = _cells(openpyxl.load_workbook(file, read_only=True)[title])
     return {(cell.row, cell.column) for cell in cells if cell.data_type == "f"}
 
 
 def _read_sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bool) -> Grid:
-    """With a mark on each formula that has no value. One that gives empty text is a "str"."""
+    """Mark each formula that has no stored value. One that gives empty text has the type "str"."""
     sheet = Grid()
     for cell in _cells(own):
         if text := _cell_text(cell, own.parent.epoch):
@@ -120,9 +125,9 @@ def _read_sheet(own: Worksheet, formulas: set[tuple[int, int]], recalculates: bo
         elif (cell.row, cell.column) in formulas and cell.data_type != "str":
             _put(sheet, cell.row, cell.column - 1, UNCALCULATED)
     # XlsxWriter stores 0 for every formula, and asks the spreadsheet to calculate them on loading.
-    valued = {j for line, j in formulas if _at(sheet, line, j - 1) not in _ZEROS}
+    calculated = {j for line, j in formulas if _at(sheet, line, j - 1) not in _ZEROS}
     for line, j in formulas if recalculates else ():
-        if j not in valued:
+        if j not in calculated:
             _put(sheet, line, j - 1, UNCALCULATED)
     return sheet
 
@@ -134,7 +139,7 @@ def _cell_text(cell: ReadOnlyCell, epoch: datetime.datetime) -> str:
         is_time = not re.search("(?i)[dy]|mmm", _LITERALS.sub("", cell.number_format))
         if (
             is_time and (days := to_excel(value, epoch)) < _MAX_DURATION_DAYS
-        ):  # as times count from 1970
+        ):  # Times of day count from 1970 here.
             value = pd.Timestamp(days, unit="D").round("ms")
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -155,7 +160,7 @@ def _put(sheet: Grid, line: int, j: int, text: str) -> None:
 
 
 def _unmerge(sheet: Grid, xml: bytes) -> Grid:
-    """With each merged cell in all of its rows."""
+    """Repeat each merged cell in all of its rows, and flatten a header of two rows."""
     groups, end = dict[int, dict[int, int]](), max(sheet, default=0)
     for left, top, right, bottom in (range_boundaries(r.decode()) for r in _MERGED.findall(xml)):
         for line in range(top + 1, min(bottom, end) + 1):
@@ -163,7 +168,7 @@ def _unmerge(sheet: Grid, xml: bytes) -> Grid:
                 _put(sheet, line, left - 1, _at(sheet, top, left - 1))
         if right > left:
             groups.setdefault(bottom, {}).update(dict.fromkeys(range(left - 1, right), left - 1))
-    # A header of two rows: the lower has the names, and the upper those that it lacks or repeats.
+    # The lower row of a header has the names. The upper supplies those that it lacks or repeats.
     for line, firsts in groups.items():
         upper, lower = sheet.get(line, []), list(sheet.get(line + 1, []))
         is_header = (

@@ -1,4 +1,4 @@
-"""A table into the kind of file that its name asks for."""
+"""Writing a table in the format that the file's name asks for."""
 
 import datetime
 import gzip
@@ -28,7 +28,7 @@ from deepwarp.data.files.paths import PathLike, replacing
 
 Output = BinaryIO | gzip.GzipFile
 
-_SHEET_COLUMNS, _SHEET_CHARACTERS, _SHEET_DIGITS = 2**14, 2**15 - 1, 15  # Excel's own
+_SHEET_COLUMNS, _SHEET_CHARACTERS, _SHEET_DIGITS = 2**14, 2**15 - 1, 15  # Excel's limits
 _FORMULA = r"(?s)\s*[=+@-].|[\t\r]"
 # A spreadsheet that cuts at semicolons or tabs would find a formula, or a new row, in such a cell.
 _INNER_FORMULA = r"([;\t\r\n]\"?)(?=[=@]|[+-][^\d.\s]|[+-][\d.]+[-+*/^&|])"
@@ -39,13 +39,14 @@ _PLAIN = r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?)?"
 
 
 def write_table(path: PathLike, frame: pd.DataFrame, *, raw: bool = False) -> None:
-    """Unless `raw`, text that a spreadsheet would run as a formula gets an apostrophe first."""
+    """Write a frame. Unless `raw`, text that a spreadsheet would run gets an apostrophe first."""
     write_blocks(path, iter([frame]), raw=raw)
 
 
 def write_blocks(path: PathLike, frames: Iterator[pd.DataFrame], *, raw: bool = False) -> None:
-    """The same for a table that comes some rows at a time. Only a workbook needs them all."""
-    frames = chain([first := next(frames)], frames)  # the slowest, so before there is a draft
+    """Write a table block by block. Only a workbook needs all its rows in memory."""
+    # The first block is the slowest, so it is computed before a temporary file exists.
+    frames = chain([first := next(frames)], frames)
     check_fits(path, *first.shape)
     with _open_output(path) as file:
         if _format(path) == ".xlsx":
@@ -77,7 +78,7 @@ def _open_output(path: PathLike) -> Iterator[Output]:
 
 
 def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
-    timed = set[object]()  # pandas leaves out the times of a block that has only midnights
+    timed = set[object]()  # pandas leaves out the times in a block that has only midnights.
     for number, frame in enumerate(frames):
         for name, cells in frame.select_dtypes("datetime").items():
             if (cells > cells.dt.normalize()).any():
@@ -93,7 +94,7 @@ def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw:
 
 
 def _write_workbook(file: Output, frame: pd.DataFrame) -> None:
-    """Text is stored as text, so that none of it is a formula."""
+    """Store text as text, so that none of it becomes a formula."""
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -105,14 +106,14 @@ def _write_workbook(file: Output, frame: pd.DataFrame) -> None:
 
 
 def _sheet_cell(sheet: object, value: object) -> object:
-    """What Excel would round or drop, such as a long id or infinity, becomes text."""
+    """Convert a value for Excel. What it would round or drop, such as a long id, becomes text."""
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     if not isinstance(value, np.ndarray | list) and pd.isna(value):
         return None
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)  # Excel knows no zones
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)  # Excel has no time zones.
     if isinstance(value, datetime.date) and value.year >= 1900:
         is_day = isinstance(value, datetime.datetime) and value.time() == datetime.time()
         return value.date() if is_day else value  # type: ignore[attr-defined]
@@ -141,9 +142,9 @@ def _fits_a_cell(value: object) -> bool:
 
 
 def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:
-    """A column's type is known only after its last cell, so the blocks wait in a temporary file."""
+    """Buffer the blocks in a temporary file, since a column's type depends on all its cells."""
     numeric, schemas, sizes = None, [], []
-    with tempfile.TemporaryFile() as waiting:
+    with tempfile.TemporaryFile() as buffer:
         for frame in frames:
             numeric = (
                 _numeric_columns(frame) if numeric is None else _numeric_columns(frame[numeric])
@@ -152,14 +153,14 @@ def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:
             with pa.ipc.new_stream(content := pa.BufferOutputStream(), table.schema) as stream:
                 stream.write(table)
             schemas.append(table.schema)
-            sizes.append(waiting.write(content.getvalue()))
+            sizes.append(buffer.write(content.getvalue()))
         fields = pa.unify_schemas(schemas, promote_options="permissive")
         numbers = numeric or ()
         schema = pa.schema(f.with_type(pa.float64()) if f.name in numbers else f for f in fields)
-        waiting.seek(0)
+        buffer.seek(0)
         with pq.ParquetWriter(file, schema) as writer:
             for size in sizes:
-                table = pa.ipc.open_stream(waiting.read(size)).read_all()
+                table = pa.ipc.open_stream(buffer.read(size)).read_all()
                 columns = [
                     _without_blanks(cells) if name in numbers else cells
                     for name, cells in zip(table.column_names, table.columns, strict=True)
@@ -186,13 +187,13 @@ def _escape_formulas(cells: pd.Series | pd.Index) -> pd.Series:
 
 
 def _numeric_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns of plain numbers as text. They become numbers where the file can tell."""
+    """Return the text columns that hold plain numbers, which a typed file stores as numbers."""
     text = ((name, cells) for name, cells in frame.items() if types.infer_dtype(cells) == "string")
     return [n for n, cells in text if cells.fillna("").astype("str").str.fullmatch(_PLAIN).all()]
 
 
 def _convert_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Text that is plainly numbers, or dates that can be read in one way only, as such."""
+    """Convert text columns that are plainly numbers, or dates with only one reading."""
     typed = {name: frame[name].replace("", None).astype(float) for name in _numeric_columns(frame)}
     for name, cells in frame.items():
         if name not in typed and types.infer_dtype(cells) == "string":
@@ -200,9 +201,9 @@ def _convert_text(frame: pd.DataFrame) -> pd.DataFrame:
             filled, order = text[text != ""], None
             if dates.look_like_dates(filled).all() and not filled.str.contains(_ZONED).any():
                 order = None if dates.order_matters(filled) else "dmy"
-                if filled.str.contains(r"\d{4}").all():  # 24/04/03 may start with its year
+                if filled.str.contains(r"\d{4}").all():  # 24/04/03 may start with its year.
                     order = dates.infer_order(filled, None, None) or order
-            if order and (moments := dates.to_datetime(text, order)).count() == len(filled):
+            if order and (times := dates.to_datetime(text, order)).count() == len(filled):
                 is_time = filled.str.match(r"\d{1,2}:").all()
-                typed[name] = moments.dt.time if is_time else moments
+                typed[name] = times.dt.time if is_time else times
     return frame.assign(**typed)

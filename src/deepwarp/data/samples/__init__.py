@@ -1,1 +1,1 @@
-"""What comes with the samples of a latent model: their containers, counts and covariates."""
+"""The containers, count normalisation and covariates of a latent model's samples."""

@@ -1,4 +1,4 @@
-"""What is taken out of a table before the latent model sees it, and put back after."""
+"""Library sizes and covariate effects, which are removed before a latent model sees a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -10,31 +10,30 @@ from pandas.api import types
 from scipy.stats import poisson
 
 from deepwarp.arrays import Floats, Frame, Ints
-from deepwarp.data.columns.views import View, view_named
-from deepwarp.data.samples.containers import is_anndata, tables_of
+from deepwarp.data.columns.views import View, tables_of, view_named
+from deepwarp.data.samples.containers import is_anndata
 from deepwarp.data.validation import as_pandas, reject_rows
 from deepwarp.exceptions import warn, warn_of_unused
 
 _LOG_SIZES, _LOG_COUNTS = np.linspace(-6, 6, 49), np.linspace(-8, 10, 73)
 _DISPERSION = 0.25
-_MAX_LOG_COUNT = (
-    30  # no count of a view that is mostly fractions exceeds this, if they are logarithms
-)
+_MAX_LOG_COUNT = 30  # Fractions that all lie below this are probably logarithms already.
 
-_MIN_REPEATS = 4  # samples a value, from which each value of a number has an effect of its own
+_MIN_REPEATS = 4  # With this many samples per value, each value of a number has its own effect.
 _ROWS_PER_KNOT, _MAX_KNOTS = 15, 5
 
 
 class CountNormaliser(NamedTuple):
-    """log(1 + count / size), where a row's size is its library over the median one.
+    """log(1 + count / size), where a row's size factor is its library size over the median.
 
-    That alone would leave small libraries a dimension of their own: their logarithms are lower on
-    average, and noisier. So the drift is taken out, and the rest is damped.
+    That alone would leave library size a latent dimension of its own, since the logarithms of small
+    libraries are lower on average and noisier. So their bias is subtracted and their noise is
+    damped.
     """
 
     columns: Ints
     typical: Floats  # each column's mean count at a size of 1
-    centre: Floats  # its mean logarithm, beyond that of a Poisson count
+    centre: Floats  # each column's mean logarithm, minus that of a Poisson count
 
     @classmethod
     def of(cls, values: Floats, view: View) -> "CountNormaliser":
@@ -50,7 +49,7 @@ class CountNormaliser(NamedTuple):
                 f"{empty.sum()} sample(s) have no count above 0 in view {view.name!r}, the first "
                 f"at row {empty.argmax()} (counted from 0). They are taken to lack that view."
             )
-        for _ in range(3):  # with gaps, sizes and typical counts depend on each other
+        for _ in range(3):  # With missing cells, sizes and typical counts depend on each other.
             sizes = np.nan_to_num(counts.sizes(values))
             sizes /= np.median(sizes[sizes > 0]) if sizes.any() else 1
             exposure = np.maximum(sizes @ ~np.isnan(cells), 1e-300)
@@ -60,7 +59,7 @@ class CountNormaliser(NamedTuple):
         return counts._replace(centre=np.nansum(logged, axis=0) / seen)
 
     def sizes(self, values: Floats) -> Floats:
-        """From the cells that each row has, and NaN if those hold nothing."""
+        """Estimate size factors from each row's observed cells. A row without counts gets NaN."""
         cells = self._cells(values)
         total, expected = np.nansum(cells, axis=1), ~np.isnan(cells) @ self.typical
         return total / np.where((total > 0) & (expected > 0), expected, np.nan)
@@ -71,7 +70,7 @@ class CountNormaliser(NamedTuple):
         return (plain - self._expected(sizes)) * self._damping(sizes)
 
     def moments(self, mean: Floats, std: Floats, given: Floats | None) -> tuple[Floats, Floats]:
-        """Of counts, from those of their logarithms. A row without any has the median library."""
+        """Convert moments of normalised values to those of counts. An empty row has a size of 1."""
         sizes = np.ones(len(mean)) if given is None else np.nan_to_num(self.sizes(given), nan=1.0)
         size, damping = sizes[:, None], self._damping(sizes)
         mean, std = mean / damping + self._expected(sizes), std / damping
@@ -79,11 +78,12 @@ class CountNormaliser(NamedTuple):
         return size * np.maximum(shifted - 1, 0), size * shifted * np.sqrt(np.expm1(std**2))
 
     def _damping(self, sizes: Floats) -> Floats:
-        """Halfway, in variance, to the noise that a negative binomial count has at a size of 1."""
+        """Shrink a negative binomial count's noise halfway, in variance, to that at a size of 1."""
         beyond = _DISPERSION * self.typical
         return np.sqrt(2 * (1 + beyond) / (1 + 1 / sizes[:, None] + 2 * beyond))
 
     def _expected(self, sizes: Floats) -> Floats:
+        """Interpolate the expected logarithm of each cell, by size factor and typical count."""
         hats = (
             np.column_stack([np.interp(np.log(x + 1e-300), grid, hat) for hat in np.eye(len(grid))])
             for x, grid in ((np.nan_to_num(sizes), _LOG_SIZES), (self.typical, _LOG_COUNTS))
@@ -99,16 +99,19 @@ class CountNormaliser(NamedTuple):
 
 @cache
 def _mean_logarithms() -> Floats:
-    """Of Poisson counts, by size and typical count. Large ones take the second-order expansion."""
+    """Tabulate E[log(1 + count / size)] for Poisson counts, by size and typical count.
+
+    Large counts use the second-order expansion.
+    """
     size, typical, counts = np.exp(_LOG_SIZES)[:, None], np.exp(_LOG_COUNTS), np.arange(80)
-    chances = poisson.pmf(counts, (size * typical)[..., None])
-    exact = np.vecdot(chances, np.log1p(counts / size)[:, None])
+    pmf = poisson.pmf(counts, (size * typical)[..., None])
+    exact = np.vecdot(pmf, np.log1p(counts / size)[:, None])
     expanded = np.log1p(typical) - 0.5 * typical / (size * (1 + typical) ** 2)
     return np.where(size * typical < 30, exact, expanded)
 
 
 def count_views(spec: object, views: Sequence[View]) -> list[View]:
-    """Those that the argument `counts` names."""
+    """Return the views that the argument `counts` names."""
     if spec is None or isinstance(spec, bool | np.bool_):
         return list(views) if spec else []
     if not isinstance(spec, Iterable):
@@ -118,12 +121,15 @@ def count_views(spec: object, views: Sequence[View]) -> list[View]:
 
 
 class Covariate(NamedTuple):
-    """A category has an effect for each level. A number's is a line from each knot to the next."""
+    """A known property of each sample, such as batch or dose, as columns of a design matrix.
+
+    A category has an effect for each level, and a number's effect is linear between knots.
+    """
 
     name: str
     levels: tuple[str, ...]
     knots: Floats
-    mean: Floats  # of its columns in training, so that 0 is the average sample
+    mean: Floats  # its columns' training mean, so that 0 is the average sample
 
     @classmethod
     def of(cls, values: pd.Series) -> "Covariate":
@@ -172,15 +178,15 @@ def design_matrix(covariates: Sequence[Covariate], sheet: pd.DataFrame) -> Float
 
 
 def sample_sheet(given: Frame, data: Frame, index: pd.Index | None, n_rows: int) -> pd.DataFrame:
-    """A row for each sample: by its id if both have ids, and otherwise by position.
+    """Return the covariates with a row per sample, matched by id if both have ids.
 
     `given` may also name columns in the `obs` of AnnData objects among the `data`.
     """
-    notes = [table.obs for table in tables_of(data).values() if is_anndata(table)]
+    obs_tables = [table.obs for table in tables_of(data).values() if is_anndata(table)]
     names = [given] if isinstance(given, str) else given
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-        if notes and (len(names) != n_rows or all(name in notes[0] for name in names)):
-            given = _from_obs(notes, names)
+        if obs_tables and (len(names) != n_rows or all(name in obs_tables[0] for name in names)):
+            given = _from_obs(obs_tables, names)
         elif isinstance(given, str) or len(names) != n_rows:
             raise ValueError(
                 f"covariates={given!r} names columns, which only an AnnData object has. Give the "
@@ -203,11 +209,11 @@ def sample_sheet(given: Frame, data: Frame, index: pd.Index | None, n_rows: int)
     return sheet if index is None else sheet.set_axis(index)
 
 
-def _from_obs(notes: list[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:
-    if absent := [name for name in names if not any(name in obs for obs in notes)]:
-        raise ValueError(f"obs has no column {absent[0]!r}. It has: {list(notes[0])[:20]}.")
-    sheet = pd.concat([obs.filter(items=names) for obs in notes])
-    return sheet if len(notes) == 1 else sheet.groupby(level=0, sort=False).first()
+def _from_obs(obs_tables: list[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:
+    if absent := [name for name in names if not any(name in obs for obs in obs_tables)]:
+        raise ValueError(f"obs has no column {absent[0]!r}. It has: {list(obs_tables[0])[:20]}.")
+    sheet = pd.concat([obs.filter(items=names) for obs in obs_tables])
+    return sheet if len(obs_tables) == 1 else sheet.groupby(level=0, sort=False).first()
 
 
 def _are_ids(index: pd.Index | None) -> bool:
@@ -234,17 +240,17 @@ def _reject_unusable(values: pd.Series, bad: Frame) -> None:
 
 
 class SampleRows(NamedTuple):
-    values: Floats  # as they were given, with NaN in the gaps
+    values: Floats  # as given, with NaN in the missing cells
     ids: pd.Index | None
     design: Floats
 
 
 class Adjustment(NamedTuple):
-    """Library sizes first, and then the effects of the covariates."""
+    """Normalises library sizes, and then subtracts the effects of the covariates."""
 
     counts: tuple[CountNormaliser, ...] = ()
     covariates: tuple[Covariate, ...] = ()
-    effects: Floats | None = None  # (the design's columns, the table's)
+    effects: Floats | None = None  # (design columns, table columns)
 
     def apply(self, rows: SampleRows) -> Floats:
         values = rows.values.copy() if self.counts else rows.values
@@ -255,7 +261,7 @@ class Adjustment(NamedTuple):
     def undo(
         self, mean: Floats, std: Floats, rows: SampleRows | None = None
     ) -> tuple[Floats, Floats]:
-        """Moments in the user's units. Without `rows`, they are those of an average sample."""
+        """Convert moments to the user's units. Without `rows`, they are an average sample's."""
         if rows is not None and self.effects is not None:
             mean = mean + rows.design @ self.effects
         mean, std = (np.array(a, copy=bool(self.counts) or None) for a in (mean, std))

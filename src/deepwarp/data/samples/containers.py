@@ -1,7 +1,10 @@
-"""Sparse matrices and AnnData objects, as the dense tables that the latent model reads."""
+"""Sparse matrices and AnnData objects as dense tables, and AnnData's files.
+
+anndata is an optional dependency, which is imported only here.
+"""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -9,41 +12,35 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from deepwarp.arrays import Frame
-from deepwarp.data.columns.views import is_multi_view
+from deepwarp.data.columns.views import map_tables
 from deepwarp.data.files.paths import replacing
 from deepwarp.runtime import memory
 
-_PEAK_COPIES = 12  # of the dense table, which a fit holds at its peak
+_PEAK_COPIES = 12  # A fit holds up to this many copies of the dense table.
 
 
 def is_anndata(table: object) -> bool:
-    """Whoever has an AnnData object has imported its package."""
+    """Test without an import, since whoever has an AnnData object has imported anndata."""
     return isinstance(table, getattr(sys.modules.get("anndata"), "AnnData", ()))
 
 
-def tables_of(data: Frame) -> Mapping[str, Frame]:
-    """By view, or under "" for a single table."""
-    return data if is_multi_view(data) else {"": data}
-
-
 def densify(data: Frame) -> Frame:
-    tables = {name: _densify_table(table) for name, table in tables_of(data).items()}
-    return tables if is_multi_view(data) else tables[""]
+    return map_tables(lambda _, table: _densify_table(table), data)
 
 
 def _densify_table(table: Frame) -> Frame:
     types = set(table.dtypes) if isinstance(table, pd.DataFrame) else ()
-    thin = {kind for kind in types if isinstance(kind, pd.SparseDtype)}
-    if not (thin or issparse(table) or is_anndata(table)):
+    sparse_types = {kind for kind in types if isinstance(kind, pd.SparseDtype)}
+    if not (sparse_types or issparse(table) or is_anndata(table)):
         return table
     n_rows, n_columns = table.shape
     need = memory.Requirement(
         8 * _PEAK_COPIES * n_rows * n_columns, "Keep the most variable columns"
     )
     memory.require([need], what=f"{n_rows:,} rows by {n_columns:,} columns need")
-    if thin:
+    if sparse_types:
         return table.astype(
-            {name: kind.subtype for name, kind in table.dtypes.items() if kind in thin}
+            {name: kind.subtype for name, kind in table.dtypes.items() if kind in sparse_types}
         )
     if issparse(table):
         return table.toarray()
@@ -70,12 +67,12 @@ def read_h5ad(path: Path) -> Frame:
             f"To read {path}, install the AnnData extra. In your clone of deepwarp, run: "
             "pip install '.[anndata]'"
         ) from None
-    with path.open("rb"):  # for the usual message if it cannot be opened
+    with path.open("rb"):  # This gives the usual error if the file cannot be opened.
         try:
             return anndata.read_h5ad(path)
         except MemoryError:
             raise
-        except Exception as error:  # of many kinds, from h5py and from anndata's own registry
+        except Exception as error:  # h5py and anndata raise many kinds of error.
             raise ValueError(
                 f"{path} is no AnnData file that the installed anndata can read ({error}). Write "
                 "it again, or upgrade anndata."
@@ -95,7 +92,7 @@ def write_h5ad(path: Path, adata: Frame) -> None:
 def _write_element(
     write: Callable[..., None], store: object, key: str, element: object, **options: object
 ) -> None:
-    """AnnData 0.12 cannot write text in the form that pandas 3 gives it."""
+    """Convert text first, since AnnData 0.12 cannot write the string type of pandas 3."""
     if isinstance(element, pd.DataFrame):
         labels = _python_strings(element.index.to_series())
         index = pd.Index(labels, labels.dtype, name=element.index.name)
@@ -105,7 +102,7 @@ def _write_element(
 
 
 def _python_strings(cells: pd.Series) -> pd.Series:
-    """Text as Python's own strings, which every version of anndata reads and writes."""
+    """Convert text to Python strings, which every version of anndata reads and writes."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         levels = _python_strings(cells.cat.categories.to_series())
         dtype = pd.CategoricalDtype(pd.Index(levels, levels.dtype), cells.cat.ordered)

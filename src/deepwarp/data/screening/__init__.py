@@ -1,1 +1,1 @@
-"""The checks that a table passes through before it is learned from, whichever way it comes in."""
+"""Checks for rows of totals and for target leakage, which every source of data goes through."""

@@ -1,4 +1,4 @@
-"""Inputs that give the target away."""
+"""Detection of inputs that leak the target."""
 
 from collections.abc import Iterator
 
@@ -10,28 +10,24 @@ from deepwarp.arrays import evenly_spaced
 from deepwarp.exceptions import Remedy
 
 _MAX_ROWS = 5000
-_LEAK_CORRELATION = 0.99  # a correlation with the target
+_LEAK_CORRELATION = 0.99  # An input that is more correlated with the target than this is reported.
 
 
 def leakage_warnings(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
-    """A warning for each. Rows without a target do not count."""
+    """Yield a warning for each input, or weighted sum of inputs, that determines the target."""
     known = np.flatnonzero(y.notna())
-    some = known[evenly_spaced(len(known), _MAX_ROWS)]
-    if x.shape[1] > 1 and len(known) >= 20 and y.nunique() > 1:
-        yield from _giveaways(x.iloc[some], y.iloc[some])
-
-
-def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
+    if x.shape[1] < 2 or len(known) < 20 or y.nunique() < 2:
+        return
+    rows = known[evenly_spaced(len(known), _MAX_ROWS)]
+    x, y = x.iloc[rows], y.iloc[rows]
     advice = f"If it is worked out from the target, or not known in advance, {Remedy.DROP}."
-    giveaways = [
-        str(name) for name, column in x.items() if _association(column, y) > _LEAK_CORRELATION
-    ]
-    for name in giveaways[:5]:
+    leaks = [str(name) for name, column in x.items() if _association(column, y) > _LEAK_CORRELATION]
+    for name in leaks[:5]:
         yield f"{name!r} all but gives the target away, so the scores may flatter. {advice}"
     if not types.is_numeric_dtype(y):
         return
     numbers = x.select_dtypes("number").assign(**{"\0": y}).dropna()
-    if giveaways or not 3 < numbers.shape[1] + 1 < len(numbers) / 2:
+    if leaks or not 3 < numbers.shape[1] + 1 < len(numbers) / 2:
         return
     scaled = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
     weights = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1])[0]
@@ -44,11 +40,11 @@ def _giveaways(x: pd.DataFrame, y: pd.Series) -> Iterator[str]:
 
 
 def _association(column: pd.Series, y: pd.Series) -> float:
-    """The correlation of the target with the column, with its ranks, or with its levels' means."""
+    """Return the target's correlation with the column, its ranks, or its levels' means."""
     column, y = column[column.notna()], y[column.notna()]
     if len(y) < 20 or column.nunique() < 2 or y.nunique() < 2:
         return 0.0
-    if not types.is_numeric_dtype(y):  # the share of the best constant guess's errors that go
+    if not types.is_numeric_dtype(y):  # For classes, this is Goodman and Kruskal's lambda.
         if column.nunique() > len(y) / 5:
             return 0.0
         wrong = len(y) - pd.crosstab(column, y).max(axis=1).sum()
@@ -64,7 +60,10 @@ def _association(column: pd.Series, y: pd.Series) -> float:
 
 
 def _is_designed(column: pd.Series, y: pd.Series) -> bool:
-    """Whether a few values were each run about as often. Bins of the target would not overlap."""
+    """Return whether the column is a balanced design factor, and not a binning of the target.
+
+    A factor's values each occur about as often, and the targets at different values overlap.
+    """
     counts = column.value_counts()
     if counts.median() < 4 or counts.std() > 0.3 * counts.mean():
         return False
