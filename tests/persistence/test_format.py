@@ -163,7 +163,7 @@ def test_what_is_wrong_with_a_file_is_named(tmp_path, change, message):
 
 @pytest.mark.parametrize("error", [TypeError, ValueError, KeyError, AttributeError])
 @pytest.mark.parametrize(
-    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (consistency, "count_features")]
+    ("owner", "name"), [(archive, "_digest"), (Reader, "decode"), (consistency, "check_encoding")]
 )
 def test_an_error_of_ours_is_not_blamed_on_the_file(owner, name, error, monkeypatch):
     def broken(*_):

@@ -1,11 +1,11 @@
-"""Whether a model that needs JAX fits together. It is only traced, which compiles nothing."""
+"""Checks that a loaded model that needs JAX fits together. They trace it, and compile nothing."""
 
 from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
 from deepwarp.core.layer_output import LayerOutput
@@ -17,10 +17,12 @@ from deepwarp.models.collapsed.posterior import Levels
 from deepwarp.models.dsvi.interpolation import hidden_values
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.persistence.consistency import (
+    check_encoding,
     check_indices,
     check_scaling,
     check_training_rows,
-    count_features,
+    n_rows,
+    require_positive,
     require_shape,
 )
 from deepwarp.persistence.errors import require
@@ -45,9 +47,9 @@ def check_deep(posterior: Posterior, row: Floats, n_outputs: int) -> None:
         case CollapsedGP(levels, draws):
             require(len(draws) + 1 == len(levels) > 1)
             for normals in draws:
-                require_shape("the draws", (max(len(draws[0]), 1), 1, normals.shape[2]), normals)
+                require_shape("the draws", (n_rows(draws[0]), 1, normals.shape[2]), normals)
             widths = [*(normals.shape[2] for normals in draws), row.shape[1]]
-            require(len(_check_levels(levels, n_outputs, widths)) == n_outputs)
+            require(_check_levels(levels, n_outputs, widths) == n_outputs)
         case _:
             from deepwarp.persistence.legacy.exact_gp import check_exact_gp
 
@@ -60,63 +62,58 @@ def check_deep(posterior: Posterior, row: Floats, n_outputs: int) -> None:
 def check_embedding(
     embedding: Embedding, layers: Sequence[LatentLayer], encodings: Iterable[Encoding]
 ) -> None:
-    widths, count = [len(units) for units in embedding.units], len(embedding.scaling.scale)
-    check_scaling(embedding.scaling, count)
-    modelled = _check_levels(embedding.levels, count, widths)
-    check_indices("the views' columns", [view.columns for view in embedding.views], count)
+    widths, n_columns = [len(units) for units in embedding.units], n_rows(embedding.scaling.scale)
+    check_scaling(embedding.scaling, n_columns)
+    n_modelled = _check_levels(embedding.levels, n_columns, widths)
+    check_indices("the views' columns", [view.columns for view in embedding.views], n_columns)
+    n_anchors, n_samples = n_rows(embedding.anchors[0].mean), len(layers[0].mean)
     for anchor, layer, units in zip(embedding.anchors, layers, embedding.units, strict=True):
-        require((units > 0).all(), "a unit is not above 0")
-        require_shape("the anchors", (max(len(embedding.anchors[0].mean), 1), len(units)), *anchor)
-        require_shape("the latents", (len(layers[0].mean), len(units)), layer.mean, layer.variance)
-        require_shape(
-            "the weights", (len(layer.groups), len(units)), layer.weights, layer.relevance
-        )
-        require((anchor.variance > 0).all(), "a variance is not above 0")
+        width = len(units)
+        require_shape("the anchors", (n_anchors, width), *anchor)
+        require_shape("the latents", (n_samples, width), layer.mean, layer.variance)
+        require_shape("the weights", (len(layer.groups), width), layer.weights, layer.relevance)
+        require_positive("a unit", units)
+        require_positive("a variance", anchor.variance)
     for encoding in encodings:
-        count_features(encoding)
+        check_encoding(encoding)
     if (dynamics := embedding.dynamics) is not None:
-        require_shape("the times", (len(layers[0].mean),), dynamics.times, dynamics.sequences)
-        require_shape("the sites", (len(dynamics.times), widths[-1]), *dynamics.sites)
+        require_shape("the times", (n_samples,), dynamics.times, dynamics.sequences)
+        require_shape("the sites", (n_samples, widths[-1]), *dynamics.sites)
         check_kernel(dynamics.kernel, 1)
-    if (kept := embedding.precedents) is not None:
-        require_shape("the precedents", (max(len(kept.anchors), 1), len(modelled)), *kept[:2])
-        require_shape(
-            "their design", (len(kept.anchors), max(kept.design.shape[1], 1)), kept.design
-        )
-        check_indices("the precedents", [kept.anchors], len(embedding.anchors[0].mean))
+    if (rows := embedding.precedents) is not None:
+        n_kept = n_rows(rows.anchors)
+        require_shape("the kept rows", (n_kept, n_modelled), rows.values, rows.known)
+        require_shape("their design", (n_kept, n_rows(rows.design.T)), rows.design)
+        check_indices("the kept rows", [rows.anchors], n_anchors)
     if embedding.adjustment is not None:
-        _check_adjustment(embedding.adjustment, count)
-    if embedding.encoder is not None:
-        check_indices(
-            "the encoder's gaps", [np.array(embedding.encoder.gapped, int)], len(modelled)
-        )
-        latents = jax.eval_shape(Encoder.__call__, embedding.encoder, np.zeros((1, len(modelled))))
+        _check_adjustment(embedding.adjustment, n_columns)
+    if (encoder := embedding.encoder) is not None:
+        check_indices("the encoder's gaps", [np.array(encoder.gapped, int)], n_modelled)
+        latents = jax.eval_shape(Encoder.__call__, encoder, np.zeros((1, n_modelled)))
         require([x.mean.shape[1] for x in latents] == widths, "the encoder gives other dimensions")
 
 
-def _check_adjustment(adjustment: Adjustment, count: int) -> None:
+def _check_adjustment(adjustment: Adjustment, n_columns: int) -> None:
     for view in adjustment.counts:
-        check_indices("the columns of counts", [view.columns], count)
+        check_indices("the columns of counts", [view.columns], n_columns)
         require_shape("the typical counts", view.columns.shape, view.typical, view.centre)
     for covariate in adjustment.covariates:
-        require_shape(
-            "a covariate", (max(len(covariate.levels or covariate.knots), 1),), covariate.mean
-        )
+        n_terms = max(len(covariate.levels or covariate.knots), 1)
+        require_shape("a covariate", (n_terms,), covariate.mean)
     width = sum(len(covariate.mean) for covariate in adjustment.covariates)
-    effects = np.zeros((0, count)) if adjustment.effects is None else adjustment.effects
-    require_shape("the covariates' effects", (width, count), effects)
+    effects = np.zeros((0, n_columns)) if adjustment.effects is None else adjustment.effects
+    require_shape("the covariates' effects", (width, n_columns), effects)
 
 
 def _check_sparse_gp(model: DeepGP, draws: Draws, row: Floats, n_outputs: int) -> None:
-    count, (units, weights) = max(len(draws.hidden), 1), model.draw_sizes
-    require_shape("the draws", (count, 1, units), draws.hidden)
-    require_shape("the draws", (count, weights), draws.weights)
+    n_draws, (n_units, n_weights) = n_rows(draws.hidden), model.draw_sizes
+    require_shape("the draws", (n_draws, 1, n_units), draws.hidden)
+    require_shape("the draws", (n_draws, n_weights), draws.weights)
     model.__check_init__()
     for layer in model.gps:
         _check_layer(layer)
-    check_likelihood(
-        model.observation, jax.eval_shape(DeepGP.outputs, model, row, draws), n_outputs
-    )
+    last = jax.eval_shape(DeepGP.outputs, model, row, draws)
+    check_likelihood(model.observation, last, n_outputs)
 
 
 def check_likelihood(likelihood: Likelihood, last: LayerOutput, n_outputs: int) -> None:
@@ -140,18 +137,17 @@ def check_kernel(kernel: Kernel, n_inputs: int) -> None:
     require(jax.eval_shape(lambda k, x: k(x, x), kernel, np.zeros((1, n_inputs))).shape == (1, 1))
 
 
-def _check_levels(levels: Levels, count: int, widths: list[int]) -> Ints:
-    """Which of the `count` columns the lowest mappings give."""
+def _check_levels(levels: Levels, n_columns: int, widths: list[int]) -> int:
+    """Return how many of the observed columns the lowest mappings model."""
     for h, (level, width) in enumerate(zip(levels, widths, strict=True)):
-        for link in level:
-            _check_layer(link.layer)
-            mean, _ = jax.eval_shape(Layer.marginals, link.layer, np.zeros((1, width)))
-            require_shape("a mapping's outputs", mean.shape[1:], link.noise, link.outputs)
-            require(
-                float(link.amplitude) > 0 and (link.noise > 0).all(), "a variance is not above 0"
-            )
-        given = check_indices(
-            "outputs", [link.outputs for link in level], widths[h - 1] if h else count
-        )
-        require(len(set(given)) == len(given) and (h == 0 or len(given) == widths[h - 1]))
-    return np.concatenate([link.outputs for link in levels[0]])
+        for mapping in level:
+            _check_layer(mapping.layer)
+            mean, _ = jax.eval_shape(Layer.marginals, mapping.layer, np.zeros((1, width)))
+            require_shape("a mapping's outputs", mean.shape[1:], mapping.noise, mapping.outputs)
+            require_shape("a mapping's amplitude", (), mapping.amplitude)
+            require_positive("a variance", mapping.amplitude, mapping.noise)
+        n_below = widths[h - 1] if h else n_columns
+        outputs = check_indices("outputs", [mapping.outputs for mapping in level], n_below)
+        # Each latent dimension has exactly one mapping, and each observed column at most one.
+        require(len(set(outputs)) == len(outputs) and (h == 0 or len(outputs) == n_below))
+    return sum(len(mapping.outputs) for mapping in levels[0])
