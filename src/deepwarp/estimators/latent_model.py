@@ -68,7 +68,7 @@ class _TransformMixin:
         Each row is placed on its own, from the cells and views that it has, and without a time.
         """
         layer = self._layer(layer)
-        mean, variance = self._posterior.place(self._rows(X, covariates))[layer]
+        mean, variance = self._posterior.project(self._rows(X, covariates))[layer]
         wanted = getattr(self, "_sklearn_output_config", {})
         mean = _OutputWrapper(mean, type(self).__name__.lower()).set_output(**wanted).transform(X)
         return (mean, variance) if return_variance else mean
@@ -128,10 +128,8 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         Sparse matrices come back as arrays, and AnnData objects as data frames.
         """
         (values, ids, design), data = self._rows(X, covariates), densify(X)
-        (filled, std), missing = (
-            self._posterior.complete(SampleRows(values, ids, design)),
-            np.isnan(values),
-        )
+        filled, std = self._posterior.impute(SampleRows(values, ids, design))
+        missing = np.isnan(values)
         np.copyto(filled, values, where=~missing)
         encodings, marks = self._encodings, as_sentinels(self.missing_values)
         numbers, views = encode_tables(data, encodings, marks), self._posterior.views
@@ -155,10 +153,10 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         rows = self._rows(X, covariates)
         rows = rows._replace(values=rows.values.copy())
         rows.values[:, view_named(self._posterior.views, view).columns] = np.nan
-        return self._select(self._posterior.complete(rows, noise=noise), view, return_std)
+        return self._select(self._posterior.impute(rows, noise=noise), view, return_std)
 
     def score_samples(self, X: Frame, *, covariates: Frame = None) -> Floats:
-        """An approximation of each row's log density: its own bound, with the mappings held."""
+        """An approximation of each row's log density: its own bound, with the mappings fixed."""
         rows = self._rows(X, covariates)
         return self._posterior.bounds(rows)
 
@@ -169,7 +167,7 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
     def loadings(self, view: str | None = None) -> pd.DataFrame:
         """Features by dimensions: how each feature moves as a dimension of layer 0 rises.
 
-        Both are in standard deviations, and the other dimensions are held. It is the straight
+        Both are in standard deviations, and the other dimensions are fixed. It is the linear
         part of the mapping, so a feature that rises and falls again has a loading near 0.
         """
         layer = self.layers_[self._layer(0)]
@@ -195,7 +193,7 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
                 "the other views beside it."
             )
         rows = self._rows(adata, covariates)
-        mean = self._posterior.place(rows)[0].mean
+        mean = self._posterior.project(rows)[0].mean
         for name, table in tables.items():
             same = rows.ids is None or rows.ids.equals(table.obs_names)
             order = (
@@ -204,10 +202,8 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             loadings = self.loadings(name or None)
             if set(loadings.index) <= set(table.var_names):
                 loadings = loadings.reindex(table.var_names, fill_value=0.0)
-            table.obsm["X_deepwarp"], table.varm["deepwarp_loadings"] = (
-                mean[order],
-                loadings.to_numpy(),
-            )
+            table.obsm["X_deepwarp"] = mean[order]
+            table.varm["deepwarp_loadings"] = loadings.to_numpy()
 
     def forecast(
         self,
@@ -255,11 +251,8 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         latents = self.layers_[self._layer(layer)]
         dim = position(dim, latents.mean.shape[1], "dim")
         if row is None:
-            row = int(
-                np.argmin(
-                    (latents.mean - latents.mean.mean(axis=0)) ** 2 @ latents.weights.max(axis=0)
-                )
-            )
+            centred = latents.mean - latents.mean.mean(axis=0)
+            row = int(np.argmin(centred**2 @ latents.weights.max(axis=0)))
         count = limits.as_draws(n_samples, "n_samples", len(self._posterior.scaling.scale))
         points = np.tile(latents.mean[position(row, len(latents.mean), "row")], (count, 1))
         low, high = np.quantile(latents.mean[:, dim], [0.02, 0.98])

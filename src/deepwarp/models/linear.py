@@ -11,7 +11,7 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.models.collapsed.expectations import to_square
 
 _N_FACTORS, _VARIMAX_STEPS = 15, 30
-_MIN_RESIDUAL = 1e-3  # It is added to each column's residual sum of squares.
+_MIN_RESIDUAL = 1e-3  # This floor is added to each column's residual sum of squares.
 _VALIDATION_ROWS = 320  # Penalties are compared on so many rows.
 _PENALTIES = np.logspace(-4, 2, 13)  # in units of the inputs' mean eigenvalue
 _TINY = 1e-10
@@ -46,15 +46,12 @@ class Factors(NamedTuple):
         for view, columns in enumerate(views):
             view_of[columns] = view
         view_weight, count = np.bincount(view_of)[view_of] ** -0.5, min(_N_FACTORS, *cells.shape)
-        z = randomized_svd(table.values * view_weight, count, random_state=0)[0] * np.sqrt(
-            len(cells)
-        )
+        u = randomized_svd(table.values * view_weight, count, random_state=0)[0]
+        z = u * np.sqrt(len(cells))
         z = z @ _varimax(table.values.T @ z * np.sqrt(view_weight)[:, None])
         w, prior = z.T @ table.values / len(z), np.zeros((count, len(views)))
-        model, squares = (
-            cls(w, 0 * w, np.ones(len(view_of)), prior, prior + 0.2),
-            z[:, :, None] * z[:, None],
-        )
+        model = cls(w, 0 * w, np.ones(len(view_of)), prior, prior + 0.2)
+        squares = z[:, :, None] * z[:, None]
         for _ in range(rounds):
             model = model._update_loadings(table, z, squares, view_of)
             z, squares = model._scores(table)
@@ -85,17 +82,13 @@ class Factors(NamedTuple):
         residual = np.einsum("nd,nd->d", y, y) - 2 * np.sum(w * zy, axis=0) + fitted
         noise = (np.maximum(residual, 0) + _MIN_RESIDUAL) / np.maximum(seen.sum(axis=0), 1)
         for k, size in enumerate(sizes):
-            least_squares = w[k] + (zy[k] - np.einsum("kd,kd->d", pairs[places[k]], w)) / size
-            error, prior_variance = noise / size, slab[k, view_of]
-            shrinkage = prior_variance / (prior_variance + error)
-            inclusion = expit(
-                log_odds[k, view_of]
-                + 0.5 * (shrinkage * least_squares**2 / error - np.log1p(prior_variance / error))
-            )
-            w[k], square = (
-                inclusion * shrinkage * least_squares,
-                inclusion * shrinkage * (shrinkage * least_squares**2 + error),
-            )
+            ols = w[k] + (zy[k] - np.einsum("kd,kd->d", pairs[places[k]], w)) / size
+            error, prior = noise / size, slab[k, view_of]
+            shrinkage = prior / (prior + error)
+            log_bayes_factor = 0.5 * (shrinkage * ols**2 / error - np.log1p(prior / error))
+            inclusion = expit(log_odds[k, view_of] + log_bayes_factor)
+            w[k] = inclusion * shrinkage * ols
+            square = inclusion * shrinkage * (shrinkage * ols**2 + error)
             variance[k], count = square - w[k] ** 2, np.bincount(view_of, inclusion)
             log_odds[k] = logit((count + 1) / (np.bincount(view_of) + 2))
             slab[k] = (np.bincount(view_of, square) + 1e-12) / (count + 1e-9)
@@ -107,9 +100,8 @@ def _varimax(loadings: Floats) -> Floats:
     rotation = np.eye(loadings.shape[1])
     for _ in range(_VARIMAX_STEPS):
         rotated = loadings @ rotation
-        u, _, vt = np.linalg.svd(
-            loadings.T @ (rotated * (rotated**2 - np.mean(rotated**2, axis=0)))
-        )
+        gradient = loadings.T @ (rotated * (rotated**2 - np.mean(rotated**2, axis=0)))
+        u, _, vt = np.linalg.svd(gradient)
         rotation = u @ vt
     return rotation
 

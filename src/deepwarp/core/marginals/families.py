@@ -353,10 +353,8 @@ def _clipped_counts(mean: Floats, size: Floats, bounds: Bounds) -> tuple[Floats,
         share = betainc(size + order, np.maximum(count - order + 1, 1), size / (size + mean))
         return np.where(count >= order, share, 0)
 
-    below, above = (
-        partial_moment(low, 0),
-        np.where(high < _MAX_COUNT, 1 - partial_moment(high - 1, 0), 0),
-    )
+    below = partial_moment(low, 0)
+    above = np.where(high < _MAX_COUNT, 1 - partial_moment(high - 1, 0), 0)
     first = mean * (partial_moment(high - 1, 1) - partial_moment(low, 1))
     second = (
         mean**2 * (1 + 1 / size) * (partial_moment(high - 1, 2) - partial_moment(low, 2)) + first

@@ -21,12 +21,10 @@ class GatedMixture(Marginals):
     def __init__(
         self, usual: Marginals, extreme: Marginals, gate: Floats, gate_variance: Floats
     ) -> None:
-        self._usual, self._extreme, self._gate, self._gate_variance = (
-            usual,
-            extreme,
-            gate,
-            gate_variance,
-        )
+        self._usual = usual
+        self._extreme = extreme
+        self._gate = gate
+        self._gate_variance = gate_variance
 
     def without_cache(self) -> "GatedMixture":
         return GatedMixture(

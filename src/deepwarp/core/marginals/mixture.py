@@ -123,14 +123,14 @@ class Mixture(NamedTuple):
 
     def plus_noise(self, noise: Noise, pieces: int, limit: float) -> "Mixture":
         """Convolve with the noise. Under a flow, each normal is first split into `pieces`."""
-        mean, spread, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
+        mean, variance, weights = self.loc[..., None], self.scale[..., None] ** 2, np.ones(1)
         if self.flow is not None:
             centres, weights, std = split_normal(pieces, limit)
             nodes, node_weights = gauss_hermite(3)
             grid = centres[:, None] + std * nodes
             values = self._transform(self.loc[..., None, None] + self.scale[..., None, None] * grid)
-            mean, spread = moments(values, node_weights)
-        scale = np.sqrt(spread[..., None] + noise.variance[:, :, None])
+            mean, variance = moments(values, node_weights)
+        scale = np.sqrt(variance[..., None] + noise.variance[:, :, None])
         loc = np.broadcast_to(mean[..., None] + noise.means, scale.shape).reshape(len(scale), -1)
         weight = np.einsum("c,p,k->cpk", self.weight, weights, noise.weight).ravel()
         return Mixture(weight, loc, scale.reshape(loc.shape))

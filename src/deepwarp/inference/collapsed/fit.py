@@ -207,7 +207,7 @@ def fit_embedding(
         fit.levels, anchors, units, table.scaling, tuple(outputs.views), dynamics, clock
     )._replace(encoder=fit.encoder, adjustment=table.adjustment)
     if timeline is None:  # The training rows should lie just where `transform` puts them.
-        placed = zip(layers, embedding.place(table.rows), strict=True)
+        placed = zip(layers, embedding.project(table.rows), strict=True)
         layers = tuple(layer._replace(**q._asdict()) for layer, q in placed)
     warn_of_collapse(layers)
     embedding = embedding.with_training_rows(outputs.values[kept], table.design[kept])

@@ -93,15 +93,13 @@ def terms(model: Hierarchy, data: Data) -> list[Term]:
         if h == len(latents):
             assert data.inputs is not None
             x = data.inputs[rows]
-            summands += [(_term_given_inputs, learned, (x, fixed)) for learned, fixed in parts]
+            summands += [(_given_inputs, learned, (x, fixed)) for learned, fixed in parts]
         elif h == len(latents) - 1 and data.timeline is not None:
             learned, fixed = zip(*parts, strict=True)
             parameters = model.time_kernel, model.latents[h], learned
-            summands.append((_terms_given_time, parameters, (data.timeline, rows, fixed)))
+            summands.append((_given_time, parameters, (data.timeline, rows, fixed)))
         else:
-            summands += [
-                (_term_given_latents, (latents[h], learned), fixed) for learned, fixed in parts
-            ]
+            summands += [(_given_latents, (latents[h], learned), fixed) for learned, fixed in parts]
     if data.inputs is None and data.timeline is None:
         summands.append((_standard_prior, latents[-1], seen))
     return summands
@@ -139,17 +137,17 @@ def _mapping_term(x: Normals, learned: _Parameters, fixed: _Constants) -> Array:
     return hidden_term(mapping, x, outputs.normals, fixed)
 
 
-def _term_given_latents(parameters: tuple[Latents, _Parameters], fixed: _Constants) -> Array:
+def _given_latents(parameters: tuple[Latents, _Parameters], fixed: _Constants) -> Array:
     inputs, learned = parameters
     return _mapping_term(inputs.normals, learned, fixed)
 
 
-def _term_given_inputs(learned: _Parameters, constants: tuple[Array, _Constants]) -> Array:
+def _given_inputs(learned: _Parameters, constants: tuple[Array, _Constants]) -> Array:
     inputs, fixed = constants
     return _mapping_term(Normals(inputs), learned, fixed)
 
 
-def _terms_given_time(
+def _given_time(
     parameters: tuple[Kernel, Latents, tuple[_Parameters, ...]],
     constants: tuple[Timeline, Array, tuple[_Constants, ...]],
 ) -> Array:

@@ -70,11 +70,10 @@ def fit_encoder(
     """A random network whose last layer is fitted to these rows' latents by ridge regression."""
     sizes = [cells.shape[1] + len(gapped), *[_UNITS] * (_DEPTH - 1)]
     hidden: tuple[Tensor, ...] = tuple(2**0.5 * rng.standard_normal((n + 1, _UNITS)) for n in sizes)
-    untrained = Encoder(hidden, (), tuple(map(int, gapped)))
-    features = in_pieces(
-        jax.tree_util.Partial(compiled(Encoder.features), untrained), cells, _CHUNK_ROWS
-    )
+    network = Encoder(hidden, (), tuple(map(int, gapped)))
+    run = jax.tree_util.Partial(compiled(Encoder.features), network)
+    features = in_pieces(run, cells, _CHUNK_ROWS)
     u, s, vt = np.linalg.svd(features, full_matrices=False)
     solve = (vt.T * (s / (s**2 + _RIDGE))) @ u.T
     readouts = tuple(solve @ np.hstack([x.mean, np.log(x.variance)]) for x in layers)
-    return Encoder(hidden, readouts, untrained.gapped)
+    return Encoder(hidden, readouts, network.gapped)

@@ -78,9 +78,9 @@ def expectations(
 def first_moment(kernel: Kernel, z: Float[Array, "M Q"], x: Normals) -> Float[Array, "N M"]:
     """Psi1 without the other statistics."""
     psi1 = sum(_rbf_terms(kernel, z, x)[1], xp.zeros((len(x.mean), len(z))))
-    return (
-        psi1 + _with_ones(x.mean) @ _affine_terms(kernel, z)[1].T if _has_affine(kernel) else psi1
-    )
+    if _has_affine(kernel):
+        psi1 += _with_ones(x.mean) @ _affine_terms(kernel, z)[1].T
+    return psi1
 
 
 def to_pairs(square: Tensor) -> Tensor:
@@ -155,9 +155,9 @@ def _affine_psi2(
     seen: Array | None,
 ) -> Array:
     """Psi2 of the affine part with itself and with each RBF term."""
-    spread = xp.pad(x.variance if seen is None else seen @ x.variance, ((0, 0), (0, 1)))
+    variance = xp.pad(x.variance if seen is None else seen @ x.variance, ((0, 0), (0, 1)))
     moments = _outer(seen, _with_ones(x.mean), _with_ones(x.mean))
-    half = 0.5 * affine @ (moments + spread[:, None] * xp.eye(affine.shape[1])[None])
+    half = 0.5 * affine @ (moments + variance[:, None] * xp.eye(affine.shape[1])[None])
     for (_, w), psi1 in zip(rbfs, rbf_psi1, strict=True):
         # q(x) times an RBF is still Gaussian, with its mean shrunk toward z_i.
         shrinkage = 1 / (1 + w[None] * x.variance)

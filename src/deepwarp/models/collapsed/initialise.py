@@ -27,8 +27,8 @@ from deepwarp.models.collapsed.mapping import (
 )
 from deepwarp.models.collapsed.priors import Timeline
 
-_MAX_INITIAL_SNR = 100.0
-_LATENT_VARIANCE = 0.1  # This is the initial variance of q(X), whose means have variance 1.
+_MAX_SNR = 100.0
+_LATENT_VARIANCE = 0.1  # q(X) starts with this variance, while its means have variance 1.
 _MIN_ARD_SHARE = 1e-3  # No dimension starts with so small an ARD weight that it cannot recover.
 _MAX_ISOMAP_ROWS = 2000
 _WHITE_SHARE = 0.01  # A white term that is given by name starts at this share of the variance.
@@ -59,7 +59,7 @@ def with_layer(
     h, seed = len(model.latents), int(rng.integers(2**31))
     if h:
         model = _rescaled_top(model)
-        views = _top_by_group(model, spec)
+        views = _top_groups(model, spec)
         source = np.asarray(model.latents[-1].mean) if source is None else source
     blocks = views if source is None else [source]
     scores = principal_scores(blocks, spec.dims[h], seed)
@@ -83,7 +83,7 @@ def with_inputs(model: Hierarchy, spec: HierarchySpec, x: Floats, rng: Generator
     """Add the mappings from observed inputs, which are then the parent."""
     h, shares = len(model.latents), np.full(x.shape[1], 1 / x.shape[1])
     mappings = (
-        _mapping(spec, (h, g), x, y, shares, rng) for g, y in enumerate(_top_by_group(model, spec))
+        _mapping(spec, (h, g), x, y, shares, rng) for g, y in enumerate(_top_groups(model, spec))
     )
     return model._replace(mappings=(*model.mappings, tuple(mappings)))
 
@@ -112,14 +112,14 @@ def _rescaled_top(model: Hierarchy) -> Hierarchy:
     by_mapping = map(slopes, model.mappings[-1])
     weights = np.max([slope / max(slope.max(), 1e-30) for slope in by_mapping], axis=0)
     factors = np.maximum(weights, 1e-3) ** 0.5
-    spread = top.mean.var(axis=0) + top.variance.value.mean(axis=0)
-    factors /= np.sqrt(np.max(spread * factors**2))
+    variance = top.mean.var(axis=0) + top.variance.value.mean(axis=0)
+    factors /= np.sqrt(np.max(variance * factors**2))
     latents = Latents(top.mean * factors, Positive(top.variance.value * factors**2))
     mappings = tuple(rescale_inputs(mapping, factors) for mapping in model.mappings[-1])
     return Hierarchy((*model.mappings[:-1], mappings), (*model.latents[:-1], latents))
 
 
-def _top_by_group(model: Hierarchy, spec: HierarchySpec) -> list[Floats]:
+def _top_groups(model: Hierarchy, spec: HierarchySpec) -> list[Floats]:
     top = np.asarray(model.latents[-1].mean)
     return [top[:, list(dims)] for dims in spec.groups[len(model.latents) - 1]]
 
@@ -140,14 +140,12 @@ def _mapping(
     def start(term: Kernel) -> Kernel:
         return with_lengthscale(term, 1 / scale) if lacks_lengthscale(term) else term
 
-    noise_fraction = max(
-        0 if h else _initial_noise(y, deep=len(spec.dims) > 1), 1 / _MAX_INITIAL_SNR
-    )
-    kernel = _kernel(spec.kernels[h][number], variance * (1 - noise_fraction))
+    unexplained = max(0 if h else _initial_noise(y, deep=len(spec.dims) > 1), 1 / _MAX_SNR)
+    kernel = _kernel(spec.kernels[h][number], variance * (1 - unexplained))
     kernel = map_terms(kernel, start).for_inputs(x.shape[1])
     rows = x[~np.isnan(y).all(axis=1)] * scale
     z: Tensor = inducing_points(rows, spec.n_inducing[h][number], rng) / scale
-    noise = np.full(() if h or spec.shared_noise else y.shape[1], variance * noise_fraction)
+    noise = np.full(() if h or spec.shared_noise else y.shape[1], variance * unexplained)
     return Mapping(kernel, z, Positive(noise))
 
 
@@ -161,8 +159,8 @@ def _initial_noise(view: Floats, *, deep: bool) -> float:
 
 def _ard_shares(x: Floats, y: Floats) -> Floats:
     """The variance of y that each column of x explains linearly, as a share of their sum."""
-    variance_explained = np.sum((x.T @ np.nan_to_num(y)) ** 2, axis=1) + 1e-30
-    return np.maximum(variance_explained / variance_explained.sum(), _MIN_ARD_SHARE)
+    explained = np.sum((x.T @ np.nan_to_num(y)) ** 2, axis=1) + 1e-30
+    return np.maximum(explained / explained.sum(), _MIN_ARD_SHARE)
 
 
 def _kernel(spec: str | Kernel, variance: float) -> Kernel:
@@ -201,9 +199,7 @@ def noise_share(view: Floats) -> float:
 
 def isomap(blocks: Sequence[Floats], count: int, neighbours: int) -> Floats:
     """Isomap coordinates, which straighten a curve that principal components would fold."""
-    table = np.hstack(
-        [centre_columns(b) / (np.linalg.norm(centre_columns(b)) + 1e-30) for b in blocks]
-    )
+    table = np.hstack([b / (np.linalg.norm(b) + 1e-30) for b in map(centre_columns, blocks)])
     graph = kneighbors_graph(table, min(neighbours, len(table) - 1), mode="distance").toarray()
     # The spanning tree keeps the graph connected.
     tree = minimum_spanning_tree(euclidean_distances(table) + 1e-12).toarray()

@@ -97,10 +97,8 @@ def observed_term(mapping: Mapping, x: Normals, block: OutputBlock) -> Float[Arr
     stats, noise = whitened_statistics(mapping, x, block.seen), mapping.noise_variance
     if block.latent_cells is None:
         return _term(stats, noise, block)
-    count, variance = block.latent_cells
-    return _term(stats, noise, block) + _uncertain_outputs_term(
-        stats, noise, count[:, None], variance[:, None]
-    )
+    count, variance = (a[:, None] for a in block.latent_cells)
+    return _term(stats, noise, block) + _variance_term(stats, noise, count, variance)
 
 
 def hidden_term(
@@ -109,14 +107,12 @@ def hidden_term(
     """r_X, in which <X X^T> replaces Y Y^T, plus the entropy of q(X)."""
     stats, noise = whitened_statistics(mapping, x, seen[None]), mapping.noise_variance
     block = OutputBlock((seen[:, None] * outputs.mean)[None], seen[None], outputs.mean.shape[1])
-    return _term(stats, noise, block) + _uncertain_outputs_term(
+    return _term(stats, noise, block) + _variance_term(
         stats, noise, seen[:, None], outputs.variance
     )
 
 
-def _uncertain_outputs_term(
-    stats: Statistics, noise: Array, count: Array, variance: Array
-) -> Array:
+def _variance_term(stats: Statistics, noise: Array, count: Array, variance: Array) -> Array:
     """The extra term, with the entropy, if `count` outputs of each row have this `variance`."""
     projection = stats.projection
     leverage = xp.sum(projection @ stats.covariance[0] * projection, axis=1) / noise

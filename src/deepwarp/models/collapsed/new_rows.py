@@ -29,7 +29,7 @@ _RowValues = tuple[Floats, Floats, Normals]  # each row's term, Psi1 and gradien
 _RowTerm = Callable[[Normals, Floats, Ints], _RowValues]
 
 _SMALL_PSI2 = 1000  # With fewer entries in Psi2, compiling takes most of the time.
-_CHUNK_POINTS = 48
+_CHUNK = 48
 
 
 @final
@@ -109,9 +109,7 @@ def _compiled_term(
     run = (compiled if on_psi2[0].size < _SMALL_PSI2 else compiled_wide)(_with_gradient)
     (i, j), rows = np.triu_indices(on_psi2.shape[1]), rows % len(on_psi0)
     weights = on_psi0[rows], linear, (on_psi2[:, i, j] * (2 - (i == j)))[rows]
-    return in_pieces(
-        lambda chunk: run(layer.kernel, layer.inducing, *chunk), (weights, x), _CHUNK_POINTS
-    )
+    return in_pieces(lambda chunk: run(layer.kernel, layer.inducing, *chunk), (weights, x), _CHUNK)
 
 
 def _with_gradient(

@@ -13,11 +13,9 @@ from deepwarp.core.parameters import Positive, Tree
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, layer_groups
 from deepwarp.models.collapsed.mapping import Mapping, map_terms, slopes
 
-PenaltyConstants = tuple[
-    Array, Array, Array
-]  # the leading dimensions, their coupled pairs, and log(min_snr)
+PenaltyConstants = tuple[Array, Array, Array]  # leading dimensions, coupled pairs, log(min_snr)
 
-_PENALTY_WEIGHT = 2.0  # It is in nats per row and per squared unit of log SNR below the floor.
+_PENALTY_WEIGHT = 2.0  # nats per row, for each squared unit of log SNR below the floor
 _LEADING_SHARE = 0.15  # A leading dimension has this share of the largest relevance.
 
 
@@ -47,9 +45,8 @@ def leading_dims(model: Hierarchy) -> list[Mask]:
     masks = []
     for level, latents in zip(model.mappings[:-1], model.latents, strict=False):
         relevance = np.array([slopes(mapping) * latents.mean.var(axis=0) for mapping in level])
-        masks.append(
-            (relevance >= _LEADING_SHARE * relevance.max(axis=1, keepdims=True)).any(axis=0)
-        )
+        largest = relevance.max(axis=1, keepdims=True)
+        masks.append(np.any(relevance >= _LEADING_SHARE * largest, axis=0))
     return masks
 
 

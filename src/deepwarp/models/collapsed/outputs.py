@@ -21,7 +21,7 @@ _COLUMN_STEP = 16
 _MAX_GAPPY_COLUMNS, MAX_SETS = 16, 256  # Each set of columns costs its own M x M matrices.
 _MAX_MISSING_SHARE = 0.3  # Up to this share of missing cells, treating them as latent loses little.
 _MAX_NUMPY_SIZE = 4e6  # NumPy would hold all these rows times pairs of inducing points at once.
-_CG_TOLERANCE, _CG_STEPS = 1e-3, 100
+_CG_RTOL, _CG_STEPS = 1e-3, 100
 
 
 def padded_rows(n_rows: int) -> tuple[Ints, Floats]:
@@ -70,12 +70,9 @@ def compress(block: OutputBlock) -> OutputBlock:
 
 def reweight(block: OutputBlock, weight: float) -> OutputBlock:
     """A block whose term of the bound is `weight` times that of the given one."""
-    latent_cells = block.latent_cells and block.latent_cells._replace(
-        count=weight * block.latent_cells.count
-    )
-    return OutputBlock(
-        np.sqrt(weight) * block.values, block.seen, weight * block.count, latent_cells
-    )
+    values, seen, count, latent = block
+    latent = latent and latent._replace(count=weight * latent.count)
+    return OutputBlock(np.sqrt(weight) * values, seen, weight * count, latent)
 
 
 def _shared_set(seen: Mask, *, may_impute: bool) -> Mask:
@@ -95,9 +92,8 @@ def block_statistics(mapping: Mapping, x: Normals, block: OutputBlock) -> Statis
     rows = padded_rows(len(x.mean))[0]
     many = len(rows) * len(mapping.inducing) ** 2 / 2 > _MAX_NUMPY_SIZE
     padded = jax.tree.map(lambda a: a[rows], x)
-    return jax.device_get(
-        runnable(whitened_statistics, mapping, many=many)(mapping, padded, block.seen)
-    )
+    run = runnable(whitened_statistics, mapping, many=many)
+    return jax.device_get(run(mapping, padded, block.seen))
 
 
 def impute_block(mapping: Mapping, x: Normals, block: OutputBlock) -> OutputBlock:
@@ -124,10 +120,8 @@ def impute_block(mapping: Mapping, x: Normals, block: OutputBlock) -> OutputBloc
 
     size, diagonal = (len(places), len(places)), complement[places // gaps.shape[1]]
     system = LinearOperator(size, residual, dtype=np.float64)
-    preconditioner = LinearOperator(size, lambda cells: cells / diagonal, dtype=np.float64)
-    values.put(
-        places,
-        cg(system, predicted(values), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=preconditioner)[0],
-    )
+    jacobi = LinearOperator(size, lambda cells: cells / diagonal, dtype=np.float64)
+    means, _ = cg(system, predicted(values), rtol=_CG_RTOL, maxiter=_CG_STEPS, M=jacobi)
+    values.put(places, means)
     latent_cells = LatentCells(1.0 * gaps.sum(axis=1), noise / complement)
     return block._replace(values=values[None], latent_cells=latent_cells)

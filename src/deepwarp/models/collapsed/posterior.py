@@ -136,11 +136,9 @@ class Decoder(NamedTuple):
         """The mean and variance of the outputs, without their noise."""
         layer, (i, j) = self.mapping.layer, np.triu_indices(self.alpha.shape[1])
         psi0, psi1, psi2 = runnable(expectations, layer)(layer.kernel, layer.inducing, x)
-        multiplicity = 2 - (i == j)
-        shared = (
-            self.mapping.amplitude * psi0[:, None] + (psi2 * multiplicity) @ self.beta[:, i, j].T
-        )
-        covariance = (psi2 - psi1[:, i] * psi1[:, j]) * multiplicity
+        counts = 2 - (i == j)
+        shared = self.mapping.amplitude * psi0[:, None] + (psi2 * counts) @ self.beta[:, i, j].T
+        covariance = (psi2 - psi1[:, i] * psi1[:, j]) * counts
         blocks = np.split(self.alpha, range(_CHUNK_COLUMNS, len(self.alpha), _CHUNK_COLUMNS))
         own = np.hstack([covariance @ (block.T[i] * block.T[j]) for block in blocks])
         return Normals(psi1 @ self.alpha.T, np.maximum(shared + own, 0))
@@ -199,10 +197,8 @@ def sample_down(levels: Levels, x: Floats, draw: Callable[[int], Floats]) -> Flo
 
 def join_outputs(level: Sequence[SparseMapping], parts: Sequence[Floats]) -> Floats:
     """Concatenate the outputs of a level's mappings, in the order of their positions."""
-    outputs, whole = (
-        np.concatenate([mapping.outputs for mapping in level]),
-        np.concatenate(parts, -1),
-    )
+    outputs = np.concatenate([mapping.outputs for mapping in level])
+    whole = np.concatenate(parts, -1)
     return whole if (np.diff(outputs) > 0).all() else whole[..., np.argsort(outputs)]
 
 

@@ -88,10 +88,8 @@ def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
         kernel = as_kernel(spec, variance, start.lengthscale)
         kernel = kernel + as_kernel("white", start.white) if start.white else kernel
         layers.append(Layer(points[m], width, kernel=kernel, skip=skip, q_scale=start.q_hidden))
-        x, points = (
-            _prior_mean(x, skip, flow),
-            {m: _prior_mean(z, skip, flow) for m, z in points.items()},
-        )
+        x = _prior_mean(x, skip, flow)
+        points = {m: _prior_mean(z, skip, flow) for m, z in points.items()}
     z = points[plan.n_inducing[-1]]
     layers.append(Layer(z, plan.widths[-1], kernel=last, q_scale=start.q_last))
     likelihood, warp = plan.likelihoods[0], warps[0]

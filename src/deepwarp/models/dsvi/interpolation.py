@@ -53,13 +53,10 @@ def hidden_values(model: DeepGP, x: Float[Array, "N D"], draws: Draws) -> Float[
     h, weights = x[None], draws.weights
     hidden = coefficients(model, draws.hidden[:, 0])
     for layer, flow, coefficient in zip(model.layers, model.flows, hidden, strict=False):
-        cross = layer.kernel(h.reshape(-1, layer.n_inputs), layer.inducing).reshape(
-            len(h), len(x), -1
-        )
+        cross = layer.kernel(h.reshape(-1, layer.n_inputs), layer.inducing)
         assert layer.skip is not None
-        h = cross @ coefficient.mT + h @ (
-            layer.skip if is_on_numpy() else jax.lax.stop_gradient(layer.skip)
-        )
+        skip = layer.skip if is_on_numpy() else jax.lax.stop_gradient(layer.skip)
+        h = cross.reshape(len(h), len(x), -1) @ coefficient.mT + h @ skip
         if flow is not None:
             used, weights = xp.split(weights, [flow.n_draws], axis=-1)
             h = elementwise(flow.at(x, used), h, axes=3)

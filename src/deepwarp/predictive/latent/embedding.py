@@ -26,16 +26,22 @@ from deepwarp.predictive.latent.times import TimeIndex
 from deepwarp.runtime.compiling import in_blocks, numerics
 
 _DECODE_ROWS = 128
-# These limit the training rows kept for imputation.
+# Imputation stores training rows up to so many cells, but no fewer than so many rows.
 _MAX_STORED_CELLS, _MIN_STORED_ROWS = 2**23, 256
 _PROJECTION_STARTS, _IMPUTATION_STARTS = 3, 4  # Imputation averages over the modes that it finds.
-_RIDGE = 0.01  # It keeps loadings small where dimensions are nearly collinear.
+_RIDGE = 0.01  # This penalty keeps loadings small where dimensions are nearly collinear.
 _MAX_Z = 1e6  # Cells are clipped to so many standard deviations, so that squares stay finite.
 
 
 class Embedding(NamedTuple):
+    """The trained mappings, with what converts between them and the user's table.
+
+    The `anchors` are q(x) of a sample of training rows, by layer, from which a new row's projection
+    starts. The `precedents` are the training rows that imputation learns from.
+    """
+
     levels: Levels
-    anchors: tuple[Normals, ...]  # training rows' q(x) by layer, from which projections start
+    anchors: tuple[Normals, ...]
     units: tuple[Floats, ...]  # the factors that scale each layer's dimensions for the user
     scaling: Scaling
     views: tuple[View, ...]
@@ -50,7 +56,7 @@ class Embedding(NamedTuple):
         """The columns that the model predicts. The others are constant."""
         return np.sort(self._encoded)
 
-    def place(self, rows: SampleRows) -> list[Normals]:
+    def project(self, rows: SampleRows) -> list[Normals]:
         """Each row's q(x) in every layer.
 
         An encoder gives it, unless there is none or it never saw the row's columns missing.
@@ -75,7 +81,7 @@ class Embedding(NamedTuple):
         y = self._scaled(rows)
         return self._infer(y)[1] - ~np.isnan(y) @ np.log(self.scaling.scale[self.varying])
 
-    def complete(self, rows: SampleRows, *, noise: bool = True) -> tuple[Floats, Floats]:
+    def impute(self, rows: SampleRows, *, noise: bool = True) -> tuple[Floats, Floats]:
         """The predictive mean and standard deviation of each row's missing cells."""
         y = self._scaled(rows)
         with numerics():

@@ -31,14 +31,16 @@ from deepwarp.models.linear import Factors, Ridge
 from deepwarp.predictive.latent.projection import Projector
 
 FOLDS = 5
-_FACTOR_ROUNDS, _FACTOR_WORK = (32, 80), 400_000  # The second is rounds times columns.
+# Factor analysis takes so many rounds, and fewer as rounds times columns nears the second limit.
+_FACTOR_ROUNDS, _FACTOR_WORK = (32, 80), 400_000
 _BOOTSTRAP_DRAWS = 50
 _COVERAGE = 0.95
 _MIN_INFLATION = 0.9  # This floor on the mean square holds if a few large errors dominate it.
 _PRIOR_CELLS = 6.0  # A column's variance factor is shrunk to its view's by so many cells.
 _MAX_ABSENT_VIEWS = 5  # Only the widest views count as absent. Any other counts as scattered gaps.
-_HIDDEN_SHARES = np.array([0, 0.125, 0.4])  # the shares of the remaining cells to hide
-_SHARE_EDGES = (0, 0.25)  # the shares of missing cells that divide rows between those
+# Cross-validation hides one of these shares of the cells, chosen by where a row's share of missing
+# cells falls among the edges.
+_HIDDEN_SHARES, _SHARE_EDGES = np.array([0, 0.125, 0.4]), (0, 0.25)
 _MIN_HIDDEN_SHARE = 0.1  # This much is hidden beyond the training rows' own gaps.
 _MAX_VALIDATION_ROWS, _MIN_ROWS = 320, 10
 _PENALTY_COLUMNS = 500  # The ridge's penalties are compared on so many columns of a view.
@@ -63,27 +65,23 @@ class FoldModels:
 
     def __init__(
         self,
-        precedents: TrainingRows,
+        training: TrainingRows,
         levels: Levels,
         anchors: Sequence[Normals],
         projector: Projector,
     ) -> None:
-        self.precedents, self.projector, self.views = (
-            precedents,
-            projector,
-            output_positions(levels[0]),
-        )
-        self._mappings, self._anchors, self._factors = (
-            levels[0],
-            anchors,
-            dict[int | None, Factors](),
-        )
+        self.training = training
+        self.projector = projector
+        self.views = output_positions(levels[0])
+        self._mappings = levels[0]
+        self._anchors = anchors
+        self._factors = dict[int | None, Factors]()
 
     def projector_without(self, fold: int) -> Projector:
         """Refit q(u) without the fold. The kernels and the other rows' latents are kept."""
-        at = self.precedents.anchors[rows := self._outside_fold(fold)]
+        at = self.training.anchors[rows := self._outside_fold(fold)]
         anchors = [Normals(layer.mean[at], layer.variance[at]) for layer in self._anchors]
-        cells = self.precedents.cells(rows)
+        cells = self.training.cells(rows)
         lowest = [
             Decoder.of(_refit(mapping, anchors[0], cells[:, columns]))
             for mapping, columns in zip(self._mappings, self.views, strict=True)
@@ -96,30 +94,28 @@ class FoldModels:
 
         The fold has influenced the other rows' latents, and the imputed cells in the ridge's table.
         """
-        known = self.precedents.known
-        gaps = np.mean(
-            np.hstack([~known[known[:, c].any(axis=1)][:, c].ravel() for c in self.views])
-        )
+        known = self.training.known
+        by_view = (known[:, columns] for columns in self.views)
+        gaps = np.mean(np.hstack([~view[view.any(axis=1)].ravel() for view in by_view]))
         of_latents = 1.02 + 0.25 * self._anchors[0].mean.shape[1] / len(known)
         return np.array([of_latents, 1, 1 / (1 - gaps**2)])
 
     @cached_property
     def inflation(self) -> Floats:
         """By column, the factor by which a regression on few cells inflates the variance."""
-        return 1 + self._anchors[0].mean.shape[1] / np.maximum(self.precedents.known.sum(axis=0), 1)
+        return 1 + self._anchors[0].mean.shape[1] / np.maximum(self.training.known.sum(axis=0), 1)
 
     def factors_without(self, fold: int | None) -> Factors:
         """Fit from scratch, since in a wide table the other rows' scores would leak the fold."""
         if fold not in self._factors:
-            cells = self.precedents.cells(self._outside_fold(fold))
-            rounds = np.clip(_FACTOR_WORK // cells.shape[1], *_FACTOR_ROUNDS) // (
-                1 if fold is None else 4
-            )
+            cells = self.training.cells(self._outside_fold(fold))
+            rounds = np.clip(_FACTOR_WORK // cells.shape[1], *_FACTOR_ROUNDS)
+            rounds //= 1 if fold is None else 4
             self._factors[fold] = Factors.of(cells, self.views, rounds)
         return self._factors[fold]
 
     def _outside_fold(self, fold: int | None) -> Ints:
-        return np.flatnonzero(np.arange(len(self.precedents.values)) % FOLDS != fold)
+        return np.flatnonzero(np.arange(len(self.training.values)) % FOLDS != fold)
 
 
 def row_hash(row: Floats) -> str:
@@ -134,10 +130,8 @@ def _refit(mapping: SparseMapping, x: Normals, y: Floats) -> SparseMapping:
     unit = Mapping(mapping.layer.kernel, mapping.layer.inducing, noise)
     view = output_blocks(y / np.sqrt(mapping.amplitude), shared_noise=shared, may_impute=True)
     new = sparse_mapping(unit, x, view, None, mapping.outputs).layer
-    moments = new.q_mean, new.q_root
-    return mapping._replace(
-        layer=eqx.tree_at(lambda a: (a.q_mean, a.q_root), mapping.layer, moments)
-    )
+    layer = eqx.tree_at(lambda a: (a.q_mean, a.q_root), mapping.layer, (new.q_mean, new.q_root))
+    return mapping._replace(layer=layer)
 
 
 class HeldOutErrors(NamedTuple):
@@ -164,10 +158,8 @@ class ViewStack(NamedTuple):
         count = np.bincount(columns, minlength=n_columns) + _PRIOR_CELLS
         # Each error is standardised by its column's factor, estimated without that cell.
         standardised = squares * (count - 1)[columns] / (total[columns] - squares)
-        inflation = (
-            np.quantile(standardised, _COVERAGE, method="weibull")
-            / norm.ppf(0.5 + _COVERAGE / 2) ** 2
-        )
+        quantile = np.quantile(standardised, _COVERAGE, method="weibull")
+        inflation = quantile / norm.ppf(0.5 + _COVERAGE / 2) ** 2
         return cls(weights, max(inflation, _MIN_INFLATION) * total / count)
 
 
@@ -213,9 +205,8 @@ def _gap_pattern(gaps: Mask, views: list[Ints]) -> _GapPattern:
     alone = [len(views[v]) for v in lacking] == [gaps.sum()]
     absent = tuple(v for v in lacking if alone or (v in widest and len(views[v]) > 1))
     rest = np.delete(gaps, [column for v in absent for column in views[v]])
-    return _GapPattern(
-        absent, _HIDDEN_SHARES[np.searchsorted(_SHARE_EDGES, rest.sum() / max(len(rest), 1))]
-    )
+    missing = rest.sum() / max(len(rest), 1)
+    return _GapPattern(absent, _HIDDEN_SHARES[np.searchsorted(_SHARE_EDGES, missing)])
 
 
 def _by_fold(own: Ints) -> list[Ints]:
@@ -232,7 +223,7 @@ class _PatternImputer:
     """
 
     def __init__(self, models: FoldModels, pattern: _GapPattern) -> None:
-        (values, known, _, design), views = models.precedents, models.views
+        (values, known, _, design), views = models.training, models.views
         self._models, self._pattern, self._noise = models, pattern, models.projector.noise
         self._has = np.array([known[:, columns].any(axis=1) for columns in views])
         self._present = np.ones(len(self._noise), bool)
@@ -253,7 +244,7 @@ class _PatternImputer:
                 self._ridges[view] = shared[key], penalty
 
     def positions(self, y: Floats) -> Ints:
-        kept = self._models.precedents.cells()[:, self._present]
+        kept = self._models.training.cells()[:, self._present]
         position = {row_hash(row): place for place, row in enumerate(kept)}
         return np.array([position.get(row_hash(row[self._present]), -1) for row in y])
 
@@ -267,9 +258,9 @@ class _PatternImputer:
         predictions = self._predictions(y, own, mean, None) if stacks else {}
         for view, columns in enumerate(models.views):
             inflation = models.inflation[columns]
-            # Its calibration includes the median inflation.
             if (stack := stacks.get(view)) is not None:
                 mean[:, columns] = np.tensordot(stack.weights, predictions[view], 1)
+                # The calibration already includes the median inflation.
                 inflation = stack.variance_factor * np.maximum(inflation / np.median(inflation), 1)
             variance[:, columns] *= inflation
         return Normals(mean, np.maximum(variance, self._floor * bool(stacks)))
@@ -279,7 +270,7 @@ class _PatternImputer:
         models, (rows, hidden) = self._models, self._validation_masks()
         held_out: dict[int, list[HeldOutErrors]] = {view: [] for view in self._ridges}
         for group in _by_fold(rows) if held_out else ():
-            truth, fold = models.precedents.cells(own := rows[group]), rows[group[0]] % FOLDS
+            truth, fold = models.training.cells(own := rows[group]), rows[group[0]] % FOLDS
             y = np.where(hidden[group], np.nan, truth)
             mean, variance = models.projector_without(fold).moments(y)
             for view, predictions in self._predictions(y, own, mean, fold).items():
@@ -287,9 +278,8 @@ class _PatternImputer:
                 trial, place = np.nonzero((hidden[group] & ~np.isnan(truth))[:, columns])
                 at = trial, columns[place]
                 errors = (predictions[:, trial, place] - truth[at]).T * models.optimism
-                held_out[view].append(
-                    HeldOutErrors(errors, (variance + self._noise)[at], own[trial], place)
-                )
+                expected = (variance + self._noise)[at]
+                held_out[view].append(HeldOutErrors(errors, expected, own[trial], place))
         return {
             view: ViewStack.of(parts, len(models.views[view]))
             for view, parts in held_out.items()
@@ -298,7 +288,7 @@ class _PatternImputer:
 
     def _validation_masks(self) -> tuple[Ints, Mask]:
         """Training rows, and the cells to hide in each. No cell is hidden twice."""
-        (absent, share), known = self._pattern, self._models.precedents.known
+        (absent, share), known = self._pattern, self._models.training.known
         rng, given = np.random.default_rng(0), known[:, self._present]
         useful = self._has[list(absent)].any(axis=0) if absent else np.ones(len(known), bool)
         rows = rng.permutation(np.flatnonzero(useful & (given.any(axis=1) | (not given.size))))

@@ -17,7 +17,7 @@ from deepwarp.training.batched_bfgs import maximise_each
 
 _Bounds = Callable[[Floats, Ints], tuple[Floats, Floats]]
 
-_MAX_SEARCHES, _MAX_CELLS = 384, 2**20  # These limit a block of searches, and their outputs.
+_MAX_SEARCHES, _MAX_CELLS = 384, 2**20  # A block has at most so many searches and outputs.
 _DIFFERENCE_STEP = 0.1  # The Hessian's finite differences span so many standard deviations.
 _NEGLIGIBLE = 7.0  # A mode so many nats below the best is dropped.
 _SAME_MODE = 1.0  # Two searches within this squared Mahalanobis distance found one mode.
@@ -41,11 +41,8 @@ class Projector:
         self._decoders, self._prior_variance, self._n_starts = decoders, prior_variance, n_starts
         self._widths = [anchor.mean.shape[1] for anchor in anchors]
         means, variances = (np.hstack(part) for part in zip(*anchors, strict=True))
-        self._anchors, self._marginal_variance = (
-            np.hstack([means, np.log(variances)]),
-            means.var(axis=0),
-        )
-        self._marginal_variance += variances.mean(axis=0)
+        self._anchors = np.hstack([means, np.log(variances)])
+        self._marginal_variance = means.var(axis=0) + variances.mean(axis=0)
         self._mappings = [decoder.mapping for decoder in decoders[0]]
         self.noise = join_outputs(self._mappings, [mapping.noise for mapping in self._mappings])
         self._reconstructions = self.mean(anchors[0])
@@ -97,8 +94,8 @@ class Projector:
     def _weights(self, point: Floats, value: Floats) -> Floats:
         """Weigh each mode by its bound, or by 0 if it is negligible or a duplicate."""
         value = value.reshape(-1, self._n_starts)
-        at, spread = (a.reshape(*value.shape, -1) for a in self.layers(point)[0])
-        distance = np.sum((at[:, None] - at[:, :, None]) ** 2 / spread[:, :, None], axis=3)
+        at, variance = (a.reshape(*value.shape, -1) for a in self.layers(point)[0])
+        distance = np.sum((at[:, None] - at[:, :, None]) ** 2 / variance[:, :, None], axis=3)
         rank = np.argsort(np.argsort(-value, axis=1, kind="stable"), axis=1)
         duplicate = np.any((distance < _SAME_MODE) & (rank[:, None] < rank[:, :, None]), axis=2)
         negligible = value < value.max(axis=1, keepdims=True) - _NEGLIGIBLE
@@ -111,8 +108,8 @@ class Projector:
         )
         nearest = np.argsort(distance, axis=1, kind="stable")
         start = self._anchors[nearest[:, np.arange(self._n_starts) % len(self._anchors)].ravel()]
-        spread = np.exp(0.5 * np.split(start, 2, axis=1)[1])
-        sizes = np.hstack([spread, np.full_like(spread, math.sqrt(2))])
+        std = np.exp(0.5 * np.split(start, 2, axis=1)[1])
+        sizes = np.hstack([std, np.full_like(std, math.sqrt(2))])
         of_rows = NewRowBound(self._decoders, y, self._prior_variance)
 
         def bounds(point: Floats, searches: Ints) -> tuple[Floats, Floats]:
