@@ -31,12 +31,8 @@ def rank_depths(
             "rank_depths needs the deepest model to try, as in DeepGPLVM(latent_dims=(10, 6, 4))."
         )
     depths = range(len(dims), 0, -1)  # The deepest comes first, since it checks every argument.
-    n_jobs, arguments, rows = (
-        parallel_fits(estimator, len(dims)),
-        estimator.get_params(deep=False),
-        {},
-    )
-    jobs = []
+    n_jobs, arguments = parallel_fits(estimator, len(dims)), estimator.get_params(deep=False)
+    jobs, rows = [], {}
     for depth in depths:
         model = clone(estimator).set_params(**_truncate(arguments, depth, len(dims)))
         configure_subfit(model, f"depth-{depth}", side_by_side=n_jobs > 1)

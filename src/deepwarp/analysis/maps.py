@@ -4,12 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from deepwarp.analysis.effects import typical_row
 from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime, Numeric
+from deepwarp.data.columns.kinds import Numeric
 from deepwarp.predictive.fitted import Fitted
 
 # Each pair has the names of a horizontal and a vertical coordinate.
@@ -28,18 +27,6 @@ def grid(fitted: Fitted, axes: Sequence[int], count: int, points: Ints) -> Float
     for j, step in zip(axes, (points % count, points // count), strict=True):
         rows[:, j] = np.linspace(encoding.low[j], encoding.high[j], count)[step]
     return rows
-
-
-def as_cells(encoding: Encoding, values: Floats) -> pd.DataFrame:
-    """The inputs as a user would write them."""
-    cells = {}
-    for j in encoding.used:
-        match column := encoding.columns[j]:
-            case Categorical(levels):
-                cells[encoding.names[j]] = np.array(levels, object)[values[:, j].astype(int)]
-            case Numeric() | Boolean() | Datetime():
-                cells[encoding.names[j]] = column.cells(values[:, [j]])
-    return pd.DataFrame(cells)
 
 
 def coordinates(encoding: Encoding) -> tuple[int, int] | None:

@@ -16,7 +16,7 @@ from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
 from deepwarp.predictive.distribution import PredictiveDistribution, mass_at
 
-_P_UNKNOWN_CLASS = 1e-3  # is scored for a class that training did not have
+_P_UNKNOWN_CLASS = 1e-3  # the probability that is scored for a class that training did not have
 
 
 class Scores(NamedTuple):
@@ -42,9 +42,8 @@ def row_scores(distribution: PredictiveDistribution, y: ArrayLike) -> pd.DataFra
     scores = {"nll": -distribution.logpdf(y), "rmse": distribution.mean() - y}
     scores |= {"crps": distribution.crps(y), "coverage": inside}
     # A count, or a target on its bound, covers a range of levels, so one of them is drawn.
-    return pd.DataFrame(
-        scores | {"level": at_most - mass * np.random.default_rng(0).random(len(y))}
-    )
+    level = at_most - mass * np.random.default_rng(0).random(len(y))
+    return pd.DataFrame(scores | {"level": level})
 
 
 def estimate(values: ArrayLike, clusters: Clusters = None) -> Estimate:

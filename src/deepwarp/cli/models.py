@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from deepwarp.analysis import maps
 from deepwarp.analysis.shapley import SUMMARIES, Explanation
+from deepwarp.analysis.space.inputs import as_cells
 from deepwarp.arrays import Floats
 from deepwarp.cli.options import two_columns
 from deepwarp.cli.terminal import say
@@ -143,7 +144,7 @@ def grid_query(model: Supervised, text: str, read_options: ReadOptions) -> Query
             raise ValueError(f"--grid needs numbers or dates, but {name!r} holds {column}.")
         if encoding.gaps is None:
             raise ValueError("This model does not know its inputs' range. Fit it again.")
-    held = maps.as_cells(encoding, maps.grid(fitted, axes, count, np.arange(1))).drop(columns=pair)
+    held = as_cells(encoding, maps.grid(fitted, axes, count, np.arange(1))).drop(columns=pair)
     if held.size:
         shown = ", ".join(f"{name}={cells[0]}" for name, cells in held.iloc[:, :8].items())
         say(f"Held at typical values: {shown}{', ...' * (held.size > 8)}.", aside=True)
@@ -151,6 +152,6 @@ def grid_query(model: Supervised, text: str, read_options: ReadOptions) -> Query
     def batches(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
         for start in range(0, count**2, size):
             values = maps.grid(fitted, axes, count, np.arange(start, min(start + size, count**2)))
-            yield maps.as_cells(encoding, values)[[*pair, *held]], EncodedRows.of(values)
+            yield as_cells(encoding, values)[[*pair, *held]], EncodedRows.of(values)
 
     return Query(count**2, batches)

@@ -68,7 +68,7 @@ def _pictures(
         axes = canvas(len(goals), (4.4 + 3.6 * (len(goals) == 1), 3.3), across=2)
         first = len(campaign.pending) + len(campaign.failed) + len(runs) + 1
         within = [violation == 0 for violation in campaign.violations(runs).values()]
-        eligible = np.all([campaign.region.contains_recorded(campaign.done), *within], axis=0)
+        eligible = np.all([campaign.region.contains(campaign.done, recorded=True), *within], axis=0)
         for ax, goal in zip(axes, goals, strict=True):
             _draw_progress(ax, goal, runs[goal.name], eligible, why, first)
         pictures["progress"] = picture(axes)
@@ -89,9 +89,8 @@ def _results(campaign: Campaign) -> pd.DataFrame:
     if campaign.measured is not None or not campaign.models or not len(campaign.done):
         return pd.DataFrame(campaign.measured, columns=campaign.results)
     (model,) = campaign.models
-    return pd.DataFrame(
-        model.by_result(model.fitted.distribution(EncodedRows.of(campaign.done)).mean())
-    )
+    means = model.fitted.distribution(EncodedRows.of(campaign.done)).mean()
+    return pd.DataFrame(model.by_result(means))
 
 
 def _measurements(campaign: Campaign, status: CampaignStatus) -> Iterator[Column]:
@@ -127,10 +126,8 @@ def _draw_progress(
     ax: Axes, goal: Goal, y: pd.Series, eligible: Mask, why: pd.DataFrame, first: int
 ) -> None:
     """Draw the results by row, the running best of the `eligible` ones, and then the picks."""
-    rows, objective = (
-        y.index.to_numpy() + 1,
-        np.where(eligible, goal.objective(y.to_numpy()), np.nan),
-    )
+    rows = y.index.to_numpy() + 1
+    objective = np.where(eligible, goal.objective(y.to_numpy()), np.nan)
     shown: Handles = {"Measured": ax.scatter(rows[eligible], y[eligible], 14, BLUE)}
     if not eligible.all():
         shown["Does not count"] = ax.plot(rows[~eligible], y[~eligible], "x", c=GREY, ms=4)[0]

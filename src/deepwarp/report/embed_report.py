@@ -13,7 +13,7 @@ from deepwarp.report.page import canvas, drawing, picture, write_page
 
 Labels = Mapping[str, ArrayLike]
 
-_MAX_VIEWS = 8  # that get a column each in a table
+_MAX_VIEWS = 8  # A table has a column for each of at most this many views.
 _FEATURES, _MIN_LOADING = 5, 0.1  # for the features listed at either end of a dimension
 
 

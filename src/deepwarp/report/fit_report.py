@@ -87,10 +87,8 @@ def _target_section(
     if held is not None:
         costs = held.importance()
         leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
-        scored, shown = (
-            _validation_section(held, name) | {"leading": leading},
-            leading or list(costs)[:1],
-        )
+        scored = _validation_section(held, name) | {"leading": leading}
+        shown = leading or list(costs)[:1]
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
         maps = _draw_maps(fitted_of(model), encode_rows(model, x).values, importance, output, name)
@@ -143,10 +141,8 @@ def _draw_effects(
         dots = is_discrete(encoding, j)
         ax.sharey(axes[0])
         if isinstance(model, DeepGPClassifier):
-            p, along = (
-                model.predict_proba(EncodedRows.of(grid)),
-                regression.as_axis_values(column, grid[:, j]),
-            )
+            p = model.predict_proba(EncodedRows.of(grid))
+            along = regression.as_axis_values(column, grid[:, j])
             diagnostics.probabilities(ax, along, p, model.classes_, dots=dots, named=not number)
             regression.name_ticks(ax, column, grid[:, j])
         else:

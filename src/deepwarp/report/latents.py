@@ -1,7 +1,7 @@
 """Figures of a fitted hierarchy."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -167,20 +167,20 @@ def _layers(model: Layered) -> tuple[LatentLayer, ...]:
 
 
 def _scatter(ax: Axes, x: Floats, y: Floats, labels: ArrayLike | None) -> None:
-    style: dict[str, Any] = {"s": np.clip(4000 / len(x), 5, 24), "linewidths": 0}
+    scatter = partial(ax.scatter, s=np.clip(4000 / len(x), 5, 24), linewidths=0)
     values = pd.Series(np.zeros(len(x)) if labels is None else np.asarray(labels))
     if labels is None:
-        ax.scatter(x, y, color=BLUE, **style)
+        scatter(x, y, color=BLUE)
     elif values.dtype.kind in "fiu" and values.nunique() > 12:
-        ax.scatter(x[values.isna()], y[values.isna()], color=GREY, **style)
-        ax.figure.colorbar(ax.scatter(x, y, c=values, **style), ax=ax)
+        scatter(x[values.isna()], y[values.isna()], color=GREY)
+        ax.figure.colorbar(scatter(x, y, c=values), ax=ax)
     else:
         names = sorted(values.value_counts().index[:_MAX_CLASSES], key=_sort_key)
         colours = SERIES if len(names) <= len(SERIES) else plt.get_cmap("tab20")(range(20))
         groups = [(values == name, name, c) for name, c in zip(names, colours, strict=False)]
         if (rest := ~values.isin(names)).any():
             groups.append((rest, "other", GREY))
-        dots = [ax.scatter(x[rows], y[rows], color=c, **style) for rows, _, c in groups]
+        dots = [scatter(x[rows], y[rows], color=c) for rows, _, c in groups]
         legend(ax, dots, [f"{n:g}" if isinstance(n, float) else n for _, n, _ in groups])
 
 

@@ -44,7 +44,7 @@ def as_probability(share: float) -> str:
 def _describe_table(campaign: Campaign, sheet: RunTable) -> list[str]:
     kinds = {"done": campaign.done, "pending": campaign.pending, "failed": campaign.failed}
     counts = ", ".join(f"{len(rows)} {kind}" for kind, rows in kinds.items() if len(rows))
-    outside = (~campaign.region.contains_recorded(campaign.done)).sum()
+    outside = (~campaign.region.contains(campaign.done, recorded=True)).sum()
     beside = f" Outside the space, so only to learn from: {outside}." * bool(outside)
     left_out = [f"{name} ({reason})" for name, reason in sheet.roles.left_out.items()]
     lines = [f"Runs: {counts}.{beside}"] * bool(counts)

@@ -1,8 +1,8 @@
 """Figures of a fitted `DeepGPRegressor`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,11 +74,11 @@ def draw_effect(
     discrete = isinstance(column, Boolean | Categorical)
     for level, alpha in zip(levels, (0.18, 0.35), strict=False):
         lower, upper = distribution.interval(level)
-        style: dict[str, Any] = {"color": BLUE, "alpha": alpha, "lw": 0, "label": f"{level:.0%}"}
         if discrete:
-            ax.bar(values, upper - lower, 0.5, lower, **style)
+            draw: Callable[..., object] = partial(ax.bar, values, upper - lower, 0.5, lower)
         else:
-            ax.fill_between(along, lower, upper, **style)
+            draw = partial(ax.fill_between, along, lower, upper)
+        draw(color=BLUE, alpha=alpha, lw=0, label=f"{level:.0%}")
     ax.plot(along, distribution.mean(), "o" if discrete else "-", color=BLUE, label="mean")
     name_ticks(ax, column, values)
 
@@ -91,8 +91,8 @@ def name_ticks(ax: Axes, column: Column, values: Floats) -> None:
     if isinstance(column, Boolean | Categorical):
         names = column.levels if isinstance(column, Categorical) else ("no", "yes")
         shown = [shorten(names[int(value)], 14) for value in values]
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if len("".join(shown)) > 24 else {}
-        ax.set_xticks(values, shown, parse_math=False, **slant)
+        rotation, align = (35, "right") if len("".join(shown)) > 24 else (0, "center")
+        ax.set_xticks(values, shown, parse_math=False, rotation=rotation, ha=align)
     elif isinstance(column, Datetime):
         ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))

@@ -15,7 +15,7 @@ _MAX_GOALS = 8  # on a Pareto front
 
 
 class Goal(NamedTuple):
-    name: str  # the result's
+    name: str  # the name of a result
     sign: int  # 1 to maximise, -1 to minimise, 0 to learn
     target: float | None = None  # the value to match
     weight: float | None = None  # in a weighted sum of the goals

@@ -42,11 +42,8 @@ def assign_roles(
     dropped: Collection[str],
 ) -> RunColumns:
     """If the `bounded` columns are `complete`, no other is an input."""
-    roles, measured = (
-        RunColumns({}, list(goals), [], {}, []),
-        _measured_columns(table, goals, candidates),
-    )
-    pending = _pending_cells(table, goals)
+    roles = RunColumns({}, list(goals), [], {}, [])
+    measured, pending = _measured_columns(table, goals, candidates), _pending_cells(table, goals)
     for name in (name for name in table.columns if name not in goals):
         stem, _, end = name.rpartition("_")
         if name in bounded:

@@ -15,7 +15,7 @@ from deepwarp.analysis.campaign.surrogate import ResponseModel, Surrogate
 from deepwarp.analysis.space import design
 from deepwarp.arrays import Floats, Ints, Mask
 
-_GLOBAL, _LOCAL, _GENERATIONS = 1024, 512, 4  # the first pool, and each later generation
+_GLOBAL, _LOCAL, _GENERATIONS = 1024, 512, 4  # runs in the first pool, and in each generation
 _MAX_CENTRES = 24  # picks around which the pool is refined
 _MAX_CANDIDATES = 20_000  # More candidates than this are subsampled.
 _MAX_BASELINE = 2048  # finished runs that a pick has to beat
@@ -55,7 +55,7 @@ def _by_design(
     new = ~campaign.space.isin(values, earlier) & ~pd.DataFrame(values).duplicated().to_numpy()
     if new.sum() < n:
         raise _too_few(new.sum(), n)
-    earlier = earlier[campaign.region.contains_recorded(earlier)]
+    earlier = earlier[campaign.region.contains(earlier, recorded=True)]
     if rows is None:
         return Proposal(
             design.choose_from_region(campaign.region, values[new], earlier, n, rng), None
@@ -80,10 +80,11 @@ def _by_models(
     # Runs outside the region, and those that would fail again, inform the models but set no record.
     runs = _best_runs(campaign)
     usable = surrogate.p_usable(done[runs])
-    records = runs[region.contains_recorded(done[runs]) & (usable >= usable.max(initial=0) / 2)]
+    inside = region.contains(done[runs], recorded=True)
+    records = runs[inside & (usable >= usable.max(initial=0) / 2)]
     known = done[runs] if len(done) else values[:_MAX_BASELINE]  # The oldest files keep no runs.
     sampler = ObjectiveSampler(campaign, surrogate, known)
-    under_way = campaign.pending[region.contains_recorded(campaign.pending)]
+    under_way = campaign.pending[region.contains(campaign.pending, recorded=True)]
     baseline, pending, pool = map(sampler, (done[records], under_way, values))
     utility = Scalarisation.of(baseline.append(pool), rng)
     best = utility.best(baseline.append(pending))

@@ -89,7 +89,7 @@ def from_table(
     encoding = _encoding(table, roles.inputs, bounds, candidates)
     space = _keep_integers(make_space(encoding, bounds, [table, *tables.values()]), table)
     constraints = [parse_constraint(text, space.inputs, roles.results) for text in texts]
-    if candidates is None:  # whose columns show which are the inputs
+    if candidates is None:  # Otherwise their columns show which are the inputs.
         check_unambiguous(table, roles, constraints)
     _warn_of_gaps(table, space)
     campaign = Campaign.of(space, goals, constraints, dict(tables))

@@ -50,13 +50,13 @@ class CampaignSpec(NamedTuple):
 class Campaign(NamedTuple):
     region: FeasibleRegion
     goals: tuple[Goal, ...]
-    limits: tuple[Constraint, ...]  # on results
+    limits: tuple[Constraint, ...]  # the outcome constraints, which involve results
     done: Floats
     pending: Floats
     failed: Floats
     candidates: Floats | None
     models: tuple[ResponseModel, ...] = ()  # none until there are enough results
-    measured: pd.DataFrame | None = None  # the results of the runs that are done, if they are known
+    measured: pd.DataFrame | None = None  # the finished runs' results, if they are known
 
     @classmethod
     def of(
@@ -71,11 +71,9 @@ class Campaign(NamedTuple):
         rows = {name: space.encoding.read(table).values for name, table in tables.items()}
         on_inputs = tuple(c for c in constraints if c.condition.names <= space.inputs.keys())
         limits = tuple(c for c in constraints if c not in on_inputs)
-        region, none = (
-            FeasibleRegion(space, on_inputs, digits),
-            np.zeros((0, len(space.encoding.names))),
-        )
+        region = FeasibleRegion(space, on_inputs, digits)
         region.check_not_empty(candidates := rows.get("candidates"))
+        none = np.zeros((0, len(space.encoding.names)))
         pending, failed = rows.get("pending", none), rows.get("failed", none)
         return cls(region, goals, limits, none, pending, failed, candidates)
 

@@ -24,7 +24,7 @@ from deepwarp.predictive.functions import Drawn
 _N_DRAWS, _N_DEEP_DRAWS = 512, 128
 
 
-class Query(NamedTuple):
+class ModelRows(NamedTuple):
     """Runs as a model's rows. It has two codes for any untried level, and is asked under both."""
 
     rows: EncodedRows  # all runs, followed by a second copy of those with an untried level
@@ -75,7 +75,7 @@ class ResponseModel(NamedTuple):
         spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
         return wary(self.fitted, spans, _log_columns(space), signs)
 
-    def query(self, values: Floats) -> Query:
+    def query(self, values: Floats) -> ModelRows:
         own, level_hash = _with_descriptors(values, self.descriptors), np.zeros(len(values), int)
         is_new = np.zeros(own.shape, bool)
         for j, levels in _levels(self.fitted.encoding).items():
@@ -85,7 +85,7 @@ class ResponseModel(NamedTuple):
             level_hash = level_hash * (len(self.codes[j]) | 1) % 2**31
             level_hash += np.where(is_new[:, j], own[:, j] - len(levels) + 1, 0).astype(int)
         has_new_level = np.asarray(is_new.any(axis=1))
-        return Query(
+        return ModelRows(
             EncodedRows.of(np.vstack([own, (own + is_new)[has_new_level]])),
             has_new_level,
             level_hash[has_new_level],

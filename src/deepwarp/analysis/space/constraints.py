@@ -23,7 +23,7 @@ from deepwarp.data.files.tables import Table
 ValuesByName = Mapping[str, Floats]  # inputs and results, in shapes that broadcast
 Relation = Literal["<=", "<", "==", "!="]
 
-_TOLERANCE = 1e-11  # relative to the size of a condition's terms
+TOLERANCE = 1e-11  # relative to the size of a condition's terms
 _MAX_LENGTH = 10_000  # characters
 _KEYWORDS = ("and", "or", "not", "in", "if", "then")
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
@@ -44,14 +44,14 @@ class LinearCondition(NamedTuple):
     def names(self) -> set[str]:
         return set(self.weights)
 
-    def violation(self, named: ValuesByName, tolerance: float = _TOLERANCE) -> Floats:
+    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
         terms = [weight * named[name] for name, weight in self.weights.items()]
         total = sum(terms) + self.constant
         size = sum(map(np.abs, terms)) + abs(self.constant) + 1e-280
         if self.relation == "!=":
-            return np.where(np.abs(total) <= _TOLERANCE * size, 1.0, 0.0)
+            return np.where(np.abs(total) <= TOLERANCE * size, 1.0, 0.0)
         if self.relation == "<":
-            return np.maximum(total + (2 * _TOLERANCE - tolerance) * size, 0)
+            return np.maximum(total + (2 * TOLERANCE - tolerance) * size, 0)
         return np.maximum((np.abs(total) if self.relation == "==" else total) - tolerance * size, 0)
 
     def negate(self) -> "LinearCondition":
@@ -71,7 +71,7 @@ class LevelCondition(NamedTuple):
     def names(self) -> set[str]:
         return {self.name}
 
-    def violation(self, named: ValuesByName, tolerance: float = _TOLERANCE) -> Floats:
+    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
         return 1.0 * (np.isin(named[self.name], self.levels) != self.wanted)
 
     def negate(self) -> "LevelCondition":
@@ -88,7 +88,7 @@ class CompoundCondition(NamedTuple):
     def names(self) -> set[str]:
         return {name for part in self.parts for name in part.names}
 
-    def violation(self, named: ValuesByName, tolerance: float = _TOLERANCE) -> Floats:
+    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
         each = (part.violation(named, tolerance) for part in self.parts)
         return reduce(np.add if self.every else np.minimum, each)
 

@@ -12,7 +12,8 @@ from deepwarp.analysis.space.region import FeasibleRegion
 from deepwarp.arrays import Floats, Ints
 
 _POOL, _PERTURBED, _REFERENCE, _SWEEPS = 2048, 1024, 512, 4
-_EXCHANGE_BUDGET, _SWAP_BUDGET = 2000, 2e7  # runs, over all later sweeps; and cells, over all swaps
+_EXCHANGE_BUDGET = 2000  # runs that are exchanged, over all sweeps after the first
+_SWAP_BUDGET = 2e7  # kernel entries that are computed, over all swaps
 _MAX_BALANCED = 12  # An ordered input with so few values is balanced as a category is.
 _BALANCE = 10.0
 _SLOPE, _OTHER_LEVEL = 0.7, 0.3  # by how much the kernel falls across a range, and between levels
@@ -97,7 +98,7 @@ def _swap_coordinates(
         rest = k / own
         swapped = (rest * weight) @ own.T  # each run's cost, with each other run's value
         change = swapped + swapped.T - np.add.outer(*[np.diag(swapped)] * 2)
-        change -= 2 * ((own + rest - k)[:, :n] - 1)  # the pair's own kernel does not change
+        change -= 2 * ((own + rest - k)[:, :n] - 1)  # The pair's own kernel does not change.
         best = np.argsort(change, axis=None)[: 2 * _SWAPS_TRIED]
         pairs = np.column_stack(np.unravel_index(best[change.flat[best] < -1e-9], (n, n)))
         new = runs[pairs.ravel()]

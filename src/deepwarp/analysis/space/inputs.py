@@ -80,18 +80,25 @@ class Space(NamedTuple):
         return ours.isin(theirs).to_numpy()
 
     def to_frame(self, values: Floats) -> pd.DataFrame:
-        """The runs as a user would write them."""
-        cells = {}
+        """The runs as a user would write them, with whole numbers as integers."""
+        frame = as_cells(self.encoding, values)
         for (name, column), (j, axis) in zip(self.inputs.items(), self.axes.items(), strict=True):
-            along = values[:, j]
-            if isinstance(column, Categorical):
-                known = np.nan_to_num(along, nan=-1).astype(int)
-                cells[name] = np.array([*column.levels, None], dtype=object)[known]
-            elif isinstance(column, Numeric) and axis.is_whole and not (along % 1).any():
-                cells[name] = along.astype(np.int64)
-            else:
-                cells[name] = column.cells(along[:, None])
-        return pd.DataFrame(cells)
+            if isinstance(column, Numeric) and axis.is_whole and not (values[:, j] % 1).any():
+                frame[name] = values[:, j].astype(np.int64)
+        return frame
+
+
+def as_cells(encoding: Encoding, values: Floats) -> pd.DataFrame:
+    """Encoded rows as cells of the columns that the encoding uses."""
+    cells = {}
+    for j in encoding.used:
+        name, column = encoding.names[j], cast(Input, encoding.columns[j])
+        if isinstance(column, Categorical):
+            codes = np.nan_to_num(values[:, j], nan=-1).astype(int)
+            cells[name] = np.array([*column.levels, None], dtype=object)[codes]
+        else:
+            cells[name] = column.cells(values[:, [j]])
+    return pd.DataFrame(cells)
 
 
 def bounds_by_name(encoding: Encoding, bounds: object) -> dict[str, object]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from deepwarp.analysis.space.axes import drop_rounding_error
-from deepwarp.analysis.space.constraints import Constraint, LinearCondition, conjuncts
+from deepwarp.analysis.space.constraints import TOLERANCE, Constraint, LinearCondition, conjuncts
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
 
@@ -29,15 +29,10 @@ class FeasibleRegion(NamedTuple):
         """How many runs the bounds allow."""
         return math.prod(float(axis.size) for axis in self.space.axes.values())
 
-    def contains(self, values: Floats) -> Mask:
-        named = self.space.by_name(values)
-        met = [constraint.condition.violation(named) == 0 for constraint in self.constraints]
-        return np.all([self.space.contains(values), *met], axis=0)
-
-    def contains_recorded(self, values: Floats) -> Mask:
-        """`contains` for runs that were made, whose recorded values are rounded."""
-        named = self.space.by_name(values)
-        met = [c.condition.violation(named, _RECORD_TOLERANCE) == 0 for c in self.constraints]
+    def contains(self, values: Floats, *, recorded: bool = False) -> Mask:
+        """Runs that are `recorded` were rounded when written down, so they get more tolerance."""
+        named, tolerance = self.space.by_name(values), _RECORD_TOLERANCE if recorded else TOLERANCE
+        met = [c.condition.violation(named, tolerance) == 0 for c in self.constraints]
         return np.all([self.space.contains(values), *met], axis=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
