@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Matrices
 from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import LatentMoments, Noise
 from deepwarp.models.collapsed.posterior import Levels, join_outputs, level_marginals, sample_down
@@ -15,7 +15,7 @@ from deepwarp.runtime.compiling import numerics
 
 class CollapsedGP(NamedTuple):
     levels: Levels
-    draws: tuple[Floats, ...]  # (S, 1, dims) for each latent layer, shared by all rows
+    draws: tuple[Matrices, ...]  # (S, 1, dims) for each latent layer, shared by all rows
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         return partial(self._marginals, noise)

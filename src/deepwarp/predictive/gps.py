@@ -9,7 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
-from deepwarp.arrays import Floats, Tensor
+from deepwarp.arrays import Floats, Tensor, Vector
 from deepwarp.core.conditional import left_out
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.likelihoods import Likelihood, Softmax
@@ -80,7 +80,7 @@ class SparseGP(GP):
     title = "deep GP"
     model: DeepGP
     draws: Draws
-    noise_draws: Floats | None = None  # standard normals for the log variance of varying noise
+    noise_draws: Vector | None = None  # standard normals for the log variance of varying noise
 
     @property
     def likelihood(self) -> Likelihood:

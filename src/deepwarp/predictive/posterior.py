@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar, final
 
 import numpy as np
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Matrices
 from deepwarp.core.marginals.base import Marginals, MultiOutputMarginals, mix
 from deepwarp.core.marginals.mixture import LatentMoments
 
@@ -49,7 +49,7 @@ class Member(NamedTuple):
     posterior: Posterior
     weight: float
     left_out: float | None = None  # its log density of a new row, if the weight rests on that
-    table: Floats | None = None  # packed components at each training row, without that row
+    table: Matrices | None = None  # packed components at each training row, without that row
 
 
 class Ensemble(NamedTuple):

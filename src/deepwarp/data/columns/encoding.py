@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from deepwarp.arrays import Floats, Index, Ints, Mask
+from deepwarp.arrays import Floats, Index, Indices, Ints, Mask, Matrix, Vector
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.kinds import (
     Categorical,
@@ -45,11 +45,11 @@ class NeighbourImputer(NamedTuple):
     Training uses the mean imputation, and prediction averages over multiple imputations.
     """
 
-    donors: Floats  # (donors, features)
+    donors: Matrix  # (donors, features)
     known: Mask  # whether each of the donors' features was observed
     scaling: Scaling
-    owner: Ints  # each feature's column
-    counts: Ints  # each column's missing cells in training
+    owner: Indices  # each feature's column
+    counts: Indices  # each column's missing cells in training
 
     @classmethod
     def of(cls, features: Floats, owner: Ints, n_columns: int) -> "NeighbourImputer":
@@ -138,8 +138,8 @@ class Encoding(NamedTuple):
 
     names: tuple[str, ...]
     columns: tuple[Column, ...]
-    low: Floats  # each column's range in training
-    high: Floats
+    low: Vector  # each column's range in training
+    high: Vector
     gaps: NeighbourImputer | None  # None in a stored model that predates imputation
     dialect: Dialect | None = None  # None in a stored model that predates dialects
 

@@ -14,7 +14,7 @@ import pandas as pd
 from pandas.api import types
 
 from deepwarp.arguments import normalise_name
-from deepwarp.arrays import Floats, Mask
+from deepwarp.arrays import Floats, Mask, Matrix
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.cells.typed import as_text
 from deepwarp.data.files.tables import Table
@@ -112,7 +112,7 @@ class Categorical(NamedTuple):
     """Indicators of the levels and, if there are many levels, their target encoding."""
 
     levels: tuple[str, ...]  # the most common first
-    means: Floats | None = None  # the target encoding, (levels, outputs)
+    means: Matrix | None = None  # the target encoding, (levels, outputs)
     numbered: bool = False  # whether the level's index follows the means, as the last feature
     untried: tuple[str, ...] = ()  # declared, but in no row
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from deepwarp.arguments import look_up
-from deepwarp.arrays import Floats, Frame, Ints
+from deepwarp.arrays import Floats, Frame, Indices, Ints
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.validation import (
     FLOAT_ARRAY,
@@ -31,7 +31,7 @@ _ROUNDING = 1e-11
 
 class View(NamedTuple):
     name: str
-    columns: Ints  # positions in the table
+    columns: Indices  # positions in the table
     labels: tuple[str, ...] | None  # the names that its columns have in a table of their own
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 from scipy.stats import poisson
 
-from deepwarp.arrays import Floats, Frame, Ints
+from deepwarp.arrays import Floats, Frame, Indices, Matrix, Vector
 from deepwarp.data.columns.views import View, tables_of, view_named
 from deepwarp.data.samples.containers import is_anndata
 from deepwarp.data.validation import as_pandas, reject_rows
@@ -31,9 +31,9 @@ class CountNormaliser(NamedTuple):
     damped.
     """
 
-    columns: Ints
-    typical: Floats  # each column's mean count at a size of 1
-    centre: Floats  # each column's mean logarithm, minus that of a Poisson count
+    columns: Indices
+    typical: Vector  # each column's mean count at a size of 1
+    centre: Vector  # each column's mean logarithm, minus that of a Poisson count
 
     @classmethod
     def of(cls, values: Floats, view: View) -> "CountNormaliser":
@@ -128,8 +128,8 @@ class Covariate(NamedTuple):
 
     name: str
     levels: tuple[str, ...]
-    knots: Floats
-    mean: Floats  # its columns' training mean, so that 0 is the average sample
+    knots: Vector
+    mean: Vector  # its columns' training mean, so that 0 is the average sample
 
     @classmethod
     def of(cls, values: pd.Series) -> "Covariate":
@@ -250,7 +250,7 @@ class Adjustment(NamedTuple):
 
     counts: tuple[CountNormaliser, ...] = ()
     covariates: tuple[Covariate, ...] = ()
-    effects: Floats | None = None  # (design columns, table columns)
+    effects: Matrix | None = None  # (design columns, table columns)
 
     def apply(self, rows: SampleRows) -> Floats:
         values = rows.values.copy() if self.counts else rows.values

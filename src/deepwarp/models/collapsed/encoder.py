@@ -28,7 +28,7 @@ class Encoder(eqx.Module):
     learning rate suits both them and the GPs.
     """
 
-    hidden: tuple[Array, ...]
+    hidden: tuple[Float[Array, "inputs units"], ...]
     readouts: tuple[Float[Array, "F moments"], ...]  # by layer: means, then log variances
     gapped: tuple[int, ...] = eqx.field(static=True)
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.arrays import Floats, Indices, Ints, Mask, Vector
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer import Layer
 from deepwarp.models.collapsed.bound import Data, Hierarchy, for_block, layer_groups
@@ -34,8 +34,8 @@ class SparseMapping(NamedTuple):
 
     layer: Layer
     amplitude: Floats
-    noise: Floats  # the noise variance of each output
-    outputs: Ints  # the positions of the outputs in the layer below
+    noise: Vector  # the noise variance of each output
+    outputs: Indices  # the positions of the outputs in the layer below
 
 
 Levels = tuple[tuple[SparseMapping, ...], ...]

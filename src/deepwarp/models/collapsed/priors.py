@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Indices, Ints, Vector
 from deepwarp.core.conditional import conditioned
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, one_by_one
@@ -82,8 +82,8 @@ class Dynamics(NamedTuple):
 
     kernel: Kernel
     sites: Normals
-    times: Floats
-    sequences: Ints
+    times: Vector
+    sequences: Indices
 
     def prior_variance(self) -> float:
         diagonal = runnable(type(self.kernel).diagonal, self.kernel)

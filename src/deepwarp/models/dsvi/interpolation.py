@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepwarp.arrays import Floats, Tensor
+from deepwarp.arrays import Floats, Matrix, Tensor, Vector
 from deepwarp.core.conditional import conditioned
 from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.layer import Layer
@@ -110,9 +110,9 @@ class ExactLastLayer(NamedTuple):
     """
 
     model: DeepGP
-    x: Floats
-    y: Floats
-    noise: Floats
+    x: Matrix
+    y: Vector
+    noise: Vector
 
     def factors(self, draws: Draws) -> Factors:
         """The rows' hidden values and Cholesky factor under each draw, and the padding mask."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, Vector
 from deepwarp.data.columns.views import View
 from deepwarp.data.samples.adjustment import Adjustment, SampleRows
 from deepwarp.data.scaling import Scaling
@@ -42,7 +42,7 @@ class Embedding(NamedTuple):
 
     levels: Levels
     anchors: tuple[Normals, ...]
-    units: tuple[Floats, ...]  # the factors that scale each layer's dimensions for the user
+    units: tuple[Vector, ...]  # the factors that scale each layer's dimensions for the user
     scaling: Scaling
     views: tuple[View, ...]
     dynamics: Dynamics | None

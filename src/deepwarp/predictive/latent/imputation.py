@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.stats import norm, t
 
-from deepwarp.arrays import Floats, Index, Ints, Mask
+from deepwarp.arrays import Floats, Index, Indices, Ints, Mask, Matrix
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.mapping import Mapping
@@ -50,10 +50,10 @@ _MAX_CELLS = 2**20  # So many cells are imputed at a time.
 class TrainingRows(NamedTuple):
     """The distinct rows among the anchors, in the scaled columns that vary."""
 
-    values: Floats  # with the latent model's mean in each missing cell
+    values: Matrix  # with the latent model's mean in each missing cell
     known: Mask
-    anchors: Ints  # each row's position among the anchors
-    design: Floats  # the regressors removed from every column: a constant, and any covariates
+    anchors: Indices  # each row's position among the anchors
+    design: Matrix  # the regressors removed from every column: a constant, and any covariates
 
     def cells(self, rows: Index = slice(None)) -> Floats:
         return np.where(self.known[rows], self.values[rows], np.nan)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.arrays import Floats, Indices, Mask, Matrix, Vector
 from deepwarp.exceptions import warn
 from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals
@@ -23,15 +23,15 @@ class LatentLayer(NamedTuple):
     dimensions of the layer below.
     """
 
-    mean: Floats  # (rows, dims)
-    variance: Floats  # (rows, dims)
+    mean: Matrix  # (rows, dims)
+    variance: Matrix  # (rows, dims)
     groups: tuple[str, ...]
-    outputs: tuple[Ints, ...]  # each group's columns, or dimensions of the layer below
-    weights: Floats  # (groups, dims)
-    relevance: Floats  # (groups, dims)
-    snr: Floats  # (groups,)
-    variance_explained: Floats  # (groups, dims)
-    variance_explained_by_output: Floats  # (outputs, dims)
+    outputs: tuple[Indices, ...]  # each group's columns, or dimensions of the layer below
+    weights: Matrix  # (groups, dims)
+    relevance: Matrix  # (groups, dims)
+    snr: Vector  # (groups,)
+    variance_explained: Matrix  # (groups, dims)
+    variance_explained_by_output: Matrix  # (outputs, dims)
     output_names: tuple[str, ...]
 
     @property
