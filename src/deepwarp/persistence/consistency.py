@@ -121,7 +121,7 @@ def check_encoding(encoding: Encoding) -> int:
         require_shape("the donors", (n_rows(gaps.donors), sum(widths)), gaps.donors, gaps.known)
         require_shape("the counts of gaps", (len(widths),), gaps.counts)
         check_scaling(gaps.scaling, sum(widths))
-        require(np.array_equal(gaps.owner, np.repeat(range(len(widths)), widths)))
+        require(np.array_equal(gaps.feature_columns, np.repeat(range(len(widths)), widths)))
     return encoding.transform(np.zeros((1, len(widths)))).shape[1]
 
 

@@ -80,7 +80,7 @@ def check_embedding(
         require_shape("the times", (n_samples,), dynamics.times, dynamics.sequences)
         require_shape("the sites", (n_samples, widths[-1]), *dynamics.sites)
         check_kernel(dynamics.kernel, 1)
-    if (rows := embedding.precedents) is not None:
+    if (rows := embedding.training_rows) is not None:
         n_kept = n_rows(rows.anchors)
         require_shape("the kept rows", (n_kept, n_modelled), rows.values, rows.known)
         require_shape("their design", (n_kept, n_rows(rows.design.T)), rows.design)

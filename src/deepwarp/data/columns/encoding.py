@@ -48,22 +48,22 @@ class NeighbourImputer(NamedTuple):
     donors: Matrix  # (donors, features)
     known: Mask  # whether each of the donors' features was observed
     scaling: Scaling
-    owner: Indices  # each feature's column
+    feature_columns: Indices  # each feature's column
     counts: Indices  # each column's missing cells in training
 
     @classmethod
-    def of(cls, features: Floats, owner: Ints, n_columns: int) -> "NeighbourImputer":
+    def of(cls, features: Floats, feature_columns: Ints, n_columns: int) -> "NeighbourImputer":
         rows = np.random.default_rng(0).permutation(len(features))[:_N_DONORS]
         counts = np.zeros(n_columns, np.int64)
-        counts[owner] = np.isnan(features).sum(axis=0)
+        counts[feature_columns] = np.isnan(features).sum(axis=0)
         donors, known = np.nan_to_num(features[rows]), ~np.isnan(features[rows])
-        return cls(donors, known, Scaling.of(features), owner, counts)
+        return cls(donors, known, Scaling.of(features), feature_columns, counts)
 
     @property
     def owners(self) -> Ints:
         """The column of each feature, including the missingness indicators."""
-        columns = np.unique(self.owner)
-        return np.append(self.owner, columns[self.counts[columns] >= _MIN_MISSING])
+        columns = np.unique(self.feature_columns)
+        return np.append(self.feature_columns, columns[self.counts[columns] >= _MIN_MISSING])
 
     def transform(self, features: Floats) -> Floats:
         """Fill each missing cell with its mean imputation, and append missingness indicators."""
@@ -84,7 +84,7 @@ class NeighbourImputer(NamedTuple):
             self._impute(partial), ((0, 0), (0, 0), (0, at_mean.shape[1] - partial.shape[1]))
         )
         # If a cell was often missing in training, the model has learned what that means.
-        seen = np.where(np.isnan(partial), self.counts[self.owner], np.inf).min(axis=1)
+        seen = np.where(np.isnan(partial), self.counts[self.feature_columns], np.inf).min(axis=1)
         trust = np.where(unseen | (seen < _MIN_MISSING), 0, seen / (seen + _HALF_TRUST_COUNT))
         learned = np.arange(N_IMPUTATIONS)[::-1] < np.floor(trust * N_IMPUTATIONS)[:, None]
         imputed = np.where(learned[..., None], at_mean[incomplete][:, None], imputed)
@@ -97,7 +97,7 @@ class NeighbourImputer(NamedTuple):
         return np.vstack([at_mean, imputed.reshape(-1, at_mean.shape[1])]), rows, smoothing
 
     def _indicators(self, features: Floats) -> Floats:
-        columns, first = np.unique(self.owner, return_index=True)
+        columns, first = np.unique(self.feature_columns, return_index=True)
         return 1.0 * np.isnan(features[:, first[self.counts[columns] >= _MIN_MISSING]])
 
     def _impute(self, features: Floats) -> Floats:
@@ -297,8 +297,8 @@ def fit_encoding(
         ]
         encoding = encoding._replace(columns=tuple(column for column, _ in pairs))
         features = np.hstack([block for _, block in pairs])
-    owner = np.repeat(range(len(encoding.names)), list(map(len, encoding.labels())))
-    gaps = NeighbourImputer.of(features, owner, len(encoding.names))
+    feature_columns = np.repeat(range(len(encoding.names)), list(map(len, encoding.labels())))
+    gaps = NeighbourImputer.of(features, feature_columns, len(encoding.names))
     low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
     encoding = encoding._replace(low=low, high=high, gaps=gaps)
     return encoding, values, gaps.transform(features)

@@ -193,7 +193,7 @@ def fit_embedding(
     *,
     whiten: bool,
 ) -> tuple[Embedding, FitSummary]:
-    (clock, timeline), outputs, dynamics = timing or (None, None), table.outputs, None
+    (time_index, timeline), outputs, dynamics = timing or (None, None), table.outputs, None
     fit = fit_collapsed(config, outputs, context, seed, timeline=timeline)
     if timeline is not None:
         assert fit.model.time_kernel is not None
@@ -204,7 +204,7 @@ def fit_embedding(
     units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in layers)
     layers = tuple(map(in_units, layers, units))
     embedding = Embedding(
-        fit.levels, anchors, units, table.scaling, tuple(outputs.views), dynamics, clock
+        fit.levels, anchors, units, table.scaling, tuple(outputs.views), dynamics, time_index
     )._replace(encoder=fit.encoder, adjustment=table.adjustment)
     if timeline is None:  # The training rows should lie just where `transform` puts them.
         placed = zip(layers, embedding.project(table.rows), strict=True)

@@ -11,7 +11,10 @@ from deepwarp.persistence.legacy.nodes import Nodes, is_manifest, mark_as_predat
 
 RENAMED_PARTS = {"ExactGP": "LegacyExactGP", "ExactPosterior": "LegacyExactPosterior"}
 
-RENAMED_FIELDS: dict[str, dict[str, str]] = {}
+RENAMED_FIELDS = {
+    "Embedding": {"clock": "time_index", "precedents": "training_rows"},
+    "Gaps": {"owner": "feature_columns"},
+}
 
 
 def _dialect(fields: Nodes, arrays: Arrays) -> Json:

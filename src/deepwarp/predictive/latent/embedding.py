@@ -37,7 +37,7 @@ class Embedding(NamedTuple):
     """The trained mappings, with what converts between them and the user's table.
 
     The `anchors` are q(x) of a sample of training rows, by layer, from which a new row's projection
-    starts. The `precedents` are the training rows that imputation learns from.
+    starts. Imputation learns from the `training_rows`.
     """
 
     levels: Levels
@@ -46,9 +46,9 @@ class Embedding(NamedTuple):
     scaling: Scaling
     views: tuple[View, ...]
     dynamics: Dynamics | None
-    clock: TimeIndex | None
+    time_index: TimeIndex | None
     encoder: Encoder | None = None
-    precedents: TrainingRows | None = None
+    training_rows: TrainingRows | None = None
     adjustment: Adjustment | None = None
 
     @property
@@ -86,10 +86,10 @@ class Embedding(NamedTuple):
         y = self._scaled(rows)
         with numerics():
             projector = self._projector(_IMPUTATION_STARTS)
-            if self.precedents is None:  # A model of the first release has no training rows.
+            if self.training_rows is None:  # A model of the first release has no training rows.
                 mean, variance = projector.moments(y)
                 return self._in_units(Normals(mean, variance + noise * projector.noise), rows)
-            models = FoldModels(self.precedents, self.levels, self.anchors, projector)
+            models = FoldModels(self.training_rows, self.levels, self.anchors, projector)
             return self._in_units(impute_rows(models, y, noise=noise), rows)
 
     def with_training_rows(self, scaled: Floats, design: Floats) -> "Embedding":
@@ -100,7 +100,7 @@ class Embedding(NamedTuple):
         known, x = ~np.isnan(cells[rows]), Normals(*(a[rows] for a in self.anchors[0]))
         values = cells[rows] if known.all() else np.where(known, cells[rows], self._expected(x))
         design = np.column_stack([np.ones(len(rows)), design[rows]])
-        return self._replace(precedents=TrainingRows(values, known, rows, design))
+        return self._replace(training_rows=TrainingRows(values, known, rows, design))
 
     def loadings(self, dims: int) -> Floats:
         """The linear regression of each column's expected value on the first `dims` dimensions."""
@@ -127,10 +127,10 @@ class Embedding(NamedTuple):
         return points * self.units[layer]
 
     def parent_at(self, times: object, sequence: object) -> Normals:
-        if self.dynamics is None or self.clock is None:
+        if self.dynamics is None or self.time_index is None:
             raise ValueError("forecast needs a model that was fitted with times: fit(Y, times=t).")
         with numerics():
-            parent = self.dynamics.at(self.clock.read(times), self.clock.number(sequence))
+            parent = self.dynamics.at(self.time_index.read(times), self.time_index.number(sequence))
         return rescaled(parent, self.units[-1])
 
     def _decoders(self, layer: int) -> list[list[Decoder]]:

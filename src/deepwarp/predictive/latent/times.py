@@ -59,8 +59,8 @@ def training_times(times: object, sequences: object, n_rows: int) -> tuple[TimeI
             f"A sequence has {longest} rows. The time prior costs the cube of that, and takes at "
             f"most {_MAX_SEQUENCE_ROWS}. Cut it into several with sequences=, or thin it."
         )
-    clock = TimeIndex(float(values.min()), dates, tuple(map(str, names)))
-    return clock, Timeline.of(values - clock.origin, numbers)
+    time_index = TimeIndex(float(values.min()), dates, tuple(map(str, names)))
+    return time_index, Timeline.of(values - time_index.origin, numbers)
 
 
 def time_kernel(spec: object) -> str | Kernel:
