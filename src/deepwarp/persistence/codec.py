@@ -158,7 +158,7 @@ def _instantiate(kind: type, values: Fields) -> object:
     if issubclass(kind, tuple):
         return kind(**values)
     # Constructors take starting values, not fitted ones, so the fields are set directly.
-    instance: object = kind.__new__(kind)  # type: ignore[call-overload]
+    instance: object = kind.__new__(kind)
     for name in field_names(kind):
         object.__setattr__(instance, name, values[name])
     return instance

@@ -54,8 +54,8 @@ def _convert(node: Json, arrays: Arrays) -> Json:
             if name in REWRITES:
                 return REWRITES[name](fields, arrays)
             return part(RENAMED_PARTS.get(name, name), **fields)
-        case {"fields": dict(fields), **tags}:
-            return {**tags, "fields": _convert_fields(fields, arrays)}
+        case {"fields": dict(fields)} if isinstance(node, dict):
+            return node | {"fields": _convert_fields(fields, arrays)}
     return node
 
 
