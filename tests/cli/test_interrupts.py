@@ -35,7 +35,7 @@ def test_ctrl_c_at_an_awkward_moment_ends_quietly(where):
 
 
 def test_sigterm_lets_the_command_tidy_up():
-    script = SCRIPT.replace("    {}()", "").replace("with stop", "try:\n  with stop")
+    script = SCRIPT.replace("    {}()", "").replace("with prompt", "try:\n  with prompt")
     script += "    signal.raise_signal(signal.SIGTERM)\nfinally:\n  print('stored')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stdout.strip()) == (143, b"stored")

@@ -43,7 +43,7 @@ _NAMES = (
 )
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMES.split()} | _RENAMED
 
-_QUOTED = r"(?<!\w)'[^']*'|" r'"[^"]*"'  # a user's own text
+_QUOTED = r"(?<!\w)'[^']*'|" r'"[^"]*"'  # Quoted text is the user's own, and is left alone.
 _VALUE = r"'[^']*'|\[[^\]]*\]|\([^)]*\)|[\w.+-]*\w"
 _ARGUMENT = re.compile(rf"{_QUOTED}|(?<![\w/.-])({'|'.join(FLAGS)})(?![\w-]|\.\w)(?:=({_VALUE}))?")
 # A name that is also an everyday word means the argument only in these places.

@@ -54,9 +54,8 @@ class TrainingSetup(NamedTuple):
         (some, inputs), rows = self.profile.x.shape, self.stream.n_rows
         names = ", ".join(map(repr, self.targets))
         names += f" ({self.y.nunique()} classes)" if self.has_classes else ""
-        skipped = f" {self.n_unlabelled} row(s) without a target were set aside." * bool(
-            self.n_unlabelled
-        )
+        count = self.n_unlabelled
+        skipped = f" {count} row(s) without a target were set aside." if count else ""
         head = f"{self.source}: {rows} rows, {inputs} input(s), target {names}.{skipped}"
         few = [f"No held-out scores: they need at least {_MIN_ROWS} rows."]
         if some < rows:

@@ -25,9 +25,8 @@ from deepwarp.data.validation import Bounds
 Groups = Ints
 
 _DIGITS = 5  # Rounding the scaled values lets a duplicate match after a trip through float32.
-_REPLICATE_SHARE = (
-    1 / 3
-)  # All ties count as chance if this share of repeated inputs show different targets.
+# All ties count as chance if this share of repeated inputs show different targets.
+_REPLICATE_SHARE = 1 / 3
 _MAX_DUPLICATION = (
     # With fewer rows than this per independent observation, duplicates mislead an exact GP but not
     # a sparse one.
@@ -51,10 +50,8 @@ def independent_share(x: Floats, y: Floats, weight: Floats | None = None) -> Flo
     """Return the fraction of each scaled row's weight that counts as independent evidence."""
     input_id, row_id = _duplicate_groups(x, y)
     value = group_ids(np.round(y, _DIGITS))[_first_rows(row_id)]
-    copies, frequency = (
-        _group_sums(row_id),
-        (_group_sums(value)[value] - 1) / max(len(value) - 1, 1),
-    )
+    copies = _group_sums(row_id)
+    frequency = (_group_sums(value)[value] - 1) / max(len(value) - 1, 1)
     effective = partial(_effective_counts, input_id=input_id, row_id=row_id, frequency=frequency)
     share = (effective(copies) / copies)[row_id]
     if weight is None:
@@ -98,11 +95,8 @@ def replicate_groups(table: pd.DataFrame) -> Groups:
     codes = [np.zeros(len(table)), *(pd.factorize(column)[0] for _, column in varying.items())]
     is_one_category = varying.shape[1] == 1 and varying.select_dtypes(["number", "datetime"]).empty
     input_id = group_ids(*codes)
-    return (
-        np.arange(len(table))
-        if is_one_category or input_id.max() < FEW_DISTINCT_INPUTS
-        else input_id
-    )
+    too_few = is_one_category or input_id.max() < FEW_DISTINCT_INPUTS
+    return np.arange(len(table)) if too_few else input_id
 
 
 def deduplicate(x: Floats, y: Floats) -> tuple[Groups, Groups]:

@@ -58,10 +58,9 @@ def read_training_file(
     levels = list(y.unique()) if y.ndim == 1 and not types.is_numeric_dtype(y) else None
     table = table.with_more_levels() if roles.finds_levels else table
     profile = profile_columns(table, roles.inputs, roles.explicit, roles.reserved)
-    for leak in (
-        leak for _, column in targets.items() for leak in leakage_warnings(profile.x, column)
-    ):
-        warn(leak)
+    for name in names:
+        for message in leakage_warnings(profile.x, targets[name]):
+            warn(message)
 
     def rest() -> Iterator[Chunk]:
         for block in sample.blocks():
@@ -125,13 +124,8 @@ def _chunk(
         None if name is None else complete_column(table, name, "number", purpose).to_numpy()
         for name, purpose in ((roles.weights, "a row's weight"), (roles.noise, "a row's noise"))
     )
-    return Chunk(
-        x,
-        y,
-        weight,
-        roles.noise_std if std is None else std,
-        partial(_locate, table) if table.index_unit else None,
-    )
+    locate = partial(_locate, table) if table.index_unit else None
+    return Chunk(x, y, weight, roles.noise_std if std is None else std, locate)
 
 
 def _locate(table: Table, row: int) -> str:

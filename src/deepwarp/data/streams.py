@@ -35,7 +35,7 @@ class Reservoir:
     """
 
     def __init__(self, size: int, stratified: Mapping[Hashable, int]) -> None:
-        """`stratified` maps columns to the most levels for which each level is kept track of."""
+        """`stratified` maps columns to the number of levels beyond which none is tracked."""
         self._size, self._rng, self._threshold = size, np.random.default_rng(0), 1.0
         self._keys, self._rows = list[Floats](), list[pd.DataFrame]()
         self._max_levels = stratified
@@ -81,7 +81,7 @@ class FileSample(NamedTuple):
 
     reader: TableReader
     table: Table  # all of a short file, or sampled rows that have a target
-    n_rows: int  # in the file
+    n_rows: int  # all rows of the file
     n_usable: int  # the rows that `table` was drawn from
     n_dashes: int = 0  # usable rows whose target, such as "-", is a class but not a number
 

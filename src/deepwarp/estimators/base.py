@@ -137,7 +137,7 @@ def validate_inputs(
     by_name = has_feature_names(rows) and (
         known is None
         or hasattr(estimator, "feature_names_in_")
-        or {known.names[j] for j in known.used} <= {*rows.columns}  # as `suggest` names them
+        or {known.names[j] for j in known.used} <= {*rows.columns}  # `suggest` gives such names.
     )
     if isinstance(rows, pd.DataFrame) and not rows.empty:
         if known is None or not by_name:

@@ -207,7 +207,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
 
     def _targets(self, chunk: Chunk, n_rows: int, *, first: bool) -> Observations:
         y = self._validate_target(chunk.y, n_rows, first=first)
-        if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # a frame of one column
+        if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # y is a frame of one column.
             self.target_name_ = self.target_name_[0]
         names = output_names(self, y.shape[1])
         noise = self.noise if chunk.noise is None else chunk.noise

@@ -89,9 +89,8 @@ class NeighbourImputer(NamedTuple):
         learned = np.arange(N_IMPUTATIONS)[::-1] < np.floor(trust * N_IMPUTATIONS)[:, None]
         imputed = np.where(learned[..., None], at_mean[incomplete][:, None], imputed)
         rows = np.tile(np.arange(len(at_mean))[:, None], N_IMPUTATIONS)
-        rows[incomplete] = len(at_mean) + np.arange(len(partial) * N_IMPUTATIONS).reshape(
-            -1, N_IMPUTATIONS
-        )
+        appended = len(at_mean) + np.arange(len(partial) * N_IMPUTATIONS)
+        rows[incomplete] = appended.reshape(-1, N_IMPUTATIONS)
         smoothing = np.zeros(len(at_mean))
         smoothing[incomplete] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
         return np.vstack([at_mean, imputed.reshape(-1, at_mean.shape[1])]), rows, smoothing
@@ -166,11 +165,7 @@ class Encoding(NamedTuple):
         if not isinstance(table, Table):
             return EncodedRows.of(table)
         table = table.with_options(fallback=self.dialect or LEGACY_DIALECT)
-        shape = (
-            len(table.cells) if table.row_mask is None else table.row_mask.sum(),
-            len(self.names),
-        )
-        rows = EncodedRows.of(np.zeros(shape))
+        rows = EncodedRows.of(np.zeros((table.n_rows, len(self.names))))
         for j in self.used:
             name, column = table.find(self.names[j], self.names), self.columns[j]
             assert not isinstance(column, Ignored)
@@ -219,10 +214,8 @@ class Encoding(NamedTuple):
     def flags(self, rows: EncodedRows) -> NDArray[np.object_]:
         """Return for each row why its prediction is less sure, or empty text."""
         used = np.isin(range(len(self.names)), self.used)
-        low, high = (
-            np.fmin(self.low, round_to_float32(self.low)),
-            np.fmax(self.high, round_to_float32(self.high)),
-        )
+        low = np.fmin(self.low, round_to_float32(self.low))
+        high = np.fmax(self.high, round_to_float32(self.high))
         reasons = {
             "missing": np.isnan(rows.values) & ~rows.unseen,
             "unseen category": rows.unseen,
@@ -245,8 +238,7 @@ def infer_encoding(table: Table | Floats, left_out: Mapping[str, str] | None = N
     else:
         names = [f"x{j}" for j in range(table.shape[1])]
         columns = [
-            Ignored("empty") if is_empty else Numeric()
-            for is_empty in map(np.all, np.isnan(table).T)
+            Ignored("empty") if empty else Numeric() for empty in np.isnan(table).all(axis=0)
         ]
     encoding = Encoding.of_numbers(names)._replace(columns=tuple(columns))
     left = [

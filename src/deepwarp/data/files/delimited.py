@@ -59,9 +59,8 @@ def open_text(
     plain = [n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     count = int(np.clip(np.sum(np.cumsum([len(lines[n]) for n in plain]) < 2**20), 8, _HEAD_LINES))
     head = "\n".join(lines[: plain[count] if len(plain) > count else None])
-    separator = separator or _infer_separator(
-        [lines[n] for n in plain[:count]] or lines, options, expected
-    )
+    sample = [lines[n] for n in plain[:count]] or lines
+    separator = separator or _infer_separator(sample, options, expected)
     rows = list(_parse_rows(source, separator, head, first))
     layout = infer_layout(source, rows, options, expected, separator)
 
@@ -107,13 +106,10 @@ def _infer_separator(lines: list[str], options: ReadOptions, expected: Collectio
     several = [line for line, cells in zip(lines, split.rows, strict=False) if len(cells) > 1]
     has_name = any(count_named([line.strip('" ')], names) for line in lines)
     if all(map(is_value, several)):
-        headed = (
-            lines[0] not in several and options.header is not False and bool(names or not expected)
-        )
-        commas = (
-            best == ","
-            and (options.decimal or options.fallback.decimal) == "," != options.fallback.separator
-        )
+        may_have_header = options.header is not False and bool(names or not expected)
+        headed = may_have_header and lines[0] not in several
+        decimal = options.decimal or options.fallback.decimal
+        commas = best == decimal == "," and options.fallback.separator != ","
         return _NO_SEPARATOR if (headed and options.decimal != ".") or has_name or commas else best
     ends = (cells[-1] for cells in split.rows if len(cells) > 1)
     return _NO_SEPARATOR if has_name and not any(map(is_value, ends)) else best

@@ -181,19 +181,13 @@ class TableLayout(NamedTuple):
 
     def used_columns(self, cells: pd.DataFrame) -> list[int]:
         """Return the columns with a name or a cell and, without a header, those between them."""
-        used_columns = [
-            j for j, name in enumerate(self.names) if name or any(map(str.strip, cells[j]))
-        ]
+        used = [j for j, name in enumerate(self.names) if name or any(map(str.strip, cells[j]))]
         return (
-            used_columns
-            if self.has_header
-            else list(range(used_columns[0] * (not self.separator), used_columns[-1] + 1))
+            used if self.has_header else list(range(used[0] * (not self.separator), used[-1] + 1))
         )
 
-    def labels(self, used_columns: list[int]) -> list[str]:
-        names = [
-            self.names[j] if self.has_header else str(n + 1) for n, j in enumerate(used_columns)
-        ]
+    def labels(self, used: list[int]) -> list[str]:
+        names = [self.names[j] if self.has_header else str(n + 1) for n, j in enumerate(used)]
         return unique_names(self.source, names)
 
     def warn_left_out(self, rows: pd.DataFrame, what: str) -> None:

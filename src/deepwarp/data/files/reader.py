@@ -57,9 +57,8 @@ class TableReader:
         self._options, self._expected, self._encoding = options, expected, options.encoding
         self._has_totals: bool | None = True  # assumed until a whole pass has found none
         weakref.finalize(self, (files := ExitStack()).close)
-        self._file = (
-            Path(path) if Path(path).is_dir() else files.enter_context(_open_seekable(path))
-        )
+        is_folder = Path(path).is_dir()
+        self._file = Path(path) if is_folder else files.enter_context(_open_seekable(path))
         with closing(self._tables()) as tables:
             head, last = next(tables)
         self.head, self.is_long = head._replace(index_unit="") if last else head, not last
@@ -117,9 +116,8 @@ class TableReader:
         return file, start
 
     def _read_text(self, file: IO[bytes], start: bytes) -> Iterator[TableBlock]:
-        self._encoding = self._encoding or _detect_encoding(
-            file, start, self._options.fallback.encoding
-        )
+        if not self._encoding:
+            self._encoding = _detect_encoding(file, start, self._options.fallback.encoding)
         lines = max(start.count(b"\n"), start.count(b"\r"), 1)
         size = min(max(BLOCK_BYTES, len(start) // lines * _MIN_BLOCK_ROWS), _MAX_BLOCK_BYTES)
         file.seek(0)
@@ -150,10 +148,8 @@ class TableReader:
                 first = Table(
                     self.name, cells, self._options, dialect, "", layout.has_header, is_file=True
                 )
-                first, used = (
-                    first.with_cells(cells)._replace(index_unit="line"),
-                    layout.used_columns(cells),
-                )
+                first = first.with_cells(cells)._replace(index_unit="line")
+                used = layout.used_columns(cells)
             elif {*layout.used_columns(cells)} - {*used}:
                 warn(
                     f"{self.name}: a column without a name was left out, as its first cells are "

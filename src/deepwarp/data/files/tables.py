@@ -34,6 +34,11 @@ class Table(NamedTuple):
     def columns(self) -> list[str]:
         return list(self.cells.columns)
 
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that `column` returns."""
+        return len(self.cells) if self.row_mask is None else int(self.row_mask.sum())
+
     def with_more_levels(self) -> "Table":
         """Allow more levels, for a model that shrinks their effects and so tolerates rare ones."""
         return self._replace(few_levels=32)
@@ -77,9 +82,8 @@ class Table(NamedTuple):
                     units[normalise_name(name)] = unit
                 elif kind == "date" and (order := parser.date_order(text)):
                     orders[normalise_name(name)] = order
-        decimal = (
-            self._decimal if self.options.decimal or self.decimal_marks else fallback.decimal
-        ) or None
+        is_shown = self.options.decimal or self.decimal_marks
+        decimal = (self._decimal if is_shown else fallback.decimal) or None
         kept = (*units.items(),), (*orders.items(),), fallback.percent_as_fraction
         return Dialect(*self.dialect[:3], decimal, *kept)
 

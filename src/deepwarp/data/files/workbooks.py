@@ -171,9 +171,7 @@ def _unmerge(sheet: Grid, xml: bytes) -> Grid:
     # The lower row of a header has the names. The upper supplies those that it lacks or repeats.
     for line, firsts in groups.items():
         upper, lower = sheet.get(line, []), list(sheet.get(line + 1, []))
-        is_header = (
-            count_filled(upper) > 1 and not any(map(is_value, upper)) and count_filled(lower) > 1
-        )
+        is_header = min(map(count_filled, (upper, lower))) > 1 and not any(map(is_value, upper))
         for j in range(max(len(upper), len(lower)) * is_header):
             name, group = _at(sheet, line + 1, j), _at(sheet, line, firsts.get(j, j))
             if group and (not name or lower.count(name) > 1):

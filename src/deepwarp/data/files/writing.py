@@ -146,9 +146,7 @@ def _write_parquet(file: Output, frames: Iterator[pd.DataFrame]) -> None:
     numeric, schemas, sizes = None, [], []
     with tempfile.TemporaryFile() as buffer:
         for frame in frames:
-            numeric = (
-                _numeric_columns(frame) if numeric is None else _numeric_columns(frame[numeric])
-            )
+            numeric = _numeric_columns(frame if numeric is None else frame[numeric])
             table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             with pa.ipc.new_stream(content := pa.BufferOutputStream(), table.schema) as stream:
                 stream.write(table)

@@ -57,17 +57,11 @@ def _cell_p_values(
     """Return p-values for a sum or mean, a median, a deviation, and an extreme or count."""
     if len(above := above[~np.isnan(above)]) < 2 or not squares + abs(value) < 1e200:
         return np.full(4, _MISMATCH)
-    mean, low, high, rounding = (
-        total / count,
-        above.min(),
-        above.max(),
-        float(_rounding_error(value)),
-    )
+    mean, low, high = total / count, above.min(), above.max()
+    rounding = float(_rounding_error(value))
     std = np.sqrt(max(squares - total * mean, 0) / (count - 1))
-    step, distance = (
-        _common_step(np.append(above[-_N_PRECEDING:], value)),
-        max(abs(value - mean), std, 1e-99),
-    )
+    step = _common_step(np.append(above[-_N_PRECEDING:], value))
+    distance = max(abs(value - mean), std, 1e-99)
     # Counts may well end on 0, a doubling series on its sum, and an experiment on its centre.
     usual = [0, 2 * high, *[low / 2 + high / 2] * (len(above) > 2)]
     ordinary = value in above or min(abs(value - np.array(usual))) <= rounding
@@ -159,9 +153,8 @@ def _likeliest_label(labels: Ints, numbers: Floats, *, spreads: bool) -> int | N
     for first in (np.minimum(starts + skipped, rows) for skipped in range(_MAX_STACKED)):
         count, total, squares = running[:, rows] - running[:, first]
         mean, tolerance = total / count, 2 * _rounding_error(values)
-        near = (abs(values - total) <= tolerance * np.sqrt(count)) | (
-            abs(values - mean) <= tolerance
-        )
+        near = abs(values - total) <= tolerance * np.sqrt(count)
+        near |= abs(values - mean) <= tolerance
         near |= spreads & (
             abs(values - np.sqrt((squares - total * mean) / (count - 1))) <= tolerance
         )
@@ -217,10 +210,9 @@ def _find_totals(
     """
     rows = np.arange(len(cells))
     kept = rows[~_find_subtotals(cells.iloc[:, :_N_COLUMNS], numbers)] if in_groups else rows
-    count = (
-        0 if earlier is None else _count_trailing_totals(cells.iloc[kept], numbers[kept], earlier)
-    )
-    return np.setdiff1d(rows, kept[: len(kept) - count], assume_unique=True)
+    if earlier is not None:
+        kept = kept[: len(kept) - _count_trailing_totals(cells.iloc[kept], numbers[kept], earlier)]
+    return np.setdiff1d(rows, kept, assume_unique=True)
 
 
 def _probe(table: Table, columns: dict[str, bool]) -> tuple[pd.DataFrame, Floats]:
