@@ -127,7 +127,7 @@ def suggest(
 
 
 def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) -> "pd.DataFrame":
-    """Append the reasons. Without a `named` goal, the first two are called mean and std."""
+    """Append the reasons. Without a `named` goal, they keep the first release's column names."""
     from deepwarp.cli.models import with_columns
 
     if named:

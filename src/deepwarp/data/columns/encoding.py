@@ -237,9 +237,7 @@ def infer_encoding(table: Table | Floats, left_out: Mapping[str, str] | None = N
         columns = [Ignored(reasons[n]) if n in reasons else infer_column(table, n) for n in names]
     else:
         names = [f"x{j}" for j in range(table.shape[1])]
-        columns = [
-            Ignored("empty") if empty else Numeric() for empty in np.isnan(table).all(axis=0)
-        ]
+        columns = [Ignored("empty") if np.isnan(cells).all() else Numeric() for cells in table.T]
     encoding = Encoding.of_numbers(names)._replace(columns=tuple(columns))
     left = [
         f"{n!r} ({c.reason})" for n, c in zip(names, columns, strict=True) if isinstance(c, Ignored)
