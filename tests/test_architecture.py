@@ -30,7 +30,9 @@ def test_nothing_above_the_estimators_reads_a_private_attribute():
 
 
 def test_nothing_outside_the_likelihoods_asks_which_one_it_has():
-    kinds = {name for name in likelihoods.__all__ if hasattr(getattr(likelihoods, name), "traits")}
+    kinds = {
+        name for name in likelihoods.__all__ if hasattr(getattr(likelihoods, name), "expectation")
+    }
     asked = [
         f"{path.name}: {ast.unparse(node)}"
         for path, node in nodes(ast.Call)

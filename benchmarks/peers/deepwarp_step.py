@@ -14,8 +14,8 @@ from deepwarp import DeepGPRegressor
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
+from deepwarp.inference.deep.arguments import resolve
 from deepwarp.inference.deep.dsvi import TableProblem, steps_of
-from deepwarp.inference.deep.settling import settle
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.precision import with_precision
 from deepwarp.runtime.compiling import numerics
@@ -25,7 +25,7 @@ from deepwarp.training.loop import AdamTrainer
 def make_burst(**arguments):
     """A function that takes 100 more steps of `from_paper(**arguments)`."""
     x, y = protocol.problem()
-    settings = settle(DeepGPRegressor.from_paper(**arguments).get_params(), *x.shape)
+    settings = resolve(DeepGPRegressor.from_paper(**arguments).get_params(), *x.shape)
     with numerics():
         model = with_precision(
             initialise(settings.architecture, x, y[:, None], 0), settings.precision

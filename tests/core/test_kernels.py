@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from deepwarp import kernels, nn
-from deepwarp.core.kernels import KERNELS
+from deepwarp.core.kernels import KERNELS, MainEffects, MaternMixture, as_kernel
 from deepwarp.core.linalg import squared_distances
-from deepwarp.models.dsvi.spectra import waves
+from deepwarp.runtime.backend import on_numpy
 
 pytestmark = pytest.mark.usefixtures("x64")
 POINTS = np.random.default_rng(0).standard_normal((8, 3))
@@ -52,7 +52,7 @@ def test_columns_select_and_products_bind_before_sums():
     [
         (lambda: kernels.RBF(lengthscale=0), "lengthscale must be above 0"),
         (lambda: kernels.RBF(variance=np.nan), "variance must be finite"),
-        (lambda: kernels.RBF(columns=["a"]), "positions from 0"),
+        (lambda: kernels.RBF(columns=[-1]), "positions from 0"),
         (lambda: resolved(kernels.RBF(columns=[3]), 3), "selects column 3"),
         (lambda: resolved(kernels.RBF([1, 2]), 3), "2 entries"),
     ],
@@ -73,6 +73,7 @@ def test_white_noise_is_not_shared_between_two_sets_of_rows():
     [
         *("rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic"),
         "rbf*periodic+linear+bias",
+        MaternMixture(None, 0.7, 0.4),
         kernels.Matern32([0.5], 2.0, columns=[1]),
     ],
     ids=str,
@@ -80,12 +81,39 @@ def test_white_noise_is_not_shared_between_two_sets_of_rows():
 def test_random_fourier_features_have_the_kernels_covariance(kernel):
     kernel, x = resolved(kernel, 2), np.random.default_rng(1).uniform(-2, 2, (6, 2))
     a, b = x[0], np.vstack([x, [[3.0, 3.0], [3.1, 3.0]], x[0] + 1e-2])
-    frequency, power, slope = waves(kernel, 2, 200_000, np.random.default_rng(0))
+    frequency, power, slope = kernel.spectrum(2, 200_000, np.random.default_rng(0))
     found, exact = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a), kernel(a[None], b)[0]
     np.testing.assert_allclose(found, exact, atol=0.02)
     assert found[0] - found[-1] == pytest.approx(float(exact[0] - exact[-1]), rel=0.05)
 
 
+EFFECTS = MainEffects(*map(nn.Positive, ([1.0, 2.0], 0.3, 0.5)), (0, 1, 1), (0,), ((2, 3),))
+SHARED = [
+    kind(columns=[2, 0, 1]).replace(groups=(1, 0, 1))
+    for kind in (kernels.RBF, kernels.Linear, kernels.Periodic)
+]
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [*KERNELS, "matern32*periodic+linear*rbf", MaternMixture(None, 0.7, 0.4), EFFECTS, *SHARED],
+    ids=lambda kernel: str(kernel)[:30],
+)
+def test_on_numpy_it_has_the_values_and_derivatives_that_jax_gives(kernel):
+    kernel, a, b = as_kernel(kernel).for_inputs(3), POINTS[:5], POINTS[5:]
+    values, jacobian = jax.jit(lambda k: (k(a, b), jax.jacrev(lambda k: k(a, b))(k)))(kernel)
+    jacobian = np.concatenate(
+        [np.reshape(j, (5, 3, -1)) for j in jax.tree.leaves(jacobian)], axis=2
+    )
+    weight = np.random.default_rng(0).standard_normal((5, 3))
+    with on_numpy():
+        gram, batched = kernel.gram(a, b), kernel.batched(POINTS[None])[0]
+        np.testing.assert_allclose([gram.value, batched[:5, 5:]], [values] * 2, atol=1e-12)
+        for own, axis in (weight, 0), (weight, 1), (weight[:1], 1), (weight[:, :1], 0):
+            wanted = np.sum(own[..., None] * jacobian, axis)
+            np.testing.assert_allclose(gram.differentiate()(own, axis), wanted, atol=1e-8)
+
+
 def test_a_kernel_without_a_spectrum_is_named():
     with pytest.raises(ValueError, match="White kernel"):
-        waves(kernels.White(), 2, 8, np.random.default_rng(0))
+        kernels.White().spectrum(2, 8, np.random.default_rng(0))

@@ -7,8 +7,7 @@ from scipy import stats
 
 from deepwarp import nn
 from deepwarp.core.layer_output import LayerOutput
-from deepwarp.core.likelihoods import Observed, as_likelihood
-from deepwarp.core.traits import NAMED_TRAITS
+from deepwarp.core.likelihoods import Observed
 from deepwarp.likelihoods import Gaussian, Heteroscedastic, NegativeBinomial, Poisson, StudentT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -34,7 +33,7 @@ def test_student_t_and_its_mixture_of_normals_match_scipy(df):
     noise = StudentT(0.3, df)
     twin = scipy_twin(noise)
     y = twin.ppf([0.5, 0.8, 0.975, 0.999])
-    np.testing.assert_allclose(noise.of_square(y**2), twin.logpdf(y))
+    np.testing.assert_allclose(noise.log_density(y**2), twin.logpdf(y))
     variances, weights = noise.normals()
     mixed = stats.norm.pdf(y[:, None], 0, np.sqrt(variances)) @ weights
     np.testing.assert_allclose(mixed, twin.pdf(y), rtol=0.05)
@@ -88,8 +87,3 @@ def test_impossible_noise_is_named():
         StudentT(df=2)
     with pytest.raises(ValueError, match="needs a GP of its own"):
         nn.DeepGP([nn.Layer(np.zeros((2, 1)))], likelihood="heteroscedastic")
-
-
-@pytest.mark.parametrize("name", NAMED_TRAITS)
-def test_what_is_known_of_a_name_without_jax_is_true_of_its_likelihood(name):
-    assert as_likelihood(name).traits == NAMED_TRAITS[name]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from deepwarp.inference.tails import Fences, keep_the_mean, misses_the_mean
+from deepwarp.inference.targets import Fences, are_unbiased, misses_the_mean
 
 N = 400
 
@@ -58,7 +58,7 @@ def test_a_leaning_fit_keeps_its_say_only_if_it_is_surely_the_nearer():
     signal, noise = rng.normal(0, 2, N), rng.exponential(size=N)
     right, leaning, blind = signal + 1, signal + 0.5, np.ones(N)
     kept = [
-        list(keep_the_mean(signal + noise, np.array([leaning, other]), np.ones(N)))
+        list(are_unbiased(signal + noise, np.array([leaning, other]), np.ones(N)))
         for other in (right, blind)
     ]
     assert kept == [[False, True], [True, True]]
@@ -67,4 +67,4 @@ def test_a_leaning_fit_keeps_its_say_only_if_it_is_surely_the_nearer():
 def test_only_a_gross_outlier_is_taken_for_a_slip():
     rare, common = np.r_[np.zeros(N - 3), 1, 5, 900], np.r_[np.linspace(0, 1, N - 1), 1e9]
     both = np.c_[rare, common[::-1]]
-    assert list(np.flatnonzero(Fences.of_slips(both).exclude(both))) == [0]
+    assert list(np.flatnonzero(Fences.of_distinct(both).exclude(both))) == [0]

@@ -115,6 +115,11 @@ def models(folder):
             (np.exp(X), np.exp(Y)),
             np.exp(new),
         ),
+        "given-kernel": (
+            DeepGPRegressor(kernel=sum(every_kernel, k.Matern52(columns=["site"])), effort="fast"),
+            (few.drop(columns=["dose", "note"]), target[:24]),
+            odd,
+        ),
         "cycle": (
             DeepGPRegressor(n_members=0),
             (X[:, :1], np.sin(9 * X[:, 0]) + Y / 9),

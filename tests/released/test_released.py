@@ -83,7 +83,8 @@ def test_a_checkpoint_is_taken_up_where_it_stood(path, tmp_path, monkeypatch):
     written, write = {}, Checkpoint.write
 
     def noting(self, name, progress):
-        written[name] = progress["curve"]
+        if not name.startswith("exact-"):  # These releases kept no optimum of an exact GP.
+            written[name] = progress["curve"]
         write(self, name, progress)
 
     monkeypatch.setattr(Checkpoint, "write", noting)

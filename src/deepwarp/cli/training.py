@@ -24,7 +24,7 @@ from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.supervised import Supervised
 from deepwarp.exceptions import warn, warn_of_unused
-from deepwarp.inference.efforts import FEW_INPUTS
+from deepwarp.inference.defaults import FEW_INPUTS
 
 _MIN_ROWS = 10  # With fewer rows, held-out scores say nothing.
 _MAX_VALIDATION_ROWS = 20_000  # Validating on more rows would take as long as the fit to all.

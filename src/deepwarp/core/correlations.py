@@ -1,18 +1,18 @@
-"""The correlation of two rows, from the square of their distance r in lengthscales."""
+"""Radial correlation functions, of the squared distance r^2 in lengthscales."""
 
 from deepwarp.arrays import Tensor
 from deepwarp.runtime.backend import xp
 
 
 def distance(r2: Tensor) -> Tensor:
-    """The root of a squared distance, with a zero gradient where two points meet."""
+    """Return the root of a squared distance, with a zero gradient where two points meet."""
     tiny = float(xp.finfo(r2.dtype).eps) ** 2
     return xp.sqrt(xp.where(r2 > tiny, r2, tiny))
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """|a_n - b_m|^2 as one matrix product. Rounding may leave it a hair below zero."""
-    if a.shape[1] == 1:  # as fast, and nothing cancels
+    """Return |a_n - b_m|^2 by one matrix product. Rounding may leave it just below zero."""
+    if a.shape[1] == 1:  # This form is as fast, and nothing cancels in it.
         return (xp.hstack([a, xp.ones_like(a)]) @ xp.hstack([xp.ones_like(b), -b]).T) ** 2
     left = xp.hstack([-2 * a, xp.sum(a * a, axis=1, keepdims=True), xp.ones_like(a[:, :1])])
     right = xp.hstack([b, xp.ones_like(b[:, :1]), xp.sum(b * b, axis=1, keepdims=True)])

@@ -10,9 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from deepwarp.core import correlations
+from deepwarp.core.parameters import register_pytrees
 from deepwarp.runtime.backend import is_on_numpy, xp
 
 Result = TypeVar("Result")
+
+register_pytrees()  # Every model under JAX imports this module, and its kernels may be older.
 
 
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:

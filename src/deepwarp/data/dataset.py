@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
-from deepwarp.core.flows.inputs import InputFlow, through
+from deepwarp.core.flows.inputs import InputFlow, warp_inputs
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling, is_constant
 from deepwarp.data.spool import Spool
@@ -200,7 +200,7 @@ class Units(NamedTuple):
         return self._replace(y=y, bounds=bounds, piles=piles)
 
     def scaled(self, rows: Observations) -> Observations:
-        return rows._replace(x=through(self.flows, self.x.apply(rows.x))).in_units(self.y)
+        return rows._replace(x=warp_inputs(self.flows, self.x.apply(rows.x))).in_units(self.y)
 
 
 class Dataset(NamedTuple):

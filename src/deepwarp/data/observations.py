@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arrays import Floats, Index, Ints, Tensor
+from deepwarp.core.intervals import Intervals
 from deepwarp.data.scaling import Scaling
 
 
 class Observations(NamedTuple):
     x: Floats  # (rows, features)
-    y: Floats  # (rows, outputs), and NaN where one was not measured
-    weight: Floats | None = None  # how many rows each counts as
-    side: Floats | None = None  # by cell: -1 or 1 on a lower or upper bound, and otherwise 0
-    std: Floats | None = None  # by cell: of a known noise, and NaN for an output that learns it
-    number: Ints | None = None  # its place in the user's table, if that is in memory
+    y: Floats  # (rows, outputs); a target that was not measured is NaN.
+    weight: Floats | None = None  # Each row counts as so many.
+    side: Floats | None = None  # It is -1 or 1 where the truth lies below or above y, and else 0.
+    std: Floats | None = None  # This is a known noise, or NaN for an output that learns its noise.
+    number: Ints | None = None  # This is the row's position in the user's table, if in memory.
 
     @property
     def weights(self) -> Floats:
@@ -25,12 +26,17 @@ class Observations(NamedTuple):
         return np.zeros_like(self.y) if self.side is None else self.side
 
     @property
+    def intervals(self) -> Intervals:
+        """The targets of the first output."""
+        return Intervals.censored(self.y[:, 0], self.sides[:, 0])
+
+    @property
     def stds(self) -> Floats:
         return np.full_like(self.y, np.nan) if self.std is None else self.std
 
     @property
     def total(self) -> float:
-        """How many rows they count as."""
+        """The sum of the weights."""
         return float(self.weights.sum())
 
     @property
@@ -43,7 +49,7 @@ class Observations(NamedTuple):
         return Observations(*arrays)
 
     def output(self, index: int) -> "Observations":
-        """The rows that have this output, with no other."""
+        """Return the rows in which this output was measured, without the other outputs."""
         y, side, std = (a[:, [index]] for a in (self.y, self.sides, self.stds))
         alone = Observations(self.x, y, self.weight, side if side.any() else None, std, self.number)
         return alone._replace(std=None if np.isnan(std).any() else std).rows(~np.isnan(y[:, 0]))

@@ -23,8 +23,8 @@ from deepwarp.data.validation import (
 )
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
-from deepwarp.inference.base import Job, Result
-from deepwarp.inference.efforts import Task
+from deepwarp.inference.base import FitResult, Job
+from deepwarp.inference.defaults import Task
 
 # The classifier lacks these arguments of the regressor, and fixes their values.
 _AUTO = "likelihood natural_gradients n_train_samples n_predict_samples output_flow target_warp"
@@ -126,5 +126,5 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
             raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
         return Task(shares=(counts + 1) / counts.sum(), by_flows=by_flows), arguments
 
-    def _finish(self, job: Job, result: Result) -> None:
+    def _finish(self, job: Job, result: FitResult) -> None:
         self.settings_ = {k: v for k, v in result.settings.items() if k not in _FIXED}

@@ -19,7 +19,7 @@ from deepwarp.estimators.supervised import Regressor
 from deepwarp.inference import needs
 from deepwarp.inference.collapsed.configuration import resolve_configuration
 from deepwarp.inference.collapsed.fit import ScaledTable, fit_collapsed, require_memory
-from deepwarp.inference.deep.settling import warn_of_few_paths
+from deepwarp.inference.deep.arguments import warn_of_few_paths
 from deepwarp.predictive.collapsed import CollapsedGP
 from deepwarp.predictive.latent.layers import LatentLayer
 from deepwarp.predictive.posterior import Ensemble, Member

@@ -13,10 +13,10 @@ from deepwarp.data.streams import Chunk, Stream, array_stream, locate_errors
 from deepwarp.estimators.base import file_stream, is_path, validate_inputs
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
 from deepwarp.inference import plan
-from deepwarp.inference.base import Job, Result
+from deepwarp.inference.base import FitResult, Job
+from deepwarp.inference.defaults import Task
 from deepwarp.inference.diagnostics import warn_of_unused_rows
-from deepwarp.inference.efforts import Task
-from deepwarp.inference.preparation import Earlier, Preparation, prepared
+from deepwarp.inference.preparation import Preparation, WarmStart, prepare
 from deepwarp.persistence.checkpoints import predates
 from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.fitted import Fitted
@@ -52,10 +52,10 @@ class DeepGPEstimator(Supervised):
         """Return what is to be learned, and the arguments in the regressor's terms."""
         raise NotImplementedError
 
-    def _earlier(self) -> Earlier | None:
+    def _earlier(self) -> WarmStart | None:
         return None
 
-    def _finish(self, job: Job, result: Result) -> None:
+    def _finish(self, job: Job, result: FitResult) -> None:
         """Set the fitted attributes that belong to the subclass."""
 
     def _fit(self, data: Chunk) -> Self:
@@ -77,16 +77,16 @@ class DeepGPEstimator(Supervised):
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, preprocessor)
             task, arguments = self._task(preprocessor.sample)
-            task = task._replace(shares_layers=context.has_checkpoint("member-0"))
+            task = task._replace(has_deep_checkpoint=context.has_checkpoint("member-0"))
             n_rows = None if stream.rest is None else stream.n_rows
-            preparation = prepared(
+            preparation = prepare(
                 arguments,
                 task,
                 preprocessor.encoding,
                 preprocessor.sample,
                 n_rows,
                 earlier,
-                finds_piles=not old,
+                splits_targets=not old,
             )
         outline, _, layout, _, _, table, start = preparation
         rest = stream.rest and self._rest(stream.rest(), preprocessor, preparation)
@@ -131,7 +131,7 @@ class DeepGPEstimator(Supervised):
                 targets = self._targets(chunk, len(chunk.y), first=False)
                 table = validate_inputs(self, chunk.x, preprocessor.encoding)
                 values = preprocessor.encoding.read(table).values
-                rows = preparation.admitted(preprocessor.add_chunk(values, targets))
+                rows = preparation.admit(preprocessor.add_chunk(values, targets))
             yield rows
 
     def _train(self, job: Job, preprocessor: Preprocessor, stream: Stream) -> None:

@@ -18,10 +18,10 @@ from deepwarp.data.validation import Bounds, check_bounds, target_observations
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
 from deepwarp.estimators.supervised import Regressor, encode_rows, fitted_of, output_names
-from deepwarp.inference.base import Job, Result
+from deepwarp.inference.base import FitResult, Job
+from deepwarp.inference.defaults import PAPER, Task
 from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
-from deepwarp.inference.efforts import PAPER, Task
-from deepwarp.inference.preparation import Earlier
+from deepwarp.inference.preparation import WarmStart
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.functions import Drawn, Functions, as_function_count, covariance
 from deepwarp.runtime import limits, memory
@@ -218,11 +218,11 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
         return Task(tuple(output_names(self, sample.y.shape[1]))), self.get_params(deep=False)
 
-    def _earlier(self) -> Earlier | None:
+    def _earlier(self) -> WarmStart | None:
         warm = as_flag(self.warm_start, "warm_start") and hasattr(self, "_model")
-        return Earlier(self._model, self.settings_ or {}) if warm else None
+        return WarmStart(self._model, self.settings_ or {}) if warm else None
 
-    def _finish(self, job: Job, result: Result) -> None:
+    def _finish(self, job: Job, result: FitResult) -> None:
         dataset, posterior, training, self.settings_, missed_means = result
         self.precision_ = "mixed" if training.mixed_precision else "float64"
         if not job.dataset.is_constant:  # A constant target has had its own warning.

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import deepwarp
-from deepwarp.core.trees import is_module
+from deepwarp.core.parameters import is_module
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.validation import as_pandas, has_feature_names
 from deepwarp.persistence.archive import VERSION, is_archive, read_archive, write_archive

@@ -1,27 +1,34 @@
 """What every way to fit is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.core.flows.inputs import InputFlow
+from deepwarp.core.kernels import Feature
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
-from deepwarp.data.scaling import Scaling
 from deepwarp.inference.configuration import Configuration
-from deepwarp.models.exact.views import Layout
-from deepwarp.predictive.posterior import Ensemble, Single
+from deepwarp.predictive.posterior import Ensemble, SingleGP
 from deepwarp.training.context import RunContext
 
 if TYPE_CHECKING:
-    from deepwarp.inference.deep.spec import Spec
+    from deepwarp.inference.deep.spec import DeepSpec
 
-Kind = TypeVar("Kind")
+AnyGP = TypeVar("AnyGP")
 
 
-class Training(NamedTuple):
-    """How a model was trained. Both figures are of all rows, in the model's units."""
+class InputLayout(NamedTuple):
+    """What an exact GP knows of each scaled input."""
+
+    features: list[Feature]
+    origin: Floats  # The user's value 0 lies here.
+    is_open: Mask  # The search may warp these inputs.
+    flows: tuple[InputFlow, ...] = ()  # Every candidate starts with these.
+
+
+class TrainingSummary(NamedTuple):
+    """The bound and its curve are those of all rows, in the model's units."""
 
     bound: float
     curve: Floats
@@ -29,64 +36,46 @@ class Training(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A model that may get a say."""
+    """A fitted GP that may get a weight in the stack."""
 
-    posterior: Single
-    left_out: LatentMoments | None  # at each distinct row, without it. Only stacking needs them.
-    training: Training
-    calls_for_depth: bool = False
-    tested: Ints | None = None  # the distinct rows that `left_out` has, unless it has all
-    # The same without any reading at the row's inputs. It is worked out only for members.
-    by_setting: Callable[[], LatentMoments] | None = None
+    gp: SingleGP
+    left_out: LatentMoments | None  # These predict each distinct row without it.
+    training: TrainingSummary
+    needs_depth: bool = False
+    tested: Ints | None = None  # `left_out` has only these rows, unless it has all.
+    # This predicts each row without its replicates too. It is called only for members of the stack.
+    by_replicates: Callable[[], LatentMoments] | None = None
 
 
 class Job(NamedTuple):
     """A fit whose rows and settings have all been checked."""
 
     dataset: Dataset
-    outline: Configuration
-    layout: Layout
-    table: Floats | None  # every row's scaled inputs, if `Observations.number` points into them
-    start: Ensemble | None  # to go on from
+    configuration: Configuration
+    layout: InputLayout
+    table: Floats | None  # It holds every row's scaled inputs, if `Observations.number` is set.
+    start: Ensemble | None  # A warm start goes on from this posterior.
     context: RunContext
     seed: int
-    shallow: Sequence[Candidate] = ()  # what has been fitted so far, the best first
+    shallow: Sequence[Candidate] = ()  # These exact GPs have been fitted, and the best is first.
 
     @property
-    def spec(self) -> "Spec":
-        """Of the deep GPs. To ask for it imports JAX."""
-        return self.outline.deep()
+    def spec(self) -> "DeepSpec":
+        """That of the deep GPs. To ask for it imports JAX."""
+        return self.configuration.deep()
 
-    def starts(self, kind: type[Kind]) -> list[Kind]:
+    def configured(self, **changes: object) -> "Job":
+        return self._replace(configuration=self.configuration._replace(**changes))  # type: ignore[arg-type]
+
+    def starts(self, kind: type[AnyGP]) -> list[AnyGP]:
+        """Return the members of this kind that a warm start goes on from."""
         members = () if self.start is None else self.start.members
         return [member.posterior for member in members if isinstance(member.posterior, kind)]
 
 
-class Result(NamedTuple):
-    dataset: Dataset  # in the units of the posterior
+class FitResult(NamedTuple):
+    dataset: Dataset  # It is in the units of the posterior.
     posterior: Ensemble
-    training: Training
+    training: TrainingSummary
     settings: dict[str, object]
-    missed_means: Mask  # by output, under a likelihood that the user gave
-
-
-def in_units_of(fits: Sequence[Result], dataset: Dataset) -> Dataset:
-    """Of its outputs' fits, which may have scaled them anew."""
-    now, then = np.transpose([fit.dataset.units.y for fit in fits]), dataset.units.y
-    return dataset.rescaled(Scaling(then.apply(now[0]), now[1] / then.scale))
-
-
-def summed(fits: Sequence[Result]) -> Training:
-    """The first one's, with the others' bounds added."""
-    first, *others = (fit.training for fit in fits)
-    rest = sum(training.bound for training in others)
-    return first._replace(bound=first.bound + rest, curve=first.curve + rest)
-
-
-class Inference(Protocol):
-    """A module with these two functions. `plan` lists them."""
-
-    def supports(self, job: Job) -> bool:
-        """Whether it takes part in this fit."""
-
-    def fit(self, job: Job) -> list[Candidate]: ...
+    missed_means: Mask  # These outputs' means are biased under a likelihood that the user gave.

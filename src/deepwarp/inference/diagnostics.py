@@ -9,22 +9,22 @@ from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import Job
-from deepwarp.inference.tails import misses_the_mean
+from deepwarp.inference.targets import misses_the_mean
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.predictive.posterior import Ensemble
 
 _ROWS, _ROWS_FOR_MEAN = 256, 4096
-_NOTHING = 0.01  # of the target's variance, moved by the mean
-_MISSED = 0.02  # of the target's spread
-_FAR = 1.6  # standard deviations, where the median row should lie at 0.67
-_RISING = 0.2  # nats a row, from the third quarter of the steps to the last
+_NOTHING = 0.01  # A mean that moves by less than this share of the variance explains nothing.
+_MISSED = 0.02  # A noise-free fit may miss a row by this share of the target's spread.
+_FAR = 1.6  # The median row should lie 0.67 standard deviations from the mean, and not so many.
+_RISING = 0.2  # A bound that gains so many nats a row in its last quarter has not converged.
 
 
 def missed_means(job: Job, posterior: Ensemble) -> Mask:
-    """By output, whether a likelihood that follows the mode has a mean that leans to one side."""
+    """For each output, whether a likelihood that follows the mode has left the mean biased."""
     plan = job.spec.architecture
     missed = np.array([warp is None for warp in plan.warps])
-    missed &= [noise.traits.heavy_tailed or noise.traits.varies for noise in plan.likelihoods]
+    missed &= [noise.is_heavy_tailed or noise.is_heteroscedastic for noise in plan.likelihoods]
     if missed.any():
         rows, mean = _checked_means(job.dataset, posterior)
         for output in np.flatnonzero(missed):
@@ -35,15 +35,15 @@ def missed_means(job: Job, posterior: Ensemble) -> Mask:
     return missed
 
 
-def unexplained(dataset: Dataset, posterior: Ensemble) -> float:
-    """The mean's squared error as a share of the target's variance, summed over the outputs."""
+def unexplained_variance(dataset: Dataset, posterior: Ensemble) -> float:
+    """Return the squared error as a share of the target's variance, summed over the outputs."""
     rows, mean = _checked_means(dataset, posterior)
     errors = rows.weights @ np.nan_to_num(rows.y - mean) ** 2 / rows.total
     return float(np.sum(errors / (np.nanvar(dataset.sample.y, axis=0) + 1e-300)))
 
 
 def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations, Floats]:
-    """Of some training rows."""
+    """Return some training rows, and the mean that is predicted for them."""
     some = evenly_spaced(len(dataset.sample.y), _ROWS_FOR_MEAN)
     # Noise alone moves no mean, but noise and a bound do.
     mean = _moments(dataset, posterior, some, noise=dataset.units.bounds is not None)[0]
@@ -108,14 +108,16 @@ def warn_of_unused_rows(job: Job) -> None:
 
 def _is_trained(job: Job) -> bool:
     """Whether the result rests on the steps of a deep GP: one alone, or asked for on many rows."""
-    outline, long = job.outline, job.dataset.n_rows > job.outline.most_exact
-    return not any(part.exact for part in outline.parts) or (long and outline.depth == "always")
+    configuration, long = job.configuration, job.dataset.n_rows > job.configuration.most_dense
+    return not any(part.exact for part in configuration.parts) or (
+        long and configuration.depth == "always"
+    )
 
 
 def _moments(
     dataset: Dataset, posterior: Ensemble, rows: Ints, noise: bool
 ) -> tuple[Floats, Floats]:
-    """The mean and standard deviation of some training rows, each (rows, outputs) and scaled."""
+    """Return the scaled mean and standard deviation at some training rows, as (rows, outputs)."""
     units, x = dataset.units, dataset.sample.x[rows]
     ends = None if units.bound_array is None else units.y.apply(units.bound_array).reshape(2, -1)
     same = Scaling.none((units.n_outputs,))
@@ -123,5 +125,5 @@ def _moments(
 
 
 def _bulk_variance(y: Floats) -> Floats:
-    """Without the outliers that the noise is right to absorb."""
+    """Leave out the outliers that the noise is right to absorb."""
     return np.nanvar(np.clip(y, *np.nanquantile(y, [0.05, 0.95], axis=0)), axis=0)

@@ -1,17 +1,17 @@
-"""The memory that a fit will need, roughly."""
+"""Rough estimates of the memory that a fit will need."""
 
-from deepwarp.inference.deep.spec import Spec
+from deepwarp.inference.deep.spec import DeepSpec
 from deepwarp.runtime.backend import thread_count
 from deepwarp.runtime.memory import Requirement
 
-_COMPILING = 40e6  # bytes a layer
+_COMPILING = 40e6  # Compiling takes so many bytes for each layer.
 
 
 def of_compiling(n_layers: int) -> Requirement:
     return Requirement(_COMPILING * n_layers, "Lower n_layers")
 
 
-def of_deep_gps(spec: Spec, n_rows: int, n_inputs: int) -> list[Requirement]:
+def of_deep_gps(spec: DeepSpec, n_rows: int, n_inputs: int) -> list[Requirement]:
     (widths, n_inducing, *_), n_paths = spec.architecture, spec.n_predict_samples
     needs = [
         of_mixture(n_paths * spec.n_members),

@@ -1,4 +1,4 @@
-"""From a table's readings and the arguments to a scaled dataset and its checked spec."""
+"""From a table's observations and the arguments to a scaled dataset and its configuration."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
+from deepwarp.core.flows.inputs import InputFlow, LevelEmbedding, LogWarp, RankWarp
+from deepwarp.core.kernels import ARDKernel, Kernel
+from deepwarp.core.likelihoods import with_warp
 from deepwarp.data.columns.encoding import Encoding
+from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling, guessed_spread
@@ -20,13 +25,11 @@ from deepwarp.data.validation import (
     reject_rows,
 )
 from deepwarp.exceptions import warn
-from deepwarp.inference.configuration import Configuration, Observation, configure, joined_settings
-from deepwarp.inference.efforts import Task
-from deepwarp.inference.input_warps import input_flows
-from deepwarp.inference.piles import extremes_of, piles_of
-from deepwarp.inference.tails import Fences
-from deepwarp.models.exact.views import Layout
-from deepwarp.predictive.fitted import Fitted
+from deepwarp.inference.base import InputLayout
+from deepwarp.inference.configuration import Configuration, OutputSpec, configure, joined_settings
+from deepwarp.inference.defaults import Task
+from deepwarp.inference.targets import Fences, find_extremes, find_point_masses
+from deepwarp.predictive.fitted import Fitted, features_of
 from deepwarp.predictive.posterior import Ensemble
 
 _OPEN = (None, None)
@@ -34,12 +37,13 @@ _SHAPE = (
     *("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type", "output_flow"),
     *("likelihood", "n_members", "exact_gp"),
 )
+_INPUT_WARPS = {name: name for name in ("auto", "none", "log", "rank")}
 _FEW_ROWS = 4
-_FARTHEST_DRIFT = 10  # times the old scale, up to which a warm start keeps it
-_SPAN, _MOST_STRETCH = 4.0, 8.0  # a column's range in scaled units, unless that shrinks it more
+_FARTHEST_DRIFT = 10  # A warm start keeps its scaling until the data have moved so many scales.
+_SPAN, _MOST_STRETCH = 4.0, 8.0  # A classifier's input spans so many units, within this factor.
 
 
-class Earlier(NamedTuple):
+class WarmStart(NamedTuple):
     """A fit to go on from."""
 
     fitted: Fitted
@@ -47,87 +51,94 @@ class Earlier(NamedTuple):
 
 
 class Preparation(NamedTuple):
-    """What a sample settles for the whole table."""
+    """What a sample decides for the whole table."""
 
-    outline: Configuration
+    configuration: Configuration
     units: Units
-    layout: Layout
-    fences: Fences | None  # beyond which a target is taken for a slip, and left out
+    layout: InputLayout
+    fences: Fences | None  # A target beyond them is taken for a mistake, and left out.
     sample: Observations
-    table: Floats | None  # as in a `Job`
+    table: Floats | None  # `Job` says what this and the next field are.
     start: Ensemble | None = None
 
-    def admitted(self, rows: Observations) -> Observations:
-        """More rows, without those that do not count. Any that the model rules out is an error."""
-        _refuse_misfits(rows, self.outline, self.units.y)
+    def admit(self, rows: Observations) -> Observations:
+        """Check further rows of a long table, and drop those that do not count."""
+        _check_support(rows, self.configuration, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         reject_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
-        rows = _marked(rows, self.units.piles)
-        return _counting(rows, self.fences)
+        rows = _mark_point_masses(rows, self.units.piles)
+        return _without_gross_outliers(rows, self.fences)
 
     def dataset(self, rest: Iterable[Observations] | None, n_rows: int, *, shared: bool) -> Dataset:
         if rest is not None:
             return Dataset.spooled(self.units, self.sample, rest, n_rows, shared=shared)
         # Of classes, every row is discounted alike, since a rare one may be copied on purpose.
-        evenly = self.outline.task.shares is not None
+        evenly = self.configuration.task.shares is not None
         dataset = Dataset.in_memory(self.units, self.sample, evenly=evenly)
-        continuous = [not output.traits.discrete for output in self.outline.outputs]
+        continuous = [not output.likelihood.is_discrete for output in self.configuration.outputs]
         learns_noise = np.isnan(dataset.known_variance) & continuous
-        guess = guessed_spread(self.sample.y) * learns_noise  # or it would learn that there is none
+        # Without a guess of their spread, equal targets would show that there is no noise.
+        guess = guessed_spread(self.sample.y) * learns_noise
         return dataset.with_spread(guess / self.units.y.scale) if guess.any() else dataset
 
 
-def prepared(
+def prepare(
     arguments: Mapping[str, object],
     task: Task,
     encoding: Encoding,
     rows: Observations,
     n_rows: int | None,
-    earlier: Earlier | None = None,
+    earlier: WarmStart | None = None,
     *,
-    finds_piles: bool = True,
+    splits_targets: bool = True,
 ) -> Preparation:
     """`n_rows` is that of the whole table, if the `rows` are a sample of it."""
     check_repeats(rows)
+    arguments = {**arguments, "kernel": _with_positions(arguments["kernel"], encoding)}
     bounds = check_bounds(arguments.get("target_bounds"), task.outputs)
-    weighty = rows.weights > 0
-    check_no_empty_columns(rows.y[weighty], task.outputs)
-    if n_rows is None and rows.total < min(_FEW_ROWS, weighty.sum() / _FEW_ROWS):
+    has_weight = rows.weights > 0
+    check_no_empty_columns(rows.y[has_weight], task.outputs)
+    if n_rows is None and rows.total < min(_FEW_ROWS, has_weight.sum() / _FEW_ROWS):
         warn(
             f"The sample_weight adds up to {rows.total:.2g}, so all rows together count as that "
             "many. If the weights are only relative, divide them by their mean."
         )
-    task = task.with_noise(rows.stds[weighty])._replace(
+    task = task.with_noise(rows.stds[has_weight])._replace(
         bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
     )
-    planned = partial(configure, arguments, n_rows or int(weighty.sum()), rows.x.shape[1], task)
-    outline, fences = planned(), None
+    configure_for = partial(
+        configure, arguments, n_rows or int(has_weight.sum()), rows.x.shape[1], task
+    )
+    configuration, fences = configure_for(), None
     is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
-    if is_numbered := is_kept and any(part.exact for part in outline.parts):
+    if is_numbered := is_kept and any(part.exact for part in configuration.parts):
         rows = rows._replace(number=np.arange(len(rows.y)))
-    piles = _piles(rows.rows(weighty), outline, bounds) if finds_piles else None
-    rows = _marked(rows, piles)
-    if any(is_open := [output.is_usual for output in outline.outputs]):
-        low, high = Fences.of_slips(_off_piles(rows, piles)[weighty])
+    masses = _point_masses(rows.rows(has_weight), configuration, bounds) if splits_targets else None
+    rows = _mark_point_masses(rows, masses)
+    if any(is_open := [output.is_automatic for output in configuration.outputs]):
+        low, high = Fences.of_distinct(_off_point_masses(rows, masses)[has_weight])
         fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
-    sample = _counting(rows, fences)
-    targets = _off_piles(sample, piles)
-    outline = _with_extremes(targets, outline) if finds_piles else outline
+    sample = _without_gross_outliers(rows, fences)
+    targets = _off_point_masses(sample, masses)
+    configuration = _with_extremes(targets, configuration) if splits_targets else configuration
     scaling = _input_scaling(encoding, sample.x, task)
-    flows, layout = input_flows(arguments["input_warp"], encoding, scaling, sample.x)
-    units, start = Units(scaling, _target_scaling(targets, outline), bounds, flows, piles), None
-    _refuse_misfits(rows, outline, units.y)
-    for output, ends in zip(outline.outputs, bounds or (), strict=False):
-        if output.traits.discrete and any(end is not None and end % 1 for end in ends):
+    flows, layout = input_layout(arguments["input_warp"], encoding, scaling, sample.x)
+    units, start = (
+        Units(scaling, _target_scaling(targets, configuration), bounds, flows, masses),
+        None,
+    )
+    _check_support(rows, configuration, units.y)
+    for output, ends in zip(configuration.outputs, bounds or (), strict=False):
+        if output.likelihood.is_discrete and any(end is not None and end % 1 for end in ends):
             raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
     # Exact GPs are fitted afresh, which is as quick.
     if earlier is not None and earlier.fitted.is_deep:
-        before, warm = earlier.fitted, planned(earlier=earlier.settings)
+        before, warm = earlier.fitted, configure_for(earlier=earlier.settings)
         alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
         if alike and _has_kept_its_scale(before.units, units):
-            pairs = zip(warm.outputs, outline.outputs, strict=True)
-            outline = warm.with_outputs([a._replace(extremes=b.extremes) for a, b in pairs])
-            units, start = before.units._replace(bounds=bounds, piles=piles), before.posterior
+            pairs = zip(warm.outputs, configuration.outputs, strict=True)
+            configuration = warm.with_outputs([a._replace(extremes=b.extremes) for a, b in pairs])
+            units, start = before.units._replace(bounds=bounds, piles=masses), before.posterior
             layout = layout._replace(origin=units.x.apply(0 * layout.origin))
         else:
             warn(
@@ -135,47 +146,108 @@ def prepared(
                 "shape have changed."
             )
     table = units.scaled(rows).x if is_numbered else None
-    return Preparation(outline, units, layout, fences, sample, table, start)
+    return Preparation(configuration, units, layout, fences, sample, table, start)
 
 
-def _piles(
-    rows: Observations, outline: Configuration, bounds: tuple[Bounds, ...] | None
+def input_layout(
+    given: object, encoding: Encoding, scaling: Scaling, x: Floats
+) -> tuple[tuple[InputFlow, ...], InputLayout]:
+    """Return the flows that `input_warp` asks for, and what is left to the search."""
+    warps, origin, start = np.full(x.shape[1], "none"), scaling.apply(np.zeros(x.shape[1])), 0
+    embeddings, flows = list[InputFlow](), list[InputFlow]()
+    columns = zip(encoding.columns, encoding.labels(), _input_warps(given, encoding), strict=True)
+    for column, labels, warp in columns:
+        if isinstance(column, Numeric):
+            warps[start] = warp
+        elif isinstance(column, Categorical) and column.has_number:
+            own, shape = start + np.arange(len(labels)), (len(column.levels), column.n_indicators)
+            number = float(origin[own[-1]]), float(1 / scaling.scale[own[-1]])
+            embeddings.append(LevelEmbedding.of(own, *number, shape))
+        start += len(labels)
+    if len(logged := np.flatnonzero(warps == "log")):
+        flows.append(LogWarp.of(scaling.apply(x), logged, origin))
+    if len(ranked := np.flatnonzero(warps == "rank")):
+        flows.append(RankWarp.of(scaling.apply(x), ranked))
+    features = features_of(encoding, scaling)
+    return tuple(flows), InputLayout(features, origin, warps == "auto", tuple(embeddings))
+
+
+def _input_warps(given: object, encoding: Encoding) -> list[str]:
+    names = encoding.names
+    if not isinstance(given, Mapping):
+        return [look_up(str(given), _INPUT_WARPS, "input_warp")] * len(names)
+    positions = {str(j): j for j in range(len(names))} | {name: j for j, name in enumerate(names)}
+    warps = ["auto"] * len(names)
+    for key, warp in given.items():
+        if (j := positions.get(str(key))) is None:
+            raise ValueError(
+                f"input_warp names {key!r}, which is no column. Name one of {list(names[:20])}, or "
+                "give its position from 0."
+            )
+        warps[j] = look_up(str(warp), _INPUT_WARPS, "input_warp")
+        if warps[j] in ("log", "rank") and not isinstance(encoding.columns[j], Numeric):
+            raise ValueError(
+                f"input_warp takes columns of numbers, and {names[j]!r} is read as "
+                f"{encoding.columns[j]}. Leave it out."
+            )
+    return warps
+
+
+def _with_positions(kernel: object, encoding: Encoding) -> object:
+    """Replace the names of columns in a kernel, or in that of the first layer, by positions."""
+    if isinstance(kernel, tuple | list):
+        return type(kernel)([*(_with_positions(own, encoding) for own in kernel[:1]), *kernel[1:]])
+    if not isinstance(kernel, Kernel):
+        return kernel
+    starts = np.cumsum([0, *map(len, encoding.labels())])
+    positions = dict(zip(encoding.names, map(range, starts, starts[1:]), strict=True))
+    return kernel.map_parts(
+        lambda part: part.with_positions(positions) if isinstance(part, ARDKernel) else part
+    )
+
+
+def _point_masses(
+    rows: Observations, configuration: Configuration, bounds: tuple[Bounds, ...] | None
 ) -> tuple[Bounds, ...] | None:
-    """By output, at the ends where the user has given no bound."""
-    piles: list[Bounds] = [_OPEN] * len(outline.outputs)
-    for k, part in enumerate(outline.parts):
-        if part.finds_piles and outline.outputs[k].is_usual:
-            pairs = zip(bounds[k] if bounds else _OPEN, piles_of(rows.output(k)), strict=True)
-            low, high = (pile if bound is None else None for bound, pile in pairs)
-            piles[k] = low, high
-    return tuple(piles) if set(piles) != {_OPEN} else None
+    """Look for them at the ends of each output where the user has given no bound."""
+    masses: list[Bounds] = [_OPEN] * len(configuration.outputs)
+    for k, part in enumerate(configuration.parts):
+        if part.splits_targets and configuration.outputs[k].is_automatic:
+            pairs = zip(
+                bounds[k] if bounds else _OPEN, find_point_masses(rows.output(k)), strict=True
+            )
+            low, high = (mass if bound is None else None for bound, mass in pairs)
+            masses[k] = low, high
+    return tuple(masses) if set(masses) != {_OPEN} else None
 
 
-def _on_piles(rows: Observations, piles: tuple[Bounds, ...] | None) -> Floats:
-    """By cell, -1 or 1 on the lower or the upper pile, and otherwise 0."""
-    low, high = np.array(piles or [_OPEN], np.float64).T
+def _point_mass_sides(rows: Observations, masses: tuple[Bounds, ...] | None) -> Floats:
+    """Return -1 or 1 for a target on the lower or the upper point mass, and otherwise 0."""
+    low, high = np.array(masses or [_OPEN], np.float64).T
     return 1.0 * (rows.y == high) - (rows.y == low)
 
 
-def _marked(rows: Observations, piles: tuple[Bounds, ...] | None) -> Observations:
-    return rows if piles is None else rows._replace(side=rows.sides + _on_piles(rows, piles))
+def _mark_point_masses(rows: Observations, masses: tuple[Bounds, ...] | None) -> Observations:
+    return (
+        rows if masses is None else rows._replace(side=rows.sides + _point_mass_sides(rows, masses))
+    )
 
 
-def _off_piles(rows: Observations, piles: tuple[Bounds, ...] | None) -> Floats:
-    """The targets, with a gap for each that lies on a pile."""
-    return np.where(_on_piles(rows, piles) != 0, np.nan, rows.y)
+def _off_point_masses(rows: Observations, masses: tuple[Bounds, ...] | None) -> Floats:
+    """Return the targets, with NaN for each that lies on a point mass."""
+    return np.where(_point_mass_sides(rows, masses) != 0, np.nan, rows.y)
 
 
-def _with_extremes(targets: Floats, outline: Configuration) -> Configuration:
-    outputs = list(outline.outputs)
-    for k, (part, y) in enumerate(zip(outline.parts, targets.T, strict=False)):
-        if part.finds_piles and outputs[k].is_usual:
-            outputs[k] = outputs[k]._replace(extremes=extremes_of(y[~np.isnan(y)]))
-    return outline.with_outputs(outputs)
+def _with_extremes(targets: Floats, configuration: Configuration) -> Configuration:
+    outputs = list(configuration.outputs)
+    for k, (part, y) in enumerate(zip(configuration.parts, targets.T, strict=False)):
+        if part.splits_targets and outputs[k].is_automatic:
+            outputs[k] = outputs[k]._replace(extremes=find_extremes(y[~np.isnan(y)]))
+    return configuration.with_outputs(outputs)
 
 
-def _counting(rows: Observations, fences: Fences | None) -> Observations:
-    """Without rows of no weight. One gross outlier would give every row the heaviest tails."""
+def _without_gross_outliers(rows: Observations, fences: Fences | None) -> Observations:
+    """One gross outlier would give every row the heaviest tails. Rows of no weight go too."""
     rows = rows.rows(rows.weights > 0)
     inside = np.where(rows.sides == 0, rows.y, np.nan)
     if fences is None or not len(rows.y) or not (gross := fences.exclude(inside)).any():
@@ -188,11 +260,11 @@ def _counting(rows: Observations, fences: Fences | None) -> Observations:
     return rows.rows(~gross)
 
 
-def _refuse_misfits(rows: Observations, outline: Configuration, scaling: Scaling) -> None:
-    columns = zip(outline.outputs, rows.y.T, scaling.apply(rows.y).T, strict=True)
+def _check_support(rows: Observations, configuration: Configuration, scaling: Scaling) -> None:
+    columns = zip(configuration.outputs, rows.y.T, scaling.apply(rows.y).T, strict=True)
     for output, y, scaled in columns:
-        if output.misfits and (misfits := output.misfits(scaled)):
-            reject_rows(y, misfits.where & ~np.isnan(y) & (rows.weights > 0), *misfits[1:])
+        if invalid := with_warp(output.likelihood, output.warp).invalid_targets(scaled):
+            reject_rows(y, invalid.where & ~np.isnan(y) & (rows.weights > 0), *invalid[1:])
 
 
 def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
@@ -203,43 +275,44 @@ def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH))
 
 
-def _target_scaling(targets: Floats, outline: Configuration) -> Scaling:
-    flow = None if outline.exact else outline.deep().architecture.flows[-1]
+def _target_scaling(targets: Floats, configuration: Configuration) -> Scaling:
+    flow = None if configuration.exact else configuration.deep().architecture.flows[-1]
     positive = flow is not None and not flow.traits.whole_range
 
-    def of_output(output: Observation, column: Floats) -> Scaling:
-        traits, column = output.traits, column[~np.isnan(column)]
-        if traits.discrete:
+    def of_output(output: OutputSpec, column: Floats) -> Scaling:
+        likelihood, column = with_warp(output.likelihood, output.warp), column[~np.isnan(column)]
+        if likelihood.is_discrete:
             return Scaling.none()
         for extremes in output.extremes:
             column = column[~extremes.include(column)]
-        if traits.heavy_tailed:  # so that a gross outlier does not squash the other targets
+        if likelihood.is_heavy_tailed:  # A gross outlier must not squash the other targets.
             column = column[~Fences.of(column, 0.1).exclude(column)]
-        return Scaling.of_target(column, centred=not (positive or traits.anchored))
+        return Scaling.of_target(column, centred=not (positive or likelihood.is_anchored))
 
-    each = list(map(of_output, outline.outputs, targets.T))
+    each = list(map(of_output, configuration.outputs, targets.T))
     return each[0] if len(each) == 1 else Scaling(*np.transpose(each))
 
 
-def _same_model(earlier: Earlier, outline: Configuration) -> bool:
+def _same_model(earlier: WarmStart, configuration: Configuration) -> bool:
     """Whether the earlier deep GPs have the shape that is asked for, and the same kind of noise."""
     from deepwarp.predictive.gps import GP, InterpolatingGP
 
     firsts = {leaf.output: leaf.gp for leaf in reversed(earlier.fitted.leaves)}
     now = joined_settings(
-        [part.settings(deep=True) for part in outline.parts], outline.task.outputs
+        [part.settings(deep=True) for part in configuration.parts], configuration.task.outputs
     )
     then = {"input_warp": "auto"} | dict(earlier.settings)
     same_warp = {repr(settings.get("target_warp") or "auto") for settings in (then, now)}
     return (
         all(repr(then.get(name)) == repr(now[name]) for name in (*_SHAPE, "input_warp"))
         and len(same_warp) == 1
-        and len(firsts) == len(outline.parts)
+        and len(firsts) == len(configuration.parts)
         and all(
             isinstance(gp, GP)
             and isinstance(gp, InterpolatingGP) == part.deep().interpolates
-            and gp.likelihood.traits.known == any(output.traits.known for output in part.outputs)
-            for gp, part in zip(reversed(firsts.values()), outline.parts, strict=True)
+            and gp.likelihood.learns_noise
+            == all(own.likelihood.learns_noise for own in part.outputs)
+            for gp, part in zip(reversed(firsts.values()), configuration.parts, strict=True)
         )
     )
 

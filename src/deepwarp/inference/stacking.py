@@ -1,4 +1,4 @@
-"""How much say each model gets, from how well it predicts rows that are left out."""
+"""Stacking: the weights of the candidates, from how well their mixture predicts left-out rows."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -8,103 +8,93 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.marginals.base import Marginals
-from deepwarp.core.marginals.families import ContinuousMarginals
-from deepwarp.core.marginals.mixture import LatentMoments, Noise
+from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job
-from deepwarp.inference.efforts import FEW_ROWS
-from deepwarp.inference.tails import keep_the_mean
-from deepwarp.predictive.posterior import Ensemble, Member, Single
+from deepwarp.inference.defaults import FEW_ROWS
+from deepwarp.inference.targets import are_unbiased
+from deepwarp.inference.validation import Validation, log_scores
+from deepwarp.predictive.posterior import Ensemble, Member
 
-_WORST = -50.0  # log density of a row; only an outlier has less
-_PRIOR_ROWS = 3.0
-_DOUBT = 2.0  # times the standard error of a gap, since rows that are left out err together
+_PRIOR_ROWS = 3.0  # The weights have a Dirichlet prior worth so many rows.
+_INFLATION = 2.0  # Left-out errors are correlated, so a gap's standard error is multiplied by this.
+_MIN_WEIGHT, _MIN_WEIGHT_IF_LONG = 0.02, 0.1  # A smaller weight is not worth a member's time.
 _DRAWS = 128
-_LEAST, _LEAST_OF_LONG = 0.02, 0.1  # a weight that is worth a member's time
-_SAFE = 0.04
-_TESTED_SHARE, _MOST_TESTED = 0.25, 4096
 
 
-class MeanErrors(NamedTuple):
-    """The means over the rows from which a mixture's CRPS and squared error follow."""
+class MixtureErrors(NamedTuple):
+    """The averages over the rows from which a mixture's CRPS and squared error follow."""
 
-    to_target: Floats  # (models,): the distance of a draw from the target
-    between: Floats  # (models, models): the distance between their draws
-    products: Floats  # (models, models): the product of the errors of their means
+    to_target: Floats  # For each model, this is the distance of a draw from the target.
+    between: Floats  # For each pair of models, this is the distance between their draws.
+    products: Floats  # For each pair, this is the product of the errors of their means.
 
 
-def stacked(
-    deep: Sequence[Candidate], shallow: Sequence[Candidate], job: Job, *, keep_deep: bool
+def stack(
+    candidates: Sequence[Candidate], job: Job, *, keep_deep: bool
 ) -> tuple[Ensemble, Candidate]:
-    """With the first of its members. Deep GPs come first, and if kept they always have some say."""
-    candidates = [*deep, *shallow]
-    if not shallow:  # they differ only in their seed
-        return Ensemble(tuple(Member(c.posterior, 1 / len(deep)) for c in deep)), deep[0]
-    dataset = job.dataset.subsample()
-    (rows, group, _), whole = dataset.distinct_rows(), candidates
-    long = len(rows.y) > job.outline.most_exact and len(rows.y) > FEW_ROWS
-    if (deep and deep[0].tested is not None) or len(rows.y) > _MOST_TESTED:
-        tested = rows_to_test(len(rows.y))
-        rows, candidates = rows.rows(tested), [_narrowed(c, tested) for c in candidates]
-    scores = np.array([_scores(candidate, rows) for candidate in candidates])
-    sound = _keep_the_mean(candidates, rows)
-    sound[: len(deep)] &= rows.std is None or np.ptp(rows.y) > 1e-6  # or it has learned a flat one
-    sound |= ~sound.any()
-    weights, kept = np.zeros(len(candidates)), list(compress(candidates, sound))
-    weights[sound] = stacking_weights(scores[sound], rows.weights, _errors(kept, rows))
-    kinds = np.array([str(candidate.posterior.described()) for candidate in deep])
-    for kind in set(kinds):  # deep GPs of one kind differ by chance, and what they share holds
-        alike = np.flatnonzero(kinds == kind)
-        weights[alike] = weights[alike].mean()
-    is_exact = np.arange(len(candidates)) >= len(deep)
-    floor = _LEAST / 4 * (keep_deep & ~is_exact)
-    # Hidden layers have seen the rows that they are scored on, which tells if those are few.
-    floor[len(deep)] = _SAFE * (bool(deep) and not long)
-    least = min(_LEAST_OF_LONG if long else _LEAST, weights.max())
+    """Return the ensemble and its first member. Deep GPs come first, and then the heaviest."""
+    is_deep = np.array([candidate.gp.is_deep for candidate in candidates])
+    if is_deep.all():  # They differ only in their seed.
+        return Ensemble(tuple(Member(c.gp, 1 / len(candidates)) for c in candidates)), candidates[0]
+    validation, dataset = Validation.of(job.dataset), job.dataset.subsample()
+    rows, left_out = validation.rows, [_left_out(candidate) for candidate in candidates]
+    is_long = len(rows.y) > max(job.configuration.most_dense, FEW_ROWS)
+    if validation.has_too_many_to_test or candidates[0].tested is not None:
+        rows = rows.rows(tested := validation.test_rows())
+        left_out = [_left_out(candidate, tested) for candidate in candidates]
+    gps = [candidate.gp for candidate in candidates]
+    scores = np.array([log_scores(gp, f, rows) for gp, f in zip(gps, left_out, strict=True)])
+    marginals = [gp.observe(f, noise=True) for gp, f in zip(gps, left_out, strict=True)]
+
+    eligible, errors = np.ones(len(gps), bool), None
+    is_plain = not rows.sides.any() and not np.any(rows.stds > 0)
+    means = np.array([own.moments()[0] for own in marginals if is_plain])
+    if is_plain and rows.std is None:
+        # A bias that is small beside the noise hardly shows in a score, but spoils every total.
+        eligible = are_unbiased(rows.y[:, 0], means, rows.weights)
+    if rows.std is not None and np.ptp(rows.y) <= 1e-6:
+        eligible &= ~is_deep  # A deep GP would have learned that the function is flat.
+    eligible |= ~eligible.any()
+    if is_plain and eligible.sum() > 1:
+        errors = _mixture_errors(list(compress(marginals, eligible)), means[eligible], rows)
+    weights = np.zeros(len(gps))
+    weights[eligible] = stacking_weights(scores[eligible], rows.weights, errors)
+
+    kinds = np.array([str(gp.describe()) if gp.is_deep else "" for gp in gps])
+    for kind in set(kinds[is_deep]):  # Deep GPs of one kind differ only by chance.
+        weights[kinds == kind] = weights[kinds == kind].mean()
+    floor = _MIN_WEIGHT / 4 * (keep_deep & is_deep)
+    # Hidden layers have seen the rows that they are scored on, which flatters them on few rows.
+    floor[np.argmin(is_deep)] = 2 * _MIN_WEIGHT * (is_deep.any() and not is_long)
+    least = min(_MIN_WEIGHT_IF_LONG if is_long else _MIN_WEIGHT, weights.max())
     weights = np.maximum(weights * (weights >= least), floor)
-    order = [k for k in np.lexsort((-weights * is_exact, is_exact)) if weights[k]]
-    in_units = scores @ rows.weights / rows.total - dataset.log_jacobian / dataset.total
-    members = (
-        Member(
-            candidates[k].posterior,
-            float(weights[k] / weights.sum()),
-            float(in_units[k]),
-            _table(whole[k], job, group),
-        )
-        for k in order
-    )
+
+    order = [k for k in np.lexsort((-weights * ~is_deep, ~is_deep)) if weights[k]]
+    mean_scores = scores @ rows.weights / rows.total - dataset.log_jacobian / dataset.total
+    tables = {k: _left_out_table(candidates[k], job, validation.group) for k in order}
+    shares, mean_scores = (weights / weights.sum()).tolist(), mean_scores.tolist()
+    members = (Member(gps[k], shares[k], mean_scores[k], tables[k]) for k in order)
     return Ensemble(tuple(members)), candidates[order[0]]
 
 
-def rows_to_test(n_rows: int) -> Ints:
-    """Of a long table's distinct rows, those on which its models are compared."""
-    count = min(round(_TESTED_SHARE * n_rows), _MOST_TESTED)
-    return np.sort(np.random.default_rng(0).permutation(n_rows)[:count])
-
-
-def _narrowed(candidate: Candidate, rows: Ints) -> Candidate:
-    if candidate.tested is not None or candidate.left_out is None:
-        return candidate
-    return candidate._replace(
-        left_out=LatentMoments.from_array(candidate.left_out.to_array()[rows])
-    )
-
-
-def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None = None) -> Floats:
-    """Those of the mixture with the best left-out scores (Yao et al. 2018).
+def stacking_weights(scores: Floats, weight: Floats, errors: MixtureErrors | None = None) -> Floats:
+    """Return the weights of the mixture with the best left-out scores (Yao et al. 2018).
 
     `scores` holds log densities, as (models, rows). With `errors`, the logarithms of the CRPS and
-    the RMSE count too, since the log score would give up the mean for a sharper peak. A Dirichlet
-    prior worth a few rows favours each model that is within chance of the best.
+    the RMSE count too, since the log score would give up the mean for a sharper peak. The prior
+    favours each model that is within chance of the best.
     """
     total, densities = weight.sum(), np.exp(scores - scores.max(axis=0))
     behind = scores - scores[np.argmax(scores @ weight)]
     gap = behind @ weight
     error = np.sqrt((behind - gap[:, None] / total) ** 2 @ weight) + 1
-    prior = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _DOUBT) ** 2) / total
-    rows = weight / total
+    prior, rows = (
+        _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _INFLATION) ** 2) / total,
+        weight / total,
+    )
 
     def loss(logits: Floats) -> tuple[float, Floats]:
         w = softmax(logits)
@@ -121,70 +111,38 @@ def stacking_weights(scores: Floats, weight: Floats, errors: MeanErrors | None =
     return softmax(minimize(loss, start, method="L-BFGS-B", jac=True, bounds=limits, tol=1e-12).x)
 
 
+def _left_out(candidate: Candidate, rows: Ints | None = None) -> LatentMoments:
+    assert candidate.left_out is not None
+    if rows is None or candidate.tested is not None:
+        return candidate.left_out
+    return LatentMoments.from_array(candidate.left_out.to_array()[rows])
+
+
 @np.errstate(over="ignore", invalid="ignore")
-def _errors(candidates: Sequence[Candidate], rows: Observations) -> MeanErrors | None:
-    """None where the targets are not plain numbers, or are predicted without any error."""
-    if len(candidates) < 2 or rows.sides.any() or np.any(rows.stds > 0):
-        return None
-    y, weight, each = rows.y[:, 0], rows.weights / rows.total, list(map(_observed, candidates))
-    draws = [own.sample(_DRAWS, np.random.default_rng(0)) for own in each]
+def _mixture_errors(
+    marginals: Sequence[Marginals], means: Floats, rows: Observations
+) -> MixtureErrors | None:
+    """Return None if any model overflows, or predicts without any error."""
+    y, weight = rows.y[:, 0], rows.weights / rows.total
+    draws = [own.sample(_DRAWS, np.random.default_rng(0)) for own in marginals]
     others = [np.roll(own, 1, axis=0) for own in draws]
     between = np.array([[np.abs(a - b).mean(axis=0) @ weight for a in draws] for b in others])
     to_target = np.array([np.abs(own - y).mean(axis=0) @ weight for own in draws])
-    misses = np.array([own.moments()[0] - y for own in each])
-    errors = MeanErrors(to_target, (between + between.T) / 2, misses * weight @ misses.T)
-    finite = all(np.isfinite(part).all() for part in errors)
-    return errors if finite and np.diag(errors.products).all() else None
+    errors = MixtureErrors(
+        to_target, (between + between.T) / 2, (means - y) * weight @ (means - y).T
+    )
+    is_finite = all(np.isfinite(part).all() for part in errors)
+    return errors if is_finite and np.diag(errors.products).all() else None
 
 
-def _observed(candidate: Candidate) -> Marginals:
-    assert candidate.left_out is not None
-    return candidate.posterior.observed(candidate.left_out, noise=True)
-
-
-def log_scores(gp: Single, f: LatentMoments, rows: Observations) -> Floats:
-    """The log density of each row under `f`, or its chance to lie beyond its bound."""
-    own_noise = rows.std is not None and not getattr(gp, "counts", False)
-    marginals = gp.observed(f, noise=not own_noise)
-    if own_noise and rows.stds.any():
-        assert isinstance(marginals, ContinuousMarginals)
-        marginals = ContinuousMarginals(marginals.latent, Noise.normal(rows.stds**2))
-    return log_density(marginals, rows)
-
-
-def log_density(marginals: Marginals, rows: Observations) -> Floats:
-    y, side = rows.y[:, 0], rows.sides[:, 0]
-    log = marginals.logpdf(y)
-    if side.any():
-        beyond = np.where(side > 0, marginals.at_least(y), marginals.cdf(y))
-        log = np.where(side == 0, log, np.log(np.maximum(beyond, 1e-300)))
-    return np.fmax(log, _WORST)
-
-
-def _scores(candidate: Candidate, rows: Observations) -> Floats:
-    assert candidate.left_out is not None
-    return log_scores(candidate.posterior, candidate.left_out, rows)
-
-
-def _keep_the_mean(candidates: Sequence[Candidate], rows: Observations) -> Mask:
-    """A bias that is small beside the noise hardly shows in a score, but spoils every total."""
-    if rows.sides.any() or rows.std is not None:
-        return np.ones(len(candidates), bool)
-    means = np.array([_observed(candidate).moments()[0] for candidate in candidates])
-    return keep_the_mean(rows.y[:, 0], means, rows.weights)
-
-
-def _table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
-    """For every row of the user's table. One that it was not fitted to has its plain prediction."""
+def _left_out_table(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
+    """Cover every row of the user's table. One that was not fitted gets its plain prediction."""
     numbers = job.dataset.sample.number
-    if job.table is None or numbers is None or candidate.left_out is None:
+    if job.table is None or numbers is None or candidate.tested is not None:
         return None
-    if candidate.tested is not None:
-        return None
-    apart = candidate.left_out if candidate.by_setting is None else candidate.by_setting()
-    packed = apart.to_array()
-    table = np.zeros((len(job.table), *packed.shape[1:]))
-    table[numbers] = packed[group]
+    moments = (candidate.by_replicates or (lambda: _left_out(candidate)))().to_array()
+    table = np.zeros((len(job.table), *moments.shape[1:]))
+    table[numbers] = moments[group]
     if len(others := np.setdiff1d(np.arange(len(table)), numbers)):
-        table[others] = candidate.posterior.source()(job.table[others]).to_array()
+        table[others] = candidate.gp.latent()(job.table[others]).to_array()
     return table

@@ -7,7 +7,7 @@ from typing import final
 
 import numpy as np
 
-from deepwarp.core.trees import is_array, is_module
+from deepwarp.core.parameters import is_array, is_module
 from deepwarp.persistence.archive import Arrays, Json
 from deepwarp.persistence.errors import FormatError, LoadError, newer_release_error
 from deepwarp.persistence.parts import PARTS, names_on_disk, stored_class

@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.parameters import to_vector
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
-from deepwarp.models.exact.kernel import ORDERS
 from deepwarp.persistence.errors import require
 from deepwarp.predictive.borrowing import MOST_AUXILIARIES, Borrowing
-from deepwarp.predictive.events import OneVsRest
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
 from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 
@@ -92,14 +91,14 @@ def _check_gate(gate: Ensemble, row: Floats) -> None:
 
 def _check_transformed(gp: TransformedGP, row: Floats) -> None:
     """The GP must also give a finite prediction when it is cut down to its first training row."""
-    model, spread = gp.model, gp.model.spread
+    model, (*_, scales, weights, _) = gp.model, gp.model.calibration
     check_training_rows(model.x, model.y, model.noise, row.shape[1])
-    require_shape("the scales", (n_rows(spread.shares),), spread.scales, spread.shares)
+    require_shape("the scales", (n_rows(weights),), scales, weights)
+    require(len(model.theta_root) == len(to_vector(model.covariance)))
     require(gp.noise >= 0, "a variance is below 0")
-    require_positive("a scale", spread.scales, gp.target.scale)
-    require((spread.shares > 0).all() and abs(spread.shares.sum() - 1) < 1e-6)
-    require(model.kernel.smoothness in ORDERS, "the kernel is of no known kind")
-    require(model.shared is None or model.shared.n_neighbours > 1, "it has too few neighbours")
+    require_positive("a scale", scales, gp.target.scale)
+    require((weights > 0).all() and abs(weights.sum() - 1) < 1e-6)
+    require(model.vecchia is None or model.vecchia.n_neighbours > 1, "it has too few neighbours")
     prior = gp.range_prior
     if prior is not None:
         spans = 0 <= prior.high - prior.low < _MAX_RANGE * prior.scale

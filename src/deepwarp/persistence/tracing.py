@@ -121,7 +121,7 @@ def check_likelihood(likelihood: Likelihood, last: LayerOutput, n_outputs: int) 
     observed = Observed._make([ones, None, ones, None])
     log = jax.eval_shape(type(likelihood).expectation, likelihood, observed, last)
     require(log.shape[-1] == n_outputs, "the likelihood is of other outputs")
-    require(last.mean.shape[-1] == n_outputs or likelihood.traits.discrete)
+    require(last.mean.shape[-1] == n_outputs or likelihood.is_discrete)
 
 
 def _check_layer(layer: Layer) -> None:

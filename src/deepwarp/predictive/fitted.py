@@ -9,12 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from deepwarp.arrays import Floats, Indices, Mask, Matrix
-from deepwarp.core.flows.inputs import through
+from deepwarp.core.flows.inputs import warp_features, warp_inputs
+from deepwarp.core.kernels import Feature
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import preprocessing
 from deepwarp.data.columns.encoding import N_IMPUTATIONS, EncodedRows, Encoding
-from deepwarp.data.columns.kinds import Datetime, Numeric
+from deepwarp.data.columns.kinds import Categorical, Datetime, Numeric
 from deepwarp.data.dataset import Units
+from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.predictive.borrowing import Borrowing
 from deepwarp.predictive.distribution import PredictiveDistribution
@@ -28,10 +30,10 @@ from deepwarp.runtime.backend import in_threads
 if TYPE_CHECKING:
     from deepwarp.predictive.gps import InterpolatingGP, SparseGP
 
-_FAR = 1e9  # standard deviations; farther inputs are moved here, so that squares stay finite
-_PIECE = 1024  # rows of a classifier, to a thread
-_MANY = 4096  # rows, beyond which a deep model is compiled to predict
-_STEP = 1e-3  # of an input's spread, for a slope, or of its size where that is less
+_FAR = 1e9  # Inputs are clipped at so many standard deviations, so that their squares stay finite.
+_PIECE = 1024  # A classifier gives so many rows to a thread.
+_MANY = 4096  # For more rows, a deep GP is compiled to predict.
+_STEP = 1e-3  # A slope's step is this share of an input's spread, or of its size if that is less.
 
 
 class _Classifying(Protocol):
@@ -42,9 +44,9 @@ class Fitted(NamedTuple):
     encoding: Encoding
     units: Units
     posterior: Ensemble
-    runs: Matrix  # some training rows, as the encoding reads them
-    fingerprints: Indices  # of the training rows
-    unnamed_width: int | None = None  # of the training file, if it had no header
+    runs: Matrix  # These are some training rows, as the encoding reads them.
+    fingerprints: Indices  # These are hashes of the training rows.
+    unnamed_width: int | None = None  # A training file without a header had so many columns.
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -52,7 +54,7 @@ class Fitted(NamedTuple):
 
     @property
     def is_deep(self) -> bool:
-        """Whether any deep GP has a say."""
+        """Whether any deep GP has a weight."""
         return any(leaf.is_deep for leaf in self.leaves)
 
     @property
@@ -65,16 +67,21 @@ class Fitted(NamedTuple):
         return cast("SparseGP | InterpolatingGP", leaf.gp).sparse()
 
     def members(self, output_names: Sequence[object]) -> pd.DataFrame:
-        rows = []
+        inputs, rows = warp_features(self.units.flows, features_of(self.encoding, self.units.x)), []
         for leaf in self.leaves:
+            others = [
+                Feature(f"predicted {output_names[k]}", -1, unit * self.units.y.scale[k])
+                for part in leaf.within
+                if isinstance(part, Borrowing)
+                for k, unit in zip(part.outputs, part.scaling.scale, strict=True)
+            ]
             row = {} if leaf.output is None else {"output": output_names[leaf.output]}
-            row |= {"model": leaf.gp.title} | leaf.gp.described()
+            row |= leaf.gp.describe(inputs + others)
             if self.units.flows:
                 row["inputs"] = f"as given, {row['inputs']}".removesuffix(", plain")
-            for part in leaf.within:
-                if isinstance(part, Borrowing):
-                    others = ", ".join(str(output_names[k]) for k in part.outputs)
-                    row["inputs"] = f"{row['inputs']}, and predicted {others}"
+            if others:
+                names = ", ".join(own.label.removeprefix("predicted ") for own in others)
+                row["inputs"] = f"{row['inputs']}, and predicted {names}"
             if apart := self.modelled_apart(leaf):
                 row["modelled_apart"] = " or ".join(apart)
             rows.append(
@@ -84,7 +91,7 @@ class Fitted(NamedTuple):
         return table.fillna({"modelled_apart": ""})
 
     def modelled_apart(self, leaf: Leaf) -> list[str]:
-        """In words, the targets that have a model of their own beside this one."""
+        """Describe the targets that have a model of their own beside this one."""
         texts = []
         for part in leaf.within:
             if isinstance(part, Hurdle):
@@ -96,10 +103,10 @@ class Fitted(NamedTuple):
         return texts
 
     def scaled(self, x: Floats) -> Floats:
-        return through(self.units.flows, np.clip(self.units.x.apply(x), -_FAR, _FAR))
+        return warp_inputs(self.units.flows, np.clip(self.units.x.apply(x), -_FAR, _FAR))
 
     def left_out(self) -> PredictiveDistribution:
-        """Of each training row, without it."""
+        """Return the distribution of each training row, predicted without it."""
         predictor, table = (
             left_out(self.posterior).predictor(noise=True),
             self.leaves[0].member.table,
@@ -114,11 +121,13 @@ class Fitted(NamedTuple):
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
         many = len(rows) > _MANY if isinstance(rows, Spool) else _are_many(rows)
-        predictor = partial(self._over_gaps, self.posterior.predictor(noise=noise, many=many))
+        predictor = partial(
+            self._over_imputations, self.posterior.predictor(noise=noise, many=many)
+        )
         return self._in_units(predictor, packed)
 
     def probabilities(self, rows: EncodedRows) -> Floats:
-        """(rows, classes)."""
+        """Return them as (rows, classes)."""
         classifier = self._classifier(many=_are_many(rows))
 
         def piece(start: int) -> Floats:
@@ -130,10 +139,10 @@ class Fitted(NamedTuple):
             raise FloatingPointError(
                 "The prediction overflowed. Check that the inputs are in the units of training."
             )
-        return np.maximum(whole, 1e-15)  # no class is ever ruled out
+        return np.maximum(whole, 1e-15)  # No class is ever ruled out.
 
     def expectation(self, *, of_classes: bool) -> Callable[[Floats], Floats]:
-        """From many rows of completed features to each output's mean, or each class's chance."""
+        """Return a map from imputed features to each output's mean or each class's probability."""
         if of_classes:
             classifier = self._classifier(many=True)
             return lambda x: np.vstack(
@@ -143,14 +152,14 @@ class Fitted(NamedTuple):
         return lambda x: self._in_units(predictor, self.scaled(x)).mean().reshape(len(x), -1)
 
     def slopes(self, rows: EncodedRows) -> Floats:
-        """Of the mean along each column of numbers or dates, by central differences."""
+        """Differentiate the mean along each column of numbers or dates, by central differences."""
         (values, unseen), encoding = rows, self.encoding
         slopes = np.zeros((*values.shape, *np.shape(self.units.y.scale)))
         starts = np.cumsum([0, *map(len, encoding.labels())])
         for j, column in enumerate(encoding.columns):
             if isinstance(column, Numeric | Datetime):
                 size = _STEP * self.units.x.scale[starts[j]]
-                near = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)  # as a log needs
+                near = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)  # This suits a log.
                 size = np.minimum(size, _STEP + 0 * near if isinstance(column, Datetime) else near)
                 step = np.outer(size, np.arange(len(encoding.names)) == j)
                 up, down = (
@@ -160,7 +169,7 @@ class Fitted(NamedTuple):
         return slopes
 
     def flags(self, rows: EncodedRows) -> NDArray[np.object_]:
-        """For each row, why its prediction is less sure, or empty text."""
+        """Say for each row why its prediction is less sure, if it is."""
         encoding, flags = self.encoding, self.encoding.flags(rows)
         if encoding.gaps is None or not (plain := flags == "").any():
             return flags
@@ -175,7 +184,7 @@ class Fitted(NamedTuple):
         return flags
 
     def count_known(self, rows: EncodedRows, y: ArrayLike) -> tuple[int, int]:
-        """How many of these rows it was fitted to, out of how many it can tell."""
+        """Return how many of these rows are training rows, and of how many it can tell."""
         content = np.column_stack([rows.values[:, self.encoding.used], y])
         return preprocessing.count_known(self.fingerprints, content)
 
@@ -186,7 +195,7 @@ class Fitted(NamedTuple):
         return np.array([row.tobytes() in ours for row in asked], bool)
 
     def _kept_inputs(self) -> Floats:
-        """The scaled training rows that each output's exact GPs keep."""
+        """Return the scaled training rows that each output's exact GPs keep."""
         width, by_output = np.size(self.units.x.scale), dict[int | None, Floats]()
         for leaf in self.leaves:
             gates = (
@@ -207,7 +216,7 @@ class Fitted(NamedTuple):
         each, weights = [member.classifier(many=many) for member in members], self.posterior.weights
         return lambda x: np.average([own(self.scaled(x)) for own in each], 0, weights)
 
-    def _over_gaps(self, predictor: Predictor, packed: Floats) -> Marginals:
+    def _over_imputations(self, predictor: Predictor, packed: Floats) -> Marginals:
         values, unseen = np.split(packed, 2, axis=1)
         stacked, fills, smoothing = self.encoding.imputations(EncodedRows(values, unseen != 0))
         marginals = predictor(self.scaled(stacked))
@@ -215,6 +224,24 @@ class Fitted(NamedTuple):
         return marginals if whole else marginals.pool_rows(fills, smoothing, len(stacked))
 
 
+def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
+    """Describe each scaled input. The indicators of a category have no unit, and form one group."""
+    features = list[Feature]()
+    for name, column, labels in zip(
+        encoding.names, encoding.columns, encoding.labels(), strict=True
+    ):
+        start, n_grouped = len(features), 0
+        if isinstance(column, Categorical):
+            n_grouped = len(labels) if column.has_number else column.n_indicators
+        features += [Feature(name, start)] * n_grouped
+        others = enumerate(labels[n_grouped:], len(features))
+        features += [Feature(label, j, float(scaling.scale[j])) for j, label in others]
+    # The imputer appends an indicator for each column that often has missing values.
+    marked = range(0) if encoding.gaps is None else encoding.gaps.owners[len(features) :]
+    names = enumerate((encoding.names[column] for column in marked), len(features))
+    return features + [Feature(f"{name} is missing", j) for j, name in names]
+
+
 def _are_many(rows: EncodedRows) -> bool:
-    """A row with a gap is predicted once for each way to fill it."""
+    """A row with a missing value is predicted once for each imputation."""
     return bool(np.where(np.isnan(rows.values).any(axis=1), N_IMPUTATIONS, 1).sum() > _MANY)

@@ -1,10 +1,11 @@
-"""Posteriors in two parts, between which a probit GP decides at each row."""
+"""Posteriors that rest on probit GPs: classes, hurdle models and mixtures of experts."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, owens_t
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.base import Marginals
@@ -12,7 +13,6 @@ from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.gated import GatedMixture, HurdleMarginals
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.core.quadrature import split_normal
-from deepwarp.predictive.events import chances, drawn_chance
 from deepwarp.predictive.posterior import (
     Ensemble,
     Function,
@@ -21,9 +21,49 @@ from deepwarp.predictive.posterior import (
     Sampler,
 )
 
-_PIECES, _FARTHEST = 49, 6.0  # the normals that stand for a log-normal, and in how many deviations
-_CLEAR = 3.0  # standard deviations
+Probit = Callable[[Floats], tuple[Floats, Floats]]
+
+PROBIT_NOISE = 0.15  # An event is f + noise > 0, so this variance sets the scale of f.
+_PIECES, _FARTHEST = 49, 6.0  # So many normals, out to so many deviations, stand for a log-normal.
+_CLEAR = 3.0  # A distribution so many standard deviations from a value hardly reaches it.
 _TINY = 1e-9
+
+
+def probit(gate: Ensemble) -> Probit:
+    """Return a map from rows to the mean and the variance of the event's probability."""
+    latents = [member.gp.latent() for member in gate.members]
+
+    def moments(x: Floats) -> tuple[Floats, Floats]:
+        each = [latent(x) for latent in latents]
+        mean, variance = np.hstack([f.mean for f in each]), np.hstack([f.variance for f in each])
+        p = ndtr(z := mean / np.sqrt(variance + PROBIT_NOISE))
+        square = p - 2 * owens_t(z, np.sqrt(PROBIT_NOISE / (PROBIT_NOISE + 2 * variance)))
+        overall = p @ gate.weights
+        spread = (np.maximum(square - p**2, 0) + (p - overall[:, None]) ** 2) @ gate.weights
+        return np.clip(overall, _TINY, 1 - _TINY), spread
+
+    return moments
+
+
+class OneVsRest(NamedTuple):
+    """A probit GP for each class or, of two classes, for the second."""
+
+    gates: tuple[Ensemble, ...]
+
+    def classifier(self, *, many: bool = False) -> Callable[[Floats], Floats]:
+        each = list(map(probit, self.gates))
+
+        def probabilities(x: Floats) -> Floats:
+            p = np.column_stack([gate(x)[0] for gate in each])
+            return np.hstack([1 - p, p]) if len(each) == 1 else p / p.sum(axis=1, keepdims=True)
+
+        return probabilities
+
+    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        raise TypeError("Classes have probabilities, and no distribution of a number.")
+
+    def sampler(self) -> Sampler:
+        raise TypeError("Classes have probabilities, and no functions to draw.")
 
 
 class Hurdle(NamedTuple):
@@ -32,11 +72,11 @@ class Hurdle(NamedTuple):
     gate: Ensemble
     rest: Ensemble
     value: float
-    side: int  # -1 or 1, as the value is the least or the most
-    leak: float = 0.0  # the probability that a draw of the rest beyond the value is not clipped
+    side: int  # It is -1 if the value is the least target, and 1 if it is the greatest.
+    leak: float = 0.0  # With this probability, a draw of the rest may cross the value.
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        gate, rest = chances(self.gate), self.rest.predictor(noise=True, many=many)
+        gate, rest = probit(self.gate), self.rest.predictor(noise=True, many=many)
 
         def observed(x: Floats) -> Marginals:
             return HurdleMarginals(rest(x), self.value, self.side, self.leak, *gate(x))
@@ -45,30 +85,30 @@ class Hurdle(NamedTuple):
 
     def sampler(self) -> Sampler:
         gate, rest = self.gate.sampler(), self.rest.sampler()
-        readings, function = self.rest.predictor(noise=True), self.rest.predictor(noise=False)
-        of_noise = Memoized(partial(self._clipped_noise, readings, function))
-        return lambda rng: partial(self._along, gate(rng), rest(rng), of_noise, rng.random())
+        observations, function = self.rest.predictor(noise=True), self.rest.predictor(noise=False)
+        of_noise = Memoized(partial(self._clipped_noise, observations, function))
+        return lambda rng: partial(self._evaluate, gate(rng), rest(rng), of_noise, rng.random())
 
     def _of_mean(self, observed: Predictor, x: Floats) -> Marginals:
-        """The function is the mean of new readings, and is skewed away from the point mass."""
+        """The function is the mean of new observations, and is skewed away from the point mass."""
         marginals, inner = observed(x), self.rest.members[0].posterior
         mean, variance = marginals.moments()[0], marginals.variance_parts()[0]
         if isinstance(inner, Hurdle):  # It is to stay clear of the other point mass too.
             variance = np.minimum(variance, ((inner.value - mean) / _CLEAR) ** 2)
-        value, endless = np.full(len(x), self.value), np.full(len(x), np.inf)
-        inside = marginals.moments((-endless, value) if self.side > 0 else (value, endless))[0]
+        value, infinite = np.full(len(x), self.value), np.full(len(x), np.inf)
+        inside = marginals.moments((-infinite, value) if self.side > 0 else (value, infinite))[0]
         return _shifted_log_normal(mean, variance, inside - value, -self.side)
 
-    def _clipped_noise(self, readings: Predictor, function: Predictor, x: Floats) -> Floats:
-        """What the rest's noise adds to its mean, since only one of its tails is clipped."""
+    def _clipped_noise(self, observations: Predictor, function: Predictor, x: Floats) -> Floats:
+        """Return what the rest's noise adds to its mean, since only one of its tails is clipped."""
         never = np.zeros(len(x))
         noisy, quiet = (
             HurdleMarginals(rest(x), self.value, self.side, self.leak, never, never).moments()[0]
-            for rest in (readings, function)
+            for rest in (observations, function)
         )
         return (noisy - quiet)[:, None]
 
-    def _along(
+    def _evaluate(
         self,
         gate: Function,
         rest: Function,
@@ -77,13 +117,13 @@ class Hurdle(NamedTuple):
         x: Floats,
         rng: np.random.Generator | None,
     ) -> Floats:
-        chance, others = drawn_chance(gate, x), rest(x, rng)
+        p, others = _probability(gate, x), rest(x, rng)
         levels = level if rng is None else rng.random(others.shape)
         clipped = (self.side * (others - self.value) > 0) & (levels >= self.leak)
         others = np.where(clipped, self.value, others)
         if rng is not None:
-            return np.where(rng.random(chance.shape) < chance, self.value, others)
-        return chance * self.value + (1 - chance) * (others + of_noise(x))
+            return np.where(rng.random(p.shape) < p, self.value, others)
+        return p * self.value + (1 - p) * (others + of_noise(x))
 
 
 class MixtureOfExperts(NamedTuple):
@@ -92,11 +132,11 @@ class MixtureOfExperts(NamedTuple):
     gate: Ensemble
     usual: Ensemble
     extreme: Ensemble
-    threshold: float  # between the usual targets and the extreme ones
-    side: int  # -1 or 1, as the extreme ones lie below or above it
+    threshold: float  # It lies between the usual targets and the extreme ones.
+    side: int  # It is -1 if the extreme ones lie below the threshold, and 1 if above.
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        gate = chances(self.gate)
+        gate = probit(self.gate)
         usual, extreme = (e.predictor(noise=True, many=many) for e in (self.usual, self.extreme))
 
         def observed(x: Floats) -> Marginals:
@@ -115,18 +155,23 @@ class MixtureOfExperts(NamedTuple):
         return lambda rng: partial(_switching, gate(rng), usual(rng), extreme(rng))
 
 
+def _probability(gate: Function, x: Floats) -> Floats:
+    """Return the event's probability along one drawn function."""
+    return ndtr(gate(x, None) / np.sqrt(PROBIT_NOISE))
+
+
 def _switching(
     gate: Function, usual: Function, extreme: Function, x: Floats, rng: np.random.Generator | None
 ) -> Floats:
-    chance = drawn_chance(gate, x)
-    share = chance if rng is None else rng.random(chance.shape) < chance
+    p = _probability(gate, x)
+    share = p if rng is None else rng.random(p.shape) < p
     return (1 - share) * usual(x, rng) + share * extreme(x, rng)
 
 
 def _shifted_log_normal(
     mean: Floats, variance: Floats, distance: Floats, side: int
 ) -> ContinuousMarginals:
-    """Of these moments. Its tail is on this `side`, and it ends at this `distance` on the other.
+    """Match these moments. The tail is on this `side`, and the end at this `distance` on the other.
 
     It is a mixture of narrow normals, since each row has an end of its own.
     """

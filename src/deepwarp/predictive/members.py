@@ -1,44 +1,40 @@
-"""The single models in a posterior, and what each predicted for the rows that it was not shown."""
+"""The single GPs in a composite posterior, and its predictions of left-out rows."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.predictive.borrowing import Borrowing
-from deepwarp.predictive.events import OneVsRest
-from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
 from deepwarp.predictive.posterior import (
     Ensemble,
+    Latent,
     Member,
     Posterior,
     Predictor,
     Sampler,
     SideBySide,
-    Single,
-    Source,
+    SingleGP,
 )
-from deepwarp.predictive.transformed import TransformedGP
 
 
 class Leaf(NamedTuple):
     member: Member
-    output: int | None = None  # or class, if it serves but one
-    within: tuple[
-        Hurdle | MixtureOfExperts | Borrowing, ...
-    ] = ()  # the posteriors that it is a part of
+    output: int | None = None  # This is the output or the class, if the GP serves only one.
+    within: tuple[Hurdle | MixtureOfExperts | Borrowing, ...] = ()
 
     @property
-    def gp(self) -> Single:
-        return cast(Single, self.member.posterior)
+    def gp(self) -> SingleGP:
+        return self.member.gp
 
     @property
     def is_deep(self) -> bool:
-        return self.gp.title not in ("exact GP", "neighbours GP")
+        return self.gp.is_deep
 
 
 def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
-    """Those of the usual targets: without any gate, expert of extremes, or auxiliary output."""
+    """Yield the GPs of the usual targets, and no gate, expert of extremes or auxiliary output."""
     for member in ensemble.members:
         match member.posterior:
             case (Hurdle(rest=part) | MixtureOfExperts(usual=part) | Borrowing(own=part)) as whole:
@@ -57,7 +53,7 @@ def has_left_out(ensemble: Ensemble) -> bool:
 
 
 def left_out(ensemble: Ensemble) -> Ensemble:
-    """The same model of each training row without that row. Its one input is the row's number."""
+    """Return a posterior that predicts each training row without it, given the row's number."""
     return Ensemble(tuple(m._replace(posterior=_left_out(m)) for m in ensemble.members))
 
 
@@ -78,21 +74,18 @@ def _left_out(member: Member) -> Posterior:
             "loo_dist needs a default model of at most 2,048 rows, or one with n_members=0 that "
             "keeps all its rows. Fit such a one, or use sklearn's cross_val_predict."
         )
-    return _Tabled(cast(Single, member.posterior), member.table)
+    return _LeftOutGP(member.gp, member.table)
 
 
-class _Tabled(NamedTuple):
-    gp: Single
+class _LeftOutGP(NamedTuple):
+    gp: SingleGP
     table: Floats
 
-    def source(self) -> Source:
+    def latent(self) -> Latent:
         return lambda numbers: LatentMoments.from_array(self.table[numbers[:, 0].astype(int)])
 
-    def chance(self, f: LatentMoments) -> tuple[Floats, Floats]:
-        return cast(TransformedGP, self.gp).chance(f)
-
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        return lambda numbers: self.gp.observed(self.source()(numbers), noise=noise)
+        return lambda numbers: self.gp.observe(self.latent()(numbers), noise=noise)
 
     def sampler(self) -> Sampler:
         raise TypeError("Rows that were each left out have no function in common.")

@@ -1,55 +1,67 @@
-"""What every way to fit leaves behind, and the two ways to put several together."""
+"""The contract of a posterior, and two ways to join several: as a mixture, and by output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar, final
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast, final
 
 import numpy as np
 
 from deepwarp.arrays import Floats, Matrices
+from deepwarp.core.kernels import Feature
+from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.marginals.base import Marginals, MultiOutputMarginals, mix
 from deepwarp.core.marginals.mixture import LatentMoments
 
 # All of these take scaled rows, and answer in the model's units.
 Predictor = Callable[[Floats], Marginals]
-Source = Callable[[Floats], LatentMoments]
-Function = Callable[[Floats, np.random.Generator | None], Floats]  # with a generator, and noise
+Latent = Callable[[Floats], LatentMoments]
+Function = Callable[[Floats, np.random.Generator | None], Floats]  # A generator adds the noise.
 Sampler = Callable[[np.random.Generator], Function]
-Answer = TypeVar("Answer")
+Value = TypeVar("Value")
 
 
 class Posterior(Protocol):
     """Each method does once what all later calls share, such as a factorisation."""
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        """Each row's own distribution. For `many` rows, it may be worth compiling."""
+        """Return a map to each row's distribution. For `many` rows, it may be compiled."""
 
     def sampler(self) -> Sampler:
-        """Whole functions, whose values are (rows, outputs)."""
+        """Return a source of whole functions, whose values are (rows, outputs)."""
 
 
-class Single(Posterior, Protocol):
-    """One model, which gives normals for its last GP and puts them under a likelihood."""
+class SingleGP(Posterior, Protocol):
+    """One GP, which gives the moments of its last layer and puts them under a likelihood."""
 
     @property
-    def title(self) -> str: ...
+    def is_deep(self) -> bool:
+        """Whether it was trained on the bound of the 2023 paper, whatever its number of layers."""
 
     @property
     def is_noise_free(self) -> bool: ...
 
-    def described(self) -> dict[str, object]:
-        """Its columns of `members_`."""
+    @property
+    def likelihood(self) -> Likelihood: ...
 
-    def source(self, *, many: bool = False) -> Source: ...
+    def describe(self, features: Sequence[Feature] = ()) -> dict[str, object]:
+        """Return its columns of `members_`, where `features` are its inputs."""
 
-    def observed(self, f: LatentMoments, *, noise: bool) -> Marginals: ...
+    def latent(self, *, many: bool = False) -> Latent: ...
+
+    def observe(self, f: LatentMoments, *, noise: bool) -> Marginals:
+        """Return the distribution of new observations, or without `noise` of their mean."""
 
 
 class Member(NamedTuple):
     posterior: Posterior
     weight: float
-    left_out: float | None = None  # its log density of a new row, if the weight rests on that
-    table: Matrices | None = None  # packed components at each training row, without that row
+    left_out: float | None = None  # This is its mean log density of a left-out row.
+    table: Matrices | None = None  # These are its `LatentMoments` at each row that is left out.
+
+    @property
+    def gp(self) -> SingleGP:
+        """The posterior of a member that is known to be no composite."""
+        return cast(SingleGP, self.posterior)
 
 
 class Ensemble(NamedTuple):
@@ -67,14 +79,14 @@ class Ensemble(NamedTuple):
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         each = [member.posterior.predictor(noise=noise, many=many) for member in self.members]
-        return partial(_blended, each, self.weights)
+        return partial(_mixture, each, self.weights)
 
     def sampler(self) -> Sampler:
         each = [member.posterior.sampler() for member in self.members]
         return lambda rng: each[rng.choice(len(each), p=self.weights)](rng)
 
     def functions(self, count: int, rng: np.random.Generator) -> list[Function]:
-        """Each member gets its share of them, to within one."""
+        """Draw by systematic sampling, so that each member gets its share to within one."""
         places = rng.permutation(np.arange(count) + rng.uniform()) / count
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], places)
         samplers = {m: self.members[m].posterior.sampler() for m in set(chosen)}
@@ -97,20 +109,20 @@ class SideBySide(NamedTuple):
 
 
 @final
-class Memoized(Generic[Answer]):
-    """It keeps its last answer, since all drawn functions are asked for the same rows in turn."""
+class Memoized(Generic[Value]):
+    """It keeps its last value, since all drawn functions are asked for the same rows in turn."""
 
-    def __init__(self, work: Callable[[Floats], Answer]) -> None:
+    def __init__(self, work: Callable[[Floats], Value]) -> None:
         self._work = work
-        self._last: tuple[Floats, Answer] | None = None
+        self._last: tuple[Floats, Value] | None = None
 
-    def __call__(self, x: Floats) -> Answer:
+    def __call__(self, x: Floats) -> Value:
         if (last := self._last) is None or not np.array_equal(last[0], x):
             self._last = last = x.copy(), self._work(x)
         return last[1]
 
 
-def _blended(predictors: list[Predictor], weights: Floats, x: Floats) -> Marginals:
+def _mixture(predictors: list[Predictor], weights: Floats, x: Floats) -> Marginals:
     return mix([predictor(x) for predictor in predictors], weights)
 
 

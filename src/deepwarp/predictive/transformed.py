@@ -1,202 +1,193 @@
 """The posterior of an exact transformed GP. It needs NumPy alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import final
+from typing import ClassVar, final
 
 import numpy as np
-from scipy.special import ndtr, owens_t
 
 from deepwarp.arrays import Floats, Ints
-from deepwarp.core.flows.monotone import apply
-from deepwarp.core.flows.targets import Standardised
-from deepwarp.core.marginals.families import ContinuousMarginals, CountMarginals, draw_counts
+from deepwarp.core.flows.inputs import warp_features
+from deepwarp.core.flows.targets import Log, PowerWarp, Standardised, warped
+from deepwarp.core.kernels import Feature
+from deepwarp.core.likelihoods import Likelihood
+from deepwarp.core.marginals.base import CompoundMarginals
+from deepwarp.core.marginals.families import draw_counts
 from deepwarp.core.marginals.mixture import LatentMoments, Mixture, Noise
-from deepwarp.models.exact.extrapolation import RangePrior
-from deepwarp.models.exact.posterior import Conditioned, Exact, Local
-from deepwarp.models.exact.spread import Outliers
-from deepwarp.models.exact.warps import Log, PowerWarp
-from deepwarp.models.neighbours.posterior import Nearby
-from deepwarp.predictive.posterior import Function, Memoized, Predictor, Sampler, Source
+from deepwarp.models.exact.calibration import Outliers, RangePrior
+from deepwarp.models.exact.posterior import DensePosterior, ExactModel, Prediction
+from deepwarp.models.neighbours.posterior import VecchiaPosterior
+from deepwarp.predictive.posterior import Function, Latent, Memoized, Predictor, Sampler
 from deepwarp.runtime import memory
 from deepwarp.runtime.backend import on_numpy
 
-_PIECE = 512  # rows at a time
-_SHEAF = 64  # functions that are drawn and worked out together
-_UNTIED = 0.25  # a variance of f, from which on the rows say nothing of how small the errors are
+_BLOCK_ROWS = 512
+_BATCH = 64  # So many functions are drawn and evaluated together.
+_FAR_VARIANCE = 0.25  # At this variance of f, the rows no longer show that the errors are small.
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class TransformedGP:
-    """target(y) = f + noise or, of `counts`, their log rate is the inverse of that."""
+    """z = f + noise, which the likelihood takes once `target` has been undone."""
 
-    model: Exact
+    is_deep: ClassVar[bool] = False
+
+    model: ExactModel
     target: Standardised
-    noise: float  # the variance of a new reading, in the units of f
-    counts: bool
-    range_prior: RangePrior | None = None  # under a warp or a link that could run away
-    outliers: Outliers | None = None  # if they lie on one side, and so move the mean
-
-    @property
-    def title(self) -> str:
-        return "exact GP" if self.model.shared is None else "neighbours GP"
+    noise: float  # This is the noise variance of a new observation, in the units of f.
+    likelihood: Likelihood
+    range_prior: RangePrior | None = None  # It restrains a warp or a link that could run away.
+    outliers: Outliers | None = None  # These are a part of the noise, unless they are mistakes.
 
     @property
     def is_noise_free(self) -> bool:
-        return self.noise == 0 and not self.counts
+        return self.noise == 0 and not self.likelihood.is_discrete
 
-    def described(self) -> dict[str, object]:
+    def describe(self, features: Sequence[Feature] = ()) -> dict[str, object]:
         warp, flows = self.target.warp, self.model.flows
         named = warp.title if isinstance(warp, PowerWarp) else "as given"
         return {
+            "model": "exact GP" if self.model.vecchia is None else "neighbours GP",
             "n_layers": 1,
-            "kernel": {"rbf": "RBF", "matern52": "Matern52"}[self.model.kernel.smoothness],
-            "inputs": ", ".join(type(flow).__name__.lower() for flow in flows) or "plain",
+            "kernel": self._describe_kernel(features),
+            "inputs": ", ".join(flow.title for flow in flows) or "plain",
             "target": "plain" if warp is None else named,
         }
 
-    def source(self, *, many: bool = False) -> Source:
-        return partial(_components, self._conditioned)
+    def latent(self, *, many: bool = False) -> Latent:
+        posterior = self._posterior
 
-    def observed(self, f: LatentMoments, *, noise: bool) -> ContinuousMarginals | CountMarginals:
-        """Without `noise`, the distribution of the mean of new readings."""
-        (warp, centre, scale), spread = self.target, self.model.spread
-        mean, variance = f.mean, f.variance * _of_function(f.variance, f.log_scale[0])
+        @on_numpy()
+        def moments(x: Floats) -> LatentMoments:
+            blocks = (x[start : start + _BLOCK_ROWS] for start in range(0, len(x), _BLOCK_ROWS))
+            each = [self._moments(posterior.predict(block)).to_array() for block in blocks]
+            return LatentMoments.from_array(np.concatenate(each))
+
+        return moments
+
+    def observe(self, f: LatentMoments, *, noise: bool) -> CompoundMarginals:
+        (warp, centre, scale), (*_, scales, weights, _) = self.target, self.model.calibration
+        mean, log_factor = f.mean, f.log_scale[0]
+        # Far from the rows, the calibration may widen the variance of f but not narrow it.
+        nearness = 1 - np.minimum(f.variance / _FAR_VARIANCE, 1)
+        variance = f.variance * np.exp(np.maximum(log_factor, log_factor * nearness))
         if self.range_prior is not None:
-            mean, variance = self.range_prior.limited(mean, variance)
-        variance = variance * spread.scales
-        factor = np.exp(f.log_scale[0]) * spread.scales if self.model.learns_noise else 1.0
-        added = np.broadcast_to(self.noise * factor, variance.shape)
+            mean, variance = self.range_prior.shrink(mean, variance)
+        variance = variance * scales
+        factor = np.exp(log_factor) * scales if self.model.learns_noise else 1.0
+        of_noise = np.broadcast_to(self.noise * factor, variance.shape)
         if self.range_prior is not None:
-            narrowing = np.minimum(self.range_prior.max_variance / (variance + added), 1)
-            variance, added = narrowing * variance, narrowing * added
-        std, added = scale * np.sqrt(variance), scale**2 * added
-        latent = Mixture(spread.shares, centre + scale * mean + 0 * std, std)
-        if self.counts:
-            latent, added = latent._replace(loc=latent.loc + added / 2), np.expm1(added)
-        each = Noise(added[..., None], np.ones(1))
-        if self.counts:
-            return (
-                CountMarginals(latent, each) if noise else ContinuousMarginals(latent, None, Log())
-            )
+            narrowing = np.minimum(self.range_prior.max_variance / (variance + of_noise), 1)
+            variance, of_noise = narrowing * variance, narrowing * of_noise
+        std, of_noise = scale * np.sqrt(variance), scale**2 * of_noise
+        added = Noise(of_noise[..., None], np.ones(1))
         if self.outliers is not None:
             share, offset, wide = self.outliers
-            variances = np.stack(np.broadcast_arrays(added, scale**2 * wide), axis=-1)
-            each = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
-        readings = ContinuousMarginals(latent, each if self.noise else None, warp)
-        return readings if noise else readings.without_noise()
-
-    def chance(self, f: LatentMoments) -> tuple[Floats, Floats]:
-        """That a reading lies above 0, and the variance of that chance."""
-        mean, variance = f.mean[:, 0], f.variance[:, 0]
-        p = ndtr(z := mean / np.sqrt(variance + self.noise))
-        twice = p - 2 * owens_t(z, np.sqrt(self.noise / (self.noise + 2 * variance)))
-        return p, np.maximum(twice - p**2, 0)
+            variances = np.stack(np.broadcast_arrays(of_noise, scale**2 * wide), axis=-1)
+            added = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
+        latent = Mixture(weights, centre + scale * mean + 0 * std, std)
+        return self.likelihood.observe(latent, added if self.noise else None, warp, noisy=noise)
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        source = self.source()
-        return lambda x: self.observed(source(x), noise=noise)
+        latent = self.latent()
+        return lambda x: self.observe(latent(x), noise=noise)
 
     def sampler(self) -> Sampler:
-        conditioned, shares = self._conditioned, self.model.spread.shares
-        at, unused = Memoized(partial(_AtRows, self, conditioned)), list[Function]()
+        posterior, weights = self._posterior, self.model.calibration.weights
+        at, unused = Memoized(partial(_SharedMoments, self)), list[Function]()
 
         def function(rng: np.random.Generator) -> Function:
             if not unused:
                 with on_numpy():
-                    deviations = conditioned.deviations(_SHEAF, rng)
-                components = rng.choice(len(shares), _SHEAF, p=shares)
-                sheaf = Memoized(lambda x: _Sheaf(at(x), deviations, components))
-                unused.extend(partial(_along, sheaf, place) for place in range(_SHEAF))
+                    deviations = posterior.sample(_BATCH, rng)
+                components = rng.choice(len(weights), _BATCH, p=weights)
+                batch = Memoized(lambda x: _FunctionBatch(at(x), deviations, components))
+                unused.extend(partial(_evaluate, batch, index) for index in range(_BATCH))
             return unused.pop()
 
         return function
 
+    @on_numpy()
+    def _describe_kernel(self, features: Sequence[Feature]) -> str:
+        warped_features = warp_features(self.model.flows, list(features)) if features else None
+        return self.model.covariance.describe(warped_features)
+
+    def _moments(self, at: Prediction) -> LatentMoments:
+        factor = self.model.variance_factor(at.x, at.mean, variance := at.total_variance)
+        return LatentMoments(
+            at.mean[:, None], variance[:, None], None, (np.log(factor)[:, None], 0.0)
+        )
+
     @cached_property
-    def _conditioned(self) -> Conditioned | Nearby:
-        if self.model.shared is not None:
-            with on_numpy():
-                return Nearby(self.model, self.model.shared)
-        need = memory.Requirement(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
-        memory.require([need], what="This model's predictions need")
+    def _posterior(self) -> DensePosterior | VecchiaPosterior:
+        if self.model.vecchia is None:
+            need = memory.Requirement(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
+            memory.require([need], what="This model's predictions need")
         with on_numpy():
-            return Conditioned(self.model)
+            beta = self.model.vecchia
+            return (
+                DensePosterior(self.model) if beta is None else VecchiaPosterior(self.model, beta)
+            )
 
 
 @final
-class _AtRows:
-    """What all drawn functions share at the same rows."""
+class _SharedMoments:
+    """What all drawn functions have in common at the same rows."""
 
-    def __init__(self, gp: TransformedGP, conditioned: Conditioned | Nearby, x: Floats) -> None:
-        with on_numpy():
-            self.gp, self.local = gp, conditioned.at(x)
-
-    @cached_property
-    def of_function(self) -> ContinuousMarginals | CountMarginals:
-        return self.gp.observed(_normals(self.local), noise=False)
+    @on_numpy()
+    def __init__(self, gp: TransformedGP, x: Floats) -> None:
+        self.gp, self.prediction = gp, gp._posterior.predict(x)
+        self._f = gp._moments(self.prediction)
 
     @cached_property
-    def of_readings(self) -> ContinuousMarginals | CountMarginals:
-        return self.gp.observed(_normals(self.local), noise=True)
+    def of_mean(self) -> CompoundMarginals:
+        return self.gp.observe(self._f, noise=False)
+
+    @cached_property
+    def of_observations(self) -> CompoundMarginals:
+        return self.gp.observe(self._f, noise=True)
 
 
 @final
-class _Sheaf:
-    """Drawn functions at the same rows. Each follows one component of the mixture."""
+class _FunctionBatch:
+    """Drawn functions at the same rows. Each follows one component of the scale mixture."""
 
+    @on_numpy()
     def __init__(
-        self, rows: _AtRows, deviations: Callable[[Local], Floats], components: Ints
+        self, shared: _SharedMoments, deviations: Callable[[Prediction], Floats], components: Ints
     ) -> None:
-        self._rows, self._components = rows, components
-        with on_numpy():
-            self._scores = deviations(rows.local).T / np.sqrt(rows.local.total)
+        self._shared, self._components = shared, components
+        self._scores = deviations(shared.prediction).T / np.sqrt(shared.prediction.total_variance)
 
     @cached_property
-    def functions(self) -> Floats:
-        """(functions, rows): the mean of new readings."""
-        gp, (_, loc, scale, _) = self._rows.gp, self._rows.of_function.latent
+    def means(self) -> Floats:
+        """The mean of new observations along each function, as (functions, rows)."""
+        gp, (_, loc, scale, _) = self._shared.gp, self._shared.of_mean.latent
         z = loc.T[self._components] + scale.T[self._components] * self._scores
-        warp = Log() if gp.counts else gp.target.warp
-        return z if warp is None else apply(warp, z, "inverse")
+        return warped(Log() if gp.likelihood.is_discrete else gp.target.warp, z, "inverse")
 
-    def readings(self, place: int, rng: np.random.Generator) -> Floats:
-        gp, readings = self._rows.gp, self._rows.of_readings
-        (shares, loc, scale, _), noise = readings.latent, readings.noise
+    def observations(self, index: int, rng: np.random.Generator) -> Floats:
+        gp, marginals = self._shared.gp, self._shared.of_observations
+        (weights, loc, scale, _), noise = marginals.latent, marginals.noise
         if noise is None:
-            return self.functions[place].copy()
-        component, score = self._components[place], self._scores[place]
-        sizes, kinds = (rng.choice(len(p), len(score), p=p) for p in (shares, noise.weight))
+            return self.means[index].copy()
+        component, score = self._components[index], self._scores[index]
+        sizes, kinds = (rng.choice(len(p), len(score), p=p) for p in (weights, noise.weight))
         variance = noise.variance[np.arange(len(score)), sizes, kinds]
-        if gp.counts:
-            return draw_counts(self.functions[place], variance, rng)
+        if gp.likelihood.is_discrete:
+            return draw_counts(self.means[index], variance, rng)
         z = loc[:, component] + scale[:, component] * score
         z += rng.normal(noise.means[kinds], np.sqrt(variance))
-        return z if (warp := gp.target.warp) is None else apply(warp, z, "inverse")
+        return warped(gp.target.warp, z, "inverse")
 
 
-def _along(
-    sheaf: Callable[[Floats], _Sheaf], place: int, x: Floats, rng: np.random.Generator | None
+def _evaluate(
+    batch: Callable[[Floats], _FunctionBatch],
+    index: int,
+    x: Floats,
+    rng: np.random.Generator | None,
 ) -> Floats:
-    drawn = sheaf(x)
-    return (drawn.functions[place].copy() if rng is None else drawn.readings(place, rng))[:, None]
-
-
-def _normals(local: Local) -> LatentMoments:
-    log_factor = np.log(local.factor)[:, None]
-    return LatentMoments(local.mean[:, None], local.total[:, None], None, (log_factor, 0.0))
-
-
-def _components(conditioned: Conditioned | Nearby, x: Floats) -> LatentMoments:
-    with on_numpy():
-        starts = range(0, len(x), _PIECE)
-        pieces = [
-            _normals(conditioned.at(x[start : start + _PIECE])).to_array() for start in starts
-        ]
-    return LatentMoments.from_array(np.concatenate(pieces))
-
-
-def _of_function(variance: Floats, log_factor: Floats) -> Floats:
-    """The factor on the variance of f. Far from the rows, it narrows nothing."""
-    return np.exp(np.maximum(log_factor, log_factor * (1 - np.minimum(variance / _UNTIED, 1))))
+    drawn = batch(x)
+    return (drawn.means[index].copy() if rng is None else drawn.observations(index, rng))[:, None]

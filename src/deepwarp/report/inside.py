@@ -145,7 +145,7 @@ def _span(values: Floats, count: int) -> Floats:
 
 
 def _describe_warps(leaf: Leaf) -> str:
-    described = leaf.gp.described()
+    described = leaf.gp.describe()
     each = {"x": described["inputs"], "y": described["target"]}
     return ", ".join(f"{warp} {of}" for of, warp in each.items() if warp != "plain") or "no warp"
 

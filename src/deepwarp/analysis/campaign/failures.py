@@ -14,16 +14,15 @@ from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.space.constraints import Constraint
 from deepwarp.arrays import Floats
 from deepwarp.predictive.borrowing import Borrowing
-from deepwarp.predictive.events import Chances, chances
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, Probit, probit
 from deepwarp.predictive.posterior import Ensemble, SideBySide
 from deepwarp.predictive.transformed import TransformedGP
 
 
 def without_failures(
     fitted: Fitted, results: Sequence[str], goals: Sequence[Goal], limits: Sequence[Constraint]
-) -> tuple[Fitted, list[Chances]]:
+) -> tuple[Fitted, list[Probit]]:
     """The model of the other runs, and each kind of failure's probability at scaled rows."""
 
     def fails(output: int, scaled: float, side: int) -> bool:
@@ -45,7 +44,7 @@ def without_failures(
 
 def _split(
     ensemble: Ensemble, fails: Callable[[float, int], bool]
-) -> tuple[Ensemble, list[Chances]]:
+) -> tuple[Ensemble, list[Probit]]:
     """`fails` takes a scaled value, and the side of the usual targets on which it lies."""
     match part := ensemble.members[0].posterior:
         case Hurdle(gate, rest, value, side):
@@ -61,8 +60,8 @@ def _split(
             return Ensemble.of_one(part._replace(own=rest)), gates
         case _:
             return ensemble, []
-    return (rest, [chances(gate), *gates]) if fails(value, side) else (kept, gates)
+    return (rest, [probit(gate), *gates]) if fails(value, side) else (kept, gates)
 
 
-def _after(inputs: Callable[[Floats], Floats], gate: Chances, x: Floats) -> tuple[Floats, Floats]:
+def _after(inputs: Callable[[Floats], Floats], gate: Probit, x: Floats) -> tuple[Floats, Floats]:
     return gate(inputs(x))

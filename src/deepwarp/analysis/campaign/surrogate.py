@@ -15,11 +15,11 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.estimators.supervised import Supervised, fitted_of
-from deepwarp.inference.exact.wary import wary
+from deepwarp.inference.exact.optimisation_prior import with_optimisation_prior
 from deepwarp.predictive.distribution import mean_and_std
-from deepwarp.predictive.events import Chances
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.functions import Drawn
+from deepwarp.predictive.hurdles import Probit
 
 _N_DRAWS, _N_DEEP_DRAWS = 512, 128
 
@@ -73,7 +73,7 @@ class ResponseModel(NamedTuple):
         signs = [directions.get(name, 0) for name in self.results]
         spans = np.zeros(len(self.fitted.encoding.names))
         spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
-        return wary(self.fitted, spans, _log_columns(space), signs)
+        return with_optimisation_prior(self.fitted, spans, _log_columns(space), signs)
 
     def query(self, values: Floats) -> ModelRows:
         own, level_hash = _with_descriptors(values, self.descriptors), np.zeros(len(values), int)
@@ -129,7 +129,7 @@ class Surrogate:
         """If a space is `searched` for an optimum, the draws come from the optimisation prior."""
         self._models, self._failure_model = models, failure_model
         self.n_draws = _N_DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _N_DRAWS
-        self._functions, self._gates = list[Drawn](), list[tuple[ResponseModel, Chances]]()
+        self._functions, self._gates = list[Drawn](), list[tuple[ResponseModel, Probit]]()
         for model in models:
             fitted = model.with_optimisation_prior(searched, goals) if searched else model.fitted
             fitted, gates = without_failures(fitted, model.results, goals, limits)

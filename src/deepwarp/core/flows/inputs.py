@@ -1,48 +1,64 @@
-"""Flows on the inputs. Each takes scaled rows, and gives rows of about unit variance."""
+"""Fixed maps of the inputs. Each takes scaled rows, and gives rows of about unit variance.
+
+`features` says what each input has become, so that lengthscales can be shared and reported.
+"""
 
 from collections.abc import Iterable
-from typing import NamedTuple, cast
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Indices, Ints, Matrix, Vector
+from deepwarp.core.kernels import Feature
 
-_KNOTS = 17
-_MOST_COMPONENTS, _WHITENING = 24, 0.45  # the second is a power of the variance
+Features = list[Feature]
+
+_KNOTS = 17  # So few keep the rank warp from following chance gaps between values.
+_MOST_COMPONENTS = 24
+_WHITENING = 0.45  # Just short of full whitening, the leading components still count for more.
 
 
-class Logged(NamedTuple):
+class LogWarp(NamedTuple):
     """asinh((x - origin) / width): the logarithm, but finite at and below the `origin`."""
 
-    columns: Ints
-    origin: Floats
-    width: Floats
-    centre: Floats
-    scale: Floats
+    columns: Indices
+    origin: Vector
+    width: Vector
+    centre: Vector
+    scale: Vector
 
     @classmethod
-    def of(cls, x: Floats, columns: Ints, origin: Floats) -> "Logged":
+    def of(cls, x: Floats, columns: Ints, origin: Floats) -> "LogWarp":
         """`origin` is where each input's zero lies."""
         values = x[:, columns] - origin[columns]
-        width = np.array([_width(column) for column in values.T])
+        width = np.array([_linear_width(column) for column in values.T])
         logs = np.arcsinh(values / width)
-        return cls(columns, origin[columns], width, logs.mean(axis=0), _spread(logs))
+        scale = np.where((std := logs.std(axis=0)) > 1e-9, std, 1.0)
+        return cls(columns, origin[columns], width, logs.mean(axis=0), scale)
+
+    @property
+    def title(self) -> str:
+        return "logged"
 
     def __call__(self, x: Floats) -> Floats:
         logs = np.arcsinh((x[:, self.columns] - self.origin) / self.width)
-        return _with(x, self.columns, (logs - self.centre) / self.scale)
+        return _with_columns(x, self.columns, (logs - self.centre) / self.scale)
+
+    def features(self, before: Features) -> Features:
+        return _relabelled(before, self.columns, "log", self.scale)
 
 
-class Ranked(NamedTuple):
-    """The normal score of a value's rank, in straight pieces. Past the `knots` the slope is 1."""
+class RankWarp(NamedTuple):
+    """The normal score of a value's rank, piecewise linear. Past the `knots` its slope is 1."""
 
-    columns: Ints
-    knots: Floats  # (columns, knots)
-    scores: Floats
+    columns: Indices
+    knots: Matrix  # (columns, knots)
+    scores: Matrix
 
     @classmethod
-    def of(cls, x: Floats, columns: Ints) -> "Ranked":
+    def of(cls, x: Floats, columns: Ints) -> "RankWarp":
         ordered = np.sort(x[:, columns].T, axis=1)
         knots = ordered[:, np.linspace(0, len(x) - 1, _KNOTS).round().astype(int)]
         ranks = [
@@ -51,65 +67,89 @@ class Ranked(NamedTuple):
         ]
         return cls(columns, knots, ndtri((np.array(ranks) + 1) / (2 * len(x) + 2)))
 
+    @property
+    def title(self) -> str:
+        return "ranked"
+
     def __call__(self, x: Floats) -> Floats:
-        each = [
-            np.interp(values, knots, scores) + values - np.clip(values, knots[0], knots[-1])
-            for values, knots, scores in zip(
-                x.T[self.columns], self.knots, self.scores, strict=True
-            )
-        ]
-        return _with(x, self.columns, np.transpose(each))
+        columns = zip(x.T[self.columns], self.knots, self.scores, strict=True)
+        scores = [np.interp(v, k, s) + v - np.clip(v, k[0], k[-1]) for v, k, s in columns]
+        return _with_columns(x, self.columns, np.transpose(scores))
+
+    def features(self, before: Features) -> Features:
+        return _relabelled(before, self.columns, "rank", np.ones(len(self.columns)))
 
 
-class Rotated(NamedTuple):
-    """The leading principal components, nearly whitened. They follow the other inputs."""
+class PrincipalComponents(NamedTuple):
+    """The other inputs, followed by the leading principal components of these `columns`."""
 
-    columns: Ints
-    directions: Floats  # (columns, components)
+    columns: Indices
+    directions: Matrix  # (columns, components)
 
     @classmethod
-    def of(cls, x: Floats, columns: Ints) -> "Rotated":
+    def of(cls, x: Floats, columns: Ints) -> "PrincipalComponents":
         _, sizes, directions = np.linalg.svd(x[:, columns], full_matrices=False)
         count = min(np.count_nonzero(sizes > 1e-6 * sizes[0]), _MOST_COMPONENTS, len(x) // 3)
         variances = sizes[:count] ** 2 / len(x)
         scale = variances**-_WHITENING
         return cls(columns, directions[:count].T * scale / np.sqrt(np.mean(variances * scale**2)))
 
+    @property
+    def title(self) -> str:
+        return "rotated"
+
     def __call__(self, x: Floats) -> Floats:
         return np.hstack([np.delete(x, self.columns, axis=1), x[:, self.columns] @ self.directions])
 
+    def features(self, before: Features) -> Features:
+        rotated, new = set(self.columns), next_group(before)
+        components = (Feature(f"PC{k + 1}", new + k) for k in range(self.directions.shape[1]))
+        return [*(own for j, own in enumerate(before) if j not in rotated), *components]
 
-class Cycled(NamedTuple):
-    """The inputs, and after them the point on a circle that one of them goes round."""
+
+class PeriodicFeatures(NamedTuple):
+    """The inputs, followed by the cosine and sine of one of them."""
 
     column: int
-    frequency: float  # in radians
+    frequency: float  # It is in radians.
 
-    def is_near(self, other: object) -> bool:
-        same = isinstance(other, Cycled) and other.column == self.column
-        return same and abs(cast(Cycled, other).frequency - self.frequency) < 0.5
+    @property
+    def title(self) -> str:
+        return "cycled"
 
     def __call__(self, x: Floats) -> Floats:
         angle = self.frequency * x[:, self.column]
         return np.column_stack([x, np.sqrt(2) * np.cos(angle), np.sqrt(2) * np.sin(angle)])
 
+    def features(self, before: Features) -> Features:
+        label, _, unit, _ = before[self.column]
+        period = 2 * np.pi / self.frequency * unit
+        return [*before, *[Feature(f"{label} with period {period:.4g}", next_group(before))] * 2]
 
-class Embedded(NamedTuple):
-    """A category of many levels, each at a place of its own, so that all lie about as far apart.
 
-    Of its features, the first become that place and the last the level's number over the count.
-    Those between, the levels' mean targets, become 0: other rows' means hold a row's own target.
+class LevelEmbedding(NamedTuple):
+    """A category of many levels, each at a random point, so that all lie about as far apart.
+
+    Of its inputs, the first become that point, and the last becomes the level's number over the
+    count. Those between hold the levels' mean targets. They become 0, since the mean of a level
+    would give a left-out row's target away.
     """
 
-    columns: Ints
-    origin: float  # of the number, and its step
+    columns: Indices
+    origin: float  # The scaled input of a level's number is origin + step * number.
     step: float
-    places: Floats  # (levels, dimensions)
+    places: Matrix  # (levels, dimensions)
 
     @classmethod
-    def of(cls, columns: Ints, origin: float, step: float, shape: tuple[int, int]) -> "Embedded":
+    def of(
+        cls, columns: Ints, origin: float, step: float, shape: tuple[int, int]
+    ) -> "LevelEmbedding":
         places = np.random.default_rng(columns[0]).standard_normal(shape)
         return cls(columns, origin, step, 2 * places / np.linalg.norm(places, axis=1)[:, None])
+
+    @property
+    def title(self) -> str:
+        return "embedded"
 
     def __call__(self, x: Floats) -> Floats:
         number, (count, size) = (
@@ -117,51 +157,71 @@ class Embedded(NamedTuple):
             self.places.shape,
         )
         level = np.clip(np.rint(number), 0, count - 1).astype(int)
-        known = np.abs(number - level) < 1e-3  # a gap is filled with a mean of numbers
+        known = np.abs(number - level) < 1e-3  # A missing cell is imputed by a mean of numbers.
         values = np.zeros((len(x), len(self.columns)))
         values[:, :size] = self.places[level] * known[:, None]
-        for new in np.unique(np.rint(number[number > count - 0.5])):  # a level that no row had
-            place = np.random.default_rng([self.columns[0], int(new)]).standard_normal(size)
-            values[np.rint(number) == new, :size] = 2 * place / np.linalg.norm(place)
+        for unseen in np.unique(np.rint(number[number > count - 0.5])):
+            place = np.random.default_rng([self.columns[0], int(unseen)]).standard_normal(size)
+            values[np.rint(number) == unseen, :size] = 2 * place / np.linalg.norm(place)
         values[:, -1] = np.where(known, level, -1) / count
-        return _with(x, self.columns, values)
+        return _with_columns(x, self.columns, values)
+
+    def features(self, before: Features) -> Features:
+        last, count = self.columns[-1], len(self.places)
+        return [own._replace(n_levels=count) if j == last else own for j, own in enumerate(before)]
 
 
-class WithIndicator(NamedTuple):
-    """The inputs, and after them an indicator that any of these `columns` has its value."""
+class Indicator(NamedTuple):
+    """The inputs, followed by an indicator that any of these `columns` has its value."""
 
-    columns: Ints
-    values: Floats
+    columns: Indices
+    values: Vector
+
+    @property
+    def title(self) -> str:
+        return "with an indicator"
 
     def __call__(self, x: Floats) -> Floats:
         matches = np.abs(x[:, self.columns] - self.values) < 1e-6  # This allows for float32.
         return np.column_stack([x, 2.0 * matches.any(axis=1)])
 
-
-InputFlow = Logged | Ranked | Rotated | Cycled | Embedded | WithIndicator
-
-
-def through(flows: Iterable[InputFlow], x: Floats) -> Floats:
-    for flow in flows:
-        x = flow(x)
-    return x
+    def features(self, before: Features) -> Features:
+        return [*before, Feature("control", next_group(before))]
 
 
-def _width(values: Floats) -> float:
-    """Well below the least of positive values. Otherwise among the small ones, so zero is near."""
+InputFlow = LogWarp | RankWarp | PrincipalComponents | PeriodicFeatures | LevelEmbedding | Indicator
+
+
+def warp_inputs(flows: Iterable[InputFlow], x: Floats) -> Floats:
+    return reduce(lambda rows, flow: flow(rows), flows, x)
+
+
+def warp_features(flows: Iterable[InputFlow], features: Features) -> Features:
+    return reduce(lambda before, flow: flow.features(before), flows, features)
+
+
+def next_group(features: Features) -> int:
+    return 1 + max(feature.group for feature in features)
+
+
+def _linear_width(values: Floats) -> float:
+    """Lie well below the least of positive values. Otherwise lie among the small ones."""
     sizes = np.abs(values)
-    if not (apart := sizes > 1e-12 * sizes.max()).any():
+    if not (nonzero := sizes > 1e-12 * sizes.max()).any():
         return 1.0
-    if (apart & (values > 0)).all():
+    if (nonzero & (values > 0)).all():
         return float(values.min() / 8)
-    return float(np.quantile(sizes[apart], 0.1 if (values[apart] > 0).all() else 0.5))
+    return float(np.quantile(sizes[nonzero], 0.1 if (values[nonzero] > 0).all() else 0.5))
 
 
-def _spread(values: Floats) -> Floats:
-    return np.where((std := values.std(axis=0)) > 1e-9, std, 1.0)
+def _relabelled(before: Features, columns: Ints, function: str, units: Floats) -> Features:
+    after = list(before)
+    for j, unit in zip(columns, units, strict=True):
+        after[j] = before[j]._replace(label=f"{function}({before[j].label})", unit=float(unit))
+    return after
 
 
-def _with(x: Floats, columns: Ints, values: Floats) -> Floats:
+def _with_columns(x: Floats, columns: Ints, values: Floats) -> Floats:
     x = x.copy()
     x[:, columns] = values
     return x

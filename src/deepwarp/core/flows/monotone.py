@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Index, Tensor
-from deepwarp.core.trees import mapped
+from deepwarp.core.parameters import tree_map
 from deepwarp.runtime.backend import is_on_numpy, on_numpy, runs_on_numpy, xp
 
 _CHUNK = 4096
@@ -35,7 +35,7 @@ def apply(flow: Increasing, values: ArrayLike, method: str = "__call__", axes: i
         return _apply_compiled(flow, values, method, axes)
     spare = (1,) * (values.ndim - axes)
     if axes:
-        flow = mapped(lambda a: a.reshape(*a.shape[:axes], *spare, *a.shape[axes:]), flow)
+        flow = tree_map(lambda a: a.reshape(*a.shape[:axes], *spare, *a.shape[axes:]), flow)
     with on_numpy():
         return np.array(getattr(flow, method)(values))
 
@@ -47,7 +47,7 @@ def _apply_compiled(flow: Increasing, values: Floats, method: str, axes: int) ->
     shape = values.shape
     values = values.reshape(int(np.prod(shape[:axes])) if axes else values.size, -1)
     if axes:
-        flow = mapped(lambda leaf: leaf.reshape(len(values), *leaf.shape[axes:]), flow)
+        flow = tree_map(lambda leaf: leaf.reshape(len(values), *leaf.shape[axes:]), flow)
     run, out = compiled(elementwise, 2, 3), np.empty_like(values)
     with numerics():
         for start in range(0, len(values), _CHUNK):
@@ -77,13 +77,13 @@ def elementwise(flow: Increasing, f: Tensor, method: str = "__call__", axes: int
         call = jax.vmap(call, in_axes=(0 if batched else None, 0))
     shared = tuple(axis for axis, size in enumerate(sizes) if size == 1)
     shape = [sizes[axis] if varies[axis] else size for axis, size in enumerate(f.shape)]
-    flow = mapped(lambda leaf: xp.squeeze(leaf, shared), flow)
+    flow = tree_map(lambda leaf: xp.squeeze(leaf, shared), flow)
     return call(flow, xp.broadcast_to(f, shape)).astype(f.dtype)
 
 
 def take(flow: Map, index: Index | int | tuple[Index | int | None, ...]) -> Map:
     """Index the flows whose parameters are stacked in `flow`."""
-    return mapped(lambda leaf: leaf[index], flow)
+    return tree_map(lambda leaf: leaf[index], flow)
 
 
 def box_cox(f: Tensor, power: Tensor, offset: Tensor) -> Tensor:

@@ -1,11 +1,20 @@
-"""The map from a target to the units of a GP."""
+"""Maps from a target to the units of an exact GP."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.flows.monotone import Increasing, apply
+from deepwarp.core.flows.monotone import (
+    Increasing,
+    apply,
+    box_cox,
+    box_cox_inverse,
+    box_cox_log_derivative,
+)
+
+LOG = 1e-6  # Under this power, the Box-Cox map is the logarithm.
 
 
 class Standardised(NamedTuple):
@@ -15,16 +24,60 @@ class Standardised(NamedTuple):
     centre: float
     scale: float
 
-    @classmethod
-    def of(cls, warp: Increasing | None, y: Floats, weight: Floats) -> "Standardised":
-        z = y if warp is None else apply(warp, y)
-        centre = float(np.average(z, weights=weight))
-        scale = float(np.sqrt(np.average((z - centre) ** 2, weights=weight)))
-        return cls(warp, centre, scale if scale > 1e-9 else 1.0)
-
     def __call__(self, y: Tensor) -> Tensor:
-        return ((y if self.warp is None else apply(self.warp, y)) - self.centre) / self.scale
+        return (warped(self.warp, y) - self.centre) / self.scale
 
     def inverse(self, z: Tensor) -> Tensor:
-        warped = self.centre + self.scale * z
-        return warped if self.warp is None else apply(self.warp, warped, "inverse")
+        return warped(self.warp, self.centre + self.scale * z, "inverse")
+
+
+class PowerWarp(NamedTuple):
+    """The Box-Cox map of y - origin from `low` to `high`, continued linearly beyond them.
+
+    So it takes any target, and no mean or variance can run away far from the data.
+    """
+
+    origin: float
+    power: float
+    offset: float
+    low: float
+    high: float
+
+    @property
+    def title(self) -> str:
+        name = "log" if self.power == LOG else f"power {self.power:g}"
+        return f"{name}, from above" if self.high <= self.origin else name
+
+    def __call__(self, y: Floats) -> Floats:
+        inside = np.clip(y, self.low, self.high)
+        curved = box_cox(inside - self.origin, self.power, self.offset)
+        return curved + (y - inside) * np.exp(self.log_derivative(inside))
+
+    def inverse(self, z: Floats) -> Floats:
+        ends = np.array([self.low, self.high])
+        inside, slopes = np.clip(z, *self(ends)), np.exp(-self.log_derivative(ends))
+        y = self.origin + box_cox_inverse(inside, self.power, self.offset)
+        return y + (z - inside) * np.where(z < inside, *slopes)
+
+    def log_derivative(self, y: Floats) -> Floats:
+        inside = np.clip(y, self.low, self.high)
+        return box_cox_log_derivative(inside - self.origin, self.power, self.offset)
+
+
+@dataclass(frozen=True)
+class Log:
+    """The link of counts, from their rate to the units of the GP."""
+
+    def __call__(self, y: Floats) -> Floats:
+        return np.log(y)
+
+    def inverse(self, z: Floats) -> Floats:
+        return np.exp(z)
+
+    def log_derivative(self, y: Floats) -> Floats:
+        return -np.log(y)
+
+
+def warped(warp: Increasing | None, values: Floats, method: str = "__call__") -> Floats:
+    """Apply a warp or its inverse, where None is the identity."""
+    return values if warp is None else apply(warp, values, method)

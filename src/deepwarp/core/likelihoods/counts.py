@@ -1,89 +1,124 @@
 """Counts, whose mean is exp(offset + f)."""
 
 from abc import abstractmethod
-from typing import Self, final
+from typing import TYPE_CHECKING, Self, final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, log_ndtr
-from jaxtyping import Array
+from scipy.special import softmax
 
-from deepwarp.arrays import Floats, to_rank
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.flows.named import as_flow
-from deepwarp.core.layer_output import LayerOutput
-from deepwarp.core.likelihoods.base import Likelihood, Observed
-from deepwarp.core.marginals.base import Marginals
+from deepwarp.arrays import Floats, Tensor, to_rank
+from deepwarp.core.flows.monotone import Increasing
+from deepwarp.core.flows.targets import Log
+from deepwarp.core.intervals import Intervals
+from deepwarp.core.likelihoods.base import InvalidTargets, Likelihood, Observed, special
+from deepwarp.core.marginals.base import CompoundMarginals, Marginals
 from deepwarp.core.marginals.families import ContinuousMarginals, CountMarginals, draw_counts
-from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Noise
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Mixture, Noise, moments
 from deepwarp.core.parameters import Positive, real
 from deepwarp.core.quadrature import at_nodes, gauss_hermite
-from deepwarp.core.traits import Misfits, Traits, no_counts
+from deepwarp.runtime.backend import xp
 
-_NODES = 20
-_LEAST_DISPERSION = 1e-6  # any less, and digits cancel
+if TYPE_CHECKING:
+    from deepwarp.core.flows.base import Flow
+    from deepwarp.core.layer_output import LayerOutput
+
+_NODES, _TILTED_NODES, _NEWTON_STEPS = 20, 12, 8
+_LEAST_DISPERSION = 1e-6  # Below this, digits cancel.
 
 
 class _Counts(Likelihood):
     """With the mean m, a count has the variance m + dispersion m^2."""
 
-    offset: eqx.AbstractVar[Array]
+    offset: Tensor
 
     @property
     @abstractmethod
-    def dispersion(self) -> Array | float: ...
+    def dispersion(self) -> Tensor | float: ...
 
     @abstractmethod
-    def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
-        """E[log p(y | f)] under a normal f."""
+    def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        """Return E[log p(y | f)] under a normal f."""
 
     @property
-    def noise_variance(self) -> Array:
-        """About that of a count's logarithm."""
-        return jnp.exp(-self.offset) + self.dispersion
+    def noise_variance(self) -> Tensor:
+        """A count's logarithm has about this variance."""
+        return xp.exp(-self.offset) + self.dispersion
 
     @property
-    def traits(self) -> Traits:
-        return Traits(discrete=True)
+    def is_discrete(self) -> bool:
+        return True
 
-    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
+    def latent_scaling(self, y: Floats, weight: Floats) -> tuple[float, float]:
+        centre = float(np.average(logs := np.log(y + 0.5), weights=weight))
+        scale = max(float(np.sqrt(np.average((logs - centre) ** 2, weights=weight))), 0.5)
+        # The prior's mean count, that of a log-normal, must not lie above the observed one.
+        mean = max(weight @ y, 0.5) / weight.sum()
+        return min(centre, float(np.log(mean)) - min(scale, 1) ** 2 / 2), scale
+
+    def initial_sites(
+        self, targets: Intervals, centre: float, scale: float
+    ) -> tuple[Floats, Floats]:
+        rate = targets.lower + min(np.exp(centre), 0.5)
+        return np.log(rate), 1 / rate
+
+    def tilted_moments(
+        self, targets: Intervals, mean: Floats, variance: Floats
+    ) -> tuple[Floats, Floats]:
+        """Integrate a Poisson count of log rate z by quadrature around the mode.
+
+        Newton's method starts above the mode, from where it cannot overshoot.
+        """
+        counts, (nodes, weights) = targets.lower, gauss_hermite(_TILTED_NODES)
+        mode = np.log(counts + 1 + np.maximum(mean, 0) / variance)
+        mode = np.minimum(mode, np.maximum(mean, np.log(counts + 1e-300)))
+        for _ in range(_NEWTON_STEPS):
+            curvature = np.exp(mode) + 1 / variance
+            mode += (counts - np.exp(mode) - (mode - mean) / variance) / curvature
+        z = mode + nodes[:, None] / np.sqrt(curvature)
+        log = counts * (z - mode) - np.exp(z) - 0.5 * (z - mean) ** 2 / variance
+        return moments(z.T, softmax(log.T + 0.5 * nodes**2 + np.log(weights), axis=1))
+
+    def observe(
+        self, f: Mixture, noise: Noise | None, warp: Increasing | None, *, noisy: bool
+    ) -> CompoundMarginals:
+        """Noise on the log rate is overdispersion. A gamma of the same moments stands for it."""
+        variance = np.zeros_like(f.loc) if noise is None else noise.variance[..., 0]
+        return _marginals(f._replace(loc=f.loc + variance / 2), np.expm1(variance), noisy)
+
+    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         return self.expected_log_density(observed.y, *last.moments())
 
-    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
+    def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         """P(count >= k) is an F distribution's, whose cube root is near normal (Paulson 1942)."""
         assert observed.side is not None
         (mean, variance), (nodes, weights) = last.moments(), gauss_hermite(_NODES)
-        k = jnp.maximum(jnp.where(observed.side < 0, observed.y + 1, observed.y), 1)
-        log_ratio = to_rank(self.offset, 3) + mean - jnp.log(k)
-        root = jnp.exp(at_nodes(log_ratio, jnp.sqrt(variance), nodes) / 3)
-        of_rate = to_rank(jnp.asarray(self.dispersion), 3)[..., None] / 9
+        k = xp.maximum(xp.where(observed.side < 0, observed.y + 1, observed.y), 1)
+        log_ratio = to_rank(self.offset, 3) + mean - xp.log(k)
+        root = xp.exp(at_nodes(log_ratio, xp.sqrt(variance), nodes) / 3)
+        of_rate = to_rank(xp.asarray(self.dispersion), 3)[..., None] / 9
         of_count = 1 / (9 * k[..., None])
-        score = ((1 - of_rate) * root - (1 - of_count)) / jnp.sqrt(of_rate * root**2 + of_count)
-        return log_ndtr(observed.side[..., None] * score) @ weights
+        score = ((1 - of_rate) * root - (1 - of_count)) / xp.sqrt(of_rate * root**2 + of_count)
+        return special().log_ndtr(observed.side[..., None] * score) @ weights
 
     def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
         offset, dispersion = (
             np.resize(a, (len(f.mean), 1)) for a in (self.offset, self.dispersion)
         )
-        log_rate = f._replace(mean=f.mean + offset).mixture()
-        if noise:
-            return CountMarginals(log_rate, Noise.normal(dispersion))
-        return ContinuousMarginals(log_rate, None, as_flow("log"))
+        return _marginals(f._replace(mean=f.mean + offset).mixture(), dispersion, noise)
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         rate = np.exp(f + self.offset)
         return rate if rng is None else draw_counts(rate, np.asarray(self.dispersion), rng)
 
-    def started(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
+    def initialise(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
         offset = np.log(np.nanmean(y, axis=0) + 0.5 / len(y)).reshape(np.shape(self.offset))
-        return eqx.tree_at(lambda counts: counts.offset, self, offset)
+        return self.replace(offset=offset)
 
-    def misfits(self, y: Floats) -> Misfits:
-        return no_counts(y)
+    def invalid_targets(self, y: Floats) -> InvalidTargets:
+        remedy = "Give whole numbers from 0, or another likelihood"
+        return InvalidTargets((y < 0) | (y % 1 != 0), "are no counts", remedy)
 
-    def check_flow(self, flow: Flow | None) -> None:
+    def check_flow(self, flow: "Flow | None") -> None:
         if flow is not None:
             raise ValueError(
                 f"A {type(self).__name__} likelihood cannot take an output_flow, since its mean is "
@@ -95,41 +130,44 @@ class _Counts(Likelihood):
 class Poisson(_Counts):
     """A count with the mean exp(offset + f). A fit starts `offset` at the log of the mean count."""
 
-    offset: Array
-
     def __init__(self) -> None:
         self.offset = real(0.0, "offset")
+
+    @property
+    def learns_noise(self) -> bool:
+        return False
 
     @property
     def dispersion(self) -> float:
         return 0.0
 
-    def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
+    def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         log_rate = to_rank(self.offset, np.ndim(mean)) + mean
-        return y * log_rate - jnp.exp(log_rate + variance / 2) - gammaln(y + 1)
+        return y * log_rate - xp.exp(log_rate + variance / 2) - special().gammaln(y + 1)
 
 
 @final
 class NegativeBinomial(_Counts):
     """A count with the mean m = exp(offset + f) and the variance m + dispersion m^2."""
 
-    offset: Array
     spare: Positive
 
     def __init__(self, dispersion: float = 0.2) -> None:
         self.offset, self.spare = real(0.0, "offset"), Positive(float(dispersion), "dispersion")
 
     @property
-    def traits(self) -> Traits:
-        return Traits(discrete=True, dispersed=True)
-
-    @property
-    def dispersion(self) -> Array:
+    def dispersion(self) -> Tensor:
         return self.spare.value + _LEAST_DISPERSION
 
-    def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
+    def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         offset, size = (to_rank(a, np.ndim(mean)) for a in (self.offset, 1 / self.dispersion))
-        odds, (nodes, weights) = offset + mean - jnp.log(size), gauss_hermite(_NODES)
-        softplus = jax.nn.softplus(at_nodes(odds, jnp.sqrt(variance), nodes))
-        ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+        odds, (nodes, weights) = offset + mean - xp.log(size), gauss_hermite(_NODES)
+        softplus = xp.logaddexp(at_nodes(odds, xp.sqrt(variance), nodes), 0)
+        ways = special().gammaln(y + size) - special().gammaln(size) - special().gammaln(y + 1)
         return ways + y * odds - (y + size) * (softplus @ weights)
+
+
+def _marginals(log_rate: Mixture, dispersion: Floats, noisy: bool) -> CompoundMarginals:
+    if noisy:
+        return CountMarginals(log_rate, Noise(dispersion[..., None], np.ones(1)))
+    return ContinuousMarginals(log_rate, None, Log())

@@ -2,60 +2,105 @@
 
 import math
 from abc import abstractmethod
-from typing import Self, final
+from typing import TYPE_CHECKING, Self, final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, log_ndtr
-from jaxtyping import Array
 from scipy.special import gammainccinv, ndtr
 
-from deepwarp.arrays import Floats, to_rank
-from deepwarp.core.flows.base import Flow, Growth
-from deepwarp.core.layer_output import LayerOutput
-from deepwarp.core.likelihoods.base import Likelihood, Observed
+from deepwarp.arrays import Floats, Mask, Tensor, to_rank
+from deepwarp.core.flows.monotone import Increasing
+from deepwarp.core.intervals import Intervals
+from deepwarp.core.likelihoods.base import (
+    Likelihood,
+    Observed,
+    ScaleMixture,
+    special,
+)
+from deepwarp.core.marginals.base import CompoundMarginals
 from deepwarp.core.marginals.families import ContinuousMarginals
-from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Noise
+from deepwarp.core.marginals.mixture import LatentMoments, LogScale, Mixture, Noise
 from deepwarp.core.parameters import Positive, real
 from deepwarp.core.quadrature import gauss_hermite
-from deepwarp.core.traits import Traits
+from deepwarp.runtime.backend import xp
+
+if TYPE_CHECKING:
+    from deepwarp.core.flows.base import Flow, Growth
+    from deepwarp.core.layer_output import LayerOutput
 
 # On noise-free data the bound would otherwise grow without limit.
 _LEAST_NOISE = 1e-8
-_LEAST_DF = 3.0  # nearer 2, the variance is too large to mean much
-_TAIL_NODES, _BOUND_NODES = 16, 10
+_LEAST_DF = 3.0  # Nearer 2, the variance is too large to mean much.
+_TAIL_NODES, _CALIBRATION_NODES, _CENSORED_NODES = 16, 5, 10
+# An exact GP chooses among these degrees of freedom, with these prior probabilities.
+_DF_PRIOR = {3.0: 0.04, 4.0: 0.08, 6.0: 0.18, 10.0: 0.3, 30.0: 0.4}
+WORKING_DF = 6.0  # The size of heavy-tailed noise is estimated under this one.
 
 
 class Additive(Likelihood):
-    @abstractmethod
-    def of_square(self, square: Array) -> Array:
-        """The log density of noise whose square is this."""
+    """Additive noise. A subclass writes `noise_variance` and the next three methods."""
 
     @abstractmethod
-    def normal_score(self, noise: Array) -> Array:
-        """The standard normal value that is as rare as this noise."""
+    def log_density(self, square: Tensor) -> Tensor:
+        """Return the log density of noise whose square is given."""
+
+    @abstractmethod
+    def normal_score(self, noise: Tensor) -> Tensor:
+        """Return the standard normal value that is as rare as this noise."""
 
     @abstractmethod
     def normals(self) -> tuple[Floats, Floats]:
-        """The variances and weights of the normals that the noise is a mixture of."""
+        """Return the variances and weights of the normals that the noise is a mixture of."""
+
+    def is_gaussian_at(self, targets: Intervals) -> Mask:
+        return targets.is_point
+
+    def latent_scaling(self, y: Floats, weight: Floats) -> tuple[float, float]:
+        centre = float(np.average(y, weights=weight))
+        scale = float(np.sqrt(np.average((y - centre) ** 2, weights=weight)))
+        return centre, scale if scale > 1e-9 else 1.0
+
+    def initial_sites(
+        self, targets: Intervals, centre: float, scale: float
+    ) -> tuple[Floats, Floats]:
+        """A half-line starts as a vague observation a little way inside it."""
+        lower = np.where(np.isinf(targets.lower), targets.upper - scale, targets.lower)
+        upper = np.where(np.isinf(targets.upper), targets.lower + scale, targets.upper)
+        return (lower + upper) / 2, 0.3 * (upper - lower) ** 2
+
+    def tilted_moments(
+        self, targets: Intervals, mean: Floats, variance: Floats
+    ) -> tuple[Floats, Floats]:
+        return targets.truncated_moments(mean, variance)
+
+    def scale_mixtures(self, n_rows: float) -> list[ScaleMixture]:
+        variances, weights = self.normals()
+        return [ScaleMixture(variances / (variances @ weights), weights)]
+
+    def observe(
+        self, f: Mixture, noise: Noise | None, warp: Increasing | None, *, noisy: bool
+    ) -> CompoundMarginals:
+        observations = ContinuousMarginals(f, noise, warp)
+        return observations if noisy else observations.without_noise()
 
     def expectation(
-        self, observed: Observed, last: LayerOutput, shrink: Array | float = 1.0
-    ) -> Array:
-        """It depends on G(f) through two moments. `shrink` multiplies the squared error."""
+        self, observed: Observed, last: "LayerOutput", shrink: Tensor | float = 1.0
+    ) -> Tensor:
+        """Only two moments of G(f) enter. `shrink` multiplies the squared error."""
         mean, variance = last.moments()
-        return self._of_rows(observed).of_square(shrink * ((observed.y - mean) ** 2 + variance))
+        return self._with_row_noise(observed).log_density(
+            shrink * ((observed.y - mean) ** 2 + variance)
+        )
 
-    def expectation_beyond(
-        self, observed: Observed, last: LayerOutput, shrink: Array | float = 1.0
-    ) -> Array:
+    def censored_expectation(
+        self, observed: Observed, last: "LayerOutput", shrink: Tensor | float = 1.0
+    ) -> Tensor:
         assert observed.side is not None
-        nodes, weights = gauss_hermite(_BOUND_NODES)
-        values = jnp.moveaxis(last.at(nodes).astype(jnp.float64), -1, 0)
+        nodes, weights = gauss_hermite(_CENSORED_NODES)
+        values = xp.moveaxis(last.at(nodes).astype(xp.float64), -1, 0)
         lead = (observed.side * shrink**0.5)[None] * (values - observed.y[None])
-        return jnp.tensordot(weights, log_ndtr(self._of_rows(observed).normal_score(lead)), 1)
+        return xp.tensordot(
+            weights, special().log_ndtr(self._with_row_noise(observed).normal_score(lead)), 1
+        )
 
     def predictive(
         self, f: LatentMoments, draws: Floats | None, *, noise: bool
@@ -77,21 +122,22 @@ class Additive(Likelihood):
             f, np.sqrt(variance * np.exp(rng.normal(log_scale[0], log_scale[1] ** 0.5)))
         )
 
-    def check_flow(self, flow: Flow | None) -> None:
-        check_growth(Growth.LINEAR if flow is None else flow.traits.growth)
+    def check_flow(self, flow: "Flow | None") -> None:
+        if flow is not None:
+            check_growth(flow.traits.growth)
 
-    def _of_rows(self, observed: Observed) -> Self:
-        """With whatever is given of each row's own noise."""
+    def _with_row_noise(self, observed: Observed) -> Self:
+        """Return this likelihood with each row's own noise variance, if that is given."""
         return self
 
 
 class _Normal(Additive):
-    def of_square(self, square: Array) -> Array:
+    def log_density(self, square: Tensor) -> Tensor:
         noise = to_rank(self.noise_variance, square.ndim)
-        return -0.5 * (jnp.log(2 * math.pi * noise) + square / noise)
+        return -0.5 * (xp.log(2 * math.pi * noise) + square / noise)
 
-    def normal_score(self, noise: Array) -> Array:
-        return noise / jnp.sqrt(to_rank(self.noise_variance, noise.ndim))
+    def normal_score(self, noise: Tensor) -> Tensor:
+        return noise / xp.sqrt(to_rank(self.noise_variance, noise.ndim))
 
     def normals(self) -> tuple[Floats, Floats]:
         return np.asarray(self.noise_variance)[..., None], np.ones(1)
@@ -107,37 +153,40 @@ class Gaussian(_Normal):
         self.variance = Positive(float(variance), "variance")
 
     @property
-    def noise_variance(self) -> Array:
+    def noise_variance(self) -> Tensor:
         return self.variance.value + _LEAST_NOISE
 
-    def expected_log_density(self, y: Array, mean: Array, variance: Array) -> Array:
-        """E[log p(y | f)] under a normal f."""
-        return self.of_square((y - mean) ** 2 + variance)
+    def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        """Return E[log p(y | f)] under a normal f."""
+        return self.log_density((y - mean) ** 2 + variance)
 
 
 @final
 class Known(_Normal):
     """Normal noise that is not learned, and may be 0. `variance` is that of a new row's."""
 
-    variance: Array
+    variance: Tensor
 
     def __init__(self, variance: float = 0.0) -> None:
         self.variance = real(variance, "variance")
 
     @property
-    def noise_variance(self) -> Array:
-        held = isinstance(self.variance, np.ndarray)
-        return self.variance if held else jax.lax.stop_gradient(self.variance)
+    def noise_variance(self) -> Tensor:
+        if isinstance(self.variance, np.ndarray):
+            return self.variance
+        from jax.lax import stop_gradient
+
+        return stop_gradient(self.variance)
 
     @property
-    def traits(self) -> Traits:
-        return Traits(known=True)
+    def learns_noise(self) -> bool:
+        return False
 
     def with_known(self, variance: Floats) -> Self:
-        return eqx.tree_at(lambda k: k.variance, self, variance.reshape(np.shape(self.variance)))
+        return self.replace(variance=variance.reshape(np.shape(self.variance)))
 
-    def _of_rows(self, observed: Observed) -> Self:
-        return eqx.tree_at(lambda k: k.variance, self, observed.noise)
+    def _with_row_noise(self, observed: Observed) -> Self:
+        return self.replace(variance=observed.noise)
 
 
 @final
@@ -154,45 +203,61 @@ class StudentT(Additive):
         self.spare_df = Positive(float(df) - _LEAST_DF, "df")
 
     @property
-    def df(self) -> Array:
-        return _LEAST_DF + 1 / (1 / self.spare_df.value + 1e-4)  # any more, and digits cancel
+    def df(self) -> Tensor:
+        return _LEAST_DF + 1 / (1 / self.spare_df.value + 1e-4)  # Above 1e4, digits would cancel.
 
     @property
-    def noise_variance(self) -> Array:
+    def noise_variance(self) -> Tensor:
         return self.variance.value + _LEAST_NOISE
 
     @property
-    def traits(self) -> Traits:
-        return Traits(heavy_tailed=True)
+    def is_heavy_tailed(self) -> bool:
+        return True
 
-    def of_square(self, square: Array) -> Array:
-        """The log density. It is convex, so at a mean square it bounds the mean from below."""
+    def log_density(self, square: Tensor) -> Tensor:
+        """It is convex in the square, so at a mean square it bounds the mean from below."""
         df, spread = self._shape(square)
-        constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(math.pi * spread)
-        return constant - (df + 1) / 2 * jnp.log1p(square / spread)
+        constant = (
+            special().gammaln((df + 1) / 2)
+            - special().gammaln(df / 2)
+            - 0.5 * xp.log(math.pi * spread)
+        )
+        return constant - (df + 1) / 2 * xp.log1p(square / spread)
 
-    def normal_score(self, noise: Array) -> Array:
-        """The standard normal value that is about as rare as this noise (Wallace 1959)."""
+    def normal_score(self, noise: Tensor) -> Tensor:
+        """Return the standard normal value that is about as rare as this noise (Wallace 1959)."""
         df, spread = self._shape(noise)
-        scaled = noise / jnp.sqrt(spread)
+        scaled = noise / xp.sqrt(spread)
         square = scaled**2 + 1e-12
-        return scaled * jnp.sqrt(df * jnp.log1p(square) / square) * (8 * df + 1) / (8 * df + 3)
+        return scaled * xp.sqrt(df * xp.log1p(square) / square) * (8 * df + 1) / (8 * df + 3)
 
     def normals(self) -> tuple[Floats, Floats]:
-        """A quadrature over the inverse gamma variance, with the right variance overall."""
-        nodes, weights = gauss_hermite(_TAIL_NODES)
-        variances = 1 / gammainccinv(np.asarray(self.df)[..., None] / 2, ndtr(nodes))
+        variances, weights = _inverse_gamma_nodes(np.asarray(self.df), _TAIL_NODES)
         factor = np.asarray(self.noise_variance / (variances @ weights))
         return factor[..., None] * variances, weights
 
-    def _shape(self, like: Array) -> tuple[Array, Array]:
-        """The degrees of freedom, and those times the squared scale."""
+    def scale_mixtures(self, n_rows: float) -> list[ScaleMixture]:
+        """Few rows cannot show that the tails are light, so they get few degrees of freedom."""
+        dfs = np.array([df for df in _DF_PRIOR if df <= max(n_rows, 4)])
+        scales, weights = _inverse_gamma_nodes(dfs, _CALIBRATION_NODES)
+        scales *= (WORKING_DF - 2) / WORKING_DF
+        pairs = zip(scales, _DF_PRIOR.values(), strict=False)
+        return [ScaleMixture(own, weights, math.log(prior)) for own, prior in pairs]
+
+    def _shape(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the degrees of freedom, and those times the squared scale."""
         return to_rank(self.df, like.ndim), to_rank(self.noise_variance * (self.df - 2), like.ndim)
 
 
-def check_growth(growth: Growth) -> None:
+def _inverse_gamma_nodes(df: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return a quadrature rule over the variance of the normals that make up a Student t."""
+    nodes, weights = gauss_hermite(count)
+    return df[..., None] / 2 / gammainccinv(df[..., None] / 2, ndtr(nodes)), weights
+
+
+def check_growth(growth: "Growth") -> None:
     """Refuse a map from f to y under which a normal f could have no variance."""
-    if growth == Growth.FASTER:
+    if growth == growth.FASTER:
         raise ValueError(
             "This output_flow and target_warp would exponentiate something that grows faster "
             "than a line, so the predictive variance could be infinite. Drop one of the two, or "

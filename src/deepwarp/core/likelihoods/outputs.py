@@ -1,39 +1,39 @@
 """Several outputs: how they share the last layer, and a likelihood for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, final
+from dataclasses import field
+from typing import TYPE_CHECKING, Self, final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.flows.base import Flow
-from deepwarp.core.layer import Layer
-from deepwarp.core.layer_output import LayerOutput
-from deepwarp.core.likelihoods.base import Likelihood, Observed, Wrapper
+from deepwarp.arrays import Floats, Matrix, Tensor
+from deepwarp.core.likelihoods.base import (
+    Likelihood,
+    Observed,
+    Wrapper,
+)
 from deepwarp.core.likelihoods.warped import Warped
 from deepwarp.core.marginals.base import MultiOutputMarginals, cells_of
 from deepwarp.core.marginals.mixture import LatentMoments, LogScale
-from deepwarp.core.parameters import cast
-from deepwarp.core.traits import Traits
+from deepwarp.core.parameters import STATIC, cast, tree_map, tree_structure
 from deepwarp.runtime.backend import xp
+
+if TYPE_CHECKING:
+    from deepwarp.core.layer import Layer
+    from deepwarp.core.layer_output import LayerOutput
 
 
 @final
 class Outputs(Wrapper):
     """Each output is a weighted sum of the last layer's GPs, observed through `noise`."""
 
-    noise: Likelihood
-    mixing: Float[Array, "T W"]
+    mixing: Matrix  # (outputs, GPs)
 
-    def mixed(self, last: LayerOutput) -> LayerOutput:
-        mean, variance, flow = cast(last[1:], jnp.float64)
-        return LayerOutput(last.inputs, mean @ self.mixing.T, variance @ self.mixing.T**2, flow)
+    def mixed(self, last: "LayerOutput") -> "LayerOutput":
+        mean, variance, flow = cast(last[1:], xp.float64)
+        return type(last)(last.inputs, mean @ self.mixing.T, variance @ self.mixing.T**2, flow)
 
-    def check_layer(self, last: Layer) -> None:
+    def check_layer(self, last: "Layer") -> None:
         if last.width != self.mixing.shape[1]:
             raise ValueError(f"The last layer must have width {self.mixing.shape[1]}.")
 
@@ -43,29 +43,24 @@ class PerOutput(Likelihood):
     """Each of `parts` serves the outputs at its `columns`."""
 
     parts: tuple[Likelihood, ...]
-    columns: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    columns: tuple[tuple[int, ...], ...] = field(metadata=STATIC)
 
     @property
-    def noise_variance(self) -> Array:
-        return jnp.hstack([part.noise_variance for part in self.parts])
+    def noise_variance(self) -> Tensor:
+        return xp.hstack([part.noise_variance for part in self.parts])
 
     @property
-    def traits(self) -> Traits:
-        """What holds of any part."""
-        return Traits(*map(any, zip(*(part.traits for part in self.parts), strict=True)))
+    def inner(self) -> tuple[Likelihood, ...]:
+        return self.parts
 
-    @property
-    def gps(self) -> tuple[Layer, ...]:
-        return tuple(layer for part in self.parts for layer in part.gps)
-
-    def expectation(self, observed: Observed, last: LayerOutput) -> Array:
+    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         return self._joined(part.expectation(y, f) for part, y, f in self._split(observed, last))
 
-    def expectation_beyond(self, observed: Observed, last: LayerOutput) -> Array:
+    def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         split = self._split(observed, last)
-        return self._joined(part.expectation_beyond(y, f) for part, y, f in split)
+        return self._joined(part.censored_expectation(y, f) for part, y, f in split)
 
-    def log_scale(self, inputs: Array) -> LogScale:
+    def log_scale(self, inputs: Tensor) -> LogScale:
         means, variances = zip(*(part.log_scale(inputs) for part in self.parts), strict=True)
         return self._joined(means), self._joined(variances)
 
@@ -73,7 +68,7 @@ class PerOutput(Likelihood):
         self, f: LatentMoments, draws: Floats | None, *, noise: bool
     ) -> MultiOutputMarginals:
         parts = [
-            part.predictive(jax.tree.map(lambda a, c=cells: a[c], f), draws, noise=noise)
+            part.predictive(tree_map(lambda a, c=cells: a[c], f), draws, noise=noise)
             for part, cells in zip(self.parts, cells_of(self.columns, len(f.mean)), strict=True)
         ]
         return MultiOutputMarginals(parts, self.columns, len(f.mean) // sum(map(len, self.columns)))
@@ -84,29 +79,25 @@ class PerOutput(Likelihood):
             values[:, at] = part.draw(f[:, at], (log_scale[0][:, at], log_scale[1][:, at]), rng)
         return values
 
-    def started(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
-        parts = (part.started(x, y[:, at], rng) for part, at in self._pairs())
+    def initialise(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
+        parts = (part.initialise(x, y[:, at], rng) for part, at in self._pairs())
         return type(self)(tuple(parts), self.columns)
 
     def with_known(self, variance: Floats) -> Self:
         parts = (part.with_known(variance[at]) for part, at in self._pairs())
         return type(self)(tuple(parts), self.columns)
 
-    def check_flow(self, flow: Flow | None) -> None:
-        for part in self.parts:
-            part.check_flow(flow)
-
     def _pairs(self) -> Iterator[tuple[Likelihood, list[int]]]:
         return zip(self.parts, map(list, self.columns), strict=True)
 
     def _split(
-        self, observed: Observed, last: LayerOutput
-    ) -> Iterator[tuple[Likelihood, Observed, LayerOutput]]:
+        self, observed: Observed, last: "LayerOutput"
+    ) -> Iterator[tuple[Likelihood, Observed, "LayerOutput"]]:
         for part, at in zip(self.parts, self.columns, strict=True):
-            yield part, jax.tree.map(lambda a, c=at: a[..., np.array(c)], observed), last.units(at)
+            yield part, tree_map(lambda a, c=at: a[..., np.array(c)], observed), last.units(at)
 
-    def _joined(self, by_part: Iterable[Tensor]) -> Array:
-        """In the order of the outputs. An axis of 1 stands for all alike."""
+    def _joined(self, by_part: Iterable[Tensor]) -> Tensor:
+        """Join the parts' arrays in the order of the outputs. An axis of 1 is broadcast."""
         arrays = list(by_part)
         lead = xp.broadcast_shapes(*(a.shape[:-1] for a in arrays))
         whole = [
@@ -116,11 +107,11 @@ class PerOutput(Likelihood):
 
 
 def for_outputs(likelihoods: Sequence[Likelihood]) -> Likelihood:
-    """One for all. Those of a kind become one with a parameter each, which is much faster."""
+    """Join the outputs' likelihoods. Those of one kind are stacked, which is much faster."""
     kinds = dict[object, list[int]]()
     for output, likelihood in enumerate(likelihoods):
         alone = likelihood.gps or isinstance(likelihood, Warped)
-        kinds.setdefault(output if alone else jax.tree.structure(likelihood), []).append(output)
+        kinds.setdefault(output if alone else tree_structure(likelihood), []).append(output)
     parts = [_stacked([likelihoods[output] for output in outputs]) for outputs in kinds.values()]
     return (
         parts[0] if len(parts) == 1 else PerOutput(tuple(parts), tuple(map(tuple, kinds.values())))
@@ -128,4 +119,4 @@ def for_outputs(likelihoods: Sequence[Likelihood]) -> Likelihood:
 
 
 def _stacked(alike: Sequence[Likelihood]) -> Likelihood:
-    return alike[0] if len(alike) == 1 else jax.tree.map(lambda *leaves: np.stack(leaves), *alike)
+    return alike[0] if len(alike) == 1 else tree_map(lambda *leaves: np.stack(leaves), *alike)

@@ -19,7 +19,7 @@ from deepwarp.core.marginals.mixture import (
     moments,
     quantile_between,
 )
-from deepwarp.core.trees import mapped, structure
+from deepwarp.core.parameters import tree_map, tree_structure
 
 Bounds = tuple[Floats, Floats]  # the lower and upper bound of each cell
 
@@ -138,7 +138,7 @@ class CompoundMarginals(Marginals):
         parts = [self, *others]
         latents, noises = [p.latent for p in parts], [p._noise_at(slice(None)) for p in parts]
         flows, kinds = [latent.flow for latent in latents], {n and len(n.weight) for n in noises}
-        if len(kinds) > 1 or (any(flows) and len(set(map(structure, flows))) > 1):
+        if len(kinds) > 1 or (any(flows) and len(set(map(tree_structure, flows))) > 1):
             return None
         if any(noise and noise.mean is not None for noise in noises):
             return None
@@ -146,7 +146,7 @@ class CompoundMarginals(Marginals):
             np.hstack([w * latent.weight for w, latent in zip(weights, latents, strict=True)]),
             np.hstack([latent.loc for latent in latents]),
             np.hstack([latent.scale for latent in latents]),
-            flows[0] and mapped(lambda *leaves: np.hstack(leaves), *flows),
+            flows[0] and tree_map(lambda *leaves: np.hstack(leaves), *flows),
         )
         variances = [noise.variance for noise in noises if noise]
         return self._like(merged, self.noise and Noise(np.hstack(variances), self.noise.weight))

@@ -14,11 +14,11 @@ from deepwarp.arrays import Floats, Ints, evenly_spaced
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
-from deepwarp.inference.base import Candidate, Job, Training
-from deepwarp.inference.deep.spec import Spec
+from deepwarp.inference.base import Candidate, Job, TrainingSummary
+from deepwarp.inference.deep.spec import DeepSpec
 from deepwarp.inference.deep.starting import from_shallow, noise_draws
-from deepwarp.inference.efforts import FEW_ROWS
-from deepwarp.inference.stacking import rows_to_test
+from deepwarp.inference.defaults import FEW_ROWS
+from deepwarp.inference.validation import Validation
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.model import DeepGP, Draws, Minibatch, batch_elbo, normals_shape
 from deepwarp.models.dsvi.precision import (
@@ -36,24 +36,21 @@ from deepwarp.training.context import RunContext
 from deepwarp.training.loop import TrainingResult, train
 from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
 
-# From a first step and a count, each step's rows and how many rows each stands for.
+# It takes a first step and a count, and gives each step's rows and how many rows each stands for.
 Steps = Callable[[int, int], tuple[Observations, Floats]]
 
-_LEAST_HEADROOM = 300  # on nearly noise-free data, float32 began to cost accuracy below 100
-_RUN_NUMBERS = 2**22  # at most this many are drawn ahead
-_FOLDS, _FORGETTING = 5, 0.075  # the second is of the steps, for each fold
-_FEW_PATHS, _CHECKED, _SAME = (2, 4, 8), 1024, 0.001  # rows, and the mean KL divergence there
-
-
-def supports(job: Job) -> bool:
-    return not job.spec.interpolates
+_LEAST_HEADROOM = 300  # On nearly noise-free data, float32 costs accuracy below about 100.
+_RUN_NUMBERS = 2**22  # At most so many random numbers are drawn ahead.
+_FORGETTING = 0.075  # This share of the steps is taken again without each fold.
+# Fewer paths do if, at so many rows, their mean KL divergence from all paths is below this.
+_FEW_PATHS, _CHECKED, _SAME = (2, 4, 8), 1024, 0.001
 
 
 def fit(job: Job) -> list[Candidate]:
     total, candidates = job.dataset.total, []
     outcomes = job.context.run_stages(partial(_train, job), "member", job.spec.n_members)
     for number, (model, curve, value) in enumerate(outcomes):
-        training = Training(total * value, total * curve, precision(model) == np.float32)
+        training = TrainingSummary(total * value, total * curve, precision(model) == np.float32)
         seed = job.seed + number
         gp = _posterior(job, model, seed, n_paths := _fewest_paths(job, model, seed))
         left_out, tested = _left_out(job, model, seed, n_paths) if job.shallow else (None, None)
@@ -89,9 +86,9 @@ def _posterior(job: Job, model: DeepGP, seed: int, n_paths: int) -> SparseGP:
 
 
 def _fewest_paths(job: Job, model: DeepGP, seed: int) -> int:
-    """Many rows can leave the hidden layers so little doubt that a few paths carry it."""
+    """Many rows can leave the hidden layers so certain that a few paths are enough."""
     most, x = job.spec.n_predict_samples, job.dataset.sample.x
-    if not job.spec.spares_paths:
+    if not job.spec.may_drop_paths:
         return most
 
     def moments(n_paths: int) -> tuple[Floats, Floats]:
@@ -115,11 +112,11 @@ def _train(job: Job, number: int, context: RunContext) -> TrainingResult[DeepGP]
         else:
             model = from_shallow(initialise(spec.architecture, *dataset.sample[:2], seed), job)
         model = with_precision(with_known_noise(model, dataset), spec.precision)
-        return _trained(model, dataset, spec, seed, context)
+        return _optimise(model, dataset, spec, seed, context)
 
 
-def _trained(
-    model: DeepGP, dataset: Dataset, spec: Spec, seed: int, context: RunContext
+def _optimise(
+    model: DeepGP, dataset: Dataset, spec: DeepSpec, seed: int, context: RunContext
 ) -> TrainingResult[DeepGP]:
     steps = steps_of(dataset, spec.batch_size, seed)
     problem = TableProblem(model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed)
@@ -131,33 +128,30 @@ def _trained(
 def _left_out(
     job: Job, model: DeepGP, seed: int, n_paths: int
 ) -> tuple[LatentMoments, Ints | None]:
-    """By folds, without each of which it trains on briefly. Natural gradients soon forget a row.
+    """Train on briefly without each fold, which natural gradients soon forget, and predict it.
 
-    Of a long table, one fold is enough. Its rows come back too.
+    On a long table one fold is enough, and its rows are returned too.
     """
-    dataset = job.dataset.subsample()
-    (distinct, group, _), parts = dataset.distinct_rows(), []
-    count, tested = min(_FOLDS, len(distinct.y)), None
-    fold = np.random.default_rng([seed, 6]).permutation(len(distinct.y)) % count
-    places = [np.flatnonzero(fold == k) for k in range(count)]
-    if len(distinct.y) > FEW_ROWS:
-        places = [tested := rows_to_test(len(distinct.y))]
+    dataset, validation, parts = job.dataset.subsample(), Validation.of(job.dataset), []
+    distinct, group, _ = validation
+    tested = validation.test_rows() if len(distinct.y) > FEW_ROWS else None
+    folds = validation.folds(seed) if tested is None else [tested]
     steps = max(round(_FORGETTING * job.spec.max_iter), 1)
     brief = job.spec._replace(max_iter=steps, early_stopping=False, anneal=True)
-    for rows in places:
+    for rows in folds:
         without = model
-        if count > 1 and dataset is job.dataset:  # among yet more rows, one leaves no trace
+        if len(distinct.y) > 1 and dataset is job.dataset:  # Among more rows, one leaves no trace.
             rest = dataset.of_rows(
                 dataset.sample.weighted(np.where(np.isin(group, rows), 0.0, 1.0))
             )
             with numerics():
-                without = _trained(model, rest, brief, seed, RunContext(mesh=job.context.mesh))[0]
-        parts.append(_posterior(job, without, seed, n_paths).source()(distinct.x[rows]))
-    return LatentMoments.concatenate(parts, places), tested
+                without = _optimise(model, rest, brief, seed, RunContext(mesh=job.context.mesh))[0]
+        parts.append(_posterior(job, without, seed, n_paths).latent()(distinct.x[rows]))
+    return LatentMoments.concatenate(parts, folds), tested
 
 
 def _inducing_distributions(model: DeepGP) -> list[tuple[Array, Array]]:
-    """The mean and root of every q(u)."""
+    """Return the mean and root of every q(u)."""
     return [(layer.q_mean, layer.q_root) for layer in model.gps]
 
 

@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array
 
 from deepwarp.arrays import Floats
+from deepwarp.core.intervals import Intervals
 from deepwarp.core.kernels import as_kernel
 from deepwarp.data.observations import Observations
-from deepwarp.inference.base import Candidate, Job, Training
+from deepwarp.inference.base import Candidate, Job, TrainingSummary
 from deepwarp.inference.deep.dsvi import with_known_noise
-from deepwarp.inference.deep.spec import SIMULATOR_KERNELS, Spec
+from deepwarp.inference.deep.spec import SIMULATOR_KERNELS, DeepSpec
 from deepwarp.inference.deep.starting import from_shallow
-from deepwarp.inference.exact.fit import guide
+from deepwarp.inference.exact.selection import censored_sites
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.interpolation import (
     ExactLastLayer,
@@ -26,28 +27,26 @@ from deepwarp.models.dsvi.interpolation import (
 )
 from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.models.dsvi.precision import with_more_jitter
-from deepwarp.models.exact.censoring import stand_ins
+from deepwarp.models.exact.ep import noise_free_sites
 from deepwarp.predictive.gps import InterpolatingGP
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.adam import Objective
 from deepwarp.training.context import RunContext
 from deepwarp.training.loop import TrainingResult, train
 
-_HIDDEN_VARIANCE, _HIDDEN_REACH = 0.5, 0.5  # the second is of the usual starting lengthscale
-_COOLING, _STEADY = 0.5, 0.9  # of the steps
-# Shares of the kernel's variance. Below the last, the gradients are too wild to learn from.
+# The first layer starts with this variance, and with this share of the usual lengthscale.
+_HIDDEN_VARIANCE, _HIDDEN_LENGTHSCALE = 0.5, 0.5
+# The nugget falls, and early stopping waits, for these shares of the steps.
+_COOLING, _STEADY = 0.5, 0.9
+# These are shares of the kernel's variance. Below the last, the gradients are too noisy.
 _FIRST_NUGGET, _WARM_NUGGET, _LAST_NUGGET = 1e-2, 1e-3, 1e-5
-_SLACK = 1e-6  # a variance that keeps stand-ins from being too sharp to learn from
-
-
-def supports(job: Job) -> bool:
-    return job.spec.interpolates
+_SLACK = 1e-6  # This variance keeps EP sites from being too sharp to learn from.
 
 
 def fit(job: Job) -> list[Candidate]:
     rows, _, held_out = job.dataset.distinct_rows()
     noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
-    shift, added = guide(job) if side.any() else (0 * noise, 0 * noise)
+    shift, added = censored_sites(job) if side.any() else (0 * noise, 0 * noise)
     table = rows.x, rows.y[:, 0], shift, noise + added + _SLACK * side.any()
     outcomes = job.context.run_stages(partial(_train, job, table), "member", job.spec.n_members)
     candidates = []
@@ -57,24 +56,27 @@ def fit(job: Job) -> list[Candidate]:
             z, log_slope = model.observation.warped(rows.y[:, 0])
             deep = ExactLastLayer(model, rows.x, z, noise)
             bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
-            bound += log_slope @ (side == 0) + _of_copies(job.dataset.sample, noise, side)
-            training = Training(float(bound), job.dataset.total * curve)
+            bound += log_slope @ (side == 0) + _log_density_of_repeats(
+                job.dataset.sample, noise, side
+            )
+            training = TrainingSummary(float(bound), job.dataset.total * curve)
             member = InterpolatingGP(_censored(deep, draws, side), draws)
             candidates.append(Candidate(member, member.left_out(held_out), training))
     return candidates
 
 
 def _censored(deep: ExactLastLayer, draws: Draws, side: Floats) -> ExactLastLayer:
-    """With stand-ins that suit its own hidden layers."""
+    """Replace the censored targets by EP sites that suit these hidden layers."""
     if not side.any():
         return deep
     roots = deep.roots(draws)
-    y, added = stand_ins(np.mean(roots @ roots.mT, axis=0), deep.y, side, deep.noise == 0)
+    covariance = np.mean(roots @ roots.mT, axis=0)
+    y, added = noise_free_sites(covariance, Intervals.censored(deep.y, side), deep.noise == 0)
     return deep._replace(y=y, noise=deep.noise + added)
 
 
-def _of_copies(rows: Observations, noise: Floats, side: Floats) -> float:
-    """The log density of the `rows`, less that of their merged readings with this `noise`."""
+def _log_density_of_repeats(rows: Observations, noise: Floats, side: Floats) -> float:
+    """Return the log density of the `rows`, less that of their distinct rows with this `noise`."""
 
     def log_peaks(variances: Floats, side: Floats) -> Floats:
         return -0.5 * np.log(np.where((variances > 0) & (side == 0), 2 * np.pi * variances, 1))
@@ -84,16 +86,16 @@ def _of_copies(rows: Observations, noise: Floats, side: Floats) -> float:
 
 
 def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
-    """The first layer starts livelier than for noisy data, which would not bear it."""
+    """The first layer starts with more variation than noisy data would support."""
     spec = job.spec
     first, *others = kernels = list(spec.architecture.kernels)
     if spec.any_kernel:
         kernels[-1] = SIMULATOR_KERNELS[number % len(SIMULATOR_KERNELS)]
     if others and isinstance(first, str):
-        kernels[0] = lively = as_kernel(first, _HIDDEN_VARIANCE).for_inputs(x.shape[1])
-        if hasattr(lively, "lengthscale"):
-            shorter = lively.lengthscale.log + np.log(_HIDDEN_REACH)
-            kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, lively, shorter)
+        kernels[0] = varied = as_kernel(first, _HIDDEN_VARIANCE).for_inputs(x.shape[1])
+        if hasattr(varied, "lengthscale"):
+            shorter = varied.lengthscale.log + np.log(_HIDDEN_LENGTHSCALE)
+            kernels[0] = eqx.tree_at(lambda k: k.lengthscale.log, varied, shorter)
     plan = spec.architecture._replace(kernels=tuple(kernels))
     return drop_last_inducing(from_shallow(initialise(plan, x, y[:, None], job.seed + number), job))
 
@@ -101,7 +103,7 @@ def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
 def _train(
     job: Job, table: tuple[Floats, ...], number: int, context: RunContext
 ) -> TrainingResult[DeepGP]:
-    """On one device, since the last layer ties the rows of a step together."""
+    """Train on one device, since the last layer ties the rows of a step together."""
     spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), table
     with numerics():
         model = starts[number].model.model if starts else _start(job, x, y, number)
@@ -117,15 +119,15 @@ def _hidden_distributions(model: DeepGP) -> list[tuple[Array, Array]]:
     return [(layer.q_mean, layer.q_root) for layer in model.layers[:-1]]
 
 
-def _mirrored(model: DeepGP, rng: np.random.Generator, shape: tuple[int, ...]) -> Draws:
-    """Twice the draws on the last axis. One and its mirror image cancel most of their noise."""
+def _antithetic(model: DeepGP, rng: np.random.Generator, shape: tuple[int, ...]) -> Draws:
+    """Draw antithetic pairs along the last axis, which cancel most of their noise."""
     halves = (rng.standard_normal((*shape, size)) for size in draw_sizes(model))
     hidden, weights = (np.concatenate([half, -half], axis=-2) for half in halves)
     return Draws(hidden[..., None, :], weights)
 
 
 def _draws(model: DeepGP, count: int, seed: int) -> Draws:
-    draws = _mirrored(model, np.random.default_rng([seed, 3]), (-(-count // 2),))
+    draws = _antithetic(model, np.random.default_rng([seed, 3]), (-(-count // 2),))
     return jax.tree.map(lambda a: a[:count], draws)
 
 
@@ -136,7 +138,7 @@ class InterpolationProblem:
     run_length = 50
 
     def __init__(
-        self, model: DeepGP, table: tuple[Floats, ...], spec: Spec, seed: int, *, warm: bool
+        self, model: DeepGP, table: tuple[Floats, ...], spec: DeepSpec, seed: int, *, warm: bool
     ) -> None:
         self._model, self._table, self._spec, self._seed = model, table, spec, seed
         self._first_nugget = _WARM_NUGGET if warm else _FIRST_NUGGET
@@ -150,7 +152,7 @@ class InterpolationProblem:
         seen = np.broadcast_to(1.0 * (np.arange(size) < n_rows), rows.shape)
         cooled = (start + 1 + np.arange(count)) / max(round(_COOLING * spec.max_iter), 1)
         nugget = self._first_nugget * (_LAST_NUGGET / self._first_nugget) ** np.minimum(cooled, 1)
-        draws = _mirrored(self._model, rng, (count, spec.n_train_samples))
+        draws = _antithetic(self._model, rng, (count, spec.n_train_samples))
         columns = (column[rows] for column in self._table)
         return PaddedBatch._make([*columns, seen, nugget, np.full(count, 1.0 * n_rows), draws])
 

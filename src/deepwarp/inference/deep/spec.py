@@ -1,45 +1,44 @@
-"""What is to be fitted and how, with every argument checked and every "auto" settled."""
+"""What is to be fitted and how, with every argument checked and every "auto" resolved."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 from jaxtyping import Array
 from numpy.typing import DTypeLike
 
 from deepwarp.arguments import one_or_each
 from deepwarp.core.likelihoods import as_likelihood
-from deepwarp.inference.configuration import Observation
+from deepwarp.inference.configuration import OutputSpec
 from deepwarp.models.dsvi.initialise import Architecture
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 
-SIMULATOR_KERNELS = ("matern52", "rbf")  # for those that are rough, and smooth
-_NATURAL_RATE, _MOST_RATIO = 0.1, 10  # the second is to Adam's rate
+SIMULATOR_KERNELS = ("matern52", "rbf")  # Members take turns, since a simulator may be rough.
+_NATURAL_RATE, _MOST_RATIO = 0.1, 10  # The natural gradient's rate is at most so many of Adam's.
 
 
-class Spec(NamedTuple):
+class DeepSpec(NamedTuple):
     architecture: Architecture
     max_iter: int
-    fewest: int  # steps that early stopping leaves
+    fewest: int  # Early stopping leaves at least so many steps.
     early_stopping: bool
     anneal: bool
     batch_size: int
     learning_rate: float
     n_train_samples: int
     n_predict_samples: int
-    spares_paths: bool  # whether fewer may do, if they predict the same
+    may_drop_paths: bool  # If so, fewer paths are kept when they predict the same.
     precision: DTypeLike
     natural: bool
     n_members: int
-    is_usual: bool  # whether the layers are those that "auto" gives
-    interpolates: bool  # whether the last layer is exact
-    any_kernel: bool  # whether the kernel is the usual one, and so may vary between members
-    auto_likelihood: str  # the name that stands for "auto"
-    observations: tuple[Observation, ...]
-    likelihoods: dict[str, object]  # by output, as the argument would give it
-    chosen: dict[str, object]  # the other arguments, with every "auto" filled in
+    is_usual: bool  # If so, the layers are those that "auto" gives.
+    interpolates: bool  # If so, the last layer is exact.
+    any_kernel: bool  # If so, no kernel was given, and members may differ in theirs.
+    auto_likelihood: str  # This name stands for the likelihood "auto".
+    outputs: tuple[OutputSpec, ...]
+    likelihoods: dict[str, object]  # Each output's likelihood is named as its argument would be.
+    chosen: dict[str, object]  # These are the other arguments, with every "auto" filled in.
 
     @property
     def settings(self) -> dict[str, object]:
@@ -47,12 +46,8 @@ class Spec(NamedTuple):
         names, values = zip(*self.likelihoods.items(), strict=True)
         return self.chosen | {"likelihood": one_or_each(names, values)}
 
-    @property
-    def learns_warp(self) -> bool:
-        return bool(jax.tree.leaves(self.architecture.warps))
-
-    def with_noise(self, name: str) -> "Spec":
-        plan, is_open = self.architecture, [output.is_open for output in self.observations]
+    def with_noise(self, name: str) -> "DeepSpec":
+        plan, is_open = self.architecture, [output.is_open for output in self.outputs]
         likelihoods = (
             as_likelihood(name) if o else old
             for o, old in zip(is_open, plan.likelihoods, strict=True)

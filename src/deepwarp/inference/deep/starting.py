@@ -4,24 +4,29 @@ import equinox as eqx
 import numpy as np
 
 from deepwarp.arrays import Floats
+from deepwarp.core.flows.inputs import PrincipalComponents, warp_inputs
 from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.quadrature import sobol_normals
 from deepwarp.inference.base import Job
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.runtime.backend import on_numpy
 
-_TRUST, _FARTHEST = 0.5, 1.0  # in the shallow fit's log lengthscales, and the limit on the change
-_CHANCE = 1.0  # by so much they differ even between inputs that matter alike
+# A deep GP takes over this share of the exact GP's log lengthscales, and at most so much.
+_TRUST, _FARTHEST = 0.5, 1.0
+_CHANCE = 1.0  # Log lengthscales differ by so much even between inputs that matter alike.
 
 
 def from_shallow(model: DeepGP, job: Job) -> DeepGP:
-    """Each layer that sees the inputs side by side starts by knowing which of them matter."""
-    gps = [c.posterior for c in job.shallow if isinstance(c.posterior, TransformedGP)]
-    n_inputs = job.dataset.sample.x.shape[1]
-    gp = next((gp for gp in gps if gp.model.keeps_inputs), None)
-    if gp is None or not job.spec.is_usual:
+    """Start the lengthscales of each layer that passes the inputs on from the exact GP's."""
+    n_inputs, gps = job.dataset.sample.x.shape[1], (candidate.gp for candidate in job.shallow)
+    exact = (gp.model for gp in gps if isinstance(gp, TransformedGP))
+    unrotated = (m for m in exact if not any(isinstance(f, PrincipalComponents) for f in m.flows))
+    if (shallow := next(unrotated, None)) is None or not job.spec.is_usual:
         return model
-    log = -0.5 * np.log(gp.model.kernel.reach[:n_inputs])
+    width = warp_inputs(shallow.flows, shallow.x[:1]).shape[1]
+    with on_numpy():
+        log = -0.5 * np.log(shallow.covariance.ard_weights(width)[:n_inputs])
     apart = log - np.median(log)
     change = np.clip(_TRUST * (apart - np.clip(apart, -_CHANCE, _CHANCE)), -_FARTHEST, _FARTHEST)
     for depth, layer in enumerate(model.layers):
@@ -34,7 +39,7 @@ def from_shallow(model: DeepGP, job: Job) -> DeepGP:
 
 
 def noise_draws(job: Job, likelihood: Likelihood, count: int) -> Floats | None:
-    """Standard normals for the log variance of varying noise, the same for all members."""
+    """Draw standard normals for the log variance of varying noise, the same for all members."""
     if not likelihood.gps:
         return None
     rng = np.random.default_rng([job.seed, 5])

@@ -1,1 +1,1 @@
-"""Exact transformed GPs, for a table of few rows. Nothing here needs JAX."""
+"""Model selection among exact transformed GPs. Nothing here needs JAX."""

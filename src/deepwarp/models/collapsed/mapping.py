@@ -1,6 +1,5 @@
 """The GPs between two layers, their ARD weights, and their term of the bound (Eq. 14)."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeGuard, final
@@ -148,8 +147,8 @@ def lacks_lengthscale(term: Kernel) -> TypeGuard[ARDKernel]:
 
 def with_lengthscale(term: ARDKernel, by_input: Floats) -> Kernel:
     """Set the term's lengthscales, taking from `by_input` those of its own columns."""
-    scales = Positive(by_input if term.columns is None else by_input[list(term.columns)])
-    return eqx.tree_at(lambda k: k.lengthscale, term, scales, is_leaf=lambda x: x is None)
+    scales = Positive(by_input[term.positions(len(by_input))])
+    return term.replace(lengthscale=scales)
 
 
 def rescale_inputs(mapping: Mapping, factors: Floats) -> Mapping:
@@ -172,9 +171,6 @@ def permute_inputs(mapping: Mapping, order: Ints) -> Mapping:
             return term
         if term.columns is None:
             return eqx.tree_at(lambda k: k.lengthscale.log, term, replace_fn=lambda a: a[order])
-        moved = copy.copy(term)
-        columns = tuple(np.argsort(order)[list(term.columns)].tolist())
-        object.__setattr__(moved, "columns", columns)  # `tree_at` cannot reach a static field.
-        return moved
+        return term.replace(columns=tuple(np.argsort(order)[term.positions(len(order))].tolist()))
 
     return Mapping(map_terms(mapping.kernel, change), mapping.inducing[:, order], mapping.noise)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepwarp.arrays import Floats, Indices, Ints, Vector
-from deepwarp.core.conditional import conditioned
+from deepwarp.core.conditional import conditional
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, one_by_one
 from deepwarp.models.collapsed.expectations import Normals
@@ -97,7 +97,7 @@ class Dynamics(NamedTuple):
         # As in Rasmussen and Williams (3.26), factorising I + W^1/2 K W^1/2 lets times repeat.
         for y, root in zip(mean.T, variance.T**-0.5, strict=True):
             factor = np.linalg.cholesky(np.eye(len(t)) + root[:, None] * k * root)
-            by_dimension.append(conditioned(factor, root * y, root[:, None] * cross.T, prior))
+            by_dimension.append(conditional(factor, root * y, root[:, None] * cross.T, prior))
         return Normals(*np.stack(by_dimension, axis=-1))
 
 

@@ -96,7 +96,7 @@ def initialise(plan: Architecture, x: Floats, y: Floats, seed: int) -> DeepGP:
     if y.shape[1] > 1:
         by_output = for_outputs(list(map(with_warp, plan.likelihoods, warps)))
         likelihood, warp = Outputs(by_output, _initial_mixing(y)), None
-    model = DeepGP(layers, flows, likelihood=likelihood.started(x, y, rng), target_warp=warp)
+    model = DeepGP(layers, flows, likelihood=likelihood.initialise(x, y, rng), target_warp=warp)
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model)
 
 

@@ -15,15 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 from deepwarp.arrays import Floats, Matrix, Tensor, Vector
-from deepwarp.core.conditional import conditioned
+from deepwarp.core.conditional import conditional, whitened
 from deepwarp.core.flows.monotone import elementwise
 from deepwarp.core.layer import Layer
 from deepwarp.core.linalg import in_turn, inverse_cholesky, one_by_one
 from deepwarp.models.dsvi.exact import JITTER, lengthscale_prior, log_normal, masked_gram, padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.exact.censoring import log_evidence
 from deepwarp.runtime.backend import is_on_numpy, xp
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
 
@@ -137,7 +137,7 @@ class ExactLastLayer(NamedTuple):
         """The bound on log p(y) of all rows. A row with a nonzero `side` is censored."""
         order = np.argsort(side != 0, kind="stable")
         rows = ExactLastLayer(self.model, self.x[order], self.y[order], self.noise[order])
-        each = [log_evidence(root, rows.y, side[order], rng) for root in rows.roots(draws)]
+        each = [censored_log_density(root, rows.y, side[order], rng) for root in rows.roots(draws)]
         return float(np.mean(each) - compiled(_hidden_kl)(self.model))
 
     def sparse(self) -> DeepGP:
@@ -189,7 +189,24 @@ def _marginals(
 
     def of_draw(draw: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         new, h, root = draw
-        return conditioned(root, seen * y, seen[:, None] * kernel(h, new), kernel.diagonal(new))
+        return conditional(root, seen * y, seen[:, None] * kernel(h, new), kernel.diagonal(new))
 
     mean, variance = in_turn(of_draw, (hidden_values(model, x, draws), hidden, roots))
     return mean.T, variance.T
+
+
+def censored_log_density(root: Floats, y: Floats, side: Floats, rng: np.random.Generator) -> float:
+    """Return log p(y) from the Cholesky factor of its covariance, with the censored rows last.
+
+    The GHK simulator estimates their probability without bias, so that on average its logarithm is
+    a lower bound.
+    """
+    n_points, n_chains = int(np.sum(side == 0)), 16
+    normals, log_probability = np.zeros((len(y), n_chains)), np.zeros(n_chains)
+    normals[:n_points] = (white := whitened(root[:n_points, :n_points], y[:n_points]))[:, None]
+    density = -0.5 * np.sum(white**2 + np.log(2 * np.pi * np.diag(root)[:n_points] ** 2))
+    for i in range(n_points, len(y)):
+        log_beyond = log_ndtr(side[i] * (root[i, :i] @ normals[:i] - y[i]) / root[i, i])
+        normals[i] = -side[i] * ndtri_exp(log_beyond - rng.exponential(size=n_chains))
+        log_probability += log_beyond
+    return float(density + logsumexp(log_probability) - np.log(n_chains))

@@ -60,7 +60,7 @@ class DeepGP(eqx.Module):
             raise ValueError(f"flows needs {len(self.layers)} entries, one a layer (or None).")
         for index, (layer, flow) in enumerate(zip(self.layers, self.flows, strict=True)):
             # A classifier may apply a separate flow for each class to one GP.
-            per_class = self.likelihood.traits.discrete and index == len(self.layers) - 1
+            per_class = self.likelihood.is_discrete and index == len(self.layers) - 1
             fits = isinstance(flow, LayerFlow) and (flow.width == layer.width or per_class)
             if flow is not None and not fits:
                 raise ValueError(

@@ -24,7 +24,6 @@ from deepwarp.core.marginals.mixture import LogScale
 from deepwarp.models.dsvi import interpolation
 from deepwarp.models.dsvi.exact import padded
 from deepwarp.models.dsvi.model import DeepGP, Draws
-from deepwarp.models.dsvi.spectra import waves
 from deepwarp.runtime.compiling import compiled
 
 _N_FEATURES = 256
@@ -131,7 +130,7 @@ def conditioned_sample(
 ) -> LayerSample:
     """A prior draw conditioned on `values` at `points`, whose covariance is root root^T."""
     n_inputs, width = points.shape[1], values.shape[1]
-    frequency, power, slope = waves(kernel, n_inputs, _N_FEATURES, rng)
+    frequency, power, slope = kernel.spectrum(n_inputs, _N_FEATURES, rng)
     amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), width))
     slope = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, width))
     drawn = LayerSample(

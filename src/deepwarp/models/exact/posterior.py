@@ -1,4 +1,4 @@
-"""A transformed GP that is conditioned on every row, at new rows and as whole functions."""
+"""The posterior of f given every row: at new rows, and as whole functions."""
 
 from collections.abc import Callable
 from typing import NamedTuple, final
@@ -6,121 +6,121 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy.linalg import cho_solve
 
-from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.conditional import conditioned
-from deepwarp.core.flows.inputs import InputFlow, Rotated, through
-from deepwarp.core.spectrum import radial_waves
-from deepwarp.models.exact.evidence import factor
-from deepwarp.models.exact.kernel import NOISE, ORDERS, ROUGH, SMOOTH, Kernel, Lifted
-from deepwarp.models.exact.spread import Spread
+from deepwarp.arrays import Floats, Matrix, Tensor, Vector
+from deepwarp.core.conditional import conditional
+from deepwarp.core.flows.inputs import InputFlow, warp_inputs
+from deepwarp.core.kernels import Kernel
+from deepwarp.models.exact.calibration import Calibration
+from deepwarp.models.exact.covariance import Covariance
+from deepwarp.models.exact.solver import cholesky_of
 
-_WAVES = 128  # for each radial part
+_FREQUENCIES = 128  # A drawn function has so many random Fourier features for each kernel part.
 
 
-class Shared(NamedTuple):
-    """What all rows have taught a GP that otherwise reads only a new row's neighbours."""
+class WeightPosterior(NamedTuple):
+    """The posterior of the global features' weights beta, under the Vecchia approximation."""
 
-    inducing: Floats  # in lengthscales
-    beta: Floats  # the weights of the features, as `Basis` has them
-    spread: Floats  # a factor of their covariance
+    inducing: Matrix
+    mean: Vector
+    root: Matrix  # This is a square root of the covariance of beta.
     n_neighbours: int
 
 
-class Exact(NamedTuple):
-    """In the units of f, in which the warped targets have unit variance."""
+class ExactModel(NamedTuple):
+    """A fitted GP in the units of f, in which the warped targets have unit variance."""
 
     flows: tuple[InputFlow, ...]
-    kernel: Kernel
-    uncertainty: Floats  # a factor of the covariance of the kernel's log parameters
-    spread: Spread
-    x: Floats  # before the flows
-    y: Floats
-    noise: Floats  # the variance that each reading was given
+    covariance: Covariance
+    theta_root: Matrix  # This is a square root of the hyperparameters' posterior covariance.
+    calibration: Calibration
+    x: Matrix  # The inputs are kept as they are before the flows.
+    y: Vector
+    noise: Vector  # This is the noise variance of each training row.
     learns_noise: bool
-    shared: Shared | None = None  # unless every new row is conditioned on all rows
+    vecchia: WeightPosterior | None = None  # Without it, a new row is conditioned on all rows.
 
-    @property
-    def keeps_inputs(self) -> bool:
-        """Whether the kernel's first features stand for the inputs, one each."""
-        return not any(isinstance(flow, Rotated) for flow in self.flows)
+    def variance_factor(self, x: Floats, mean: Floats, variance: Floats) -> Floats:
+        """Return the calibration's factor at inputs that have passed the flows."""
+        return self.calibration.factor(x, self.covariance.scaled(x), mean, variance)
 
 
-class Local(NamedTuple):
-    """What the rows tell of f at some new ones."""
+class Prediction(NamedTuple):
+    """The posterior of f at some new rows."""
 
-    points: Lifted
-    cross: Tensor  # (new rows, rows): covariances or, among neighbours, sparse weights
+    x: Floats  # These inputs have passed the flows.
+    features: Floats
+    cross: Tensor  # This holds covariances with the training rows, or sparse kriging weights.
     mean: Floats
-    variance: Floats  # at the likeliest parameters
-    drift: Floats  # of the mean, under each standard normal behind the parameters
-    factor: Floats  # on every variance
+    variance: Floats  # It is conditional on the global parameters, theta or beta.
+    mean_slopes: Floats  # The mean has these slopes by those parameters, once they are whitened.
 
     @property
-    def total(self) -> Floats:
-        return self.variance + np.sum(self.drift**2, axis=1)
+    def total_variance(self) -> Floats:
+        return self.variance + np.sum(self.mean_slopes**2, axis=1)
 
 
 @final
-class Conditioned:
-    """With the factorisation done."""
+class DensePosterior:
+    """It factorises K once. The uncertainty of theta reaches the mean by the delta method."""
 
-    def __init__(self, model: Exact) -> None:
-        self._model, kernel = model, model.kernel
-        self._points = points = kernel.lift(through(model.flows, model.x))
-        self._root = factor(kernel, points, model.noise)
-        self._alpha = self._solved(model.y)
-        moved = self._moved(points)
-        moved[:, NOISE] = (
-            model.learns_noise * self._alpha * np.minimum(model.noise, kernel.variance(NOISE))
-        )
-        self._answered = self._solved(moved)
+    def __init__(self, model: ExactModel) -> None:
+        self._model, covariance = model, model.covariance
+        self._x = warp_inputs(model.flows, model.x)
+        self._features = covariance.features(self._x)
+        self._root = cholesky_of(covariance.upper_triangle(self._x), self._features, model.noise)
+        self._alpha = self._solve(model.y)
+        dk_alpha = self._covariances(self._x, self._features)[1]
+        learned = model.learns_noise * np.minimum(model.noise, covariance.noise.value)
+        dk_alpha[:, -1] = learned * self._alpha
+        self._alpha_slopes = -self._solve(dk_alpha)
 
-    def at(self, x: Floats) -> Local:
-        model, kernel = self._model, self._model.kernel
-        points = kernel.lift(seen := through(model.flows, x))
-        cross = kernel(points, self._points)
-        mean, variance = conditioned(self._root, model.y, cross.T, kernel.diagonal(points))
-        drift = (self._moved(points) - cross @ self._answered) @ model.uncertainty
-        widening = model.spread.factor(
-            seen, points.scaled, mean, variance + np.sum(drift**2, axis=1)
-        )
-        return Local(points, cross, mean, variance, drift, widening)
+    def predict(self, x: Floats) -> Prediction:
+        model, x = self._model, warp_inputs(self._model.flows, x)
+        features = model.covariance.features(x)
+        cross, dk_alpha = self._covariances(x, features)
+        prior = model.covariance.diagonal(x, features)
+        mean, variance = conditional(self._root, model.y, cross.T, prior)
+        slopes = (dk_alpha + cross @ self._alpha_slopes) @ model.theta_root
+        return Prediction(x, features, cross, mean, variance, slopes)
 
-    def deviations(self, count: int, rng: np.random.Generator) -> Callable[[Local], Floats]:
-        """(rows, count) draws of f less its mean, by pathwise conditioning (Wilson et al. 2020)."""
-        scaled, phi = self._points
-        radial = radial_draws(self._model.kernel, scaled.shape[1], count, rng)
-        slopes = rng.standard_normal((phi.shape[1], count))
+    def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
+        """Draw f less its mean, as (rows, count), by pathwise conditioning (Wilson et al. 2020)."""
+        of_kernel = sample_prior(self._model.covariance.kernel, self._x.shape[1], count, rng)
+        weights = rng.standard_normal((self._features.shape[1], count))
+        at_rows = of_kernel(self._x) + self._features @ weights
+        update = self._solve(rng.normal(at_rows, np.sqrt(self._model.noise)[:, None]))
+        normals = rng.standard_normal((self._model.theta_root.shape[1], count))
 
-        def prior(points: Lifted) -> Floats:
-            return radial(points.scaled) + points.phi @ slopes
+        def deviations(at: Prediction) -> Floats:
+            prior = of_kernel(at.x) + at.features @ weights
+            return prior - at.cross @ update + at.mean_slopes @ normals
 
-        missed = self._solved(rng.normal(prior(self._points), np.sqrt(self._model.noise)[:, None]))
-        normals = rng.standard_normal((self._model.uncertainty.shape[1], count))
-        return lambda local: prior(local.points) - local.cross @ missed + local.drift @ normals
+        return deviations
 
-    def _solved(self, values: Floats) -> Floats:
+    def _solve(self, values: Floats) -> Floats:
         return cho_solve((self._root, True), values, check_finite=False)
 
-    def _moved(self, points: Lifted) -> Floats:
-        kernel, each = self._model.kernel, []
-        for _, block in points.blocks(len(self._alpha)):
-            ties = kernel.ties(block.scaled, self._points.scaled)
-            each.append(kernel.moved(block, self._points, ties, kernel.slope(ties), self._alpha))
-        return np.vstack(each)
+    def _covariances(self, x: Floats, features: Floats) -> tuple[Floats, Floats]:
+        """Return k(x, X), and the derivatives of k(x, X) alpha by theta at a fixed alpha."""
+        covariance = self._model.covariance
+        cross = features @ np.ascontiguousarray(self._features.T)
+        dk_alpha = features * (self._alpha @ self._features) @ covariance.exponents(x.shape[1])
+        for rows in covariance.row_blocks(len(x), self._x):
+            # A white kernel knows the training rows only as the very same array.
+            block = x if len(x[rows]) == len(x) else x[rows]
+            gram = covariance.kernel.gram(block, self._x)
+            cross[rows] += gram.value
+            by_kernel = gram.differentiate()(self._alpha[None], 1)
+            dk_alpha[rows, : by_kernel.shape[1]] += by_kernel
+        return cross, dk_alpha
 
 
-def radial_draws(
-    kernel: Kernel, n_features: int, count: int, rng: np.random.Generator
+def sample_prior(
+    kernel: Kernel, n_inputs: int, count: int, rng: np.random.Generator
 ) -> Callable[[Floats], Floats]:
-    """From the prior of the two radial parts, at points in lengthscales.
-
-    They share their waves, which take the time, and each has amplitudes of its own.
-    """
-    parts = {SMOOTH: ORDERS[kernel.smoothness], ROUGH: 0.5}
-    waves = [radial_waves(order, np.ones(n_features), _WAVES, rng) for order in parts.values()]
-    frequency = np.vstack([own for own, _ in waves])
-    power = np.hstack([kernel.variance(k) * own for k, (_, own) in zip(parts, waves, strict=True)])
+    """Draw functions that share their frequencies, which take the time, but not their weights."""
+    frequency, power, slope = kernel.spectrum(n_inputs, _FREQUENCIES, rng)
     amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), count))
     phase = rng.uniform(0, 2 * np.pi, len(power))
-    return lambda scaled: np.cos(scaled @ frequency.T + phase) @ amplitude
+    slopes = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, count))
+    return lambda x: np.cos(x @ frequency.T + phase) @ amplitude + x @ slopes

@@ -1,22 +1,25 @@
-"""Close rows in blocks, each with the earlier rows that it is conditioned on (Guinness 2018).
+"""Nearest neighbours, and blocks of close rows with the earlier rows that each is conditioned on.
 
-All points are in lengthscales, so an input that does not matter keeps no rows apart.
+All points are in lengthscales. Conditioning by blocks follows Guinness (2018).
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
 
-_OWN, _GIVEN = 96, 96  # the most rows in a block, and its neighbours
-_SHORTLIST = 12  # times the neighbours, that lie nearest to a block's centre
-_PATCH = 64  # rows
+_BLOCK_ROWS, _BLOCK_NEIGHBOURS = 96, 96
+_SHORTLIST = 12  # A block's neighbours come from so many times as many rows near its centre.
+_PATCH_ROWS = 64
+_TREE_DIMENSIONS, _TREE_INPUTS = 7.0, 48  # Up to so many, effective and in all, a k-d tree pays.
+_DISTANCES = 2**20  # So many are held at a time.
 
 
 class Block(NamedTuple):
-    rows: Ints  # its neighbours, and then its own
+    rows: Ints  # Its neighbours come first, and then its own rows.
     n_given: int
 
     @property
@@ -24,8 +27,37 @@ class Block(NamedTuple):
         return self.rows[self.n_given :]
 
 
+@final
+class NearestNeighbours:
+    def __init__(self, points: Floats) -> None:
+        narrow = points.shape[1] <= _TREE_INPUTS and _dimension(points) <= _TREE_DIMENSIONS
+        self._points, self._tree = points, KDTree(points, 32) if narrow else None
+
+    def __call__(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        """Return each query's distances to so many points, the nearest first, and their indices."""
+        if self._tree is not None:
+            return self._tree.query(queries, range(1, count + 1))
+        size = max(_DISTANCES // len(self._points), 32)
+        pieces = (queries[start : start + size] for start in range(0, len(queries), size))
+        distances, indices = zip(*(self._brute_force(own, count) for own in pieces), strict=True)
+        return np.vstack(distances), np.vstack(indices)
+
+    def of_own_points(self, count: int) -> Ints:
+        """Return the neighbours of each of the points, without the point itself."""
+        indices = self(self._points, count + 1)[1]
+        order = np.argsort(indices == np.arange(len(indices))[:, None], axis=1, kind="stable")
+        return np.take_along_axis(indices, order[:, :count], axis=1)
+
+    def _brute_force(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        r2 = squared_distances(queries, self._points)
+        indices = np.argpartition(r2, count - 1, axis=1)[:, :count]
+        order = np.argsort(r2 := np.take_along_axis(r2, indices, axis=1), axis=1)
+        r2, indices = (np.take_along_axis(a, order, axis=1) for a in (r2, indices))
+        return np.sqrt(np.maximum(r2, 0)), indices
+
+
 def cells(points: Floats, count: int) -> list[Ints]:
-    """So many groups of one size, each cut from a larger one across its widest input."""
+    """Split the rows into cells of equal size, by cutting each across its widest input."""
 
     def split(rows: Ints, count: int) -> list[Ints]:
         if count == 1:
@@ -37,40 +69,39 @@ def cells(points: Floats, count: int) -> list[Ints]:
     return split(np.random.default_rng(0).permutation(len(points)), min(count, len(points)))
 
 
-def blocks(points: Floats, n_given: int = _GIVEN) -> list[Block]:
-    groups = _shuffled(cells(points, -(-len(points) // _OWN)))
+def blocks(points: Floats, n_given: int = _BLOCK_NEIGHBOURS) -> list[Block]:
+    """Return cells in a random order, each with its nearest rows among the cells before it."""
+    groups = cells(points, -(-len(points) // _BLOCK_ROWS))
+    groups = [groups[k] for k in np.random.default_rng(0).permutation(len(groups))]
     order, found, start = np.concatenate(groups), [], 0
     points = points[order]
-    sizes = np.sum(points**2, axis=1)
+    norms = np.sum(points**2, axis=1)
     for own in groups:
         given, block = np.arange(start), points[start : start + len(own)]
         if start > _SHORTLIST * n_given:
-            given = _least(
-                sizes[:start] - 2 * points[:start] @ block.mean(axis=0), _SHORTLIST * n_given
-            )
+            to_centre = norms[:start] - 2 * points[:start] @ block.mean(axis=0)
+            given = _smallest(to_centre, _SHORTLIST * n_given)
         if start > n_given:
-            given = given[_least(squared_distances(block, points[given]).min(axis=0), n_given)]
+            given = given[_smallest(squared_distances(block, points[given]).min(axis=0), n_given)]
         found.append(Block(np.concatenate([order[given], own]), len(given)))
         start += len(own)
     return found
 
 
 def patches(points: Floats, n_rows: int) -> Ints:
-    """About so many rows from all over, which lie as close together as the whole table's do."""
+    """Return about so many rows, in clusters. Unlike a random sample, they keep their density."""
     if len(points) <= n_rows:
         return np.arange(len(points))
-    groups = cells(points, len(points) // _PATCH)
-    chosen = np.linspace(0, len(groups) - 1, n_rows // _PATCH).round().astype(int)
+    groups = cells(points, len(points) // _PATCH_ROWS)
+    chosen = np.linspace(0, len(groups) - 1, n_rows // _PATCH_ROWS).round().astype(int)
     return np.sort(np.concatenate([groups[k] for k in chosen]))
 
 
-def centres(points: Floats, count: int) -> Floats:
-    return np.unique([points[rows].mean(axis=0) for rows in cells(points, count)], axis=0)
-
-
-def _shuffled(groups: list[Ints]) -> list[Ints]:
-    return [groups[k] for k in np.random.default_rng(0).permutation(len(groups))]
-
-
-def _least(values: Floats, count: int) -> Ints:
+def _smallest(values: Floats, count: int) -> Ints:
     return np.argpartition(values, count - 1)[:count]
+
+
+def _dimension(points: Floats) -> float:
+    """Return the participation ratio of the principal variances, an effective dimension."""
+    variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T, bias=True)))
+    return float(variances.sum() ** 2 / max(np.sum(variances**2), 1e-300))

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from scipy.linalg import cholesky
 
 from deepwarp.arrays import Floats, Matrix, Vector
-from deepwarp.core.conditional import conditioned
+from deepwarp.core.conditional import conditional
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.layer_output import LayerOutput
 from deepwarp.core.likelihoods import Likelihood
@@ -20,7 +20,7 @@ from deepwarp.persistence.consistency import check_training_rows
 from deepwarp.persistence.errors import FormatError
 from deepwarp.persistence.tracing import check_kernel, check_likelihood
 from deepwarp.predictive.gps import GP, require_memory_for_factors
-from deepwarp.predictive.posterior import Source
+from deepwarp.predictive.posterior import Latent
 from deepwarp.runtime.compiling import in_pieces, numerics, runnable
 
 _BATCH_SIZE = 64
@@ -44,12 +44,13 @@ class LegacyExactPosterior(NamedTuple):
     def marginals(self, factor: Floats, x: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of f at `x`."""
         cross, prior = jax.device_get(runnable(_cross, self)(self.kernel, x, padded(self.x)))
-        return conditioned(factor, self.y, cross[:, : len(self.x)].T, prior)
+        return conditional(factor, self.y, cross[:, : len(self.x)].T, prior)
 
 
 @final
 class LegacyExactGP(GP):
     title = "exact GP"
+    is_deep = False
     model: LegacyExactPosterior
     noise_draws: Vector | None = None
 
@@ -61,7 +62,7 @@ class LegacyExactGP(GP):
     def kernels(self) -> list[Kernel]:
         return [self.model.kernel]
 
-    def source(self, *, many: bool = False) -> Source:
+    def latent(self, *, many: bool = False) -> Latent:
         require_memory_for_factors(1, len(self.model.y))
         with numerics():
             return partial(LegacyExactGP._moments, self, self.model.factor())

@@ -6,14 +6,30 @@ then its fields are renamed, and then it is rewritten or renamed.
 
 from collections.abc import Callable
 
+import numpy as np
+
 from deepwarp.persistence.archive import Archive, Arrays, Json
-from deepwarp.persistence.legacy.nodes import Nodes, is_manifest, mark_as_predating, part
+from deepwarp.persistence.errors import require
+from deepwarp.persistence.legacy.nodes import (
+    Nodes,
+    add_array,
+    get_array,
+    get_fields,
+    get_items,
+    is_manifest,
+    mark_as_predating,
+    part,
+)
 
 RENAMED_PARTS = {"ExactGP": "LegacyExactGP", "ExactPosterior": "LegacyExactPosterior"}
+RENAMED_PARTS |= {"Spread": "Calibration", "Shared": "WeightPosterior"}
 
 RENAMED_FIELDS = {
     "Embedding": {"clock": "time_index", "precedents": "training_rows"},
     "Gaps": {"owner": "feature_columns"},
+    "Spread": {"shares": "weights", "tested": "loo_variance"},
+    "Shared": {"beta": "mean", "spread": "root"},
+    "OnAllRows": {"spread": "calibration", "shared": "vecchia"},
 }
 
 
@@ -22,8 +38,81 @@ def _dialect(fields: Nodes, arrays: Arrays) -> Json:
     return part("Dialect", **{"percent_as_fraction": True} | fields)
 
 
+def _exact_model(fields: Nodes, arrays: Arrays) -> Json:
+    """Name the parameters of the one kernel that exact GPs had.
+
+    They were one vector of logarithms: the smooth, rough, linear, nonlinear and noise variances,
+    then each column's 1 / lengthscale^2, and then each column's relevance.
+    """
+    old, root = (
+        get_fields(fields.pop("kernel", None)),
+        get_array(arrays, fields.pop("uncertainty", None)),
+    )
+    log, groups, curved = (get_array(arrays, old.get(key)) for key in ("log", "owner", "curved"))
+    count, name = (
+        (log.size - 5) // 2,
+        {"rbf": "RBF", "matern52": "Matern52"}.get(str(old.get("smoothness"))),
+    )
+    require(
+        name is not None and log.shape == (5 + 2 * count,) == root.shape[:1], "its kernel is wrong"
+    )
+    require(groups.dtype.kind == "i" and np.isin(groups, range(count)).all(), "its kernel is wrong")
+
+    def positive(values: np.ndarray) -> Json:
+        return part("Positive", log=add_array(arrays, np.array(values)))
+
+    weights, relevances = np.arange(5, 5 + count), np.arange(5 + count, 5 + 2 * count)
+    radial: Nodes = {"lengthscale": positive(-log[weights] / 2), "variance": positive(log[0])}
+    radial |= {"columns": None, "groups": groups.tolist()}
+    is_present = log > -40  # A part that was absent had the logarithm -60.
+    has_rough = name == "Matern52" and bool(is_present[1])
+    kernel = (
+        part("MaternMixture", **radial, rough=positive(log[1]))
+        if has_rough
+        else part(str(name), **radial)
+    )
+    effects = part(
+        "MainEffects",
+        relevance=positive(log[relevances]),
+        linear=positive(log[2]),
+        nonlinear=positive(log[3]),
+        groups=groups.tolist(),
+        continuous=[int(j) for j in np.flatnonzero(curved & is_present[3])],
+        levels=get_items(old.get("levels")),
+    )
+    fields["covariance"] = part(
+        "Covariance", kernel=kernel, basis=[effects], noise=positive(log[4])
+    )
+    others = [0, *[1] * has_rough, *relevances, 2, 3, 4]
+    fields["theta_root"] = add_array(arrays, np.vstack([-root[weights] / 2, root[others]]))
+    if fields.get("vecchia") is not None:  # Its inducing points were in lengthscales.
+        beta = get_fields(fields["vecchia"])
+        inducing = get_array(arrays, beta.get("inducing"))
+        require(inducing.shape[1:] == groups.shape, "its inducing points are wrong")
+        beta["inducing"] = add_array(arrays, inducing * np.exp(-log[5 + groups] / 2))
+        absent = groups.size + np.arange(0 if is_present[3] else 6 * np.count_nonzero(curved))
+        for key in ("mean", "root"):  # An absent part had features too.
+            weights = get_array(arrays, beta.get(key))
+            require(
+                weights.ndim and len(weights) > groups.size + len(absent), "its weights are wrong"
+            )
+            beta[key] = add_array(arrays, np.delete(weights, absent, axis=0))
+    return part("ExactModel", **fields)
+
+
+def _transformed_gp(fields: Nodes, arrays: Arrays) -> Json:
+    """Its likelihood was a flag. An exact GP reads no parameter of the likelihood."""
+    if fields.pop("counts", None):
+        return part("TransformedGP", **fields, likelihood=part("Poisson", offset=0.0))
+    return part("TransformedGP", **fields, likelihood=part("Known", variance=0.0))
+
+
 # Each function takes the fields of one kind of part, and returns the node that replaces the part.
-REWRITES: dict[str, Callable[[Nodes, Arrays], Json]] = {"Dialect": _dialect}
+REWRITES: dict[str, Callable[[Nodes, Arrays], Json]] = {
+    "Dialect": _dialect,
+    "OnAllRows": _exact_model,
+    "TransformedGP": _transformed_gp,
+}
 
 
 def to_version_3(archive: Archive) -> Archive:

@@ -1,0 +1,75 @@
+"""Covariance functions for every model. They run on NumPy and under JAX."""
+
+import operator
+from functools import reduce
+
+from deepwarp.arguments import look_up
+from deepwarp.core.kernels.base import ARDKernel, Feature, Kernel, Product, Sum, evaluate
+from deepwarp.core.kernels.degenerate import Bias, Degenerate, Linear, MainEffects
+from deepwarp.core.kernels.stationary import (
+    RBF,
+    Matern12,
+    Matern32,
+    Matern52,
+    MaternMixture,
+    Periodic,
+    Radial,
+    RationalQuadratic,
+    White,
+)
+
+__all__ = [
+    "KERNELS",
+    "RBF",
+    "ARDKernel",
+    "Bias",
+    "Degenerate",
+    "Feature",
+    "Kernel",
+    "Linear",
+    "MainEffects",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "MaternMixture",
+    "Periodic",
+    "Product",
+    "Radial",
+    "RationalQuadratic",
+    "Sum",
+    "White",
+    "as_kernel",
+    "evaluate",
+]
+
+KERNELS: dict[str, type[ARDKernel | Bias | White]] = {
+    "rbf": RBF,
+    "matern12": Matern12,
+    "matern32": Matern32,
+    "matern52": Matern52,
+    "rational_quadratic": RationalQuadratic,
+    "linear": Linear,
+    "periodic": Periodic,
+    "bias": Bias,
+    "white": White,
+}
+
+
+def as_kernel(spec: object, variance: float = 1.0, lengthscale: float | None = None) -> Kernel:
+    """Return the kernel behind a name such as "rbf*periodic+linear", each term with `variance`."""
+    if isinstance(spec, Kernel):
+        return spec
+    if not isinstance(spec, str):
+        raise ValueError(f"kernel must be a name such as 'rbf' or a Kernel object, got {spec!r}.")
+
+    def factor(name: str, variance: float = 1.0) -> Kernel:
+        kind = look_up(name, KERNELS, "kernel")
+        if issubclass(kind, ARDKernel):
+            return kind(lengthscale=lengthscale, variance=variance)
+        return kind(variance=variance)
+
+    def term(text: str) -> Kernel:
+        first, *others = text.split("*")
+        return reduce(operator.mul, map(factor, others), factor(first, variance))
+
+    return reduce(operator.add, map(term, spec.split("+")))

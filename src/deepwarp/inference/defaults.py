@@ -1,0 +1,162 @@
+"""What "auto" stands for in a deep GP, by the effort, the task and the table's size alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arguments import look_up
+from deepwarp.arrays import Floats
+
+# Each is tried if the one before has missed the mean.
+NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
+
+PRECISIONS = {"auto": np.float32, "float64": np.float64}
+
+FEW_ROWS = 2048  # Up to here a dense solver is affordable, and a third layer is not worth its time.
+FEW_INPUTS = 4  # Among so few inputs, the rows of a long table lie close together.
+MANY_ROWS = 20_000
+_SURROGATE_ROWS = 256  # Under a known noise, a deep GP of so few rows has an exact last layer.
+_WIDEST = 16
+_ROWS_PER_STEP, _MOST_REQUIRED_STEPS = 8, 16_000
+
+# The protocol of the 2023 paper, section 5.
+PAPER: dict[str, object] = {
+    "n_layers": 2,
+    "width": 1,
+    "n_inducing": 100,
+    "kernel": "rbf",
+    "flow": "arcsinh",
+    "flow_type": "fixed",
+    "input_warp": None,
+    "output_flow": None,
+    "target_warp": None,
+    "likelihood": "gaussian",
+    "n_members": 1,
+    "exact_gp": False,
+    "init": "shallow",
+    "natural_gradients": False,
+    "max_iter": 80_000,
+    "early_stopping": False,
+    "anneal": False,
+    "batch_size": 200,
+    "learning_rate": 0.01,
+    "n_train_samples": 1,
+    "n_predict_samples": 100,
+}
+
+
+class Effort(NamedTuple):
+    steps: float  # This and the next are multiples of the balanced effort's.
+    inducing: float
+    n_members: int  # So many deep GPs are averaged.
+    exact_steps: int  # An exact GP takes at most so many Newton steps.
+    always_deep: bool = False
+
+
+_EFFORTS = {
+    "fast": Effort(0.3, 2 / 3, 1, 10),
+    "balanced": Effort(1, 1, 1, 25),
+    "best": Effort(2, 4 / 3, 3, 40, always_deep=True),
+}
+
+
+def effort_named(name: object) -> Effort:
+    return look_up(str(name), _EFFORTS, "effort")
+
+
+def required_steps(effort: Effort, n_rows: int) -> int:
+    """On a long table the bound can look level for thousands of steps, and then rise again."""
+    return round(effort.steps * min(n_rows // _ROWS_PER_STEP, _MOST_REQUIRED_STEPS))
+
+
+class Task(NamedTuple):
+    """What is to be learned, as far as it bears on the model."""
+
+    outputs: tuple[str, ...] = ("0",)
+    shares: Floats | None = None  # If the target is a class, these are the classes' frequencies.
+    by_flows: bool = False  # If so, each class has its own flow of one last GP.
+    # These are each output's least and greatest known noise. Both are NaN where it is learned.
+    noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
+    bounded: tuple[bool, ...] = (False,)
+    has_deep_checkpoint: bool = False  # If so, one deep GP for all outputs has been begun.
+
+    @property
+    def width(self) -> int:
+        """The width of the last layer."""
+        if self.shares is None:
+            return len(self.outputs)
+        return 1 if self.by_flows or len(self.shares) == 2 else len(self.shares)
+
+    @property
+    def noise_free(self) -> bool:
+        """Whether any row of any output has no noise."""
+        return any(least == 0 for least, _ in self.noises)
+
+    def with_noise(self, stds: Floats) -> "Task":
+        return self._replace(noises=tuple(zip(stds.min(axis=0), stds.max(axis=0), strict=True)))
+
+    def output(self, index: int) -> "Task":
+        return Task(
+            (self.outputs[index],), noises=(self.noises[index],), bounded=(self.bounded[index],)
+        )
+
+    def interpolates(self, n_rows: int) -> bool:
+        """Whether the last layer is exact, unless a flow follows it."""
+        few_and_known = (
+            len(self.noises) == 1 and self.noises[0][0] > 0 and n_rows <= _SURROGATE_ROWS
+        )
+        return self.noise_free or bool(few_and_known)
+
+
+def task_defaults(
+    task: Task, effort: Effort, n_rows: int, n_inputs: int, interpolates: bool
+) -> dict[str, object]:
+    """Return the arguments in which a task departs from `deep_defaults`."""
+    if task.shares is not None:
+        return {
+            "kernel": "matern52",
+            "max_iter": round(effort.steps * (1000 if n_rows <= FEW_ROWS else 3500)),
+        }
+    if interpolates:
+        return {
+            "width": min(n_inputs, _WIDEST) + 2,  # The spare units can tell regimes apart.
+            "n_inducing": min(n_rows + -n_rows % 32, 96),
+            "flow": None,  # Without noise, a flow would fold rows of like targets together.
+            "n_members": effort.n_members + (effort.steps >= 1),
+            "max_iter": round(700 * effort.steps),
+            "batch_size": 128,
+            "n_predict_samples": 32 if n_rows <= _SURROGATE_ROWS else 8,  # Each keeps a factor.
+        }
+    return {}
+
+
+def deep_defaults(
+    effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None
+) -> dict[str, object]:
+    few, many = n_rows <= FEW_ROWS, n_rows > MANY_ROWS
+    n_layers = n_layers or (2 if few else 3)
+    # A hidden layer costs its width times the square of its points, so it gets fewer.
+    hidden, last = (48, 96) if few else (96, 192) if many else (64, 160)
+    steps = 2000 if few else 6000 if many else 3500
+    return {
+        "n_layers": n_layers,
+        "width": min(n_inputs, _WIDEST),
+        "n_inducing": tuple(
+            8 * round(effort.inducing * m / 8) for m in [hidden] * (n_layers - 1) + [last]
+        ),
+        "kernel": "matern52" if few else "matern32",
+        "flow": "sinh_arcsinh",
+        "flow_type": "fixed",
+        "output_flow": None,
+        "target_warp": None,
+        "likelihood": NOISES[0],
+        "n_members": effort.n_members,
+        "init": "shallow",
+        "natural_gradients": True,
+        "max_iter": round(effort.steps * steps),
+        "batch_size": 512 if many else 256,
+        # At a higher rate, two hidden layers switch off inputs before they learn to use them.
+        "learning_rate": 0.03 if few else 0.015,
+        "n_train_samples": 1,
+        "n_predict_samples": 32,
+    }

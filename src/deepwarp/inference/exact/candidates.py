@@ -1,0 +1,336 @@
+"""One exact GP: its specification, and how it is fitted, calibrated and scored."""
+
+import hashlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.core.flows.inputs import InputFlow, warp_features, warp_inputs
+from deepwarp.core.flows.monotone import Increasing
+from deepwarp.core.flows.targets import PowerWarp, Standardised, warped
+from deepwarp.core.intervals import Intervals
+from deepwarp.core.kernels import ARDKernel, Feature, Kernel, MainEffects, MaternMixture
+from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT
+from deepwarp.core.likelihoods.base import unwrapped
+from deepwarp.core.marginals.mixture import LatentMoments
+from deepwarp.core.parameters import Positive, from_vector, to_vector
+from deepwarp.data.dataset import group_ids
+from deepwarp.data.observations import Observations
+from deepwarp.inference.base import InputLayout
+from deepwarp.inference.configuration import OutputSpec
+from deepwarp.inference.targets import MOST_OUTLIERS, is_continuous, misses_the_mean
+from deepwarp.inference.validation import log_scores
+from deepwarp.models.exact import calibration as calibrating
+from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
+from deepwarp.models.exact.covariance import Covariance
+from deepwarp.models.exact.ep import ExpectationPropagation
+from deepwarp.models.exact.optimisation import MapEstimate, optimise
+from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
+from deepwarp.models.exact.priors import HierarchicalPrior
+from deepwarp.models.exact.solver import DenseSolver, TrainingSet
+from deepwarp.models.neighbours.posterior import N_NEIGHBOURS
+from deepwarp.models.neighbours.solver import optimise_by_neighbours
+from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.training.context import CheckpointStore
+
+# These are the prior shares of a standardised target's variance, for the default kernel's parts.
+_SMOOTH, _ROUGH, _LINEAR, _NONLINEAR, _NOISE = 0.7, 0.03, 0.2, 0.1, 0.2
+_ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
+_MOST_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
+# The hyperparameters were chosen for the small errors that they leave. The log variance grows by
+# this much for each effective hyperparameter per row.
+_OPTIMISM = 1.5
+_OUTLYING = 4.0  # An outlier lies so many robust standard deviations from its prediction.
+FALSE_ALARM = 0.01
+_WARM_STEPS = 6  # A fit that starts near its end takes at most so many steps.
+_MAX_TARGET = 1e3  # A scaled target beyond this is an outlier, and would cost the others' digits.
+
+
+class SelectionProblem(NamedTuple):
+    """The rows of one output, and all else that its candidates share."""
+
+    rows: Observations
+    share: Floats  # `Validation` says what it is.
+    output: OutputSpec
+    layout: InputLayout
+    kernel: Kernel | None  # The user may have given one.
+    known_noise: float  # This is the noise variance of a new row, or NaN if it is learned.
+    zero: float  # The user's target is 0 here.
+    max_steps: int
+    most_dense: int  # Beyond so many rows, each is conditioned on its neighbours.
+    store: CheckpointStore | None = None
+    on_step: Callable[[], object] = lambda: None
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.share) > self.most_dense
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return unwrapped(self.output.likelihood)
+
+    @property
+    def y(self) -> Floats:
+        """A given warp or a link tames outliers. Otherwise they are clipped."""
+        is_tamed = self.output.warp is not None or self.likelihood.is_discrete
+        return self.rows.y[:, 0] if is_tamed else self.rows.y[:, 0].clip(-_MAX_TARGET, _MAX_TARGET)
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether no target needs expectation propagation."""
+        return bool(self.likelihood.is_gaussian_at(self.rows.intervals).all())
+
+    @property
+    def is_probit(self) -> bool:
+        """Whether each row only says on which side of 0 it lies."""
+        return not (self.rows.intervals.is_point.any() or self.y.any()) and self.known_noise > 0
+
+    def subset(self, rows: Ints) -> "SelectionProblem":
+        return self._replace(rows=self.rows.rows(rows), share=self.share[rows])
+
+    def intervals(self, warp: Increasing | None) -> Intervals:
+        return Intervals.censored(warped(warp, self.y), self.rows.sides[:, 0])
+
+
+class Specification(NamedTuple):
+    """A model, and where the optimisation of its hyperparameters starts."""
+
+    flows: tuple[InputFlow, ...]
+    warp: Increasing | None
+    covariance: Covariance
+    prior: HierarchicalPrior
+    is_warm: bool = False  # If so, the start is near the optimum.
+    outlier_variance: Floats | float = 0.0  # It is added to each row's noise.
+    noise_factor: Floats | float = 1.0
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether some rows have more noise than others."""
+        return bool(np.ndim(self.outlier_variance) or np.ndim(self.noise_factor))
+
+    @property
+    def structure(self) -> tuple[object, ...]:
+        """Specifications that share this differ only in where they start."""
+        weighting = np.ndim(self.outlier_variance), np.ndim(self.noise_factor)
+        return *map(id, self.flows), self.warp, type(self.covariance.kernel), weighting
+
+    def unweighted(self) -> "Specification":
+        return self._replace(outlier_variance=0.0, noise_factor=1.0)
+
+
+class ExactFit(NamedTuple):
+    specification: Specification  # Its covariance is the one that was found.
+    data: TrainingSet
+    estimate: MapEstimate
+    gp: TransformedGP
+    left_out: LatentMoments
+    scores: Floats  # This is the log density of each row, given the others.
+
+    @property
+    def score(self) -> float:
+        return float(self.scores @ self.data.weight)
+
+    @property
+    def scaled_inputs(self) -> Floats:
+        return self.specification.covariance.scaled(self.data.x)
+
+    @property
+    def loo_total_variance(self) -> Floats:
+        """That of a new observation at each row, before any calibration."""
+        return self.estimate.loo_variance + self.data.noise(self.specification.covariance)
+
+
+def initial_specification(
+    problem: SelectionProblem, flows: tuple[InputFlow, ...], warp: Increasing | None
+) -> Specification:
+    """Start at the prior's mean."""
+    features, x = warp_features(flows, problem.layout.features), warp_inputs(flows, problem.rows.x)
+    covariance = initial_covariance(problem.kernel, features, x)
+    return Specification(flows, warp, covariance, HierarchicalPrior(covariance))
+
+
+def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats) -> Covariance:
+    """The default is a Matern mixture of all columns together, plus each column's main effect."""
+    _, groups, sizes = np.unique([f.group for f in features], False, True, True)
+    continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x))
+    if (count := len(sizes)) > _MOST_LENGTHSCALES:
+        groups, continuous = 0 * groups, continuous[:0]
+
+    def with_groups(part: Kernel) -> Kernel:
+        if not isinstance(part, ARDKernel) or (part.lengthscale and part.lengthscale.log.size > 1):
+            return part
+        distinct, own = np.unique(groups[part.positions(len(groups))], return_inverse=True)
+        return part if len(distinct) == len(own) else part.replace(groups=tuple(own.tolist()))
+
+    kernel = given or MaternMixture(np.sqrt(count / _ARD_TOTAL), _SMOOTH, _ROUGH)
+    kernel = kernel.map_parts(with_groups).for_inputs(len(groups))
+    if given is None:
+        relevance = Positive(np.ones(groups.max() + 1))
+        linear, nonlinear = Positive(_LINEAR / count), Positive(_NONLINEAR / count)
+        levels = tuple((j, own.n_levels) for j, own in enumerate(features) if own.n_levels)
+        layout = tuple(groups.tolist()), tuple(continuous.tolist()), levels
+        kernel += MainEffects(relevance, linear, nonlinear, *layout)
+    return Covariance.of(kernel, _NOISE)
+
+
+def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
+    likelihood, rows, warp = problem.likelihood, problem.rows, start.warp
+    target = Standardised(warp, *likelihood.latent_scaling(warped(warp, problem.y), rows.weights))
+    ep = ExpectationPropagation(likelihood, problem.intervals(warp), target.centre, target.scale)
+    known = None if rows.std is None else (rows.std[:, 0] / target.scale) ** 2
+    x, noise = warp_inputs(start.flows, rows.x), (known, start.outlier_variance, start.noise_factor)
+    data = TrainingSet(x, target(problem.y), rows.weights, problem.share, *noise)
+    estimate = _estimate(problem, start, data, None if problem.is_gaussian else ep)
+    covariance = from_vector(start.covariance, estimate.theta)
+    total_variance = estimate.loo_variance + data.noise(covariance)
+    if problem.is_probit:
+        estimate = _temperature_scaled(estimate, total_variance, rows)
+
+    far, outliers = np.zeros(len(x), bool), None
+    if np.any(start.outlier_variance):
+        far, outliers = _outlier_component(data, estimate.loo_mean, total_variance)
+    calibration, factor = _calibrate(problem, covariance, data, estimate, ep, far)
+    new_noise = (
+        covariance.noise_variance if known is None else problem.known_noise / target.scale**2
+    )
+    range_prior = None
+    # A warp that the user gave says how trends go on, so it gets no such prior.
+    if likelihood.is_discrete or isinstance(warp, PowerWarp):
+        factors = factor * (calibration.scales @ calibration.weights)
+        variances = (estimate.loo_variance + new_noise) * factors
+        range_prior = RangePrior.of(estimate.loo_mean, variances, estimate.y)
+
+    posterior = estimate.theta_root, calibration, rows.x, estimate.y, estimate.noise
+    model = ExactModel(start.flows, covariance, *posterior, known is None, _weights(estimate))
+    gp = TransformedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
+    moments = estimate.loo_mean[:, None], estimate.loo_variance[:, None]
+    left_out = LatentMoments(*moments, None, (np.log(factor)[:, None], 0.0))
+    found = start._replace(covariance=covariance, is_warm=False)
+    return ExactFit(found, data, estimate, gp, left_out, log_scores(gp, left_out, rows))
+
+
+def are_outlying(z2: Floats) -> Mask:
+    """Judge squared standard scores against their median, which is 0.455 for a normal."""
+    return z2 > _OUTLYING**2 * np.median(z2) / 0.455
+
+
+def _estimate(
+    problem: SelectionProblem,
+    start: Specification,
+    data: TrainingSet,
+    ep: ExpectationPropagation | None,
+) -> MapEstimate:
+    """Optimise, unless a checkpoint holds the result. It is stored under a hash of its inputs."""
+    steps = min(problem.max_steps, _WARM_STEPS) if start.is_warm else problem.max_steps
+    data, name = data if ep is None else ep.initialise(data), ""
+    if problem.store is not None:
+        theta = to_vector(start.covariance)
+        inputs = *data, theta, *start.prior.near(theta), steps, problem.is_long, *problem.rows[1:4]
+        digest = hashlib.sha256(repr(start.covariance).encode())
+        for part in inputs:
+            digest.update(b"" if part is None else np.asarray(part).tobytes())
+        if stored := problem.store.read(name := f"exact-{digest.hexdigest()[:16]}"):
+            return MapEstimate(**stored)
+    arguments = start.prior, steps, ep, problem.on_step
+    if problem.is_long:
+        estimate = optimise_by_neighbours(start.covariance, data, *arguments)
+    else:
+        estimate = optimise(DenseSolver(start.covariance, data), *arguments)
+    if problem.store is not None:
+        problem.store.write(name, {k: v for k, v in estimate._asdict().items() if v is not None})
+    return estimate
+
+
+def _weights(estimate: MapEstimate) -> WeightPosterior | None:
+    inducing, mean, root = estimate.inducing, estimate.beta_mean, estimate.beta_root
+    if inducing is None or mean is None or root is None:
+        return None
+    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS)
+
+
+def _temperature_scaled(estimate: MapEstimate, variance: Floats, rows: Observations) -> MapEstimate:
+    margins = rows.sides[:, 0] * estimate.loo_mean / np.sqrt(variance)
+    factor = calibrating.inverse_temperature(margins, rows.weights)
+    means = {name: getattr(estimate, name) for name in ("y", "alpha", "loo_mean", "beta_mean")}
+    return estimate._replace(**{k: factor * v for k, v in means.items() if v is not None})
+
+
+def _outlier_component(
+    data: TrainingSet, mean: Floats, variance: Floats
+) -> tuple[Mask, Outliers | None]:
+    """Model a robust fit's outliers, if they move the mean or are too many to be mistakes."""
+    far = are_outlying((errors := data.y - mean) ** 2 / variance)
+    is_one_sided = far.any() and misses_the_mean(data.y, mean, data.weight)
+    if not (is_one_sided or far.sum() > max(MOST_OUTLIERS * len(far), 2)):
+        return far & False, None
+    # If an input predicts them, one share would be wrong for every row. This is a rank test.
+    ranks = rankdata(np.column_stack([data.x, mean]), axis=0)
+    ranks = (ranks - ranks.mean(axis=0)) / (ranks.std(axis=0) + 1e-300)
+    z = (far - far.mean()) @ ranks / (far.std() * np.sqrt(len(far)))
+    if np.abs(z).max() > -ndtri(FALSE_ALARM / 2 / len(z)):
+        return far & False, None
+    found = Outliers.of(errors, data.weight, far)
+    return far, found if is_one_sided else Outliers(
+        found.share, 0.0, found.variance + found.mean**2
+    )
+
+
+def _calibrate(
+    problem: SelectionProblem,
+    covariance: Covariance,
+    data: TrainingSet,
+    estimate: MapEstimate,
+    ep: ExpectationPropagation,
+    far: Mask,
+) -> tuple[Calibration, Floats]:
+    """Calibrate on the rows that are not `far`. Return each row's left-out factor too."""
+    likelihood, is_point = problem.output.likelihood, ep.targets.is_point
+    if likelihood.is_discrete or not (
+        likelihood.learns_noise or is_point.any() * problem.max_steps
+    ):
+        return Calibration.identity(data.x.shape[1]), np.ones(len(data.y))
+    mean, variance, noise = estimate.loo_mean, estimate.loo_variance, data.noise(covariance)
+    squares, weight = (data.y - mean) ** 2, data.weight * ~far
+    if not is_point.all():  # The error of a censored row is replaced by its expected square.
+        tilted_mean, tilted_variance = ep.tilted_moments(mean, variance + noise)
+        squares = np.where(is_point, squares, (tilted_mean - mean) ** 2 + tilted_variance)
+    if likelihood.learns_noise:
+        residuals = Residuals(
+            _without_rounding(squares, data.y, weight),
+            variance + noise,
+            0 * noise,
+            weight,
+            data.share,
+        )
+    else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
+        residuals = Residuals(squares, variance, noise, weight, data.share)
+        likelihood = Heteroscedastic(StudentT())
+    # Among replicates, a row's left-out mean would give its own target away, so they share one.
+    group = group_ids(data.x)
+    mean = (np.bincount(group, data.weight * mean) / np.bincount(group, data.weight))[group]
+    calibration, factor = calibrating.calibrate(
+        data.x,
+        covariance.scaled(data.x),
+        mean,
+        residuals,
+        likelihood,
+        is_noise_free=not noise.any(),
+    )
+    if problem.known_noise == 0:
+        small, large = np.quantile(variance, [0.2, 0.8])  # Clustered runs test small ones too.
+        calibration = calibration._replace(loo_variance=float(min(large, 100 * small)))
+    optimism = np.exp(_OPTIMISM * min(estimate.n_effective / data.weight.sum(), 1))
+    return calibration._replace(scales=calibration.scales * optimism), factor
+
+
+def _without_rounding(squares: Floats, y: Floats, weight: Floats) -> Floats:
+    """Rounded targets often hit their mean, which must not pass for a sharp peak of the noise."""
+    if len(steps := np.diff(np.unique(y))) < 2:
+        return squares
+    mean = np.average(squares, weights=weight)
+    floored = np.maximum(squares, min(steps.min() ** 2 / 12, mean / 4))
+    return floored * mean / max(np.average(floored, weights=weight), 1e-300)

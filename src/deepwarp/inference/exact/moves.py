@@ -1,0 +1,319 @@
+"""The moves of the model search. Each proposes neighbours of the best model so far."""
+
+from collections.abc import Callable, Iterator
+from enum import Flag, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats, Ints, Mask
+from deepwarp.core.conditional import whitened
+from deepwarp.core.flows.inputs import InputFlow, LogWarp, PrincipalComponents, RankWarp
+from deepwarp.core.flows.targets import LOG, PowerWarp
+from deepwarp.core.kernels import RBF, ARDKernel, Bias, Kernel, Matern52, MaternMixture, Periodic
+from deepwarp.core.parameters import Positive
+from deepwarp.inference.exact import residuals
+from deepwarp.inference.exact.candidates import (
+    ExactFit,
+    SelectionProblem,
+    Specification,
+    are_outlying,
+    fit_candidate,
+    initial_specification,
+)
+from deepwarp.inference.targets import WARP_MARGIN, is_continuous
+from deepwarp.inference.validation import improves
+from deepwarp.models.exact.covariance import Covariance
+from deepwarp.models.exact.priors import HierarchicalPrior
+from deepwarp.models.exact.solver import cholesky_of
+
+Proposals = Iterator[Specification]
+
+_MANY_COLUMNS, _LOOSE = 16, 0.06
+_LOW_NOISE = 0.01  # Only below this noise variance can the rows show that f is very smooth.
+_FEWEST_WARPED = 8  # Fewer distinct targets show no shape.
+_WARP_LEAD = 3.0  # By so many nats a warp must lead, since it is the best of some thirty.
+_ALIKE = 0.97  # A warped input that correlates so well with one already tried is not worth a fit.
+_COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
+_MOST_OUTLYING = 0.15  # Any larger share of the rows is a part of the distribution.
+_UNEVEN = 0.6  # From this deviation of the log noise variance on, weights change the fit.
+
+
+class Stage(Flag):
+    """A long table is searched on more rows at each stage."""
+
+    STRUCTURE = auto()  # A random subset is enough to compare kernels and warps.
+    RESIDUALS = auto()  # Patterns in the errors need the rows at their full density.
+    NOISE = auto()  # So do the rows' own noise variances.
+    BASELINES = auto()  # Simple models join the stack at the end.
+
+
+class SearchState(NamedTuple):
+    problem: SelectionProblem
+    best: ExactFit
+    fits: list[ExactFit]  # These have all been fitted to the problem's rows.
+    all_inputs: Floats  # The problem may have only some of these rows.
+
+    def has_tried(self, proposal: Specification) -> bool:
+        return any(fit.specification.structure == proposal.structure for fit in self.fits)
+
+
+class Move(NamedTuple):
+    name: str
+    propose: Callable[[SearchState], Proposals]
+    stages: Stage
+    repeats: bool = False  # If so, it is asked again whenever the best model changes.
+
+
+def loose_prior(state: SearchState) -> Proposals:
+    """Many columns have many modes. Under a loose prior, Newton's method reaches distant ones."""
+    problem, found = state.problem, state.best.specification
+    kernel, centre = found.covariance.kernel, found.prior.centre
+    lengthscale = getattr(kernel, "lengthscale", None)
+    if lengthscale and lengthscale.log.size >= _MANY_COLUMNS and problem.is_gaussian:
+        loose = found._replace(prior=HierarchicalPrior(centre, _LOOSE))
+        for _ in range(2):
+            loose = fit_candidate(problem, loose).specification
+        yield loose._replace(prior=found.prior)
+
+
+def smoother_kernel(state: SearchState) -> Proposals:
+    """Drop the rough part and then try an RBF, if the noise is low."""
+    found, gp = state.best.specification, state.best.gp
+    if (
+        not isinstance(kernel := found.covariance.kernel, MaternMixture)
+        or gp.likelihood.is_discrete
+    ):
+        return
+    is_new = all(type(fit.gp.model.covariance.kernel) is MaternMixture for fit in state.fits)
+    if not (gp.noise < _LOW_NOISE and is_new):
+        return
+
+    def as_kind(kind: type[ARDKernel], covariance: Covariance) -> Covariance:
+        own = {k: v for k, v in vars(covariance.kernel).items() if k != "rough"}
+        # An RBF is smooth enough to stand for the nonlinear main effects too.
+        basis = (b.replace(continuous=()) if kind is RBF else b for b in covariance.basis)
+        return covariance.replace(kernel=kind().replace(**own), basis=tuple(basis))
+
+    # A Matern kernel mimics an RBF by a large variance and long lengthscales.
+    assert kernel.lengthscale is not None
+    shorter = kernel.lengthscale.value * np.exp(-0.5 - max(kernel.variance.log, 0) / 6)
+    smoothest = kernel.replace(lengthscale=Positive(shorter), variance=Positive(1.0))
+    for kind, start in (Matern52, kernel), (RBF, smoothest):
+        covariance = as_kind(kind, found.covariance.replace(kernel=start))
+        prior = HierarchicalPrior(as_kind(kind, found.prior.centre))
+        yield found._replace(covariance=covariance, prior=prior)
+
+
+def target_warp(state: SearchState) -> Proposals:
+    """Profile the likelihood over power warps, with the covariance fixed up to a factor."""
+    problem, best, y = state.problem, state.best, state.problem.y
+    # On a plateau, the likelihood would grow without end as a warp closes in on its value.
+    if not problem.output.finds_warp or residuals.has_plateau(problem):
+        return
+    if len(np.unique(y)) < _FEWEST_WARPED:
+        return
+    covariance, rows = best.specification.covariance, residuals.dense_rows(best)
+    warps, x, y = list(power_warps(y, problem.zero)), best.data.x[rows], y[rows]
+    weight = (best.data.weight * problem.rows.intervals.is_point)[rows]
+    noise = best.estimate.noise[rows]
+    root = cholesky_of(covariance.upper_triangle(x), covariance.features(x), noise)
+    z = np.column_stack([y, *(warp(y) for warp in warps)])
+    jacobians = np.array([_WARP_LEAD, *(weight @ warp.log_derivative(y) for warp in warps)])
+    squares = np.sum(whitened(root, z - z.mean(axis=0)) ** 2, axis=0)
+    profile = np.nan_to_num(jacobians - 0.5 * weight.sum() * np.log(squares), nan=-np.inf)
+    proposal = best.specification._replace(warp=[None, *warps][np.argmax(profile)])
+    if not state.has_tried(proposal):
+        yield proposal
+
+
+def log_inputs(state: SearchState) -> Proposals:
+    if (flow := _log_warp(state)) is not None:
+        yield _with_input_warp(state, flow)
+
+
+def rank_inputs(state: SearchState) -> Proposals:
+    if len(columns := _open_columns(state)):
+        x, flow, logs = state.all_inputs, RankWarp.of(state.all_inputs, columns), _log_warp(state)
+        ranks, tried = _standardised(flow(x)), [x] if logs is None else [x, logs(x)]
+        if all(np.mean(ranks * _standardised(a), axis=0)[columns].min() < _ALIKE for a in tried):
+            yield _with_input_warp(state, flow)
+
+
+def principal_components(state: SearchState) -> Proposals:
+    problem, x, columns = state.problem, state.all_inputs, _open_columns(state)
+    if problem.kernel is None and min(len(columns), len(x) // 3) >= 4:
+        variances = np.linalg.svd(x[:, columns], compute_uv=False) ** 2
+        if variances.sum() ** 2 < _COLLINEAR * len(variances) * np.sum(variances**2):
+            flows = (*problem.layout.flows, PrincipalComponents.of(x, columns))
+            yield initial_specification(problem, flows, state.best.specification.warp)
+
+
+def more_steps(state: SearchState) -> Proposals:
+    """Go on with an optimisation that has not converged."""
+    if len(state.best.estimate.curve) > state.problem.max_steps:
+        yield state.best.specification
+
+
+def period(state: SearchState) -> Proposals:
+    """Start a given periodic kernel at the periodogram's peak, since its period has many modes."""
+    found, x, z = state.best.specification, state.best.data.x, residuals.detrended(state.best)
+
+    def at_peaks(part: Kernel) -> Kernel:
+        if not isinstance(part, Periodic):
+            return part
+        peaks = [residuals.periodogram_peak(x[:, j], z)[0] for j in part.positions(x.shape[1])]
+        pairs = zip(peaks, part.period.value, strict=True)
+        return part.replace(period=Positive([2 * np.pi / w if w else old for w, old in pairs]))
+
+    if any(isinstance(part, Periodic) for part in found.covariance.kernel.parts()):
+        start = found.prior.centre.replace(kernel=found.prior.centre.kernel.map_parts(at_peaks))
+        yield found._replace(covariance=start, prior=HierarchicalPrior(start))
+
+
+def periodic_features(state: SearchState) -> Proposals:
+    """Add the sine and cosine of an input along which the errors have a cycle."""
+    problem, found = state.problem, state.best.specification
+    if problem.kernel is None and (flow := residuals.find_cycle(problem, state.best)) is not None:
+        tried = (own for fit in state.fits for own in fit.specification.flows)
+        if not any(residuals.is_same_cycle(flow, other) for other in tried):
+            yield initial_specification(problem, (*found.flows, flow), found.warp)
+
+
+def short_lengthscale(state: SearchState) -> Proposals:
+    """Start again at short lengthscales if close rows err alike, since detail passed for noise."""
+    problem, best = state.problem, state.best
+    if (lengthscales := residuals.find_short_lengthscales(problem, best)) is None:
+        return
+    start = initial_specification(problem, best.specification.flows, best.specification.warp)
+    variance = np.mean(best.estimate.loo_errors**2) + 1e-12
+    if isinstance(kernel := start.covariance.kernel, ARDKernel) and kernel.lengthscale:
+        values, short = kernel.lengthscale.value, lengthscales[kernel.positions(len(lengthscales))]
+        np.minimum.at(values, list(kernel.groups or range(len(short))), short)
+        kernel = kernel.replace(lengthscale=Positive(values), variance=Positive(variance))
+        covariance = start.covariance.replace(kernel=kernel, noise=Positive(variance / 10))
+        yield start._replace(covariance=covariance)
+
+
+def least_squares(state: SearchState) -> Proposals:
+    """Warped and robust fits follow the mode, so a plain fit always competes for the mean."""
+    if _best_plain(state) is None:
+        found = state.best.specification.unweighted()
+        yield found._replace(warp=state.problem.output.warp, is_warm=True)
+
+
+def outliers(state: SearchState) -> Proposals:
+    """Give outlying rows their own squared error as noise, as EM does under a Student t."""
+    if not (state.problem.output.likelihood.is_heavy_tailed and state.problem.is_gaussian):
+        return
+    starts, plain = [state.best], _best_plain(state)
+    if (
+        plain
+        and plain is not state.best
+        and not any(f.specification.is_weighted for f in state.fits)
+    ):
+        starts.append(plain)  # A warp may only be taming the outliers.
+    for fit in starts:
+        far, found = _outlying(fit), fit.specification
+        if far.any() and not np.array_equal(far, np.asarray(found.outlier_variance) > 0):
+            yield found._replace(outlier_variance=far * fit.estimate.loo_errors**2, is_warm=True)
+
+
+def heteroscedastic_noise(state: SearchState) -> Proposals:
+    """Weight the rows by the calibration's noise variance, if the errors are mostly noise."""
+    best, variance = state.best, state.best.estimate.loo_variance
+    if best.gp.model.learns_noise and state.problem.is_gaussian:
+        factor = best.gp.model.variance_factor(best.data.x, best.estimate.posterior_mean, variance)
+        if np.median(variance) <= best.gp.noise and np.log(factor).std() > _UNEVEN:
+            yield best.specification._replace(noise_factor=factor, is_warm=True)
+
+
+def constant_probability(state: SearchState) -> Proposals:
+    """Leave out all inputs of a classifier whose lead over the base rate may be chance."""
+    if state.problem.is_probit:
+        weight, happened = state.problem.rows.weights, np.isinf(state.problem.rows.intervals.upper)
+        rate = np.average(happened, weights=weight)
+        if not improves(state.best.scores, np.log(np.where(happened, rate, 1 - rate)), weight):
+            flat = Covariance(Bias(1e-12), (), state.best.specification.covariance.noise)
+            yield Specification((), None, flat, HierarchicalPrior(flat), is_warm=True)
+
+
+MOVES = [
+    Move("loose prior", loose_prior, Stage.STRUCTURE),
+    Move("period", period, Stage.STRUCTURE),
+    Move("smoother kernel", smoother_kernel, Stage.STRUCTURE, repeats=True),
+    Move("target warp", target_warp, Stage.STRUCTURE, repeats=True),
+    Move("log inputs", log_inputs, Stage.STRUCTURE),
+    Move("rank inputs", rank_inputs, Stage.STRUCTURE),
+    Move("principal components", principal_components, Stage.STRUCTURE),
+    Move("more steps", more_steps, Stage.STRUCTURE),
+    Move("periodic features", periodic_features, Stage.RESIDUALS, repeats=True),
+    Move("short lengthscale", short_lengthscale, Stage.RESIDUALS),
+    Move("least squares", least_squares, Stage.NOISE | Stage.BASELINES),
+    Move("outliers", outliers, Stage.NOISE, repeats=True),
+    Move("heteroscedastic noise", heteroscedastic_noise, Stage.NOISE),
+    Move("constant probability", constant_probability, Stage.BASELINES),
+]
+
+
+def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
+    """Yield a grid of warps that draw in the upper tail, the lower one, or both around `zero`."""
+    distinct = np.unique(y)
+    least, middle, most = distinct[0], float(np.median(distinct)), distinct[-1]
+    low, high = least - WARP_MARGIN * (most - least), most + WARP_MARGIN * (most - least)
+    if least > zero:  # These are the usual powers of a positive target.
+        origin = zero + (offset := (least - zero) / 4)
+        yield from (
+            PowerWarp(origin, p, offset, origin, high) for p in (-0.5, LOG, 0.25, 0.5, 0.75)
+        )
+    for share in (0.05, 0.15, 0.4, 1.0, 2.5, 6.0):  # The pole lies ever farther from the data.
+        origin = least - (offset := share * (middle - least) / 2)
+        yield from (PowerWarp(origin, power, offset, origin, high) for power in (LOG, 0.5))
+        origin = most + (offset := share * (most - middle) / 2)
+        yield PowerWarp(origin, LOG, offset, low, origin)
+    if least < zero < most:
+        for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
+            # With a smaller offset, the many values near 0 would decide alone.
+            yield PowerWarp(zero, LOG, max(size, distinct.std() / 10), low, high)
+
+
+def _open_columns(state: SearchState) -> Ints:
+    return np.flatnonzero(state.problem.layout.is_open & is_continuous(state.all_inputs))
+
+
+def _log_warp(state: SearchState) -> LogWarp | None:
+    """Take the inputs that span a ratio of 3 and gain no skew, or have heavy tails around zero."""
+    x, origin, columns = state.all_inputs, state.problem.layout.origin, _open_columns(state)
+    if not len(columns):
+        return None
+    plain, logs = (_standardised(a[:, columns]) for a in (x, LogWarp.of(x, columns, origin)(x)))
+    least, most = (ends[columns] - origin[columns] for ends in (x.min(axis=0), x.max(axis=0)))
+    gains_no_skew = np.abs(np.mean(logs**3, axis=0)) < np.abs(np.mean(plain**3, axis=0)) + 0.5
+    chosen = (least > -1e-9) & (most > 3 * least) & gains_no_skew
+    chosen |= (least < 0) & (most > 0) & (np.mean(plain**4, axis=0) > 9)
+    return LogWarp.of(x, columns[chosen], origin) if chosen.any() else None
+
+
+def _with_input_warp(state: SearchState, flow: InputFlow) -> Specification:
+    flows = (*state.problem.layout.flows, flow)
+    # Under EP the sites keep moving, so a full optimisation would seldom stop early.
+    return state.best.specification._replace(flows=flows, is_warm=state.problem.is_probit)
+
+
+def _best_plain(state: SearchState) -> ExactFit | None:
+    given = state.problem.output.warp
+    specified = ((fit, fit.specification) for fit in state.fits)
+    plain = (fit for fit, own in specified if own.warp == given and not own.is_weighted)
+    return max(plain, key=lambda fit: fit.score, default=None)
+
+
+def _outlying(fit: ExactFit) -> Mask:
+    log_factor = fit.left_out.log_scale[0][:, 0]
+    # The factor is capped, or one outlier could widen the noise enough to hide another.
+    factor = np.exp(np.minimum(log_factor, np.median(log_factor) + 1))
+    z2 = fit.estimate.loo_errors**2 / ((fit.estimate.loo_variance + fit.gp.noise) * factor)
+    return are_outlying(z2) & (z2 > np.quantile(z2, 1 - _MOST_OUTLYING))
+
+
+def _standardised(x: Floats) -> Floats:
+    return (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-100)

@@ -1,0 +1,209 @@
+"""The model search: each move proposes models, and one rule decides which becomes the best."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.flows.inputs import warp_inputs
+from deepwarp.core.flows.monotone import apply
+from deepwarp.core.intervals import Intervals
+from deepwarp.core.marginals.mixture import LatentMoments
+from deepwarp.inference.base import Candidate, Job, TrainingSummary
+from deepwarp.inference.exact import moves
+from deepwarp.inference.exact.candidates import (
+    ExactFit,
+    SelectionProblem,
+    fit_candidate,
+    initial_specification,
+)
+from deepwarp.inference.exact.moves import SearchState, Stage
+from deepwarp.inference.exact.residuals import DENSE_ROWS, needs_depth
+from deepwarp.inference.validation import Validation, improves, log_scores
+from deepwarp.models.exact.calibration import Calibration
+from deepwarp.models.exact.ep import noise_free_sites
+from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
+from deepwarp.models.neighbours.blocks import blocks, patches
+from deepwarp.models.neighbours.solver import VecchiaSolver
+from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.runtime.backend import on_numpy
+from deepwarp.training import jobs
+
+_SUBSET = 500  # So many rows tell kernels and warps apart, at a small share of the cost.
+_FINALISTS = 3  # At most so many models go on to more rows.
+_SLACK = 1e-8  # This share of the prior variance keeps noise-free EP sites from being too sharp.
+
+
+@on_numpy()
+def fit(job: Job) -> list[Candidate]:
+    """Return the exact GPs that may join the stack, the best first."""
+    with jobs.progress_bar(None, job.context.verbose, doing="Fitting exact GPs", delay=1) as bar:
+
+        def on_step() -> None:
+            bar.update()
+            jobs.raise_if_cancelled()
+
+        problem = _problem(job, validation := Validation.of(job.dataset))
+        fits = select(problem._replace(store=job.context.store, on_step=on_step))
+    # A robust fit would take the rows beside a jump for outliers, and so hide it.
+    plain = min(fits, key=lambda own: own.specification.is_weighted)
+    may_deepen = problem.max_steps > 0 and job.configuration.depth == "if needed"
+    is_rough, replicates = may_deepen and needs_depth(problem, plain), validation.replicates()
+    return [
+        Candidate(
+            *(_with_certain_bounds(problem, own), own.left_out, _summary(problem, own), is_rough),
+            by_replicates=None if replicates is None else partial(_leave_out, own, replicates),
+        )
+        for own in fits
+    ]
+
+
+def select(problem: SelectionProblem) -> list[ExactFit]:
+    """Search on few rows first, and take the finalists on to more. The best comes first."""
+    few = problem.subset(_stratified_subset(problem)) if len(problem.y) > _SUBSET else problem
+    fits = [fit_candidate(few, initial_specification(few, problem.layout.flows, few.output.warp))]
+    if not problem.max_steps:
+        return _refit(problem, few, fits)
+    search = partial(_search, all_inputs=problem.rows.x)
+    fits = search(few, fits, Stage.STRUCTURE)
+    dense = _dense_subset(problem, fits[0])
+    fits = search(dense, search(dense, _refit(dense, few, fits), Stage.RESIDUALS), Stage.NOISE)
+    if dense is not problem:
+        needs_weights, fits = fits[0].specification.is_weighted, _refit(problem, dense, fits)
+        fits = search(problem, fits, Stage.NOISE) if needs_weights else fits
+    return search(problem, fits, Stage.BASELINES)
+
+
+def _search(
+    problem: SelectionProblem, fits: list[ExactFit], stage: Stage, all_inputs: Floats
+) -> list[ExactFit]:
+    """Return every structure that was fitted. The accepted one comes first, and then by score."""
+    table, best, fits = [move for move in moves.MOVES if stage in move.stages], fits[0], list(fits)
+    pending = list(table)
+    while pending:
+        move, before = pending.pop(0), best
+        for proposal in move.propose(SearchState(problem, best, list(fits), all_inputs)):
+            fits.append(new := fit_candidate(problem, proposal))
+            best = new if improves(new.scores, best.scores, problem.rows.weights) else best
+        if best is not before:
+            pending += [own for own in table if own.repeats and own not in pending]
+    by_score = sorted(fits, key=lambda own: own.score)
+    return list({own.specification.structure: own for own in by_score}.values())[::-1]
+
+
+def _refit(
+    problem: SelectionProblem, before: SelectionProblem, fits: Sequence[ExactFit]
+) -> list[ExactFit]:
+    """Take the best to other rows, with those that it does not beat under the rule."""
+    if problem is before:
+        return list(fits)
+    close = (f for f in fits if not improves(fits[0].scores, f.scores, before.rows.weights))
+    starts = [own.specification.unweighted()._replace(is_warm=True) for own in close]
+    distinct = {start.structure: start for start in reversed(starts)}
+    finalists = [own for own in starts if own is distinct[own.structure]]
+    # Expectation propagation on all rows costs too much to repeat.
+    refits = (
+        fit_candidate(problem, s) for s in finalists[: 1 if problem.is_probit else _FINALISTS]
+    )
+    return sorted(refits, key=lambda own: -own.score)
+
+
+def _stratified_subset(problem: SelectionProblem) -> Ints:
+    """Draw evenly from the rows on each side of a bound, so that a rare event is among them."""
+    side = problem.rows.sides[:, 0]
+    order = np.random.default_rng(0).permutation(len(side))
+    order = order[np.argsort(side[order], kind="stable")]
+    return np.sort(order[np.linspace(0, len(side) - 1, _SUBSET).astype(int)])
+
+
+def _dense_subset(problem: SelectionProblem, best: ExactFit) -> SelectionProblem:
+    if not problem.is_long or len(problem.y) <= 2 * DENSE_ROWS or problem.is_probit:
+        return problem
+    flows, _, covariance, *_ = best.specification
+    points = covariance.scaled(warp_inputs(flows, problem.rows.x))
+    return problem.subset(patches(points, DENSE_ROWS))._replace(most_dense=0)
+
+
+def supports(job: Job) -> bool:
+    return job.configuration.exact or _is_flat(job)
+
+
+def _is_flat(job: Job) -> bool:
+    """From equal targets with a known noise, training would learn that the function is flat."""
+    rows = job.dataset.sample
+    equal = rows.std is not None and np.ptp(rows.y) < 1e-6 and not np.ptp(rows.sides)
+    return bool(equal) and (job.configuration.exact or job.spec.interpolates)
+
+
+def _problem(job: Job, validation: Validation) -> SelectionProblem:
+    (rows, _, share), configuration = validation, job.configuration
+    (output,), known = configuration.outputs, float(job.dataset.known_variance[0])
+    if output.likelihood.is_discrete and not output.likelihood.learns_noise:
+        rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0
+    zero = float(job.dataset.units.y.apply(np.zeros(())))
+    limits = 0 if _is_flat(job) else configuration.max_steps, configuration.most_dense
+    model = output, job.layout, configuration.kernel
+    return SelectionProblem(rows, share, *model, known, zero, *limits)
+
+
+@on_numpy()
+def censored_sites(job: Job) -> tuple[Floats, Floats]:
+    """Return what EP adds to each distinct row's target and noise, for a deep GP to start from."""
+    problem = _problem(job, Validation.of(job.dataset))
+    start = initial_specification(problem, job.layout.flows, problem.output.warp)
+    _, data, estimate, gp, *_ = fit_candidate(problem, start)
+    unit = gp.target.scale if gp.target.warp is None else 1.0  # A deep GP scales a warped target.
+    return unit * (estimate.y - data.y), unit**2 * estimate.extra_noise / data.weight
+
+
+def _with_certain_bounds(problem: SelectionProblem, own: ExactFit) -> TransformedGP:
+    """A noise-free run that lies on a bound is predicted to lie there."""
+    model, data = own.gp.model, own.data
+    targets = Intervals.censored(data.y, problem.rows.sides[:, 0])
+    if data.known_noise is None or problem.is_long:
+        return own.gp
+    if not (certain := (data.known_noise == 0) & ~targets.is_point).any():
+        return own.gp
+    features = model.covariance.features(data.x)
+    k = model.covariance.kernel.gram(data.x, data.x).value + features @ features.T
+    noise = data.known_noise / data.weight + _SLACK * np.diag(k)
+    y, extra = noise_free_sites(k + np.diag(noise), targets, certain)
+    # Otherwise the widest scale of the calibration would reach back across the bound.
+    extra /= max(model.calibration.scales.max(), 1)
+    noise = np.where(targets.is_point, model.noise, noise) + extra
+    return replace(own.gp, model=model._replace(y=y, noise=noise))
+
+
+@on_numpy()
+def _leave_out(own: ExactFit, group: Ints) -> LatentMoments:
+    """Predict each row without any of its group, all of whose rows have the same inputs."""
+    estimate, covariance, first = own.estimate, own.gp.model.covariance, np.unique(group, True)[1]
+    noise, ones = 1 / np.bincount(group, 1 / estimate.noise), np.ones(len(first))
+    means = noise * np.bincount(group, estimate.y / estimate.noise)
+    data = TrainingSet(own.data.x[first], means, ones, ones, noise)
+    if estimate.inducing is None:
+        solver: Solver = DenseSolver(covariance, data)
+    else:
+        solver = VecchiaSolver(
+            covariance, data, blocks(covariance.scaled(data.x)), estimate.inducing
+        )
+    mean, variance = solver.leave_one_out()
+    return own.left_out._replace(mean=mean[group, None], variance=variance[group, None])
+
+
+def _summary(problem: SelectionProblem, own: ExactFit) -> TrainingSummary:
+    """Give the log marginal likelihood of the targets, or EP's approximation of it."""
+    (warp, _, scale), estimate, rows = own.gp.target, own.estimate, problem.rows
+    change = (0.0 if warp is None else apply(warp, problem.y, "log_derivative")) - np.log(scale)
+    if (has_site := ~problem.likelihood.is_gaussian_at(rows.intervals)).any():
+        # Each site's normaliser is the ratio of the true likelihood to its own, under the cavity.
+        plain = own.gp.model._replace(calibration=Calibration.identity(0))
+        cavities = LatentMoments(own.left_out.mean, own.left_out.variance)
+        true = log_scores(replace(own.gp, model=plain, range_prior=None), cavities, rows)
+        variance = estimate.loo_variance + estimate.noise * rows.weights
+        of_site = -0.5 * (np.log(2 * np.pi * variance) + estimate.loo_errors**2 / variance)
+        change = np.where(has_site, true - of_site, change)
+    curve = estimate.curve + np.sum(rows.weights * change)
+    return TrainingSummary(float(curve[-1]), curve[1:] if len(curve) > 1 else curve)

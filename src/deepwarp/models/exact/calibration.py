@@ -1,0 +1,234 @@
+"""Variance calibration: how wide the errors really are, as the leave-one-out errors show it.
+
+The GP's variance at x is multiplied by exp(g(x)), and by a random scale that gives the likelihood's
+tails. g is a ridge regression on RBF bases of the predicted mean, of some rows, and of each input.
+The penalty of each block of features is learned.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp, ndtri, softmax
+
+from deepwarp.arrays import Floats, Ints, Mask, Matrix, Vector
+from deepwarp.core import correlations
+from deepwarp.core.likelihoods.base import Likelihood, ScaleMixture, unwrapped
+from deepwarp.core.likelihoods.noise import WORKING_DF
+
+# g has a basis function at so many rows, whose width is this share of their median distance.
+_CENTRES, _WIDTH = 48, 0.35
+_MEAN_CENTRES = np.linspace(-2.5, 2.5, 6)  # These cover the range of a standardised target.
+_MOST_INPUTS = 32  # Among more inputs, chance alone would make some seem to explain the noise.
+_CONSTANT_STD = 0.7  # The GP's variance may be off by a factor of two overall.
+# This is the prior deviation of g's other coefficients, and of a further factor on all variances.
+_BLOCK_STD = 0.3
+_NOISE_FREE_STD = 0.1  # Without noise, neighbours err alike and so show less than they seem to.
+_PRIOR_COUNT = 0.5  # That deviation counts as so many coefficients when a penalty is learned.
+_UNTRIMMED = 0.98  # The largest errors may be mistakes, so the variance is judged on this share.
+_MOST_WIDENING = 30.0  # With this limit, an interval still closes at a noise-free row.
+_SCORING_STEPS, _MAX_LOG_FACTOR, _MOST_ROWS = 12, 7.0, 8192
+
+# The range prior's tails are normals of these relative widths, whose weights give about a Student t
+# with 2 degrees of freedom. Under so heavy a tail, a trend that the rows determine well goes on.
+_TAIL_WIDTHS = 3.0 ** np.arange(5)
+_TRIMMED = 0.005  # The outermost leave-one-out predictions are extrapolations themselves.
+_TAIL_SCALE = 0.75  # This multiplies 1 / z, a normal's mean excess over a high level z.
+
+
+class Residuals(NamedTuple):
+    """Squared leave-one-out errors, whose variance the GP puts at `scalable` + `fixed`."""
+
+    squares: Floats
+    scalable: Floats
+    fixed: Floats
+    weight: Floats
+    share: Floats  # This share of the weight is removed when a row is left out.
+
+
+class Calibration(NamedTuple):
+    centres: Matrix  # They are in lengthscales, over `width`.
+    width: float
+    coefficients: Vector
+    scales: Vector
+    weights: Vector  # These are the probabilities of the scales.
+    loo_variance: float = 0.0  # Without noise, the calibration was learned at this variance of f.
+
+    @classmethod
+    def identity(cls, n_inputs: int) -> "Calibration":
+        return cls(np.zeros((0, n_inputs)), 1.0, np.zeros(1), np.ones(1), np.ones(1))
+
+    def factor(self, x: Floats, scaled: Floats, mean: Floats, variance: Floats) -> Floats:
+        """Return exp(g), from the inputs, the same in lengthscales, and the moments of f."""
+        # Between the rows, a smooth kernel's variance falls faster than its errors do.
+        widening = np.clip(np.sqrt(self.loo_variance / variance), 1, _MOST_WIDENING)
+        return _exp(self.features(x, scaled, mean)[0] @ self.coefficients) * widening
+
+    def features(self, x: Floats, scaled: Floats, mean: Floats) -> tuple[Floats, Ints]:
+        """Return the features of g, and the block of each. The first is the constant."""
+        blocks = [np.ones((len(x), 1))]
+        if len(self.centres):
+            level = np.clip(mean, _MEAN_CENTRES[0], _MEAN_CENTRES[-1])[:, None]
+            r2 = correlations.squared_distances(scaled / self.width, self.centres)
+            near = correlations.matern32(np.maximum(r2, 0))
+            blocks += [level, correlations.rbf((level - _MEAN_CENTRES) ** 2 * 2)]
+            blocks.append(near / np.sqrt(np.maximum(np.sum(near**2, axis=1, keepdims=True), 1)))
+            for column in x.T if x.shape[1] <= _MOST_INPUTS else ():
+                trend, centred_peak = 1.5 * np.tanh(column / 2), correlations.rbf(column**2) - 0.7
+                blocks.append(np.column_stack([trend, centred_peak]))
+        sizes = [block.shape[1] for block in blocks]
+        return np.hstack(blocks), np.repeat(range(len(blocks)), sizes)
+
+
+class Outliers(NamedTuple):
+    """A `share` of the observations has normal noise of this mean and variance instead."""
+
+    share: float
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, errors: Floats, weight: Floats, far: Mask) -> "Outliers":
+        mean = np.average(errors[far], weights=weight[far])
+        squares = (errors[far] - mean) ** 2 @ weight[far]
+        # A prior worth one row, as far off as their mean, keeps a few from showing no spread.
+        variance = (squares + mean**2) / (weight[far].sum() + 1)
+        return cls(float(weight[far].sum() / weight.sum()), float(mean), float(variance))
+
+
+class RangePrior(NamedTuple):
+    """A density of f that is flat over its range in the training rows, with heavy tails beyond.
+
+    An inverse warp such as exp turns a wide normal into a huge mean. Without this prior, the mean
+    far from the rows would come from the GP's uncertainty and not from the data.
+    """
+
+    low: float
+    high: float
+    scale: float  # This is the scale of the tails.
+    max_variance: float  # A wider normal would carry the mean beyond all that the rows have shown.
+
+    @classmethod
+    def of(cls, means: Floats, variances: Floats, targets: Floats) -> "RangePrior":
+        """Estimate it from leave-one-out predictions, for targets of unit variance."""
+        means = np.clip(means, targets.min(), targets.max())
+        low, high = np.quantile(means, [_TRIMMED, 1 - _TRIMMED])
+        z = -ndtri(np.clip(1 / len(means), _TRIMMED, 0.25))  # Few rows show less of the range.
+        widest = 2 * max(np.quantile(variances, 0.9), 1)
+        return cls(*map(float, (low, high, _TAIL_SCALE / z, widest)))
+
+    def components(self) -> tuple[Floats, Floats, Floats]:
+        """Return the means, variances and unnormalised log weights of its normal components."""
+        count = int((self.high - self.low) / self.scale) + 2
+        means = np.linspace(self.low, self.high, count).repeat(len(_TAIL_WIDTHS))
+        widths = np.tile(_TAIL_WIDTHS, count)
+        return means, (self.scale * widths) ** 2, -2 * np.log(widths)
+
+    def posterior(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Return the moments of its product with N(mean, variance), each of shape (rows, 1)."""
+        centres, variances, log_weights = self.components()
+        total, gap = variance + variances, centres - mean
+        weights = softmax(log_weights - 0.5 * (np.log(total) + gap**2 / total), axis=1)
+        gain = variance / total
+        shift = np.sum(weights * gain * gap, axis=1, keepdims=True)
+        squares = (gain * gap - shift) ** 2 + gain * variances
+        return mean + shift, np.sum(weights * squares, axis=1, keepdims=True)
+
+    def shrink(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Return the `posterior`, with the mean drawn back no farther than the end of the range.
+
+        That end is set in by about what the variance adds to the mean under a logarithm.
+        """
+        drawn, variance = self.posterior(mean, variance)
+        inset = np.minimum(variance / 3, (self.high - self.low) / 2)
+        inside = np.clip(mean, self.low + inset, self.high - inset)
+        return np.where(np.abs(inside - mean) < np.abs(drawn - mean), inside, drawn), variance
+
+
+def calibrate(
+    x: Floats,
+    scaled: Floats,
+    mean: Floats,
+    residuals: Residuals,
+    likelihood: Likelihood,
+    *,
+    is_noise_free: bool = False,
+) -> tuple[Calibration, Floats]:
+    """Learn what the likelihood leaves open. Each row's factor comes from the other rows."""
+    calibration = Calibration.identity(x.shape[1])
+    if not (likelihood.is_heteroscedastic or likelihood.is_heavy_tailed):
+        return calibration, np.ones(len(x))
+    if likelihood.is_heteroscedastic:
+        centres = scaled[np.linspace(0, len(x) - 1, min(len(x), _CENTRES)).astype(int)]
+        r2 = correlations.squared_distances(centres, centres)
+        width = _WIDTH * np.sqrt(np.median(r2[r2 > 1e-12])) if (r2 > 1e-12).any() else 1.0
+        calibration = calibration._replace(centres=centres / width, width=float(width))
+    df = WORKING_DF if likelihood.is_heavy_tailed else 1e6
+    block_std = _NOISE_FREE_STD if is_noise_free else _BLOCK_STD
+    features, block = calibration.features(x, scaled, mean)
+    coefficients, g = _fit_log_variance(features, block, residuals, df, block_std)
+    calibration = calibration._replace(coefficients=coefficients)
+    if likelihood.is_heavy_tailed:
+        residuals = residuals._replace(scalable=residuals.scalable * _exp(g))
+        some = Residuals(*(own[:: len(x) // _MOST_ROWS + 1] for own in residuals))
+        scales, weights = _fit_tails(some, unwrapped(likelihood).scale_mixtures(some.weight.sum()))
+        calibration = calibration._replace(scales=scales, weights=weights)
+    return calibration, _exp(g)
+
+
+def inverse_temperature(margins: Floats, weight: Floats) -> float:
+    """Temperature-scale a probit's latent mean on its leave-one-out margins.
+
+    EP is underconfident when the classes are separable, so the factor is at least 1.
+    """
+    logs = np.linspace(0, 1, 21)
+    log_likelihood = log_ndtr(np.outer(np.exp(logs), margins)) @ weight
+    return float(np.exp(logs[np.argmax(log_likelihood - 0.5 * (logs / _BLOCK_STD) ** 2)]))
+
+
+def _exp(g: Floats) -> Floats:
+    return np.exp(np.clip(g, -_MAX_LOG_FACTOR, _MAX_LOG_FACTOR))
+
+
+def _fit_log_variance(
+    features: Floats, block: Ints, residuals: Residuals, df: float, block_std: float
+) -> tuple[Floats, Floats]:
+    """Run Fisher scoring under a Student t, with MacKay's updates of the blocks' variances.
+
+    Return the coefficients, and g at each row as one Newton step without that row leaves it.
+    """
+    squares, scalable, fixed, weight, left_out_share = residuals
+    variances = np.where(np.arange(block[-1] + 1) == 0, _CONSTANT_STD, block_std) ** 2
+    coefficients = np.zeros(len(block))
+    for _ in range(_SCORING_STEPS):
+        own = scalable * _exp(features @ coefficients)
+        share, z2 = own / (own + fixed), squares / (own + fixed)
+        score = 0.5 * weight * share * ((df + 1) * z2 / (df - 2 + z2) - 1)
+        information = weight * share**2 * df / (2 * df + 6)
+        precision = 1 / variances[block]
+        covariance = np.linalg.inv(features.T * information @ features + np.diag(precision))
+        step = covariance @ (score @ features - precision * coefficients)
+        coefficients = coefficients + step / max(np.abs(features @ step).max() / 2, 1)
+        determined = np.bincount(block, 1 - precision * np.diag(covariance))
+        sums = np.bincount(block, coefficients**2) + _PRIOR_COUNT * block_std**2
+        variances[1:] = (sums / (determined + _PRIOR_COUNT))[1:]
+    of_g = left_out_share * np.sum(features @ covariance * features, axis=1)
+    step = of_g * score / np.maximum(1 - of_g * information, 0.2)
+    return coefficients, features @ coefficients - step
+
+
+def _fit_tails(residuals: Residuals, mixtures: list[ScaleMixture]) -> tuple[Floats, Floats]:
+    """Return the most probable of the scale mixtures, at its most probable size."""
+    (squares, scalable, fixed, weight, _), weights = residuals, mixtures[0].weights
+    log_sizes = np.linspace(-0.5, 0.5, 11)[:, None]
+    scales = np.array([own.scales for own in mixtures]) * np.exp(log_sizes)[..., None]
+    variance = scales[..., None] * scalable + fixed  # (sizes, mixtures, components, rows)
+    log = np.log(weights)[:, None] - 0.5 * (np.log(variance) + np.minimum(squares / variance, 50))
+    log_prior = [own.log_prior for own in mixtures] - 0.5 * (log_sizes / _BLOCK_STD) ** 2
+    log_posterior = logsumexp(log, axis=2) @ weight + log_prior
+    best = scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)]
+    # Beside a sharp peak, the widest normal must also account for the errors' variance.
+    z2 = squares / (scalable + fixed) * (not fixed.any())
+    z2 = np.minimum(z2, np.quantile(z2, _UNTRIMMED, weights=weight, method="inverted_cdf"))
+    widest = np.argmax(best)
+    best[widest] += max(np.average(z2, weights=weight) - best @ weights, 0) / weights[widest]
+    return best, weights
