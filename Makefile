@@ -4,6 +4,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# The tests start many processes, each of which would otherwise compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo docs test test-slow lint
 
 demo: .venv/installed

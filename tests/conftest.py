@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 import tempfile
 
 import matplotlib
@@ -17,42 +16,32 @@ from deepwarp.training import minibatches
 
 matplotlib.use("Agg")
 
-# These are left to `make test-slow`. They start processes, or repeat a check on more models.
-SLOW = [
-    r"test_devices.py::test_two_",
-    r"test_jobs.py::test_(fits_in_threads|n_jobs_changes)",
-    r"test_examples_run\[(nn|latent|plots|scale|flows)\.md",
-    r"tell_one_story\[steptanh",
-    r"test_awkward.py::test_each.*\[(collapsed|lvm|regressor-(mostly gaps|empty column))",
-    r"test_awkward.py::test_only.*\[(collapsed|lvm|classifier)",
-    r"test_checkpoints.py::test_(the_command_survives|a_fit_that_is_cut.*\[minibatch)",
-    r"test_streams.py::test_(a_class_that_only|a_file_without_a_header|the_commands_stream)",
-    r"test_minibatches.py::.*\[depth 3",
-    r"test_grid_search_over_a_pipeline",
-    r"test_warps.py::test_a_network_of_the_input",
-    r"test_intervals_hold_where_a_cell_is_missing\[0.25",
+# Most fits here are so brief that optimising their machine code costs more than it saves.
+XLA_FLAGS = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_use_fusion_emitters=false",
+    "--xla_cpu_parallel_codegen_split_count=1",
 ]
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if re.search("|".join(SLOW), item.nodeid):
-            item.add_marker(pytest.mark.slow)
 
 
 def pytest_configure(config):
     """Workers, and the commands that they start, share compiled programs and take a core each."""
     runtime._MOST_PROGRAMS *= 2
-    gc.set_threshold(50_000, 20, 20)  # tracing leaves so many objects that collecting is slow
+    gc.set_threshold(50_000, 20, 20)  # Tracing leaves so many objects that collecting is slow.
     if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder.name)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+        os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
         os.environ.setdefault("PJRT_NPROC", "1")
-        # Most fits here are so brief that optimising their machine code costs more than it saves.
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        os.environ.setdefault("XLA_FLAGS", " ".join(XLA_FLAGS))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported libraries stay, so the collector need not walk them.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 import jax
 import pytest
 from helpers import ROOT
+from marks import slow
 
 import deepwarp
 from deepwarp.cli.main import main
@@ -21,10 +22,16 @@ def blocks(page):
     return re.findall(r"^```(python|console|toml)\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+# These pages fit deep or latent models at full size, or run a whole campaign.
+COSTLY = {"campaigns", "flows", "latent", "maps", "nn", "omics", "plots", "scale"}
+EXAMPLES = [slow(page) if page.stem in COSTLY else page for page in PAGES if blocks(page)]
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")  # leaves this process's JAX as it is
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # A reader's fit runs in threads.
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for language, code in blocks(page):

@@ -14,7 +14,7 @@ LOWEST = np.array([[-np.pi / 4, -2]])
 def test_sobol_indices_are_those_of_the_ishigami_function():
     x = qmc.scale(qmc.Sobol(3, rng=0).random(256), [-np.pi] * 3, [np.pi] * 3)
     y = np.sin(x[:, 0]) * (1 + 0.1 * x[:, 2] ** 4) + 7 * np.sin(x[:, 1]) ** 2
-    model = DeepGPRegressor(noise=0, n_layers=1, kernel="rbf", random_state=0).fit(x, y)
+    model = DeepGPRegressor(noise=0, n_members=0, random_state=0).fit(x, y)
     found = sobol_indices(model, [(-np.pi, np.pi)] * 3, random_state=0)
     one, two, both = (1 + np.pi**4 / 50) ** 2 / 2, 49 / 8, 0.08 * np.pi**8 / 225
     exact = np.array([[one, two, 0], [one + both, two, both]]) / (one + two + both)

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from helpers import small, wave
 from scipy import stats
 
@@ -14,6 +15,7 @@ from deepwarp.data import preprocessing
 from deepwarp.data.screening.leakage import leakage_warnings
 from deepwarp.data.streams import Chunk
 
+QUICK = "--n-inducing 16 --batch-size 64 --max-iter 600 --likelihood gaussian"
 RNG = np.random.default_rng(0)
 
 
@@ -38,22 +40,21 @@ def test_splits_keep_times_and_groups_apart(n_rows):
         assert len(split.folds) == (5 if n_rows == 120 else 1)
 
 
-def test_a_split_by_time_shows_the_drift_that_a_random_one_hides():
-    rng = np.random.default_rng(0)
-    x, y = wave(600)
-    x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y + 0.5 * (np.arange(600) >= 480))
-    found = [
-        validate(small(), Chunk(x, y), split, inputs=False)[0]
-        for split in (
-            splits.at_random(np.arange(600), None, 0),
-            splits.by_time(np.arange(600), None, "t"),
+def test_a_split_by_time_shows_the_drift_that_a_random_one_hides(tmp_path):
+    def warnings_of(target, options=""):
+        table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "t": np.arange(600), "y": target})
+        table.to_csv(path := tmp_path / "t.csv", index=False)
+        code, _, error = run(
+            f"fit {path} --target y --inputs a,b -o {tmp_path}/m.dw {QUICK} {options}"
         )
-    ]
-    assert [len(list(diagnostics.score_warnings(held))) for held in found] == [0, 1]
-    assert "too narrow" in next(diagnostics.score_warnings(found[1]))
-    noise = pd.Series(rng.standard_normal(600))
-    (held,) = validate(small(), Chunk(x, noise), found[0].split, inputs=False)
-    assert "than always guessing the average" in " ".join(diagnostics.score_warnings(held))
+        assert code == 0
+        return error
+
+    x, y = wave(600)
+    drifting, noise = y + 0.5 * (np.arange(600) >= 480), np.random.default_rng(0).normal(size=600)
+    assert "too narrow" not in warnings_of(drifting)
+    assert "too narrow" in warnings_of(drifting, "--split time:t")
+    assert "than always guessing the average" in warnings_of(noise)
 
 
 def test_importance_matches_the_true_functions():

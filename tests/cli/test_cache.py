@@ -5,6 +5,7 @@ import zlib
 
 import pyarrow
 import pytest
+from marks import slow
 
 from deepwarp.cli import cache
 from deepwarp.cli.main import NO_UNROLLING
@@ -19,6 +20,7 @@ jax.jit(lambda x: 2 * x)(1.0)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache's place is Linux's")
 def test_an_entry_that_was_cut_short_is_written_again(tmp_path):
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
@@ -51,7 +53,7 @@ def test_the_entries_unused_for_longest_make_room(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a-cache", "c-cache"]
 
 
-@pytest.mark.parametrize("own", [None, "--xla_cpu_ftz=false"])
+@pytest.mark.parametrize("own", [None, slow("--xla_cpu_ftz=false")])
 def test_the_command_gives_xla_its_flag_unless_the_user_has_some(own):
     program = """
 import contextlib, os

@@ -12,7 +12,7 @@ from scipy import stats
 from deepwarp import DeepGPRegressor, load
 from deepwarp.cli.main import main
 
-QUICK = "--n-inducing 16 --batch-size 64 --max-iter 600"
+QUICK = "--n-layers 1 --likelihood gaussian --n-inducing 16 --batch-size 64 --max-iter 600"
 
 
 def table(seed):
@@ -173,9 +173,7 @@ def test_python_reads_a_file_into_the_columns_that_the_command_does(run):
 def test_each_target_may_have_a_likelihood_and_bounds_of_its_own(run):
     rows = table(0).assign(y=lambda t: t.y.clip(0), eggs=lambda t: np.round(np.exp(t.y + 1)))
     rows.to_csv("eggs.csv", index=False)
-    line = (
-        f"fit eggs.csv --target y --target eggs --drop id -o e.dw --n-layers 1 {QUICK} --likelihood"
-    )
+    line = "fit eggs.csv --target y --target eggs --drop id -o e.dw --likelihood"
     code, _, said = run(f"{line} a=poisson")
     assert code == 2 and "--likelihood names the output 'a'" in said
     assert (

@@ -1,6 +1,8 @@
 """A short file is read as the training file was, wherever it could be read in two ways."""
 
 import io
+import shutil
+from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -27,12 +29,19 @@ NEW = "город§day§mass§dose\n" + "Пермь" + "§24/04/03§12 kg§1,234
 CLEAN = pd.DataFrame({"город": ["Пермь"], "day": "2024-04-03", "mass": 12, "dose": 1.234})
 
 
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dialects")
+    (folder / "t.csv").write_text(TEXT, "cp1251")
+    with chdir(folder):
+        assert run(f"fit t.csv --target y -o m.dw --holdout 0 {FLAGS}")[0] == 0
+    return folder / "m.dw"
+
+
 @pytest.fixture
-def fitted(tmp_path, monkeypatch):
+def fitted(model_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "t.csv").write_text(TEXT, "cp1251")
-    assert run(f"fit t.csv --target y -o m.dw --holdout 0 {FLAGS}")[0] == 0
-    return load("m.dw")
+    return load(shutil.copy(model_file, "m.dw"))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from deepwarp import load
 from deepwarp.cli.main import main
 from deepwarp.report.style import SERIES
 
+BRIEF = "--n-init 1 --latent-dims 2 --n-inducing 12 --max-iter 5"
 FIT = "--n-init 1 --latent-dims 4 --n-inducing 12 --max-iter 200"
 
 
@@ -51,6 +52,7 @@ def test_views_are_joined_and_the_label_is_passed_on(folder):
     assert (folder / "z.png").read_bytes()[:4] == b"\x89PNG"
 
 
+@pytest.mark.slow
 def test_the_report_shows_spaces_shares_and_bounds(folder, browse):
     (page, picture), model = browse(folder / "z.html"), load("m.dw")
     assert f"{model.lower_bound_:,.1f}" in page
@@ -73,7 +75,7 @@ def test_a_saved_model_embeds_tables_with_samples_in_columns(folder, capsys):
 
 
 def test_no_label_of_several_is_learned_from(folder):
-    run(f"embed rna.csv --id sample --label a --label b -o l.csv --model l.dw --plot l.png {FIT}")
+    run(f"embed rna.csv --id sample --label a --label b -o l.csv --model l.dw --plot l.png {BRIEF}")
     assert list(load("l.dw").feature_names_in_) == list("cdef")
     assert list(pd.read_csv("l.csv"))[:4] == ["sample", "a", "b", "z0"]
 
@@ -82,7 +84,7 @@ def test_one_table_with_gaps_and_dates(folder, capsys):
     table = pd.DataFrame(sheet()[1]).add_prefix("c").astype(object)
     table.iloc[3], table["day"] = ["", "NA"] * 6, pd.date_range("2024-01-01", periods=64)
     table.to_csv("days.csv", index=False)
-    run("embed days.csv --id day --time day -o d.csv --latent-dims 2 --n-inducing 12 --max-iter 50")
+    run(f"embed days.csv --id day --time day -o d.csv {BRIEF}")
     assert "63 of 64 samples, 12 columns" in capsys.readouterr().out
     assert list(pd.read_csv("d.csv")) == ["day", "z0", "z1", "z0_std", "z1_std"]
 

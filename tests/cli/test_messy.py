@@ -18,6 +18,7 @@ from deepwarp import DeepGPRegressor, load
 from deepwarp.cli.main import main
 from deepwarp.report.style import SERIES
 
+EXACT = "--effort fast"
 QUICK = "--n-inducing 16 --batch-size 64 --max-iter 600 --likelihood gaussian"
 ODD = "<script>$\\x$\x1b[31m"  # markup, mathematics and a terminal code
 
@@ -93,7 +94,7 @@ def test_the_report_opens_offline_and_runs_nothing(printed, browse):
 def test_without_a_header_the_target_may_be_absent_later(printed):
     frame = table()[["Yield", ODD, "soil"]]
     frame.to_csv("bare.csv", index=False, header=False)
-    assert run(f"fit bare.csv --target 1 -o b.dw --holdout 0 {QUICK}")[0] == 0
+    assert run(f"fit bare.csv --target 1 -o b.dw --holdout 0 {EXACT}")[0] == 0
     frame.iloc[:, 1:].to_csv("rest.csv", index=False, header=False)
     means = [
         pd.read_csv(io.StringIO(run(f"predict b.dw {name} -o -")[1]))["mean"]
@@ -108,7 +109,7 @@ def test_a_split_by_group_leaves_the_groups_out_of_the_inputs(printed):
         "plots.xlsx", index=False
     )
     _, out, _ = run(
-        f"fit plots.xlsx --target Yield --split group:Plot --holdout 0.25 -o g.dw {QUICK}"
+        f"fit plots.xlsx --target Yield --split group:Plot --holdout 0.25 -o g.dw {EXACT}"
     )
     assert "plot (the groups of --split)" in out and "50 rows of 2 groups" in out
 
@@ -147,7 +148,7 @@ def test_a_target_of_text_gets_a_classifier(printed):
 def test_several_targets_weights_and_a_warm_start(printed):
     frame = table()[[ODD, "soil", "Yield"]].assign(twice=lambda t: 2 * t["Yield"][::4], n=2)
     frame.to_csv("two.csv", index=False)
-    line = f"fit two.csv --target Yield --target twice --weights n {QUICK}"
+    line = f"fit two.csv --target Yield --target twice --weights n {EXACT}"
     _, out, error = run(f"{line} -o t.dw --holdout 0.3 --report t.html")
     assert "n (read by --weights)" in out and out.count("deepwarp ") == 2, error
     assert run(f"{line} --max-iter 50 --warm-start t.dw -o u.dw")[0] == 0
@@ -159,15 +160,16 @@ def test_several_targets_weights_and_a_warm_start(printed):
 
 
 def test_suggest_and_sobol(printed):
-    out = run(f"suggest m.dw -n 2 --goal maximize --bounds {ODD}=-2:0")[1]
+    assert run(f"fit trial.csv --target Yield --missing=-999 -o e.dw --holdout 0 {EXACT}")[0] == 0
+    out = run(f"suggest e.dw -n 2 --goal maximize --bounds {ODD}=-2:0")[1]
     best = pd.read_csv(io.StringIO(out)).iloc[0]
     assert best["soil"] == "wet" and best[ODD] < -1.8
     table(1)[:40].to_csv("some.csv", index=False)
-    chosen = pd.read_csv(io.StringIO(run("suggest m.dw --goal minimize --candidates some.csv")[1]))
+    chosen = pd.read_csv(io.StringIO(run("suggest e.dw --goal minimize --candidates some.csv")[1]))
     assert chosen["Yield"][0] < table(1)["Yield"][:40].min() + 0.3
-    found = pd.read_csv(io.StringIO(run("sobol m.dw")[1]), index_col=0)
+    found = pd.read_csv(io.StringIO(run("sobol e.dw")[1]), index_col=0)
     np.testing.assert_allclose(found["first"], [0.64, 0.36], atol=0.06)
-    assert "reversed" in run(f"suggest m.dw --bounds {ODD}=1:0")[2]
+    assert "reversed" in run(f"suggest e.dw --bounds {ODD}=1:0")[2]
 
 
 def test_the_report_claims_no_lead_that_could_be_chance(printed):

@@ -107,8 +107,8 @@ def test_h5ad_goes_in_and_out(truth):
 
 
 def test_impute_writes_an_h5ad(truth, tmp_path):
-    write_h5ad(tmp_path / "p.h5ad", anndata.AnnData(given := table("protein.csv")))
-    run(f"impute {tmp_path / 'p.h5ad'} --latent-dims 5 -o filled.h5ad")
+    write_h5ad(tmp_path / "p.h5ad", anndata.AnnData(given := table("protein.csv")[:12]))
+    run(f"impute {tmp_path / 'p.h5ad'} --latent-dims 1 -o filled.h5ad")
     filled = anndata.read_h5ad("filled.h5ad")
     assert np.isfinite(filled.X).all()
     assert ((filled.layers["deepwarp_std"] > 0) == given.isna().to_numpy()).all()
@@ -121,7 +121,7 @@ def test_without_the_extra_the_error_says_what_to_install(truth, monkeypatch, ca
 
 
 def test_a_sheets_unnamed_column_draws_a_warning(truth, capsys):
-    run(f"embed protein.csv sheet.csv --label state --covariate batch -o x2.csv {FIT}")
+    run(f"embed protein.csv sheet.csv --label state --covariate batch -o x2.csv {FIT} --max-iter 1")
     assert "sheet.csv also has age, which is learned from" in capsys.readouterr().err
 
 

@@ -45,7 +45,7 @@ def test_flow_is_increasing_and_invertible_for_any_parameters(flow, f, seed, spr
 @pytest.mark.parametrize("name", [n for n in FLOWS if n not in ("softplus", "exp", "log")])
 def test_flow_starts_near_the_identity(x64, name):
     f = np.linspace(-2, 2, 41)
-    np.testing.assert_allclose(elementwise(as_flow(name), f), f, atol=0.2)
+    np.testing.assert_allclose(jax.jit(elementwise)(as_flow(name), f), f, atol=0.2)
 
 
 @each_flow
@@ -106,16 +106,19 @@ def test_each_sample_row_and_unit_gets_its_own_flow(x64, flow_type):
     x, draws = rng.standard_normal((5, 3)), rng.standard_normal((4, layer_flow.n_draws))
     f = rng.standard_normal((4, 5, 2))
     network, units = layer_flow.network, layer_flow.units
-    offset = np.array([np.zeros((5, 4)) if network is None else network(x, e) for e in draws])
+    offset = np.zeros((4, 5, 4))
+    if network is not None:
+        offset = np.asarray(jax.jit(jax.vmap(lambda own: network(x, own)))(draws))
     expected = np.exp(units.scale.log + offset[..., :2]) * f + units.shift + offset[..., 2:]
-    np.testing.assert_allclose(elementwise(layer_flow.at(x, draws), f, axes=3), expected)
+    found = jax.jit(lambda own: elementwise(own.at(x, draws), f, axes=3))(layer_flow)
+    np.testing.assert_allclose(found, expected)
     assert (np.ptp(offset, axis=0).max() > 0) == (flow_type in ("bayesian", "dropout"))
     assert (np.ptp(offset, axis=1).max() > 0) == (flow_type != "fixed")
 
 
 def sampled_weights(network, count):
     draws = np.random.default_rng(1).standard_normal((count, network.n_draws))
-    return jax.vmap(network.sample)(draws)
+    return jax.device_get(jax.jit(jax.vmap(lambda own: network.sample(own)))(draws))
 
 
 def test_weight_kl_agrees_with_monte_carlo(x64):

@@ -21,10 +21,14 @@ def resolved(kernel, n_inputs):
 def test_kernel_is_a_covariance_with_finite_gradients_where_points_meet(name):
     kernel = resolved(name, 3)
     x = np.vstack([POINTS, POINTS[:2], POINTS[:2] + 1e-8])
-    total = jax.jit(jax.value_and_grad(lambda k, x: (k(x, x).sum(), k(x, x)), (0, 1), has_aux=True))
-    (_, gram), gradients = total(kernel, x)
+    total = jax.jit(
+        jax.value_and_grad(
+            lambda k, x: (k(x, x).sum(), (k(x, x), k.diagonal(x))), (0, 1), has_aux=True
+        )
+    )
+    (_, (gram, diagonal)), gradients = total(kernel, x)
     assert np.linalg.eigvalsh(gram).min() > -1e-7
-    np.testing.assert_allclose(np.diag(gram), kernel.diagonal(x), atol=1e-7)
+    np.testing.assert_allclose(np.diag(gram), diagonal, atol=1e-7)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
@@ -32,10 +36,16 @@ def test_kernel_is_a_covariance_with_finite_gradients_where_points_meet(name):
 def test_squared_distances_and_their_gradient_equal_the_plain_ones(columns):
     a, b = POINTS[:5, :columns], POINTS[5:, :columns]
     cotangent = np.arange(15.0).reshape(5, 3)
-    fast, pull_fast = jax.vjp(squared_distances, a, b)
-    plain, pull_plain = jax.vjp(lambda a, b: jnp.sum((a[:, None] - b[None]) ** 2, axis=-1), a, b)
+
+    def with_gradient(function):
+        value, pull = jax.vjp(function, a, b)
+        return value, jnp.vstack(pull(cotangent))
+
+    run = jax.jit(with_gradient, static_argnums=0)
+    fast, fast_gradient = run(squared_distances)
+    plain, plain_gradient = run(lambda a, b: jnp.sum((a[:, None] - b[None]) ** 2, axis=-1))
     np.testing.assert_allclose(fast, plain, atol=1e-12)
-    np.testing.assert_allclose(np.vstack(pull_fast(cotangent)), np.vstack(pull_plain(cotangent)))
+    np.testing.assert_allclose(fast_gradient, plain_gradient)
 
 
 def test_columns_select_and_products_bind_before_sums():
@@ -82,7 +92,8 @@ def test_random_fourier_features_have_the_kernels_covariance(kernel):
     kernel, x = resolved(kernel, 2), np.random.default_rng(1).uniform(-2, 2, (6, 2))
     a, b = x[0], np.vstack([x, [[3.0, 3.0], [3.1, 3.0]], x[0] + 1e-2])
     frequency, power, slope = kernel.spectrum(2, 200_000, np.random.default_rng(0))
-    found, exact = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a), kernel(a[None], b)[0]
+    found = np.cos((a - b) @ frequency.T) @ power + b @ (slope * a)
+    exact = np.asarray(jax.jit(lambda: kernel(a[None], b)[0])())
     np.testing.assert_allclose(found, exact, atol=0.02)
     assert found[0] - found[-1] == pytest.approx(float(exact[0] - exact[-1]), rel=0.05)
 

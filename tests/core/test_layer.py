@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import DATA, jiggled
+from marks import slow
 
 from deepwarp import kernels, nn
 from deepwarp.core.layer import conditional
@@ -34,14 +35,16 @@ def test_marginals_and_kl_equal_gpytorch(x64, name):
     layer = nn.Layer(PEER["z"], 2, kernel=KERNELS[name], jitter=1e-10)
     q = np.array(PEER["mean"]), np.array(PEER["factor"])
     layer = eqx.tree_at(lambda a: (a.q_mean, a.q_root), layer, q)
-    mean, variance = jax.jit(nn.Layer.marginals)(layer, np.array(PEER["x"]))
+    (mean, variance), kl = jax.jit(lambda own: (own.marginals(np.array(PEER["x"])), own.kl()))(
+        layer
+    )
     expected = PEER["kernels"][name]
     np.testing.assert_allclose(mean, expected["mean"], atol=1e-6, rtol=0)
     np.testing.assert_allclose(variance, expected["variance"], atol=1e-6, rtol=0)
-    np.testing.assert_allclose(layer.kl(), expected["kl"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(kl, expected["kl"], atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize(("width", "m"), [(1, 7), (3, 7), (1, 64)])
+@pytest.mark.parametrize(("width", "m"), [slow(1, 7), (3, 7), (1, 64)])
 def test_fast_conditional_and_its_gradient_equal_autodiff_of_the_plain_one(x64, width, m):
     rng = np.random.default_rng(0)
     half = rng.standard_normal((m, m))

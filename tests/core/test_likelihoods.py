@@ -44,7 +44,7 @@ def test_student_t_and_its_mixture_of_normals_match_scipy(df):
 def test_varying_noise_is_integrated_out(noise, slack):
     rng = np.random.default_rng(0)
     layer, x = jiggled(nn.Layer(rng.normal(size=(4, 1)), q_scale=0.4), 0.2), np.array([[0.3]])
-    mean, variance = np.ravel(layer.marginals(x))
+    mean, variance = np.ravel(jax.jit(nn.Layer.marginals)(layer, x))
     scale = np.exp(rng.normal(mean, variance**0.5, 10**6) / 2)
     drawn = scipy_twin(noise).logpdf(rng.normal(0.7, 0.2, 10**6) / scale) - np.log(scale)
     ours = expected(Heteroscedastic(noise, layer), 0, 0.7, 0.2**2, x=0.3)

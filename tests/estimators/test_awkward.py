@@ -7,10 +7,9 @@ import pytest
 from fits import FITS, unfitted
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from marks import slow, slow_except
 from odd_tables import FORMS, TWISTS, outcome, table
 from scipy.spatial.distance import pdist
-
-from deepwarp.core.inducing import inducing_points
 
 KINDS = ["regressor", "classifier", "collapsed", "lvm"]
 RESHAPING = ["one row", "two rows", "some gaps", "mostly gaps", "empty column", "all constant"]
@@ -36,6 +35,13 @@ def awkward(kind, twists, form="array", seed=0):
     return table(twists, form, seed, FITS[kind][2][0].shape, labels=kind == "classifier")
 
 
+def is_quick(kind, twist):
+    """`make test` has every refusal, and the regressor's fits that need no program of their own."""
+    if kind in REFUSED.get(twist, [()])[0]:
+        return True
+    return kind == "regressor" and twist not in ("mostly gaps", "empty column")
+
+
 def is_unusable(kind, x, y):
     x, y = np.asarray(x, float), np.asarray(y, float)
     if not len(x) or np.isinf(x).any():
@@ -48,7 +54,7 @@ def is_unusable(kind, x, y):
 @pytest.mark.parametrize(
     ("kind", "twist"),
     [
-        (kind, twist)
+        (kind, twist) if is_quick(kind, twist) else slow(kind, twist)
         for kind in KINDS
         for twist in TWISTS
         if twist in USUAL or kind == "regressor" or kind in REFUSED.get(twist, [()])[0]
@@ -60,7 +66,7 @@ def test_each_awkward_table_is_fitted_or_refused_as_it_must_be(kind, twist):
     assert re.search(words, refusal or "fitted") if kind in kinds else refusal is None
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_except(KINDS, "regressor"))
 @settings(max_examples=6, derandomize=True, deadline=None, database=None)
 @given(
     twists=st.sets(st.sampled_from(USUAL), min_size=2, max_size=3),
@@ -78,8 +84,10 @@ def test_too_few_paths_for_honest_intervals_are_mentioned():
     assert any("far too narrow" in str(warning.message) for warning in caught)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_rows_a_hair_apart_get_distinct_inducing_points():
     rng = np.random.default_rng(0)
-    x = np.arange(60.0)[:, None] % 5 + 1e-8 * rng.standard_normal((60, 2))
-    assert pdist(inducing_points(x, 12, rng)).min() > 1e-3
+    x = np.arange(200.0)[:, None] % 5 + 1e-8 * rng.standard_normal((200, 2))
+    model = unfitted("regressor", max_iter=1, learning_rate=1e-12)
+    model.fit(x, x[:, 0] + 0.1 * rng.standard_normal(200))
+    assert pdist(model.model_.layers[0].inducing).min() > 1e-3

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from fits import FITS, X, Y, answer, fit, unfitted
 from helpers import DATA, sheet
+from marks import slow_except
 
 from deepwarp import load
 from deepwarp.cli.main import main
@@ -51,7 +52,7 @@ def kept(tmp_path_factory):
     return folder, fit("regressor", checkpoint=folder)
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("name", slow_except(FITS, "regressor", "lvm"))
 def test_a_fit_that_is_cut_off_again_and_again_ends_as_an_unbroken_one(name, writes, tmp_path):
     unbroken = fit(name, checkpoint=tmp_path / "unbroken")
     needed, model = len(writes), None
@@ -143,6 +144,7 @@ def test_a_disk_that_fills_up_costs_neither_the_fit_nor_the_checkpoint(
     np.testing.assert_array_equal(answer(model), answer(kept[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 def test_the_command_survives_ctrl_c_and_kill_9(tmp_path):
     pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y}).to_csv(tmp_path / "t.csv", index=False)

@@ -1,11 +1,13 @@
 """A gap, a pile or a few wild rows change the default's fit by no more than they should."""
 
 import pickle
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from marks import slow
 from scipy.stats import spearmanr
 
 from deepwarp import DeepGPLVM, DeepGPRegressor, plot, suggest
@@ -119,8 +121,13 @@ WILD = {
 @pytest.mark.filterwarnings(
     "ignore:.*far from (all others|its other)", "ignore:The fit has explained next"
 )
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("kind", WILD)
+@pytest.mark.parametrize(
+    ("kind", "sign"),
+    [
+        case if case in (("assorted", -1), ("a lone one", 1)) else slow(*case)
+        for case in product(WILD, (1, -1))
+    ],
+)
 def test_runs_that_diverged_spoil_neither_the_median_nor_the_picks(kind, sign):
     rng = np.random.default_rng(0)
     wild = WILD[kind](rng)

@@ -27,6 +27,7 @@ def model():
     return small().fit(x, pd.DataFrame(y, columns=["p", "q", "r"]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks([small(n_inducing=6, max_iter=30, shared_noise=True)])
 def test_scikit_learn_check(estimator, check):

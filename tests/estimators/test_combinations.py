@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import sklearn
 from helpers import compilations, one_story, small, wave
+from marks import slow, slow_except
 from sklearn.model_selection import cross_validate
 
 from deepwarp import DeepGPRegressor, load
@@ -21,6 +22,13 @@ REFUSED = {
     ("noise", "warp"): "known noise .* target_warp .* Give an output_flow",
     ("no noise", "flow"): "noise=0, an output_flow is the inverse of a target_warp",
 }
+FITTED = [pair for pair in PAIRS if pair not in REFUSED]
+EACH_OPTION_ONCE = [
+    ("outputs", "bounds"),
+    ("counts", "weights"),
+    ("noise", "flow"),
+    ("no noise", "warp"),
+]
 ARGUMENTS = {
     "bounds": {"target_bounds": (None, 7)},
     "counts": {"likelihood": "poisson"},
@@ -55,7 +63,7 @@ def model_for(pair):
 
 
 @pytest.mark.filterwarnings("ignore:n_inducing has no effect")
-@pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED], ids=" + ".join)
+@pytest.mark.parametrize("pair", slow_except(FITTED, *EACH_OPTION_ONCE), ids=" + ".join)
 def test_a_pair_that_makes_sense_is_fitted(pair, tmp_path):
     rng, weight = np.random.default_rng(0), None
     y = observed(X, pair, rng)
@@ -109,7 +117,7 @@ def test_a_number_a_percentage_and_a_count_make_one_table(tmp_path):
     one_story(model.predict_dist(np.r_[NEW[:3], [[np.nan, 1]]]), truth[:4])
 
 
-@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("routing", [slow(False), True])
 def test_a_noise_for_each_row_is_cross_validated(routing):
     std = np.where(X[:, 0] > 0, 0.05, 2.0)
     y = np.random.default_rng(0).normal(X[:, 1], std)

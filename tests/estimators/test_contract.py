@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pytest
 from helpers import small, unequal_weights, wave
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -16,6 +17,7 @@ def test_scikit_learn_check(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_grid_search_over_a_pipeline_in_two_processes():
     grid = {"deepgpregressor__max_iter": [2, 300]}
     search = GridSearchCV(make_pipeline(StandardScaler(), small()), grid, cv=2, n_jobs=2)

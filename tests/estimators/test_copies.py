@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from fits import FITS, unfitted
 from helpers import small, wave
+from marks import slow
 
 from deepwarp.analysis.splits import at_random
 from deepwarp.data.dataset import (
@@ -91,7 +92,7 @@ def test_ties_of_rare_events_all_count():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", ["regressor", "classifier", "collapsed", "lvm"])
+@pytest.mark.parametrize("name", ["regressor", slow("classifier"), slow("collapsed"), "lvm"])
 def test_every_estimator_learns_as_much_from_a_pasted_table_as_from_one(name):
     data = FITS[name][2]
     once, thrice = (unfitted(name).fit(*(np.concatenate([a] * n) for a in data)) for n in (1, 3))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import sheet, small, wave
+from marks import slow
 
 from deepwarp import DeepGPClassifier, DeepGPLVM, DeepGPRegressor
 
@@ -47,7 +48,7 @@ def test_one_row_gives_no_certainty():
 
 
 @pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
-@pytest.mark.parametrize("share", [0.2, 0.03])
+@pytest.mark.parametrize("share", [slow(0.2), 0.03])
 def test_among_many_zeros_the_mean_is_the_mean(share):
     (x, _), rng = wave(), np.random.default_rng(0)
     y = (rng.permutation(200) < 200 * share) * rng.gamma(4, 1 + 0.2 * x[:, 0])
@@ -86,6 +87,7 @@ def test_the_classifier_is_as_sure_as_it_is_right():
     assert model.predict_proba(NEW).max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_latent_model_finds_the_signals():
     signals, y = sheet()
     latents = np.c_[DeepGPLVM(random_state=0).fit_transform(y), np.ones(64)]

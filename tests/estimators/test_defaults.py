@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import one_story, small, wave
+from marks import slow
 from sklearn.exceptions import ConvergenceWarning
 
 from deepwarp import DeepGPRegressor, load
@@ -51,7 +52,7 @@ def test_the_blend_is_one_consistent_distribution(widening):
 
 def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise():
     jump = (X.sum(axis=1) > 0) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
-    model = default(jump)
+    model = default(jump, max_iter=600)
     assert model.weights_["deep"] > 0.5 and model.members_.n_layers[0] == 2
     both, shallow = (
         m.predict_dist(NEW).crps(NEW.sum(axis=1) > 0) for m in (model, default(jump, n_members=0))
@@ -114,7 +115,7 @@ def test_arguments_that_conflict_are_named(arguments, message):
     [
         ({}, False),
         ({"flow_type": "fixed", "max_iter": 50}, False),
-        pytest.param({"effort": "best", "max_iter": 50}, True, marks=pytest.mark.slow),
+        slow({"effort": "best", "max_iter": 50}, True),
         ({"n_layers": 2, "max_iter": 50}, True),
         ({"n_members": 0, "effort": "best"}, False),
     ],
@@ -153,7 +154,7 @@ class Seed(np.random.RandomState):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"likelihood": "poisson"}, {"output_flow": "exp"}, {"target_warp": "log"}],
+    [{}, slow({"likelihood": "poisson"}), slow({"output_flow": "exp"}), {"target_warp": "log"}],
     ids=str,
 )
 def test_members_are_averaged(arguments):

@@ -4,6 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from helpers import random_model, wave
+from marks import slow
 from scipy import integrate, stats
 
 from deepwarp.core.flows.named import as_flow
@@ -41,7 +42,9 @@ def predict(gp, x, *, noise):
     return distribution.PredictiveDistribution(gp.predictor(noise=noise), x, Scaling(10.0, 3.0))
 
 
-@pytest.fixture(params=KINDS, scope="module")
+@pytest.fixture(
+    params=[slow(name) if name == "steptanh output" else name for name in KINDS], scope="module"
+)
 def kind(request):
     return posterior(**KINDS[request.param])
 

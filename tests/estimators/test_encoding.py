@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers import sheet, small, small_lvm, wave
+from marks import slow
 
 from deepwarp import load
 from deepwarp.data.columns import kinds as columns
@@ -68,7 +69,7 @@ def test_a_doubtful_row_is_flagged_and_less_sure(model):
     np.testing.assert_allclose(np.hstack(alone), model.predict(rows, return_std=True))
 
 
-@pytest.mark.parametrize("in_training", [0, 0.25])
+@pytest.mark.parametrize("in_training", [0, slow(0.25)])
 def test_intervals_hold_where_a_cell_is_missing(fitted, in_training):
     (x, y), (new, truth) = wave(), wave(400, seed=1)
     x[: int(in_training * len(x)), 0], new[:, 0] = np.nan, np.nan

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import compilations, small, wave
+from marks import slow
 
 from deepwarp import flows, kernels
 
@@ -40,7 +41,7 @@ def test_twenty_float64_steps_rescale_with_the_target():
         np.testing.assert_allclose(rescaled, plain, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1000, 5), (1e-200, 0), (1e200, 0), (1, 1e9)])
+@pytest.mark.parametrize(("scale", "shift"), [slow(1000, 5), (1e-200, 0), slow(1e200, 0), (1, 1e9)])
 def test_a_full_fit_does_not_depend_on_the_units(fitted, scale, shift):
     model = small().fit(scale * X + shift, scale * Y + shift)
     ours = nll(model, scale * NEW + shift, scale * TRUTH + shift) - np.log(scale)

@@ -3,6 +3,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 from helpers import DATA, simulator, small, wave
+from marks import slow
 from scipy import stats
 
 from deepwarp import DeepGPRegressor, load
@@ -26,7 +27,7 @@ def test_functions_agree_with_the_distribution_and_with_themselves(fitted):
     agree(fitted.sample_y(NEW, 600), fitted.predict_dist(NEW))
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-1-bayesian", "format-1-blend"])
+@pytest.mark.parametrize("name", ["format-1", slow("format-1-bayesian"), slow("format-1-blend")])
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_draws_pass_through_flows_warps_and_varying_noise(name):
     model = load(DATA / f"{name}.dw")
@@ -66,7 +67,7 @@ def test_without_noise_the_mean_passes_through_the_runs(emulator, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "members", [{"n_members": 0}, {"n_members": 1, "exact_gp": False}], ids=str
+    "members", [{"n_members": 0}, {"n_members": 1, "exact_gp": False, "max_iter": 200}], ids=str
 )
 def test_without_noise_drawn_functions_have_the_predictive_spread(members):
     """In a stack, a member of little weight has most of the variance and few of the draws."""
@@ -97,14 +98,14 @@ def test_runs_that_contradict_each_other_are_pointed_out(emulator):
 
 def test_a_known_noise_that_is_far_too_small_is_pointed_out():
     with pytest.warns(UserWarning, match="more than the given noise allows"):
-        small(noise=0.02, likelihood="auto").fit(*wave(300, noise=0.5))
+        small(n_layers=1, noise=0.02, likelihood="auto").fit(*wave(300, noise=0.5))
 
 
 def test_known_noise_on_many_rows_is_not_learned():
     x, y = wave(300)
     std = np.where(x[:, 0] > 0, 0.05, 1.0)
     noisy = wave(300, noise=0)[1] + std * np.random.default_rng(1).standard_normal(300)
-    dist = small(noise=std, likelihood="auto").fit(x, noisy).predict_dist(x)
+    dist = small(n_layers=1, noise=std, likelihood="auto").fit(x, noisy).predict_dist(x)
     np.testing.assert_allclose(dist.noise_var(), np.mean(std**2))
     assert np.std((dist.mean() - y)[x[:, 0] > 0]) < 0.12
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import simulator, wave
+from marks import slow
 from scipy import stats
 
 from deepwarp import DeepGPRegressor
@@ -15,7 +16,7 @@ def known(noise, **arguments):
     return DeepGPRegressor(**own | arguments)
 
 
-@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("noise", [0, slow(0.1)])
 def test_a_target_on_its_bound_may_lie_far_beyond_it(noise):
     (x, y), (new, truth) = wave(32, noise=noise), simulator(400, seed=1)
     dist = known(noise, target_bounds=(0, None)).fit(x, np.maximum(y, 0)).predict_dist(new)
@@ -31,7 +32,7 @@ def test_the_bound_of_one_layer_is_its_evidence(x64):
     assert model.lower_bound_ == pytest.approx(evidence, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["batch_size", "n_train_samples", "n_predict_samples"])
+@pytest.mark.parametrize("name", [slow("batch_size"), slow("n_train_samples"), "n_predict_samples"])
 def test_the_sizes_of_a_step_and_of_a_prediction_are_heeded(name):
     usual, other = (known(0.1, **own).fit(X, Y) for own in ({}, {name: 16}))
     assert other.settings_[name] == 16 and other.lower_bound_ != usual.lower_bound_

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from fits import fit
 from helpers import wave
+from marks import slow
 
 from deepwarp import DeepGPRegressor, sobol_indices, suggest
 from deepwarp.data.files import paths
@@ -61,7 +62,7 @@ def test_too_much_is_refused_by_name_with_next_to_no_memory(
     ("line", "message"),
     [
         ("predict m.dw rows.csv --samples 100000000 -o out.csv", "--samples may be at most"),
-        ("suggest m.dw -n 10000000", "may be at most 10,000"),
+        slow("suggest m.dw -n 10000000", "may be at most 10,000"),
     ],
 )
 def test_the_command_refuses_under_a_cap_on_memory_and_time(model, tmp_path, line, message):

@@ -63,6 +63,7 @@ def test_it_comes_back_from_a_file(mapped, tmp_path):
     np.testing.assert_allclose(found, wanted, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_neighbours_are_as_good_as_the_exact_gp_where_both_can_be_had():
     errors = [
         rmse(DeepGPRegressor(exact_gp=way, n_members=0).fit(*survey(900)).predict(NEW), hills(NEW))
@@ -73,7 +74,7 @@ def test_neighbours_are_as_good_as_the_exact_gp_where_both_can_be_had():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_deep_gp_is_stacked_with_neighbours():
-    model = DeepGPRegressor(exact_gp="neighbours", n_layers=2, max_iter=30, random_state=0)
+    model = small(exact_gp="neighbours", n_layers=2, max_iter=30)
     members = model.fit(*survey(2100)).members_
     assert members.n_layers.max() == 2 and "neighbours GP" in set(members.model)
     assert rmse(model.predict(NEW), hills(NEW)) < 0.05

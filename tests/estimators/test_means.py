@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import small, wave
+from marks import slow_except
 
 from deepwarp import DeepGPRegressor, sobol_indices
 
@@ -60,7 +61,7 @@ def test_a_warp_that_was_given_keeps_the_mean_too():
     assert model.sample_functions(100, 0)(x[:20]).mean() == pytest.approx(mean.mean(), rel=0.1)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", slow_except(range(3), 0))
 def test_a_warped_mean_does_not_run_away_far_from_the_rows(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(120, 4))

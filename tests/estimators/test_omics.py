@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import compilations, small_lvm
+from marks import slow
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
 
 from deepwarp import DeepGPLVM, load, plot
-from deepwarp.analysis.associations import associations
 from deepwarp.data.columns.views import View
 from deepwarp.data.samples.adjustment import CountNormaliser
 from deepwarp.models.collapsed.outputs import output_blocks
@@ -20,6 +20,14 @@ from deepwarp.models.collapsed.outputs import output_blocks
 def agreement(points, labels):
     distances, labels = cdist(points, points) + 1e9 * np.eye(len(points)), np.asarray(labels)
     return np.mean(labels[np.argsort(distances)[:, :3]] == labels[:, None])
+
+
+def explained(layer, column):
+    """For each active dimension, the share of its variance that a column accounts for."""
+    column = np.asarray(column)
+    design = np.vander(column, 3) if column.dtype.kind == "f" else np.eye(column.max() + 1)[column]
+    latents = layer.mean[:, : layer.n_active]
+    return np.var(design @ np.linalg.lstsq(design, latents)[0], axis=0) / latents.var(axis=0)
 
 
 def rms(errors):
@@ -41,7 +49,7 @@ def two_views(link, n=240):
     return [v / v.std() + 0.2 * rng.normal(size=v.shape) for v in (a, b)]
 
 
-@pytest.mark.parametrize(("link", "ratio"), [("straight", 1.02), ("curved", 0.5)])
+@pytest.mark.parametrize(("link", "ratio"), [("straight", 1.02), slow("curved", 0.5)])
 def test_a_view_is_predicted_as_well_as_by_ridge_and_its_intervals_hold(link, ratio):
     a, b = two_views(link)
     with compilations() as seen:
@@ -110,8 +118,8 @@ def test_the_latents_keep_the_groups_and_tell_no_more_of_the_batch_than_those_do
         (sheet.batch.to_numpy() == sheet.batch.to_numpy()[:, None])[group == group[:, None]]
     )
     assert agreement(model.embedding_, sheet.batch) < by_group + 0.05
-    told = associations(model.layers_[0], {"group": group.astype(str), "dose": sheet.dose})
-    assert told.group.iloc[:2].min() > 0.95 and told.dose.max() < 0.1
+    assert explained(model.layers_[0], group)[:2].min() > 0.95
+    assert explained(model.layers_[0], sheet.dose).max() < 0.1
 
 
 def test_covariates_are_put_back_into_answers_and_survive_a_file(batched, tmp_path):
@@ -146,8 +154,8 @@ def test_raw_counts_show_their_groups_and_not_their_libraries(counted):
     sizes = y.sum(axis=1, keepdims=True)
     theirs = PCA(4).fit_transform(np.log1p(y / sizes * np.median(sizes)))
     assert agreement(counted.embedding_, group) >= agreement(theirs, group)
-    told = associations(counted.layers_[0], {"depth": np.log(sizes[:, 0])})
-    assert len(told) >= 2 and told.depth.max() < 0.1
+    by_depth = explained(counted.layers_[0], np.log(sizes[:, 0]))
+    assert len(by_depth) >= 2 and by_depth.max() < 0.1
     for form in (y, pd.DataFrame(y).astype(pd.SparseDtype(int, 0))):
         np.testing.assert_array_equal(counted.transform(form), counted.embedding_)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import compilations, one_story, simulator, small, wave
+from marks import slow
 from sklearn.model_selection import cross_val_predict
 
 from deepwarp import DeepGPClassifier, DeepGPRegressor, load
@@ -67,7 +68,7 @@ def test_a_deep_model_is_loaded_and_predicts_without_compiling(fitted, tmp_path)
     np.testing.assert_allclose(plain, np.array(fitted.predict(many, True))[:, :2000], atol=1e-9)
 
 
-@pytest.mark.parametrize("turns", [8, 15, 40])
+@pytest.mark.parametrize("turns", [slow(8), slow(15), 40])
 def test_a_fast_wave_is_not_taken_for_noise(turns):
     rng = np.random.default_rng(turns)
     x, new = rng.uniform(size=(150, 2)), rng.uniform(size=(300, 2))
@@ -129,7 +130,7 @@ def test_a_wide_table_of_noise_gives_no_false_certainty():
     assert np.mean([covered(fit(x[:40], a[:40]).predict_dist(x[40:]), a[40:]) for a in y]) > 0.88
 
 
-@pytest.mark.parametrize("code", [0, 9999, -1e9])
+@pytest.mark.parametrize("code", [0, slow(9999), slow(-1e9)])
 def test_failed_runs_with_a_code_spoil_neither_the_rest_nor_the_mean(code):
     y, truth = (np.where(x[:, 1] > 1, code, 10 + a) for x, a in ((X, Y), (NEW, TRUTH)))
     dist = fit(X, y).predict_dist(NEW)
@@ -207,7 +208,7 @@ def test_a_plateau_in_a_few_runs_calls_for_hidden_layers():
     assert model.weights_["deep"] > 0 and set(model.members_.target) == {"plain"}
 
 
-@pytest.mark.parametrize("cut", [1.85, 1.7, 1.2])
+@pytest.mark.parametrize("cut", [1.85, slow(1.7), slow(1.2)])
 def test_without_noise_the_mean_passes_through_runs_that_failed(cut):
     x, y = wave(60, noise=0)
     y[x[:, 0] > cut] = 9999
@@ -220,7 +221,7 @@ def test_a_pile_is_found_opposite_a_bound():
     np.testing.assert_allclose(model.predict_dist([[0, 1.8], [-0.8, -1.8]]).ppf(0.5), [9999, -1])
 
 
-@pytest.mark.parametrize("ends", [(0.5, None), (None, -0.5), (-0.5, 0.5)])
+@pytest.mark.parametrize("ends", [slow((0.5, None)), slow((None, -0.5)), (-0.5, 0.5)])
 def test_beside_a_pile_the_function_has_the_mean_of_the_readings(ends):
     model = fit(X[:80], Y[:80].clip(*ends), n_members=0)
     np.testing.assert_allclose(model.predict(NEW, noise=False), model.predict(NEW), atol=2e-3)

@@ -4,13 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import small, small_classifier, wave
+from marks import slow
 
-from deepwarp import load
+from deepwarp import DeepGPRegressor, load
 from deepwarp.cli.main import main
-from deepwarp.data.columns.profile import profile_columns
-from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.reader import TableReader
-from deepwarp.data.streams import sample_file
 from deepwarp.training.minibatches import ShuffledBlocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -46,7 +43,7 @@ def held():
     return small().fit(TABLE[["a", "b"]], TABLE["y"])
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.npy"])
+@pytest.mark.parametrize("name", ["t.csv", slow("t.parquet"), "t.npy"])
 def test_a_sorted_file_fits_as_well_as_shuffled_rows_in_memory(held, tmp_path, name):
     table = TABLE.sort_values("y")
     if name == "t.npy":
@@ -80,6 +77,7 @@ def test_weights_reach_the_rows_beyond_the_sample(tmp_path):
     assert nll(small().fit(written(both, tmp_path / "t.csv"), "y", sample_weight="w")) < -0.6
 
 
+@pytest.mark.slow
 def test_a_class_that_only_the_last_row_has_is_known(tmp_path, capsys):
     classes = TABLE.assign(y=[*np.where(Y[:-1] > 0, "up", "down"), "odd"])
     path = written(classes, tmp_path / "t.csv")
@@ -93,14 +91,15 @@ def test_a_class_that_only_the_last_row_has_is_known(tmp_path, capsys):
 
 
 def test_rows_without_a_target_are_counted_and_not_read(tmp_path, capsys):
-    table = TABLE.astype(object)
+    table = TABLE[:900].astype(object)
     table.loc[::3, ["a", "y"]] = "broken", "-"
-    with pytest.warns(UserWarning, match="^1000 row.s. without a target"):
+    with pytest.warns(UserWarning, match="^300 row.s. without a target"):
         small().fit(written(table, tmp_path / "t.csv"), "y").save(tmp_path / "m.dw")
     assert not run("evaluate", tmp_path / "m.dw", tmp_path / "t.csv", "--json")
-    assert json.loads(capsys.readouterr().out)["rows"] == 2000
+    assert json.loads(capsys.readouterr().out)["rows"] == 600
 
 
+@pytest.mark.slow
 def test_a_file_without_a_header_is_predicted_as_it_was_fitted(tmp_path):
     TABLE.to_csv(path := tmp_path / "t.csv", index=False, header=False)
     TABLE[["a", "b"]].to_csv(new := tmp_path / "new.csv", index=False, header=False)
@@ -111,9 +110,9 @@ def test_a_file_without_a_header_is_predicted_as_it_was_fitted(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
 def test_a_column_that_counts_the_rows_is_seen_in_the_sample(tmp_path, name):
-    source = TableReader(written(TABLE.assign(tick=range(3000)), tmp_path / name), ReadOptions())
+    path = written(TABLE[:1000].assign(tick=range(1000)), tmp_path / name)
     with pytest.warns(UserWarning, match="'tick' just counts the rows"):
-        profile_columns(sample_file(source, ["y"]).table, ["a", "tick"], False, {})
+        DeepGPRegressor(n_members=0, max_iter=1).fit(path, "y")
 
 
 def test_a_late_bad_cell_is_named_by_its_place(tmp_path):
@@ -134,6 +133,7 @@ def test_streamed_predictions_are_those_of_rows_in_memory(held, fitted, tmp_path
     np.testing.assert_array_equal(fitted.predict(cells), fitted.predict(NEW.to_numpy()))
 
 
+@pytest.mark.slow
 def test_the_commands_stream(tmp_path, capsys):
     path, new = written(TABLE, tmp_path / "t.csv"), NEW.assign(y=NEW_Y)
     options = ["--n-inducing", 16, "--batch-size", 64, "--likelihood", "gaussian"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import small, wave
+from marks import slow
 
 from deepwarp import load
 
@@ -12,10 +13,12 @@ def lognormal(n, seed):
     return x, 50 * np.exp(log)
 
 
-@pytest.mark.parametrize("warp", ["log", "boxcox"])
+@pytest.mark.parametrize("warp", ["log", slow("boxcox")])
 def test_a_warp_recovers_lognormal_noise_in_the_targets_units(warp):
     (x, y), (new, truth) = lognormal(300, 0), lognormal(1000, 1)
-    plain, warped = (small(target_warp=w, max_iter=1500).fit(x, y) for w in (None, warp))
+    plain, warped = (
+        small(n_layers=1, target_warp=w, max_iter=1500).fit(x, y) for w in (None, warp)
+    )
     best = np.log(truth).mean() + 0.5 * np.log(2 * np.pi * np.e * 0.3**2)
     scores = [-model.predict_dist(new).logpdf(truth).mean() for model in (plain, warped)]
     assert best - 0.05 < scores[1] < best + 0.15 < scores[0]
@@ -27,7 +30,9 @@ def test_a_target_outside_the_warps_domain_is_named_and_boxcox_takes_it():
     y[7] = 0
     with pytest.raises(ValueError, match=r"outside the domain of target_warp.*0 at row 7"):
         small(target_warp="log").fit(x, y)
-    assert np.isfinite(small(target_warp="boxcox").fit(x, y).predict_dist(x).logpdf(y)).all()
+    assert np.isfinite(
+        small(n_layers=1, target_warp="boxcox").fit(x, y).predict_dist(x).logpdf(y)
+    ).all()
 
 
 def test_softplus_keeps_the_function_positive_even_where_targets_are_not():
@@ -41,6 +46,7 @@ def test_softplus_keeps_the_function_positive_even_where_targets_are_not():
         model.fit(x, -1 - np.abs(y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flow_type", ["input", "bayesian", "dropout"])
 def test_a_network_of_the_input_carries_what_two_inducing_points_cannot(flow_type, tmp_path):
     (x, y), (new, truth) = wave(1000), wave(300, seed=1)

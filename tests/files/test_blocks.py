@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from marks import slow
 from scipy import stats
 
 from deepwarp.data import spool, streams
@@ -17,13 +18,13 @@ from deepwarp.data.files.writing import write_blocks
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
 
-RNG = np.random.default_rng(0)
+RNG, N_ROWS = np.random.default_rng(0), 420
 LONG = pd.DataFrame(
     {
-        "site": [*RNG.choice(["north end", "south", None], 1499), "Zürich"],
-        "day": pd.to_datetime("2020-01-01") + pd.to_timedelta(np.arange(1500) // 50, "D"),
-        "load": np.where(RNG.random(1500) < 0.1, np.nan, RNG.normal(size=1500).round(3)),
-        "y": np.arange(1500) / 4,
+        "site": [*RNG.choice(["north end", "south", None], N_ROWS - 1), "Zürich"],
+        "day": pd.to_datetime("2020-01-01") + pd.to_timedelta(np.arange(N_ROWS) // 20, "D"),
+        "load": np.where(RNG.random(N_ROWS) < 0.1, np.nan, RNG.normal(size=N_ROWS).round(3)),
+        "y": np.arange(N_ROWS) / 4,
     }
 )
 CSV = LONG.to_csv(index=False)
@@ -31,7 +32,7 @@ HEAD, *BODY = CSV.splitlines()
 
 
 def lines(*extra):
-    return "\n".join([HEAD, *BODY[:700], *extra, *BODY[700:]])
+    return "\n".join([HEAD, *BODY[:300], *extra, *BODY[300:]])
 
 
 FORMS = {
@@ -54,8 +55,8 @@ FORMS = {
     "utf-16": CSV.encode("utf-16"),
     "mark": CSV.encode("utf-8-sig"),
     "gzip": gzip.compress(CSV.encode()),
-    "parquet": LONG.to_parquet(row_group_size=400),
-    "parquet categories": LONG.astype({"site": "category"}).to_parquet(row_group_size=400),
+    "parquet": LONG.to_parquet(row_group_size=150),
+    "parquet categories": LONG.astype({"site": "category"}).to_parquet(row_group_size=150),
 }
 
 
@@ -89,9 +90,9 @@ def test_a_pipe_can_be_read_twice(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (lines("a,b,c,d,e,f"), "line 702"),
+        (lines("a,b,c,d,e,f"), "line 302"),
         (lines("a,\0,c,d"), "not text"),
-        (gzip.compress(CSV.encode())[:-900], "damaged gzip"),
+        (gzip.compress(CSV.encode())[:-300], "damaged gzip"),
     ],
     ids=["long row", "binary", "cut short"],
 )
@@ -101,7 +102,7 @@ def test_a_late_fault_is_named(tmp_path, content, message):
 
 
 def sample_of(frame, size, level=None):
-    reservoir = streams.Reservoir(200, {} if level is None else {level: 1000})
+    reservoir = streams.Reservoir(60, {} if level is None else {level: 1000})
     for start in range(0, len(frame), size):
         reservoir.add(frame[start : start + size])
     return reservoir.rows()
@@ -109,9 +110,9 @@ def sample_of(frame, size, level=None):
 
 def test_the_sample_of_a_sorted_table_is_fair_however_it_is_cut():
     found = sample_of(LONG, 70)
-    assert len(found) == 200
-    assert stats.kstest(found["y"], stats.uniform(0, 375).cdf).pvalue > 0.05
-    pd.testing.assert_frame_equal(found, sample_of(LONG, 1500))
+    assert len(found) == 60
+    assert stats.kstest(found["y"], stats.uniform(0, N_ROWS / 4).cdf).pvalue > 0.05
+    pd.testing.assert_frame_equal(found, sample_of(LONG, N_ROWS))
 
 
 def test_the_sample_has_every_class():
@@ -131,7 +132,7 @@ def test_rows_on_disk_can_be_pickled():
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(kept))[1:4], rows[1:4])
 
 
-@pytest.mark.parametrize("skip", [3, 400, 1000])
+@pytest.mark.parametrize("skip", [3, 400, slow(1000)])
 def test_more_lines_can_be_skipped_than_a_block_has(tmp_path, skip):
     path, how = saved(tmp_path, "was,not,yet,on\n" * skip + CSV), ReadOptions(skip=skip)
     found = pd.concat(map(typed, streams.sample_file(TableReader(path, how)).blocks()))

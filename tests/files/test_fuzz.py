@@ -7,12 +7,15 @@ import zipfile
 import pytest
 import spoiled
 from helpers import ROOT
+from marks import slow
 
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.reader import read_table
 
 
-@pytest.mark.parametrize(("what", "count"), [("models", 150), ("tables", 100)])
+@pytest.mark.parametrize(
+    ("what", "count"), [("models", 40), ("tables", 25), slow("models", 150), slow("tables", 100)]
+)
 def test_spoiled_files_give_only_clear_errors(what, count):
     command = [sys.executable, ROOT / "tests" / "fuzz.py", what, "1", str(count)]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 
+from deepwarp import load
 from deepwarp.data.columns.encoding import infer_encoding
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.reader import TableReader, read_table
-from deepwarp.data.from_files import ColumnRoles, read_training_file
+from deepwarp.data.files.reader import read_table
 from deepwarp.data.validation import as_table
 
 
@@ -50,12 +51,10 @@ def test_a_mark_that_the_user_gives_is_a_gap_but_spares_sodium():
 def test_a_column_that_is_called_categorical_keeps_its_words(tmp_path, short_blocks, n_rows):
     words, codes = (np.resize(own, n_rows) for own in (["EU", "NA", "AS"], ["1", "2", "NA"]))
     pd.DataFrame({"region": words, "code": codes, "y": words}).to_csv(tmp_path / "t", index=False)
-    roles = ColumnRoles(["y"], ["region", "code"], categorical=["region", "code", "y"])
-    with pytest.warns(UserWarning, match="gives the target away"):
-        _, survey, stream, aside = read_training_file(
-            TableReader(tmp_path / "t", ReadOptions()), roles
-        )
-    assert {*survey.columns["region"].levels} == {*stream.sample.y} == {"EU", "NA", "AS"}
-    assert {*survey.columns["code"].levels} == {"1", "2"} and aside == 0
-    rest = sum(len(part.y) for part in stream.rest()) if stream.rest else 0
-    assert len(stream.sample.y) + rest == n_rows
+    options = "--target y --categorical region,code,y --holdout 0 --max-iter 1"
+    code, out, error = run(f"fit {tmp_path}/t {options} -o {tmp_path}/m.dw")
+    assert code == 0 and "gives the target away" in error and f"{n_rows} rows" in out
+    model = load(tmp_path / "m.dw")
+    assert list(model.classes_) == ["AS", "EU", "NA"]
+    assert model.columns_["region"].startswith("3 categories")
+    assert model.columns_["code"].startswith("2 categories")

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from marks import slow
 
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.reader import read_table
@@ -93,8 +94,9 @@ def test_data_that_happen_to_add_up_stay(count, name):
     assert count(DATA[name]) == len(DATA[name])
 
 
-def test_random_tables_keep_their_rows(count):
-    for seed in range(150):
+@pytest.mark.parametrize("seeds", [range(30), slow(range(30, 150))], ids=str)
+def test_random_tables_keep_their_rows(count, seeds):
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         shape = rng.integers(3, 30), rng.integers(1, 5)
         frame = pd.DataFrame(rng.lognormal(1, 1, shape).round(rng.integers(3))).add_prefix("x")

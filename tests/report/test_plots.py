@@ -2,9 +2,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import small, wave
+from helpers import DATA, wave
 
-from deepwarp import plot
+from deepwarp import DeepGPRegressor, load, plot
 
 X, Y = wave()
 
@@ -39,12 +39,19 @@ def test_layers_flows_and_curve_draw_what_was_learned(fitted):
     np.testing.assert_array_equal(given.lines[0].get_ydata(), fitted.training_curve_)
 
 
-def test_every_kind_of_flow_gets_a_panel_and_names_stay_text():
-    frame = pd.DataFrame(X, columns=["$a_$", "b"])
-    model = small(flow_type="bayesian", output_flow="softplus", target_warp="boxcox", max_iter=20)
-    model.fit(frame, pd.Series(np.exp(Y), name="$\\cost$"))
-    titles = [ax.get_title("left") for ax in plot.flows(model, frame)]
-    assert titles == ["Flow of layer 1", "Output flow", "Target warp"]
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_every_kind_of_flow_gets_a_panel():
+    titles = {
+        name: [ax.get_title("left") for ax in plot.flows(load(DATA / f"{name}.dw"), X)]
+        for name in ("format-1", "format-1-bayesian")
+    }
+    assert titles["format-1"] == ["Flow of layer 1", "Output flow", "Target warp"]
+    assert titles["format-1-bayesian"] == ["Flow of layer 1"]
+
+
+def test_names_stay_text():
+    frame = pd.DataFrame(X[:30], columns=["$a_$", "b"])
+    model = DeepGPRegressor(n_members=0).fit(frame, pd.Series(Y[:30], name="$\\cost$"))
     assert plot.fit(model, frame, column="$a_$").get_ylabel() == "$\\cost$"
 
 

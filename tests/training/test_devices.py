@@ -74,10 +74,12 @@ def check(process, alone):
         np.testing.assert_allclose(own, alone[name], 1e-6, 1e-4 if name == "lvm" else 1e-6)
 
 
+@pytest.mark.slow
 def test_two_devices_give_the_result_of_one(launch, alone):
     check(launch(FITTING % list(BRIEF.items()), JAX_NUM_CPU_DEVICES="2"), alone)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_result_of_one_and_notice_a_death(launch, alone, tmp_path):
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("JAX's transport would listen at this machine's name, which is not loopback")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from fits import FITS, answer, fit, unfitted
 from helpers import compilations
+from marks import slow_except
 from threadpoolctl import threadpool_info
 
 from deepwarp import rank_depths
@@ -27,6 +28,7 @@ def test_jobs_run_in_other_processes_and_their_warnings_come_back():
         assert os.getpid() not in jobs.run_all([job, job], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "many"), [("regressor", {"n_members": 2}), ("lvm", {"n_init": 2})]
 )
@@ -34,6 +36,7 @@ def test_n_jobs_changes_no_result(name, many):
     np.testing.assert_array_equal(answer(fit(name, **many)), answer(fit(name, **many, n_jobs=2)))
 
 
+@pytest.mark.slow
 def test_depths_are_ranked_side_by_side():
     model, (y,) = unfitted("lvm", latent_dims=(2, 2), n_jobs=2), FITS["lvm"][2]
     found = rank_depths(model, y)
@@ -54,6 +57,7 @@ def test_blas_keeps_to_one_thread_whichever_thread_came_first():
     assert threadpool_info() == before
 
 
+@pytest.mark.slow
 def test_fits_in_threads_agree_with_serial_ones():
     def run(case):
         name, seed = case
@@ -65,7 +69,16 @@ def test_fits_in_threads_agree_with_serial_ones():
     np.testing.assert_equal(together, list(map(run, cases)))
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.fixture
+def frozen_heap():
+    """A collection then walks only the objects of this test, and not those of all before it."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("frozen_heap")
+@pytest.mark.parametrize("name", slow_except(FITS, "regressor", "lvm"))
 def test_another_fit_leaves_no_program_and_no_array_behind(name):
     def held(seed):
         answer(fit(name, random_state=seed))

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from marks import slow
 from scipy.stats import qmc
 
 from deepwarp import DeepGPRegressor, load, sobol_indices, suggest
@@ -143,7 +144,7 @@ def screen(tried, declared):
     return runs.assign(y=effect - (runs.a - 0.5) ** 2 + rng.normal(0, 0.05, len(runs))), names
 
 
-@pytest.mark.parametrize("tried", [2, 6, 36])
+@pytest.mark.parametrize("tried", [slow(2), 6, slow(36)])
 @pytest.mark.parametrize("way", ["table", "bounds", "candidates"])
 def test_untried_levels_get_their_turn(tried, way):
     runs, names = screen(tried, tried + 4)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from marks import slow_except
 from scipy.stats import beta, kstest, qmc
 
 from deepwarp import suggest
@@ -81,7 +82,7 @@ def test_a_constraint_allows_what_it_says(text, holds):
         first(len(wanted) + 1, GRID, text)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_except(range(8), 0, 1, 2))
 def test_no_run_breaks_random_linear_constraints(seed):
     rng, names = np.random.default_rng(seed), list("abcdef")
     bounds = {name: (0, 10, 0.5) if rng.random() < 0.4 else (0, 10) for name in names}

@@ -1,14 +1,14 @@
 """What the columns and cells of a table of runs are taken for."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 from commands import run
+from marks import slow
 
 from deepwarp import suggest
-from deepwarp.analysis.campaign.sheet import from_table
-from deepwarp.analysis.campaign.state import CampaignSpec
-from deepwarp.data.validation import as_table
 
 UP = {"y": "maximize"}
 RNG = np.random.default_rng(0)
@@ -28,10 +28,10 @@ def screen(best):
     ("best", "dtype", "more"),
     [
         ("Na", object, {}),
-        ("Null", object, {"bounds": {"kind": ["Li", "Null"]}}),
+        slow("Null", object, {"bounds": {"kind": ["Li", "Null"]}}),
         ("NA", "category", {}),
         ("NA", object, {"bounds": {"kind": {"Li", "NA", "K"}}, "constraints": ["kind in (NA, K)"]}),
-        ("NA", object, {"bounds": {"kind": "NA"}}),
+        slow("NA", object, {"bounds": {"kind": "NA"}}),
     ],
 )
 def test_a_level_that_looks_like_a_gap_can_be_the_best(best, dtype, more):
@@ -45,16 +45,15 @@ def test_a_level_that_was_taken_for_a_gap_is_pointed_out():
         suggest(screen("NA")[:15], goal=UP, random_state=0)
 
 
-def roles(runs, constraint, dropped=(), **more):
-    request = CampaignSpec(UP, constraints=[constraint], **more)
-    few = runs.assign(y=runs.y.where(runs.y.isna(), 1))  # equal results, which fit no model
-    return from_table(as_table(few, "runs", ()), request, dropped=dropped)[1].roles
+def pick(runs, constraint, **more):
+    equal = runs.assign(y=runs.y.where(runs.y.isna(), 1))  # Equal results need no model.
+    return suggest(equal, goal=UP, constraints=[constraint], random_state=0, **more)
 
 
 @pytest.mark.parametrize("constraint", ["impurity <= 2", "not impurity > 2", "impurity <= y / 9"])
 def test_where_only_its_position_would_make_a_limited_column_an_input_it_asks(constraint):
     with pytest.raises(ValueError, match="whether 'impurity', which a constraint limits, is set"):
-        roles(RUNS, constraint)
+        pick(RUNS, constraint)
 
 
 PENDING = pd.concat([RUNS, RUNS[:2].assign(y=np.nan)], ignore_index=True)
@@ -64,7 +63,6 @@ PENDING = pd.concat([RUNS, RUNS[:2].assign(y=np.nan)], ignore_index=True)
     ("runs", "more", "is_result"),
     [
         (RUNS[["temp", "time", "y", "impurity"]], {}, True),
-        (RUNS, {"dropped": ["impurity"]}, True),
         (RUNS, {"candidates": RUNS[["temp", "time"]] + 1}, True),
         (RUNS.assign(impurity=np.nan), {}, True),
         (PENDING.assign(impurity=RUNS.impurity), {}, True),
@@ -74,8 +72,15 @@ PENDING = pd.concat([RUNS, RUNS[:2].assign(y=np.nan)], ignore_index=True)
 )
 @pytest.mark.filterwarnings("ignore:.*fewer than 3 numbers")
 def test_anything_else_that_shows_its_role_settles_it(runs, more, is_result):
-    found = roles(runs, "impurity <= 2", **more)
-    assert ("impurity" in found.results, "impurity" in found.inputs) == (is_result, not is_result)
+    """A suggested run has its inputs filled in, and its results left empty."""
+    found = pick(runs, "impurity <= 2", **more).reindex(columns=["impurity"])
+    assert found.impurity.isna().all() == is_result
+
+
+def test_a_limited_column_that_is_dropped_is_a_result(tmp_path):
+    RUNS.assign(y=1).to_csv(path := tmp_path / "runs.csv", index=False)
+    out = run(f"suggest {path} --maximize y --constraint impurity<=2 --drop impurity")[1]
+    assert pd.read_csv(io.StringIO(out)).impurity.isna().all()
 
 
 def test_the_best_run_comes_with_its_readings_and_its_chance(tmp_path, monkeypatch):

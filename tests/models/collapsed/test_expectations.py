@@ -1,6 +1,9 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
+from marks import slow_except
 
 from deepwarp.kernels import RBF, Bias, Linear, White
 from deepwarp.models.collapsed import expectations as psi
@@ -28,14 +31,16 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
-def test_expectations_match_monte_carlo(kernel):
+@pytest.mark.parametrize("name", slow_except(KERNELS, "everything"))
+def test_expectations_match_monte_carlo(name):
+    kernel = KERNELS[name]
+    evaluate = jax.jit(lambda x: (kernel(x, Z), kernel.diagonal(x)))
     psi0, psi1, psi2 = jax.jit(expectations)(kernel, Z, X)
     normals = np.random.default_rng(1).standard_normal((400_000, 3))
     for n in range(3):
         x = X.mean[n] + np.sqrt(X.variance[n]) * normals
-        k = np.asarray(kernel(x, Z))
-        draws = np.asarray(kernel.diagonal(x)), k, k[:, :, None] * k[:, None, :]
+        k, diagonal = jax.device_get(evaluate(x))
+        draws = diagonal, k, k[:, :, None] * k[:, None, :]
         for ours, drawn in zip((psi0[n], psi1[n], to_square(psi2[n], 4)), draws, strict=True):
             error = drawn.std(axis=0) / np.sqrt(len(x))
             assert np.all(np.abs(ours - drawn.mean(axis=0)) < 4.5 * error + 1e-10)
@@ -62,6 +67,7 @@ def test_blocks_equal_their_plain_twin(sets, monkeypatch):
         0.5 * rng.normal(size=s) for s in ((sets, 53), (53, 4), (4, 10), (sets, 10))
     )
 
+    @partial(jax.jit, static_argnums=0)
     def both(function):
         value, pull_back = jax.vjp(lambda a, b: function(weights, a, b), a, b)
         return value, *pull_back(g)

@@ -3,6 +3,7 @@ from itertools import product
 import jax
 import numpy as np
 import pytest
+from marks import slow
 
 from deepwarp.kernels import RBF, Linear
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Latents, bound
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 ROWS = 12
 
 
-@pytest.fixture(scope="module", params=[(2,), (3, 2, 2)], ids=["depth 1", "depth 3"])
+@pytest.fixture(scope="module", params=[(2,), slow((3, 2, 2))], ids=["depth 1", "depth 3"])
 def case(request):
     """Two views, one with gaps, and latents at random."""
     dims, rng = request.param, np.random.default_rng(0)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import jiggled, random_model, wave
 from jax.flatten_util import ravel_pytree
+from marks import slow
 from scipy import stats
 from scipy.special import log_softmax
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -16,13 +17,14 @@ from deepwarp.models.dsvi.model import Minibatch, batch_elbo
 pytestmark = pytest.mark.usefixtures("x64")
 X, Y = wave(12)
 elbo = jax.jit(nn.elbo, static_argnames="n_samples")
+marginals, kl = jax.jit(nn.Layer.marginals), jax.jit(nn.Layer.kl)
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
         (kernels.RBF([0.6, 0.9], 1.5), 1.5 * sk.RBF([0.6, 0.9])),
-        (kernels.Matern52([0.6, 0.9], 1.5), 1.5 * sk.Matern([0.6, 0.9], nu=2.5)),
+        slow(kernels.Matern52([0.6, 0.9], 1.5), 1.5 * sk.Matern([0.6, 0.9], nu=2.5)),
     ],
 )
 def test_one_layer_at_its_optimum_is_the_exact_gp(ours, theirs):
@@ -36,12 +38,12 @@ def test_one_layer_at_its_optimum_is_the_exact_gp(ours, theirs):
     model, key = nn.DeepGP([layer], likelihood=likelihood), jax.random.key(0)
     assert float(elbo(model, X, Y, key)) == pytest.approx(exact.log_marginal_likelihood(), abs=1e-6)
     new = wave(7, seed=1)[0]
-    mean, variance = model.components(new, key)
+    mean, variance = jax.jit(nn.DeepGP.components)(model, new, key)
     expected = exact.predict(new, return_std=True)
     np.testing.assert_allclose([mean[0], np.sqrt(variance[0])], expected, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["affine", "sinh_arcsinh", "spline", "boxcox"])
+@pytest.mark.parametrize("name", [slow("affine"), "sinh_arcsinh", slow("spline"), slow("boxcox")])
 def test_identity_flows_give_the_dgp(name):
     dgp = random_model(flow=None)
     identities = [nn.LayerFlow(name, 2), nn.LayerFlow(name, 1)]
@@ -55,15 +57,17 @@ def test_elbo_agrees_with_plain_monte_carlo_of_the_generative_model():
     (first, second), rng, count = model.layers, np.random.default_rng(0), 20_000
 
     def sample(layer, inputs):
-        mean, variance = layer.marginals(inputs)
+        mean, variance = map(np.asarray, marginals(layer, inputs))
         return np.asarray(mean + np.sqrt(variance) * rng.standard_normal(mean.shape))
 
     f = sample(first, np.tile(X, (count, 1)))
-    hidden = jax.vmap(jax.vmap(lambda flow, unit: flow(unit)), (None, 0))(model.flows[0].units, f)
+    hidden = jax.jit(jax.vmap(jax.vmap(lambda flow, unit: flow(unit)), (None, 0)))(
+        model.flows[0].units, f
+    )
     g = np.logaddexp(0, sample(second, hidden)).reshape(count, len(X))
     z, up, down = (jax.vmap(model.target_warp.__call__)(Y + step) for step in (0, 1e-6, -1e-6))
     log = stats.norm.logpdf(z, g, np.sqrt(model.likelihood.noise_variance))
-    totals = (log + np.log((up - down) / 2e-6)).sum(axis=1) - float(first.kl() + second.kl())
+    totals = (log + np.log((up - down) / 2e-6)).sum(axis=1) - float(kl(first) + kl(second))
     ours = float(elbo(model, X, Y, jax.random.key(0), n_samples=count))
     assert ours == pytest.approx(totals.mean(), abs=5 * stats.sem(totals))
 
@@ -71,7 +75,7 @@ def test_elbo_agrees_with_plain_monte_carlo_of_the_generative_model():
 def test_the_weights_kl_is_subtracted():
     model = random_model(flow_type="bayesian")
     no_rows = Minibatch(X, Y[:, None], np.zeros(len(X)), model.draw(jax.random.key(0), 1, len(X)))
-    parts = model.layers[0].kl() + model.layers[1].kl() + model.flows[0].network.kl()
+    parts = kl(model.layers[0]) + kl(model.layers[1]) + model.flows[0].network.kl()
     assert float(jax.jit(batch_elbo)(model, no_rows)) == pytest.approx(-float(parts))
 
 
@@ -115,10 +119,14 @@ def test_the_elbo_of_many_classes_agrees_with_monte_carlo():
     rng, labels = np.random.default_rng(0), np.arange(12)
     layer = jiggled(nn.Layer(X[:5], 24, kernel=kernels.RBF(variance=9.0)), 0.1)
     model = nn.DeepGP([layer], likelihood=Softmax(np.full(24, 1 / 24)))
-    mean, variance = map(np.asarray, layer.marginals(X))
+    mean, variance = map(np.asarray, marginals(layer, X))
     log = log_softmax(rng.normal(mean, np.sqrt(variance), (20_000, 12, 24)), axis=-1)
     wanted = log[:, labels, labels].sum(axis=1)
-    found = [elbo(model, X, 1.0 * labels, jax.random.key(k)) + layer.kl() for k in range(1000)]
+    found = [
+        float(elbo(model, X, 1.0 * labels, key))
+        for key in jax.random.split(jax.random.key(0), 1000)
+    ]
+    found = np.add(found, float(kl(layer)))
     error = np.hypot(stats.sem(wanted), stats.sem(found))
     assert np.mean(found) == pytest.approx(wanted.mean(), abs=4 * error) and error < 0.2
 
