@@ -51,7 +51,7 @@ def small_lvm(latent_dims=2, **arguments):
     return DeepGPLVM(latent_dims, **{"n_inducing": 12, "n_init": 1, "random_state": 0} | arguments)
 
 
-def jiggled(tree, spread=0.3, seed=0):
+def perturbed(tree, spread=0.3, seed=0):
     """The same module with every unconstrained parameter moved at random."""
     rng = np.random.default_rng(seed)
     return jax.tree.map(lambda a: np.asarray(a + spread * rng.standard_normal(np.shape(a))), tree)
@@ -68,11 +68,11 @@ def random_model(flow="sinh_arcsinh", output_flow=None, flow_type="fixed", warp=
         spec and nn.LayerFlow(spec, width, flow_type=flow_type, n_inputs=2)
         for spec, width in ((flow, 2), (output_flow, 1))
     ]
-    return jiggled(nn.DeepGP(layers, flows, target_warp=warp), spread)
+    return perturbed(nn.DeepGP(layers, flows, target_warp=warp), spread)
 
 
-def one_story(dist, y):
-    """Every question agrees with 20,000 draws."""
+def assert_matches_draws(dist, y):
+    """The moments, CDF, quantiles and CRPS of a distribution agree with 20,000 of its draws."""
     draws = dist.rvs(20_000, random_state=0)
     np.testing.assert_allclose(
         (draws.mean(axis=0) - dist.mean()) / (dist.std() + 1e-3), 0, atol=0.04

@@ -23,7 +23,7 @@ def blocks(page):
 
 
 # These pages fit deep or latent models at full size, or run a whole campaign.
-COSTLY = {"campaigns", "flows", "latent", "maps", "nn", "omics", "plots", "scale"}
+COSTLY = {"campaigns", "command", "flows", "latent", "maps", "nn", "omics", "plots", "scale"}
 EXAMPLES = [slow(page) if page.stem in COSTLY else page for page in PAGES if blocks(page)]
 
 

@@ -56,7 +56,7 @@ def test_all_orders_give_the_definition():
     np.testing.assert_allclose(found.mean(axis=0)[:, 0], by_definition(f, row[0], start))
 
 
-def test_with_interactions_the_stand_ins_come_close_to_all_rows():
+def test_with_interactions_the_background_samples_come_close_to_all_rows():
     x = RNG.uniform(-1, 1, (150, 4))
     y = 2 * x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2] + x[:, 0]) + RNG.normal(0, 0.02, 150)
     model = DeepGPRegressor(n_members=0, random_state=0).fit(x, y)

@@ -71,7 +71,7 @@ def test_importance_matches_the_true_functions():
     assert abs(costs["a"].value) < 0.01
 
 
-def test_cautions_about_a_table():
+def test_warnings_about_a_table():
     x, y = wave()
     x, y = pd.DataFrame(x, columns=["a", "b"]), pd.Series(y)
 
@@ -87,7 +87,7 @@ def test_cautions_about_a_table():
     assert "ordered in time" in said(diagnostics.ordering_warnings, x, y.cumsum())
 
 
-def test_a_designed_experiment_draws_no_caution_but_a_leak_in_it_does():
+def test_a_designed_experiment_draws_no_warning_but_a_leak_in_it_does():
     grid = itertools.product([0, 1, 2], [0.5, 0.6], [3, 4, 5], np.linspace(0.1, 0.45, 14))
     x = pd.DataFrame(grid, columns=[*"abc", "speed"])
     y = np.exp(14 * x["speed"] + 0.1 * x["a"] + 0.1 * x["c"])

@@ -12,7 +12,8 @@ from scipy import stats
 from deepwarp import DeepGPRegressor, load
 from deepwarp.cli.main import main
 
-QUICK = "--n-layers 1 --likelihood gaussian --n-inducing 16 --batch-size 64 --max-iter 600"
+SHARED = "--likelihood gaussian --batch-size 64"  # as in `helpers.small`
+QUICK = f"{SHARED} --n-layers 1 --n-inducing 16 --max-iter 600"
 
 
 def table(seed):
@@ -96,11 +97,20 @@ def test_evaluate_prints_the_scores(run):
 
 
 def test_options_reach_the_model(run):
-    options = "--inputs b,a --width 2,1 --flow none,arcsinh --n-inducing 4 --max-iter 3 --holdout 0"
+    options = (
+        f"--inputs b,a --n-inducing 16,16 --flow sinh_arcsinh --holdout 0 {SHARED} --max-iter 3"
+    )
     assert run(f"fit train.csv --target y -o other.dw {options}")[0] == 0
     model = load("other.dw")
-    assert (model.width, model.flow, model.n_iter_) == ((2, 1), (None, "arcsinh"), 3)
+    assert (model.n_inducing, model.flow, model.n_iter_) == ((16, 16), "sinh_arcsinh", 3)
     assert list(model.feature_names_in_) == ["b", "a"]
+
+
+@pytest.mark.slow
+def test_each_hidden_layer_takes_options_of_its_own(run):
+    options = "--width 2,1 --flow none,arcsinh --n-inducing 4 --max-iter 3 --holdout 0"
+    assert run(f"fit train.csv --target y --drop id -o layers.dw {options}")[0] == 0
+    assert (load("layers.dw").width, load("layers.dw").flow) == ((2, 1), (None, "arcsinh"))
 
 
 @pytest.mark.parametrize(

@@ -85,10 +85,11 @@ def test_impute_fills_cells_and_absent_samples_with_their_spread(truth, capsys):
     assert std[gaps].mean() < 0.4
 
 
-def test_impute_fits_one_table_and_keeps_its_words_and_dropped_columns(truth):
+def test_impute_keeps_a_tables_words_and_dropped_columns(truth):
     whole = truth.join(table("sheet.csv").state).assign(note="=1+1", b_std=truth.b / 2)
     whole.assign(state=whole.state[2:], c=whole.c[1:]).to_csv("one.csv")
-    run("impute one.csv --drop note --latent-dims 5 -o out.csv")
+    run("embed one.csv --drop note --latent-dims 5 --n-init 1 --model one.dw -o one_z.csv")
+    run("impute one.csv --drop note --model one.dw -o out.csv")
     out = table("out.csv")
     assert out.state.equals(whole.state) and set(out.note) == {"'=1+1"}
     assert out.c_filled_std.iloc[0] > 0 and np.allclose(out.b_std, whole.b_std)

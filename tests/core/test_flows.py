@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Cubic, jiggled
+from helpers import Cubic, perturbed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -36,7 +36,7 @@ def probe(flow, f):
 def test_flow_is_increasing_and_invertible_for_any_parameters(flow, f, seed, spread):
     f = f if flow.traits.whole_domain else abs(f) + 1e-3
     with numerics():
-        g, slope, log_slope, back, beyond = jax.device_get(probe(jiggled(flow, spread, seed), f))
+        g, slope, log_slope, back, beyond = jax.device_get(probe(perturbed(flow, spread, seed), f))
     assert beyond > g
     assert log_slope == pytest.approx(np.log(slope), abs=1e-6)
     assert back == pytest.approx(f, abs=1e-7 + 1e-12 * (1 + abs(g)) / slope)
@@ -50,7 +50,7 @@ def test_flow_starts_near_the_identity(x64, name):
 
 @each_flow
 def test_gradient_of_the_inverse_is_that_of_the_implicit_function(x64, flow):
-    flow = jiggled(flow)
+    flow = perturbed(flow)
     round_trip = jax.jit(jax.grad(lambda one, f: one.inverse(one(f)), (0, 1)))
     by_parameters, by_f = round_trip(flow, 0.7)
     assert by_f == pytest.approx(1)
@@ -101,7 +101,7 @@ def test_check_names_a_faulty_flow(kind, message):
 
 @pytest.mark.parametrize("flow_type", ["fixed", "input", "bayesian", "dropout"])
 def test_each_sample_row_and_unit_gets_its_own_flow(x64, flow_type):
-    layer_flow = jiggled(nn.LayerFlow("affine", 2, flow_type=flow_type, n_inputs=3))
+    layer_flow = perturbed(nn.LayerFlow("affine", 2, flow_type=flow_type, n_inputs=3))
     rng = np.random.default_rng(0)
     x, draws = rng.standard_normal((5, 3)), rng.standard_normal((4, layer_flow.n_draws))
     f = rng.standard_normal((4, 5, 2))
@@ -124,7 +124,7 @@ def sampled_weights(network, count):
 def test_weight_kl_agrees_with_monte_carlo(x64):
     network = nn.LayerFlow("affine", flow_type="bayesian", n_inputs=2).network
     network = eqx.tree_at(lambda n: [s.log for s in n.std], network, replace_fn=lambda a: a + 4)
-    network = jiggled(network)
+    network = perturbed(network)
     first, second = sampled_weights(network, 20_000)
     weights = first, second / network.gain.value[None, None]
     ratio = sum(
@@ -135,7 +135,7 @@ def test_weight_kl_agrees_with_monte_carlo(x64):
 
 
 def test_dropout_keeps_the_mean_weights_and_pays_their_expected_prior(x64):
-    network = jiggled(nn.LayerFlow("affine", flow_type="dropout", n_inputs=2).network)
+    network = perturbed(nn.LayerFlow("affine", flow_type="dropout", n_inputs=2).network)
     first, second = sampled_weights(network, 20_000)
     np.testing.assert_allclose(second.mean(axis=0), network.mean[1], rtol=0.03)
     penalty = 0.5 * ((first**2).sum(axis=(1, 2)) + (second**2).sum(axis=(1, 2)))

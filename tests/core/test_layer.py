@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import DATA, jiggled
+from helpers import DATA, perturbed
 from marks import slow
 
 from deepwarp import kernels, nn
-from deepwarp.core.layer import conditional
+from deepwarp.core.layer import PrecomputedLayer, conditional
 
 PEER = json.loads((DATA / "gpytorch_layer.json").read_text())
 SHARED = PEER["lengthscale"], PEER["variance"]
@@ -65,7 +65,7 @@ def test_mixed_precision_gradient_survives_an_ill_conditioned_layer(x64):
     rng = np.random.default_rng(0)
     layer = nn.Layer(rng.standard_normal((100, 1)))
     layer = eqx.tree_at(
-        lambda a: (a.q_mean, a.q_root), layer, replace_fn=lambda a: jiggled(a, 0.05)
+        lambda a: (a.q_mean, a.q_root), layer, replace_fn=lambda a: perturbed(a, 0.05)
     )
     x = rng.standard_normal((200, 1))
 
@@ -87,7 +87,7 @@ def test_layer_outside_float64_names_the_remedy():
 
 def test_outputs_that_share_a_root_equal_those_with_copies_of_it():
     rng = np.random.default_rng(0)
-    layer, x = jiggled(nn.Layer(rng.normal(size=(5, 2)), 3)), rng.normal(size=(4, 2))
+    layer, x = perturbed(nn.Layer(rng.normal(size=(5, 2)), 3)), rng.normal(size=(4, 2))
 
     def total(root, copies):
         shared = eqx.tree_at(lambda a: a.q_root, layer, jnp.tile(root, (copies, 1, 1)))
@@ -97,3 +97,14 @@ def test_outputs_that_share_a_root_equal_those_with_copies_of_it():
         run = jax.jit(jax.value_and_grad(total), static_argnums=1)
         for one, three in zip(*(run(layer.q_root[:1], copies) for copies in (1, 3)), strict=True):
             np.testing.assert_allclose(one, three)
+
+
+@pytest.mark.parametrize("roots", [1, 3], ids=["a shared root", "a root each"])
+def test_a_precomputed_layer_has_the_marginals_of_the_layer(x64, roots):
+    z, x, skip = np.split(np.random.default_rng(0).standard_normal((30, 3)), [7, 27])
+    layer = perturbed(nn.Layer(z, 3, kernel="matern52+linear", skip=skip, q_scale=0.5))
+    layer = eqx.tree_at(lambda own: own.q_root, layer, layer.q_root[:roots])
+    precomputed, plain = eqx.filter_jit(
+        lambda own: (PrecomputedLayer(own).marginals(x), own.marginals(x))
+    )(layer)
+    np.testing.assert_allclose(precomputed, plain, rtol=1e-8)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import jiggled
+from helpers import perturbed
 from scipy import stats
 
 from deepwarp import nn
@@ -43,7 +43,7 @@ def test_student_t_and_its_mixture_of_normals_match_scipy(df):
 @pytest.mark.parametrize(("noise", "slack"), [(Gaussian(0.3), 0), (StudentT(0.3, 5), 0.15)])
 def test_varying_noise_is_integrated_out(noise, slack):
     rng = np.random.default_rng(0)
-    layer, x = jiggled(nn.Layer(rng.normal(size=(4, 1)), q_scale=0.4), 0.2), np.array([[0.3]])
+    layer, x = perturbed(nn.Layer(rng.normal(size=(4, 1)), q_scale=0.4), 0.2), np.array([[0.3]])
     mean, variance = np.ravel(jax.jit(nn.Layer.marginals)(layer, x))
     scale = np.exp(rng.normal(mean, variance**0.5, 10**6) / 2)
     drawn = scipy_twin(noise).logpdf(rng.normal(0.7, 0.2, 10**6) / scale) - np.log(scale)

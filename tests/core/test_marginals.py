@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import one_story
+from helpers import assert_matches_draws
 
 from deepwarp.core.flows.targets import Log, PowerWarp
 from deepwarp.core.marginals.families import ContinuousMarginals
@@ -33,24 +33,24 @@ def distribution_of(marginals, ends=None):
 @pytest.mark.parametrize("warp", [None, Log(), SHIFTED_LOG], ids=str)
 @pytest.mark.parametrize("side", [-1, 1])
 @pytest.mark.parametrize("leak", [0, 0.4])
-def test_a_hurdle_tells_one_story(warp, side, leak):
+def test_a_hurdle_matches_its_draws(warp, side, leak):
     rest = ContinuousMarginals(LATENT, Noise.normal(np.array(0.1)), warp)
     dist = distribution_of(
         HurdleMarginals(rest, 0.8, side, leak, np.array([0.2, 0.6]), np.full(2, 0.01))
     )
-    draws = one_story(dist, np.array([0.8, 0.8 - 0.3 * side]))
-    one_story(dist, np.full(2, 0.8 + 0.3 * side))
+    draws = assert_matches_draws(dist, np.array([0.8, 0.8 - 0.3 * side]))
+    assert_matches_draws(dist, np.full(2, 0.8 + 0.3 * side))
     assert np.exp(dist.logpdf(0.8)) == pytest.approx((draws == 0.8).mean(axis=0), abs=0.015)
     assert np.isfinite(dist.logpdf(0.8 + 0.3 * side)).all() == bool(leak)
 
 
-def test_two_experts_tell_one_story():
+def test_two_experts_agree():
     far = ContinuousMarginals(LATENT._replace(loc=LATENT.loc + 6), None, Log())
     both = GatedMixture(
         ContinuousMarginals(LATENT, SKEWED), far, np.array([0.1, 0.4]), np.full(2, 0.01)
     )
     dist, y = distribution_of(both), np.array([0.5, 600])
-    one_story(dist, np.array([300, 600]))
+    assert_matches_draws(dist, np.array([300, 600]))
     # Beside so long a tail, draws are too rough a check of a usual target's CRPS.
     grid = np.sinh(np.linspace(-2, 10, 4001))[:, None]
     integral = np.trapezoid((dist.cdf(grid) - (grid >= y)) ** 2, grid, axis=0)
@@ -59,8 +59,8 @@ def test_two_experts_tell_one_story():
 
 @pytest.mark.parametrize("warp", [None, Log(), SHIFTED_LOG], ids=str)
 @pytest.mark.parametrize("ends", [None, np.array([0.4, 2.0])], ids=["open", "bounded"])
-def test_skewed_noise_tells_one_story(warp, ends):
-    one_story(
+def test_skewed_noise_matches_its_draws(warp, ends):
+    assert_matches_draws(
         distribution_of(ContinuousMarginals(LATENT, SKEWED, warp), ends), np.array([0.5, 1.5])
     )
 

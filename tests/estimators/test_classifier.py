@@ -1,11 +1,14 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import small_classifier, unequal_weights, wave
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from deepwarp import load
+from deepwarp import DeepGPClassifier, load
 
 NAMES = np.array(["high", "low", "middle"])
 
@@ -41,9 +44,17 @@ def test_bad_labels_are_named(y, message):
         small_classifier().fit([[1], [2], [3]], y)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [small_classifier(n_layers=1, max_iter=100)], expected_failed_checks=unequal_weights
 )
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_check(estimator, check):
     check(estimator)
+
+
+def test_a_clone_and_a_pickle_give_the_same_probabilities():
+    x, y, _ = labelled(60, 0)
+    model = DeepGPClassifier(random_state=0).fit(x, y)
+    for copy in (clone(model).fit(x, y), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(x), model.predict_proba(x))

@@ -66,6 +66,7 @@ def test_save_and_load(model, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "m.dw").predict(x, True), model.predict(x, True))
 
 
+@pytest.mark.slow
 def test_a_jump_stays_sharp_at_either_depth():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (64, 1))

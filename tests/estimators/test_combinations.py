@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from helpers import compilations, one_story, small, wave
+from helpers import assert_matches_draws, compilations, small, wave
 from marks import slow, slow_except
 from sklearn.model_selection import cross_validate
 
@@ -85,7 +85,7 @@ def test_a_pair_that_makes_sense_is_fitted(pair, tmp_path):
         low, high = dist.interval(0.9)
         assert 0.85 < np.mean((low <= truths) & (truths <= high)) < 0.98
     few = model.predict_dist(NEW[:4])
-    one_story(few, truths[0, :4])
+    assert_matches_draws(few, truths[0, :4])
     drawn = model.sample_y(NEW[:4], 40).mean(axis=-1)
     np.testing.assert_array_less(np.abs(drawn - few.mean()), 0.7 * few.std() + 1e-3)
 
@@ -114,7 +114,7 @@ def test_a_number_a_percentage_and_a_count_make_one_table(tmp_path):
     low, high = model.predict_dist(NEW).interval(0.9)
     np.testing.assert_allclose(np.mean((low <= truth) & (truth <= high), axis=0), 0.92, atol=0.07)
     assert high[:, 1].max() == 100 and (high[:, 2] % 1 == 0).all() and low[:, 0].min() < 0
-    one_story(model.predict_dist(np.r_[NEW[:3], [[np.nan, 1]]]), truth[:4])
+    assert_matches_draws(model.predict_dist(np.r_[NEW[:3], [[np.nan, 1]]]), truth[:4])
 
 
 @pytest.mark.parametrize("routing", [slow(False), True])

@@ -34,7 +34,7 @@ def test_replicates_in_whole_units_give_the_true_spread():
     assert std.mean() == pytest.approx(np.sqrt(0.25 + 1 / 12), rel=0.15)
 
 
-def test_a_table_pasted_three_times_keeps_its_intervals():
+def test_a_table_duplicated_three_times_keeps_its_intervals():
     rng = np.random.default_rng(0)
     model = default(np.tile(X, (3, 1)), np.tile(rng.normal(SIGNAL, 0.5), 3))
     assert 0.9 < coverage(model, rng.normal(NEW_SIGNAL, 0.5)) < 0.99

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import one_story, small, wave
+from helpers import assert_matches_draws, small, wave
 from marks import slow
 from sklearn.exceptions import ConvergenceWarning
 
@@ -37,7 +37,7 @@ def test_noise_follows_the_input_and_model_uncertainty_grows_away_from_the_data(
     assert widening.lower_bound_ == widening.training_curve_[-1]
 
 
-def test_the_blend_is_one_consistent_distribution(widening):
+def test_the_stack_is_one_consistent_distribution(widening):
     dist, y = widening.predict_dist(NEW[:20]), wave(500, seed=1, noise=0.02)[1][:20]
     draws = dist.rvs(40_000, random_state=0)
     np.testing.assert_allclose(draws.var(axis=0), dist.model_var() + dist.noise_var(), rtol=0.1)
@@ -50,9 +50,9 @@ def test_the_blend_is_one_consistent_distribution(widening):
     )
 
 
-def test_the_blend_leans_on_depth_for_a_jump_and_on_the_exact_gp_without_noise():
+def test_the_stack_favours_hidden_layers_for_a_jump_and_the_exact_gp_without_noise():
     jump = (X.sum(axis=1) > 0) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
-    model = default(jump, max_iter=600)
+    model = default(jump, effort="fast")
     assert model.weights_["deep"] > 0.5 and model.members_.n_layers[0] == 2
     both, shallow = (
         m.predict_dist(NEW).crps(NEW.sum(axis=1) > 0) for m in (model, default(jump, n_members=0))
@@ -116,7 +116,7 @@ def test_arguments_that_conflict_are_named(arguments, message):
         ({}, False),
         ({"flow_type": "fixed", "max_iter": 50}, False),
         slow({"effort": "best", "max_iter": 50}, True),
-        ({"n_layers": 2, "max_iter": 50}, True),
+        ({"n_layers": 2, "effort": "fast", "max_iter": 50}, True),
         ({"n_members": 0, "effort": "best"}, False),
     ],
     ids=str,
@@ -127,12 +127,12 @@ def test_a_smooth_function_gets_hidden_layers_only_on_request(arguments, has_hid
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_warm_start_keeps_a_model_that_has_no_exact_gp():
-    model = default(Y, n_layers=2, max_iter=50, exact_gp=False)
+    model = default(Y, n_layers=2, effort="fast", max_iter=50, exact_gp=False)
     model.set_params(exact_gp="auto", warm_start=True).fit(X, Y)
     assert model.settings_["exact_gp"] is False
 
 
-def test_the_members_tell_the_whole_story(widening):
+def test_members_lists_weights_and_left_out_scores(widening):
     members = widening.members_
     assert set(members.model) == {"exact GP"} and set(members.n_layers) == {1}
     assert members.weight.sum() == pytest.approx(1) and members.weight.is_monotonic_decreasing
@@ -167,7 +167,7 @@ def test_members_are_averaged(arguments):
     both, densities = predictive(2, 0), [predictive(1, seed).pdf(truth) for seed in (0, 1)]
     assert not np.allclose(*densities)
     np.testing.assert_allclose(both.pdf(truth), np.mean(densities, axis=0))
-    one_story(both, truth)
+    assert_matches_draws(both, truth)
 
 
 def test_a_doubtful_fit_warns_and_a_sound_one_does_not(recwarn):

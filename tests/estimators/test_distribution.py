@@ -50,7 +50,7 @@ def kind(request):
 
 
 @pytest.mark.parametrize("noise", [True, False])
-def test_density_moments_quantiles_and_draws_tell_one_story(kind, noise):
+def test_density_moments_quantiles_and_draws_agree(kind, noise):
     dist = predict(kind, ROWS, noise=noise)
     levels = np.array([[1e-7], [0.02], [0.5], [0.95], [0.999], [1 - 1e-7]])
     quantiles = dist.ppf(levels)

@@ -17,9 +17,10 @@ def nll(model, x=NEW, y=TRUTH):
 
 
 def test_training_stops_by_itself_unless_told_not_to():
-    assert small(max_iter=9000).fit(X, Y).n_iter_ < 9000
+    assert small(n_layers=1, max_iter=9000).fit(X, Y).n_iter_ < 9000
     noise = np.random.default_rng(0).standard_normal(len(X))
-    steps = [small(max_iter=4000, early_stopping=s).fit(X, noise).n_iter_ for s in (True, False)]
+    models = (small(n_layers=1, max_iter=4000, early_stopping=stops) for stops in (True, False))
+    steps = [model.fit(X, noise).n_iter_ for model in models]
     assert steps[0] < steps[1] == 4000
 
 

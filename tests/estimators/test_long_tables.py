@@ -45,19 +45,19 @@ def test_a_long_survey_keeps_its_detail_and_honest_intervals(mapped):
     assert 0.87 < np.mean((low < NEW_Y) & (high > NEW_Y)) < 0.93
 
 
-def test_its_left_out_rows_err_as_new_ones_do(mapped):
+def test_left_out_errors_of_neighbours_match_those_of_new_rows(mapped):
     left_out = rmse(mapped.loo_dist().mean(), survey(2500)[1])
     assert left_out == pytest.approx(rmse(mapped.predict(NEW), NEW_Y), rel=0.12)
 
 
-def test_its_drawn_functions_have_its_spread(mapped):
+def test_function_samples_of_neighbours_have_the_predictive_spread(mapped):
     draws = mapped.sample_functions(300, random_state=0)(NEW[:40])
     mean, std = mapped.predict(NEW[:40], return_std=True, noise=False)
     assert np.abs((draws.mean(axis=-1) - mean) / std).max() < 0.3
     assert np.mean(draws.std(axis=-1) / std) == pytest.approx(1, abs=0.15)
 
 
-def test_it_comes_back_from_a_file(mapped, tmp_path):
+def test_a_neighbours_gp_comes_back_from_a_file(mapped, tmp_path):
     mapped.save(tmp_path / "m.dw")
     found, wanted = (m.predict(NEW[:50], True) for m in (load(tmp_path / "m.dw"), mapped))
     np.testing.assert_allclose(found, wanted, rtol=1e-9)
@@ -148,7 +148,7 @@ class TestBeyondTheKeptRows:
         assert set(stream.sample.x["site"]) == {"east", "west"}
 
     @pytest.mark.filterwarnings("ignore:Training stopped")
-    def test_a_pile_in_a_long_file_is_found_and_the_mean_stays_the_mean(self, tmp_path):
+    def test_a_point_mass_in_a_long_file_is_found_and_the_mean_stays_the_mean(self, tmp_path):
         rng = np.random.default_rng(1)
         table = pd.DataFrame({"a": rng.uniform(size=3000)})
         table["y"] = (rng.uniform(size=3000) < table.a) * rng.normal(5 + table.a, 0.3)

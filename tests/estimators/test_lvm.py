@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import compilations, sheet, small_lvm
+from marks import slow
 from scipy.stats import multivariate_normal, spearmanr
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
@@ -14,6 +15,7 @@ from deepwarp import DeepGPLVM, kernels, load, rank_depths
 VIEWS = {"a": range(6), "b": range(6, 12)}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks([small_lvm(max_iter=20)])
 def test_scikit_learn_check(estimator, check):
@@ -198,6 +200,7 @@ def test_a_time_prior_forecasts_each_sequence(tmp_path):
         model.forecast(later, sequence="bo")
 
 
+@pytest.mark.slow
 def test_a_forecast_widens_away_from_the_data():
     times = np.arange(64) / 3
     y = circling(times, 0) + 0.05 * np.random.default_rng(0).normal(size=(64, 12))
@@ -206,16 +209,19 @@ def test_a_forecast_widens_away_from_the_data():
     assert std[1].mean() > 5 * std[0].mean()
 
 
-def test_save_load_and_pickle_keep_every_answer(viewed, deep, tmp_path):
-    y = sheet(5, seed=1)[1]
+@pytest.mark.parametrize("name", ["viewed", slow("deep")])
+def test_save_load_and_pickle_keep_every_answer(name, request, tmp_path):
+    model, y = request.getfixturevalue(name), sheet(5, seed=1)[1]
     y[0, 0] = np.nan
-    for model in (viewed, deep):
-        model.save(tmp_path / "m.dw")
-        for copy in (load(tmp_path / "m.dw"), pickle.loads(pickle.dumps(model))):
-            for method in ("transform", "impute", "score_samples"):
-                np.testing.assert_array_equal(getattr(copy, method)(y), getattr(model, method)(y))
-            assert copy.layers_[0].private == model.layers_[0].private
-            assert copy.lower_bound_ == model.lower_bound_
+    model.save(tmp_path / "m.dw")
+    copies = load(tmp_path / "m.dw"), pickle.loads(pickle.dumps(model))
+    for method in ("transform", "impute", "score_samples"):
+        expected = getattr(model, method)(y)
+        for copy in copies:
+            np.testing.assert_array_equal(getattr(copy, method)(y), expected)
+    for copy in copies:
+        assert copy.layers_[0].private == model.layers_[0].private
+        assert copy.lower_bound_ == model.lower_bound_
 
 
 def test_doubtful_fits_warn():

@@ -37,7 +37,7 @@ def skewed():
     return model, x[:50]
 
 
-def test_drawn_functions_and_readings_average_to_the_prediction(skewed):
+def test_drawn_functions_and_observations_average_to_the_prediction(skewed):
     model, x = skewed
     mean = model.predict(x)
     assert (mean / model.predict_dist(x).ppf(0.5)).max() > 1.3
@@ -70,7 +70,7 @@ def test_a_warped_mean_does_not_run_away_far_from_the_rows(seed):
     assert default(x, y, n_members=0).predict(far).max() < y.max()
 
 
-def test_nor_does_a_count():
+def test_a_mean_count_does_not_run_away_far_from_the_rows():
     rng = np.random.default_rng(0)
     service = rng.lognormal(6, 1.2, 35)
     x, y = np.c_[service, rng.normal(size=(35, 2))], rng.poisson(service**0.7 / 20)

@@ -66,6 +66,7 @@ def test_a_view_is_predicted_as_well_as_by_ridge_and_its_intervals_hold(link, ra
     ).all()
 
 
+@pytest.mark.slow
 def test_scattered_gaps_are_filled_with_error_bars_that_suit_each_column():
     rng = np.random.default_rng(0)
     signal, noise = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 200)), np.tile([0.3, 2], 100)

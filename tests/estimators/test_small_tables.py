@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import compilations, one_story, simulator, small, wave
+from helpers import assert_matches_draws, compilations, simulator, small, wave
 from marks import slow
 from sklearn.model_selection import cross_val_predict
 
@@ -157,10 +157,10 @@ def test_left_out_predictions_are_like_those_of_refits():
     refits = cross_val_predict(model, X[:60], Y[:60], cv=20)
     assert rmse(model.loo_dist().mean(), refits) < 0.4 * rmse(model.predict(X[:60]), refits) + 0.01
     assert covered(model.loo_dist(), Y[:60]) > 0.88 and len(model.loo_dist()) == 60
-    one_story(model.loo_dist(), Y[:60])
+    assert_matches_draws(model.loo_dist(), Y[:60])
 
 
-def test_left_out_predictions_keep_the_rows_order_through_copies_piles_and_zero_weights():
+def test_left_out_predictions_keep_their_order_with_duplicates_point_masses_and_zero_weights():
     rows = np.r_[np.arange(80), 3, 5]
     y, weight = np.maximum(Y, -0.5)[rows], 1.0 * (rows != 7)
     model = DeepGPRegressor().fit(X[rows], y, weight)
@@ -182,7 +182,7 @@ def test_classes_get_calibrated_probabilities_from_exact_gps():
     assert right > 0.72 and right == pytest.approx(p.max(axis=1).mean(), abs=0.05)
 
 
-def test_a_few_wild_targets_bend_neither_the_mean_nor_the_scale():
+def test_a_few_outliers_bend_neither_the_mean_nor_the_scale():
     x, y = wave(80)
     y[:4] += [8, -6, 9, 12]
     assert rmse(fit(x, y).predict(NEW), TRUTH) < 0.13
@@ -216,13 +216,13 @@ def test_without_noise_the_mean_passes_through_runs_that_failed(cut):
     assert np.abs(mean - y).max() < 0.1 and std.max() < 5
 
 
-def test_a_pile_is_found_opposite_a_bound():
+def test_a_point_mass_is_found_opposite_a_bound():
     model = fit(X, np.where(X[:, 1] > 1, 9999, Y.clip(-1)), target_bounds=(-1, None))
     np.testing.assert_allclose(model.predict_dist([[0, 1.8], [-0.8, -1.8]]).ppf(0.5), [9999, -1])
 
 
 @pytest.mark.parametrize("ends", [slow((0.5, None)), slow((None, -0.5)), (-0.5, 0.5)])
-def test_beside_a_pile_the_function_has_the_mean_of_the_readings(ends):
+def test_beside_a_point_mass_the_function_has_the_mean_of_the_observations(ends):
     model = fit(X[:80], Y[:80].clip(*ends), n_members=0)
     np.testing.assert_allclose(model.predict(NEW, noise=False), model.predict(NEW), atol=2e-3)
 

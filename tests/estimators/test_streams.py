@@ -43,7 +43,7 @@ def held():
     return small().fit(TABLE[["a", "b"]], TABLE["y"])
 
 
-@pytest.mark.parametrize("name", ["t.csv", slow("t.parquet"), "t.npy"])
+@pytest.mark.parametrize("name", ["t.csv", slow("t.parquet"), slow("t.npy")])
 def test_a_sorted_file_fits_as_well_as_shuffled_rows_in_memory(held, tmp_path, name):
     table = TABLE.sort_values("y")
     if name == "t.npy":

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import compilations, one_story, small, wave
+from helpers import assert_matches_draws, compilations, small, wave
 from scipy import stats
 
 from deepwarp import load
@@ -24,7 +24,7 @@ def test_a_bounded_target_may_lie_on_its_bounds(tmp_path):
     assert np.abs(np.exp(dist.logpdf(0)) - on_zero).mean() < 0.03
     for values in (dist.interval(0.99), model.sample_y(NEW, 5)):
         assert (np.min(values), np.max(values)) == (0, 10)
-    one_story(model.predict_dist(NEW[:20]), new_y[:20])
+    assert_matches_draws(model.predict_dist(NEW[:20]), new_y[:20])
 
 
 def test_counts_are_learned_with_their_dispersion(tmp_path):
@@ -34,7 +34,7 @@ def test_counts_are_learned_with_their_dispersion(tmp_path):
     assert model.model_.likelihood.dispersion == pytest.approx(0.2, rel=0.3)
     assert model.predict_dist(NEW).logpdf(y).mean() > new.logpmf(y).mean() - 0.06
     dist = model.predict_dist(NEW[:10])
-    draws = one_story(dist, y[:10])
+    draws = assert_matches_draws(dist, y[:10])
     np.testing.assert_allclose((draws == y[:10]).mean(axis=0), dist.pdf(y[:10]), atol=0.01)
     np.testing.assert_allclose(model.predict(NEW[:10], noise=False), dist.mean(), rtol=1e-6)
     assert (model.sample_y(NEW, 3) % 1 == 0).all()

@@ -58,6 +58,8 @@ FORMS = {
     "parquet": LONG.to_parquet(row_group_size=150),
     "parquet categories": LONG.astype({"site": "category"}).to_parquet(row_group_size=150),
 }
+# These forms are recognised from the head of the file, which `test_reading` covers.
+ALIKE_IN_EVERY_BLOCK = {"tabs", "spaces", "german", "quoted", "title", "old mac", "mark"}
 
 
 def saved(folder, content):
@@ -76,7 +78,9 @@ def in_blocks(path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form", [slow(form) if form in ALIKE_IN_EVERY_BLOCK else form for form in FORMS]
+)
 def test_blocks_are_the_whole_table(tmp_path, form):
     path = saved(tmp_path, FORMS[form])
     pd.testing.assert_frame_equal(in_blocks(path), typed(read_table(path, ReadOptions())))

@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from commands import run
+from helpers import small, wave
 
 from deepwarp import DeepGPRegressor, load, suggest
 from deepwarp.data.columns.encoding import infer_encoding
@@ -60,7 +61,9 @@ def test_the_command_writes_its_picks_with_the_sign_of_the_sheet(tmp_path, monke
 def test_a_model_that_learned_fractions_from_the_sign_goes_on_so(
     tmp_path, had_dialect, monkeypatch
 ):
-    model = DeepGPRegressor(n_members=0).fit(pd.DataFrame({"share": SHARES / 100}), SHARES)
+    x, y = wave()
+    model = small().fit(pd.DataFrame({"share": 0.5 + x[:, 0] / 4, "b": x[:, 1]}), y)
+    expected = model.predict(pd.DataFrame({"share": [0.5], "b": 0}))
     model.save(tmp_path / "m.dw")
     content, arrays = read_archive(tmp_path / "m.dw")
     encoding = content["model"]["fields"]["encoding"]["fields"]
@@ -72,5 +75,5 @@ def test_a_model_that_learned_fractions_from_the_sign_goes_on_so(
         earlier.setattr("deepwarp.persistence.archive.VERSION", 2)
         write_archive(tmp_path / "m.dw", content, arrays)
     for cell in ("50%", 0.5):
-        found = load(tmp_path / "m.dw").predict(pd.DataFrame({"share": [cell]}))
-        assert found == pytest.approx(50, abs=0.1)
+        found = load(tmp_path / "m.dw").predict(pd.DataFrame({"share": [cell], "b": 0}))
+        assert found == pytest.approx(expected)

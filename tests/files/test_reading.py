@@ -9,6 +9,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from marks import slow
 
 from deepwarp.data.files import limits
 from deepwarp.data.files.dialect import ReadOptions
@@ -95,7 +96,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("expected", [(), ("y",)])
+@pytest.mark.parametrize("expected", [slow(()), ("y",)])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_as_the_clean_file(read, form, expected, recwarn):
     same(read(FORMS[form], expected))

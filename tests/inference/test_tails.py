@@ -64,7 +64,7 @@ def test_a_leaning_fit_keeps_its_say_only_if_it_is_surely_the_nearer():
     assert kept == [[False, True], [True, True]]
 
 
-def test_only_a_gross_outlier_is_taken_for_a_slip():
+def test_only_a_gross_outlier_is_taken_for_a_typing_error():
     rare, common = np.r_[np.zeros(N - 3), 1, 5, 900], np.r_[np.linspace(0, 1, N - 1), 1e9]
     both = np.c_[rare, common[::-1]]
     assert list(np.flatnonzero(Fences.of_distinct(both).exclude(both))) == [0]

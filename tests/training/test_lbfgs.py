@@ -18,7 +18,7 @@ def run(start, sizes):
     return maximise(lambda x: objective, start, lambda x: np.array(sizes), 500, 0.0)
 
 
-def test_a_climb_backs_off_from_nan_holds_what_it_is_told_to_and_ends_at_the_top():
+def test_lbfgs_backs_off_from_nan_holds_what_it_is_told_to_and_ends_at_the_maximum():
     result = run(np.array([0.5, 3.0]), [2.0, 0.0])
     np.testing.assert_allclose(result.model, [0.1, 3.0], rtol=1e-4)
     assert result.n_iter < 100

@@ -74,7 +74,7 @@ def test_a_mixture_that_no_constraint_tells_of_draws_a_warning(recwarn):
         picked(runs)
 
 
-def test_a_level_may_be_spelt_loosely_and_a_slip_draws_a_warning():
+def test_a_level_may_be_spelt_loosely_and_a_typo_draws_a_warning():
     runs = pd.DataFrame({"site": ["North", "north ", "South", "Nort"] * 2, "y": np.nan})
     with pytest.warns(UserWarning, match="'North' within its bounds, and 'Nort' outside"):
         assert list(picked(runs, bounds={"site": ["North", "South", "East"]}).site) == ["East"]

@@ -83,7 +83,7 @@ def test_a_limited_column_that_is_dropped_is_a_result(tmp_path):
     assert pd.read_csv(io.StringIO(out)).impurity.isna().all()
 
 
-def test_the_best_run_comes_with_its_readings_and_its_chance(tmp_path, monkeypatch):
+def test_the_best_run_comes_with_its_observations_and_its_chance(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.linspace(0, 1, 21).round(2)
     waste = (2.2 * x + np.random.default_rng(1).normal(0, 0.06, 21)).round(2)

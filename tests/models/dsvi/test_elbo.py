@@ -2,7 +2,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from helpers import jiggled, random_model, wave
+from helpers import perturbed, random_model, wave
 from jax.flatten_util import ravel_pytree
 from marks import slow
 from scipy import stats
@@ -117,7 +117,7 @@ def test_shapes_that_do_not_fit_are_named():
 
 def test_the_elbo_of_many_classes_agrees_with_monte_carlo():
     rng, labels = np.random.default_rng(0), np.arange(12)
-    layer = jiggled(nn.Layer(X[:5], 24, kernel=kernels.RBF(variance=9.0)), 0.1)
+    layer = perturbed(nn.Layer(X[:5], 24, kernel=kernels.RBF(variance=9.0)), 0.1)
     model = nn.DeepGP([layer], likelihood=Softmax(np.full(24, 1 / 24)))
     mean, variance = map(np.asarray, marginals(layer, X))
     log = log_softmax(rng.normal(mean, np.sqrt(variance), (20_000, 12, 24)), axis=-1)

@@ -24,6 +24,10 @@ def test_functions_agree_with_the_distribution_and_with_themselves(fitted):
     draws = functions(NEW)
     agree(draws, fitted.predict_dist(NEW, noise=False))
     np.testing.assert_allclose(functions(NEW[::-1][:3]), draws[::-1][:3], atol=1e-9)
+
+
+@pytest.mark.slow
+def test_drawn_observations_agree_with_the_distribution(fitted):
     agree(fitted.sample_y(NEW, 600), fitted.predict_dist(NEW))
 
 

@@ -24,7 +24,7 @@ def mode(path):
     return stat.S_IMODE(os.stat(path).st_mode)
 
 
-def test_a_killed_writers_draft_is_private_and_is_cleared_away(tmp_path):
+def test_a_killed_writers_temporary_file_is_private_and_is_cleared_away(tmp_path):
     (target := tmp_path / "out.csv").write_text("old")
     target.chmod(0o640)
     subprocess.run([sys.executable, "-c", KILLED, target], check=False)
@@ -34,7 +34,7 @@ def test_a_killed_writers_draft_is_private_and_is_cleared_away(tmp_path):
     assert list(tmp_path.iterdir()) == [target] and mode(target) == 0o640
 
 
-def test_a_draft_that_is_being_written_stays(tmp_path):
+def test_a_temporary_file_that_is_being_written_stays(tmp_path):
     with replacing(tmp_path / "slow") as file:
         write_atomically(tmp_path / "quick", b"")
         file.write(b"whole")

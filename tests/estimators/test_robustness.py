@@ -1,4 +1,4 @@
-"""A gap, a pile or a few wild rows change the default's fit by no more than they should."""
+"""A missing value, a point mass or a few outliers disturb the default's fit only a little."""
 
 import pickle
 from itertools import product
@@ -28,7 +28,7 @@ def rms(errors):
     return np.sqrt(np.mean(errors**2, axis=0))
 
 
-def test_one_gap_leaves_the_other_outputs_as_they_were():
+def test_one_missing_target_leaves_the_other_outputs_as_they_were():
     y = np.random.default_rng(0).normal(np.c_[np.sin(9 * X[:, 0]), X[:, 1], bowl(X)], 0.05)
     whole, y[0, 2] = default(X, y).predict(NEW), np.nan
     gapped = default(X, y).predict(NEW)
@@ -73,7 +73,7 @@ def controlled():
     return default(x, np.where(x[:, 1] == 0, 100, y))
 
 
-def test_a_pile_is_reported_and_rules_nothing_out(controlled):
+def test_a_point_mass_is_reported_and_rules_nothing_out(controlled):
     assert set(controlled.members_.modelled_apart) == {"exactly 100"}
     control, near = (controlled.predict_dist([[0.5, dose]]) for dose in (0, 0.02))
     assert control.ppf(0.5)[0] == 100 and 0.9 < control.pdf(100)[0] < 1
@@ -81,7 +81,7 @@ def test_a_pile_is_reported_and_rules_nothing_out(controlled):
     assert lower < 90 and upper > 105 and np.isfinite(control.logpdf(103))
 
 
-def test_beside_a_pile_every_way_to_the_mean_agrees(controlled):
+def test_beside_a_point_mass_every_way_to_the_mean_agrees(controlled):
     x = [[0.5, 0], [0.5, 0.2], [0.5, 0.6]]
     mean = controlled.predict(x)
     np.testing.assert_allclose(controlled.predict(x, noise=False), mean)
@@ -91,19 +91,19 @@ def test_beside_a_pile_every_way_to_the_mean_agrees(controlled):
     assert np.mean(readings[0] == 100) > 0.9
 
 
-def test_a_pile_that_many_rows_would_have_passed_is_nearly_a_limit():
+def test_a_point_mass_that_many_rows_would_have_passed_is_nearly_a_limit():
     y = np.maximum(np.random.default_rng(0).normal(NEW[:, 0] - 0.3, 0.3), 0)
     below = default(NEW, y, target_warp=None).predict_dist(X).cdf(-1e-9)
     assert 0 < below.max() < 0.025
 
 
 @pytest.mark.filterwarnings("ignore:The fit has explained next to nothing")
-def test_a_pile_is_found_among_few_distinct_values():
+def test_a_point_mass_is_found_among_few_distinct_values():
     y = np.random.default_rng(0).choice([0, 1, 3, 12], 60, p=[0.7, 0.1, 0.1, 0.1])
     assert default(X, y).predict_dist(NEW).ppf(0.5).max() == 0
 
 
-def test_beside_a_pile_a_missing_input_gives_the_mean_over_its_values():
+def test_beside_a_point_mass_a_missing_input_gives_the_mean_over_its_values():
     y = np.exp(3 * NEW[:, 0] + np.random.default_rng(0).normal(0, 0.05, 300)) * (NEW[:, 0] < 0.6)
     model = default(NEW, y, n_members=0)
     assert model.predict([[np.nan, 0.5]])[0] == pytest.approx(y.mean(), rel=0.3)
@@ -141,6 +141,7 @@ def test_runs_that_diverged_spoil_neither_the_median_nor_the_picks(kind, sign):
     assert bowl(picks).min() < 0.22
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*far from all others")
 def test_runs_may_diverge_both_ways():
     rng = np.random.default_rng(0)

@@ -42,7 +42,7 @@ def quick(model, *views):
     return AnalyticBound(positions(model), Data(views, ()))(flatten(model))[0]
 
 
-def test_the_written_out_bound_and_gradient_are_those_of_jax():
+def test_the_analytic_bound_and_gradient_are_those_of_jax():
     model, wide, absent = model_of(BUMP + PLANE, BUMP, BUMP + PLANE), table(50, 0.1), table(5)
     wide[3], absent[:4] = np.nan, np.nan
     columns, block = filled_in(model, wide)
@@ -104,7 +104,7 @@ def test_no_other_filling_has_a_higher_bound():
 
 
 @pytest.mark.parametrize("gaps", [0, 0.3, 0.8])
-def test_written_out_row_bounds_are_those_of_jax(gaps, monkeypatch):
+def test_analytic_row_bounds_are_those_of_jax(gaps, monkeypatch):
     model, data = model_of(BUMP + PLANE), Data((output_blocks(table(5, 0.2)),), ())
     (x,) = marginals(model, data)
     decoders = [[Decoder.of(link)] for (link,) in export(model, data, [x], [np.arange(5)])]

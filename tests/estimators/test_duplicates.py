@@ -28,14 +28,14 @@ PASTED = {
 
 @pytest.mark.parametrize("digits", [0, 9])
 @pytest.mark.parametrize("how", PASTED)
-def test_a_pasted_row_is_one_reading(how, digits):
+def test_a_duplicated_row_is_one_observation(how, digits):
     rows = PASTED[how]
     np.testing.assert_allclose(
         np.bincount(rows, independent_share(X[rows], Y.round(digits)[rows])), 1
     )
 
 
-def test_so_is_one_that_went_through_float32():
+def test_a_duplicate_that_went_through_float32_is_one_observation():
     x, y = (np.concatenate([a, a.astype(np.float32)]) for a in (X, Y))
     assert independent_share(x, y).sum() < 65
 
@@ -48,12 +48,12 @@ def test_replicates_that_agree_by_chance_all_count(count):
     np.testing.assert_allclose(independent_share(np.tile(x, (3, 1)), np.tile(y, 3)), 1 / 3)
 
 
-def test_a_few_settings_with_many_equal_readings_are_believed():
+def test_a_few_settings_with_many_equal_observations_are_believed():
     rows = np.repeat(ROWS[:4], 100)
     assert independent_share(X[rows], Y[rows]).sum() == pytest.approx(100)
 
 
-def test_weights_keep_their_proportions_and_make_no_readings():
+def test_weights_keep_their_proportions_and_make_no_observations():
     weight = RNG.uniform(0.2, 1.8, 60)
     np.testing.assert_array_equal(independent_share(X, Y, weight / weight.mean() - 1e-9), 1)
     np.testing.assert_allclose(independent_share(X, Y, 1000 * weight), 60 / (1000 * weight.sum()))
@@ -93,7 +93,7 @@ def test_ties_of_rare_events_all_count():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", ["regressor", slow("classifier"), slow("collapsed"), "lvm"])
-def test_every_estimator_learns_as_much_from_a_pasted_table_as_from_one(name):
+def test_every_estimator_learns_as_much_from_a_duplicated_table_as_from_one(name):
     data = FITS[name][2]
     once, thrice = (unfitted(name).fit(*(np.concatenate([a] * n) for a in data)) for n in (1, 3))
     assert thrice.lower_bound_ == pytest.approx(once.lower_bound_, rel=0.1, abs=5)

@@ -24,7 +24,7 @@ def test_an_argument_that_the_model_has_no_use_for_is_named(name, arguments):
 
 @pytest.mark.parametrize("arguments", [{"time_kernel": "rbf"}, {"min_snr": 5}, {"init": "pca"}])
 @pytest.mark.filterwarnings("error")
-def test_so_is_one_of_the_latent_model(arguments):
+def test_an_argument_that_the_latent_model_has_no_use_for_is_named(arguments):
     with pytest.raises(UserWarning, match=f"^{next(iter(arguments))} has no effect"):
         unfitted("lvm", **arguments).fit(*FITS["lvm"][2])
 

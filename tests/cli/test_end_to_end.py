@@ -176,12 +176,12 @@ def test_the_report_claims_no_lead_that_could_be_chance(printed):
     x, y = wave()
     line = {"a": x[:, 0], "b": x[:, 1], "y": x[:, 1] + 5 * (y - wave(noise=0)[1])}
     pd.DataFrame(line).to_csv("line.csv", index=False)
-    run(f"fit line.csv --target y -o l.dw --report l.html --holdout 0.2 {QUICK}")
+    run(f"fit line.csv --target y -o l.dw --report l.html --holdout 0.2 {EXACT}")
     assert "the gap could be chance" in Path("l.html").read_text()
     assert "the gap could be chance" not in Path("r.html").read_text()
 
 
-def test_a_pile_is_named_and_only_a_bound_rules_a_target_out(tmp_path, capsys, monkeypatch):
+def test_a_point_mass_is_named_and_only_a_bound_rules_a_target_out(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = wave(60)
     table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y.clip(0)})
