@@ -97,6 +97,7 @@ def test_any_other_is_refused_by_name(pair):
     assert not seen
 
 
+@pytest.mark.slow
 def test_a_number_a_percentage_and_a_count_make_one_table(tmp_path):
     def table(x, seed):
         rng, f = np.random.default_rng(seed), np.sin(1.5 * x[:, 0]) + 0.5 * x[:, 1]

@@ -55,14 +55,25 @@ def test_mixed_precision_scores_as_float64_does(fitted):
     assert nll(fitted) == pytest.approx(nll(exact), abs=0.03)
 
 
-def test_mixed_precision_steps_aside_on_noise_free_data():
+def noise_free_fit(precision):
+    """The precision that a long fit to a sine ends in, and its score between the training rows."""
     x = np.linspace(-2, 2, 300)[:, None]
     y = np.sin(x[:, 0])
-    options = {"n_layers": 1, "kernel": "rbf", "max_iter": 9000, "early_stopping": False}
-    auto, exact = (small(precision=p, **options).fit(x[::2], y[::2]) for p in ("auto", "float64"))
-    assert auto.precision_ == "float64"
-    assert nll(auto, x, y) == pytest.approx(nll(exact, x, y), abs=0.2)  # seeds differ by 0.1
-    assert nll(auto, x, y) < -5.5
+    model = small(
+        n_layers=1, kernel="rbf", max_iter=9000, early_stopping=False, precision=precision
+    )
+    return model.fit(x[::2], y[::2]).precision_, nll(model, x, y)
+
+
+def test_mixed_precision_steps_aside_on_noise_free_data():
+    precision, score = noise_free_fit("auto")
+    assert precision == "float64" and score < -5.5
+
+
+@pytest.mark.slow
+def test_a_late_switch_to_float64_scores_as_a_start_in_float64_does():
+    switched, started = (noise_free_fit(precision)[1] for precision in ("auto", "float64"))
+    assert switched == pytest.approx(started, abs=0.2)  # Seeds differ by 0.1.
 
 
 def test_other_row_and_step_counts_compile_nothing(fitted):

@@ -20,10 +20,9 @@ def agree(draws, dist):
 
 
 def test_functions_agree_with_the_distribution_and_with_themselves(fitted):
-    functions = fitted.sample_functions(600, random_state=0)
-    draws = functions(NEW)
-    agree(draws, fitted.predict_dist(NEW, noise=False))
-    np.testing.assert_allclose(functions(NEW[::-1][:3]), draws[::-1][:3], atol=1e-9)
+    agree(fitted.sample_functions(600, random_state=0)(NEW), fitted.predict_dist(NEW, noise=False))
+    functions = fitted.sample_functions(20, random_state=0)
+    np.testing.assert_allclose(functions(NEW[::-1][:3]), functions(NEW)[::-1][:3], atol=1e-9)
 
 
 @pytest.mark.slow
@@ -31,7 +30,7 @@ def test_drawn_observations_agree_with_the_distribution(fitted):
     agree(fitted.sample_y(NEW, 600), fitted.predict_dist(NEW))
 
 
-@pytest.mark.parametrize("name", ["format-1", slow("format-1-bayesian"), slow("format-1-blend")])
+@pytest.mark.parametrize("name", [slow("format-1"), slow("format-1-bayesian"), "format-1-blend"])
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_draws_pass_through_flows_warps_and_varying_noise(name):
     model = load(DATA / f"{name}.dw")

@@ -208,6 +208,7 @@ def test_loadings_are_the_signed_slopes_of_each_view():
     assert model.loadings().index[20] == "protein:g20"
 
 
+@pytest.mark.slow
 def test_anndata_goes_in_and_is_annotated(batched):
     y, sheet, _, plain = batched
     adata = anndata.AnnData(sparse.csc_matrix(y), obs=sheet, var=pd.DataFrame(index=y.columns))

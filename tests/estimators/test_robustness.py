@@ -149,6 +149,7 @@ def test_runs_may_diverge_both_ways():
     assert rms(default(X, y).predict_dist(NEW).ppf(0.5) - bowl(NEW)) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*far from all others")
 def test_a_limit_or_a_value_to_match_follows_the_runs_that_did_not_diverge():
     rng, table = np.random.default_rng(0), pd.DataFrame(X, columns=["u", "v"])

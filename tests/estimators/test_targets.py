@@ -40,6 +40,7 @@ def test_counts_are_learned_with_their_dispersion(tmp_path):
     assert (model.sample_y(NEW, 3) % 1 == 0).all()
 
 
+@pytest.mark.slow
 def test_a_scarce_output_learns_from_a_common_one(tmp_path):
     noise = np.random.default_rng(2).normal(0, [0.1, 20], (400, 2))
     y = np.column_stack([SIGNAL, 5 - 100 * SIGNAL]) + noise

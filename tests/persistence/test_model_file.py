@@ -22,6 +22,7 @@ def path(fitted, tmp_path):
     return tmp_path / "m.dw"
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_identically(fitted, path):
     program = f"import deepwarp; m = deepwarp.load({str(path)!r}); x = {NEW.tolist()}\n"
     program += "print([a.tolist() for a in m.predict(x, return_std=True)])"
