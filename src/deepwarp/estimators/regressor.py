@@ -59,7 +59,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         Inducing points of each layer.
     kernel : str, Kernel or tuple, default="auto"
         "rbf", "matern12", "matern32", "matern52", "rational_quadratic", "linear", "periodic",
-        a sum or product such as "rbf*periodic+linear", or an object from `deepwarp.kernels`.
+        a sum or product such as "rbf*periodic+linear", or an object from `deepwarp.kernels`,
+        whose `columns` may be names. It serves the exact GPs or, if you ask for one, a deep GP.
     flow : str, Flow, None or tuple, default="auto"
         The flow after each hidden layer: "affine", "arcsinh", "sinh_arcsinh", "steptanh",
         "boxcox", "inverse_boxcox", "softplus", "exp", "spline", a chain such as
@@ -83,11 +84,11 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     target_bounds : (low, high), default=None
         The least and the most that a target can be, with None for an open end.
     n_members : int, default="auto"
-        Deep GPs to fit from different starts, and blend. With 0 there are exact GPs alone.
+        Deep GPs to fit from different starts, and average. With 0 there are exact GPs alone.
     exact_gp : bool or "neighbours", default="auto"
-        Whether exact one-layer GPs have a say, by as much as the data favour them. True ties every
-        row to every other, and "neighbours" to its nearest. "auto" chooses by the rows, and fits
-        none if you ask for other layers, kernels or flows than "auto" would give.
+        Whether exact one-layer GPs join the ensemble. True conditions each row on all others, and
+        "neighbours" on its nearest. "auto" chooses by the rows, and fits none if you ask for a
+        deep GP with other layers, kernels or flows than "auto" would give.
     init : "shallow" or "dsvi", default="auto"
         A deep GP's starting values. With "shallow", the hidden layers begin by changing little.
         "dsvi" gives those of the code of Salimbeni and Deisenroth (2017), for reproductions.
@@ -141,7 +142,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     settings_ : dict
         What each "auto" stood for, beside the arguments that were given.
     members_ : DataFrame
-        Each model that has a say in a prediction, with its left-out score and its weight.
+        Each model in the ensemble, with its kernel, its left-out score and its weight.
     weights_ : dict
         The shares of the "deep" GPs and of the "exact" ones in a prediction.
     columns_ : dict

@@ -53,7 +53,9 @@ def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations,
 def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
     sample = dataset.sample
     some = evenly_spaced(len(sample.y), _ROWS)
-    (mean, std), rows = _moments(dataset, posterior, some, noise=False), sample.rows(some)
+    # Only a known noise needs the spread of f itself, which takes longer under a warp.
+    is_learned = bool(np.isnan(dataset.known_variance).all())
+    (mean, std), rows = _moments(dataset, posterior, some, noise=is_learned), sample.rows(some)
     if (mean.var(axis=0) < _NOTHING * _bulk_variance(sample.y)).all():
         warn(
             "The fit has explained next to nothing: it predicts almost the same mean for every "
