@@ -2,9 +2,10 @@
 
     python benchmarks/ablation.py DATA [--without NAME ...]
 
-The public tables are the wide benchmark's and the leaderboard's, up to 2,048 rows. The designed
-tables each call for one move. A change is that of the geometric mean of the CRPS, or of the log
-loss for classes, so a positive one means that the part pays. Delete results/ablation.csv to rerun.
+The public tables are the wide benchmark's and the leaderboard's, up to 2,048 rows, in their first
+split. The designed tables each call for one move. A change is that of the geometric mean of the
+CRPS, or of the log loss for classes, so a positive one means that the part pays. Delete
+results/ablation.csv to rerun.
 """
 
 import warnings
@@ -182,9 +183,10 @@ def main():
     options = parser.parse_args()
     splits = [("designed", name, seed) for name in DESIGNED for seed in range(3)]
     splits += [("noise-free", name, seed) for name in SIMULATORS for seed in range(3)]
-    splits += [("leaderboard", name, split) for name in LEADERBOARD for split in range(2)]
+    splits += [("leaderboard", name, 0) for name in LEADERBOARD]
     for kind in wide_sets.SHORT:
-        splits += [(kind, *split) for split in wide_sets.splits_of(options.data, kind)]
+        firsts = dict(reversed(wide_sets.splits_of(options.data, kind)))
+        splits += [(kind, *split) for split in reversed(firsts.items())]
     tasks = [dict(zip(("kind", "name", "split"), split, strict=True)) for split in splits]
     job, path = partial(run, options.data, options.without), HERE / "results" / "ablation.csv"
     report(common.run_missing(job, tasks, path, options.jobs), options.without)

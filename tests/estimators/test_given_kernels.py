@@ -1,5 +1,6 @@
 """A kernel that the user gives serves the exact default."""
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +140,64 @@ def test_an_interrupted_search_resumes_and_gives_the_same_model(exact_gp, tmp_pa
         model.set_params(checkpoint=tmp_path).fit(TABLE, np.exp(Y))
     np.testing.assert_array_equal(model.fit(TABLE, np.exp(Y)).predict(LATER, True), wanted)
     assert len(written) == len(set(written)) > 2
+
+
+class Gaussian(kernels.Kernel):
+    """Its parameters are plain arrays, one of them in a dictionary."""
+
+    lengthscale: object = eqx.field(converter=np.asarray)
+    others: dict
+
+    def __call__(self, a, b):
+        import jax.numpy as jnp
+
+        distances = (a.at[:, 0].multiply(2) - 2 * b.T) / self.lengthscale[0]
+        return jnp.exp(self.others["log_variance"] - distances**2 / 2)
+
+    def diagonal(self, a):
+        return 0 * a[:, 0] + self(a[:1], a[:1])[0]
+
+
+def test_any_array_of_ones_own_kernel_is_learned():
+    x, y = TABLE[["hour"]][:60], np.sin(TABLE.hour[:60] / 12) + Y[:60] / 20
+    model = DeepGPRegressor(kernel=Gaussian([2.0], {"log_variance": np.array(-3.0)})).fit(x, y)
+    assert model.loo_dist().crps(y).mean() < 0.05
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "rbf+white", "rbf*rbf"])
+def test_a_sum_or_product_finds_fine_detail(kernel):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, (120, 1))
+    y = np.sin(x[:, 0] / 2.5) + rng.normal(0, 0.1, 120)
+    assert np.std(DeepGPRegressor(kernel=kernel).fit(x, y).loo_dist().mean() - y) < 0.15
+
+
+@pytest.mark.parametrize("columns", [None, ["site", "hour", "dose"]])
+def test_a_category_takes_one_lengthscale(columns):
+    model = DeepGPRegressor(kernel=kernels.RBF([3, 0.2, 3], columns=columns)).fit(TABLE, Y)
+    assert model.loo_dist().crps(Y).mean() < 0.15
+
+
+def test_a_dates_period_is_that_of_its_time():
+    days = pd.DataFrame(
+        {"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(range(0, 900, 7), "D")}
+    )
+    y = np.sin(2 * np.pi * np.arange(0, 900, 7) / 30) + Y[:129] / 20
+    found = DeepGPRegressor(kernel=kernels.Periodic(columns="day", period=[1])).fit(days, y)
+    period = found.members_.kernel[0].removeprefix("Periodic(day: period ").removesuffix(")")
+    assert float(period) == pytest.approx(30, abs=0.1)
+
+
+def test_a_sized_kernel_serves_hurdles_and_outputs_with_gaps():
+    x, kernel = TABLE[["hour", "dose"]].round(), kernels.RBF([0.2, 2])
+    x.loc[:39, "dose"] = 0
+    y = (np.exp(Y / 2) * (x.dose > 0)).to_numpy()
+    hurdle = DeepGPRegressor(kernel=kernel).fit(x, y)
+    assert np.median(hurdle.predict_dist(x[:40]).ppf(0.5)) == 0
+    both = np.column_stack([np.where(np.arange(150) < 40, np.nan, Y), 2 * Y])
+    assert np.isfinite(DeepGPRegressor(kernel=kernel).fit(x, both).predict(x)).all()
+
+
+def test_a_shared_lengthscale_is_not_shown_as_one_columns():
+    x = np.random.default_rng(0).normal(size=(20, 270))
+    assert "(all columns, scaled: " in DeepGPRegressor().fit(x, x[:, 0]).members_.kernel[0]

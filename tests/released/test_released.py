@@ -57,6 +57,11 @@ def test_a_model_gives_the_answers_that_it_gave(path, tmp_path):
         )
 
 
+def test_old_settings_name_no_kernel_that_exact_gps_ignored():
+    settings = [getattr(opened(p), "settings_", None) for p in HERE.glob("793e950/models/*.dw")]
+    assert {own["kernel"] for own in settings if own and own["n_members"] == 0} == {"auto"}
+
+
 @entries("models/*.pickle.gz")
 def test_a_pickle_holds_the_model_of_its_file(path, tmp_path):
     model = pickle.loads(gzip.decompress(path.read_bytes()))

@@ -39,6 +39,12 @@ class Module(ABC):  # noqa: B024
         register_pytrees()
         return super().__new__(cls)
 
+    def __post_init__(self) -> None:
+        """Apply the converter of any field that was declared by `equinox.field`."""
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if convert := field.metadata.get("converter"):
+                setattr(self, field.name, convert(getattr(self, field.name)))
+
     def __repr__(self) -> str:
         fields = {name: getattr(self, name) for name in sum(_fields(self), ())}
         shown = (f"{name}={value!r}" for name, value in fields.items() if value is not None)
@@ -140,13 +146,13 @@ class Positive(Module):
 
 
 def named_parameters(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Yield each array of a module under its field's name, in the order of `to_vector`."""
+    """Yield each array of a module in the order of `to_vector`, named if it is a `Positive`."""
     if isinstance(value, Positive):
         yield name, value.log
     elif is_array(value):
-        yield name, value
-    elif isinstance(value, tuple | list):
-        for item in value:
+        yield "", value
+    elif isinstance(value, tuple | list | dict):
+        for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
             yield from named_parameters(item, name)
     elif is_module(value):
         for field in _fields(value)[0]:
@@ -169,6 +175,8 @@ def from_vector(module: Tree, vector: Floats) -> Tree:
             return vector[end - value.size : end].reshape(value.shape)
         if isinstance(value, tuple | list):
             return type(value)(map(rebuild, value))
+        if isinstance(value, dict):
+            return {key: rebuild(value[key]) for key in sorted(value)}
         if not is_module(value):
             return value
         learned, static = _flatten(value)

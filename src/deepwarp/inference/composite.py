@@ -44,7 +44,9 @@ def fit_hurdle(job: Job, fit: Fit) -> FitResult:
     low, high = units.piles[0]
     side, value, others = (1, high, None) if low is None else (-1, low, ((None, high),))
     on_mass, earlier = rows.sides[:, 0] == side, _earlier(job)
-    layout = job.layout._replace(flows=job.layout.flows + find_controls(rows.x, on_mass))
+    # A kernel that the user gave is laid out for the table's own columns, so it gets no more.
+    controls = () if job.configuration.kernel else find_controls(rows.x, on_mass)
+    layout = job.layout._replace(flows=job.layout.flows + controls)
     gate = fit(_probit_job(job._replace(layout=layout), on_mass))
     off_mass = job.dataset.where(lambda rows: rows.sides[:, 0] != side)
     off_mass = off_mass._replace(units=units._replace(piles=others))
@@ -94,7 +96,7 @@ def fit_each_output(job: Job, fit: Fit) -> FitResult:
         jobs.append(Job(dataset, configuration, job.layout, job.table, start, context, job.seed))
     fits = alone = list(map(fit, jobs))
     measured = ~np.isnan(job.dataset.sample.y)
-    if job.table is not None and not measured.all():
+    if job.table is not None and job.configuration.kernel is None and not measured.all():
         means = np.column_stack([_left_out_means(own.posterior, job.table) for own in alone])
         # Only an output that was measured in rows where another was not has anything to add.
         adds = measured.T @ ~measured

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Tensor
-from deepwarp.core.parameters import STATIC, Module, Positive, from_vector, to_vector
+from deepwarp.core.parameters import STATIC, Module, Positive, cast, from_vector, to_vector
 from deepwarp.runtime.backend import runs_on_numpy, xp
 
 Columns = Iterable[int | str] | None
@@ -130,8 +130,8 @@ class ARDKernel(Kernel):
         for column in self.columns or ():
             if isinstance(column, str):
                 raise ValueError(
-                    f"{type(self).__name__} names the column {column!r}, but the inputs of this "
-                    "layer have no names. Give positions from 0."
+                    f"{type(self).__name__} names the column {column!r}, but only the first "
+                    "layer of a DeepGPRegressor or DeepGPClassifier takes names. Give positions."
                 )
             if column >= n_inputs:
                 raise ValueError(
@@ -145,15 +145,18 @@ class ARDKernel(Kernel):
 
     def with_positions(self, positions: Mapping[str, Sequence[int]]) -> Self:
         """Replace each column's name by the positions of the inputs that encode it."""
-        selected = list[int]()
-        for column in self.columns or ():
-            if isinstance(column, str) and not positions.get(column):
+        for name in self.columns or ():
+            if isinstance(name, str) and not positions.get(name):
                 raise ValueError(
-                    f"{type(self).__name__} names {column!r}, which is no column that the model "
+                    f"{type(self).__name__} names {name!r}, which is no column that the model "
                     f"uses. Name one of {[name for name in positions if positions[name]][:20]}."
                 )
-            selected += positions[column] if isinstance(column, str) else [column]
-        return self.replace(columns=tuple(selected) or None)
+        each = [positions[c] if isinstance(c, str) else [c] for c in self.columns or positions]
+        lengthscale = self.lengthscale
+        if lengthscale and lengthscale.log.shape == (len(each),):
+            lengthscale = Positive(np.repeat(lengthscale.value, list(map(len, each))))
+        columns = self.columns and tuple(j for inputs in each for j in inputs)
+        return self.replace(columns=columns, lengthscale=lengthscale)
 
     def positions(self, n_inputs: int) -> Tensor:
         return np.arange(n_inputs) if self.columns is None else np.array(self.columns)
@@ -173,6 +176,8 @@ class ARDKernel(Kernel):
         positions = self.positions(len(features))
         lengthscales = self.weights(len(features))[positions] ** -0.5
         first = np.unique(self.groups or positions, return_index=True)[1]
+        if len(first) == 1 < len({features[j].group for j in positions}):
+            return f"{type(self).__name__}(all columns, scaled: {lengthscales[0]:.3g})"
         relevant = first[np.argsort(lengthscales[first], kind="stable")]
         shown = [self._describe_input(j, features[positions[j]], lengthscales[j]) for j in relevant]
         return f"{type(self).__name__}({', '.join(shown[:8] + ['...'] * (len(shown) > 8))})"
@@ -290,7 +295,10 @@ def evaluate(kernel: Kernel, a: Floats, b: Floats | None = None) -> Floats:
     from deepwarp.runtime.compiling import numerics
 
     with numerics():
-        return np.array(kernel.diagonal(a) if b is None else kernel(a, b))
+        kernel, left = cast(kernel, np.float64), xp.asarray(a)
+        if b is None:
+            return np.array(kernel.diagonal(left))
+        return np.array(kernel(left, left if b is a else xp.asarray(b)))
 
 
 def contract(

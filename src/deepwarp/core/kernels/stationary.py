@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self, final
 
 import numpy as np
@@ -228,6 +228,11 @@ class Periodic(ARDKernel):
         super().__init__(lengthscale, variance, columns)
         self.period = Positive(period, "period")
 
+    def with_positions(self, positions: Mapping[str, Sequence[int]]) -> Self:
+        """A date's name selects its time alone, without the sines and cosines of its cycles."""
+        first = {name: inputs[:1] for name, inputs in positions.items()}
+        return super().with_positions(first if self.columns else positions)
+
     def for_inputs(self, n_inputs: int) -> Self:
         period = per_column(self.period.value, len(self.positions(n_inputs)), "period")
         return super().for_inputs(n_inputs).replace(period=period)
@@ -246,12 +251,8 @@ class Periodic(ARDKernel):
         def vjp(weight: Floats, axis: int) -> Floats:
             by_input = (2 * square * (1 - np.cos(d)) for d, square in differences())
             by_period = (square * d * np.sin(d) for d, square in differences())
-            relative = (
-                by_input,
-                iter([np.ones(())]),
-                by_period,
-            )  # These are the derivatives of log k.
-            sums = [contract(own, weight * k, axis, k.shape) for own in relative]
+            log_derivatives = by_input, iter([np.ones(())]), by_period
+            sums = [contract(d, weight * k, axis, k.shape) for d in log_derivatives]
             return np.hstack([self._by_lengthscale(sums[0]), *sums[1:]])
 
         return Gram(k, lambda: vjp)

@@ -10,8 +10,17 @@ from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.conditional import whitened
 from deepwarp.core.flows.inputs import InputFlow, LogWarp, PrincipalComponents, RankWarp
 from deepwarp.core.flows.targets import LOG, PowerWarp
-from deepwarp.core.kernels import RBF, ARDKernel, Bias, Kernel, Matern52, MaternMixture, Periodic
-from deepwarp.core.parameters import Positive
+from deepwarp.core.kernels import (
+    RBF,
+    ARDKernel,
+    Bias,
+    Kernel,
+    Matern52,
+    MaternMixture,
+    Periodic,
+    Radial,
+)
+from deepwarp.core.parameters import Positive, named_parameters
 from deepwarp.inference.exact import residuals
 from deepwarp.inference.exact.candidates import (
     ExactFit,
@@ -69,8 +78,8 @@ def loose_prior(state: SearchState) -> Proposals:
     """Many columns have many modes. Under a loose prior, Newton's method reaches distant ones."""
     problem, found = state.problem, state.best.specification
     kernel, centre = found.covariance.kernel, found.prior.centre
-    lengthscale = getattr(kernel, "lengthscale", None)
-    if lengthscale and lengthscale.log.size >= _MANY_COLUMNS and problem.is_gaussian:
+    sizes = (own.size for name, own in named_parameters(kernel) if name == "lengthscale")
+    if max(sizes, default=0) >= _MANY_COLUMNS and problem.is_gaussian:
         loose = found._replace(prior=HierarchicalPrior(centre, _LOOSE))
         for _ in range(2):
             loose = fit_candidate(problem, loose).specification
@@ -187,10 +196,15 @@ def short_lengthscale(state: SearchState) -> Proposals:
         return
     start = initial_specification(problem, best.specification.flows, best.specification.warp)
     variance = np.mean(best.estimate.loo_errors**2) + 1e-12
-    if isinstance(kernel := start.covariance.kernel, ARDKernel) and kernel.lengthscale:
-        values, short = kernel.lengthscale.value, lengthscales[kernel.positions(len(lengthscales))]
-        np.minimum.at(values, list(kernel.groups or range(len(short))), short)
-        kernel = kernel.replace(lengthscale=Positive(values), variance=Positive(variance))
+
+    def shortened(part: Kernel) -> Kernel:
+        if not (isinstance(part, Radial) and part.lengthscale):
+            return part
+        values, short = part.lengthscale.value, lengthscales[part.positions(len(lengthscales))]
+        np.minimum.at(values, list(part.groups or range(len(short))), short)
+        return part.replace(lengthscale=Positive(values), variance=Positive(variance))
+
+    if (kernel := start.covariance.kernel.map_parts(shortened)) != start.covariance.kernel:
         covariance = start.covariance.replace(kernel=kernel, noise=Positive(variance / 10))
         yield start._replace(covariance=covariance)
 

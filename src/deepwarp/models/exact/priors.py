@@ -64,7 +64,10 @@ class HierarchicalPrior:
         self._lengthscales = [own for name, own in positions if name == "lengthscale"]
         relevances = [own for name, own in positions if name == "relevance"]
         # The relevances of main effects belong to the same columns as the kernel's lengthscales.
-        self._blocks = [np.array([own, *relevances]) for own in self._lengthscales]
+        self._blocks = [
+            np.array([own, *(other for other in relevances[:1] if len(other) == len(own))])
+            for own in self._lengthscales
+        ]
         self._variances = np.full(len(self._mean), _STD**2)
         if not any(getattr(term, "continuous", ()) for term in centre.basis):
             variances = [k for name, own in positions if name == "variance" for k in own]

@@ -119,7 +119,11 @@ def to_version_3(archive: Archive) -> Archive:
     content, arrays = archive.content, dict(archive.arrays)
     if is_manifest(content):
         return Archive(_convert_manifest(content), arrays)
-    return Archive(_convert_fields(content, arrays), arrays)
+    converted = _convert_fields(content, arrays)
+    match converted.get("fitted"):
+        case {"fields": {"settings": {"fields": dict(settings)}}} if settings.get("n_members") == 0:
+            settings["kernel"] = "auto"  # Exact GPs ignored the kernel that was recorded here.
+    return Archive(converted, arrays)
 
 
 def _convert_manifest(manifest: Nodes) -> Nodes:
