@@ -39,24 +39,24 @@ WITHOUT |= {
     "short-lengthscale penalty": (priors, "_SHORT", -99),
     "heavy-tailed lengthscale prior": (priors, "_DF", 1e6),
     "correlated relevances": (priors, "_CORRELATION", 0),
-    "wide prior of a lone variance": (priors, "_LONE_STD", 2),
+    "wide prior of a lone variance": (priors, "_STD_WITHOUT_MAIN_EFFECTS", 2),
     "leverage of theta": (solver.DenseSolver, "leave_one_out", lambda s, _=None: LEAVE_ONE_OUT(s)),
     "optimism": (candidates, "_OPTIMISM", 0),
     "rounding": (candidates, "_without_rounding", lambda squares, *_: squares),
     "outlier component": (candidates, "_outlier_component", lambda d, *_: (d.y != d.y, None)),
     "temperature": (calibration, "inverse_temperature", lambda *_: 1.0),
-    "variance by input": (calibration, "_MOST_INPUTS", 0),
+    "variance by input": (calibration, "_MAX_INPUTS", 0),
     "noise-free prior": (calibration, "_NOISE_FREE_STD", 0.3),
-    "noise-free widening": (calibration, "_MOST_WIDENING", 1),
+    "noise-free widening": (calibration, "_MAX_WIDENING", 1),
     "trimmed variance": (calibration, "_UNTRIMMED", 0),
     "range prior": (calibration.RangePrior, "of", lambda *_: None),
     "far variance": (transformed, "_FAR_VARIANCE", np.inf),
-    "warp lead": (moves, "_WARP_LEAD", 0),
-    "alike": (moves, "_ALIKE", 2),
+    "warp lead": (moves, "_WARP_PENALTY", 0),
+    "alike": (moves, "_MAX_CORRELATION", 2),
     "collinear": (moves, "_COLLINEAR", 2),
     "low noise": (moves, "_LOW_NOISE", 9),
-    "uneven": (moves, "_UNEVEN", 0),
-    "most outlying": (moves, "_MOST_OUTLYING", 1),
+    "uneven": (moves, "_MIN_LOG_NOISE_STD", 0),
+    "most outlying": (moves, "_MAX_OUTLYING", 1),
     "unbiased means": (stacking, "are_unbiased", lambda _, means, w: np.ones(len(means), bool)),
     "CRPS and RMSE in the stack": (stacking, "_mixture_errors", lambda *_: None),
     "Dirichlet prior": (stacking, "_PRIOR_ROWS", 1e-9),
@@ -134,7 +134,9 @@ def variants(model, x, y, names):
         for part in names:
             with mock.patch.object(*WITHOUT[part]):
                 if WITHOUT[part][0] is preparation:
-                    is_split = job.dataset.units.has_piles or job.configuration.outputs[0].extremes
+                    is_split = (
+                        job.dataset.units.has_point_masses or job.configuration.outputs[0].extremes
+                    )
                     model._model = model.fit(x, y)._model if is_split else whole
                 else:
                     dataset, posterior, *_ = with_store(job)

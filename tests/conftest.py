@@ -27,7 +27,7 @@ XLA_FLAGS = [
 
 def pytest_configure(config):
     """Workers, and the commands that they start, share compiled programs and take a core each."""
-    runtime._MOST_PROGRAMS *= 2
+    runtime._MAX_PROGRAMS *= 2
     gc.set_threshold(50_000, 20, 20)  # Tracing leaves so many objects that collecting is slow.
     if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()

@@ -31,7 +31,9 @@ def test_nothing_above_the_estimators_reads_a_private_attribute():
 
 def test_nothing_outside_the_likelihoods_asks_which_one_it_has():
     kinds = {
-        name for name in likelihoods.__all__ if hasattr(getattr(likelihoods, name), "expectation")
+        name
+        for name in likelihoods.__all__
+        if hasattr(getattr(likelihoods, name), "variational_expectations")
     }
     asked = [
         f"{path.name}: {ast.unparse(node)}"

@@ -50,7 +50,7 @@ class Laplace(Additive):
     def normal_score(self, noise):
         raise NotImplementedError("Only censored targets under a deep GP need this.")
 
-    def normals(self):
+    def gaussian_components(self):
         nodes, weights = gauss_hermite(12)
         return self.variance.value * stats.expon.isf(stats.norm.sf(nodes)), weights
 

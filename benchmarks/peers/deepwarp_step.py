@@ -33,7 +33,7 @@ def make_burst(**arguments):
     dataset = Dataset.in_memory(Units(Scaling.none(), Scaling.none()), Observations(x, y[:, None]))
     steps = steps_of(dataset, protocol.BATCH, 0)
     problem = TableProblem(model, steps, len(x), n_samples=1, seed=0)
-    trainer, length = AdamTrainer(problem, model, settings.max_iter), problem.run_length
+    trainer, length = AdamTrainer(problem, model, settings.max_iter), problem.steps_per_call
     starts = itertools.count(0, length)
 
     def burst(steps=100):

@@ -1,5 +1,6 @@
 """Type aliases for arrays, and evenly spaced indices."""
 
+from enum import IntEnum
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,16 @@ Indices = Annotated[Ints, 1]
 Tensor: TypeAlias = Any
 # A frame is a table or a column as a user gives it: NumPy, pandas, Polars, Arrow or lists.
 Frame: TypeAlias = Any
+
+
+class RandomStream(IntEnum):
+    """Each use of a fit's seed joins it with one of these, so that their draws are independent."""
+
+    BATCHES = 1
+    PATHS = 3
+    NOISE = 5
+    FOLDS = 6
+    BOUND = 7
 
 
 def evenly_spaced(count: int, most: int) -> Ints:

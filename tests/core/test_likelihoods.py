@@ -34,7 +34,7 @@ def test_student_t_and_its_mixture_of_normals_match_scipy(df):
     twin = scipy_twin(noise)
     y = twin.ppf([0.5, 0.8, 0.975, 0.999])
     np.testing.assert_allclose(noise.log_density(y**2), twin.logpdf(y))
-    variances, weights = noise.normals()
+    variances, weights = noise.gaussian_components()
     mixed = stats.norm.pdf(y[:, None], 0, np.sqrt(variances)) @ weights
     np.testing.assert_allclose(mixed, twin.pdf(y), rtol=0.05)
     assert weights @ variances == pytest.approx(twin.var())

@@ -42,7 +42,7 @@ assert look() == before
 def test_programs_are_shared_and_let_go_when_there_are_many(monkeypatch):
     monkeypatch.setattr(runtime, "_kept", functools.cache(runtime._kept.__wrapped__))
     monkeypatch.setattr(runtime, "_programs", [])
-    monkeypatch.setattr(runtime, "_MOST_PROGRAMS", 3)
+    monkeypatch.setattr(runtime, "_MAX_PROGRAMS", 3)
     shapes = []
 
     def total(x):

@@ -5,7 +5,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepwarp import CollapsedDeepGPRegressor, load, rank_depths
 
-NOISES = np.array([0.02, 200.0, 0.05])
+FALLBACK_LIKELIHOODS = np.array([0.02, 200.0, 0.05])
 
 
 def small(**arguments):
@@ -17,7 +17,9 @@ def curves(n, seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(-2, 2, (n, 1))
     h = np.tanh(2 * x)
-    return x, np.hstack([h, 1000 * np.sin(2 * h) + 5000, h**2]) + NOISES * rng.normal(size=(n, 3))
+    return x, np.hstack([h, 1000 * np.sin(2 * h) + 5000, h**2]) + FALLBACK_LIKELIHOODS * rng.normal(
+        size=(n, 3)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +39,12 @@ def test_scikit_learn_check(estimator, check):
 def test_each_output_gets_its_own_noise_and_honest_intervals(model):
     x, y = curves(400, 1)
     dist = model.predict_dist(x)
-    np.testing.assert_allclose(np.sqrt(dist.noise_var()[0]), NOISES, rtol=0.4)
+    np.testing.assert_allclose(np.sqrt(dist.noise_var()[0]), FALLBACK_LIKELIHOODS, rtol=0.4)
     lower, upper = dist.interval(0.95)
     assert np.all(np.abs(np.mean((lower < y) & (y < upper), axis=0) - 0.94) < 0.055)
-    assert np.all(np.sqrt(np.mean((model.predict(x) - y) ** 2, axis=0)) < 1.4 * NOISES)
+    assert np.all(
+        np.sqrt(np.mean((model.predict(x) - y) ** 2, axis=0)) < 1.4 * FALLBACK_LIKELIHOODS
+    )
 
 
 def test_the_distribution_of_several_outputs_is_consistent(model):
@@ -48,7 +52,7 @@ def test_the_distribution_of_several_outputs_is_consistent(model):
     dist = model.predict_dist(x)
     levels = np.reshape([0.1, 0.7], (2, 1, 1))
     np.testing.assert_allclose(dist.cdf(dist.ppf(levels)), levels + 0 * y, atol=1e-8)
-    step = 1e-4 * NOISES
+    step = 1e-4 * FALLBACK_LIKELIHOODS
     slope = (dist.cdf(y + step) - dist.cdf(y - step)) / (2 * step)
     np.testing.assert_allclose(dist.pdf(y), slope, rtol=1e-4)
     draws = dist.rvs(4000, random_state=0)

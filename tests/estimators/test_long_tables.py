@@ -1,4 +1,4 @@
-"""Past the rows of an exact GP: neighbours, many categories, piles, and what is kept."""
+"""Past the rows of an exact GP: neighbours, many categories, point masses, and what is kept."""
 
 import pickle
 from pathlib import Path

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from deepwarp.inference.targets import Fences, are_unbiased, misses_the_mean
+from deepwarp.inference.targets import Fences, are_unbiased, is_mean_biased
 
 N = 400
 
@@ -32,7 +32,7 @@ SKEWED = {
 
 def share_missed(draw, centre):
     samples = (draw(np.random.default_rng(seed)) for seed in range(40))
-    return np.mean([misses_the_mean(y, np.full(N, centre(y)), np.ones(N)) for y in samples])
+    return np.mean([is_mean_biased(y, np.full(N, centre(y)), np.ones(N)) for y in samples])
 
 
 @pytest.mark.parametrize("name", SYMMETRIC_OR_OUTLYING)
@@ -49,8 +49,8 @@ def test_it_falls_where_they_carry_the_mean_and_a_right_mean_stands(name):
 def test_biases_that_cancel_are_found():
     chance = np.where(np.arange(N) % 2, 0.8, 0.2)
     y = (np.random.default_rng(0).random(N) < chance) + np.linspace(0, 0.01, N)
-    assert misses_the_mean(y, chance.round(), np.ones(N))
-    assert not misses_the_mean(y, chance, np.ones(N))
+    assert is_mean_biased(y, chance.round(), np.ones(N))
+    assert not is_mean_biased(y, chance, np.ones(N))
 
 
 def test_a_leaning_fit_keeps_its_say_only_if_it_is_surely_the_nearer():

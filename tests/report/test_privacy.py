@@ -35,7 +35,9 @@ def test_a_model_holds_nothing_of_columns_and_rows_that_it_did_not_learn_from():
     content, arrays = read_archive("m.dw")
     assert not re.search("secret|salary|ward", json.dumps(content))
     # The tables of loo_dist hold predictions, which follow the input as far out as it lies.
-    floats = {k: own for k, own in arrays.items() if own.dtype.kind == "f" and ".table" not in k}
+    floats = {
+        k: own for k, own in arrays.items() if own.dtype.kind == "f" and ".loo_moments" not in k
+    }
     assert [name for name, own in floats.items() if ((own > 6e6) & (own < 1e7)).any()] == []
 
 
@@ -46,7 +48,10 @@ def test_a_row_of_weight_zero_leaves_the_same_rows_and_ranges_as_none():
         for rows in (weight >= 0, weight > 0)
     )
     np.testing.assert_equal(
-        *((m.runs, m.fingerprints, m.encoding.high, m.encoding.gaps) for m in (weighted, without))
+        *(
+            (m.representative_rows, m.fingerprints, m.encoding.high, m.encoding.gaps)
+            for m in (weighted, without)
+        )
     )
 
 

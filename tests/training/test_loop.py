@@ -20,7 +20,7 @@ def bowl(model, goal):
 class Bowl:
     """Its batches are NaN from step 100 until it has been hardened `needs` times."""
 
-    objective, run_length = staticmethod(bowl), 50
+    objective, steps_per_call = staticmethod(bowl), 50
 
     def __init__(self, needs=0):
         self.needs = needs
@@ -28,10 +28,10 @@ class Bowl:
     def batches(self, start):
         return np.full(50, np.nan if self.needs > 0 and start >= 100 else 1.0)
 
-    def review(self, model):
+    def adjust_precision(self, model):
         return model
 
-    def harden(self, model):
+    def increase_jitter(self, model):
         self.needs -= 1
         return model
 

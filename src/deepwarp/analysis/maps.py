@@ -23,7 +23,7 @@ def grid(fitted: Fitted, axes: Sequence[int], count: int, points: Ints) -> Float
     The first axis runs fastest, and all other inputs have a typical value that has occurred.
     """
     encoding = fitted.encoding
-    rows = np.tile(typical_row(encoding, fitted.runs, "higher"), (len(points), 1))
+    rows = np.tile(typical_row(encoding, fitted.representative_rows, "higher"), (len(points), 1))
     for j, step in zip(axes, (points % count, points // count), strict=True):
         rows[:, j] = np.linspace(encoding.low[j], encoding.high[j], count)[step]
     return rows

@@ -44,7 +44,7 @@ def sobol_indices(
     count, n_inputs = as_count(n_functions, "n_functions", limits.FUNCTIONS), len(space.axes)
     numbers = (n_inputs + 2) * (len(fitted.encoding.names) + _FUNCTIONS_A_DESIGN)
     power = max(limits.as_draws(n_points, "n_points", numbers, limits.POINTS) - 1, 1).bit_length()
-    _warn_of_correlation(fitted.runs, space)
+    _warn_of_correlation(fitted.representative_rows, space)
     by_batch = []
     for start in range(0, count, _FUNCTIONS_A_DESIGN):
         a, b = np.split(qmc.Sobol(2 * n_inputs, rng=rng).random_base2(power), 2, axis=1)

@@ -8,7 +8,7 @@ from scipy.special import erfcx, log_ndtr
 
 from deepwarp.arrays import Floats, Index, Mask
 
-_FARTHEST = 30.0  # Beyond so many standard deviations, the moments would lose all their digits.
+_FARTHEST = 30.0  # Beyond this many standard deviations, the moments would lose all their digits.
 
 
 class Intervals(NamedTuple):

@@ -27,13 +27,10 @@ Groups = Ints
 _DIGITS = 5  # Rounding the scaled values lets a duplicate match after a trip through float32.
 # All ties count as chance if this share of repeated inputs show different targets.
 _REPLICATE_SHARE = 1 / 3
-_MAX_DUPLICATION = (
-    # With fewer rows than this per independent observation, duplicates mislead an exact GP but not
-    # a sparse one.
-    1.25
-)
-_FEW_OBSERVATIONS = 16  # So few distinct rows, each repeated often, are a designed experiment.
-FEW_DISTINCT_INPUTS = 5  # So few distinct inputs cannot predict one another.
+# With fewer rows than this per independent observation, duplicates mislead only an exact GP.
+_MAX_DUPLICATION = 1.25
+_FEW_OBSERVATIONS = 16  # Up to this many distinct rows, each repeated often, are a design.
+FEW_DISTINCT_INPUTS = 5  # With no more distinct inputs, replicates are not held out together.
 
 _MAX_ABS_INPUT = 1e3  # Under the sample's scaling, an outlier could overflow float32.
 _CHUNK_ROWS = 2**15  # rows read from a spool at a time
@@ -41,6 +38,7 @@ _CHUNK_ROWS = 2**15  # rows read from a spool at a time
 
 def group_ids(*columns: ArrayLike) -> Groups:
     """Number the distinct rows in order of first appearance, and return each row's number."""
+    # Adding 0.0 turns -0.0 into 0.0, and the sentinel makes all NaNs equal.
     table = np.nan_to_num(np.column_stack(columns).astype(np.float64) + 0.0, nan=np.pi * 1e300)
     _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[group]
@@ -73,16 +71,16 @@ def _effective_counts(
 
     `frequency` is the share of the other distinct rows that have the same target.
     """
-    least = counts / len(counts) if len(counts) <= _FEW_OBSERVATIONS else 1.0
+    min_count = counts / len(counts) if len(counts) <= _FEW_OBSERVATIONS else 1.0
     if (counts % 1 == 0).all() and counts.max() < 2**53:  # The whole table may be repeated.
         counts = counts / np.gcd.reduce(counts.astype(np.int64))
     varied = _has_other_target(input_id, row_id)
     n_varied = len(np.unique(input_id[varied[row_id]]))
     # A tie is evidence of duplication only if it is unlikely, and ties in a common value are not.
     n_tied = np.sum((1 - frequency ** np.maximum(counts - 1, 0))[~varied & (counts > 1)])
-    by_chance = min(n_varied / max(n_varied + n_tied, 1) / _REPLICATE_SHARE, 1)
-    effective = np.where(varied, counts, 1 + by_chance * np.maximum(counts - 1, 0))
-    return np.maximum(effective, least)
+    replicate_probability = min(n_varied / max(n_varied + n_tied, 1) / _REPLICATE_SHARE, 1)
+    effective = np.where(varied, counts, 1 + replicate_probability * np.maximum(counts - 1, 0))
+    return np.maximum(effective, min_count)
 
 
 def replicate_groups(table: pd.DataFrame) -> Groups:
@@ -128,7 +126,7 @@ class DistinctRows(NamedTuple):
 
     rows: Observations
     group: Groups  # each original row's index in `rows`
-    held_out: Floats  # the share of a row's weight that leave-one-out removes
+    loo_fraction: Floats  # the share of a row's weight that leave-one-out removes
 
 
 def merge_duplicates(rows: Observations) -> DistinctRows:
@@ -167,7 +165,7 @@ class Units(NamedTuple):
     y: Scaling
     bounds: tuple[Bounds, ...] | None = None  # by output, in the user's units
     flows: tuple[InputFlow, ...] = ()  # the user's own, applied after the scaling of x
-    piles: tuple[Bounds, ...] | None = None  # point masses at the ends of each output's range
+    point_masses: tuple[Bounds, ...] | None = None  # at the ends of each output's range
 
     @property
     def n_outputs(self) -> int:
@@ -179,13 +177,13 @@ class Units(NamedTuple):
         return self._as_array(self.bounds)
 
     @property
-    def point_masses(self) -> Floats | None:
+    def point_mass_array(self) -> Floats | None:
         """The lower and upper point masses, in the form of `bound_array`."""
-        return self._as_array(self.piles)
+        return self._as_array(self.point_masses)
 
     @property
-    def has_piles(self) -> bool:
-        return any(pile is not None for pair in self.piles or () for pile in pair)
+    def has_point_masses(self) -> bool:
+        return any(mass is not None for pair in self.point_masses or () for mass in pair)
 
     def _as_array(self, pairs: tuple[Bounds, ...] | None) -> Floats | None:
         if pairs is None:
@@ -196,8 +194,8 @@ class Units(NamedTuple):
 
     def output(self, index: int) -> "Units":
         y, own = Scaling(*(np.ravel(a)[index] for a in self.y)), slice(index, index + 1)
-        bounds, piles = self.bounds and self.bounds[own], self.piles and self.piles[own]
-        return self._replace(y=y, bounds=bounds, piles=piles)
+        masses = self.point_masses and self.point_masses[own]
+        return self._replace(y=y, bounds=self.bounds and self.bounds[own], point_masses=masses)
 
     def scaled(self, rows: Observations) -> Observations:
         return rows._replace(x=warp_inputs(self.flows, self.x.apply(rows.x))).in_units(self.y)
@@ -209,7 +207,7 @@ class Dataset(NamedTuple):
     units: Units
     sample: Observations  # all rows, unless there is a spool
     total: float  # the total weight of all rows
-    densities: Floats  # as `Observations.densities`, of all rows
+    n_uncensored: Floats  # as `Observations.n_uncensored`, of all rows
     discount: Floats | float = 1.0  # a factor on the sample's weights that allows for duplicates
     spool: Spool | None = None
     spool_scaling: Scaling | None = None  # still to be applied to the spool's targets
@@ -231,7 +229,7 @@ class Dataset(NamedTuple):
         discount = float(np.average(share, weights=rows.weight)) if evenly else share
         if rows.total >= _MAX_DUPLICATION * rows.weighted(discount).total:
             rows, discount = rows.weighted(discount), 1.0
-        return cls(units, rows, rows.total, rows.densities, discount, is_constant=constant)
+        return cls(units, rows, rows.total, rows.n_uncensored, discount, is_constant=constant)
 
     @classmethod
     def spooled(
@@ -258,11 +256,11 @@ class Dataset(NamedTuple):
         shared: bool,
     ) -> "Dataset":
         spool = Spool(n_rows, _pack(sample.rows(slice(1))).shape[1], shared=shared)
-        total, densities = 0.0, np.zeros(units.n_outputs)
+        total, n_uncensored = 0.0, np.zeros(units.n_outputs)
         for rows in blocks:
             spool.append(_pack(rows._replace(x=np.clip(rows.x, -_MAX_ABS_INPUT, _MAX_ABS_INPUT))))
-            total, densities = total + rows.total, densities + rows.densities
-        return cls(units, sample, total, densities, spool=spool)
+            total, n_uncensored = total + rows.total, n_uncensored + rows.n_uncensored
+        return cls(units, sample, total, n_uncensored, spool=spool)
 
     @property
     def n_rows(self) -> int:
@@ -271,7 +269,7 @@ class Dataset(NamedTuple):
     @property
     def log_jacobian(self) -> float:
         """The term to subtract from a log density of all targets to give it in the user's units."""
-        return float(self.densities @ np.log(np.ravel(self.units.y.scale)))
+        return float(self.n_uncensored @ np.log(np.ravel(self.units.y.scale)))
 
     @property
     def known_variance(self) -> Floats:
@@ -299,7 +297,7 @@ class Dataset(NamedTuple):
     def _map_rows(self, units: Units, change: Callable[[Observations], Observations]) -> "Dataset":
         sample, spool = change(self.sample.weighted(self.discount)), self.spool
         if spool is None:
-            return Dataset(units, sample, sample.total, sample.densities)
+            return Dataset(units, sample, sample.total, sample.n_uncensored)
         blocks = (
             self.unpacked(spool[at : at + _CHUNK_ROWS]) for at in range(0, len(spool), _CHUNK_ROWS)
         )
@@ -308,7 +306,7 @@ class Dataset(NamedTuple):
 
     def of_rows(self, rows: Observations) -> "Dataset":
         """Return a dataset of other rows, whose weights already include any discount."""
-        return Dataset(self.units, rows, rows.total, rows.densities)
+        return Dataset(self.units, rows, rows.total, rows.n_uncensored)
 
     def rescaled(self, scaling: Scaling) -> "Dataset":
         """Apply a further scaling to the targets."""
@@ -318,7 +316,7 @@ class Dataset(NamedTuple):
             spool_scaling=self.spool_scaling.then(scaling) if self.spool_scaling else scaling,
         )
 
-    def with_spread(self, spread: Floats) -> "Dataset":
+    def with_pseudo_variance(self, spread: Floats) -> "Dataset":
         """Split each row into two of half the weight, `spread` below and above its target."""
         count = len(self.sample.y)
         twice = self.sample.weighted(0.5).rows(np.tile(np.arange(count), 2))

@@ -12,10 +12,10 @@ from deepwarp.data.scaling import Scaling
 class Observations(NamedTuple):
     x: Floats  # (rows, features)
     y: Floats  # (rows, outputs); a target that was not measured is NaN.
-    weight: Floats | None = None  # Each row counts as so many.
+    weight: Floats | None = None  # A row of weight w counts as w rows.
     side: Floats | None = None  # It is -1 or 1 where the truth lies below or above y, and else 0.
     std: Floats | None = None  # This is a known noise, or NaN for an output that learns its noise.
-    number: Ints | None = None  # This is the row's position in the user's table, if in memory.
+    row_index: Ints | None = None  # This is the position in the user's table, if that is in memory.
 
     @property
     def weights(self) -> Floats:
@@ -40,8 +40,8 @@ class Observations(NamedTuple):
         return float(self.weights.sum())
 
     @property
-    def densities(self) -> Floats:
-        """For each output, how many targets count by a density, which changes with their unit."""
+    def n_uncensored(self) -> Floats:
+        """The total weight of each output's uncensored targets, whose density has a Jacobian."""
         return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
 
     def rows(self, index: Index) -> "Observations":
@@ -51,7 +51,9 @@ class Observations(NamedTuple):
     def output(self, index: int) -> "Observations":
         """Return the rows in which this output was measured, without the other outputs."""
         y, side, std = (a[:, [index]] for a in (self.y, self.sides, self.stds))
-        alone = Observations(self.x, y, self.weight, side if side.any() else None, std, self.number)
+        alone = Observations(
+            self.x, y, self.weight, side if side.any() else None, std, self.row_index
+        )
         return alone._replace(std=None if np.isnan(std).any() else std).rows(~np.isnan(y[:, 0]))
 
     def weighted(self, factor: Floats | float) -> "Observations":

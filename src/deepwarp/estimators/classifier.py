@@ -118,13 +118,15 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
         return (targets.y == np.argsort(-counts)).astype(np.float64)
 
     def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
-        by_flows = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
+        shares_last_gp = look_up(str(self.last_layer), {"gps": False, "flows": True}, "last_layer")
         arguments, counts = _FIXED | self.get_params(deep=False), self._counts(sample)
-        if by_flows and is_auto(self.flow_type):
+        if shares_last_gp and is_auto(self.flow_type):
             arguments["flow_type"] = "dropout"
-        elif by_flows and self.flow_type == "fixed":
+        elif shares_last_gp and self.flow_type == "fixed":
             raise ValueError("last_layer='flows' needs flows of the input. Leave flow_type out.")
-        return Task(shares=(counts + 1) / counts.sum(), by_flows=by_flows), arguments
+        return Task(
+            class_frequencies=(counts + 1) / counts.sum(), shares_last_gp=shares_last_gp
+        ), arguments
 
     def _finish(self, job: Job, result: FitResult) -> None:
         self.settings_ = {k: v for k, v in result.settings.items() if k not in _FIXED}

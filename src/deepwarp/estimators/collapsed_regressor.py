@@ -27,7 +27,7 @@ from deepwarp.runtime import memory
 
 _DIMS = 8
 _PATHS = 100
-_FEW_ROWS = 100  # Up to so many rows, restarts are cheap and matter most.
+_FEW_ROWS = 100  # Up to this many rows, restarts are cheap and matter most.
 
 
 class CollapsedDeepGPRegressor(Regressor):

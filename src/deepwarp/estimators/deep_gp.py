@@ -61,19 +61,21 @@ class DeepGPEstimator(Supervised):
     def _fit(self, data: Chunk) -> Self:
         def fit(draft: Self) -> None:
             draft._context()  # Bad arguments are found before a long file is read.
-            known = (earlier := draft._earlier()) and earlier.fitted.encoding
-            stream = file_stream(draft, data, known) if is_path(data.x) else array_stream(data)
-            draft._prepare(stream)()
+            earlier = draft._earlier()
+            encoding = None if earlier is None else earlier.fitted.encoding
+            stream = file_stream(draft, data, encoding) if is_path(data.x) else array_stream(data)
+            train = draft._prepare(stream)
+            train()
 
         return self._fit_atomically(fit)
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         (context, checksums), earlier = self._context(), self._earlier()
         # The deep GPs of an old checkpoint were trained without level indices and point masses.
-        old = predates(self.get_params()["checkpoint"], "levels")
+        is_legacy = checksums is not None and predates(self.get_params()["checkpoint"], "levels")
         with locate_errors(stream.sample.locate):
-            like = earlier and earlier.fitted.encoding
-            preprocessor = self._preprocess(stream, checksums, like, numbered=not old)
+            like = None if earlier is None else earlier.fitted.encoding
+            preprocessor = self._preprocess(stream, checksums, like, numbered=not is_legacy)
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, preprocessor)
             task, arguments = self._task(preprocessor.sample)
@@ -86,17 +88,18 @@ class DeepGPEstimator(Supervised):
                 preprocessor.sample,
                 n_rows,
                 earlier,
-                splits_targets=not old,
+                splits_targets=not is_legacy,
             )
-        outline, _, layout, _, _, table, start = preparation
-        rest = stream.rest and self._rest(stream.rest(), preprocessor, preparation)
-        shared = rest is not None and context.n_workers(outline.deep().n_members) > 1
+        configuration, start = preparation.configuration, preparation.start
+        rest = None if stream.rest is None else self._rest(stream.rest(), preprocessor, preparation)
+        shared = rest is not None and context.n_workers(configuration.deep().n_members) > 1
         dataset = preparation.dataset(rest, stream.n_rows, shared=shared)
         if checksums is not None and earlier is not None and start is not None:
             models = [cast("GP", leaf.gp).model for leaf in earlier.fitted.leaves]
             checksums.parts["the model that it goes on from"] = checksum(models)
         seed = self._agree_on_seed(context, checksums)
-        job = Job(dataset, outline, layout, table, start, context, seed)
+        layout, all_inputs = preparation.layout, preparation.all_inputs
+        job = Job(dataset, configuration, layout, all_inputs, start, context, seed)
         return partial(self._train, job, preprocessor, stream)
 
     def _require_earlier_rows(
@@ -112,7 +115,7 @@ class DeepGPEstimator(Supervised):
         x = values[weighted][:, encoding.used]
         found = np.isin(earlier.fingerprints, row_hashes(np.column_stack([x, y[weighted]]))).mean()
         if y.shape[1] > 1:  # Missing outputs may have been filled in since.
-            earlier_inputs = row_hashes(earlier.runs[:, encoding.used])
+            earlier_inputs = row_hashes(earlier.representative_rows[:, encoding.used])
             found = max(found, np.isin(earlier_inputs, row_hashes(x)).mean())
         sampled = 1 if stream.rest is None else len(y) / stream.n_rows
         # Some rows may have been corrected or dropped on purpose.
@@ -131,7 +134,7 @@ class DeepGPEstimator(Supervised):
                 targets = self._targets(chunk, len(chunk.y), first=False)
                 table = validate_inputs(self, chunk.x, preprocessor.encoding)
                 values = preprocessor.encoding.read(table).values
-                rows = preparation.admit(preprocessor.add_chunk(values, targets))
+                rows = preparation.filter_chunk(preprocessor.add_chunk(values, targets))
             yield rows
 
     def _train(self, job: Job, preprocessor: Preprocessor, stream: Stream) -> None:

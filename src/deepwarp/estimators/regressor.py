@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +39,8 @@ _JOINT_DRAWS = 1024
 class DeepGPRegressor(Regressor, DeepGPEstimator):
     """A deep transformed Gaussian process: regression with a full predictive distribution.
 
-    It starts with exact GPs, which past 2,048 rows read only each row's nearest neighbours. It adds
-    hidden layers if their errors call for them, or if an argument asks for them.
+    It starts with exact GPs, which on long tables use a nearest-neighbour (Vecchia) approximation.
+    It adds hidden layers if their errors call for them, or if an argument asks for them.
 
     Give it raw units: it scales the inputs and the target itself, and takes categories, dates and
     missing cells. What "auto" chooses may improve between releases. A tuple gives one entry a
@@ -95,7 +95,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     natural_gradients : bool, default="auto"
         Whether q(u) follows its natural gradient. Otherwise Adam trains it too.
     max_iter : int, default="auto"
-        The most gradient steps. "auto" gives every row its turn.
+        The most gradient steps. "auto" allows at least one epoch.
     early_stopping : bool, default=True
         Whether to stop sooner once the ELBO levels off. No rows are held out for it.
     anneal : bool, default=True
@@ -170,7 +170,7 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     noise: ByOutput[ArrayLike] = "auto"
     target_bounds: ByOutput[Bounds | None] = None
     n_members: int | Auto = "auto"
-    exact_gp: bool | Auto = "auto"
+    exact_gp: bool | Literal["neighbours"] | Auto = "auto"
     init: str = "auto"
     natural_gradients: bool | Auto = "auto"
     max_iter: int | Auto = "auto"
@@ -224,11 +224,11 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         return WarmStart(self._model, self.settings_ or {}) if warm else None
 
     def _finish(self, job: Job, result: FitResult) -> None:
-        dataset, posterior, training, self.settings_, missed_means = result
-        self.precision_ = "mixed" if training.mixed_precision else "float64"
+        self.settings_ = result.settings
+        self.precision_ = "mixed" if result.training.mixed_precision else "float64"
         if not job.dataset.is_constant:  # A constant target has had its own warning.
-            warn_of_misfit(dataset, posterior, missed_means)
-            warn_of_rising_bound(job, training.curve)
+            warn_of_misfit(result.dataset, result.posterior, result.has_biased_mean)
+            warn_of_rising_bound(job, result.training.curve)
 
     @property
     def weights_(self) -> dict[str, float]:
@@ -240,9 +240,9 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     def loo_dist(self) -> PredictiveDistribution:
         """Each training row's distribution, predicted without the rows that have its inputs.
 
-        The kernels' parameters and the members' weights have seen every row, so it flatters a bit.
+        It is slightly optimistic, since the hyperparameters and weights have seen every row.
         """
-        return fitted_of(self).left_out()
+        return fitted_of(self).loo_distribution()
 
     def predict(
         self, X: Frame, return_std: bool = False, return_cov: bool = False, *, noise: bool = True

@@ -117,8 +117,10 @@ class Supervised(Estimator):
     def _set_model(
         self, preprocessor: Preprocessor, units: Units, posterior: Ensemble, stream: Stream
     ) -> None:
-        kept = preprocessor.representative_rows, preprocessor.fingerprints, stream.unnamed_width
-        self._model = Fitted(preprocessor.encoding, units, posterior, *kept)
+        rows, hashes = preprocessor.representative_rows, preprocessor.fingerprints
+        self._model = Fitted(
+            preprocessor.encoding, units, posterior, rows, hashes, stream.unnamed_width
+        )
 
     def _check_loaded(self) -> None:
         classes = getattr(self, "classes_", None)

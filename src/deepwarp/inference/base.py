@@ -22,8 +22,8 @@ class InputLayout(NamedTuple):
     """What an exact GP knows of each scaled input."""
 
     features: list[Feature]
-    origin: Floats  # The user's value 0 lies here.
-    is_open: Mask  # The search may warp these inputs.
+    origin: Floats  # This is each raw input's 0, after scaling.
+    may_warp: Mask  # The search may warp these inputs.
     flows: tuple[InputFlow, ...] = ()  # Every candidate starts with these.
 
 
@@ -39,12 +39,13 @@ class Candidate(NamedTuple):
     """A fitted GP that may get a weight in the stack."""
 
     gp: SingleGP
-    left_out: LatentMoments | None  # These predict each distinct row without it.
+    # An exact last layer gives these by leave-one-out, and a sparse one by k-fold or hold-out.
+    cv_moments: LatentMoments | None
     training: TrainingSummary
     needs_depth: bool = False
-    tested: Ints | None = None  # `left_out` has only these rows, unless it has all.
-    # This predicts each row without its replicates too. It is called only for members of the stack.
-    by_replicates: Callable[[], LatentMoments] | None = None
+    test_rows: Ints | None = None  # If given, `cv_moments` has only these rows.
+    # This leaves out all replicates of a row together. It is called only for members of the stack.
+    leave_group_out: Callable[[], LatentMoments] | None = None
 
 
 class Job(NamedTuple):
@@ -53,15 +54,15 @@ class Job(NamedTuple):
     dataset: Dataset
     configuration: Configuration
     layout: InputLayout
-    table: Floats | None  # It holds every row's scaled inputs, if `Observations.number` is set.
+    all_inputs: Floats | None  # `Observations.row_index` points into these scaled inputs.
     start: Ensemble | None  # A warm start goes on from this posterior.
     context: RunContext
     seed: int
-    shallow: Sequence[Candidate] = ()  # These exact GPs have been fitted, and the best is first.
+    exact_candidates: Sequence[Candidate] = ()  # These have been fitted, and the best is first.
 
     @property
     def spec(self) -> "DeepSpec":
-        """That of the deep GPs. To ask for it imports JAX."""
+        """The deep GPs' settings. Reading them imports JAX."""
         return self.configuration.deep()
 
     def configured(self, **changes: object) -> "Job":
@@ -78,4 +79,4 @@ class FitResult(NamedTuple):
     posterior: Ensemble
     training: TrainingSummary
     settings: dict[str, object]
-    missed_means: Mask  # These outputs' means are biased under a likelihood that the user gave.
+    has_biased_mean: Mask  # These outputs' means are biased under a likelihood that the user gave.

@@ -22,9 +22,9 @@ from deepwarp.core.parameters import to_vector
 from deepwarp.data.streams import sample_size
 from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference.defaults import (
+    FALLBACK_LIKELIHOODS,
     FEW_INPUTS,
-    FEW_ROWS,
-    NOISES,
+    MAX_DENSE_ROWS,
     PRECISIONS,
     Task,
     deep_defaults,
@@ -44,29 +44,30 @@ Depth = Literal["never", "if needed", "always"]
 NEIGHBOURS = "neighbours"
 _BY_OUTPUT = ("likelihood", "target_warp")
 # To give any of these a value that "auto" would not is to ask for a deep GP.
-_OF_DEEP_GPS = (
+_DEEP_ARGUMENTS = (
     *("width", "n_inducing", "flow", "flow_type", "output_flow", "natural_gradients"),
     *("batch_size", "learning_rate", "n_train_samples", "n_predict_samples", "init"),
 )
-_MOST_DENSE = 8192  # This bounds the rows of a dense solver, and rows times classes.
-# Among many inputs, a sample of a table so many times longer adds nothing to a deep GP.
-_THINNEST = 10
-_NEIGHBOURS_BYTES = 6000  # A fit by neighbours needs so many for each row.
+_MAX_REQUESTED_DENSE = 8192  # On request, a dense solver takes this many rows times classes.
+# In high dimensions, exact GPs are skipped if they would see under a tenth of the rows.
+_MAX_SUBSAMPLING_RATIO = 10
+_DENSE_MATRICES, _VECCHIA_BYTES_PER_ROW = 8, 6000  # These measure each solver's memory.
 
 
 class OutputSpec(NamedTuple):
     """How one output is observed."""
 
     likelihood: Likelihood
-    is_open: bool = False  # If so, the fit may choose another likelihood.
-    finds_warp: bool = False  # If so, exact GPs search for a warp of the target.
-    warp: Increasing | None = None  # This one is given.
-    given: tuple[object, object] = (None, None)  # These arguments name the likelihood and the warp.
+    auto_likelihood: bool = False  # If so, the fit may choose another likelihood.
+    searches_warp: bool = False  # If so, exact GPs search for a warp of the target.
+    warp: Increasing | None = None  # The user gave this warp.
+    likelihood_argument: object = None  # These two arguments would give the same again.
+    warp_argument: object = None
     extremes: tuple[Extremes, ...] = ()  # These targets may need a model of their own.
 
     @property
-    def is_automatic(self) -> bool:
-        """Whether it is what "auto" gives, by that name or its own."""
+    def has_default_likelihood(self) -> bool:
+        """Whether the noise is a heteroscedastic Student t, and no warp is given."""
         is_flexible = self.likelihood.is_heavy_tailed and self.likelihood.is_heteroscedastic
         return is_flexible and self.warp is None
 
@@ -76,8 +77,8 @@ class Configuration(NamedTuple):
     outputs: tuple[OutputSpec, ...]
     exact: bool  # If so, exact GPs take part.
     kernel: Kernel | None  # Exact GPs have this one, or else their default.
-    most_dense: int  # Beyond so many rows, they condition each on its neighbours.
-    max_steps: int  # They take at most so many Newton steps.
+    max_dense_rows: int  # With more rows, exact GPs use the Vecchia approximation.
+    max_steps: int  # This limits an exact GP's Newton steps.
     splits_targets: bool  # If so, point masses and extreme targets are modelled apart.
     depth: Depth
     shallow_settings: dict[str, object]  # These arguments would give the exact GPs alone.
@@ -92,15 +93,15 @@ class Configuration(NamedTuple):
         """Return the arguments that would give this fit, with `deep` GPs or without."""
         if not deep:
             return self.shallow_settings
-        own = ["input_warp", "exact_gp"]
-        own += ["target_warp"] * (self.exact and self.outputs[0].finds_warp)
-        return self.deep().settings | {name: self.shallow_settings[name] for name in own}
+        names = ["input_warp", "exact_gp"]
+        if self.exact and self.outputs[0].searches_warp:
+            names.append("target_warp")
+        return self.deep().settings | {name: self.shallow_settings[name] for name in names}
 
     def with_outputs(self, outputs: Sequence[OutputSpec]) -> "Configuration":
-        each = (
-            part.with_outputs([own]) for part, own in zip(self.by_output, outputs, strict=False)
-        )
-        return self._replace(outputs=tuple(outputs), by_output=tuple(each))
+        pairs = zip(self.by_output, outputs, strict=False)
+        by_output = tuple(part.with_outputs([output]) for part, output in pairs)
+        return self._replace(outputs=tuple(outputs), by_output=by_output)
 
 
 def configure(
@@ -111,20 +112,20 @@ def configure(
     *,
     earlier: Arguments | None = None,
 ) -> Configuration:
-    """Check the arguments. To go on from the `earlier` settings of deep GPs is to ask for them."""
+    """Resolve the arguments. A warm start from the `earlier` settings asks for deep GPs."""
     effort, solver = effort_named(arguments["effort"]), _solver(arguments["exact_gp"])
-    n_sampled, is_long = sample_size(n_inputs), n_rows > FEW_ROWS
-    usual = deep_defaults(effort, n_rows, n_inputs, None)
-    usual |= task_defaults(task, effort, n_rows, n_inputs, task.interpolates(n_rows))
+    defaults = deep_defaults(effort, n_rows, n_inputs, None)
+    defaults |= task_defaults(task, effort, n_rows, n_inputs, task.has_exact_last_layer(n_rows))
     no_deep = arguments["n_members"] == 0 and not isinstance(arguments["n_members"], bool)
-    of_deep = _arguments_of_deep_gps(arguments, usual, task)
-    wants_deep = not no_deep and bool(of_deep or earlier or effort.always_deep)
-    is_dense_enough = n_rows <= _THINNEST * n_sampled or n_inputs <= FEW_INPUTS
-    exact_pays = not is_long or (task.shares is None and is_dense_enough)
-    if must_interpolate := task.noise_free and is_long:
-        _check_interpolation(n_rows, n_sampled, bool(of_deep and not no_deep) or solver is False)
+    deep_arguments = _arguments_of_deep_gps(arguments, defaults, task)
+    wants_deep = not no_deep and bool(deep_arguments or earlier or effort.always_deep)
+    is_large = n_rows > MAX_DENSE_ROWS
+    if must_interpolate := task.noise_free and is_large:
+        refuses_exact = bool(deep_arguments and not no_deep) or solver is False
+        _check_interpolation(n_rows, sample_size(n_inputs), refuses_exact)
         wants_deep = False
-    has_exact = not is_long or solver in (True, NEIGHBOURS) or (solver == "auto" and exact_pays)
+    is_worthwhile = _exact_is_worthwhile(n_rows, n_inputs, task)
+    has_exact = is_worthwhile if solver == "auto" else solver is not False or not is_large
     is_shallow = has_exact and not wants_deep and not task.has_deep_checkpoint
     if len(task.outputs) > 1 and (task.noise_free or no_deep or is_shallow):
         return _configure_each(arguments, n_rows, n_inputs, task, earlier)
@@ -132,66 +133,67 @@ def configure(
     for_deep = {**arguments, "n_members": "auto", "n_layers": "auto"} if no_deep else arguments
     deep = cache(partial(_deep_spec, for_deep, n_rows, n_inputs, task, earlier))
     outputs = output_specs(arguments, task)
-    learns_warp = any(len(to_vector(output.warp)) for output in outputs)
-    wants_deep |= learns_warp and not no_deep
-    given = {k: usual.get(k, value) if is_auto(value) else value for k, value in arguments.items()}
-    _check_shared(given)
-    obstacle = _obstacle_to_exact(arguments, task, outputs, n_rows, learns_warp)
+    wants_deep |= _learns_warp(outputs) and not no_deep
+    resolved = {k: defaults.get(k, v) if is_auto(v) else v for k, v in arguments.items()}
+    _check_shared(resolved)
+    obstacle = _obstacle_to_exact(arguments, task, outputs, n_rows)
     if solver == "auto" and not (no_deep or must_interpolate):
-        is_usual = not wants_deep or (task.shares is None and deep().is_usual)
-        exact_suits = not obstacle and is_usual and bool((earlier or {}).get("exact_gp", True))
-        exact = exact_suits and exact_pays
-    elif (exact_suits := (exact := solver is not False)) and obstacle:
-        cause = (
-            "n_members=0" if no_deep else "noise=0" if solver == "auto" else f"exact_gp={solver!r}"
-        )
-        raise ValueError(f"{cause} {obstacle}. Leave it out.")
-    if no_deep and not exact:
-        raise ValueError("n_members=0 and exact_gp=False leave no model. Leave one of them out.")
-    most_dense = _MOST_DENSE if solver is True else FEW_ROWS * (is_long or solver != NEIGHBOURS)
-    if exact:
-        by_row = 8 * 8 * n_rows if n_rows <= most_dense else _NEIGHBOURS_BYTES
-        memory.require([memory.Requirement(by_row * min(n_rows, n_sampled), "Turn exact_gp off")])
+        # Exact GPs would dilute a deep GP that the user has shaped.
+        is_custom = wants_deep and (task.is_classification or not deep().has_default_architecture)
+        is_applicable = not (obstacle or is_custom) and bool((earlier or {}).get("exact_gp", True))
+        exact = is_applicable and is_worthwhile
+    else:
+        exact = is_applicable = solver is not False
+        _check_request(solver, no_deep, obstacle)
+    max_dense_rows = _max_dense_rows(solver, n_rows, n_inputs) if exact else MAX_DENSE_ROWS
     if wants_deep or not exact:
         deep()  # Its mistakes are then found before any training.
 
     # Beside a deep GP, to name the kernel that its layers would have anyway changes nothing.
-    named = arguments["kernel"]
-    is_default = is_auto(named) or "kernel" in of_deep or (wants_deep and named == usual["kernel"])
-    kernel = None if is_default else as_kernel(named)
-    if kernel is not None:
+    named, kernel = arguments["kernel"], None
+    is_default = is_auto(named) or (wants_deep and named == defaults["kernel"])
+    if not is_default and "kernel" not in deep_arguments:
+        kernel = as_kernel(named)
         kernel.for_inputs(n_inputs)
-    shallow = deep_defaults(effort, n_rows, n_inputs, 1)
-    for name in of_deep if no_deep else ():
-        if arguments[name] != shallow.get(name):
+    one_layer = deep_defaults(effort, n_rows, n_inputs, 1)
+    for name in deep_arguments if no_deep else ():
+        if arguments[name] != one_layer.get(name):
             warn_of_unused(name, "n_members=0 fits no deep GP")
-    shallow |= {"max_iter": given["max_iter"], "n_members": 0}
-    shallow |= {"input_warp": arguments["input_warp"], "kernel": "auto" if is_default else named}
-    shallow["exact_gp"] = exact and (n_rows <= most_dense or NEIGHBOURS)
-    shallow["likelihood"], warp = outputs[0].given
-    shallow["target_warp"] = "auto" if outputs[0].finds_warp else warp
-    # Hidden layers have not been seen to help classes or a few counts.
-    stays_shallow = no_deep or kernel is not None or task.shares is not None
-    stays_shallow |= task.noise_free if is_long else outputs[0].likelihood.is_discrete
-    depth: Depth = (
-        "always" if wants_deep or not exact else "never" if stays_shallow else "if needed"
+    shallow_settings = one_layer | {
+        "kernel": "auto" if kernel is None else named,
+        "target_warp": "auto" if outputs[0].searches_warp else outputs[0].warp_argument,
+        "likelihood": outputs[0].likelihood_argument,
+        "n_members": 0,
+        "max_iter": resolved["max_iter"],
+        "input_warp": arguments["input_warp"],
+        "exact_gp": NEIGHBOURS if exact and n_rows > max_dense_rows else exact,
+    }
+    may_deepen = not no_deep and kernel is None and _depth_can_help(task, outputs[0], is_large)
+    return Configuration(
+        task,
+        outputs,
+        exact,
+        kernel,
+        max_dense_rows,
+        max_steps=min(effort.exact_steps, as_count(resolved["max_iter"], "max_iter")),
+        splits_targets=is_applicable,  # The gates of hurdles and experts are exact GPs.
+        depth="always" if wants_deep or not exact else "if needed" if may_deepen else "never",
+        shallow_settings=shallow_settings,
+        deep=deep,
     )
-    max_steps = min(effort.exact_steps, as_count(given["max_iter"], "max_iter"))
-    of_exact = exact, kernel, most_dense, max_steps, exact_suits
-    return Configuration(task, outputs, *of_exact, depth, shallow, deep)
 
 
 def output_specs(
-    arguments: Arguments, task: Task, noise: str = NOISES[0]
+    arguments: Arguments, task: Task, default: str = FALLBACK_LIKELIHOODS[0]
 ) -> tuple[OutputSpec, ...]:
-    """Resolve each output's likelihood and warp, where the likelihood "auto" stands for `noise`."""
-    if task.shares is not None:
-        return (OutputSpec(Softmax(task.shares)),)
+    """Resolve each output's likelihood and warp, where "auto" stands for the `default`."""
+    if task.class_frequencies is not None:
+        return (OutputSpec(Softmax(task.class_frequencies)),)
     flow, outputs = given_flow(arguments["output_flow"], "output_flow"), []
     likelihoods, warps = (by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT)
     for name, named, warp, known in zip(task.outputs, likelihoods, warps, task.noises, strict=True):
         try:
-            outputs.append(_output_spec(named, warp, known, flow, noise))
+            outputs.append(_output_spec(named, warp, known, flow, default))
         except ValueError as error:
             raise ValueError(f"Output {name!r}: {error}") if task.width > 1 else error from None
     return tuple(outputs)
@@ -209,8 +211,7 @@ def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[s
     """Join those of outputs that were fitted alone. Only two arguments take a dict by output."""
     settings = dict(each[0])
     for name in settings:
-        if len({repr(own[name]) for own in each}) > 1:
-            values = [own[name] for own in each]
+        if len(set(map(repr, values := [part[name] for part in each]))) > 1:
             settings[name] = one_or_each(outputs, values) if name in _BY_OUTPUT else "auto"
     return settings
 
@@ -220,9 +221,11 @@ def _configure_each(
 ) -> Configuration:
     each, parts = {k: by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT}, []
     for output, name in enumerate(task.outputs):
-        own = {**arguments, **{k: entries[output] for k, entries in each.items()}}
+        of_output = {**arguments, **{k: entries[output] for k, entries in each.items()}}
         try:
-            parts.append(configure(own, n_rows, n_inputs, task.output(output), earlier=earlier))
+            parts.append(
+                configure(of_output, n_rows, n_inputs, task.output(output), earlier=earlier)
+            )
         except ValueError as error:
             raise ValueError(f"Output {name!r}: {error}") from None
     outputs = tuple(part.outputs[0] for part in parts)
@@ -230,12 +233,12 @@ def _configure_each(
 
 
 def _output_spec(
-    named: object, named_warp: object, known: tuple[float, float], flow: "Flow | None", noise: str
+    named: object, named_warp: object, known: tuple[float, float], flow: "Flow | None", default: str
 ) -> OutputSpec:
     warp, (least, most) = given_flow(named_warp, "target_warp"), known
     # A flow, a warp or a known noise is the user's own account of the noise's shape.
-    is_open = is_auto(named) and flow is None and warp is None and bool(np.isnan(least))
-    named = noise if is_open else "gaussian" if is_auto(named) else named
+    auto_likelihood = is_auto(named) and flow is None and warp is None and bool(np.isnan(least))
+    named = default if auto_likelihood else "gaussian" if is_auto(named) else named
     likelihood = as_likelihood(named)
     if not np.isnan(least):
         if likelihood.is_discrete or likelihood.is_heavy_tailed or likelihood.is_heteroscedastic:
@@ -252,10 +255,10 @@ def _output_spec(
             )
         likelihood = Known()
     with_warp(likelihood, warp).check_flow(flow)
-    given = named, None if is_auto(named_warp) else named_warp
-    output = OutputSpec(likelihood, is_open, False, warp, given)
-    may_warp = is_auto(named_warp) and flow is None and (output.is_automatic or most == 0)
-    return output._replace(finds_warp=bool(may_warp))
+    warp_argument = None if is_auto(named_warp) else named_warp
+    output = OutputSpec(likelihood, auto_likelihood, False, warp, named, warp_argument)
+    may_warp = is_auto(named_warp) and flow is None and (output.has_default_likelihood or most == 0)
+    return output._replace(searches_warp=bool(may_warp))
 
 
 def _deep_spec(
@@ -272,6 +275,38 @@ def _solver(exact_gp: object) -> bool | str:
     return as_flag(exact_gp, f"exact_gp, unless it is {NEIGHBOURS!r},")
 
 
+def _exact_is_worthwhile(n_rows: int, n_inputs: int, task: Task) -> bool:
+    sees_enough = n_rows <= _MAX_SUBSAMPLING_RATIO * sample_size(n_inputs) or n_inputs <= FEW_INPUTS
+    return n_rows <= MAX_DENSE_ROWS or (sees_enough and not task.is_classification)
+
+
+def _depth_can_help(task: Task, output: OutputSpec, is_large: bool) -> bool:
+    """It has not helped classification, counts on small tables, or large noise-free ones."""
+    return not (
+        task.is_classification or (task.noise_free if is_large else output.likelihood.is_discrete)
+    )
+
+
+def _max_dense_rows(solver: bool | str, n_rows: int, n_inputs: int) -> int:
+    """Also check that the solver which these rows then get fits in memory."""
+    limit = _MAX_REQUESTED_DENSE if solver is True else MAX_DENSE_ROWS
+    if solver == NEIGHBOURS and n_rows <= limit:
+        limit = 0
+    per_row = 8 * _DENSE_MATRICES * n_rows if n_rows <= limit else _VECCHIA_BYTES_PER_ROW
+    n_bytes = per_row * min(n_rows, sample_size(n_inputs))
+    memory.require([memory.Requirement(n_bytes, "Turn exact_gp off")])
+    return limit
+
+
+def _check_request(solver: bool | str, no_deep: bool, obstacle: str) -> None:
+    """Refuse arguments that demand exact GPs where none can be had."""
+    if solver is False and no_deep:
+        raise ValueError("n_members=0 and exact_gp=False leave no model. Leave one of them out.")
+    if solver is not False and obstacle:
+        cause = "noise=0" if solver == "auto" else f"exact_gp={solver!r}"
+        raise ValueError(f"{'n_members=0' if no_deep else cause} {obstacle}. Leave it out.")
+
+
 def _check_interpolation(n_rows: int, n_sampled: int, wants_deep: bool) -> None:
     """On a long table, only the Vecchia approximation passes through every row."""
     remedy = "or a small noise, under which the mean passes near the rows."
@@ -282,20 +317,21 @@ def _check_interpolation(n_rows: int, n_sampled: int, wants_deep: bool) -> None:
         )
     if wants_deep:
         raise ValueError(
-            f"noise=0 takes at most {FEW_ROWS} rows if you ask for a deep GP, and there are "
+            f"noise=0 takes at most {MAX_DENSE_ROWS} rows if you ask for a deep GP, and there are "
             f"{n_rows}. Give fewer, no arguments of the layers, {remedy}"
         )
 
 
-def _arguments_of_deep_gps(arguments: Arguments, usual: Arguments, task: Task) -> list[str]:
+def _arguments_of_deep_gps(arguments: Arguments, defaults: Arguments, task: Task) -> list[str]:
     """Return the names of those that ask for a deep GP."""
     # A kernel for each layer asks for layers. So does any kernel of a deep GP in a checkpoint.
     is_layered = isinstance(arguments["kernel"], tuple | list) or task.has_deep_checkpoint
-    compared = (*_OF_DEEP_GPS, *["kernel"] * is_layered)
-    names = [k for k in compared if repr(arguments[k]) not in (repr("auto"), repr(usual[k]))]
-    names += ["n_layers"] * (not is_auto(arguments["n_layers"]))
-    names += ["n_members"] * (repr(arguments["n_members"]) not in (repr("auto"), "0"))
-    return names + ["devices"] * (arguments["devices"] is not None)
+    compared = (*_DEEP_ARGUMENTS, "kernel") if is_layered else _DEEP_ARGUMENTS
+    asks = {k: repr(arguments[k]) not in (repr("auto"), repr(defaults[k])) for k in compared}
+    asks["n_layers"] = not is_auto(arguments["n_layers"])
+    asks["n_members"] = repr(arguments["n_members"]) not in (repr("auto"), "0")
+    asks["devices"] = arguments["devices"] is not None
+    return [name for name in asks if asks[name]]
 
 
 def _check_shared(given: Arguments) -> None:
@@ -307,18 +343,24 @@ def _check_shared(given: Arguments) -> None:
 
 
 def _obstacle_to_exact(
-    arguments: Arguments, task: Task, outputs: Sequence[OutputSpec], n_rows: int, learns_warp: bool
+    arguments: Arguments, task: Task, outputs: Sequence[OutputSpec], n_rows: int
 ) -> str:
-    """Return the words of whatever rules exact GPs out, or empty text."""
+    """Return why exact GPs cannot be used, as part of an error message, or else empty text."""
     if len(outputs) > 1:
         return "takes several outputs only without hidden layers"
     if not is_auto(arguments["output_flow"] or "auto"):
         return "takes no output_flow"
     if task.bounded[0] and outputs[0].likelihood.is_discrete:
         return "takes no counts with target_bounds"
-    if task.by_flows or (task.width > 1 and n_rows * task.width > _MOST_DENSE):
-        return f"takes last_layer='gps', and at most {_MOST_DENSE} rows times classes"
-    is_dense = task.shares is not None or _solver(arguments["exact_gp"]) is True
-    if is_dense and n_rows > _MOST_DENSE:
-        return f"takes at most {_MOST_DENSE} rows, not {n_rows}"
-    return "takes no target_warp that is learned, since exact GPs find their own" * learns_warp
+    if task.shares_last_gp or (task.width > 1 and n_rows * task.width > _MAX_REQUESTED_DENSE):
+        return f"takes last_layer='gps', and at most {_MAX_REQUESTED_DENSE} rows times classes"
+    is_dense = task.is_classification or _solver(arguments["exact_gp"]) is True
+    if is_dense and n_rows > _MAX_REQUESTED_DENSE:
+        return f"takes at most {_MAX_REQUESTED_DENSE} rows, not {n_rows}"
+    if _learns_warp(outputs):
+        return "takes no target_warp that is learned, since exact GPs find their own"
+    return ""
+
+
+def _learns_warp(outputs: Sequence[OutputSpec]) -> bool:
+    return any(len(to_vector(output.warp)) for output in outputs)

@@ -1,5 +1,6 @@
 """What "auto" stands for in a deep GP, by the effort, the task and the table's size alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +8,18 @@ import numpy as np
 from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
 
-# Each is tried if the one before has missed the mean.
-NOISES = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
+# Each likelihood is tried if the one before has given a biased mean.
+FALLBACK_LIKELIHOODS = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
 
 PRECISIONS = {"auto": np.float32, "float64": np.float64}
 
-FEW_ROWS = 2048  # Up to here a dense solver is affordable, and a third layer is not worth its time.
-FEW_INPUTS = 4  # Among so few inputs, the rows of a long table lie close together.
+# Up to here a dense solver is affordable, and a third layer is not worth its time.
+MAX_DENSE_ROWS = 2048
+FEW_INPUTS = 4  # With no more inputs, the rows of a long table lie close together.
 MANY_ROWS = 20_000
-_SURROGATE_ROWS = 256  # Under a known noise, a deep GP of so few rows has an exact last layer.
+_MAX_EXACT_LAYER_ROWS = 256  # Up to here, a deep GP with a known noise has an exact last layer.
 _WIDEST = 16
-_ROWS_PER_STEP, _MOST_REQUIRED_STEPS = 8, 16_000
+_ROWS_PER_STEP, _MAX_REQUIRED_STEPS = 8, 16_000
 
 # The protocol of the 2023 paper, section 5.
 PAPER: dict[str, object] = {
@@ -48,8 +50,8 @@ PAPER: dict[str, object] = {
 class Effort(NamedTuple):
     steps: float  # This and the next are multiples of the balanced effort's.
     inducing: float
-    n_members: int  # So many deep GPs are averaged.
-    exact_steps: int  # An exact GP takes at most so many Newton steps.
+    n_members: int  # This is the number of deep GPs that are averaged.
+    exact_steps: int  # This limits an exact GP's Newton steps.
     always_deep: bool = False
 
 
@@ -66,26 +68,35 @@ def effort_named(name: object) -> Effort:
 
 def required_steps(effort: Effort, n_rows: int) -> int:
     """On a long table the bound can look level for thousands of steps, and then rise again."""
-    return round(effort.steps * min(n_rows // _ROWS_PER_STEP, _MOST_REQUIRED_STEPS))
+    return round(effort.steps * min(n_rows // _ROWS_PER_STEP, _MAX_REQUIRED_STEPS))
+
+
+def padded_size(n_rows: int) -> int:
+    """Round up to a multiple of 32, so that tables of similar size share one compilation."""
+    return 32 * math.ceil(n_rows / 32)
 
 
 class Task(NamedTuple):
     """What is to be learned, as far as it bears on the model."""
 
     outputs: tuple[str, ...] = ("0",)
-    shares: Floats | None = None  # If the target is a class, these are the classes' frequencies.
-    by_flows: bool = False  # If so, each class has its own flow of one last GP.
+    class_frequencies: Floats | None = None
+    shares_last_gp: bool = False  # If so, each class has its own flow of one last GP.
     # These are each output's least and greatest known noise. Both are NaN where it is learned.
     noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
     bounded: tuple[bool, ...] = (False,)
     has_deep_checkpoint: bool = False  # If so, one deep GP for all outputs has been begun.
 
     @property
+    def is_classification(self) -> bool:
+        return self.class_frequencies is not None
+
+    @property
     def width(self) -> int:
         """The width of the last layer."""
-        if self.shares is None:
+        if (frequencies := self.class_frequencies) is None:
             return len(self.outputs)
-        return 1 if self.by_flows or len(self.shares) == 2 else len(self.shares)
+        return 1 if self.shares_last_gp or len(frequencies) == 2 else len(frequencies)
 
     @property
     def noise_free(self) -> bool:
@@ -100,10 +111,10 @@ class Task(NamedTuple):
             (self.outputs[index],), noises=(self.noises[index],), bounded=(self.bounded[index],)
         )
 
-    def interpolates(self, n_rows: int) -> bool:
+    def has_exact_last_layer(self, n_rows: int) -> bool:
         """Whether the last layer is exact, unless a flow follows it."""
         few_and_known = (
-            len(self.noises) == 1 and self.noises[0][0] > 0 and n_rows <= _SURROGATE_ROWS
+            len(self.noises) == 1 and self.noises[0][0] > 0 and n_rows <= _MAX_EXACT_LAYER_ROWS
         )
         return self.noise_free or bool(few_and_known)
 
@@ -112,20 +123,21 @@ def task_defaults(
     task: Task, effort: Effort, n_rows: int, n_inputs: int, interpolates: bool
 ) -> dict[str, object]:
     """Return the arguments in which a task departs from `deep_defaults`."""
-    if task.shares is not None:
+    if task.is_classification:
         return {
             "kernel": "matern52",
-            "max_iter": round(effort.steps * (1000 if n_rows <= FEW_ROWS else 3500)),
+            "max_iter": round(effort.steps * (1000 if n_rows <= MAX_DENSE_ROWS else 3500)),
         }
     if interpolates:
         return {
             "width": min(n_inputs, _WIDEST) + 2,  # The spare units can tell regimes apart.
-            "n_inducing": min(n_rows + -n_rows % 32, 96),
+            "n_inducing": min(padded_size(n_rows), 96),
             "flow": None,  # Without noise, a flow would fold rows of like targets together.
             "n_members": effort.n_members + (effort.steps >= 1),
             "max_iter": round(700 * effort.steps),
             "batch_size": 128,
-            "n_predict_samples": 32 if n_rows <= _SURROGATE_ROWS else 8,  # Each keeps a factor.
+            # Each path stores a Cholesky factor.
+            "n_predict_samples": 32 if n_rows <= _MAX_EXACT_LAYER_ROWS else 8,
         }
     return {}
 
@@ -133,7 +145,7 @@ def task_defaults(
 def deep_defaults(
     effort: Effort, n_rows: int, n_inputs: int, n_layers: int | None
 ) -> dict[str, object]:
-    few, many = n_rows <= FEW_ROWS, n_rows > MANY_ROWS
+    few, many = n_rows <= MAX_DENSE_ROWS, n_rows > MANY_ROWS
     n_layers = n_layers or (2 if few else 3)
     # A hidden layer costs its width times the square of its points, so it gets fewer.
     hidden, last = (48, 96) if few else (96, 192) if many else (64, 160)
@@ -149,7 +161,7 @@ def deep_defaults(
         "flow_type": "fixed",
         "output_flow": None,
         "target_warp": None,
-        "likelihood": NOISES[0],
+        "likelihood": FALLBACK_LIKELIHOODS[0],
         "n_members": effort.n_members,
         "init": "shallow",
         "natural_gradients": True,

@@ -9,18 +9,18 @@ from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import Job
-from deepwarp.inference.targets import misses_the_mean
+from deepwarp.inference.targets import is_mean_biased
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.predictive.posterior import Ensemble
 
 _ROWS, _ROWS_FOR_MEAN = 256, 4096
 _NOTHING = 0.01  # A mean that moves by less than this share of the variance explains nothing.
 _MISSED = 0.02  # A noise-free fit may miss a row by this share of the target's spread.
-_FAR = 1.6  # The median row should lie 0.67 standard deviations from the mean, and not so many.
-_RISING = 0.2  # A bound that gains so many nats a row in its last quarter has not converged.
+_FAR = 1.6  # The median row should lie 0.67 standard deviations from the mean, and not this many.
+_RISING = 0.2  # A bound that gains this many nats a row in its last quarter has not converged.
 
 
-def missed_means(job: Job, posterior: Ensemble) -> Mask:
+def has_biased_mean(job: Job, posterior: Ensemble) -> Mask:
     """For each output, whether a likelihood that follows the mode has left the mean biased."""
     plan = job.spec.architecture
     missed = np.array([warp is None for warp in plan.warps])
@@ -29,7 +29,7 @@ def missed_means(job: Job, posterior: Ensemble) -> Mask:
         rows, mean = _checked_means(job.dataset, posterior)
         for output in np.flatnonzero(missed):
             y, has = rows.y[:, output], ~np.isnan(rows.y[:, output])
-            missed[output] = has.any() and misses_the_mean(
+            missed[output] = has.any() and is_mean_biased(
                 y[has], mean[has, output], rows.weights[has]
             )
     return missed
@@ -103,14 +103,14 @@ def warn_of_unused_rows(job: Job) -> None:
     if (used := spec.max_iter * spec.batch_size) < n_rows:
         warn(
             f"max_iter={spec.max_iter} steps of {spec.batch_size} rows took only {used} of "
-            f"the {n_rows} rows. Leave max_iter out, and every row has its turn.",
+            f"the {n_rows} rows. Leave max_iter out, and every row is used.",
             ConvergenceWarning,
         )
 
 
 def _is_trained(job: Job) -> bool:
     """Whether the result rests on the steps of a deep GP: one alone, or asked for on many rows."""
-    configuration, long = job.configuration, job.dataset.n_rows > job.configuration.most_dense
+    configuration, long = job.configuration, job.dataset.n_rows > job.configuration.max_dense_rows
     return not any(part.exact for part in configuration.parts) or (
         long and configuration.depth == "always"
     )

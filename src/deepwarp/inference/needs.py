@@ -1,10 +1,10 @@
-"""Rough estimates of the memory that a fit will need."""
+"""Rough estimates of the memory that a fit will need. The factors are bytes for each entry."""
 
 from deepwarp.inference.deep.spec import DeepSpec
 from deepwarp.runtime.backend import thread_count
 from deepwarp.runtime.memory import Requirement
 
-_COMPILING = 40e6  # Compiling takes so many bytes for each layer.
+_COMPILING = 40e6  # Compiling takes this many bytes for each layer.
 
 
 def of_compiling(n_layers: int) -> Requirement:

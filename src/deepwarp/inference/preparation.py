@@ -32,15 +32,16 @@ from deepwarp.inference.targets import Fences, find_extremes, find_point_masses
 from deepwarp.predictive.fitted import Fitted, features_of
 from deepwarp.predictive.posterior import Ensemble
 
-_OPEN = (None, None)
-_SHAPE = (
+_UNBOUNDED = (None, None)
+_ARCHITECTURE_ARGUMENTS = (
     *("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type", "output_flow"),
-    *("likelihood", "n_members", "exact_gp"),
+    *("likelihood", "n_members", "exact_gp", "input_warp"),
 )
 _INPUT_WARPS = {name: name for name in ("auto", "none", "log", "rank")}
 _FEW_ROWS = 4
-_FARTHEST_DRIFT = 10  # A warm start keeps its scaling until the data have moved so many scales.
-_SPAN, _MOST_STRETCH = 4.0, 8.0  # A classifier's input spans so many units, within this factor.
+_FARTHEST_DRIFT = 10  # A warm start keeps its scaling until the data have moved this far in it.
+# A classifier's inputs are shrunk to a range of _SPAN, by at most this factor.
+_SPAN, _MAX_STRETCH = 4.0, 8.0
 
 
 class WarmStart(NamedTuple):
@@ -58,28 +59,28 @@ class Preparation(NamedTuple):
     layout: InputLayout
     fences: Fences | None  # A target beyond them is taken for a mistake, and left out.
     sample: Observations
-    table: Floats | None  # `Job` says what this and the next field are.
-    start: Ensemble | None = None
+    all_inputs: Floats | None  # `Observations.row_index` points into these scaled inputs.
+    start: Ensemble | None = None  # A warm start goes on from this posterior.
 
-    def admit(self, rows: Observations) -> Observations:
+    def filter_chunk(self, rows: Observations) -> Observations:
         """Check further rows of a long table, and drop those that do not count."""
         _check_support(rows, self.configuration, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         reject_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
-        rows = _mark_point_masses(rows, self.units.piles)
+        rows = _mark_point_masses(rows, self.units.point_masses)
         return _without_gross_outliers(rows, self.fences)
 
     def dataset(self, rest: Iterable[Observations] | None, n_rows: int, *, shared: bool) -> Dataset:
         if rest is not None:
             return Dataset.spooled(self.units, self.sample, rest, n_rows, shared=shared)
         # Of classes, every row is discounted alike, since a rare one may be copied on purpose.
-        evenly = self.configuration.task.shares is not None
+        evenly = self.configuration.task.is_classification
         dataset = Dataset.in_memory(self.units, self.sample, evenly=evenly)
         continuous = [not output.likelihood.is_discrete for output in self.configuration.outputs]
         learns_noise = np.isnan(dataset.known_variance) & continuous
         # Without a guess of their spread, equal targets would show that there is no noise.
         guess = guessed_spread(self.sample.y) * learns_noise
-        return dataset.with_spread(guess / self.units.y.scale) if guess.any() else dataset
+        return dataset.with_pseudo_variance(guess / self.units.y.scale) if guess.any() else dataset
 
 
 def prepare(
@@ -92,7 +93,7 @@ def prepare(
     *,
     splits_targets: bool = True,
 ) -> Preparation:
-    """`n_rows` is that of the whole table, if the `rows` are a sample of it."""
+    """Resolve the configuration and scaling. Given `n_rows`, the `rows` are a sample of them."""
     check_repeats(rows)
     arguments = {**arguments, "kernel": _with_positions(arguments["kernel"], encoding)}
     bounds = check_bounds(arguments.get("target_bounds"), task.outputs)
@@ -104,7 +105,7 @@ def prepare(
             "many. If the weights are only relative, divide them by their mean."
         )
     task = task.with_noise(rows.stds[has_weight])._replace(
-        bounded=tuple(ends != _OPEN for ends in bounds or [_OPEN] * len(task.outputs)),
+        bounded=tuple(ends != _UNBOUNDED for ends in bounds or [_UNBOUNDED] * len(task.outputs)),
     )
     configure_for = partial(
         configure, arguments, n_rows or int(has_weight.sum()), rows.x.shape[1], task
@@ -112,41 +113,41 @@ def prepare(
     configuration, fences = configure_for(), None
     is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
     if is_numbered := is_kept and any(part.exact for part in configuration.parts):
-        rows = rows._replace(number=np.arange(len(rows.y)))
+        rows = rows._replace(row_index=np.arange(len(rows.y)))
     masses = _point_masses(rows.rows(has_weight), configuration, bounds) if splits_targets else None
     rows = _mark_point_masses(rows, masses)
-    if any(is_open := [output.is_automatic for output in configuration.outputs]):
+    if any(is_default := [output.has_default_likelihood for output in configuration.outputs]):
         low, high = Fences.of_distinct(_off_point_masses(rows, masses)[has_weight])
-        fences = Fences(np.where(is_open, low, -np.inf), np.where(is_open, high, np.inf))
+        fences = Fences(np.where(is_default, low, -np.inf), np.where(is_default, high, np.inf))
     sample = _without_gross_outliers(rows, fences)
     targets = _off_point_masses(sample, masses)
     configuration = _with_extremes(targets, configuration) if splits_targets else configuration
     scaling = _input_scaling(encoding, sample.x, task)
     flows, layout = input_layout(arguments["input_warp"], encoding, scaling, sample.x)
-    units, start = (
-        Units(scaling, _target_scaling(targets, configuration), bounds, flows, masses),
-        None,
-    )
+    units = Units(scaling, _target_scaling(targets, configuration), bounds, flows, masses)
     _check_support(rows, configuration, units.y)
     for output, ends in zip(configuration.outputs, bounds or (), strict=False):
         if output.likelihood.is_discrete and any(end is not None and end % 1 for end in ends):
             raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
-    # Exact GPs are fitted afresh, which is as quick.
+    start = None  # Exact GPs are fitted afresh, which is as quick.
     if earlier is not None and earlier.fitted.is_deep:
         before, warm = earlier.fitted, configure_for(earlier=earlier.settings)
         alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
         if alike and _has_kept_its_scale(before.units, units):
             pairs = zip(warm.outputs, configuration.outputs, strict=True)
             configuration = warm.with_outputs([a._replace(extremes=b.extremes) for a, b in pairs])
-            units, start = before.units._replace(bounds=bounds, piles=masses), before.posterior
+            units, start = (
+                before.units._replace(bounds=bounds, point_masses=masses),
+                before.posterior,
+            )
             layout = layout._replace(origin=units.x.apply(0 * layout.origin))
         else:
             warn(
                 "warm_start has started afresh, since the columns, their scale or the model's "
                 "shape have changed."
             )
-    table = units.scaled(rows).x if is_numbered else None
-    return Preparation(configuration, units, layout, fences, sample, table, start)
+    all_inputs = units.scaled(rows).x if is_numbered else None
+    return Preparation(configuration, units, layout, fences, sample, all_inputs, start)
 
 
 def input_layout(
@@ -160,9 +161,12 @@ def input_layout(
         if isinstance(column, Numeric):
             warps[start] = warp
         elif isinstance(column, Categorical) and column.has_number:
-            own, shape = start + np.arange(len(labels)), (len(column.levels), column.n_indicators)
-            number = float(origin[own[-1]]), float(1 / scaling.scale[own[-1]])
-            embeddings.append(LevelEmbedding.of(own, *number, shape))
+            inputs, shape = (
+                start + np.arange(len(labels)),
+                (len(column.levels), column.n_indicators),
+            )
+            number = float(origin[inputs[-1]]), float(1 / scaling.scale[inputs[-1]])
+            embeddings.append(LevelEmbedding.of(inputs, *number, shape))
         start += len(labels)
     if len(logged := np.flatnonzero(warps == "log")):
         flows.append(LogWarp.of(scaling.apply(x), logged, origin))
@@ -196,7 +200,9 @@ def _input_warps(given: object, encoding: Encoding) -> list[str]:
 def _with_positions(kernel: object, encoding: Encoding) -> object:
     """Replace the names of columns in a kernel, or in that of the first layer, by positions."""
     if isinstance(kernel, tuple | list):
-        return type(kernel)([*(_with_positions(own, encoding) for own in kernel[:1]), *kernel[1:]])
+        return type(kernel)(
+            [*(_with_positions(first, encoding) for first in kernel[:1]), *kernel[1:]]
+        )
     if not isinstance(kernel, Kernel):
         return kernel
     starts = np.cumsum([0, *map(len, encoding.labels())])
@@ -209,21 +215,21 @@ def _with_positions(kernel: object, encoding: Encoding) -> object:
 def _point_masses(
     rows: Observations, configuration: Configuration, bounds: tuple[Bounds, ...] | None
 ) -> tuple[Bounds, ...] | None:
-    """Look for them at the ends of each output where the user has given no bound."""
-    masses: list[Bounds] = [_OPEN] * len(configuration.outputs)
+    """Find point masses at those ends of each output that have no bound."""
+    masses: list[Bounds] = [_UNBOUNDED] * len(configuration.outputs)
     for k, part in enumerate(configuration.parts):
-        if part.splits_targets and configuration.outputs[k].is_automatic:
+        if part.splits_targets and configuration.outputs[k].has_default_likelihood:
             pairs = zip(
-                bounds[k] if bounds else _OPEN, find_point_masses(rows.output(k)), strict=True
+                bounds[k] if bounds else _UNBOUNDED, find_point_masses(rows.output(k)), strict=True
             )
             low, high = (mass if bound is None else None for bound, mass in pairs)
             masses[k] = low, high
-    return tuple(masses) if set(masses) != {_OPEN} else None
+    return tuple(masses) if set(masses) != {_UNBOUNDED} else None
 
 
 def _point_mass_sides(rows: Observations, masses: tuple[Bounds, ...] | None) -> Floats:
     """Return -1 or 1 for a target on the lower or the upper point mass, and otherwise 0."""
-    low, high = np.array(masses or [_OPEN], np.float64).T
+    low, high = np.array(masses or [_UNBOUNDED], np.float64).T
     return 1.0 * (rows.y == high) - (rows.y == low)
 
 
@@ -241,7 +247,7 @@ def _off_point_masses(rows: Observations, masses: tuple[Bounds, ...] | None) -> 
 def _with_extremes(targets: Floats, configuration: Configuration) -> Configuration:
     outputs = list(configuration.outputs)
     for k, (part, y) in enumerate(zip(configuration.parts, targets.T, strict=False)):
-        if part.splits_targets and outputs[k].is_automatic:
+        if part.splits_targets and outputs[k].has_default_likelihood:
             outputs[k] = outputs[k]._replace(extremes=find_extremes(y[~np.isnan(y)]))
     return configuration.with_outputs(outputs)
 
@@ -269,10 +275,10 @@ def _check_support(rows: Observations, configuration: Configuration, scaling: Sc
 
 def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     centre, scale = encoding.scaling(x)
-    if task.shares is None:
+    if not task.is_classification:
         return Scaling(centre, scale)
     # In a column that is nearly always the same, the rare other values must not lie far out.
-    return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MOST_STRETCH))
+    return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MAX_STRETCH))
 
 
 def _target_scaling(targets: Floats, configuration: Configuration) -> Scaling:
@@ -287,7 +293,9 @@ def _target_scaling(targets: Floats, configuration: Configuration) -> Scaling:
             column = column[~extremes.include(column)]
         if likelihood.is_heavy_tailed:  # A gross outlier must not squash the other targets.
             column = column[~Fences.of(column, 0.1).exclude(column)]
-        return Scaling.of_target(column, centred=not (positive or likelihood.is_anchored))
+        return Scaling.of_target(
+            column, centred=not (positive or likelihood.needs_uncentred_target)
+        )
 
     each = list(map(of_output, configuration.outputs, targets.T))
     return each[0] if len(each) == 1 else Scaling(*np.transpose(each))
@@ -298,20 +306,20 @@ def _same_model(earlier: WarmStart, configuration: Configuration) -> bool:
     from deepwarp.predictive.gps import GP, InterpolatingGP
 
     firsts = {leaf.output: leaf.gp for leaf in reversed(earlier.fitted.leaves)}
-    now = joined_settings(
+    requested = joined_settings(
         [part.settings(deep=True) for part in configuration.parts], configuration.task.outputs
     )
-    then = {"input_warp": "auto"} | dict(earlier.settings)
-    same_warp = {repr(settings.get("target_warp") or "auto") for settings in (then, now)}
+    previous = {"input_warp": "auto"} | dict(earlier.settings)
+    same_warp = {repr(settings.get("target_warp") or "auto") for settings in (previous, requested)}
     return (
-        all(repr(then.get(name)) == repr(now[name]) for name in (*_SHAPE, "input_warp"))
+        all(repr(previous.get(name)) == repr(requested[name]) for name in _ARCHITECTURE_ARGUMENTS)
         and len(same_warp) == 1
         and len(firsts) == len(configuration.parts)
         and all(
             isinstance(gp, GP)
             and isinstance(gp, InterpolatingGP) == part.deep().interpolates
             and gp.likelihood.learns_noise
-            == all(own.likelihood.learns_noise for own in part.outputs)
+            == all(output.likelihood.learns_noise for output in part.outputs)
             for gp, part in zip(reversed(firsts.values()), configuration.parts, strict=True)
         )
     )

@@ -10,16 +10,16 @@ from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.data.validation import Bounds
 
-# A point mass holds at least so many distinct inputs and this share of them, and so many times as
-# many as any of the next values does.
-_FEWEST, _LEAST_SHARE, TALLER = 4, 0.03, 3
-# The usual targets are the densest third and all that join them. A gap of so many times their range
-# is worth a trial, or half of it before gross values. Left-out rows then decide.
+# A point mass needs this count of distinct inputs, this fraction of them, and this ratio to the
+# counts of the next values.
+_MIN_COUNT, _MIN_FRACTION, MIN_COUNT_RATIO = 4, 0.03, 3
+# The bulk is the densest third of the targets and all that join it. Targets beyond a gap of _GAP
+# times its range are tried as a second expert. Half that gap is enough before gross outliers.
 _DENSEST, _GAP = 1 / 3, 2.0
-GROSS = 20  # A gross outlier lies so many ranges of the other targets beyond them.
-MOST_OUTLIERS = 0.02  # Any larger share of the rows is a part of the distribution.
-_OUTLYING = 6.0  # An error of so many times the others' root mean square is an outlier.
-# A bias matters from this share of that error on, if the skew has so many standard errors.
+GROSS = 20  # A gross outlier lies this many times the other targets' range beyond them.
+MAX_OUTLIER_SHARE = 0.02  # Any larger share of the rows is a part of the distribution.
+_OUTLYING = 6.0  # An error of this many times the others' root mean square is an outlier.
+# A bias counts if it exceeds this share of the RMSE, and the errors' skew exceeds this z-score.
 _IN_ALL_ROWS, _IN_HALF = (0.1, 3.0), (0.25, 4.0)
 WARP_MARGIN = 0.25  # A warp goes on bending for this share of the targets' range beyond them.
 
@@ -50,8 +50,8 @@ class Fences(NamedTuple):
 
     @classmethod
     def of_distinct(cls, y: Floats) -> "Fences":
-        """Count each value once, or all targets off a point mass would be gross."""
-        return cls(*np.apply_along_axis(lambda a: cls.of(np.unique(a), MOST_OUTLIERS), 0, y))
+        """Use distinct values, so that a point mass cannot collapse the range of the quantiles."""
+        return cls(*np.apply_along_axis(lambda a: cls.of(np.unique(a), MAX_OUTLIER_SHARE), 0, y))
 
     def exclude(self, y: Floats) -> Mask:
         return np.asarray(((y < self.low) | (y > self.high)).reshape(len(y), -1).any(axis=1))
@@ -61,22 +61,23 @@ def find_point_masses(rows: Observations) -> Bounds:
     """Look at both ends of one output. Replicates make no point mass, so they count once."""
     y = rows.y[np.unique(group_ids(rows.x, rows.y), return_index=True)[1], 0]
     values, counts = np.unique(y, return_counts=True)
-    if len(values) < _FEWEST:
+    if len(values) < _MIN_COUNT:
         return None, None
 
     def at(end: int, inward: slice) -> float | None:
-        least = max(_FEWEST, _LEAST_SHARE * len(y), TALLER * counts[inward].max())
+        least = max(_MIN_COUNT, _MIN_FRACTION * len(y), MIN_COUNT_RATIO * counts[inward].max())
         return float(values[end]) if counts[end] >= least else None
 
-    return at(0, slice(1, _FEWEST)), at(-1, slice(-_FEWEST, -1))
+    return at(0, slice(1, _MIN_COUNT)), at(-1, slice(-_MIN_COUNT, -1))
 
 
 def find_extremes(y: Floats) -> tuple[Extremes, ...]:
     """Find two or more targets beyond a wide gap at either end, such as runs that diverged."""
     values = np.unique(y)
-    if (count := max(round(_DENSEST * len(values)), _FEWEST + 1)) >= len(values):
+    if (count := max(round(_DENSEST * len(values)), _MIN_COUNT + 1)) >= len(values):
         return ()
     first = int(np.argmin(values[count - 1 :] - values[: 1 - count]))
+    # Look for gross values beyond a narrow gap first, and then for any wide gap.
     for gap, only_gross in (_GAP / 2, True), (_GAP, False):
         low, high = _grow_to_a_gap(values, values[first], values[first + count - 1], gap)
         found = []
@@ -90,7 +91,7 @@ def find_extremes(y: Floats) -> tuple[Extremes, ...]:
     return ()
 
 
-def find_controls(x: Floats, on_mass: Mask) -> tuple[Indicator, ...]:
+def point_mass_indicators(x: Floats, on_mass: Mask) -> tuple[Indicator, ...]:
     """Mark the inputs' values at which every row lies on the point mass, such as a dose of 0.
 
     Such rows do not show that the point mass extends to nearby values.
@@ -98,8 +99,8 @@ def find_controls(x: Floats, on_mass: Mask) -> tuple[Indicator, ...]:
     distinct, columns, values = np.unique(x[on_mass], axis=0), [], []
     for column in np.flatnonzero(is_continuous(x)):
         seen, counts = np.unique(distinct[:, column], return_counts=True)
-        values += list(own := np.setdiff1d(seen[counts >= _FEWEST], x[~on_mass, column]))
-        columns += [column] * len(own)
+        values += list(controls := np.setdiff1d(seen[counts >= _MIN_COUNT], x[~on_mass, column]))
+        columns += [column] * len(controls)
     return (Indicator(np.array(columns), np.array(values)),) if columns else ()
 
 
@@ -109,8 +110,8 @@ def is_continuous(x: Floats) -> Mask:
 
 
 def are_unbiased(y: Floats, means: Floats, weight: Floats) -> Mask:
-    """Judge several models' means. A biased one passes if it surely errs less than the others."""
-    unbiased = np.array([not misses_the_mean(y, mean, weight) for mean in means])
+    """Return which models' means are unbiased, or else have a significantly lower squared error."""
+    unbiased = np.array([not is_mean_biased(y, mean, weight) for mean in means])
     if not unbiased.any():
         return unbiased
     squares = (y - means) ** 2
@@ -118,7 +119,7 @@ def are_unbiased(y: Floats, means: Floats, weight: Floats) -> Mask:
     return unbiased | (gains @ weight > _IN_ALL_ROWS[1] * np.sqrt(gains**2 @ weight))
 
 
-def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
+def is_mean_biased(y: Floats, mean: Floats, weight: Floats) -> bool:
     """Whether the errors are biased in all rows, or where the mean is low or high.
 
     A fit under heavy tails, varying noise or a warp follows the mode, which need not be the mean.
@@ -126,25 +127,26 @@ def misses_the_mean(y: Floats, mean: Floats, weight: Floats) -> bool:
     error, excess = y - mean, np.abs(y - np.median(y))
     if np.mean(excess == 0) > 0.5:  # Beside such a point mass, all others would pass for outliers.
         return bool(abs(weight @ error) > _IN_ALL_ROWS[0] * (weight @ excess) > 0)
-    kept = np.sort(np.abs(error))[: len(y) - int(MOST_OUTLIERS * len(y))]
-    usual = np.abs(error) <= max(_OUTLYING * np.sqrt(np.mean(kept**2)), kept.max())
-    low = mean <= np.mean(mean[usual])
-    for rows, limits in (low | ~low, _IN_ALL_ROWS), (low, _IN_HALF), (~low, _IN_HALF):
-        if (own := usual & rows).any() and _is_biased(error[own], weight[own], *limits):
+    kept = np.sort(np.abs(error))[: len(y) - int(MAX_OUTLIER_SHARE * len(y))]
+    inliers = np.abs(error) <= max(_OUTLYING * np.sqrt(np.mean(kept**2)), kept.max())
+    low = mean <= np.mean(mean[inliers])
+    for rows, limits in (np.ones_like(low), _IN_ALL_ROWS), (low, _IN_HALF), (~low, _IN_HALF):
+        trimmed = inliers & rows
+        if trimmed.any() and _is_biased(error[trimmed], weight[trimmed], *limits):
             # Under a true mean, a long tail cancels most of the bias of the other rows.
-            trimmed, whole = (weight[r] @ error[r] for r in (own, rows))
-            if whole / trimmed > 0.5:
+            remaining = (weight[rows] @ error[rows]) / (weight[trimmed] @ error[trimmed])
+            if remaining > 0.5:
                 return True
     return False
 
 
-def _is_biased(error: Floats, weight: Floats, notable: float, significant: float) -> bool:
+def _is_biased(error: Floats, weight: Floats, min_effect: float, min_z: float) -> bool:
     """Test the bias, and the skew by the mean less the median (Cabilio and Masaro 1996)."""
     bias, square = (np.average(power, weights=weight) for power in (error, error**2))
     gap = bias - np.quantile(error, 0.5, weights=weight, method="inverted_cdf")
     count = max(weight.sum(), len(error))
-    biased = bias**2 > square * max(notable**2, 1 / count)
-    return bool(biased and gap**2 > significant**2 * (np.pi / 2 - 1) * square / count)
+    biased = bias**2 > square * max(min_effect**2, 1 / count)
+    return bool(biased and gap**2 > min_z**2 * (np.pi / 2 - 1) * square / count)
 
 
 def _grow_to_a_gap(values: Floats, low: float, high: float, gap: float) -> tuple[float, float]:

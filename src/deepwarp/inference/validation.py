@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats, Ints, RandomStream
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import LatentMoments, Noise
@@ -14,15 +14,15 @@ from deepwarp.predictive.posterior import SingleGP
 
 _MIN_SCORE = -50.0  # Only an outlier has a lower log density, and it must not decide alone.
 _N_FOLDS = 5
-_TEST_SHARE, _MOST_TESTED = 0.25, 4096  # So many rows of a long table tell its models apart.
+_TEST_SHARE, _MAX_TESTED = 0.25, 4096  # A hold-out of this size tells models apart.
 
 
 class Validation(NamedTuple):
-    """Leave-one-out over the distinct rows. Selection, calibration and stacking all go by it."""
+    """The distinct rows, and their leave-one-out, k-fold and hold-out splits."""
 
     rows: Observations  # Each distinct row stands here once, with the weight of all its copies.
     group: Ints  # Each row of the dataset has become the distinct row of this number.
-    share: Floats  # This share of a distinct row's weight is removed when it is left out.
+    loo_fraction: Floats  # This fraction of a distinct row's weight is removed when it is left out.
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Validation":
@@ -30,17 +30,20 @@ class Validation(NamedTuple):
 
     def test_rows(self) -> Ints:
         """Return the rows of a long table on which its models are compared."""
-        count = min(round(_TEST_SHARE * len(self.share)), _MOST_TESTED)
-        return np.sort(np.random.default_rng(0).permutation(len(self.share))[:count])
+        count = min(round(_TEST_SHARE * len(self.loo_fraction)), _MAX_TESTED)
+        return np.sort(np.random.default_rng(0).permutation(len(self.loo_fraction))[:count])
 
     @property
     def has_too_many_to_test(self) -> bool:
-        return len(self.share) > _MOST_TESTED
+        return len(self.loo_fraction) > _MAX_TESTED
 
     def folds(self, seed: int) -> list[Ints]:
         """Split the rows for a model that has no closed form for leaving one out."""
-        count = min(_N_FOLDS, len(self.share))
-        fold = np.random.default_rng([seed, 6]).permutation(len(self.share)) % count
+        count = min(_N_FOLDS, len(self.loo_fraction))
+        fold = (
+            np.random.default_rng([seed, RandomStream.FOLDS]).permutation(len(self.loo_fraction))
+            % count
+        )
         return [np.flatnonzero(fold == k) for k in range(count)]
 
     def replicates(self) -> Ints | None:

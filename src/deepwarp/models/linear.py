@@ -12,7 +12,7 @@ from deepwarp.models.collapsed.expectations import to_square
 
 _N_FACTORS, _VARIMAX_STEPS = 15, 30
 _MIN_RESIDUAL = 1e-3  # This floor is added to each column's residual sum of squares.
-_VALIDATION_ROWS = 320  # Penalties are compared on so many rows.
+_VALIDATION_ROWS = 320  # Penalties are compared on this many rows.
 _PENALTIES = np.logspace(-4, 2, 13)  # in units of the inputs' mean eigenvalue
 _TINY = 1e-10
 

@@ -11,11 +11,11 @@ from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
 from deepwarp.persistence.errors import require
-from deepwarp.predictive.borrowing import MOST_AUXILIARIES, Borrowing
+from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
-from deepwarp.predictive.posterior import Ensemble, Posterior, SideBySide
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Posterior
+from deepwarp.predictive.warped import WarpedGP
 
 _MAX_RANGE = 1e4  # times the scale of a range prior's tails
 
@@ -24,16 +24,29 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
     units, n_features = fitted.units, check_encoding(fitted.encoding)
     row = np.zeros((1, n_features))
     require(len(fitted.encoding.names) == n_columns, "the columns differ in number")
-    require_shape("the kept rows", (len(fitted.runs), n_columns), fitted.runs)
+    require_shape(
+        "the kept rows", (len(fitted.representative_rows), n_columns), fitted.representative_rows
+    )
     check_scaling(units.x, n_features)
     check_scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
-    require(all(own is None or len(own) == units.n_outputs for own in (units.bounds, units.piles)))
+    require(
+        all(
+            own is None or len(own) == units.n_outputs for own in (units.bounds, units.point_masses)
+        )
+    )
     require(units.bound_array is None or np.all(units.bound_array[0] < units.bound_array[1]))
     _check_posterior(fitted.posterior, row, units.n_outputs)
     require_shape("the warped inputs", row.shape, fitted.scaled(row))
-    tables = [leaf.member.table for leaf in fitted.leaves if leaf.member.table is not None]
+    tables = [
+        leaf.member.loo_moments for leaf in fitted.leaves if leaf.member.loo_moments is not None
+    ]
     require(all(table.shape[:2] == (len(tables[0]), 4) for table in tables))
-    parts = (part for leaf in fitted.leaves for part in leaf.within if isinstance(part, Borrowing))
+    parts = (
+        part
+        for leaf in fitted.leaves
+        for part in leaf.within
+        if isinstance(part, AutoregressiveOutput)
+    )
     require(all(0 <= k < units.n_outputs for part in parts for k in part.outputs))
     for member in fitted.posterior.members:
         require(_n_classes(member.posterior) == n_classes, "the classes differ in number")
@@ -53,7 +66,7 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             for member in posterior.members:
                 require(not isinstance(member.posterior, Ensemble))
                 _check_posterior(member.posterior, row, n_outputs)
-        case SideBySide(outputs):
+        case IndependentOutputs(outputs):
             require(len(outputs) == n_outputs)
             for ensemble in outputs:
                 _check_posterior(ensemble, row, 1)
@@ -66,8 +79,8 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             _check_gate(gate, row)
             _check_posterior(usual, row, 1)
             _check_posterior(extreme, row, 1)
-        case Borrowing(own, auxiliaries, outputs, scaling):
-            require(n_outputs == 1 and 0 < len(auxiliaries) == len(outputs) <= MOST_AUXILIARIES)
+        case AutoregressiveOutput(own, auxiliaries, outputs, scaling):
+            require(n_outputs == 1 and 0 < len(auxiliaries) == len(outputs) <= MAX_AUXILIARIES)
             check_scaling(scaling, len(outputs))
             for other in auxiliaries:
                 _check_posterior(other, row, 1)
@@ -75,9 +88,9 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
         case OneVsRest(gates):
             for gate in gates:
                 _check_gate(gate, row)
-        case TransformedGP():
+        case WarpedGP():
             require(n_outputs == 1)
-            _check_transformed(posterior, row)
+            _check_warped(posterior, row)
         case _:
             from deepwarp.persistence.tracing import check_deep
 
@@ -85,17 +98,17 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
 
 
 def _check_gate(gate: Ensemble, row: Floats) -> None:
-    require(all(isinstance(member.posterior, TransformedGP) for member in gate.members))
+    require(all(isinstance(member.posterior, WarpedGP) for member in gate.members))
     _check_posterior(gate, row, 1)
 
 
-def _check_transformed(gp: TransformedGP, row: Floats) -> None:
+def _check_warped(gp: WarpedGP, row: Floats) -> None:
     """The GP must also give a finite prediction when it is cut down to its first training row."""
     model, (*_, scales, weights, _) = gp.model, gp.model.calibration
     check_training_rows(model.x, model.y, model.noise, row.shape[1])
     require_shape("the scales", (n_rows(weights),), scales, weights)
     require(len(model.theta_root) == len(to_vector(model.covariance)))
-    require(gp.noise >= 0, "a variance is below 0")
+    require(gp.noise_variance >= 0, "a variance is below 0")
     require_positive("a scale", scales, gp.target.scale)
     require((weights > 0).all() and abs(weights.sum() - 1) < 1e-6)
     require(model.vecchia is None or model.vecchia.n_neighbours > 1, "it has too few neighbours")

@@ -119,7 +119,7 @@ def _check_sparse_gp(model: DeepGP, draws: Draws, row: Floats, n_outputs: int) -
 def check_likelihood(likelihood: Likelihood, last: LayerOutput, n_outputs: int) -> None:
     ones = np.ones((1, 1, n_outputs))
     observed = Observed._make([ones, None, ones, None])
-    log = jax.eval_shape(type(likelihood).expectation, likelihood, observed, last)
+    log = jax.eval_shape(type(likelihood).variational_expectations, likelihood, observed, last)
     require(log.shape[-1] == n_outputs, "the likelihood is of other outputs")
     require(last.mean.shape[-1] == n_outputs or likelihood.is_discrete)
 

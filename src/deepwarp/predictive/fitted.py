@@ -18,21 +18,23 @@ from deepwarp.data.columns.kinds import Categorical, Datetime, Numeric
 from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
-from deepwarp.predictive.members import Leaf, leaves, left_out
+from deepwarp.predictive.members import Leaf, leaves, loo_posterior
 from deepwarp.predictive.posterior import Ensemble, Predictor
-from deepwarp.predictive.remoteness import are_remote
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.remoteness import are_out_of_distribution
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import in_threads
 
 if TYPE_CHECKING:
     from deepwarp.predictive.gps import InterpolatingGP, SparseGP
 
-_FAR = 1e9  # Inputs are clipped at so many standard deviations, so that their squares stay finite.
-_PIECE = 1024  # A classifier gives so many rows to a thread.
-_MANY = 4096  # For more rows, a deep GP is compiled to predict.
+_FAR = (
+    1e9  # Inputs are clipped at this many standard deviations, so that their squares stay finite.
+)
+_BATCH_ROWS = 1024  # A classifier gives each thread this many rows at a time.
+_MAX_UNCOMPILED_ROWS = 4096  # For more rows, compiling a deep GP's prediction pays.
 _STEP = 1e-3  # A slope's step is this share of an input's spread, or of its size if that is less.
 
 
@@ -44,9 +46,9 @@ class Fitted(NamedTuple):
     encoding: Encoding
     units: Units
     posterior: Ensemble
-    runs: Matrix  # These are some training rows, as the encoding reads them.
+    representative_rows: Matrix  # These are training rows, as the encoding reads them.
     fingerprints: Indices  # These are hashes of the training rows.
-    unnamed_width: int | None = None  # A training file without a header had so many columns.
+    unnamed_width: int | None = None  # This counts the columns of a file without a header.
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -72,7 +74,7 @@ class Fitted(NamedTuple):
             others = [
                 Feature(f"predicted {output_names[k]}", -1, unit * self.units.y.scale[k])
                 for part in leaf.within
-                if isinstance(part, Borrowing)
+                if isinstance(part, AutoregressiveOutput)
                 for k, unit in zip(part.outputs, part.scaling.scale, strict=True)
             ]
             row = {} if leaf.output is None else {"output": output_names[leaf.output]}
@@ -85,7 +87,7 @@ class Fitted(NamedTuple):
             if apart := self.modelled_apart(leaf):
                 row["modelled_apart"] = " or ".join(apart)
             rows.append(
-                row | {"left_out_score": leaf.member.left_out, "weight": leaf.member.weight}
+                row | {"left_out_score": leaf.member.loo_score, "weight": leaf.member.weight}
             )
         table = pd.DataFrame(rows).astype({"left_out_score": float})
         return table.fillna({"modelled_apart": ""})
@@ -95,7 +97,7 @@ class Fitted(NamedTuple):
         texts = []
         for part in leaf.within:
             if isinstance(part, Hurdle):
-                ends = (self.units.piles or self.units.bounds or ())[leaf.output or 0]
+                ends = (self.units.point_masses or self.units.bounds or ())[leaf.output or 0]
                 texts.append(f"exactly {ends[part.side > 0]:g}")
             elif isinstance(part, MixtureOfExperts):
                 threshold = self.units.output(leaf.output or 0).y.undo(np.array(part.threshold))
@@ -105,22 +107,19 @@ class Fitted(NamedTuple):
     def scaled(self, x: Floats) -> Floats:
         return warp_inputs(self.units.flows, np.clip(self.units.x.apply(x), -_FAR, _FAR))
 
-    def left_out(self) -> PredictiveDistribution:
+    def loo_distribution(self) -> PredictiveDistribution:
         """Return the distribution of each training row, predicted without it."""
-        predictor, table = (
-            left_out(self.posterior).predictor(noise=True),
-            self.leaves[0].member.table,
-        )
-        assert table is not None
-        numbers = np.arange(len(table), dtype=float)[:, None]
-        return self._in_units(predictor, numbers)
+        predictor = loo_posterior(self.posterior).predictor(noise=True)
+        moments = self.leaves[0].member.loo_moments
+        assert moments is not None
+        return self._in_units(predictor, np.arange(len(moments), dtype=float)[:, None])
 
     def distribution(
         self, rows: EncodedRows | Spool, *, noise: bool = True
     ) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
         packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
-        many = len(rows) > _MANY if isinstance(rows, Spool) else _are_many(rows)
+        many = len(rows) > _MAX_UNCOMPILED_ROWS if isinstance(rows, Spool) else _are_many(rows)
         predictor = partial(
             self._over_imputations, self.posterior.predictor(noise=noise, many=many)
         )
@@ -131,10 +130,12 @@ class Fitted(NamedTuple):
         classifier = self._classifier(many=_are_many(rows))
 
         def piece(start: int) -> Floats:
-            stacked, fills, _ = self.encoding.imputations(rows.take(slice(start, start + _PIECE)))
+            stacked, fills, _ = self.encoding.imputations(
+                rows.take(slice(start, start + _BATCH_ROWS))
+            )
             return classifier(stacked)[fills].mean(axis=1)
 
-        whole = np.concatenate(list(in_threads(piece, range(0, len(rows.values), _PIECE))))
+        whole = np.concatenate(list(in_threads(piece, range(0, len(rows.values), _BATCH_ROWS))))
         if np.isnan(whole).any():
             raise FloatingPointError(
                 "The prediction overflowed. Check that the inputs are in the units of training."
@@ -146,7 +147,7 @@ class Fitted(NamedTuple):
         if of_classes:
             classifier = self._classifier(many=True)
             return lambda x: np.vstack(
-                [*in_threads(classifier, np.array_split(x, 1 + len(x) // _PIECE))]
+                [*in_threads(classifier, np.array_split(x, 1 + len(x) // _BATCH_ROWS))]
             )
         predictor = self.posterior.predictor(noise=True, many=True)
         return lambda x: self._in_units(predictor, self.scaled(x)).mean().reshape(len(x), -1)
@@ -159,8 +160,10 @@ class Fitted(NamedTuple):
         for j, column in enumerate(encoding.columns):
             if isinstance(column, Numeric | Datetime):
                 size = _STEP * self.units.x.scale[starts[j]]
-                near = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)  # This suits a log.
-                size = np.minimum(size, _STEP + 0 * near if isinstance(column, Datetime) else near)
+                # A date steps by _STEP days at most, and a number by that share of its value.
+                relative = np.fmax(_STEP * np.abs(values[:, j]), 1e-4 * size)
+                is_date = isinstance(column, Datetime)
+                size = np.minimum(size, np.full(len(values), _STEP) if is_date else relative)
                 step = np.outer(size, np.arange(len(encoding.names)) == j)
                 up, down = (
                     self.distribution(EncodedRows(values + s, unseen)).mean() for s in (step, -step)
@@ -179,7 +182,7 @@ class Fitted(NamedTuple):
         sample = np.where(encoding.gaps.known, encoding.gaps.donors, np.nan)
         x, sample = encoding.transform(rows.values[plain]), encoding.gaps.transform(sample)
         x, sample = self.scaled(x)[:, quantities], self.scaled(sample)[:, quantities]
-        remote = are_remote(x, sample, self._kept_inputs()[:, quantities])
+        remote = are_out_of_distribution(x, sample, self._kept_inputs()[:, quantities])
         flags[np.flatnonzero(plain)[remote]] = "far from the training rows"
         return flags
 
@@ -190,6 +193,7 @@ class Fitted(NamedTuple):
 
     def was_fitted_to(self, values: Floats) -> Mask:
         """Whether each row's inputs are among those that its exact GPs keep."""
+        # Adding 0.0 turns -0.0 into 0.0, whose bytes differ.
         ours = {row.tobytes() for row in self._kept_inputs() + 0.0}
         asked = self.scaled(self.encoding.transform(values)) + 0.0
         return np.array([row.tobytes() in ours for row in asked], bool)
@@ -203,18 +207,20 @@ class Fitted(NamedTuple):
             )
             # The outermost gate has seen every row.
             gp = next((gate.members[0].posterior for gate in gates), leaf.gp)
-            if isinstance(gp, TransformedGP):
+            if isinstance(gp, WarpedGP):
                 by_output.setdefault(leaf.output, gp.model.x[:, :width])
         return np.vstack([np.zeros((0, width)), *by_output.values()])
 
     def _in_units(self, predictor: Predictor, x: Floats | Spool) -> PredictiveDistribution:
         units = self.units
-        return PredictiveDistribution(predictor, x, units.y, units.bound_array, units.point_masses)
+        return PredictiveDistribution(
+            predictor, x, units.y, units.bound_array, units.point_mass_array
+        )
 
     def _classifier(self, *, many: bool) -> Callable[[Floats], Floats]:
         members = (cast(_Classifying, member.posterior) for member in self.posterior.members)
         each, weights = [member.classifier(many=many) for member in members], self.posterior.weights
-        return lambda x: np.average([own(self.scaled(x)) for own in each], 0, weights)
+        return lambda x: np.average([member(self.scaled(x)) for member in each], 0, weights)
 
     def _over_imputations(self, predictor: Predictor, packed: Floats) -> Marginals:
         values, unseen = np.split(packed, 2, axis=1)
@@ -244,4 +250,6 @@ def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
 
 def _are_many(rows: EncodedRows) -> bool:
     """A row with a missing value is predicted once for each imputation."""
-    return bool(np.where(np.isnan(rows.values).any(axis=1), N_IMPUTATIONS, 1).sum() > _MANY)
+    return bool(
+        np.where(np.isnan(rows.values).any(axis=1), N_IMPUTATIONS, 1).sum() > _MAX_UNCOMPILED_ROWS
+    )

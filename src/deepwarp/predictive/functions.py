@@ -15,7 +15,7 @@ from deepwarp.runtime import limits
 
 @final
 class Drawn:
-    """So many functions, for rows as the encoding reads them."""
+    """Drawn functions, for rows as the encoding reads them."""
 
     def __init__(self, fitted: Fitted, count: int, rng: np.random.Generator) -> None:
         self._fitted, self._functions = fitted, fitted.posterior.functions(count, rng)
@@ -33,7 +33,9 @@ class Drawn:
         def drawn(function: Function, own: Ints) -> Floats:
             # Functions share their work when they are asked for the same rows.
             values = function(x, noise)[own] if len(x) < 4 * len(own) else function(x[own], noise)
-            return unscaled(values.reshape(shape), units.y, units.bound_array, units.point_masses)
+            return unscaled(
+                values.reshape(shape), units.y, units.bound_array, units.point_mass_array
+            )
 
         each = [*map(drawn, self._functions, (fills[:, t % fills.shape[1]] for t in self._turns))]
         if not np.isfinite(values := np.stack(each, axis=-1)).all():
@@ -65,7 +67,7 @@ class Functions:
 
 
 def as_function_count(value: object, name: str, fitted: Fitted, n_rows: int) -> int:
-    """Of functions that are to be called with so many rows at a time."""
+    """Check a count of functions that are to be called with `n_rows` at a time."""
     return limits.as_draws(value, name, n_rows * np.size(fitted.units.y.scale), limits.FUNCTIONS)
 
 

@@ -24,7 +24,7 @@ from deepwarp.runtime import memory
 from deepwarp.runtime.backend import on_numpy
 from deepwarp.runtime.compiling import compiled, in_pieces, numerics
 
-_PATH_PIECE = 256  # A drawn function is evaluated at so many rows at a time.
+_PATH_PIECE = 256  # A drawn function is evaluated at this many rows at a time.
 
 
 class GP(eqx.Module):

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
 from deepwarp.predictive.posterior import (
     Ensemble,
+    IndependentOutputs,
     Latent,
     Member,
     Posterior,
     Predictor,
     Sampler,
-    SideBySide,
     SingleGP,
 )
 
@@ -22,7 +22,7 @@ from deepwarp.predictive.posterior import (
 class Leaf(NamedTuple):
     member: Member
     output: int | None = None  # This is the output or the class, if the GP serves only one.
-    within: tuple[Hurdle | MixtureOfExperts | Borrowing, ...] = ()
+    within: tuple[Hurdle | MixtureOfExperts | AutoregressiveOutput, ...] = ()
 
     @property
     def gp(self) -> SingleGP:
@@ -37,11 +37,13 @@ def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
     """Yield the GPs of the usual targets, and no gate, expert of extremes or auxiliary output."""
     for member in ensemble.members:
         match member.posterior:
-            case (Hurdle(rest=part) | MixtureOfExperts(usual=part) | Borrowing(own=part)) as whole:
+            case (
+                Hurdle(rest=part) | MixtureOfExperts(usual=part) | AutoregressiveOutput(own=part)
+            ) as whole:
                 yield from (a._replace(within=(whole, *a.within)) for a in leaves(part, output))
             case OneVsRest((only,)):
                 yield from leaves(only)
-            case SideBySide(each) | OneVsRest(each):
+            case IndependentOutputs(each) | OneVsRest(each):
                 for index, inner in enumerate(each):
                     yield from leaves(inner, index)
             case _:
@@ -49,40 +51,40 @@ def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
 
 
 def has_left_out(ensemble: Ensemble) -> bool:
-    return all(leaf.member.table is not None for leaf in leaves(ensemble))
+    return all(leaf.member.loo_moments is not None for leaf in leaves(ensemble))
 
 
-def left_out(ensemble: Ensemble) -> Ensemble:
+def loo_posterior(ensemble: Ensemble) -> Ensemble:
     """Return a posterior that predicts each training row without it, given the row's number."""
-    return Ensemble(tuple(m._replace(posterior=_left_out(m)) for m in ensemble.members))
+    return Ensemble(tuple(m._replace(posterior=_loo_member(m)) for m in ensemble.members))
 
 
-def _left_out(member: Member) -> Posterior:
+def _loo_member(member: Member) -> Posterior:
     match member.posterior:
         case Hurdle(gate, rest) as hurdle:
-            return hurdle._replace(gate=left_out(gate), rest=left_out(rest))
+            return hurdle._replace(gate=loo_posterior(gate), rest=loo_posterior(rest))
         case MixtureOfExperts(gate, usual, extreme, threshold, side):
             return MixtureOfExperts(
-                left_out(gate), left_out(usual), left_out(extreme), threshold, side
+                loo_posterior(gate), loo_posterior(usual), loo_posterior(extreme), threshold, side
             )
-        case Borrowing(own):
-            return left_out(own)
-        case SideBySide(outputs):
-            return SideBySide(tuple(map(left_out, outputs)))
-    if member.table is None:
+        case AutoregressiveOutput(own):
+            return loo_posterior(own)
+        case IndependentOutputs(outputs):
+            return IndependentOutputs(tuple(map(loo_posterior, outputs)))
+    if member.loo_moments is None:
         raise ValueError(
             "loo_dist needs a default model of at most 2,048 rows, or one with n_members=0 that "
             "keeps all its rows. Fit such a one, or use sklearn's cross_val_predict."
         )
-    return _LeftOutGP(member.gp, member.table)
+    return _LeftOutGP(member.gp, member.loo_moments)
 
 
 class _LeftOutGP(NamedTuple):
     gp: SingleGP
-    table: Floats
+    loo_moments: Floats
 
     def latent(self) -> Latent:
-        return lambda numbers: LatentMoments.from_array(self.table[numbers[:, 0].astype(int)])
+        return lambda numbers: LatentMoments.from_array(self.loo_moments[numbers[:, 0].astype(int)])
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         return lambda numbers: self.gp.observe(self.latent()(numbers), noise=noise)

@@ -35,7 +35,7 @@ class SingleGP(Posterior, Protocol):
 
     @property
     def is_deep(self) -> bool:
-        """Whether it was trained on the bound of the 2023 paper, whatever its number of layers."""
+        """Whether it was trained on the ELBO, whatever its number of layers."""
 
     @property
     def is_noise_free(self) -> bool: ...
@@ -55,8 +55,10 @@ class SingleGP(Posterior, Protocol):
 class Member(NamedTuple):
     posterior: Posterior
     weight: float
-    left_out: float | None = None  # This is its mean log density of a left-out row.
-    table: Matrices | None = None  # These are its `LatentMoments` at each row that is left out.
+    loo_score: float | None = None  # This is its mean log density of a left-out row.
+    loo_moments: Matrices | None = (
+        None  # These are its `LatentMoments` at each row that is left out.
+    )
 
     @property
     def gp(self) -> SingleGP:
@@ -93,7 +95,7 @@ class Ensemble(NamedTuple):
         return [samplers[m](rng) for m in chosen]
 
 
-class SideBySide(NamedTuple):
+class IndependentOutputs(NamedTuple):
     """Outputs that were each fitted alone."""
 
     outputs: tuple[Ensemble, ...]

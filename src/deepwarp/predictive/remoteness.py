@@ -7,11 +7,11 @@ from deepwarp.arrays import Floats, Mask
 
 # A row is far at this multiple of the distance within which nine in ten of a sample's rows have two
 # others. So it takes a real hole, and not the chance gaps of a random design.
-_TIMES, _QUANTILE, _NEIGHBOUR = 2.0, 0.9, 2
+_DISTANCE_FACTOR, _QUANTILE, _NEIGHBOUR = 2.0, 0.9, 2
 _CELLS = 2**22  # distances at a time
 
 
-def are_remote(x: Floats, sample: Floats, others: Floats) -> Mask:
+def are_out_of_distribution(x: Floats, sample: Floats, others: Floats) -> Mask:
     """`sample` holds random training rows, and `others` any more. All have unit variance.
 
     The distance is Mahalanobis's, so a row that breaks a correlation of the inputs is far too.
@@ -29,7 +29,7 @@ def are_remote(x: Floats, sample: Floats, others: Floats) -> Mask:
 
     x, sample = whitened(x), whitened(sample)
     spacing = np.sort(cdist(sample, sample), axis=1)[:, _NEIGHBOUR]
-    limit = _TIMES * np.quantile(spacing, _QUANTILE)
+    limit = _DISTANCE_FACTOR * np.quantile(spacing, _QUANTILE)
     remote = _nearest(x, sample) > limit
     if remote.any():
         remote[remote] = _nearest(x[remote], whitened(others)) > limit

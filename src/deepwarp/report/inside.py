@@ -14,7 +14,7 @@ from deepwarp.core.layer_output import LayerOutput
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of, output_names
 from deepwarp.models.dsvi.model import DeepGP
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.members import Leaf
 from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
@@ -153,7 +153,7 @@ def _describe_warps(leaf: Leaf) -> str:
 def _band(leaf: Leaf, x: Floats) -> tuple[Floats, Floats, Floats]:
     """The function's mean, and its 95% interval."""
     for part in leaf.within:
-        x = part.mean_inputs()(x) if isinstance(part, Borrowing) else x
+        x = part.mean_inputs()(x) if isinstance(part, AutoregressiveOutput) else x
     marginals = leaf.gp.predictor(noise=False)(x)
     lower, upper = (marginals.ppf(np.full(len(x), level)) for level in (0.025, 0.975))
     return marginals.moments()[0], lower, upper

@@ -19,7 +19,7 @@ from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Datetime
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of, target_names
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.report.style import BLUE, INK, label, panels, shorten
 
 _WIDE = (6.4, 3.8)
@@ -123,7 +123,7 @@ def exact_warps(model: DeepGPEstimator) -> list[Increasing | None]:
     if (fitted := fitted_of(model)).is_deep or hasattr(model, "classes_"):
         return []
     gps = (leaf.gp for leaf in fitted.leaves if not leaf.output)
-    return list(dict.fromkeys(gp.target.warp for gp in gps if isinstance(gp, TransformedGP)))
+    return list(dict.fromkeys(gp.target.warp for gp in gps if isinstance(gp, WarpedGP)))
 
 
 def draw_warps(

@@ -25,7 +25,7 @@ Rows = TypeVar("Rows")
 Program = Callable[..., Result]  # A compiled program takes NumPy's arrays as well as JAX's.
 _Options = tuple[tuple[str, str | int], ...]
 
-_FRUGAL = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")  # better cache use
+_LOW_MEMORY = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")  # better cache use
 _UNSPLIT = ("xla_disable_hlo_passes", "cpu-parallel-task-assigner")  # Our loops are too short.
 # XLA's older code generator compiles in a third less time, for a step that is about a tenth slower.
 _QUICK = ("xla_cpu_use_fusion_emitters", False)
@@ -33,22 +33,22 @@ _WIDE = ("xla_cpu_prefer_vector_width", 512)
 _LIGHT = ("xla_backend_optimization_level", 1)  # It compiles a fifth faster, and runs as fast.
 _IN_FLIGHT = 4  # pieces that are launched before the first is waited for
 # JAX never drops a program, and XLA aborts once they fill the 65,530 mappings that Linux allows.
-_MOST_PROGRAMS = 150
+_MAX_PROGRAMS = 150
 _OUT_OF_MEMORY = ("resource_exhausted", "out of memory")  # in XLA's and CUDA's words
 _programs: list[str] = []
 
 
 def compiled(function: Program[Result], *static: int) -> Program[Result]:
     """`jax.jit(function)` under our options. Call it outside any other transformation."""
-    return _jit(function, static, (_FRUGAL, _UNSPLIT, _QUICK))
+    return _jit(function, static, (_LOW_MEMORY, _UNSPLIT, _QUICK))
 
 
 def compiled_steps(
-    function: Program[Result], *static: int, long_run: bool, frugal: bool
+    function: Program[Result], *static: int, long_run: bool, low_memory: bool
 ) -> Program[Result]:
-    """Compile training steps. Unless `frugal` with memory, a second core shares the work."""
+    """Compile training steps. Unless `low_memory`, a second core shares the work."""
     quick = () if long_run else (_QUICK, _LIGHT)
-    return _jit(function, static, (_UNSPLIT, *quick, *[_FRUGAL] * frugal))
+    return _jit(function, static, (_UNSPLIT, *quick, *[_LOW_MEMORY] * low_memory))
 
 
 def compiled_wide(function: Program[Result], *static: int) -> Program[Result]:
@@ -58,7 +58,7 @@ def compiled_wide(function: Program[Result], *static: int) -> Program[Result]:
 
 def compiled_tiles(function: Program[Result], *static: int) -> Program[Result]:
     """Compile a function with long loops that is called on several cores at a time."""
-    return _jit(function, static, (_FRUGAL, _UNSPLIT, _WIDE))
+    return _jit(function, static, (_LOW_MEMORY, _UNSPLIT, _WIDE))
 
 
 def is_worth_compiling(model: object, *, many: bool) -> bool:
@@ -72,7 +72,7 @@ def runnable(function: Program[Result], model: object, *, many: bool = False) ->
 
 
 def _jit(function: Program[Result], static: tuple[int, ...], wanted: _Options) -> Program[Result]:
-    if len(_programs) > _MOST_PROGRAMS:
+    if len(_programs) > _MAX_PROGRAMS:
         _programs.clear()
         _kept.cache_clear()  # Programs in use live on, since their callers hold them.
         gc.collect()

@@ -126,7 +126,7 @@ def ascend(
 
 
 def ascend_sharded(
-    mesh: Mesh, objective: Objective, packing: Packing, state: State, shares: PyTree, *rest: PyTree
+    mesh: Mesh, objective: Objective, packing: Packing, state: State, shards: PyTree, *rest: PyTree
 ) -> tuple[State, Array, Array]:
     """`ascend` with a shard of each batch on each device. All step along the mean gradient."""
 
@@ -139,4 +139,4 @@ def ascend_sharded(
     run = jax.shard_map(
         on_device, mesh=mesh, in_specs=(every, split, every), out_specs=every, check_vma=False
     )
-    return run(state, shares, rest)
+    return run(state, shards, rest)

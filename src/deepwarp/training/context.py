@@ -39,7 +39,7 @@ class RunContext(NamedTuple):
     mesh: AnyMesh = None
     store: CheckpointStore | None = None
     stage: str = ""  # the name under which the state is stored
-    frugal: bool = False  # whether to save the 0.5 GB that compiling faster code takes
+    low_memory: bool = False  # whether to save the 0.5 GB that compiling faster code takes
 
     def substage(self, name: str) -> "RunContext":
         return self._replace(stage=f"{self.stage}.{name}".lstrip("."))

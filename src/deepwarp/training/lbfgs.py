@@ -103,9 +103,8 @@ def _round(
                     "The bound is not finite at the starting values. Check any starting values "
                     "that you gave the kernels: they are in scaled units, near 1."
                 )
-            return -values[-1] + 1e3 + abs(values[-1]), np.zeros_like(
-                u
-            )  # The line search backs off.
+            # A far worse value makes the line search back off.
+            return -values[-1] + 1e3 + abs(values[-1]), np.zeros_like(u)
         if not values:
             values.append(value)
         if value > highest:

@@ -27,23 +27,23 @@ class StochasticProblem(Protocol[Model]):
     """What the loop needs to know of a model and its data."""
 
     objective: Objective  # the objective per row; its identity keys the compilation
-    run_length: int  # steps to a compiled call; it divides 50
+    steps_per_call: int  # steps to a compiled call; it divides 50
 
     def batches(self, start: int) -> PyTree:
-        """The stacked batches of `run_length` steps from `start`."""
+        """The stacked batches of `steps_per_call` steps from `start`."""
 
-    def review(self, model: Model) -> Model:
+    def adjust_precision(self, model: Model) -> Model:
         """Return `model`, or the same parameters in a form that now suits them better."""
 
-    def harden(self, model: Model) -> Model:
+    def increase_jitter(self, model: Model) -> Model:
         """Return the same parameters in a numerically safer form, after a failure."""
 
 
 class ShardedProblem(StochasticProblem[Model], Protocol[Model]):
     """A problem that can train on several devices."""
 
-    def shares(self, start: int, count: int) -> PyTree:
-        """`batches` split by rows, along a new first axis. The objective is the shares' mean."""
+    def sharded_batches(self, start: int, count: int) -> PyTree:
+        """`batches` split by rows, along a new first axis. The objective is the shards' mean."""
 
 
 class TrainingResult(NamedTuple, Generic[Model]):
@@ -65,12 +65,14 @@ class AdamTrainer(Generic[Model]):
         context: RunContext | None = None,
     ) -> None:
         context = context or RunContext()
-        mesh, long_run = context.mesh, max_steps >= _LONG_RUN and not context.frugal
+        mesh, long_run = context.mesh, max_steps >= _LONG_RUN and not context.low_memory
         self._problem, self._natural, self._mesh = problem, natural, mesh
         if mesh is None:
-            self._ascend = compiled_steps(ascend, 0, 1, long_run=long_run, frugal=context.frugal)
+            self._ascend = compiled_steps(
+                ascend, 0, 1, long_run=long_run, low_memory=context.low_memory
+            )
         else:
-            sharded = compiled_steps(ascend_sharded, 0, 1, 2, long_run=long_run, frugal=True)
+            sharded = compiled_steps(ascend_sharded, 0, 1, 2, long_run=long_run, low_memory=True)
             self._ascend = partial(sharded, mesh)
         self._packing = Packing.of(model, natural)
         self._state = place_on_mesh(State.start(self._packing.pack(model)), mesh)
@@ -91,7 +93,7 @@ class AdamTrainer(Generic[Model]):
         if mesh is None:
             batches = problem.batches(start)
         else:
-            shards = cast(ShardedProblem[Model], problem).shares(start, mesh.size)
+            shards = cast(ShardedProblem[Model], problem).sharded_batches(start, mesh.size)
             batches = place_on_mesh(shards, mesh, ROWS)
         natural = (0.0, 0) if self._natural is None else self._natural[1:]
         with explain_connection_errors(mesh):
@@ -103,8 +105,8 @@ class AdamTrainer(Generic[Model]):
         self._state = state
         return np.asarray(values)[:count].tolist()
 
-    def review(self) -> None:
-        model = self._problem.review(self.model)
+    def adjust_precision(self) -> None:
+        model = self._problem.adjust_precision(self.model)
         if Packing.of(model, self._natural) != self._packing:
             self.resume(self.progress() | {"model": model})
 
@@ -116,9 +118,9 @@ def train(
     context: RunContext | None = None,
     natural: NaturalGradient | None = None,
 ) -> TrainingResult[Model]:
-    """Maximise the objective. After a failure, go back, harden the model and slow down."""
+    """Maximise the objective. After a failure, go back, increase the jitter and slow down."""
     context = context or RunContext()
-    checkpointer, length, longest = Checkpointer(context), problem.run_length, schedule.end
+    checkpointer, length, longest = Checkpointer(context), problem.steps_per_call, schedule.end
     trainer = AdamTrainer(problem, model, longest, natural, context)
     curve: list[float] = []
     good, good_step, failures = model, 0, 0
@@ -149,7 +151,7 @@ def train(
                 if failures > _RETRIES:
                     raise FloatingPointError(_failure(step))
                 # The very last step of the run before may be the one that went wrong.
-                good = problem.harden(good)
+                good = problem.increase_jitter(good)
                 trainer = AdamTrainer(problem, good, longest, natural, context)
                 del curve[good_step:]
             elif finished:
@@ -160,7 +162,7 @@ def train(
                 good, good_step = model, step
                 curve += values
                 schedule.observe(curve)
-                trainer.review()
+                trainer.adjust_precision()
                 bar.total = schedule.end
                 bar.set_postfix_str(f"scaled ELBO a row {np.mean(values):.3f}", refresh=False)
                 bar.update(len(curve) - bar.n)

@@ -15,13 +15,13 @@ _DECAY_SHARE = 1 / 3  # the share of all steps that are taken at a falling rate
 class Schedule:
     """A steady rate until the objective levels off, then a cosine down to zero.
 
-    Early stopping leaves at least `fewest` steps.
+    Early stopping leaves at least `min_iter` steps.
     """
 
     def __init__(
-        self, max_steps: int, rate: float, *, anneal: bool, early_stopping: bool, fewest: int = 0
+        self, max_steps: int, rate: float, *, anneal: bool, early_stopping: bool, min_iter: int = 0
     ) -> None:
-        self._fewest = fewest
+        self._min_iter = min_iter
         self.rate = rate
         self.end = max_steps
         self._decay_share = _DECAY_SHARE if anneal else 0.0
@@ -40,5 +40,5 @@ class Schedule:
             return
         before, *since = np.reshape(curve[-3 * _WINDOW :], (3, _WINDOW)).mean(axis=1)
         end = round(step / (1 - self._decay_share))
-        if max(since) - before < 2 * _MIN_GAIN and end >= self._fewest:
+        if max(since) - before < 2 * _MIN_GAIN and end >= self._min_iter:
             self.steady_end, self.end = step, min(self.end, end)

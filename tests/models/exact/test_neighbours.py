@@ -10,7 +10,12 @@ from deepwarp.inference.exact.candidates import initial_covariance
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel, WeightPosterior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
-from deepwarp.models.neighbours.blocks import NearestNeighbours, blocks, cells, patches
+from deepwarp.models.neighbours.blocks import (
+    NearestNeighbours,
+    blocks,
+    cluster_sample,
+    kd_partition,
+)
 from deepwarp.models.neighbours.posterior import N_NEIGHBOURS, VecchiaPosterior
 from deepwarp.models.neighbours.solver import VecchiaSolver
 from deepwarp.runtime.backend import on_numpy
@@ -28,7 +33,7 @@ PRODUCT = initial_covariance(as_kernel("matern32*periodic+linear"), FEATURES, X)
 WEIGHT = 1.0 + np.arange(N) % 3
 DATA, NEW = TrainingSet(X, Y, WEIGHT, 1 / WEIGHT), X[:30] + np.r_[0.2, -0.1, 0, 0]
 POINTS = DEFAULT.scaled(X)
-INDUCING = np.array([X[rows].mean(axis=0) for rows in cells(POINTS, 16)])
+INDUCING = np.array([X[rows].mean(axis=0) for rows in kd_partition(POINTS, 16)])
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +42,8 @@ def _on_numpy():
         yield
 
 
-def posteriors(n_given, n_neighbours, covariance=DEFAULT):
-    whole = VecchiaSolver(covariance, DATA, blocks(POINTS, n_given), INDUCING)
+def posteriors(n_neighbours, n_neighbours, covariance=DEFAULT):
+    whole = VecchiaSolver(covariance, DATA, blocks(POINTS, n_neighbours), INDUCING)
     certain = np.zeros((len(to_vector(covariance)), 1))
     model = ExactModel((), covariance, certain, Calibration.identity(4), X, Y, whole.noise, True)
     beta = WeightPosterior(INDUCING, whole.beta_mean, whole.beta_root, n_neighbours)
@@ -121,7 +126,7 @@ def test_a_levels_effect_is_shrunk_by_its_count():
 def test_every_row_is_in_one_block_and_follows_its_neighbours():
     seen = set()
     for block in blocks(POINTS, 30):
-        assert set(block.rows[: block.n_given]) <= seen and not seen & set(block.own)
+        assert set(block.rows[: block.n_neighbours]) <= seen and not seen & set(block.own)
         seen |= set(block.own)
     assert len(seen) == N
 
@@ -130,7 +135,7 @@ def test_patches_are_as_dense_as_the_table():
     points = np.random.default_rng(2).uniform(size=(20_000, 2))
     gaps = [
         np.median(NearestNeighbours(p)(p, 2)[0][:, 1])
-        for p in (points[patches(points, 1000)], points)
+        for p in (points[cluster_sample(points, 1000)], points)
     ]
     assert gaps[0] == pytest.approx(gaps[1], rel=0.15)
 

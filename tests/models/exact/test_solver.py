@@ -139,7 +139,9 @@ def test_newtons_method_finds_scipys_optimum_and_the_true_noise():
 def test_the_hyperparameters_move_the_mean_as_finite_differences_do():
     new = X[:4] + 0.3
     wanted = differences(lambda t: posterior(from_vector(CENTRE, t)).predict(new).mean, THETA)
-    np.testing.assert_allclose(posterior(uncertainty=1).predict(new).mean_slopes, wanted, atol=1e-6)
+    np.testing.assert_allclose(
+        posterior(uncertainty=1).predict(new).mean_jacobian, wanted, atol=1e-6
+    )
 
 
 def test_drawn_functions_have_the_posteriors_covariance():
@@ -147,7 +149,9 @@ def test_drawn_functions_have_the_posteriors_covariance():
     at, rng, cross = gp.predict(new), np.random.default_rng(0), plain(new, X)
     k = plain(X, X) + DEFAULT.noise_variance * np.eye(N)
     wanted = (
-        plain(new, new) - cross @ np.linalg.solve(k, cross.T) + at.mean_slopes @ at.mean_slopes.T
+        plain(new, new)
+        - cross @ np.linalg.solve(k, cross.T)
+        + at.mean_jacobian @ at.mean_jacobian.T
     )
     draws = np.hstack([gp.sample(4, rng)(at) for _ in range(400)])
     std = np.diag(wanted) ** 0.5

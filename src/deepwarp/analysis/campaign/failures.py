@@ -13,11 +13,11 @@ import numpy as np
 from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.space.constraints import Constraint
 from deepwarp.arrays import Floats
-from deepwarp.predictive.borrowing import Borrowing
+from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, Probit, probit
-from deepwarp.predictive.posterior import Ensemble, SideBySide
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.posterior import Ensemble, IndependentOutputs
+from deepwarp.predictive.warped import WarpedGP
 
 
 def without_failures(
@@ -35,10 +35,10 @@ def without_failures(
         )
 
     whole = fitted.posterior.members[0].posterior
-    outputs = whole.outputs if isinstance(whole, SideBySide) else (fitted.posterior,)
+    outputs = whole.outputs if isinstance(whole, IndependentOutputs) else (fitted.posterior,)
     each = [_split(own, partial(fails, k)) for k, own in enumerate(outputs)]
     rests = tuple(rest for rest, _ in each)
-    posterior = Ensemble.of_one(SideBySide(rests)) if len(rests) > 1 else rests[0]
+    posterior = Ensemble.of_one(IndependentOutputs(rests)) if len(rests) > 1 else rests[0]
     return fitted._replace(posterior=posterior), [gate for _, gates in each for gate in gates]
 
 
@@ -53,8 +53,8 @@ def _split(
         case MixtureOfExperts(gate, rest, extreme, _, side):
             rest, gates = _split(rest, fails)
             kept = Ensemble.of_one(part._replace(usual=rest))
-            value = float(cast(TransformedGP, extreme.members[0].posterior).target.inverse(0.0))
-        case Borrowing():
+            value = float(cast(WarpedGP, extreme.members[0].posterior).target.inverse(0.0))
+        case AutoregressiveOutput():
             rest, gates = _split(part.own, fails)
             gates = [partial(_after, part.mean_inputs(), gate) for gate in gates]
             return Ensemble.of_one(part._replace(own=rest)), gates

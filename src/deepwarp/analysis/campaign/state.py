@@ -132,5 +132,5 @@ def from_model(model: Supervised, request: CampaignSpec) -> Campaign:
     digits = _NOISE_FREE_DIGITS if fitted.is_noise_free else _DIGITS
     campaign = Campaign.of(space, goals, constraints, tables, digits)
     return campaign._replace(
-        done=fitted.runs, models=(ResponseModel.from_fitted(fitted, results, space),)
+        done=fitted.representative_rows, models=(ResponseModel.from_fitted(fitted, results, space),)
     )

@@ -14,7 +14,7 @@ from deepwarp.arrays import Floats, Ints
 _POOL, _PERTURBED, _REFERENCE, _SWEEPS = 2048, 1024, 512, 4
 _EXCHANGE_BUDGET = 2000  # runs that are exchanged, over all sweeps after the first
 _SWAP_BUDGET = 2e7  # kernel entries that are computed, over all swaps
-_MAX_BALANCED = 12  # An ordered input with so few values is balanced as a category is.
+_MAX_BALANCED = 12  # An ordered input with no more values is balanced as a category is.
 _BALANCE = 10.0
 _SLOPE, _OTHER_LEVEL = 0.7, 0.3  # by how much the kernel falls across a range, and between levels
 _SWAPS_TRIED = 16  # The best feasible swap among this many is made.

@@ -44,7 +44,7 @@ def predict(
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
     ] = _LEVEL,
-    samples: Annotated[int | None, option("Add so many draws, joint over the rows.", "N")] = None,
+    samples: Annotated[int | None, option("Add this many draws, joint over the rows.", "N")] = None,
     gradients: Annotated[bool, typer.Option("--gradients", help="Add the mean's slopes.")] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each input's contribution (Shapley values).")

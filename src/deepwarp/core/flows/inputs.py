@@ -15,8 +15,8 @@ from deepwarp.core.kernels import Feature
 
 Features = list[Feature]
 
-_KNOTS = 17  # So few keep the rank warp from following chance gaps between values.
-_MOST_COMPONENTS = 24
+_KNOTS = 17  # With more, the rank warp would follow chance gaps between values.
+_MAX_COMPONENTS = 24
 _WHITENING = 0.45  # Just short of full whitening, the leading components still count for more.
 
 
@@ -89,7 +89,7 @@ class PrincipalComponents(NamedTuple):
     @classmethod
     def of(cls, x: Floats, columns: Ints) -> "PrincipalComponents":
         _, sizes, directions = np.linalg.svd(x[:, columns], full_matrices=False)
-        count = min(np.count_nonzero(sizes > 1e-6 * sizes[0]), _MOST_COMPONENTS, len(x) // 3)
+        count = min(np.count_nonzero(sizes > 1e-6 * sizes[0]), _MAX_COMPONENTS, len(x) // 3)
         variances = sizes[:count] ** 2 / len(x)
         scale = variances**-_WHITENING
         return cls(columns, directions[:count].T * scale / np.sqrt(np.mean(variances * scale**2)))

@@ -41,7 +41,7 @@ class Feature(NamedTuple):
 
     label: str
     group: int  # The inputs that encode one column have the same number, and share a lengthscale.
-    unit: float = 1.0  # A step of 1 in the input is so much in the user's units.
+    unit: float = 1.0  # A step of 1 in the input is this long in the user's units.
     n_levels: int = 0  # If above 0, the input is a level's number over this count.
 
 

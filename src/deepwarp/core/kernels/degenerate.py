@@ -15,7 +15,7 @@ from deepwarp.runtime.backend import xp
 
 # Six radial basis functions cover the bulk of a standardised input, each overlapping the next.
 _CENTRES, _WIDTH = np.linspace(-2, 2, 6), 0.8
-_MOST_LEVELS = 1024  # This bounds the features of all categories together.
+_MAX_LEVELS = 1024  # This bounds the features of all categories together.
 
 
 class Degenerate(Kernel):
@@ -122,7 +122,7 @@ class MainEffects(Degenerate):
     def _indicator_counts(self) -> Sequence[tuple[int, int, int]]:
         """Return the `levels`, each with how many of its commonest levels have an indicator."""
         total = sum(count for _, count in self.levels)
-        return [(j, count, count * min(total, _MOST_LEVELS) // total) for j, count in self.levels]
+        return [(j, count, count * min(total, _MAX_LEVELS) // total) for j, count in self.levels]
 
     def _layout(self) -> tuple[Ints, Tensor]:
         """Return each feature's group, and whether it belongs to a basis psi."""

@@ -37,7 +37,7 @@ class Radial(ARDKernel):
 
     @abstractmethod
     def derivatives(self, r2: Floats, k: Floats) -> tuple[Floats, ...]:
-        """Return those of k by r^2, by the log variance, and by any further log parameters."""
+        """Return the derivatives of k by r^2, the log variance and any further log parameters."""
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         r2 = _squared_distances(self._scaled(self._selected(a)), self._scaled(self._selected(b)))
@@ -78,7 +78,7 @@ class Radial(ARDKernel):
     def _spectrum(
         self, order: float | None, n_inputs: int, count: int, rng: np.random.Generator
     ) -> Spectrum:
-        """Sample that of a Matern kernel of this order, or else of an RBF.
+        """Sample the spectral density of a Matern kernel of this order, or else of an RBF.
 
         Only high frequencies matter between close rows, so half of them come from the tail, with
         importance weights.

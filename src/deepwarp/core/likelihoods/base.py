@@ -53,8 +53,8 @@ class ScaleMixture(NamedTuple):
 class Likelihood(Module):
     """p(y | f).
 
-    A deep GP is trained on `expectation`. An exact GP adds Gaussian noise to f, and takes the sum z
-    through `tilted_moments` to fit, and through `observe` to predict.
+    A deep GP is trained on `variational_expectations`. An exact GP adds Gaussian noise to f, and
+    takes the sum z through `tilted_moments` to fit, and through `observe` to predict.
     """
 
     @property
@@ -63,7 +63,7 @@ class Likelihood(Module):
         """The rough size of the noise, in the units of f."""
 
     @abstractmethod
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
         """Return E[log p(y | G(f))] for each path, row and output, or else a lower bound on it."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Likelihood(Module):
         return all(part.learns_noise for part in self.inner)
 
     @property
-    def is_anchored(self) -> bool:
+    def needs_uncentred_target(self) -> bool:
         """Whether zero is a special point, so that the target is scaled but not centred."""
         return False
 
@@ -131,7 +131,7 @@ class Likelihood(Module):
         raise NotImplementedError(f"{type(self).__name__} has no exact GP.")
 
     def scale_mixtures(self, n_rows: float) -> list[ScaleMixture]:
-        """Return the shapes of the noise among which so many left-out errors may choose."""
+        """Return the shapes of the noise among which this many left-out errors may choose."""
         return [ScaleMixture(np.ones(1), np.ones(1))]
 
     def observe(
@@ -150,7 +150,7 @@ class Likelihood(Module):
         """Sum over the outputs, to (paths, rows). A missing target counts for nothing."""
         missing = xp.isnan(observed.y)
         observed = observed._replace(y=xp.where(missing, 1, observed.y))
-        log = self.expectation(observed, last)
+        log = self.variational_expectations(observed, last)
         if observed.side is not None:
             log = xp.where(observed.side == 0, log, self.censored_expectation(observed, last))
         return xp.sum(xp.where(missing, 0, log), axis=-1)
@@ -159,7 +159,7 @@ class Likelihood(Module):
         """Return the moments of the noise's log factor. The axis of the outputs may be 1."""
         return (xp.zeros((*inputs.shape[:-1], 1)),) * 2
 
-    def mixed(self, last: "LayerOutput") -> "LayerOutput":
+    def mix_outputs(self, last: "LayerOutput") -> "LayerOutput":
         """Return the outputs, given the last layer's GPs."""
         return last
 
@@ -168,7 +168,7 @@ class Likelihood(Module):
         return y, 0 * y
 
     def normals_shape(self, width: int) -> tuple[int, ...] | None:
-        """Return the shape of the normals that `expectation` needs for a path and row, if any."""
+        """Return the shape of the standard normals that the bound needs for a path and row."""
         return None
 
     def initialise(self, x: Floats, y: Floats, rng: np.random.Generator) -> Self:
@@ -206,8 +206,8 @@ class Wrapper(Likelihood):
     def noise_variance(self) -> Tensor:
         return self.noise.noise_variance
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
-        return self.noise.expectation(observed, last)
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
+        return self.noise.variational_expectations(observed, last)
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         return self.noise.censored_expectation(observed, last)
@@ -230,8 +230,8 @@ class Wrapper(Likelihood):
     def check_layer(self, last: "Layer") -> None:
         self.noise.check_layer(last)
 
-    def mixed(self, last: "LayerOutput") -> "LayerOutput":
-        return self.noise.mixed(last)
+    def mix_outputs(self, last: "LayerOutput") -> "LayerOutput":
+        return self.noise.mix_outputs(last)
 
 
 def unwrapped(likelihood: Likelihood) -> Likelihood:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from deepwarp.core.layer_output import LayerOutput
 
 _NODES = 20  # One logit is integrated by quadrature.
-_PAIRS, _FIXED_PAIRS = 2, 64  # Several take so many antithetic pairs, to train and to predict.
+_PAIRS, _FIXED_PAIRS = 2, 64  # Several take this many antithetic pairs, to train and to predict.
 
 
 @final
@@ -46,7 +46,7 @@ class Softmax(Likelihood):
         """Fixed nodes would let training hide variance where none of them looks."""
         return None if width == 1 else (width, _PAIRS)
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
         if observed.normals is None:
             log, weights = self._at_fixed_nodes(last)
         else:
@@ -84,7 +84,7 @@ class Softmax(Likelihood):
 
 @cache
 def _normal_rule(n_dims: int) -> tuple[Floats, Floats]:
-    """Return nodes and weights for an expectation over so many standard normals."""
+    """Return nodes and weights for an expectation over independent standard normals."""
     if n_dims == 1:
         return gauss_hermite(_NODES)
     half = sobol_normals(_FIXED_PAIRS, n_dims, np.random.default_rng(0))

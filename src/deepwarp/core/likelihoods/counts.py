@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from deepwarp.core.layer_output import LayerOutput
 
 _NODES, _TILTED_NODES, _NEWTON_STEPS = 20, 12, 8
-_LEAST_DISPERSION = 1e-6  # Below this, digits cancel.
+_MIN_DISPERSION = 1e-6  # Below this, digits cancel.
 
 
 class _Counts(Likelihood):
@@ -85,7 +85,7 @@ class _Counts(Likelihood):
         variance = np.zeros_like(f.loc) if noise is None else noise.variance[..., 0]
         return _marginals(f._replace(loc=f.loc + variance / 2), np.expm1(variance), noisy)
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
         return self.expected_log_density(observed.y, *last.moments())
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
@@ -157,7 +157,7 @@ class NegativeBinomial(_Counts):
 
     @property
     def dispersion(self) -> Tensor:
-        return self.spare.value + _LEAST_DISPERSION
+        return self.spare.value + _MIN_DISPERSION
 
     def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         offset, size = (to_rank(a, np.ndim(mean)) for a in (self.offset, 1 / self.dispersion))

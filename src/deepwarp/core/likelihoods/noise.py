@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from deepwarp.core.layer_output import LayerOutput
 
 # On noise-free data the bound would otherwise grow without limit.
-_LEAST_NOISE = 1e-8
-_LEAST_DF = 3.0  # Nearer 2, the variance is too large to mean much.
+_MIN_NOISE = 1e-8
+_MIN_DF = 3.0  # Nearer 2, the variance is too large to mean much.
 _TAIL_NODES, _CALIBRATION_NODES, _CENSORED_NODES = 16, 5, 10
 # An exact GP chooses among these degrees of freedom, with these prior probabilities.
 _DF_PRIOR = {3.0: 0.04, 4.0: 0.08, 6.0: 0.18, 10.0: 0.3, 30.0: 0.4}
@@ -48,7 +48,7 @@ class Additive(Likelihood):
         """Return the standard normal value that is as rare as this noise."""
 
     @abstractmethod
-    def normals(self) -> tuple[Floats, Floats]:
+    def gaussian_components(self) -> tuple[Floats, Floats]:
         """Return the variances and weights of the normals that the noise is a mixture of."""
 
     def is_gaussian_at(self, targets: Intervals) -> Mask:
@@ -73,7 +73,7 @@ class Additive(Likelihood):
         return targets.truncated_moments(mean, variance)
 
     def scale_mixtures(self, n_rows: float) -> list[ScaleMixture]:
-        variances, weights = self.normals()
+        variances, weights = self.gaussian_components()
         return [ScaleMixture(variances / (variances @ weights), weights)]
 
     def observe(
@@ -82,24 +82,24 @@ class Additive(Likelihood):
         observations = ContinuousMarginals(f, noise, warp)
         return observations if noisy else observations.without_noise()
 
-    def expectation(
-        self, observed: Observed, last: "LayerOutput", shrink: Tensor | float = 1.0
+    def variational_expectations(
+        self, observed: Observed, last: "LayerOutput", precision_factor: Tensor | float = 1.0
     ) -> Tensor:
-        """Only two moments of G(f) enter. `shrink` multiplies the squared error."""
+        """Only two moments of G(f) enter. `precision_factor` multiplies the squared error."""
         mean, variance = last.moments()
         return self._with_row_noise(observed).log_density(
-            shrink * ((observed.y - mean) ** 2 + variance)
+            precision_factor * ((observed.y - mean) ** 2 + variance)
         )
 
     def censored_expectation(
-        self, observed: Observed, last: "LayerOutput", shrink: Tensor | float = 1.0
+        self, observed: Observed, last: "LayerOutput", precision_factor: Tensor | float = 1.0
     ) -> Tensor:
         assert observed.side is not None
         nodes, weights = gauss_hermite(_CENSORED_NODES)
         values = xp.moveaxis(last.at(nodes).astype(xp.float64), -1, 0)
-        lead = (observed.side * shrink**0.5)[None] * (values - observed.y[None])
+        margin = (observed.side * precision_factor**0.5)[None] * (values - observed.y[None])
         return xp.tensordot(
-            weights, special().log_ndtr(self._with_row_noise(observed).normal_score(lead)), 1
+            weights, special().log_ndtr(self._with_row_noise(observed).normal_score(margin)), 1
         )
 
     def predictive(
@@ -107,7 +107,7 @@ class Additive(Likelihood):
     ) -> ContinuousMarginals:
         if not noise:
             return ContinuousMarginals(f.mixture(), None)
-        variances, weights = self.normals()
+        variances, weights = self.gaussian_components()
         by_cell = np.resize(variances, (len(f.mean), 1, len(weights)))
         factor = np.broadcast_to(np.exp(f.log_scale[0]), f.mean.shape)
         return ContinuousMarginals(f.mixture(), Noise(factor[..., None] * by_cell, weights))
@@ -115,7 +115,7 @@ class Additive(Likelihood):
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
         if rng is None:
             return f
-        (variances, weights), outputs = self.normals(), np.arange(f.shape[1])
+        (variances, weights), outputs = self.gaussian_components(), np.arange(f.shape[1])
         kinds = rng.choice(len(weights), f.shape, p=weights)
         variance = np.resize(variances, (len(outputs), len(weights)))[outputs, kinds]
         return rng.normal(
@@ -139,7 +139,7 @@ class _Normal(Additive):
     def normal_score(self, noise: Tensor) -> Tensor:
         return noise / xp.sqrt(to_rank(self.noise_variance, noise.ndim))
 
-    def normals(self) -> tuple[Floats, Floats]:
+    def gaussian_components(self) -> tuple[Floats, Floats]:
         return np.asarray(self.noise_variance)[..., None], np.ones(1)
 
 
@@ -154,7 +154,7 @@ class Gaussian(_Normal):
 
     @property
     def noise_variance(self) -> Tensor:
-        return self.variance.value + _LEAST_NOISE
+        return self.variance.value + _MIN_NOISE
 
     def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         """Return E[log p(y | f)] under a normal f."""
@@ -197,25 +197,25 @@ class StudentT(Additive):
     spare_df: Positive
 
     def __init__(self, variance: float = 0.05, df: float = 8.0) -> None:
-        if not df > _LEAST_DF:
-            raise ValueError(f"df must be above {_LEAST_DF:g}, for a usable variance; got {df!r}.")
+        if not df > _MIN_DF:
+            raise ValueError(f"df must be above {_MIN_DF:g}, for a usable variance; got {df!r}.")
         self.variance = Positive(float(variance), "variance")
-        self.spare_df = Positive(float(df) - _LEAST_DF, "df")
+        self.spare_df = Positive(float(df) - _MIN_DF, "df")
 
     @property
     def df(self) -> Tensor:
-        return _LEAST_DF + 1 / (1 / self.spare_df.value + 1e-4)  # Above 1e4, digits would cancel.
+        return _MIN_DF + 1 / (1 / self.spare_df.value + 1e-4)  # Above 1e4, digits would cancel.
 
     @property
     def noise_variance(self) -> Tensor:
-        return self.variance.value + _LEAST_NOISE
+        return self.variance.value + _MIN_NOISE
 
     @property
     def is_heavy_tailed(self) -> bool:
         return True
 
     def log_density(self, square: Tensor) -> Tensor:
-        """It is convex in the square, so at a mean square it bounds the mean from below."""
+        """It is convex in the square, so Jensen's inequality bounds its expectation from below."""
         df, spread = self._shape(square)
         constant = (
             special().gammaln((df + 1) / 2)
@@ -231,7 +231,7 @@ class StudentT(Additive):
         square = scaled**2 + 1e-12
         return scaled * xp.sqrt(df * xp.log1p(square) / square) * (8 * df + 1) / (8 * df + 3)
 
-    def normals(self) -> tuple[Floats, Floats]:
+    def gaussian_components(self) -> tuple[Floats, Floats]:
         variances, weights = _inverse_gamma_nodes(np.asarray(self.df), _TAIL_NODES)
         factor = np.asarray(self.noise_variance / (variances @ weights))
         return factor[..., None] * variances, weights
@@ -242,7 +242,7 @@ class StudentT(Additive):
         scales, weights = _inverse_gamma_nodes(dfs, _CALIBRATION_NODES)
         scales *= (WORKING_DF - 2) / WORKING_DF
         pairs = zip(scales, _DF_PRIOR.values(), strict=False)
-        return [ScaleMixture(own, weights, math.log(prior)) for own, prior in pairs]
+        return [ScaleMixture(nodes, weights, math.log(prior)) for nodes, prior in pairs]
 
     def _shape(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return the degrees of freedom, and those times the squared scale."""

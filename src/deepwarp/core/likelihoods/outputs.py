@@ -29,7 +29,7 @@ class Outputs(Wrapper):
 
     mixing: Matrix  # (outputs, GPs)
 
-    def mixed(self, last: "LayerOutput") -> "LayerOutput":
+    def mix_outputs(self, last: "LayerOutput") -> "LayerOutput":
         mean, variance, flow = cast(last[1:], xp.float64)
         return type(last)(last.inputs, mean @ self.mixing.T, variance @ self.mixing.T**2, flow)
 
@@ -53,8 +53,10 @@ class PerOutput(Likelihood):
     def inner(self) -> tuple[Likelihood, ...]:
         return self.parts
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
-        return self._joined(part.expectation(y, f) for part, y, f in self._split(observed, last))
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
+        return self._joined(
+            part.variational_expectations(y, f) for part, y, f in self._split(observed, last)
+        )
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         split = self._split(observed, last)

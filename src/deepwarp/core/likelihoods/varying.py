@@ -57,9 +57,12 @@ class Heteroscedastic(Wrapper):
         mean, variance = (m.reshape(*inputs.shape[:-1], -1).astype(xp.float64) for m in moments)
         return mean, variance
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
         mean, variance = self.log_scale(last.inputs)
-        return self.noise.expectation(observed, last, xp.exp(variance / 2 - mean)) - mean / 2
+        return (
+            self.noise.variational_expectations(observed, last, xp.exp(variance / 2 - mean))
+            - mean / 2
+        )
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         from jax import vmap
@@ -68,8 +71,8 @@ class Heteroscedastic(Wrapper):
         nodes, weights = gauss_hermite(_CENSORED_NODES)
 
         def given(node: Tensor) -> Tensor:
-            shrink = xp.exp(-mean - xp.sqrt(variance) * node)
-            return self.noise.censored_expectation(observed, last, shrink)
+            precision_factor = xp.exp(-mean - xp.sqrt(variance) * node)
+            return self.noise.censored_expectation(observed, last, precision_factor)
 
         return xp.tensordot(weights, vmap(given)(xp.asarray(nodes)), 1)
 

@@ -22,7 +22,7 @@ class Warped(Wrapper):
     warp: "Flow"
 
     @property
-    def is_anchored(self) -> bool:
+    def needs_uncentred_target(self) -> bool:
         return self.warp.traits.anchored or not self.warp.traits.whole_domain
 
     def warped(self, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,9 +30,9 @@ class Warped(Wrapper):
             return apply(self.warp, y), apply(self.warp, y, "log_derivative")
         return elementwise(self.warp, y), elementwise(self.warp, y, "log_derivative")
 
-    def expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
+    def variational_expectations(self, observed: Observed, last: "LayerOutput") -> Tensor:
         z, log_slope = self.warped(observed.y)
-        return self.noise.expectation(observed._replace(y=z), last) + log_slope
+        return self.noise.variational_expectations(observed._replace(y=z), last) + log_slope
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
         return self.noise.censored_expectation(

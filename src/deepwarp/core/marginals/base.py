@@ -23,7 +23,7 @@ from deepwarp.core.parameters import tree_map, tree_structure
 
 Bounds = tuple[Floats, Floats]  # the lower and upper bound of each cell
 
-MAX_PAIRWISE = 128  # Up to so many components, the CRPS is a closed-form sum over their pairs.
+MAX_PAIRWISE = 128  # Up to this many components, the CRPS is a closed-form sum over their pairs.
 _CRPS_NODES = 32
 Columns = Sequence[Sequence[int]]
 

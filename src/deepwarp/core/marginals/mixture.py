@@ -15,7 +15,8 @@ _HALLEY_STEPS = 6
 # Halley's method stops at this step, in units of the narrowest component. The error is then about
 # its cube.
 _HALLEY_TOLERANCE = 1e-4
-LogScale = tuple[Tensor, Tensor]  # the mean and variance of g, where exp(g) scales the noise
+# These are the mean and variance of g, where exp(g) multiplies the noise variance.
+LogScale = tuple[Tensor, Tensor]
 
 
 class Noise(NamedTuple):
@@ -200,6 +201,11 @@ class LatentMoments(NamedTuple):
     variance: Floats
     flow: Increasing | None = None
     log_scale: LogScale = (0.0, 0.0)
+
+    @classmethod
+    def of_rows(cls, mean: Floats, variance: Floats, factor: Floats) -> "LatentMoments":
+        """One normal for each row, whose noise variance is multiplied by a known factor."""
+        return cls(mean[:, None], variance[:, None], None, (np.log(factor)[:, None], 0.0))
 
     @classmethod
     def from_array(cls, table: Floats) -> "LatentMoments":

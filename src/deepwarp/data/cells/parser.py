@@ -25,7 +25,7 @@ _DASHES = frozenset({"-", "--", ".", "none", "\u2013", "\u2014"})  # In text, th
 Kind = Literal["number", "date", "text"]
 
 N_PROBED = 2000  # cells that decide a column's kind or unit
-_FEW_LEVELS = 8  # So few values, such as "5 mg" and "10 mg", may as well be categories.
+_FEW_LEVELS = 8  # Up to this many values, such as "5 mg" and "10 mg", may as well be categories.
 
 
 def _is_missing_value(text: pd.Series, sentinels: Collection[str]) -> pd.Series:

@@ -26,7 +26,7 @@ class Table(NamedTuple):
     has_header: bool = True
     is_file: bool = False
     row_mask: Mask | None = None  # the rows that `column` returns, if not all
-    few_levels: int = 20  # So few distinct words, if any repeats, are always categories.
+    few_levels: int = 20  # Up to this many words, if any repeats, are always categories.
     index_unit: str = ""  # "line" or "row": what the index counts, if these are not all rows
     context_rows: pd.DataFrame | None = None  # other rows, which show how cells are written
 

@@ -31,7 +31,7 @@ class LatentConfig(NamedTuple):
     time_kernel: str | Kernel | None = None
     batch_size: int | None = None
     tolerance: float = _TOLERANCE  # Training stops when a round gains fewer nats per row.
-    warm_up: int = _WARM_UP  # For so many iterations, a new layer's noise is fixed.
+    warm_up: int = _WARM_UP  # For this many iterations, a new layer's noise is fixed.
 
 
 def resolve_configuration(

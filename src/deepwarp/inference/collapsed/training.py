@@ -35,7 +35,7 @@ from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 from deepwarp.training.terms import SumOfTerms, flatten, positions
 
-_LAYER_ITERATIONS = 300  # Greedy training gives each new layer so many iterations.
+_LAYER_ITERATIONS = 300  # Greedy training gives each new layer this many iterations.
 _PERTURBATION = 0.3  # Later restarts add this noise to initial means of variance 1.
 # Work is rows times pairs of inducing points. Below the first limit compiling takes most of the
 # time, and below the second it does not pay back.

@@ -13,8 +13,8 @@ from deepwarp.models.collapsed.bound import Hierarchy
 from deepwarp.models.collapsed.initialise import centre_columns
 
 _MAX_ROWS = 1000
-_LEADING_COMPONENTS = 2  # A fit should explain so many principal components of each view.
-_MIN_COLUMNS_PER_DIM = 5  # A view always counts for so many columns per dimension.
+_LEADING_COMPONENTS = 2  # A fit should explain this many principal components of each view.
+_MIN_COLUMNS_PER_DIM = 5  # A view always counts for this many columns per dimension.
 _MAX_USEFUL_WEIGHT = 0.5  # A larger weight would change little.
 
 

@@ -19,8 +19,8 @@ from deepwarp.inference import needs
 from deepwarp.inference.configuration import OutputSpec, given_flow, output_specs
 from deepwarp.inference.deep.spec import DeepSpec
 from deepwarp.inference.defaults import (
+    FALLBACK_LIKELIHOODS,
     MANY_ROWS,
-    NOISES,
     PAPER,
     PRECISIONS,
     Effort,
@@ -40,7 +40,7 @@ _OF_ANY_DEPTH = {
     name: PAPER[name] for name in ("width", "flow")
 }  # `from_paper` always gives these.
 _WARM = 0.25  # A warm start takes this share of the steps.
-_FEWEST_PATHS = 8
+_MIN_PATHS = 8
 
 
 def resolve(
@@ -58,10 +58,10 @@ def resolve(
     task, effort, noise = task or Task(), effort_named(arguments["effort"]), _noise_found(earlier)
     output_flow = given_flow(arguments["output_flow"], "output_flow")
     outputs = output_specs(arguments, task, noise)
-    interpolates = task.interpolates(n_rows) and output_flow is None
+    interpolates = task.has_exact_last_layer(n_rows) and output_flow is None
     of_task = task_defaults(task, effort, n_rows, n_inputs, interpolates)
     auto = deep_defaults(effort, n_rows, n_inputs, _implied_layers(arguments)) | of_task
-    given, fewest = _filled_in(arguments, auto, effort, n_rows, warm=earlier is not None)
+    given, min_iter = _filled_in(arguments, auto, effort, n_rows, warm=earlier is not None)
     built = partial(_architecture, n_rows=n_rows, task=task, flow=output_flow, outputs=outputs)
     architecture, usual = (
         built(given),
@@ -71,11 +71,11 @@ def resolve(
     any_kernel = is_auto(arguments["kernel"])
     max_iter = as_count(given["max_iter"], "max_iter", limits.STEPS)
     given["n_inducing"] = architecture.n_inducing
-    given["target_warp"] = one_or_each(task.outputs, [output.given[1] for output in outputs])
+    given["target_warp"] = one_or_each(task.outputs, [output.warp_argument for output in outputs])
     spec = DeepSpec(
         architecture=architecture,
         max_iter=max_iter,
-        fewest=fewest,
+        min_iter=min_iter,
         early_stopping=as_flag(given["early_stopping"], "early_stopping"),
         anneal=as_flag(given["anneal"], "anneal"),
         batch_size=as_count(given["batch_size"], "batch_size"),
@@ -84,16 +84,19 @@ def resolve(
         n_predict_samples=as_count(given["n_predict_samples"], "n_predict_samples"),
         may_drop_paths=is_auto(arguments["n_predict_samples"])
         and n_rows > MANY_ROWS
-        and task.shares is None,
+        and not task.is_classification,
         precision=look_up(str(given["precision"]), PRECISIONS, "precision"),
         natural=as_flag(given["natural_gradients"], "natural_gradients"),
         n_members=as_count(given["n_members"], "n_members", limits.RESTARTS),
-        is_usual=_same_layers(architecture, usual) and (any_kernel or not interpolates),
+        has_default_architecture=_same_layers(architecture, usual)
+        and (any_kernel or not interpolates),
         interpolates=interpolates,
         any_kernel=any_kernel,
         auto_likelihood=noise,
         outputs=outputs,
-        likelihoods={name: o.given[0] for name, o in zip(task.outputs, outputs, strict=True)},
+        likelihoods={
+            name: o.likelihood_argument for name, o in zip(task.outputs, outputs, strict=True)
+        },
         chosen={name: given[name] for name in auto},
     )
     at_a_time = n_workers(cast(int | None, given["n_jobs"]), spec.n_members)
@@ -114,12 +117,12 @@ def _filled_in(
     """Return the arguments with each "auto" filled in, and the steps that early stopping leaves."""
     given = {k: auto.get(k, value) if is_auto(value) else value for k, value in arguments.items()}
     given["batch_size"] = size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
-    epoch = -(-n_rows // size)  # In so many steps, every row has its turn.
-    fewest = epoch if warm else max(epoch, required_steps(effort, n_rows))
+    epoch = -(-n_rows // size)
+    min_iter = epoch if warm else max(epoch, required_steps(effort, n_rows))
     if is_auto(arguments["max_iter"]):
         steps = as_count(auto["max_iter"], "max_iter") * (_WARM if warm else 1)
-        given["max_iter"] = max(round(steps), fewest)
-    return given, fewest
+        given["max_iter"] = max(round(steps), min_iter)
+    return given, min_iter
 
 
 def _same_layers(first: Architecture, second: Architecture) -> bool:
@@ -128,17 +131,20 @@ def _same_layers(first: Architecture, second: Architecture) -> bool:
 
 
 def warn_of_few_paths(count: int) -> None:
-    if count < _FEWEST_PATHS:
+    if count < _MIN_PATHS:
         warn(
             f"n_predict_samples={count} cannot carry the hidden layers' uncertainty, so intervals "
-            f"may be far too narrow. Give at least {_FEWEST_PATHS}, or leave it out."
+            f"may be far too narrow. Give at least {_MIN_PATHS}, or leave it out."
         )
 
 
 def _noise_found(settings: Arguments | None) -> str:
     named = (settings or {}).get("likelihood")
     values = named.values() if isinstance(named, Mapping) else [named]
-    return next((noise for noise in NOISES if noise in map(str, values)), NOISES[0])
+    return next(
+        (noise for noise in FALLBACK_LIKELIHOODS if noise in map(str, values)),
+        FALLBACK_LIKELIHOODS[0],
+    )
 
 
 def _rate(value: object) -> float:
@@ -160,7 +166,7 @@ def _architecture(
     kernels = _each(given, "kernel", n_layers)
     if not isinstance(given["flow"], tuple | list):
         as_flow(given["flow"])  # A mistake is named even if there is no hidden layer.
-    last = as_flow("affine") if task.by_flows else flow
+    last = as_flow("affine") if task.shares_last_gp else flow
     flows = (*map(as_flow, _each(given, "flow", n_layers - 1)), last)
     for each in filter(None, flows):
         check_layer_flow(each)
@@ -173,7 +179,7 @@ def _architecture(
         flow_type=flow_type,
         likelihoods=tuple(output.likelihood for output in outputs),
         warps=tuple(cast("Flow | None", output.warp) for output in outputs),
-        n_classes=None if task.shares is None else len(task.shares),
+        n_classes=None if task.class_frequencies is None else len(task.class_frequencies),
         start=look_up(str(given["init"]), INITIAL_VALUES, "init"),
     )
 

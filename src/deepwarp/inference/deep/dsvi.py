@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from deepwarp.arrays import Floats, Ints, evenly_spaced
+from deepwarp.arrays import Floats, Ints, RandomStream, evenly_spaced
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import Candidate, Job, TrainingSummary
 from deepwarp.inference.deep.spec import DeepSpec
 from deepwarp.inference.deep.starting import from_shallow, noise_draws
-from deepwarp.inference.defaults import FEW_ROWS
+from deepwarp.inference.defaults import MAX_DENSE_ROWS
 from deepwarp.inference.validation import Validation
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.model import DeepGP, Draws, Minibatch, batch_elbo, normals_shape
@@ -39,11 +39,12 @@ from deepwarp.training.minibatches import Minibatches, ShuffledBlocks
 # It takes a first step and a count, and gives each step's rows and how many rows each stands for.
 Steps = Callable[[int, int], tuple[Observations, Floats]]
 
-_LEAST_HEADROOM = 300  # On nearly noise-free data, float32 costs accuracy below about 100.
-_RUN_NUMBERS = 2**22  # At most so many random numbers are drawn ahead.
-_FORGETTING = 0.075  # This share of the steps is taken again without each fold.
-# Fewer paths do if, at so many rows, their mean KL divergence from all paths is below this.
-_FEW_PATHS, _CHECKED, _SAME = (2, 4, 8), 1024, 0.001
+# Training moves to float64 when `noise_headroom` falls below this. Errors show near 100.
+_MIN_HEADROOM = 300
+_RUN_NUMBERS = 2**22  # This limits the random numbers that are drawn ahead.
+_REFIT_FRACTION = 0.075  # This share of the steps is taken again without each fold.
+# Fewer paths do if, at this many rows, their mean KL divergence from all paths is below this.
+_FEW_PATHS, _N_CHECK_ROWS, _KL_TOLERANCE = (2, 4, 8), 1024, 0.001
 
 
 def fit(job: Job) -> list[Candidate]:
@@ -53,8 +54,10 @@ def fit(job: Job) -> list[Candidate]:
         training = TrainingSummary(total * value, total * curve, precision(model) == np.float32)
         seed = job.seed + number
         gp = _posterior(job, model, seed, n_paths := _fewest_paths(job, model, seed))
-        left_out, tested = _left_out(job, model, seed, n_paths) if job.shallow else (None, None)
-        candidates.append(Candidate(gp, left_out, training, tested=tested))
+        moments, tested = (
+            _cv_moments(job, model, seed, n_paths) if job.exact_candidates else (None, None)
+        )
+        candidates.append(Candidate(gp, moments, training, test_rows=tested))
     return candidates
 
 
@@ -93,13 +96,16 @@ def _fewest_paths(job: Job, model: DeepGP, seed: int) -> int:
 
     def moments(n_paths: int) -> tuple[Floats, Floats]:
         predictor = _posterior(job, model, seed, n_paths).predictor(noise=True)
-        return predictor(x[evenly_spaced(len(x), _CHECKED)]).moments()
+        return predictor(x[evenly_spaced(len(x), _N_CHECK_ROWS)]).moments()
 
     mean, variance = moments(most)
     for count in _FEW_PATHS:
-        own, own_variance = moments(count)
-        ratio = variance / own_variance
-        if np.mean(ratio - 1 - np.log(ratio) + (own - mean) ** 2 / own_variance) / 2 < _SAME:
+        few_mean, few_variance = moments(count)
+        ratio = variance / few_variance
+        if (
+            np.mean(ratio - 1 - np.log(ratio) + (few_mean - mean) ** 2 / few_variance) / 2
+            < _KL_TOLERANCE
+        ):
             return count
     return most
 
@@ -110,7 +116,9 @@ def _train(job: Job, number: int, context: RunContext) -> TrainingResult[DeepGP]
         if starts := job.starts(SparseGP):
             model = starts[number].model
         else:
-            model = from_shallow(initialise(spec.architecture, *dataset.sample[:2], seed), job)
+            model = from_shallow(
+                initialise(spec.architecture, dataset.sample.x, dataset.sample.y, seed), job
+            )
         model = with_precision(with_known_noise(model, dataset), spec.precision)
         return _optimise(model, dataset, spec, seed, context)
 
@@ -121,26 +129,27 @@ def _optimise(
     steps = steps_of(dataset, spec.batch_size, seed)
     problem = TableProblem(model, steps, dataset.total, n_samples=spec.n_train_samples, seed=seed)
     natural = spec.natural_steps(_inducing_distributions, dataset.total)
-    context = context._replace(frugal=dataset.spool is not None)
+    context = context._replace(low_memory=dataset.spool is not None)
     return train(problem, model, spec.schedule(), context, natural)
 
 
-def _left_out(
+def _cv_moments(
     job: Job, model: DeepGP, seed: int, n_paths: int
 ) -> tuple[LatentMoments, Ints | None]:
-    """Train on briefly without each fold, which natural gradients soon forget, and predict it.
+    """Approximate k-fold predictions, by fine-tuning without each fold.
 
     On a long table one fold is enough, and its rows are returned too.
     """
     dataset, validation, parts = job.dataset.subsample(), Validation.of(job.dataset), []
     distinct, group, _ = validation
-    tested = validation.test_rows() if len(distinct.y) > FEW_ROWS else None
+    tested = validation.test_rows() if len(distinct.y) > MAX_DENSE_ROWS else None
     folds = validation.folds(seed) if tested is None else [tested]
-    steps = max(round(_FORGETTING * job.spec.max_iter), 1)
+    steps = max(round(_REFIT_FRACTION * job.spec.max_iter), 1)
     brief = job.spec._replace(max_iter=steps, early_stopping=False, anneal=True)
     for rows in folds:
         without = model
-        if len(distinct.y) > 1 and dataset is job.dataset:  # Among more rows, one leaves no trace.
+        # A subsample of a larger table has too little influence to need a refit.
+        if len(distinct.y) > 1 and dataset is job.dataset:
             rest = dataset.of_rows(
                 dataset.sample.weighted(np.where(np.isin(group, rows), 0.0, 1.0))
             )
@@ -173,11 +182,11 @@ class TableProblem:
         self._of_normals = normals_shape(model, n_samples, size)
         numbers = size * n_inputs + sum(map(math.prod, (*self._shapes, self._of_normals or (0,))))
         self.objective: Objective = _elbo_per_row
-        self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
+        self.steps_per_call = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _RUN_NUMBERS)
 
     def batches(self, start: int) -> tuple[Minibatch, Floats]:
-        rows, share = self._steps(start, self.run_length)
-        rng, count = np.random.default_rng([self._seed, 1, start]), len(rows.x)
+        rows, share = self._steps(start, self.steps_per_call)
+        rng, count = np.random.default_rng([self._seed, RandomStream.BATCHES, start]), len(rows.x)
         draws = Draws(*(rng.standard_normal((count, *s), np.float32) for s in self._shapes))
         normals = self._of_normals and rng.standard_normal((count, *self._of_normals), np.float32)
         weight = share if rows.weight is None else share * rows.weight
@@ -187,17 +196,17 @@ class TableProblem:
         )
         return batch, np.full(count, self._n_rows)
 
-    def shares(self, start: int, count: int) -> PyTree:
+    def sharded_batches(self, start: int, count: int) -> PyTree:
         batch, n_rows = self.batches(start)
         draws = Draws(shard(batch.draws.hidden, count, 2), replicate(batch.draws.weights, count))
         rows = jax.tree.map(lambda a: shard(a, count, 1), batch._replace(draws=Draws(None, None)))
         weight = shard(batch.weight, count, 1, weights=True)
         return rows._replace(weight=weight, draws=draws), replicate(n_rows, count)
 
-    def review(self, model: DeepGP) -> DeepGP:
-        if precision(model) == np.float32 and compiled(noise_headroom)(model) < _LEAST_HEADROOM:
+    def adjust_precision(self, model: DeepGP) -> DeepGP:
+        if precision(model) == np.float32 and compiled(noise_headroom)(model) < _MIN_HEADROOM:
             return with_precision(model, np.float64)
         return model
 
-    def harden(self, model: DeepGP) -> DeepGP:
+    def increase_jitter(self, model: DeepGP) -> DeepGP:
         return with_more_jitter(model)

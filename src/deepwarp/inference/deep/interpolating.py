@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, RandomStream
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.kernels import as_kernel
 from deepwarp.data.observations import Observations
@@ -16,6 +16,7 @@ from deepwarp.inference.base import Candidate, Job, TrainingSummary
 from deepwarp.inference.deep.dsvi import with_known_noise
 from deepwarp.inference.deep.spec import SIMULATOR_KERNELS, DeepSpec
 from deepwarp.inference.deep.starting import from_shallow
+from deepwarp.inference.defaults import padded_size
 from deepwarp.inference.exact.selection import censored_sites
 from deepwarp.models.dsvi.initialise import initialise
 from deepwarp.models.dsvi.interpolation import (
@@ -37,31 +38,33 @@ from deepwarp.training.loop import TrainingResult, train
 # The first layer starts with this variance, and with this share of the usual lengthscale.
 _HIDDEN_VARIANCE, _HIDDEN_LENGTHSCALE = 0.5, 0.5
 # The nugget falls, and early stopping waits, for these shares of the steps.
-_COOLING, _STEADY = 0.5, 0.9
+_ANNEAL_FRACTION, _MIN_ITER_FRACTION = 0.5, 0.9
 # These are shares of the kernel's variance. Below the last, the gradients are too noisy.
 _FIRST_NUGGET, _WARM_NUGGET, _LAST_NUGGET = 1e-2, 1e-3, 1e-5
-_SLACK = 1e-6  # This variance keeps EP sites from being too sharp to learn from.
+_SITE_JITTER = 1e-6  # This variance keeps EP sites from being too sharp to learn from.
 
 
 def fit(job: Job) -> list[Candidate]:
-    rows, _, held_out = job.dataset.distinct_rows()
+    rows, _, loo_fraction = job.dataset.distinct_rows()
     noise, side = rows.stds[:, 0] ** 2 / rows.weights, rows.sides[:, 0]
     shift, added = censored_sites(job) if side.any() else (0 * noise, 0 * noise)
-    table = rows.x, rows.y[:, 0], shift, noise + added + _SLACK * side.any()
-    outcomes = job.context.run_stages(partial(_train, job, table), "member", job.spec.n_members)
+    arrays = rows.x, rows.y[:, 0], shift, noise + added + _SITE_JITTER * side.any()
+    outcomes = job.context.run_stages(partial(_train, job, arrays), "member", job.spec.n_members)
     candidates = []
     with numerics():
         for number, (model, curve, _) in enumerate(outcomes):
             draws = _draws(model, job.spec.n_predict_samples, job.seed + number)
             z, log_slope = model.observation.warped(rows.y[:, 0])
             deep = ExactLastLayer(model, rows.x, z, noise)
-            bound = deep.lower_bound(draws, side, np.random.default_rng([job.seed, 7]))
+            bound = deep.lower_bound(
+                draws, side, np.random.default_rng([job.seed, RandomStream.BOUND])
+            )
             bound += log_slope @ (side == 0) + _log_density_of_repeats(
                 job.dataset.sample, noise, side
             )
             training = TrainingSummary(float(bound), job.dataset.total * curve)
             member = InterpolatingGP(_censored(deep, draws, side), draws)
-            candidates.append(Candidate(member, member.left_out(held_out), training))
+            candidates.append(Candidate(member, member.left_out(loo_fraction), training))
     return candidates
 
 
@@ -101,16 +104,16 @@ def _start(job: Job, x: Floats, y: Floats, number: int) -> DeepGP:
 
 
 def _train(
-    job: Job, table: tuple[Floats, ...], number: int, context: RunContext
+    job: Job, arrays: tuple[Floats, ...], number: int, context: RunContext
 ) -> TrainingResult[DeepGP]:
     """Train on one device, since the last layer ties the rows of a step together."""
-    spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), table
+    spec, starts, (x, y, *_) = job.spec, job.starts(InterpolatingGP), arrays
     with numerics():
         model = starts[number].model.model if starts else _start(job, x, y, number)
         model = with_known_noise(model, job.dataset)
-        problem = InterpolationProblem(model, table, spec, job.seed + number, warm=bool(starts))
+        problem = InterpolationProblem(model, arrays, spec, job.seed + number, warm=bool(starts))
         # The objective cannot be seen to level off while the nugget still changes it.
-        schedule = spec._replace(fewest=round(_STEADY * spec.max_iter)).schedule()
+        schedule = spec._replace(min_iter=round(_MIN_ITER_FRACTION * spec.max_iter)).schedule()
         natural = spec.natural_steps(_hidden_distributions, len(x))
         return train(problem, model, schedule, context._replace(mesh=None), natural)
 
@@ -127,37 +130,42 @@ def _antithetic(model: DeepGP, rng: np.random.Generator, shape: tuple[int, ...])
 
 
 def _draws(model: DeepGP, count: int, seed: int) -> Draws:
-    draws = _antithetic(model, np.random.default_rng([seed, 3]), (-(-count // 2),))
+    draws = _antithetic(
+        model, np.random.default_rng([seed, RandomStream.PATHS]), ((count + 1) // 2,)
+    )
     return jax.tree.map(lambda a: a[:count], draws)
 
 
 @final
 class InterpolationProblem:
-    """Its objective only guides training: a nugget smooths it at first, and then all but goes."""
+    """The training objective, with a nugget that is annealed almost to zero."""
 
-    run_length = 50
+    steps_per_call = 50
 
     def __init__(
-        self, model: DeepGP, table: tuple[Floats, ...], spec: DeepSpec, seed: int, *, warm: bool
+        self, model: DeepGP, arrays: tuple[Floats, ...], spec: DeepSpec, seed: int, *, warm: bool
     ) -> None:
-        self._model, self._table, self._spec, self._seed = model, table, spec, seed
+        self._model, self._arrays, self._spec, self._seed = model, arrays, spec, seed
         self._first_nugget = _WARM_NUGGET if warm else _FIRST_NUGGET
         self.objective: Objective = bound_per_row
 
     def batches(self, start: int) -> PaddedBatch:
-        rng, count = np.random.default_rng([self._seed, 1, start]), self.run_length
-        n_rows, spec = len(self._table[0]), self._spec
-        size = min(n_rows + -n_rows % 32, spec.batch_size)
+        rng, count = (
+            np.random.default_rng([self._seed, RandomStream.BATCHES, start]),
+            self.steps_per_call,
+        )
+        n_rows, spec = len(self._arrays[0]), self._spec
+        size = min(padded_size(n_rows), spec.batch_size)
         rows = np.array([np.resize(rng.permutation(n_rows), size) for _ in range(count)])
         seen = np.broadcast_to(1.0 * (np.arange(size) < n_rows), rows.shape)
-        cooled = (start + 1 + np.arange(count)) / max(round(_COOLING * spec.max_iter), 1)
-        nugget = self._first_nugget * (_LAST_NUGGET / self._first_nugget) ** np.minimum(cooled, 1)
+        progress = (start + 1 + np.arange(count)) / max(round(_ANNEAL_FRACTION * spec.max_iter), 1)
+        nugget = self._first_nugget * (_LAST_NUGGET / self._first_nugget) ** np.minimum(progress, 1)
         draws = _antithetic(self._model, rng, (count, spec.n_train_samples))
-        columns = (column[rows] for column in self._table)
+        columns = (column[rows] for column in self._arrays)
         return PaddedBatch._make([*columns, seen, nugget, np.full(count, 1.0 * n_rows), draws])
 
-    def review(self, model: DeepGP) -> DeepGP:
+    def adjust_precision(self, model: DeepGP) -> DeepGP:
         return model
 
-    def harden(self, model: DeepGP) -> DeepGP:
+    def increase_jitter(self, model: DeepGP) -> DeepGP:
         return with_more_jitter(model)

@@ -1,6 +1,7 @@
 """What is to be fitted and how, with every argument checked and every "auto" resolved."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 
 from jaxtyping import Array
@@ -15,13 +16,16 @@ from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 
 SIMULATOR_KERNELS = ("matern52", "rbf")  # Members take turns, since a simulator may be rough.
-_NATURAL_RATE, _MOST_RATIO = 0.1, 10  # The natural gradient's rate is at most so many of Adam's.
+_NATURAL_RATE, _MAX_RATIO = (
+    0.1,
+    10,
+)  # The natural gradient's rate is at most this multiple of Adam's.
 
 
 class DeepSpec(NamedTuple):
     architecture: Architecture
     max_iter: int
-    fewest: int  # Early stopping leaves at least so many steps.
+    min_iter: int  # Early stopping waits for this step.
     early_stopping: bool
     anneal: bool
     batch_size: int
@@ -32,7 +36,7 @@ class DeepSpec(NamedTuple):
     precision: DTypeLike
     natural: bool
     n_members: int
-    is_usual: bool  # If so, the layers are those that "auto" gives.
+    has_default_architecture: bool  # If so, the layers are those that "auto" gives.
     interpolates: bool  # If so, the last layer is exact.
     any_kernel: bool  # If so, no kernel was given, and members may differ in theirs.
     auto_likelihood: str  # This name stands for the likelihood "auto".
@@ -47,24 +51,22 @@ class DeepSpec(NamedTuple):
         return self.chosen | {"likelihood": one_or_each(names, values)}
 
     def with_noise(self, name: str) -> "DeepSpec":
-        plan, is_open = self.architecture, [output.is_open for output in self.outputs]
-        likelihoods = (
-            as_likelihood(name) if o else old
-            for o, old in zip(is_open, plan.likelihoods, strict=True)
-        )
-        opened = {output: name for output, o in zip(self.likelihoods, is_open, strict=True) if o}
+        plan, is_auto = self.architecture, [output.auto_likelihood for output in self.outputs]
+        pairs = zip(is_auto, plan.likelihoods, strict=True)
+        likelihoods = (as_likelihood(name) if auto else old for auto, old in pairs)
+        changed = dict.fromkeys(compress(self.likelihoods, is_auto), name)
         return self._replace(
             architecture=plan._replace(likelihoods=tuple(likelihoods)),
             auto_likelihood=name,
-            likelihoods=self.likelihoods | opened,
+            likelihoods=self.likelihoods | changed,
         )
 
     def schedule(self) -> Schedule:
         options = {"anneal": self.anneal, "early_stopping": self.early_stopping}
-        return Schedule(self.max_iter, self.learning_rate, fewest=self.fewest, **options)
+        return Schedule(self.max_iter, self.learning_rate, min_iter=self.min_iter, **options)
 
     def natural_steps(
         self, select: Callable[[DeepGP], list[tuple[Array, Array]]], n_rows: float
     ) -> NaturalGradient | None:
-        ratio = min(_NATURAL_RATE / self.learning_rate, _MOST_RATIO)
+        ratio = min(_NATURAL_RATE / self.learning_rate, _MAX_RATIO)
         return NaturalGradient(select, ratio, float(n_rows)) if self.natural else None

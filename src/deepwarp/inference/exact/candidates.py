@@ -22,7 +22,7 @@ from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import OutputSpec
-from deepwarp.inference.targets import MOST_OUTLIERS, is_continuous, misses_the_mean
+from deepwarp.inference.targets import MAX_OUTLIER_SHARE, is_continuous, is_mean_biased
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
@@ -34,40 +34,40 @@ from deepwarp.models.exact.priors import HierarchicalPrior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
 from deepwarp.models.neighbours.posterior import N_NEIGHBOURS
 from deepwarp.models.neighbours.solver import optimise_by_neighbours
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
 
-# These are the prior shares of a standardised target's variance, for the default kernel's parts.
+# These are the default kernel's prior median variances, for a standardised target.
 _SMOOTH, _ROUGH, _LINEAR, _NONLINEAR, _NOISE = 0.7, 0.03, 0.2, 0.1, 0.2
 _ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
-_MOST_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
-# The hyperparameters were chosen for the small errors that they leave. The log variance grows by
-# this much for each effective hyperparameter per row.
+_MAX_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
+# Leave-one-out errors are optimistic, since the hyperparameters saw every row. The log variance
+# grows by this much for each effective hyperparameter per row.
 _OPTIMISM = 1.5
-_OUTLYING = 4.0  # An outlier lies so many robust standard deviations from its prediction.
-FALSE_ALARM = 0.01
-_WARM_STEPS = 6  # A fit that starts near its end takes at most so many steps.
-_MAX_TARGET = 1e3  # A scaled target beyond this is an outlier, and would cost the others' digits.
+_OUTLYING = 4.0  # An outlier lies this many robust standard deviations from its prediction.
+SIGNIFICANCE_LEVEL = 0.01
+_WARM_STEPS = 6  # This limits the steps of a fit that starts near its optimum.
+_MAX_TARGET = 1e3  # Scaled targets are clipped here, so that an outlier costs no precision.
 
 
 class SelectionProblem(NamedTuple):
     """The rows of one output, and all else that its candidates share."""
 
     rows: Observations
-    share: Floats  # `Validation` says what it is.
+    loo_fraction: Floats  # This fraction of a row's weight is removed when it is left out.
     output: OutputSpec
     layout: InputLayout
     kernel: Kernel | None  # The user may have given one.
     known_noise: float  # This is the noise variance of a new row, or NaN if it is learned.
-    zero: float  # The user's target is 0 here.
+    scaled_zero: float  # This is the user's 0, after the target's scaling.
     max_steps: int
-    most_dense: int  # Beyond so many rows, each is conditioned on its neighbours.
+    max_dense_rows: int
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None
 
     @property
-    def is_long(self) -> bool:
-        return len(self.share) > self.most_dense
+    def uses_vecchia(self) -> bool:
+        return len(self.loo_fraction) > self.max_dense_rows
 
     @property
     def likelihood(self) -> Likelihood:
@@ -75,9 +75,13 @@ class SelectionProblem(NamedTuple):
 
     @property
     def y(self) -> Floats:
-        """A given warp or a link tames outliers. Otherwise they are clipped."""
-        is_tamed = self.output.warp is not None or self.likelihood.is_discrete
-        return self.rows.y[:, 0] if is_tamed else self.rows.y[:, 0].clip(-_MAX_TARGET, _MAX_TARGET)
+        """The targets, with outliers clipped unless a given warp or a link draws them in."""
+        is_transformed = self.output.warp is not None or self.likelihood.is_discrete
+        return (
+            self.rows.y[:, 0]
+            if is_transformed
+            else self.rows.y[:, 0].clip(-_MAX_TARGET, _MAX_TARGET)
+        )
 
     @property
     def is_gaussian(self) -> bool:
@@ -90,7 +94,7 @@ class SelectionProblem(NamedTuple):
         return not (self.rows.intervals.is_point.any() or self.y.any()) and self.known_noise > 0
 
     def subset(self, rows: Ints) -> "SelectionProblem":
-        return self._replace(rows=self.rows.rows(rows), share=self.share[rows])
+        return self._replace(rows=self.rows.rows(rows), loo_fraction=self.loo_fraction[rows])
 
     def intervals(self, warp: Increasing | None) -> Intervals:
         return Intervals.censored(warped(warp, self.y), self.rows.sides[:, 0])
@@ -108,7 +112,7 @@ class Specification(NamedTuple):
     noise_factor: Floats | float = 1.0
 
     @property
-    def is_weighted(self) -> bool:
+    def has_row_noise(self) -> bool:
         """Whether some rows have more noise than others."""
         return bool(np.ndim(self.outlier_variance) or np.ndim(self.noise_factor))
 
@@ -118,7 +122,7 @@ class Specification(NamedTuple):
         weighting = np.ndim(self.outlier_variance), np.ndim(self.noise_factor)
         return *map(id, self.flows), self.warp, type(self.covariance.kernel), weighting
 
-    def unweighted(self) -> "Specification":
+    def homoscedastic(self) -> "Specification":
         return self._replace(outlier_variance=0.0, noise_factor=1.0)
 
 
@@ -126,8 +130,8 @@ class ExactFit(NamedTuple):
     specification: Specification  # Its covariance is the one that was found.
     data: TrainingSet
     estimate: MapEstimate
-    gp: TransformedGP
-    left_out: LatentMoments
+    gp: WarpedGP
+    loo_moments: LatentMoments
     scores: Floats  # This is the log density of each row, given the others.
 
     @property
@@ -140,7 +144,7 @@ class ExactFit(NamedTuple):
 
     @property
     def loo_total_variance(self) -> Floats:
-        """That of a new observation at each row, before any calibration."""
+        """The predictive variance of a new observation at each row, before calibration."""
         return self.estimate.loo_variance + self.data.noise(self.specification.covariance)
 
 
@@ -155,23 +159,24 @@ def initial_specification(
 
 def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats) -> Covariance:
     """The default is a Matern mixture of all columns together, plus each column's main effect."""
-    _, groups, sizes = np.unique([f.group for f in features], False, True, True)
+    column_of = [feature.group for feature in features]
+    _, groups, sizes = np.unique(column_of, return_inverse=True, return_counts=True)
     continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x))
-    if (count := len(sizes)) > _MOST_LENGTHSCALES:
-        groups, continuous = 0 * groups, continuous[:0]
+    if (count := len(sizes)) > _MAX_LENGTHSCALES:
+        groups, continuous = np.zeros_like(groups), continuous[:0]
 
     def with_groups(part: Kernel) -> Kernel:
         if not isinstance(part, ARDKernel) or (part.lengthscale and part.lengthscale.log.size > 1):
             return part
-        distinct, own = np.unique(groups[part.positions(len(groups))], return_inverse=True)
-        return part if len(distinct) == len(own) else part.replace(groups=tuple(own.tolist()))
+        distinct, index = np.unique(groups[part.positions(len(groups))], return_inverse=True)
+        return part if len(distinct) == len(index) else part.replace(groups=tuple(index.tolist()))
 
     kernel = given or MaternMixture(np.sqrt(count / _ARD_TOTAL), _SMOOTH, _ROUGH)
     kernel = kernel.map_parts(with_groups).for_inputs(len(groups))
     if given is None:
         relevance = Positive(np.ones(groups.max() + 1))
         linear, nonlinear = Positive(_LINEAR / count), Positive(_NONLINEAR / count)
-        levels = tuple((j, own.n_levels) for j, own in enumerate(features) if own.n_levels)
+        levels = tuple((j, f.n_levels) for j, f in enumerate(features) if f.n_levels)
         layout = tuple(groups.tolist()), tuple(continuous.tolist()), levels
         kernel += MainEffects(relevance, linear, nonlinear, *layout)
     return Covariance.of(kernel, _NOISE)
@@ -182,18 +187,25 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
     target = Standardised(warp, *likelihood.latent_scaling(warped(warp, problem.y), rows.weights))
     ep = ExpectationPropagation(likelihood, problem.intervals(warp), target.centre, target.scale)
     known = None if rows.std is None else (rows.std[:, 0] / target.scale) ** 2
-    x, noise = warp_inputs(start.flows, rows.x), (known, start.outlier_variance, start.noise_factor)
-    data = TrainingSet(x, target(problem.y), rows.weights, problem.share, *noise)
+    data = TrainingSet(
+        warp_inputs(start.flows, rows.x),
+        target(problem.y),
+        rows.weights,
+        problem.loo_fraction,
+        known_noise=known,
+        extra_noise=start.outlier_variance,
+        noise_factor=start.noise_factor,
+    )
     estimate = _estimate(problem, start, data, None if problem.is_gaussian else ep)
     covariance = from_vector(start.covariance, estimate.theta)
     total_variance = estimate.loo_variance + data.noise(covariance)
     if problem.is_probit:
         estimate = _temperature_scaled(estimate, total_variance, rows)
 
-    far, outliers = np.zeros(len(x), bool), None
+    is_outlier, outliers = np.zeros(len(data.y), bool), None
     if np.any(start.outlier_variance):
-        far, outliers = _outlier_component(data, estimate.loo_mean, total_variance)
-    calibration, factor = _calibrate(problem, covariance, data, estimate, ep, far)
+        is_outlier, outliers = _outlier_component(data, estimate.loo_mean, total_variance)
+    calibration, factor = _calibrate(problem, covariance, data, estimate, ep, is_outlier)
     new_noise = (
         covariance.noise_variance if known is None else problem.known_noise / target.scale**2
     )
@@ -204,13 +216,21 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         variances = (estimate.loo_variance + new_noise) * factors
         range_prior = RangePrior.of(estimate.loo_mean, variances, estimate.y)
 
-    posterior = estimate.theta_root, calibration, rows.x, estimate.y, estimate.noise
-    model = ExactModel(start.flows, covariance, *posterior, known is None, _weights(estimate))
-    gp = TransformedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
-    moments = estimate.loo_mean[:, None], estimate.loo_variance[:, None]
-    left_out = LatentMoments(*moments, None, (np.log(factor)[:, None], 0.0))
+    model = ExactModel(
+        start.flows,
+        covariance,
+        estimate.theta_root,
+        calibration,
+        rows.x,
+        estimate.y,
+        estimate.noise,
+        learns_noise=known is None,
+        vecchia=_weight_posterior(estimate),
+    )
+    gp = WarpedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
+    loo_moments = LatentMoments.of_rows(estimate.loo_mean, estimate.loo_variance, factor)
     found = start._replace(covariance=covariance, is_warm=False)
-    return ExactFit(found, data, estimate, gp, left_out, log_scores(gp, left_out, rows))
+    return ExactFit(found, data, estimate, gp, loo_moments, log_scores(gp, loo_moments, rows))
 
 
 def are_outlying(z2: Floats) -> Mask:
@@ -229,23 +249,24 @@ def _estimate(
     data, name = data if ep is None else ep.initialise(data), ""
     if problem.store is not None:
         theta = to_vector(start.covariance)
-        inputs = *data, theta, *start.prior.near(theta), steps, problem.is_long, *problem.rows[1:4]
+        targets = problem.rows.intervals
+        inputs = *data, *targets, theta, *start.prior.minorant(theta), steps, problem.uses_vecchia
         digest = hashlib.sha256(repr(start.covariance).encode())
         for part in inputs:
             digest.update(b"" if part is None else np.asarray(part).tobytes())
         if stored := problem.store.read(name := f"exact-{digest.hexdigest()[:16]}"):
             return MapEstimate(**stored)
-    arguments = start.prior, steps, ep, problem.on_step
-    if problem.is_long:
-        estimate = optimise_by_neighbours(start.covariance, data, *arguments)
+    prior, on_step = start.prior, problem.on_step
+    if problem.uses_vecchia:
+        estimate = optimise_by_neighbours(start.covariance, data, prior, steps, ep, on_step)
     else:
-        estimate = optimise(DenseSolver(start.covariance, data), *arguments)
+        estimate = optimise(DenseSolver(start.covariance, data), prior, steps, ep, on_step)
     if problem.store is not None:
         problem.store.write(name, {k: v for k, v in estimate._asdict().items() if v is not None})
     return estimate
 
 
-def _weights(estimate: MapEstimate) -> WeightPosterior | None:
+def _weight_posterior(estimate: MapEstimate) -> WeightPosterior | None:
     inducing, mean, root = estimate.inducing, estimate.beta_mean, estimate.beta_root
     if inducing is None or mean is None or root is None:
         return None
@@ -263,20 +284,20 @@ def _outlier_component(
     data: TrainingSet, mean: Floats, variance: Floats
 ) -> tuple[Mask, Outliers | None]:
     """Model a robust fit's outliers, if they move the mean or are too many to be mistakes."""
-    far = are_outlying((errors := data.y - mean) ** 2 / variance)
-    is_one_sided = far.any() and misses_the_mean(data.y, mean, data.weight)
-    if not (is_one_sided or far.sum() > max(MOST_OUTLIERS * len(far), 2)):
-        return far & False, None
+    is_outlier = are_outlying((errors := data.y - mean) ** 2 / variance)
+    is_one_sided = is_outlier.any() and is_mean_biased(data.y, mean, data.weight)
+    if not (is_one_sided or is_outlier.sum() > max(MAX_OUTLIER_SHARE * len(is_outlier), 2)):
+        return np.zeros_like(is_outlier), None
     # If an input predicts them, one share would be wrong for every row. This is a rank test.
     ranks = rankdata(np.column_stack([data.x, mean]), axis=0)
     ranks = (ranks - ranks.mean(axis=0)) / (ranks.std(axis=0) + 1e-300)
-    z = (far - far.mean()) @ ranks / (far.std() * np.sqrt(len(far)))
-    if np.abs(z).max() > -ndtri(FALSE_ALARM / 2 / len(z)):
-        return far & False, None
-    found = Outliers.of(errors, data.weight, far)
-    return far, found if is_one_sided else Outliers(
-        found.share, 0.0, found.variance + found.mean**2
-    )
+    z = (is_outlier - is_outlier.mean()) @ ranks / (is_outlier.std() * np.sqrt(len(is_outlier)))
+    if np.abs(z).max() > -ndtri(SIGNIFICANCE_LEVEL / 2 / len(z)):
+        return np.zeros_like(is_outlier), None
+    found = Outliers.of(errors, data.weight, is_outlier)
+    # Symmetric outliers get the mean 0, and keep their second moment.
+    symmetric = Outliers(found.share, 0.0, found.variance + found.mean**2)
+    return is_outlier, found if is_one_sided else symmetric
 
 
 def _calibrate(
@@ -285,29 +306,23 @@ def _calibrate(
     data: TrainingSet,
     estimate: MapEstimate,
     ep: ExpectationPropagation,
-    far: Mask,
+    is_outlier: Mask,
 ) -> tuple[Calibration, Floats]:
-    """Calibrate on the rows that are not `far`. Return each row's left-out factor too."""
+    """Calibrate on the rows that are no outliers. Return each row's left-out factor too."""
     likelihood, is_point = problem.output.likelihood, ep.targets.is_point
-    if likelihood.is_discrete or not (
-        likelihood.learns_noise or is_point.any() * problem.max_steps
-    ):
+    has_residuals = likelihood.learns_noise or (is_point.any() and problem.max_steps > 0)
+    if likelihood.is_discrete or not has_residuals:
         return Calibration.identity(data.x.shape[1]), np.ones(len(data.y))
     mean, variance, noise = estimate.loo_mean, estimate.loo_variance, data.noise(covariance)
-    squares, weight = (data.y - mean) ** 2, data.weight * ~far
+    squares, weight = (data.y - mean) ** 2, data.weight * ~is_outlier
     if not is_point.all():  # The error of a censored row is replaced by its expected square.
         tilted_mean, tilted_variance = ep.tilted_moments(mean, variance + noise)
         squares = np.where(is_point, squares, (tilted_mean - mean) ** 2 + tilted_variance)
     if likelihood.learns_noise:
-        residuals = Residuals(
-            _without_rounding(squares, data.y, weight),
-            variance + noise,
-            0 * noise,
-            weight,
-            data.share,
-        )
+        squares = _without_rounding(squares, data.y, weight)
+        residuals = Residuals(squares, variance + noise, 0 * noise, weight, data.loo_fraction)
     else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
-        residuals = Residuals(squares, variance, noise, weight, data.share)
+        residuals = Residuals(squares, variance, noise, weight, data.loo_fraction)
         likelihood = Heteroscedastic(StudentT())
     # Among replicates, a row's left-out mean would give its own target away, so they share one.
     group = group_ids(data.x)
@@ -321,7 +336,8 @@ def _calibrate(
         is_noise_free=not noise.any(),
     )
     if problem.known_noise == 0:
-        small, large = np.quantile(variance, [0.2, 0.8])  # Clustered runs test small ones too.
+        # The reference is a high quantile, capped in case some rows are nearly duplicates.
+        small, large = np.quantile(variance, [0.2, 0.8])
         calibration = calibration._replace(loo_variance=float(min(large, 100 * small)))
     optimism = np.exp(_OPTIMISM * min(estimate.n_effective / data.weight.sum(), 1))
     return calibration._replace(scales=calibration.scales * optimism), factor

@@ -38,14 +38,19 @@ from deepwarp.models.exact.solver import cholesky_of
 
 Proposals = Iterator[Specification]
 
-_MANY_COLUMNS, _LOOSE = 16, 0.06
+_MANY_COLUMNS, _WEAK_PRECISION = (
+    16,
+    0.06,
+)  # From this many on, a prior of this relative precision is tried.
 _LOW_NOISE = 0.01  # Only below this noise variance can the rows show that f is very smooth.
-_FEWEST_WARPED = 8  # Fewer distinct targets show no shape.
-_WARP_LEAD = 3.0  # By so many nats a warp must lead, since it is the best of some thirty.
-_ALIKE = 0.97  # A warped input that correlates so well with one already tried is not worth a fit.
+_MIN_DISTINCT_TARGETS = 8  # Fewer distinct targets show no shape.
+_WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of some thirty.
+_MAX_CORRELATION = (
+    0.97  # A warped input that correlates so well with one already tried is not worth a fit.
+)
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
-_MOST_OUTLYING = 0.15  # Any larger share of the rows is a part of the distribution.
-_UNEVEN = 0.6  # From this deviation of the log noise variance on, weights change the fit.
+_MAX_OUTLYING = 0.15  # Any larger share of the rows is a part of the distribution.
+_MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
 
 class Stage(Flag):
@@ -75,12 +80,12 @@ class Move(NamedTuple):
 
 
 def loose_prior(state: SearchState) -> Proposals:
-    """Many columns have many modes. Under a loose prior, Newton's method reaches distant ones."""
+    """With many inputs the posterior of theta is multimodal, so restart under a weak prior."""
     problem, found = state.problem, state.best.specification
     kernel, centre = found.covariance.kernel, found.prior.centre
-    sizes = (own.size for name, own in named_parameters(kernel) if name == "lengthscale")
+    sizes = (log.size for name, log in named_parameters(kernel) if name == "lengthscale")
     if max(sizes, default=0) >= _MANY_COLUMNS and problem.is_gaussian:
-        loose = found._replace(prior=HierarchicalPrior(centre, _LOOSE))
+        loose = found._replace(prior=HierarchicalPrior(centre, _WEAK_PRECISION))
         for _ in range(2):
             loose = fit_candidate(problem, loose).specification
         yield loose._replace(prior=found.prior)
@@ -89,20 +94,18 @@ def loose_prior(state: SearchState) -> Proposals:
 def smoother_kernel(state: SearchState) -> Proposals:
     """Drop the rough part and then try an RBF, if the noise is low."""
     found, gp = state.best.specification, state.best.gp
-    if (
-        not isinstance(kernel := found.covariance.kernel, MaternMixture)
-        or gp.likelihood.is_discrete
-    ):
+    kernel = found.covariance.kernel
+    if not isinstance(kernel, MaternMixture) or gp.likelihood.is_discrete:
         return
     is_new = all(type(fit.gp.model.covariance.kernel) is MaternMixture for fit in state.fits)
-    if not (gp.noise < _LOW_NOISE and is_new):
+    if not (gp.noise_variance < _LOW_NOISE and is_new):
         return
 
     def as_kind(kind: type[ARDKernel], covariance: Covariance) -> Covariance:
-        own = {k: v for k, v in vars(covariance.kernel).items() if k != "rough"}
+        fields = {k: v for k, v in vars(covariance.kernel).items() if k != "rough"}
         # An RBF is smooth enough to stand for the nonlinear main effects too.
         basis = (b.replace(continuous=()) if kind is RBF else b for b in covariance.basis)
-        return covariance.replace(kernel=kind().replace(**own), basis=tuple(basis))
+        return covariance.replace(kernel=kind().replace(**fields), basis=tuple(basis))
 
     # A Matern kernel mimics an RBF by a large variance and long lengthscales.
     assert kernel.lengthscale is not None
@@ -118,17 +121,17 @@ def target_warp(state: SearchState) -> Proposals:
     """Profile the likelihood over power warps, with the covariance fixed up to a factor."""
     problem, best, y = state.problem, state.best, state.problem.y
     # On a plateau, the likelihood would grow without end as a warp closes in on its value.
-    if not problem.output.finds_warp or residuals.has_plateau(problem):
+    if not problem.output.searches_warp or residuals.has_plateau(problem):
         return
-    if len(np.unique(y)) < _FEWEST_WARPED:
+    if len(np.unique(y)) < _MIN_DISTINCT_TARGETS:
         return
     covariance, rows = best.specification.covariance, residuals.dense_rows(best)
-    warps, x, y = list(power_warps(y, problem.zero)), best.data.x[rows], y[rows]
+    warps, x, y = list(power_warps(y, problem.scaled_zero)), best.data.x[rows], y[rows]
     weight = (best.data.weight * problem.rows.intervals.is_point)[rows]
     noise = best.estimate.noise[rows]
     root = cholesky_of(covariance.upper_triangle(x), covariance.features(x), noise)
     z = np.column_stack([y, *(warp(y) for warp in warps)])
-    jacobians = np.array([_WARP_LEAD, *(weight @ warp.log_derivative(y) for warp in warps)])
+    jacobians = np.array([0, *(weight @ warp.log_derivative(y) - _WARP_PENALTY for warp in warps)])
     squares = np.sum(whitened(root, z - z.mean(axis=0)) ** 2, axis=0)
     profile = np.nan_to_num(jacobians - 0.5 * weight.sum() * np.log(squares), nan=-np.inf)
     proposal = best.specification._replace(warp=[None, *warps][np.argmax(profile)])
@@ -142,15 +145,18 @@ def log_inputs(state: SearchState) -> Proposals:
 
 
 def rank_inputs(state: SearchState) -> Proposals:
-    if len(columns := _open_columns(state)):
+    if len(columns := _warpable_columns(state)):
         x, flow, logs = state.all_inputs, RankWarp.of(state.all_inputs, columns), _log_warp(state)
         ranks, tried = _standardised(flow(x)), [x] if logs is None else [x, logs(x)]
-        if all(np.mean(ranks * _standardised(a), axis=0)[columns].min() < _ALIKE for a in tried):
+        if all(
+            np.mean(ranks * _standardised(a), axis=0)[columns].min() < _MAX_CORRELATION
+            for a in tried
+        ):
             yield _with_input_warp(state, flow)
 
 
 def principal_components(state: SearchState) -> Proposals:
-    problem, x, columns = state.problem, state.all_inputs, _open_columns(state)
+    problem, x, columns = state.problem, state.all_inputs, _warpable_columns(state)
     if problem.kernel is None and min(len(columns), len(x) // 3) >= 4:
         variances = np.linalg.svd(x[:, columns], compute_uv=False) ** 2
         if variances.sum() ** 2 < _COLLINEAR * len(variances) * np.sum(variances**2):
@@ -184,7 +190,7 @@ def periodic_features(state: SearchState) -> Proposals:
     """Add the sine and cosine of an input along which the errors have a cycle."""
     problem, found = state.problem, state.best.specification
     if problem.kernel is None and (flow := residuals.find_cycle(problem, state.best)) is not None:
-        tried = (own for fit in state.fits for own in fit.specification.flows)
+        tried = (other for fit in state.fits for other in fit.specification.flows)
         if not any(residuals.is_same_cycle(flow, other) for other in tried):
             yield initial_specification(problem, (*found.flows, flow), found.warp)
 
@@ -210,9 +216,9 @@ def short_lengthscale(state: SearchState) -> Proposals:
 
 
 def least_squares(state: SearchState) -> Proposals:
-    """Warped and robust fits follow the mode, so a plain fit always competes for the mean."""
-    if _best_plain(state) is None:
-        found = state.best.specification.unweighted()
+    """Add an unwarped Gaussian fit, since warped and robust ones can bias the mean."""
+    if _best_gaussian(state) is None:
+        found = state.best.specification.homoscedastic()
         yield found._replace(warp=state.problem.output.warp, is_warm=True)
 
 
@@ -220,17 +226,18 @@ def outliers(state: SearchState) -> Proposals:
     """Give outlying rows their own squared error as noise, as EM does under a Student t."""
     if not (state.problem.output.likelihood.is_heavy_tailed and state.problem.is_gaussian):
         return
-    starts, plain = [state.best], _best_plain(state)
-    if (
-        plain
-        and plain is not state.best
-        and not any(f.specification.is_weighted for f in state.fits)
-    ):
-        starts.append(plain)  # A warp may only be taming the outliers.
+    starts, gaussian = [state.best], _best_gaussian(state)
+    is_first_try = not any(fit.specification.has_row_noise for fit in state.fits)
+    if gaussian and gaussian is not state.best and is_first_try:
+        starts.append(gaussian)  # A warp may only be taming the outliers.
     for fit in starts:
-        far, found = _outlying(fit), fit.specification
-        if far.any() and not np.array_equal(far, np.asarray(found.outlier_variance) > 0):
-            yield found._replace(outlier_variance=far * fit.estimate.loo_errors**2, is_warm=True)
+        is_outlier, found = _outlying(fit), fit.specification
+        if is_outlier.any() and not np.array_equal(
+            is_outlier, np.asarray(found.outlier_variance) > 0
+        ):
+            yield found._replace(
+                outlier_variance=is_outlier * fit.estimate.loo_errors**2, is_warm=True
+            )
 
 
 def heteroscedastic_noise(state: SearchState) -> Proposals:
@@ -238,7 +245,10 @@ def heteroscedastic_noise(state: SearchState) -> Proposals:
     best, variance = state.best, state.best.estimate.loo_variance
     if best.gp.model.learns_noise and state.problem.is_gaussian:
         factor = best.gp.model.variance_factor(best.data.x, best.estimate.posterior_mean, variance)
-        if np.median(variance) <= best.gp.noise and np.log(factor).std() > _UNEVEN:
+        if (
+            np.median(variance) <= best.gp.noise_variance
+            and np.log(factor).std() > _MIN_LOG_NOISE_STD
+        ):
             yield best.specification._replace(noise_factor=factor, is_warm=True)
 
 
@@ -291,20 +301,20 @@ def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
             yield PowerWarp(zero, LOG, max(size, distinct.std() / 10), low, high)
 
 
-def _open_columns(state: SearchState) -> Ints:
-    return np.flatnonzero(state.problem.layout.is_open & is_continuous(state.all_inputs))
+def _warpable_columns(state: SearchState) -> Ints:
+    return np.flatnonzero(state.problem.layout.may_warp & is_continuous(state.all_inputs))
 
 
 def _log_warp(state: SearchState) -> LogWarp | None:
-    """Take the inputs that span a ratio of 3 and gain no skew, or have heavy tails around zero."""
-    x, origin, columns = state.all_inputs, state.problem.layout.origin, _open_columns(state)
+    """Log the positive inputs with max / min > 3, and the signed ones with a kurtosis above 9."""
+    x, origin, columns = state.all_inputs, state.problem.layout.origin, _warpable_columns(state)
     if not len(columns):
         return None
-    plain, logs = (_standardised(a[:, columns]) for a in (x, LogWarp.of(x, columns, origin)(x)))
+    raw, logs = (_standardised(a[:, columns]) for a in (x, LogWarp.of(x, columns, origin)(x)))
     least, most = (ends[columns] - origin[columns] for ends in (x.min(axis=0), x.max(axis=0)))
-    gains_no_skew = np.abs(np.mean(logs**3, axis=0)) < np.abs(np.mean(plain**3, axis=0)) + 0.5
+    gains_no_skew = np.abs(np.mean(logs**3, axis=0)) < np.abs(np.mean(raw**3, axis=0)) + 0.5
     chosen = (least > -1e-9) & (most > 3 * least) & gains_no_skew
-    chosen |= (least < 0) & (most > 0) & (np.mean(plain**4, axis=0) > 9)
+    chosen |= (least < 0) & (most > 0) & (np.mean(raw**4, axis=0) > 9)
     return LogWarp.of(x, columns[chosen], origin) if chosen.any() else None
 
 
@@ -314,19 +324,19 @@ def _with_input_warp(state: SearchState, flow: InputFlow) -> Specification:
     return state.best.specification._replace(flows=flows, is_warm=state.problem.is_probit)
 
 
-def _best_plain(state: SearchState) -> ExactFit | None:
+def _best_gaussian(state: SearchState) -> ExactFit | None:
     given = state.problem.output.warp
-    specified = ((fit, fit.specification) for fit in state.fits)
-    plain = (fit for fit, own in specified if own.warp == given and not own.is_weighted)
-    return max(plain, key=lambda fit: fit.score, default=None)
+    unwarped = (fit for fit in state.fits if fit.specification.warp == given)
+    gaussian = (fit for fit in unwarped if not fit.specification.has_row_noise)
+    return max(gaussian, key=lambda fit: fit.score, default=None)
 
 
 def _outlying(fit: ExactFit) -> Mask:
-    log_factor = fit.left_out.log_scale[0][:, 0]
+    log_factor = fit.loo_moments.log_scale[0][:, 0]
     # The factor is capped, or one outlier could widen the noise enough to hide another.
     factor = np.exp(np.minimum(log_factor, np.median(log_factor) + 1))
-    z2 = fit.estimate.loo_errors**2 / ((fit.estimate.loo_variance + fit.gp.noise) * factor)
-    return are_outlying(z2) & (z2 > np.quantile(z2, 1 - _MOST_OUTLYING))
+    z2 = fit.estimate.loo_errors**2 / ((fit.estimate.loo_variance + fit.gp.noise_variance) * factor)
+    return are_outlying(z2) & (z2 > np.quantile(z2, 1 - _MAX_OUTLYING))
 
 
 def _standardised(x: Floats) -> Floats:

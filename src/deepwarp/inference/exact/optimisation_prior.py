@@ -25,14 +25,14 @@ from deepwarp.models.exact.priors import NormalPrior, max_steps, parameter_posit
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
-from deepwarp.predictive.posterior import Ensemble, Member, SideBySide
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Member
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import on_numpy
 
-_MOST_ROWS = 1000  # This GP's weight falls from 1 to 0 as the rows grow to so many.
+_MAX_ROWS = 1000  # This GP's weight falls from 1 to 0 as the rows grow to this many.
 _STEPS = 30
-_OUTCLASSED = 3.0  # With so many times the errors of a noise-free fit, this GP is not used.
-_OUTLIER_NOISE = 1e3  # Only a gross outlier is given so many times the usual noise variance.
+_OUTCLASSED = 3.0  # With this many times the errors of a noise-free fit, this GP is not used.
+_OUTLIER_NOISE = 1e3  # Only a gross outlier is given this many times the usual noise variance.
 # Each variance has this prior median, and this deviation of its logarithm.
 _VARIANCES = {"variance": (1.0, 1.5), "rough": (0.005, 2.5), "noise": (0.01, 2.0)}
 _VARIANCES |= {"linear": (1.0, 1.5), "nonlinear": (1.0, 1.5)}
@@ -97,31 +97,29 @@ def optimisation_prior(covariance: Covariance, spans: Floats) -> NormalPrior:
 
 def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble:
     match max(ensemble.members, key=lambda member: member.weight).posterior:
-        case SideBySide(outputs):
+        case IndependentOutputs(outputs):
             each = (
-                _extend(own, space._replace(signs=[space.signs[k]]), bounds[:, [k]])
-                for k, own in enumerate(outputs)
+                _extend(output, space._replace(signs=[space.signs[k]]), bounds[:, [k]])
+                for k, output in enumerate(outputs)
             )
-            return Ensemble.of_one(SideBySide(tuple(each)))
+            return Ensemble.of_one(IndependentOutputs(tuple(each)))
         case Hurdle() as hurdle:
             return Ensemble.of_one(hurdle._replace(rest=_extend(hurdle.rest, space, bounds)))
         case MixtureOfExperts() as experts:
             return Ensemble.of_one(experts._replace(usual=_extend(experts.usual, space, bounds)))
-        case TransformedGP() as gp if (
-            not gp.likelihood.is_discrete and len(gp.model.y) < _MOST_ROWS
-        ):
+        case WarpedGP() as gp if not gp.likelihood.is_discrete and len(gp.model.y) < _MAX_ROWS:
             # A kernel that the user gave is the user's own prior.
             if not any(hasattr(term, "relevance") for term in gp.model.covariance.basis):
                 return ensemble
-            own, kept = _refit(gp, space, bounds), len(gp.model.y) / _MOST_ROWS
-            if gp.is_noise_free and _typical_error(own) > _OUTCLASSED * _typical_error(gp):
+            refitted, kept = _refit(gp, space, bounds), len(gp.model.y) / _MAX_ROWS
+            if gp.is_noise_free and _typical_error(refitted) > _OUTCLASSED * _typical_error(gp):
                 return ensemble  # A very smooth function's optimum can be placed to many digits.
             others = (member._replace(weight=member.weight * kept) for member in ensemble.members)
-            return Ensemble((Member(own, 1 - kept), *others))
+            return Ensemble((Member(refitted, 1 - kept), *others))
     return ensemble
 
 
-def _typical_error(gp: TransformedGP) -> float:
+def _typical_error(gp: WarpedGP) -> float:
     """Return the geometric mean of a noise-free GP's leave-one-out errors."""
     model, ones = gp.model, np.ones(len(gp.model.y))
     data = TrainingSet(warp_inputs(model.flows, model.x), model.y, ones, ones, model.noise)
@@ -129,7 +127,7 @@ def _typical_error(gp: TransformedGP) -> float:
     return gp.target.scale * float(np.exp(np.log(np.abs(errors) + 1e-300).mean()))
 
 
-def _refit(gp: TransformedGP, space: _SearchSpace, bounds: Floats) -> TransformedGP:
+def _refit(gp: WarpedGP, space: _SearchSpace, bounds: Floats) -> WarpedGP:
     """Fit the same rows under the same warp.
 
     An outlier may be the optimum, so only those on the side that is not sought stay left out.
@@ -143,21 +141,17 @@ def _refit(gp: TransformedGP, space: _SearchSpace, bounds: Floats) -> Transforme
     x, y = warp_inputs(flows, inputs), np.clip(gp.target.inverse(model.y[kept]), *bounds)
     target = Standardised(warp, *gp.likelihood.latent_scaling(warped(warp, y), ones))
     unit = (gp.target.scale / target.scale) ** 2
-    known = None if model.learns_noise else unit * model.noise[kept] * bool(gp.noise)
+    known = None if model.learns_noise else unit * model.noise[kept] * bool(gp.noise_variance)
     covariance = initial_covariance(None, warp_features(flows, layout.features), x)
     groups = list(getattr(covariance.kernel, "groups", None) or range(x.shape[1]))
     spans = np.zeros(max(groups) + 1)
     np.maximum.at(spans, groups, np.maximum(space.widths, np.ptp(x, axis=0)))
-    prior, data = (
-        optimisation_prior(covariance, spans),
-        TrainingSet(x, target(y), ones, ones, known),
-    )
+    prior = optimisation_prior(covariance, spans)
+    data = TrainingSet(x, target(y), ones, ones, known)
     estimate = optimise(DenseSolver(from_vector(covariance, prior.mean), data), prior, _STEPS)
-    covariance, calibration = (
-        from_vector(covariance, estimate.theta),
-        Calibration.identity(len(groups)),
-    )
+    covariance = from_vector(covariance, estimate.theta)
+    calibration = Calibration.identity(len(groups))
     rows = inputs, data.y, estimate.noise, model.learns_noise
-    noise = covariance.noise_variance if model.learns_noise else unit * gp.noise
+    noise = covariance.noise_variance if model.learns_noise else unit * gp.noise_variance
     model = ExactModel(flows, covariance, estimate.theta_root, calibration, *rows)
-    return TransformedGP(model, target, noise, gp.likelihood)
+    return WarpedGP(model, target, noise, gp.likelihood)

@@ -6,34 +6,41 @@ from scipy.special import ndtri
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
 from deepwarp.core.flows.inputs import InputFlow, PeriodicFeatures
-from deepwarp.inference.exact.candidates import FALSE_ALARM, ExactFit, SelectionProblem
-from deepwarp.inference.targets import TALLER, is_continuous
-from deepwarp.models.neighbours.blocks import NearestNeighbours, patches
+from deepwarp.inference.exact.candidates import SIGNIFICANCE_LEVEL, ExactFit, SelectionProblem
+from deepwarp.inference.targets import MIN_COUNT_RATIO, is_continuous
+from deepwarp.models.neighbours.blocks import NearestNeighbours, cluster_sample
 
-DENSE_ROWS = 2048  # So many rows are few enough to compare each with each.
-_FEWEST_ROWS = 20  # Fewer rows, or fewer distinct values of an input, show no pattern.
+DENSE_ROWS = 2048  # Up to this many rows, all pairs can be compared.
+_MIN_ROWS = 20  # Fewer rows, or fewer distinct values of an input, show no pattern.
+_N_SEARCHES = 40  # A fit's tests share the significance level, by this Bonferroni factor.
 _BINS_PER_ROW, _PADDING = 32, 4  # These set the resolution of the periodogram's FFT.
 
-_NEIGHBOURS, _STEEPEST = 5, 0.12  # A jump lies among this share of the rows.
-# At a jump, these are the least log ratios of the errors' variance, of the slopes', and their sum.
-_WORSE, _STEEPER, _BOTH = 0.5, 2.3, 3.8
-# Roughness varies if this share of the error is no noise, and if the log errors are this uneven
-# and this correlated between neighbours.
-_OF_FUNCTION, _UNEVEN, _CORRELATED = 0.7, 1.6, 0.5
-# On a long table, hidden layers pay if more inputs count and this share of the error is no noise.
-_FILLED, _REDUCIBLE = 3.0, 0.1
+_MIN_ROWS_FOR_DEPTH, _NEIGHBOURS = 16, 5
+_STEEPEST = 0.12  # A jump lies among this share of the rows, where the fit is steepest.
+# There, the log ratios of the squared errors and of the squared slopes to the other rows' must
+# exceed the first two, and their sum the third.
+_MIN_LOG_ERROR_RATIO, _MIN_LOG_SLOPE_RATIO, _MIN_LOG_RATIO_SUM = 0.5, 2.3, 3.8
+# Roughness varies if the epistemic share of the variance, the dispersion of the squared errors and
+# their rank correlation between neighbours exceed these.
+_MIN_EPISTEMIC_SHARE, _MIN_DISPERSION, _MIN_CORRELATION = 0.7, 1.6, 0.5
+# On a long table, depth helps if the effective dimension and the epistemic share exceed these.
+_MIN_DIMENSION, _MIN_REDUCIBLE_SHARE = 3.0, 0.1
 
 
 def dense_rows(fit: ExactFit) -> Ints:
-    """Return all rows of a dense fit, and patches of any other."""
+    """Return all rows of a dense fit, and a cluster sample of any other."""
     is_dense = fit.gp.model.vecchia is None
-    return patches(fit.scaled_inputs, len(fit.scores) if is_dense else DENSE_ROWS)
+    return cluster_sample(fit.scaled_inputs, len(fit.scores) if is_dense else DENSE_ROWS)
 
 
 def has_plateau(problem: SelectionProblem) -> bool:
     """Whether many noise-free rows have the same target. A symmetric design has a few ties too."""
     counts = np.sort(np.unique(problem.y[problem.rows.intervals.is_point], return_counts=True)[1])
-    return problem.known_noise == 0 and len(counts) > 1 and bool(counts[-1] >= TALLER * counts[-2])
+    return (
+        problem.known_noise == 0
+        and len(counts) > 1
+        and bool(counts[-1] >= MIN_COUNT_RATIO * counts[-2])
+    )
 
 
 def detrended(fit: ExactFit) -> Floats:
@@ -50,7 +57,7 @@ def find_cycle(problem: SelectionProblem, fit: ExactFit) -> PeriodicFeatures | N
     found = significant_cycle(fit.data.x, errors, columns := _continuous_inputs(fit))
     if found is None and problem.is_gaussian:
         # A cycle that the fit follows from row to row leaves no trace in its errors.
-        found = significant_cycle(fit.data.x, detrended(fit), columns, least_share=0.5)
+        found = significant_cycle(fit.data.x, detrended(fit), columns, min_share=0.5)
     return found
 
 
@@ -70,7 +77,10 @@ def short_lengthscales(x: Floats, errors: Floats, columns: Ints) -> Floats | Non
     r2 = squared_distances(x, x)
     r2[r2 < 1e-10] = np.inf
     jointly = z @ z[r2.argmin(axis=1)] / np.sqrt(1.6 * len(x))  # Most such pairs count twice.
-    lengthscales, significant = np.full(x.shape[1], np.inf), -ndtri(FALSE_ALARM / 40)
+    lengthscales, significant = (
+        np.full(x.shape[1], np.inf),
+        -ndtri(SIGNIFICANCE_LEVEL / _N_SEARCHES),
+    )
     if along.max() > max(significant, jointly):
         lengthscales[columns[along.argmax()]] = 20 / len(x)  # It then spans about five rows.
     elif jointly > significant:
@@ -79,20 +89,20 @@ def short_lengthscales(x: Floats, errors: Floats, columns: Ints) -> Floats | Non
 
 
 def significant_cycle(
-    x: Floats, values: Floats, columns: Ints, least_share: float = 0
+    x: Floats, values: Floats, columns: Ints, min_share: float = 0
 ) -> PeriodicFeatures | None:
     """Return the highest peak of any input's periodogram, unless chance could have made it."""
     peaks = {int(j): periodogram_peak(x[:, j], values) for j in columns}
     column = max(peaks, key=lambda j: peaks[j][1], default=0)
     frequency, power = peaks.get(column, (0.0, 0.0))
-    share, n_tests = min(2 * power / len(x), 0.999), 40 * len(x) * max(len(columns), 1)
-    is_significant = (len(x) - 3) / 2 * np.log1p(-share) < np.log(FALSE_ALARM / n_tests)
-    return PeriodicFeatures(column, frequency) if is_significant and share > least_share else None
+    share, n_tests = min(2 * power / len(x), 0.999), _N_SEARCHES * len(x) * max(len(columns), 1)
+    is_significant = (len(x) - 3) / 2 * np.log1p(-share) < np.log(SIGNIFICANCE_LEVEL / n_tests)
+    return PeriodicFeatures(column, frequency) if is_significant and share > min_share else None
 
 
 def periodogram_peak(t: Floats, values: Floats) -> tuple[float, float]:
     """Return its frequency, and its power, which is exponential with mean 1 under noise alone."""
-    if len(distinct := np.unique(t)) < _FEWEST_ROWS:
+    if len(distinct := np.unique(t)) < _MIN_ROWS:
         return 0.0, 0.0
     z, span, n_bins = _winsorised(values), np.ptp(t), _BINS_PER_ROW * len(t)
     bins = np.round((t - t.min()) / span * (n_bins - 1)).astype(int)
@@ -117,45 +127,50 @@ def is_same_cycle(flow: PeriodicFeatures, other: InputFlow) -> bool:
 
 def needs_depth(problem: SelectionProblem, fit: ExactFit) -> bool:
     """Whether the errors show what only hidden layers mend. Outliers and varying noise do not."""
-    if len(problem.y) < 16 or has_plateau(problem):
+    if len(problem.y) < _MIN_ROWS_FOR_DEPTH or has_plateau(problem):
         return has_plateau(problem)
     total, points = fit.loo_total_variance, fit.scaled_inputs
-    of_function = np.mean(fit.estimate.loo_variance / total)
+    epistemic_share = np.mean(fit.estimate.loo_variance / total)
     spreads = points[:, : problem.rows.x.shape[1]].std(axis=0)  # Periodic features do not count.
-    is_sparse = spreads.sum() ** 2 > _FILLED * np.sum(spreads**2)
-    if problem.is_long and is_sparse and of_function > _REDUCIBLE:
+    is_high_dimensional = spreads.sum() ** 2 > _MIN_DIMENSION * np.sum(spreads**2)
+    if problem.uses_vecchia and is_high_dimensional and epistemic_share > _MIN_REDUCIBLE_SHARE:
         return True
     near = NearestNeighbours(points).of_own_points(_NEIGHBOURS)
     z2 = fit.estimate.loo_errors**2 / total * problem.rows.intervals.is_point + 1e-12
-    # Among many rows, neither sign of a jump is chance.
-    if _has_jump(z2, fit.estimate.posterior_mean, near, 0 if problem.is_long else _BOTH):
+    # With many rows, the two separate thresholds are significant without their sum.
+    min_sum = 0 if problem.uses_vecchia else _MIN_LOG_RATIO_SUM
+    if _has_jump(z2, fit.estimate.posterior_mean, near, min_sum):
         return True
-    return bool(of_function > _OF_FUNCTION) and _has_varying_roughness(z2, near)
+    return bool(epistemic_share > _MIN_EPISTEMIC_SHARE) and _has_varying_roughness(z2, near)
 
 
-def _has_jump(z2: Floats, mean: Floats, near: Ints, both: float) -> bool:
+def _has_jump(z2: Floats, mean: Floats, near: Ints, min_sum: float) -> bool:
     """Whether the fit is far steeper at a few rows than elsewhere, and errs most there."""
     steepness = np.var(np.column_stack([mean, mean[near]]), axis=1) + 1e-12
     steep = np.zeros(len(z2), bool)
     steep[np.argsort(-steepness)[: round(_STEEPEST * len(z2))]] = True
     worse = np.log(z2[steep].mean() / z2[~steep].mean())
     steeper = np.log(steepness[steep].mean() / np.median(steepness))
-    return bool(worse > _WORSE and steeper > _STEEPER and worse + steeper > both)
+    each_is_high = worse > _MIN_LOG_ERROR_RATIO and steeper > _MIN_LOG_SLOPE_RATIO
+    return bool(each_is_high and worse + steeper > min_sum)
 
 
 def _has_varying_roughness(z2: Floats, near: Ints) -> bool:
-    uneven = np.log(z2.mean()) - np.mean(np.log(z2 + 0.02 * z2.mean()))
+    dispersion = np.log(z2.mean()) - np.mean(np.log(z2 + 0.02 * z2.mean()))
     rank = ndtri((np.argsort(np.argsort(z2)) + 0.5) / len(z2))
-    return bool(uneven > _UNEVEN and np.mean(rank[:, None] * rank[near[:, :3]]) > _CORRELATED)
+    return bool(
+        dispersion > _MIN_DISPERSION
+        and np.mean(rank[:, None] * rank[near[:, :3]]) > _MIN_CORRELATION
+    )
 
 
 def _errors(problem: SelectionProblem, fit: ExactFit) -> Floats | None:
     """Return errors of mean 0, or None if they are too few to show a pattern."""
     # The few errors of a classifier that loses under 0.3 nats a row would pass for a pattern.
-    if len(fit.scores) < _FEWEST_ROWS or (problem.is_probit and fit.scores.mean() > -0.3):
+    if len(fit.scores) < _MIN_ROWS or (problem.is_probit and fit.scores.mean() > -0.3):
         return None
     if not problem.is_gaussian:
-        return fit.estimate.alpha  # An EP site's own error is biased, and this is not.
+        return fit.estimate.alpha  # The sites' residuals are biased, but alpha has mean zero.
     return fit.estimate.loo_errors / np.sqrt(fit.estimate.loo_variance + fit.estimate.noise)
 
 

@@ -25,19 +25,21 @@ from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
 from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
-from deepwarp.models.neighbours.blocks import blocks, patches
+from deepwarp.models.neighbours.blocks import blocks, cluster_sample
 from deepwarp.models.neighbours.solver import VecchiaSolver
-from deepwarp.predictive.transformed import TransformedGP
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import on_numpy
 from deepwarp.training import jobs
 
-_SUBSET = 500  # So many rows tell kernels and warps apart, at a small share of the cost.
-_FINALISTS = 3  # At most so many models go on to more rows.
-_SLACK = 1e-8  # This share of the prior variance keeps noise-free EP sites from being too sharp.
+_SUBSET = 500  # This many rows tell kernels and warps apart, at a small share of the cost.
+_FINALISTS = 3  # This limits the models that go on to more rows.
+_SITE_JITTER = (
+    1e-8  # This share of the prior variance keeps noise-free EP sites from being too sharp.
+)
 
 
 @on_numpy()
-def fit(job: Job) -> list[Candidate]:
+def fit_exact_gps(job: Job) -> list[Candidate]:
     """Return the exact GPs that may join the stack, the best first."""
     with jobs.progress_bar(None, job.context.verbose, doing="Fitting exact GPs", delay=1) as bar:
 
@@ -47,16 +49,19 @@ def fit(job: Job) -> list[Candidate]:
 
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
-    # A robust fit would take the rows beside a jump for outliers, and so hide it.
-    plain = min(fits, key=lambda own: own.specification.is_weighted)
+    # The best homoscedastic fit is examined, since a robust one takes a jump for outliers.
+    examined = min(fits, key=lambda fit: fit.specification.has_row_noise)
     may_deepen = problem.max_steps > 0 and job.configuration.depth == "if needed"
-    is_rough, replicates = may_deepen and needs_depth(problem, plain), validation.replicates()
+    wants_depth, replicates = may_deepen and needs_depth(problem, examined), validation.replicates()
     return [
         Candidate(
-            *(_with_certain_bounds(problem, own), own.left_out, _summary(problem, own), is_rough),
-            by_replicates=None if replicates is None else partial(_leave_out, own, replicates),
+            _with_noise_free_censoring(problem, fit),
+            fit.loo_moments,
+            _summary(problem, fit),
+            wants_depth,
+            leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
         )
-        for own in fits
+        for fit in fits
     ]
 
 
@@ -69,45 +74,46 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
     search = partial(_search, all_inputs=problem.rows.x)
     fits = search(few, fits, Stage.STRUCTURE)
     dense = _dense_subset(problem, fits[0])
-    fits = search(dense, search(dense, _refit(dense, few, fits), Stage.RESIDUALS), Stage.NOISE)
+    fits = search(dense, _refit(dense, few, fits), Stage.RESIDUALS)
+    fits = search(dense, fits, Stage.NOISE)
     if dense is not problem:
-        needs_weights, fits = fits[0].specification.is_weighted, _refit(problem, dense, fits)
-        fits = search(problem, fits, Stage.NOISE) if needs_weights else fits
+        needs_row_noise = fits[0].specification.has_row_noise
+        fits = _refit(problem, dense, fits)
+        fits = search(problem, fits, Stage.NOISE) if needs_row_noise else fits
     return search(problem, fits, Stage.BASELINES)
 
 
 def _search(
     problem: SelectionProblem, fits: list[ExactFit], stage: Stage, all_inputs: Floats
 ) -> list[ExactFit]:
-    """Return every structure that was fitted. The accepted one comes first, and then by score."""
-    table, best, fits = [move for move in moves.MOVES if stage in move.stages], fits[0], list(fits)
-    pending = list(table)
+    """Run a stage's moves, and return the best fit of each structure by descending score."""
+    stage_moves = [move for move in moves.MOVES if stage in move.stages]
+    pending, best, fits = list(stage_moves), fits[0], list(fits)
     while pending:
         move, before = pending.pop(0), best
         for proposal in move.propose(SearchState(problem, best, list(fits), all_inputs)):
             fits.append(new := fit_candidate(problem, proposal))
             best = new if improves(new.scores, best.scores, problem.rows.weights) else best
         if best is not before:
-            pending += [own for own in table if own.repeats and own not in pending]
-    by_score = sorted(fits, key=lambda own: own.score)
-    return list({own.specification.structure: own for own in by_score}.values())[::-1]
+            pending += [move for move in stage_moves if move.repeats and move not in pending]
+    by_score = sorted(fits, key=lambda fit: fit.score)
+    return list({fit.specification.structure: fit for fit in by_score}.values())[::-1]
 
 
 def _refit(
     problem: SelectionProblem, before: SelectionProblem, fits: Sequence[ExactFit]
 ) -> list[ExactFit]:
-    """Take the best to other rows, with those that it does not beat under the rule."""
+    """Refit the best model on more rows, with those within one standard error of it."""
     if problem is before:
         return list(fits)
     close = (f for f in fits if not improves(fits[0].scores, f.scores, before.rows.weights))
-    starts = [own.specification.unweighted()._replace(is_warm=True) for own in close]
-    distinct = {start.structure: start for start in reversed(starts)}
-    finalists = [own for own in starts if own is distinct[own.structure]]
+    starts = [fit.specification.homoscedastic()._replace(is_warm=True) for fit in close]
+    first_of = {start.structure: start for start in reversed(starts)}
+    finalists = [start for start in starts if start is first_of[start.structure]]
     # Expectation propagation on all rows costs too much to repeat.
-    refits = (
-        fit_candidate(problem, s) for s in finalists[: 1 if problem.is_probit else _FINALISTS]
-    )
-    return sorted(refits, key=lambda own: -own.score)
+    count = 1 if problem.is_probit else _FINALISTS
+    refits = (fit_candidate(problem, start) for start in finalists[:count])
+    return sorted(refits, key=lambda fit: -fit.score)
 
 
 def _stratified_subset(problem: SelectionProblem) -> Ints:
@@ -119,18 +125,18 @@ def _stratified_subset(problem: SelectionProblem) -> Ints:
 
 
 def _dense_subset(problem: SelectionProblem, best: ExactFit) -> SelectionProblem:
-    if not problem.is_long or len(problem.y) <= 2 * DENSE_ROWS or problem.is_probit:
+    if not problem.uses_vecchia or len(problem.y) <= 2 * DENSE_ROWS or problem.is_probit:
         return problem
-    flows, _, covariance, *_ = best.specification
+    flows, covariance = best.specification.flows, best.specification.covariance
     points = covariance.scaled(warp_inputs(flows, problem.rows.x))
-    return problem.subset(patches(points, DENSE_ROWS))._replace(most_dense=0)
+    return problem.subset(cluster_sample(points, DENSE_ROWS))._replace(max_dense_rows=0)
 
 
 def supports(job: Job) -> bool:
-    return job.configuration.exact or _is_flat(job)
+    return job.configuration.exact or _has_constant_targets(job)
 
 
-def _is_flat(job: Job) -> bool:
+def _has_constant_targets(job: Job) -> bool:
     """From equal targets with a known noise, training would learn that the function is flat."""
     rows = job.dataset.sample
     equal = rows.std is not None and np.ptp(rows.y) < 1e-6 and not np.ptp(rows.sides)
@@ -138,14 +144,22 @@ def _is_flat(job: Job) -> bool:
 
 
 def _problem(job: Job, validation: Validation) -> SelectionProblem:
-    (rows, _, share), configuration = validation, job.configuration
+    (rows, _, loo_fraction), configuration = validation, job.configuration
     (output,), known = configuration.outputs, float(job.dataset.known_variance[0])
     if output.likelihood.is_discrete and not output.likelihood.learns_noise:
         rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0
     zero = float(job.dataset.units.y.apply(np.zeros(())))
-    limits = 0 if _is_flat(job) else configuration.max_steps, configuration.most_dense
-    model = output, job.layout, configuration.kernel
-    return SelectionProblem(rows, share, *model, known, zero, *limits)
+    return SelectionProblem(
+        rows,
+        loo_fraction,
+        output,
+        job.layout,
+        configuration.kernel,
+        known_noise=known,
+        scaled_zero=zero,
+        max_steps=0 if _has_constant_targets(job) else configuration.max_steps,
+        max_dense_rows=configuration.max_dense_rows,
+    )
 
 
 @on_numpy()
@@ -153,36 +167,38 @@ def censored_sites(job: Job) -> tuple[Floats, Floats]:
     """Return what EP adds to each distinct row's target and noise, for a deep GP to start from."""
     problem = _problem(job, Validation.of(job.dataset))
     start = initial_specification(problem, job.layout.flows, problem.output.warp)
-    _, data, estimate, gp, *_ = fit_candidate(problem, start)
+    fit = fit_candidate(problem, start)
+    data, estimate, gp = fit.data, fit.estimate, fit.gp
     unit = gp.target.scale if gp.target.warp is None else 1.0  # A deep GP scales a warped target.
     return unit * (estimate.y - data.y), unit**2 * estimate.extra_noise / data.weight
 
 
-def _with_certain_bounds(problem: SelectionProblem, own: ExactFit) -> TransformedGP:
+def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> WarpedGP:
     """A noise-free run that lies on a bound is predicted to lie there."""
-    model, data = own.gp.model, own.data
+    model, data = fit.gp.model, fit.data
     targets = Intervals.censored(data.y, problem.rows.sides[:, 0])
-    if data.known_noise is None or problem.is_long:
-        return own.gp
+    if data.known_noise is None or problem.uses_vecchia:
+        return fit.gp
     if not (certain := (data.known_noise == 0) & ~targets.is_point).any():
-        return own.gp
+        return fit.gp
     features = model.covariance.features(data.x)
     k = model.covariance.kernel.gram(data.x, data.x).value + features @ features.T
-    noise = data.known_noise / data.weight + _SLACK * np.diag(k)
+    noise = data.known_noise / data.weight + _SITE_JITTER * np.diag(k)
     y, extra = noise_free_sites(k + np.diag(noise), targets, certain)
-    # Otherwise the widest scale of the calibration would reach back across the bound.
+    # Without this, the calibration would put mass on the wrong side of the bound.
     extra /= max(model.calibration.scales.max(), 1)
     noise = np.where(targets.is_point, model.noise, noise) + extra
-    return replace(own.gp, model=model._replace(y=y, noise=noise))
+    return replace(fit.gp, model=model._replace(y=y, noise=noise))
 
 
 @on_numpy()
-def _leave_out(own: ExactFit, group: Ints) -> LatentMoments:
+def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
     """Predict each row without any of its group, all of whose rows have the same inputs."""
-    estimate, covariance, first = own.estimate, own.gp.model.covariance, np.unique(group, True)[1]
+    estimate, covariance = fit.estimate, fit.gp.model.covariance
+    first = np.unique(group, return_index=True)[1]
     noise, ones = 1 / np.bincount(group, 1 / estimate.noise), np.ones(len(first))
     means = noise * np.bincount(group, estimate.y / estimate.noise)
-    data = TrainingSet(own.data.x[first], means, ones, ones, noise)
+    data = TrainingSet(fit.data.x[first], means, ones, ones, noise)
     if estimate.inducing is None:
         solver: Solver = DenseSolver(covariance, data)
     else:
@@ -190,18 +206,18 @@ def _leave_out(own: ExactFit, group: Ints) -> LatentMoments:
             covariance, data, blocks(covariance.scaled(data.x)), estimate.inducing
         )
     mean, variance = solver.leave_one_out()
-    return own.left_out._replace(mean=mean[group, None], variance=variance[group, None])
+    return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
 
 
-def _summary(problem: SelectionProblem, own: ExactFit) -> TrainingSummary:
+def _summary(problem: SelectionProblem, fit: ExactFit) -> TrainingSummary:
     """Give the log marginal likelihood of the targets, or EP's approximation of it."""
-    (warp, _, scale), estimate, rows = own.gp.target, own.estimate, problem.rows
+    (warp, _, scale), estimate, rows = fit.gp.target, fit.estimate, problem.rows
     change = (0.0 if warp is None else apply(warp, problem.y, "log_derivative")) - np.log(scale)
     if (has_site := ~problem.likelihood.is_gaussian_at(rows.intervals)).any():
         # Each site's normaliser is the ratio of the true likelihood to its own, under the cavity.
-        plain = own.gp.model._replace(calibration=Calibration.identity(0))
-        cavities = LatentMoments(own.left_out.mean, own.left_out.variance)
-        true = log_scores(replace(own.gp, model=plain, range_prior=None), cavities, rows)
+        uncalibrated = fit.gp.model._replace(calibration=Calibration.identity(0))
+        cavities = LatentMoments(fit.loo_moments.mean, fit.loo_moments.variance)
+        true = log_scores(replace(fit.gp, model=uncalibrated, range_prior=None), cavities, rows)
         variance = estimate.loo_variance + estimate.noise * rows.weights
         of_site = -0.5 * (np.log(2 * np.pi * variance) + estimate.loo_errors**2 / variance)
         change = np.where(has_site, true - of_site, change)

@@ -24,7 +24,7 @@ from deepwarp.runtime.sharding import sum_over_rows
 _RBFParameters = tuple[Array, Array]  # the variance and the ARD weights
 _BLOCK_SIZE = 2**21  # Smaller blocks of numbers are not worth sharing between cores.
 _GPU_BLOCK_SIZE = 2**25
-_CACHE_LINE = 8  # A block whose rows are aligned to so many numbers takes a fifth less time.
+_CACHE_LINE = 8  # A block whose rows are aligned to this many numbers takes a fifth less time.
 
 _Residuals = tuple[Array, Array, Array, Array | None]
 

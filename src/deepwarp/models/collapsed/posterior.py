@@ -26,7 +26,7 @@ from deepwarp.models.collapsed.priors import smooth
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
 
 _CHUNK_ROWS = 1024  # Compiled calls take a fixed number of rows, so no result depends on the batch.
-_CHUNK_COLUMNS = 256  # The weights on Psi2 are held for so many columns of a wide view at a time.
+_CHUNK_COLUMNS = 256  # The weights on Psi2 are held for this many columns of a wide view at a time.
 
 
 class SparseMapping(NamedTuple):

@@ -28,7 +28,7 @@ from deepwarp.runtime.sharding import replicate, shard
 Mappings = tuple[tuple[Mapping, ...], ...]
 _RowSampler = Callable[[int, int], tuple[Ints, Floats]]  # gives some steps' rows and weights
 
-_MAX_PREFETCH = 2**22  # At most so many cells are gathered ahead.
+_MAX_PREFETCH = 2**22  # At most this many cells are gathered ahead.
 
 
 class InducingPosterior(NamedTuple):
@@ -207,24 +207,24 @@ class AmortisedProblem:
         self._fixed = groups, penalties, 1.0 * len(cells)
         self.objective: Callable[[AmortisedModel, _Step], Array] = _bound_per_row
         numbers = rows(0, 1)[0].size * cells.shape[1]
-        self.run_length = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _MAX_PREFETCH)
+        self.steps_per_call = next(n for n in (50, 10, 1) if n == 1 or n * numbers <= _MAX_PREFETCH)
 
     def batches(self, start: int) -> _Step:
-        count = self.run_length
+        count = self.steps_per_call
         rows, weight = self._rows(start, count)
         others, other_weight = self._others(start, count)
         views = _add_axis(take_rows(self._data, rows).views, count, lambda a: a.swapaxes(0, 1))
         second = self._cells[others], other_weight
         return _Step(self._cells[rows], weight, views, second, *replicate(self._fixed, count))
 
-    def shares(self, start: int, count: int) -> _Step:
+    def sharded_batches(self, start: int, count: int) -> _Step:
         step = self.batches(start)
         views = _add_axis(step.views, count, lambda a: shard(a, count, 2))
         cells, weight = shard(step.cells, count, 1), shard(step.weight, count, 1, weights=True)
         return _Step(cells, weight, views, *replicate(step[3:], count))
 
-    def review(self, model: AmortisedModel) -> AmortisedModel:
+    def adjust_precision(self, model: AmortisedModel) -> AmortisedModel:
         return model
 
-    def harden(self, model: AmortisedModel) -> AmortisedModel:
+    def increase_jitter(self, model: AmortisedModel) -> AmortisedModel:
         return model

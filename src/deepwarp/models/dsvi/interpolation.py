@@ -27,7 +27,7 @@ from deepwarp.models.dsvi.model import DeepGP, Draws
 from deepwarp.runtime.backend import is_on_numpy, xp
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
 
-_FIGURE_ROWS = 128  # The sparse approximation for figures has so many inducing points.
+_FIGURE_ROWS = 128  # The sparse approximation for figures has this many inducing points.
 _CHUNK = 64
 
 

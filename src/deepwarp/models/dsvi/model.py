@@ -115,7 +115,7 @@ class DeepGP(eqx.Module):
 
     def outputs(self, x: Float[Array, "N D"], draws: Draws) -> LayerOutput:
         """The output of the last layer, mixed across outputs as the likelihood needs it."""
-        return self.likelihood.mixed(self.propagate(x, draws)[-1])
+        return self.likelihood.mix_outputs(self.propagate(x, draws)[-1])
 
     def components(
         self, x: Float[Array, "N D"], key: PRNGKeyArray, n_samples: int = 100

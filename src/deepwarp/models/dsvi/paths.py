@@ -61,7 +61,7 @@ def evaluate(path: SamplePath, x: Float[Array, "N D"]) -> tuple[Float[Array, "N 
         inputs = h
         f = (function.prior(h) + function.kernel(h, function.points) @ function.coefficient)[None]
         if depth == len(path.flows):
-            f = path.likelihood.mixed(LayerOutput(inputs[None], f, 0 * f, None)).mean
+            f = path.likelihood.mix_outputs(LayerOutput(inputs[None], f, 0 * f, None)).mean
         if flow is not None:
             used, weights = jnp.split(weights, [flow.n_draws], axis=-1)
             f = elementwise(flow.at(x, used), f, axes=3)

@@ -26,9 +26,9 @@ from deepwarp.runtime.compiling import (
 
 Result = TypeVar("Result")
 
-_POINTS = 512  # A tile holds so many rows times paths that its products stay in the CPU cache.
+_POINTS = 512  # A tile holds this many rows times paths that its products stay in the CPU cache.
 _POINTS_ON_A_GPU, _ROWS_ON_A_GPU = 2**14, 512  # A GPU prefers few large products.
-_ROWS, _MIN_TILES, _MAX_TILES = 128, 8, 32  # A compiled call takes about so many rows, in tiles.
+_ROWS, _MIN_TILES, _MAX_TILES = 128, 8, 32  # A compiled call takes about this many rows, in tiles.
 
 
 def fixed_draws(model: DeepGP, n_samples: int, seed: int) -> Draws:

@@ -1,7 +1,7 @@
 """Variance calibration: how wide the errors really are, as the leave-one-out errors show it.
 
 The GP's variance at x is multiplied by exp(g(x)), and by a random scale that gives the likelihood's
-tails. g is a ridge regression on RBF bases of the predicted mean, of some rows, and of each input.
+tails. g is a penalised log-variance model of the predicted mean, the location and each input.
 The penalty of each block of features is learned.
 """
 
@@ -15,18 +15,18 @@ from deepwarp.core import correlations
 from deepwarp.core.likelihoods.base import Likelihood, ScaleMixture, unwrapped
 from deepwarp.core.likelihoods.noise import WORKING_DF
 
-# g has a basis function at so many rows, whose width is this share of their median distance.
+# g has a basis function at this many rows, whose width is this share of their median distance.
 _CENTRES, _WIDTH = 48, 0.35
 _MEAN_CENTRES = np.linspace(-2.5, 2.5, 6)  # These cover the range of a standardised target.
-_MOST_INPUTS = 32  # Among more inputs, chance alone would make some seem to explain the noise.
+_MAX_INPUTS = 32  # Among more inputs, chance alone would make some seem to explain the noise.
 _CONSTANT_STD = 0.7  # The GP's variance may be off by a factor of two overall.
-# This is the prior deviation of g's other coefficients, and of a further factor on all variances.
+# This is the prior deviation of every other log factor that is calibrated.
 _BLOCK_STD = 0.3
-_NOISE_FREE_STD = 0.1  # Without noise, neighbours err alike and so show less than they seem to.
-_PRIOR_COUNT = 0.5  # That deviation counts as so many coefficients when a penalty is learned.
+_NOISE_FREE_STD = 0.1  # Noise-free errors are correlated, so their prior is tighter.
+_PRIOR_COUNT = 0.5  # That deviation counts as this many coefficients when a penalty is learned.
 _UNTRIMMED = 0.98  # The largest errors may be mistakes, so the variance is judged on this share.
-_MOST_WIDENING = 30.0  # With this limit, an interval still closes at a noise-free row.
-_SCORING_STEPS, _MAX_LOG_FACTOR, _MOST_ROWS = 12, 7.0, 8192
+_MAX_WIDENING = 30.0  # This cap lets the variance still vanish at a noise-free row.
+_SCORING_STEPS, _MAX_LOG_FACTOR, _MAX_ROWS = 12, 7.0, 8192
 
 # The range prior's tails are normals of these relative widths, whose weights give about a Student t
 # with 2 degrees of freedom. Under so heavy a tail, a trend that the rows determine well goes on.
@@ -42,14 +42,14 @@ class Residuals(NamedTuple):
     scalable: Floats
     fixed: Floats
     weight: Floats
-    share: Floats  # This share of the weight is removed when a row is left out.
+    loo_fraction: Floats  # This fraction of the weight is removed when a row is left out.
 
 
 class Calibration(NamedTuple):
     centres: Matrix  # They are in lengthscales, over `width`.
     width: float
     coefficients: Vector
-    scales: Vector
+    scales: Vector  # These multiply the variance.
     weights: Vector  # These are the probabilities of the scales.
     loo_variance: float = 0.0  # Without noise, the calibration was learned at this variance of f.
 
@@ -60,7 +60,7 @@ class Calibration(NamedTuple):
     def factor(self, x: Floats, scaled: Floats, mean: Floats, variance: Floats) -> Floats:
         """Return exp(g), from the inputs, the same in lengthscales, and the moments of f."""
         # Between the rows, a smooth kernel's variance falls faster than its errors do.
-        widening = np.clip(np.sqrt(self.loo_variance / variance), 1, _MOST_WIDENING)
+        widening = np.clip(np.sqrt(self.loo_variance / variance), 1, _MAX_WIDENING)
         return _exp(self.features(x, scaled, mean)[0] @ self.coefficients) * widening
 
     def features(self, x: Floats, scaled: Floats, mean: Floats) -> tuple[Floats, Ints]:
@@ -72,7 +72,7 @@ class Calibration(NamedTuple):
             near = correlations.matern32(np.maximum(r2, 0))
             blocks += [level, correlations.rbf((level - _MEAN_CENTRES) ** 2 * 2)]
             blocks.append(near / np.sqrt(np.maximum(np.sum(near**2, axis=1, keepdims=True), 1)))
-            for column in x.T if x.shape[1] <= _MOST_INPUTS else ():
+            for column in x.T if x.shape[1] <= _MAX_INPUTS else ():
                 trend, centred_peak = 1.5 * np.tanh(column / 2), correlations.rbf(column**2) - 0.7
                 blocks.append(np.column_stack([trend, centred_peak]))
         sizes = [block.shape[1] for block in blocks]
@@ -87,19 +87,19 @@ class Outliers(NamedTuple):
     variance: float
 
     @classmethod
-    def of(cls, errors: Floats, weight: Floats, far: Mask) -> "Outliers":
-        mean = np.average(errors[far], weights=weight[far])
-        squares = (errors[far] - mean) ** 2 @ weight[far]
+    def of(cls, errors: Floats, weight: Floats, is_outlier: Mask) -> "Outliers":
+        mean = np.average(errors[is_outlier], weights=weight[is_outlier])
+        squares = (errors[is_outlier] - mean) ** 2 @ weight[is_outlier]
         # A prior worth one row, as far off as their mean, keeps a few from showing no spread.
-        variance = (squares + mean**2) / (weight[far].sum() + 1)
-        return cls(float(weight[far].sum() / weight.sum()), float(mean), float(variance))
+        variance = (squares + mean**2) / (weight[is_outlier].sum() + 1)
+        return cls(float(weight[is_outlier].sum() / weight.sum()), float(mean), float(variance))
 
 
 class RangePrior(NamedTuple):
     """A density of f that is flat over its range in the training rows, with heavy tails beyond.
 
     An inverse warp such as exp turns a wide normal into a huge mean. Without this prior, the mean
-    far from the rows would come from the GP's uncertainty and not from the data.
+    is_outlier from the rows would come from the GP's uncertainty and not from the data.
     """
 
     low: float
@@ -134,14 +134,14 @@ class RangePrior(NamedTuple):
         return mean + shift, np.sum(weights * squares, axis=1, keepdims=True)
 
     def shrink(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """Return the `posterior`, with the mean drawn back no farther than the end of the range.
+        """Return the `posterior`, with the mean shrunk no farther than to the end of the range.
 
-        That end is set in by about what the variance adds to the mean under a logarithm.
+        The end is moved inwards by variance / 3, to offset the growth of a log-normal's mean.
         """
-        drawn, variance = self.posterior(mean, variance)
+        shrunk, variance = self.posterior(mean, variance)
         inset = np.minimum(variance / 3, (self.high - self.low) / 2)
         inside = np.clip(mean, self.low + inset, self.high - inset)
-        return np.where(np.abs(inside - mean) < np.abs(drawn - mean), inside, drawn), variance
+        return np.where(np.abs(inside - mean) < np.abs(shrunk - mean), inside, shrunk), variance
 
 
 def calibrate(
@@ -153,7 +153,7 @@ def calibrate(
     *,
     is_noise_free: bool = False,
 ) -> tuple[Calibration, Floats]:
-    """Learn what the likelihood leaves open. Each row's factor comes from the other rows."""
+    """Fit the variance model and the tails. Return each row's leave-one-out factor too."""
     calibration = Calibration.identity(x.shape[1])
     if not (likelihood.is_heteroscedastic or likelihood.is_heavy_tailed):
         return calibration, np.ones(len(x))
@@ -169,7 +169,7 @@ def calibrate(
     calibration = calibration._replace(coefficients=coefficients)
     if likelihood.is_heavy_tailed:
         residuals = residuals._replace(scalable=residuals.scalable * _exp(g))
-        some = Residuals(*(own[:: len(x) // _MOST_ROWS + 1] for own in residuals))
+        some = Residuals(*(array[:: len(x) // _MAX_ROWS + 1] for array in residuals))
         scales, weights = _fit_tails(some, unwrapped(likelihood).scale_mixtures(some.weight.sum()))
         calibration = calibration._replace(scales=scales, weights=weights)
     return calibration, _exp(g)
@@ -194,14 +194,14 @@ def _fit_log_variance(
 ) -> tuple[Floats, Floats]:
     """Run Fisher scoring under a Student t, with MacKay's updates of the blocks' variances.
 
-    Return the coefficients, and g at each row as one Newton step without that row leaves it.
+    Return the coefficients, and the leave-one-out g at each row as one Newton step estimates it.
     """
-    squares, scalable, fixed, weight, left_out_share = residuals
+    squares, scalable, fixed, weight, loo_fraction = residuals
     variances = np.where(np.arange(block[-1] + 1) == 0, _CONSTANT_STD, block_std) ** 2
     coefficients = np.zeros(len(block))
     for _ in range(_SCORING_STEPS):
-        own = scalable * _exp(features @ coefficients)
-        share, z2 = own / (own + fixed), squares / (own + fixed)
+        scaled = scalable * _exp(features @ coefficients)
+        share, z2 = scaled / (scaled + fixed), squares / (scaled + fixed)
         score = 0.5 * weight * share * ((df + 1) * z2 / (df - 2 + z2) - 1)
         information = weight * share**2 * df / (2 * df + 6)
         precision = 1 / variances[block]
@@ -211,23 +211,25 @@ def _fit_log_variance(
         determined = np.bincount(block, 1 - precision * np.diag(covariance))
         sums = np.bincount(block, coefficients**2) + _PRIOR_COUNT * block_std**2
         variances[1:] = (sums / (determined + _PRIOR_COUNT))[1:]
-    of_g = left_out_share * np.sum(features @ covariance * features, axis=1)
+    of_g = loo_fraction * np.sum(features @ covariance * features, axis=1)
     step = of_g * score / np.maximum(1 - of_g * information, 0.2)
     return coefficients, features @ coefficients - step
 
 
 def _fit_tails(residuals: Residuals, mixtures: list[ScaleMixture]) -> tuple[Floats, Floats]:
-    """Return the most probable of the scale mixtures, at its most probable size."""
+    """Return the most probable of the scale mixtures, times its most probable overall factor."""
     (squares, scalable, fixed, weight, _), weights = residuals, mixtures[0].weights
-    log_sizes = np.linspace(-0.5, 0.5, 11)[:, None]
-    scales = np.array([own.scales for own in mixtures]) * np.exp(log_sizes)[..., None]
+    log_factors = np.linspace(-0.5, 0.5, 11)[:, None]
+    scales = np.array([mixture.scales for mixture in mixtures]) * np.exp(log_factors)[..., None]
     variance = scales[..., None] * scalable + fixed  # (sizes, mixtures, components, rows)
     log = np.log(weights)[:, None] - 0.5 * (np.log(variance) + np.minimum(squares / variance, 50))
-    log_prior = [own.log_prior for own in mixtures] - 0.5 * (log_sizes / _BLOCK_STD) ** 2
+    log_prior = [mixture.log_prior for mixture in mixtures] - 0.5 * (log_factors / _BLOCK_STD) ** 2
     log_posterior = logsumexp(log, axis=2) @ weight + log_prior
     best = scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)]
+    if fixed.any():
+        return best, weights
     # Beside a sharp peak, the widest normal must also account for the errors' variance.
-    z2 = squares / (scalable + fixed) * (not fixed.any())
+    z2 = squares / scalable
     z2 = np.minimum(z2, np.quantile(z2, _UNTRIMMED, weights=weight, method="inverted_cdf"))
     widest = np.argmax(best)
     best[widest] += max(np.average(z2, weights=weight) - best @ weights, 0) / weights[widest]

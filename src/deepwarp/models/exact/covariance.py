@@ -19,7 +19,7 @@ from deepwarp.core.kernels.base import Gram
 from deepwarp.core.parameters import Module, Positive, to_vector
 
 _MIN_NOISE = 1e-9
-_CACHED = 2**15  # So many entries of a covariance matrix stay in the processor's cache.
+_CACHED = 2**15  # This many entries of a covariance matrix stay in the processor's cache.
 
 
 @final
@@ -62,7 +62,7 @@ class Covariance(Module):
     def upper_triangle(self, x: Floats) -> list[tuple[slice, Gram]]:
         """Return blocks of rows, each with the kernel between them and the rows from theirs on."""
         blocks = list(self.row_blocks(len(x), x))
-        if len(blocks) == 1:  # A white kernel must be given the same array twice.
+        if len(blocks) == 1:  # `White` tests whether a is b, so a slice would lose its diagonal.
             return [(blocks[0], self.kernel.gram(x, x))]
         return [(rows, self.kernel.gram(x[rows], x[rows.start :])) for rows in blocks]
 
@@ -72,7 +72,7 @@ class Covariance(Module):
         return np.sum([part.weights(n_inputs) for part in parts] or [np.ones(n_inputs)], axis=0)
 
     def scaled(self, x: Floats) -> Floats:
-        """Return the rows in lengthscales, where an input that does not matter keeps none apart."""
+        """Return x divided by the lengthscales, so that irrelevant inputs add no distance."""
         return x * np.sqrt(self.ard_weights(x.shape[1]))
 
     def describe(self, features: Sequence[Feature] | None) -> str:

@@ -23,7 +23,7 @@ _TOLERANCE, _MAX_SWEEPS = 0.05, 12  # The tolerance is in nats.
 _DAMPING = 0.7
 # Without noise, neighbouring sites are so correlated that parallel updates need more care.
 _NOISE_FREE_DAMPING, _NOISE_FREE_SWEEPS, _NOISE_FREE_TOLERANCE = 0.4, 100, 1e-3
-_CERTAIN = 4.0  # So many standard deviations inside an interval leave no mass outside it.
+_CERTAIN = 4.0  # This many standard deviations inside an interval leave no mass outside it.
 
 
 class ExpectationPropagation(NamedTuple):
@@ -81,7 +81,7 @@ def has_converged(before: Solver, after: Solver) -> bool:
 
     The rows are judged jointly, since small changes of many weak sites add up to a large one.
     """
-    old, new = (own.data.y - own.noise * own.alpha for own in (before, after))
+    old, new = (solver.data.y - solver.noise * solver.alpha for solver in (before, after))
     shift = new - old
     return bool(0.5 * shift @ (after.alpha - before.alpha + shift / after.noise) < _TOLERANCE)
 

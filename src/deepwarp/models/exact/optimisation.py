@@ -11,15 +11,11 @@ from deepwarp.models.exact.ep import AnySolver, ExpectationPropagation, has_conv
 from deepwarp.models.exact.priors import NormalPrior, Prior
 from deepwarp.models.exact.solver import Solver
 
-Secants = list[tuple[Floats, Floats]]  # Each is a step in theta, and the fall of the gradient.
+Secants = list[tuple[Floats, Floats]]  # These are BFGS pairs (s, y).
 
 _TOLERANCE = 0.05  # A step that promises fewer nats is not worth a factorisation.
-_MEMORY = 3  # So many secants correct the curvature.
-_BACKTRACKING = (
-    0.5,
-    0.15,
-    0.03,
-)  # After the corrected step, these shares of a plain one are tried.
+_MEMORY = 3  # This many secants correct the curvature.
+_BACKTRACKING = 0.5, 0.15, 0.03  # If the BFGS step fails, these shares of Newton's are tried.
 
 
 class MapEstimate(NamedTuple):
@@ -27,8 +23,8 @@ class MapEstimate(NamedTuple):
 
     theta: Floats
     theta_covariance: Floats
-    n_effective: float  # So many of the hyperparameters are determined by the data.
-    curve: Floats  # This is the log marginal likelihood after each step.
+    n_effective: float  # This is the effective number of hyperparameters.
+    curve: Floats  # This is the log marginal likelihood at the start and after each step.
     y: Floats  # The targets, with the means of any EP sites.
     extra_noise: Floats
     noise: Floats
@@ -39,6 +35,16 @@ class MapEstimate(NamedTuple):
     inducing: Floats | None = None
     beta_mean: Floats | None = None
     beta_root: Floats | None = None
+
+    @classmethod
+    def of(
+        cls, solver: Solver, theta_covariance: Floats, n_effective: float, curve: Floats
+    ) -> "MapEstimate":
+        theta, y = to_vector(solver.covariance), solver.data.y
+        extra_noise = np.full(len(y), solver.data.extra_noise, np.float64)
+        loo_mean, loo_variance = solver.leave_one_out(theta_covariance)
+        by_row = y, extra_noise, solver.noise, solver.alpha, loo_mean, loo_variance
+        return cls(theta, theta_covariance, n_effective, curve, *by_row)
 
     @property
     def theta_root(self) -> Floats:
@@ -67,10 +73,11 @@ def optimise(
     for _ in range(max_steps):
         on_step()
         theta = to_vector(solver.covariance)
-        moved = _newton_step(solver, prior.near(theta), secants[-_MEMORY:])
+        moved = _newton_step(solver, prior.minorant(theta), secants[-_MEMORY:])
         if ep is not None:
-            has_moved, moved = moved is not None, (moved or solver).with_data(ep.sweep(solver))
-            if not has_moved and has_converged(solver, moved):
+            theta_changed = moved is not None
+            moved = (moved or solver).with_data(ep.sweep(solver))
+            if not theta_changed and has_converged(solver, moved):
                 break
         elif moved is None:
             break
@@ -78,23 +85,15 @@ def optimise(
             secants.append((to_vector(moved.covariance) - theta, solver.gradient - moved.gradient))
         solver = moved
         curve.append(solver.log_marginal_likelihood)
-    else:
+    else:  # The steps ran out, so the EP sites must catch up with theta.
         if ep is not None and max_steps:
             solver = ep.converge(solver)
             curve[-1] = solver.log_marginal_likelihood
     theta = to_vector(solver.covariance)
-    curvature = solver.information + prior.near(theta).derivatives(theta)[1]
+    curvature = solver.information + prior.minorant(theta).derivatives(theta)[1]
     covariance = np.linalg.inv(curvature).astype(np.float64)
-    laplace = theta, covariance, float(np.vdot(covariance, solver.information)), np.array(curve)
-    return MapEstimate(*laplace, *row_results(solver, covariance))
-
-
-def row_results(
-    solver: Solver, theta_covariance: Floats | None = None
-) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
-    """Return the fields of a `MapEstimate` that have an entry for each row."""
-    y, extra_noise = solver.data.y, solver.data.extra_noise + 0 * solver.data.y
-    return y, extra_noise, solver.noise, solver.alpha, *solver.leave_one_out(theta_covariance)
+    n_effective = float(np.vdot(covariance, solver.information))
+    return MapEstimate.of(solver, covariance, n_effective, np.array(curve))
 
 
 def _newton_step(solver: AnySolver, prior: NormalPrior, secants: Secants) -> AnySolver | None:
@@ -102,15 +101,15 @@ def _newton_step(solver: AnySolver, prior: NormalPrior, secants: Secants) -> Any
     prior_gradient, prior_curvature = prior.derivatives(theta := to_vector(solver.covariance))
     gradient = solver.gradient + prior_gradient
     curvature = information = solver.information + prior_curvature
-    for step, fall in secants:  # Along a flat ridge, the information overstates the curvature.
-        curvature = _bfgs_update(curvature, step, fall + prior_curvature @ step)
-    corrected, plain = (np.linalg.solve(matrix, gradient) for matrix in (curvature, information))
-    if not 0.5 * gradient @ corrected > _TOLERANCE:
+    for step, change in secants:  # Along a flat ridge, the information overstates the curvature.
+        curvature = _bfgs_update(curvature, step, change + prior_curvature @ step)
+    bfgs, newton = (np.linalg.solve(matrix, gradient) for matrix in (curvature, information))
+    if not 0.5 * gradient @ bfgs > _TOLERANCE:
         return None
-    corrected = np.clip(corrected, -prior.max_step, prior.max_step)
-    plain /= max(np.abs(plain / prior.max_step).max(), 1)
+    bfgs = np.clip(bfgs, -prior.max_step, prior.max_step)
+    newton /= max(np.abs(newton / prior.max_step).max(), 1)
     log_posterior = solver.log_marginal_likelihood + prior.log_density(theta)
-    for step in (corrected, *np.outer(_BACKTRACKING, plain)):
+    for step in (bfgs, *np.outer(_BACKTRACKING, newton)):
         try:
             moved = solver.with_covariance(from_vector(solver.covariance, theta + step))
         except np.linalg.LinAlgError:
@@ -120,12 +119,11 @@ def _newton_step(solver: AnySolver, prior: NormalPrior, secants: Secants) -> Any
     return None
 
 
-def _bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
+def _bfgs_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
     """The update is damped, so that the curvature stays positive definite (Powell 1978)."""
     expected = curvature @ step
-    predicted, observed = step @ expected, step @ fall
+    predicted, observed = step @ expected, step @ change
     if observed < 0.2 * predicted:
-        fall = expected + 0.8 * predicted / (predicted - observed) * (fall - expected)
-    return (
-        curvature - np.outer(expected, expected) / predicted + np.outer(fall, fall) / (step @ fall)
-    )
+        change = expected + 0.8 * predicted / (predicted - observed) * (change - expected)
+    removed = np.outer(expected, expected) / predicted
+    return curvature - removed + np.outer(change, change) / (step @ change)

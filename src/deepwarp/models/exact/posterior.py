@@ -14,7 +14,7 @@ from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.solver import cholesky_of
 
-_FREQUENCIES = 128  # A drawn function has so many random Fourier features for each kernel part.
+_FREQUENCIES = 128  # A drawn function has this many random Fourier features for each kernel part.
 
 
 class WeightPosterior(NamedTuple):
@@ -48,15 +48,17 @@ class Prediction(NamedTuple):
     """The posterior of f at some new rows."""
 
     x: Floats  # These inputs have passed the flows.
-    features: Floats
+    features: Floats  # These are the degenerate features or, under Vecchia, the Nystrom ones.
     cross: Tensor  # This holds covariances with the training rows, or sparse kriging weights.
     mean: Floats
     variance: Floats  # It is conditional on the global parameters, theta or beta.
-    mean_slopes: Floats  # The mean has these slopes by those parameters, once they are whitened.
+    mean_jacobian: (
+        Floats  # This is the mean's Jacobian by those parameters, once they are whitened.
+    )
 
     @property
     def total_variance(self) -> Floats:
-        return self.variance + np.sum(self.mean_slopes**2, axis=1)
+        return self.variance + np.sum(self.mean_jacobian**2, axis=1)
 
 
 @final
@@ -67,21 +69,23 @@ class DensePosterior:
         self._model, covariance = model, model.covariance
         self._x = warp_inputs(model.flows, model.x)
         self._features = covariance.features(self._x)
-        self._root = cholesky_of(covariance.upper_triangle(self._x), self._features, model.noise)
+        self._cholesky = cholesky_of(
+            covariance.upper_triangle(self._x), self._features, model.noise
+        )
         self._alpha = self._solve(model.y)
         dk_alpha = self._covariances(self._x, self._features)[1]
         learned = model.learns_noise * np.minimum(model.noise, covariance.noise.value)
         dk_alpha[:, -1] = learned * self._alpha
-        self._alpha_slopes = -self._solve(dk_alpha)
+        self._dalpha_dtheta = -self._solve(dk_alpha)
 
     def predict(self, x: Floats) -> Prediction:
         model, x = self._model, warp_inputs(self._model.flows, x)
         features = model.covariance.features(x)
         cross, dk_alpha = self._covariances(x, features)
         prior = model.covariance.diagonal(x, features)
-        mean, variance = conditional(self._root, model.y, cross.T, prior)
-        slopes = (dk_alpha + cross @ self._alpha_slopes) @ model.theta_root
-        return Prediction(x, features, cross, mean, variance, slopes)
+        mean, variance = conditional(self._cholesky, model.y, cross.T, prior)
+        jacobian = (dk_alpha + cross @ self._dalpha_dtheta) @ model.theta_root
+        return Prediction(x, features, cross, mean, variance, jacobian)
 
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by pathwise conditioning (Wilson et al. 2020)."""
@@ -93,12 +97,12 @@ class DensePosterior:
 
         def deviations(at: Prediction) -> Floats:
             prior = of_kernel(at.x) + at.features @ weights
-            return prior - at.cross @ update + at.mean_slopes @ normals
+            return prior - at.cross @ update + at.mean_jacobian @ normals
 
         return deviations
 
     def _solve(self, values: Floats) -> Floats:
-        return cho_solve((self._root, True), values, check_finite=False)
+        return cho_solve((self._cholesky, True), values, check_finite=False)
 
     def _covariances(self, x: Floats, features: Floats) -> tuple[Floats, Floats]:
         """Return k(x, X), and the derivatives of k(x, X) alpha by theta at a fixed alpha."""
@@ -106,7 +110,7 @@ class DensePosterior:
         cross = features @ np.ascontiguousarray(self._features.T)
         dk_alpha = features * (self._alpha @ self._features) @ covariance.exponents(x.shape[1])
         for rows in covariance.row_blocks(len(x), self._x):
-            # A white kernel knows the training rows only as the very same array.
+            # `White` tests whether a is b, so a slice would lose its diagonal.
             block = x if len(x[rows]) == len(x) else x[rows]
             gram = covariance.kernel.gram(block, self._x)
             cross[rows] += gram.value

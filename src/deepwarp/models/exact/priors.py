@@ -1,8 +1,8 @@
 """The prior of the hyperparameters theta, for a target of unit variance.
 
-Each is log-normal around its starting value. The columns' lengthscales scatter around a common
-level as a Student t does: a few can stand far out, while the idle columns of a wide table stay
-together. A short lengthscale is penalised too, or idle inputs together would fit the noise.
+theta holds logarithms, each normal around its starting value. The columns' log lengthscales follow
+a Student t around a shared mean: a few can stand far out, while the irrelevant columns of a wide
+table stay together. Short lengthscales are penalised too, or those columns would fit the noise.
 """
 
 from collections.abc import Iterator
@@ -15,11 +15,13 @@ from deepwarp.arrays import Floats, Ints
 from deepwarp.core.parameters import named_parameters, to_vector
 from deepwarp.models.exact.covariance import Covariance
 
-_STD = 2.0  # A variance may lie a factor of 50 from its start.
-_LONE_STD = 5.0  # Without main effects, a smooth kernel needs a huge variance to be a polynomial.
-# These are the scales of a column's log lengthscale and log relevance around their common levels,
-# their correlation, the degrees of freedom, and the deviations of the levels themselves.
-_SCATTER, _CORRELATION, _DF, _LEVEL_STD = np.array([0.6, 1.2]), -0.7, 4.0, np.array([0.75, 0.15])
+_STD = 2.0  # Two prior standard deviations of a log variance are a factor of about 50.
+_STD_WITHOUT_MAIN_EFFECTS = (
+    5.0  # Without main effects, a smooth kernel needs a huge variance to be a polynomial.
+)
+# A column's log lengthscale and log relevance are a bivariate Student t around shared means.
+_COLUMN_SCALE, _CORRELATION, _DF = np.array([0.6, 1.2]), -0.7, 4.0
+_SHARED_MEAN_STD = np.array([0.75, 0.15])
 _SHORT = 0.5  # Below this log lengthscale, each further factor of e costs one nat.
 _MAX_STEP = 2.0  # No step changes a variance, or 1 / lengthscale^2, by more than this logarithm.
 
@@ -32,7 +34,7 @@ class NormalPrior(NamedTuple):
     max_step: Floats
     penalised: Ints = np.zeros(0, int)
 
-    def near(self, theta: Floats) -> "NormalPrior":
+    def minorant(self, theta: Floats) -> "NormalPrior":
         return self
 
     def log_density(self, theta: Floats) -> float:
@@ -49,7 +51,7 @@ class NormalPrior(NamedTuple):
 
 
 class Prior(Protocol):
-    def near(self, theta: Floats) -> NormalPrior:
+    def minorant(self, theta: Floats) -> NormalPrior:
         """Return a lower bound on the density that touches it at theta."""
 
 
@@ -61,39 +63,39 @@ class HierarchicalPrior:
         """Given a `precision_weight` for all columns, the prior is normal."""
         self.centre, self._mean, self._weight = centre, to_vector(centre), precision_weight
         positions = list(parameter_positions(centre))
-        self._lengthscales = [own for name, own in positions if name == "lengthscale"]
-        relevances = [own for name, own in positions if name == "relevance"]
+        self._lengthscales = [index for name, index in positions if name == "lengthscale"]
+        relevances = [index for name, index in positions if name == "relevance"]
         # The relevances of main effects belong to the same columns as the kernel's lengthscales.
         self._blocks = [
-            np.array([own, *(other for other in relevances[:1] if len(other) == len(own))])
-            for own in self._lengthscales
+            np.array([index, *(other for other in relevances[:1] if len(other) == len(index))])
+            for index in self._lengthscales
         ]
         self._variances = np.full(len(self._mean), _STD**2)
         if not any(getattr(term, "continuous", ()) for term in centre.basis):
-            variances = [k for name, own in positions if name == "variance" for k in own]
-            self._variances[variances] = _LONE_STD**2
+            variances = [k for name, index in positions if name == "variance" for k in index]
+            self._variances[variances] = _STD_WITHOUT_MAIN_EFFECTS**2
         self._max_step = max_steps(centre)
 
-    def near(self, theta: Floats) -> NormalPrior:
+    def minorant(self, theta: Floats) -> NormalPrior:
         """A Student t is a scale mixture of normals, and this is the E step over the scales."""
         precision = np.diag(1 / self._variances)
         for block in self._blocks:
-            scatter, level_std = _SCATTER[: len(block)], _LEVEL_STD[: len(block)]
+            scale, mean_std = _COLUMN_SCALE[: len(block)], _SHARED_MEAN_STD[: len(block)]
             correlation = np.where(np.eye(len(block)), 1, _CORRELATION)
-            of_column = np.linalg.inv(correlation * np.outer(scatter, scatter))
+            of_column = np.linalg.inv(correlation * np.outer(scale, scale))
             weights = self._precision_weights((theta - self._mean)[block], of_column)
-            level = np.outer(weights, weights) / weights.sum()
-            of_scatter = np.kron(of_column, np.diag(weights) - level)
-            of_levels = np.kron(np.diag(level_std**-2), level / weights.sum())
-            precision[np.ix_(block.ravel(), block.ravel())] = of_scatter + of_levels
+            shared = np.outer(weights, weights) / weights.sum()
+            of_deviations = np.kron(of_column, np.diag(weights) - shared)
+            of_means = np.kron(np.diag(mean_std**-2), shared / weights.sum())
+            precision[np.ix_(block.ravel(), block.ravel())] = of_deviations + of_means
         penalised = np.concatenate([np.zeros(0, int), *self._lengthscales])
         return NormalPrior(self._mean, precision, self._max_step, penalised)
 
     def _precision_weights(self, deviations: Floats, precision: Floats) -> Floats:
         weights = np.full(deviations.shape[1], self._weight or 1.0)
-        for _ in range(0 if self._weight else 3):  # The level depends on the weights in turn.
-            apart = deviations - (deviations @ weights / weights.sum())[:, None]
-            weights = (_DF + len(apart)) / (_DF + np.sum(apart * (precision @ apart), axis=0))
+        for _ in range(0 if self._weight else 3):  # The mean depends on the weights in turn.
+            centred = deviations - (deviations @ weights / weights.sum())[:, None]
+            weights = (_DF + len(centred)) / (_DF + np.sum(centred * (precision @ centred), axis=0))
         return weights
 
 
@@ -106,5 +108,5 @@ def parameter_positions(covariance: Covariance) -> Iterator[tuple[str, Ints]]:
 
 
 def max_steps(covariance: Covariance) -> Floats:
-    names = [name for name, own in parameter_positions(covariance) for _ in own]
+    names = [name for name, index in parameter_positions(covariance) for _ in index]
     return np.where(np.array(names) == "lengthscale", _MAX_STEP / 2, _MAX_STEP)

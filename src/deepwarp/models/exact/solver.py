@@ -22,7 +22,7 @@ class TrainingSet(NamedTuple):
     x: Floats
     y: Floats
     weight: Floats
-    share: Floats  # This share of a row's weight is removed when the row is left out.
+    loo_fraction: Floats  # This fraction of a row's weight is removed when the row is left out.
     known_noise: Floats | None = None  # The noise variance is learned unless it is given here.
     extra_noise: Floats | float = 0.0  # This variance is added for an EP site or an outlier.
     noise_factor: Floats | float = 1.0  # Heteroscedastic noise is multiplied by this.
@@ -47,7 +47,7 @@ class Solver(ABC):
         self._single_noise = data.noise(covariance) * data.noise_factor + data.extra_noise
         # This is the derivative of a single observation's noise by the last entry of theta.
         learned = float(covariance.noise.value) * (data.known_noise is None)
-        self._noise_slope = np.broadcast_to(learned * data.noise_factor, data.y.shape)
+        self._dnoise_dtheta = np.broadcast_to(learned * data.noise_factor, data.y.shape)
 
     @abstractmethod
     def with_covariance(self, covariance: Covariance) -> Self: ...
@@ -90,9 +90,9 @@ class Solver(ABC):
         return float(len(weight) * math.log(2 * math.pi) + repeats + np.log(weight[noisy]).sum())
 
     @property
-    def _normaliser_slope(self) -> float:
-        """Its derivative by the log noise variance."""
-        relative = self._noise_slope / np.maximum(self._single_noise, 1e-300)
+    def _dnormaliser_dtheta(self) -> float:
+        """The derivative of `_normaliser` by the log noise variance."""
+        relative = self._dnoise_dtheta / np.maximum(self._single_noise, 1e-300)
         return float((self.data.weight - 1) @ relative)
 
 
@@ -110,7 +110,7 @@ class DenseSolver(Solver):
         self._features = covariance.features(data.x)
         self._triangle = triangle or covariance.upper_triangle(data.x)
         self.noise = self._diagonal(slice(None), self._features)
-        self.root = cholesky_of(self._triangle, self._features, self.noise)
+        self.cholesky = cholesky_of(self._triangle, self._features, self.noise)
 
     def with_covariance(self, covariance: Covariance) -> "DenseSolver":
         return DenseSolver(covariance, self.data)
@@ -120,11 +120,11 @@ class DenseSolver(Solver):
 
     @cached_property
     def alpha(self) -> Floats:
-        return cho_solve((self.root, True), self.data.y, check_finite=False)
+        return cho_solve((self.cholesky, True), self.data.y, check_finite=False)
 
     @cached_property
     def log_marginal_likelihood(self) -> float:
-        half_log_determinant = np.log(np.diag(self.root)).sum()
+        half_log_determinant = np.log(np.diag(self.cholesky)).sum()
         return float(-0.5 * (self.data.y @ self.alpha + self._normaliser) - half_log_determinant)
 
     @cached_property
@@ -139,26 +139,28 @@ class DenseSolver(Solver):
         return 0.5 * dk_alpha.T @ solved
 
     def leave_one_out(self, theta_covariance: Floats | None = None) -> tuple[Floats, Floats]:
-        """Given the covariance of theta, undo to first order that theta has seen the row.
+        """Given the covariance of theta, correct to first order for each row's influence on it.
 
         The mean moves away from the row's target by its leverage, and the variance grows by it.
         """
         precision, data = np.diag(self._inverse), self.data
-        mean, variance = leave_one_out(precision, self.alpha, data.y, self.noise, data.share)
+        mean, variance = leave_one_out(precision, self.alpha, data.y, self.noise, data.loo_fraction)
         if theta_covariance is None:
             return mean, variance
-        # A common factor on K moves no mean, so the slopes' part along the errors is taken out.
+        # Scaling K changes no mean, so that direction is projected out of the derivatives.
         errors = self.alpha / np.sqrt(precision)
-        slopes = self._derivatives[2] / np.sqrt(precision)[:, None]
-        slopes -= np.outer(errors, errors @ slopes / np.maximum(errors @ errors, 1e-300))
-        leverage = np.minimum(np.sum(slopes @ theta_covariance * slopes, 1) * data.share**2, 1)
+        jacobian = self._derivatives[2] / np.sqrt(precision)[:, None]
+        jacobian -= np.outer(errors, errors @ jacobian / np.maximum(errors @ errors, 1e-300))
+        leverage = np.minimum(
+            np.sum(jacobian @ theta_covariance * jacobian, 1) * data.loo_fraction**2, 1
+        )
         added = leverage * np.minimum(1 / precision, variance + self._single_noise)
         return mean + leverage * (mean - data.y), variance + added
 
     @cached_property
     def _inverse(self) -> Floats:
         """The upper triangle of K^-1, with zeros below it."""
-        return lapack.dpotri(self.root, lower=True)[0].T
+        return lapack.dpotri(self.cholesky, lower=True)[0].T
 
     @cached_property
     def _derivatives(self) -> tuple[Floats, Floats, Floats]:
@@ -171,14 +173,14 @@ class DenseSolver(Solver):
             vjp, size = gram.differentiate(), len(gram.value)
             both_halves = 2 * self._inverse[rows, rows.start :]
             np.fill_diagonal(both_halves, precision[rows])
-            own = slice(len(trace := vjp(both_halves, 1).sum(axis=0)))
-            traces[own] += trace
-            dk_alpha[rows, own] += vjp(alpha[None, rows.start :], 1)
+            of_kernel = slice(len(trace := vjp(both_halves, 1).sum(axis=0)))
+            traces[of_kernel] += trace
+            dk_alpha[rows, of_kernel] += vjp(alpha[None, rows.start :], 1)
             if rows.stop < len(alpha):  # The block stands below the diagonal too.
-                dk_alpha[rows.stop :, own] += vjp(alpha[rows, None], 0)[size:]
-        dk_alpha[:, -1] = self._noise_slope * alpha / self.data.weight
-        traces[-1] = self._noise_slope @ (precision / self.data.weight) + self._normaliser_slope
-        return traces, dk_alpha, cho_solve((self.root, True), dk_alpha, check_finite=False)
+                dk_alpha[rows.stop :, of_kernel] += vjp(alpha[rows, None], 0)[size:]
+        dk_alpha[:, -1] = self._dnoise_dtheta * alpha / self.data.weight
+        traces[-1] = self._dnoise_dtheta @ (precision / self.data.weight) + self._dnormaliser_dtheta
+        return traces, dk_alpha, cho_solve((self.cholesky, True), dk_alpha, check_finite=False)
 
 
 def cholesky_of(triangle: list[tuple[slice, Gram]], features: Floats, noise: Floats) -> Floats:
@@ -192,7 +194,7 @@ def cholesky_of(triangle: list[tuple[slice, Gram]], features: Floats, noise: Flo
 
 def cholesky_in_place(matrix: Floats) -> Floats:
     """Return the lower Cholesky factor. Only the upper triangle is read, and it is overwritten."""
-    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failed or not np.isfinite(np.diag(root)).all():
+    cholesky, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(np.diag(cholesky)).all():
         raise np.linalg.LinAlgError("The covariance of the rows is not positive definite.")
-    return root
+    return cholesky

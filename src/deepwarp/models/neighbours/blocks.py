@@ -12,19 +12,19 @@ from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
 
 _BLOCK_ROWS, _BLOCK_NEIGHBOURS = 96, 96
-_SHORTLIST = 12  # A block's neighbours come from so many times as many rows near its centre.
+_SHORTLIST = 12  # A block's neighbours are chosen among this multiple of rows near its centre.
 _PATCH_ROWS = 64
-_TREE_DIMENSIONS, _TREE_INPUTS = 7.0, 48  # Up to so many, effective and in all, a k-d tree pays.
-_DISTANCES = 2**20  # So many are held at a time.
+_TREE_DIMENSIONS, _TREE_INPUTS = 7.0, 48  # A k-d tree pays up to these effective and total sizes.
+_DISTANCES = 2**20  # This many are held at a time.
 
 
 class Block(NamedTuple):
     rows: Ints  # Its neighbours come first, and then its own rows.
-    n_given: int
+    n_neighbours: int
 
     @property
     def own(self) -> Ints:
-        return self.rows[self.n_given :]
+        return self.rows[self.n_neighbours :]
 
 
 @final
@@ -34,12 +34,14 @@ class NearestNeighbours:
         self._points, self._tree = points, KDTree(points, 32) if narrow else None
 
     def __call__(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
-        """Return each query's distances to so many points, the nearest first, and their indices."""
+        """Return each query's distances to `count` points, the nearest first, and their indices."""
         if self._tree is not None:
             return self._tree.query(queries, range(1, count + 1))
         size = max(_DISTANCES // len(self._points), 32)
         pieces = (queries[start : start + size] for start in range(0, len(queries), size))
-        distances, indices = zip(*(self._brute_force(own, count) for own in pieces), strict=True)
+        distances, indices = zip(
+            *(self._brute_force(piece, count) for piece in pieces), strict=True
+        )
         return np.vstack(distances), np.vstack(indices)
 
     def of_own_points(self, count: int) -> Ints:
@@ -56,43 +58,45 @@ class NearestNeighbours:
         return np.sqrt(np.maximum(r2, 0)), indices
 
 
-def cells(points: Floats, count: int) -> list[Ints]:
+def kd_partition(points: Floats, count: int) -> list[Ints]:
     """Split the rows into cells of equal size, by cutting each across its widest input."""
 
     def split(rows: Ints, count: int) -> list[Ints]:
         if count == 1:
             return [rows]
-        own, cut = points[rows], len(rows) * (count // 2) // count
-        order = rows[np.argsort(own[:, own.var(axis=0).argmax()], kind="stable")]
+        cell, cut = points[rows], len(rows) * (count // 2) // count
+        order = rows[np.argsort(cell[:, cell.var(axis=0).argmax()], kind="stable")]
         return split(order[:cut], count // 2) + split(order[cut:], count - count // 2)
 
     return split(np.random.default_rng(0).permutation(len(points)), min(count, len(points)))
 
 
-def blocks(points: Floats, n_given: int = _BLOCK_NEIGHBOURS) -> list[Block]:
+def blocks(points: Floats, n_neighbours: int = _BLOCK_NEIGHBOURS) -> list[Block]:
     """Return cells in a random order, each with its nearest rows among the cells before it."""
-    groups = cells(points, -(-len(points) // _BLOCK_ROWS))
+    groups = kd_partition(points, -(-len(points) // _BLOCK_ROWS))
     groups = [groups[k] for k in np.random.default_rng(0).permutation(len(groups))]
     order, found, start = np.concatenate(groups), [], 0
     points = points[order]
     norms = np.sum(points**2, axis=1)
     for own in groups:
         given, block = np.arange(start), points[start : start + len(own)]
-        if start > _SHORTLIST * n_given:
+        if start > _SHORTLIST * n_neighbours:
             to_centre = norms[:start] - 2 * points[:start] @ block.mean(axis=0)
-            given = _smallest(to_centre, _SHORTLIST * n_given)
-        if start > n_given:
-            given = given[_smallest(squared_distances(block, points[given]).min(axis=0), n_given)]
+            given = _smallest(to_centre, _SHORTLIST * n_neighbours)
+        if start > n_neighbours:
+            given = given[
+                _smallest(squared_distances(block, points[given]).min(axis=0), n_neighbours)
+            ]
         found.append(Block(np.concatenate([order[given], own]), len(given)))
         start += len(own)
     return found
 
 
-def patches(points: Floats, n_rows: int) -> Ints:
-    """Return about so many rows, in clusters. Unlike a random sample, they keep their density."""
+def cluster_sample(points: Floats, n_rows: int) -> Ints:
+    """Return about `n_rows` rows, in clusters. Unlike a random sample, they keep their density."""
     if len(points) <= n_rows:
         return np.arange(len(points))
-    groups = cells(points, len(points) // _PATCH_ROWS)
+    groups = kd_partition(points, len(points) // _PATCH_ROWS)
     chosen = np.linspace(0, len(groups) - 1, n_rows // _PATCH_ROWS).round().astype(int)
     return np.sort(np.concatenate([groups[k] for k in chosen]))
 

@@ -15,7 +15,7 @@ from deepwarp.models.neighbours.solver import InducingBasis
 N_NEIGHBOURS = 64
 _TAPERED = 0.25  # The farthest neighbours, this share, fade out so that the mean has no steps.
 _MIN_VARIANCE = 1e-12
-_SOLVED, _ENCODED = 16, 2048  # So many rows at a time stay in the cache, and bound the memory.
+_SOLVE_BATCH, _FEATURE_BATCH = 16, 2048  # These stay in the cache, and bound the memory.
 
 
 @final
@@ -24,9 +24,11 @@ class VecchiaPosterior:
         self._model, self._beta, covariance = model, beta, model.covariance
         self._basis = InducingBasis(covariance.kernel, beta.inducing)
         self._x, features = warp_inputs(model.flows, model.x), []
-        self._explained = np.empty((len(model.y), len(beta.inducing)))
-        for rows in (slice(start, start + _ENCODED) for start in range(0, len(model.y), _ENCODED)):
-            self._explained[rows] = self._basis.features(self._x[rows])
+        self._nystrom = np.empty((len(model.y), len(beta.inducing)))
+        for rows in (
+            slice(start, start + _FEATURE_BATCH) for start in range(0, len(model.y), _FEATURE_BATCH)
+        ):
+            self._nystrom[rows] = self._basis.features(self._x[rows])
             # The levels of a category leave most features at zero.
             features.append(csr_array(covariance.features(self._x[rows])))
         self._features = vstack(features, "csr")
@@ -34,20 +36,20 @@ class VecchiaPosterior:
 
     def predict(self, x: Floats) -> Prediction:
         model, x = self._model, warp_inputs(self._model.flows, x)
-        explained, (near, taper) = self._basis.features(x), self._neighbours(x)
-        pieces = (slice(start, start + _SOLVED) for start in range(0, len(x), _SOLVED))
-        each = [self._krige(x[rows], explained[rows], near[rows], taper[rows]) for rows in pieces]
+        nystrom, (near, taper) = self._basis.features(x), self._neighbours(x)
+        pieces = (slice(start, start + _SOLVE_BATCH) for start in range(0, len(x), _SOLVE_BATCH))
+        each = [self._krige(x[rows], nystrom[rows], near[rows], taper[rows]) for rows in pieces]
         weights, variance = map(np.concatenate, zip(*each, strict=True))
         starts = near.shape[1] * np.arange(len(x) + 1)
         cross = csr_array((weights.ravel(), near.ravel(), starts), (len(x), len(model.y)))
         # The neighbours account for part of the features, and beta acts on what is left.
         features = model.covariance.features(x) - cross @ self._features
-        features = np.hstack([features, explained - cross @ self._explained])
+        features = np.hstack([features, nystrom - cross @ self._nystrom])
         mean = cross @ model.y + features @ self._beta.mean
-        return Prediction(x, explained, cross, mean, variance, features @ self._beta.root)
+        return Prediction(x, nystrom, cross, mean, variance, features @ self._beta.root)
 
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
-        """Draw f less its mean, as (rows, count): what kriging would miss of a drawn remainder."""
+        """Draw f less its mean, as (rows, count), by Matheron's rule on the neighbours."""
         basis, std = self._basis, np.sqrt(self._model.noise)[:, None]
         prior = sample_prior(basis.kernel, self._x.shape[1], count, rng)
         u = basis.whitening.T @ rng.normal(prior(basis.inducing), np.sqrt(basis.jitter)[:, None])
@@ -57,8 +59,8 @@ class VecchiaPosterior:
         def deviations(at: Prediction) -> Floats:
             used = np.unique(at.cross.indices)
             observed = std * np.random.default_rng(seed).standard_normal((len(std), count))
-            observed[used] += prior(self._x[used]) - self._explained[used] @ u
-            return prior(at.x) - at.features @ u - at.cross @ observed + at.mean_slopes @ normals
+            observed[used] += prior(self._x[used]) - self._nystrom[used] @ u
+            return prior(at.x) - at.features @ u - at.cross @ observed + at.mean_jacobian @ normals
 
         return deviations
 
@@ -73,11 +75,11 @@ class VecchiaPosterior:
         return near[:, :-1], np.where(margin < span, margin / span, 1.0)
 
     def _krige(
-        self, x: Floats, explained: Floats, near: Ints, taper: Floats
+        self, x: Floats, nystrom: Floats, near: Ints, taper: Floats
     ) -> tuple[Floats, Floats]:
         """Return the weights of the neighbours' targets, and the variance of r that they leave."""
         points = np.concatenate([x[:, None], self._x[near]], axis=1)
-        features = np.concatenate([explained[:, None], self._explained[near]], axis=1)
+        features = np.concatenate([nystrom[:, None], self._nystrom[near]], axis=1)
         joint = self._basis.kernel.batched(points) - features @ features.mT
         k, diagonal = joint[:, 1:, 1:] * (taper[:, :, None] * taper[:, None]), range(near.shape[1])
         k[:, diagonal, diagonal] = joint.diagonal(0, 1, 2)[:, 1:] + self._model.noise[near]

@@ -23,18 +23,18 @@ from deepwarp.core.kernels.base import Gram
 from deepwarp.core.parameters import from_vector, to_vector
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.ep import ExpectationPropagation
-from deepwarp.models.exact.optimisation import MapEstimate, optimise, row_results
+from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.solver import Solver, TrainingSet, cholesky_in_place
-from deepwarp.models.neighbours.blocks import Block, blocks, cells, patches
+from deepwarp.models.neighbours.blocks import Block, blocks, cluster_sample, kd_partition
 from deepwarp.runtime.backend import in_threads, on_numpy
 
 _JITTER = 1e-9  # This share of the kernel's variance is added at the inducing points.
 _N_INDUCING = 256
-_LEARNED_FROM = 6144  # So many rows determine the hyperparameters well enough.
-# Neighbours are found again, so many times at most, if this share of the metric has changed.
-_ROUNDS, _RESHAPED = 3, 0.25
-_COLUMNS = 96  # So many features are worked on at a time, which bounds the memory.
+_MAX_TRAINING_ROWS = 6144  # This many rows determine the hyperparameters well enough.
+# Neighbours are found again, for at most this many rounds, if this share of the metric has changed.
+_ROUNDS, _METRIC_TOLERANCE = 3, 0.25
+_COLUMNS = 96  # This many features are worked on at a time, which bounds the memory.
 
 
 @final
@@ -65,7 +65,7 @@ class _Factor(NamedTuple):
 
 @final
 class VecchiaSolver(Solver):
-    """It has a gradient only without `inducing` points."""
+    """The Vecchia likelihood. Its gradient is available only without `inducing` points."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class VecchiaSolver(Solver):
     def log_marginal_likelihood(self) -> float:
         total = np.log(np.diag(self.beta_root)).sum() - 0.5 * self.beta_mean @ self.beta_mean
         for block, w, z, _ in self._factors:
-            total += np.log(np.diag(w, block.n_given)).sum()
+            total += np.log(np.diag(w, block.n_neighbours)).sum()
             total -= 0.5 * np.sum((z @ self._to_residual) ** 2)
         return float(total - 0.5 * self._normaliser)
 
@@ -108,7 +108,7 @@ class VecchiaSolver(Solver):
         return alpha
 
     def leave_one_out(self, theta_covariance: Floats | None = None) -> tuple[Floats, Floats]:
-        """Among so many rows, no single one has any leverage on theta."""
+        """Ignore `theta_covariance`, since one row among thousands hardly moves theta."""
         precision = np.zeros(len(self.noise))
         for block, w, _, _ in self._factors:
             precision[block.rows] += np.sum(w**2, axis=0)
@@ -120,7 +120,7 @@ class VecchiaSolver(Solver):
                 low_rank[block.rows] += w.T @ (z[:, : len(root)] @ root)
             precision -= np.einsum("np,np->n", low_rank, low_rank)
         precision = np.maximum(precision, floor)
-        return leave_one_out(precision, self.alpha, self.data.y, self.noise, self.data.share)
+        return leave_one_out(precision, self.alpha, self.data.y, self.noise, self.data.loo_fraction)
 
     @property
     def gradient(self) -> Floats:
@@ -132,17 +132,17 @@ class VecchiaSolver(Solver):
 
     @on_numpy()
     def _factorise(self, block: Block) -> _Factor:
-        (rows, n_given), x = block, self.data.x[block.rows]
+        (rows, n_neighbours), x = block, self.data.x[block.rows]
         gram, features = self.covariance.kernel.gram(x, x), self.covariance.features(x)
         noise = self._diagonal(rows, features)
-        self.noise[block.own] = noise[n_given:]
+        self.noise[block.own] = noise[n_neighbours:]
         k = gram.value + np.diag(noise)
         if self._basis is not None:
-            explained = self._basis.features(x)
-            k, features = k - explained @ explained.T, np.hstack([features, explained])
+            nystrom = self._basis.features(x)
+            k, features = k - nystrom @ nystrom.T, np.hstack([features, nystrom])
         inverse = _inverse_root(k)
-        w = inverse[n_given:].copy()
-        kept = (gram, inverse[:n_given, :n_given].copy()) if self._basis is None else None
+        w = inverse[n_neighbours:].copy()
+        kept = (gram, inverse[:n_neighbours, :n_neighbours].copy()) if self._basis is None else None
         return _Factor(block, w, w @ np.column_stack([features, self.data.y[rows]]), kept)
 
     @cached_property
@@ -151,36 +151,36 @@ class VecchiaSolver(Solver):
         beta, covariance = self.beta_mean, self.beta_root @ self.beta_root.T
         exponents = self.covariance.exponents(self.data.x.shape[1])
         gradient = 0.5 * (beta**2 + np.diag(covariance) - 1) @ exponents
-        slopes = beta[:, None] * exponents
-        information = 0.5 * slopes.T @ (slopes - covariance @ slopes)
+        jacobian = beta[:, None] * exponents
+        information = 0.5 * jacobian.T @ (jacobian - covariance @ jacobian)
         for of_block, root in in_threads(self._block_derivatives, self._factors):
             gradient, information = gradient + of_block, information + root.T @ root
-        gradient[-1] -= 0.5 * self._normaliser_slope
+        gradient[-1] -= 0.5 * self._dnormaliser_dtheta
         return gradient, information
 
     @on_numpy()
     def _block_derivatives(self, factor: _Factor) -> tuple[Floats, Floats]:
         """Return the gradient of a block's conditional density, and a root of its information."""
-        (rows, n_given), w, z, kept = factor
+        (rows, n_neighbours), w, z, kept = factor
         assert kept is not None
-        (gram, inverse), data, given = kept, self.data, rows[:n_given]
+        (gram, inverse), data, given = kept, self.data, rows[:n_neighbours]
         at_given = np.column_stack(
-            [self.covariance.features(data.x[rows])[:n_given], data.y[given]]
+            [self.covariance.features(data.x[rows])[:n_neighbours], data.y[given]]
         )
-        # The first column is the residual at beta's mean, and the others are its slopes by beta.
+        # The first column is the residual at beta's mean. The others are its derivatives by beta.
         own, neighbours = (
             np.column_stack([a @ self._to_residual, a[:, :-1] @ self.beta_root])
             for a in (z, inverse.T @ (inverse @ at_given))
         )
-        by_w = (own @ own.T - np.eye(len(own))) @ w
-        by_w[:, :n_given] += 2 * own @ neighbours.T
-        by_k, alpha = 0.5 * w.T @ by_w, own[:, 0] @ w / math.sqrt(2)
-        alpha[:n_given] += neighbours[:, 0]
-        vjp, noise_slope = gram.differentiate(), self._noise_slope[rows] / data.weight[rows]
-        by_kernel, n_parameters = vjp(by_k, 1).sum(axis=0), self._n_parameters
+        dlogp_dw = (own @ own.T - np.eye(len(own))) @ w
+        dlogp_dw[:, :n_neighbours] += 2 * own @ neighbours.T
+        dlogp_dk, alpha = 0.5 * w.T @ dlogp_dw, own[:, 0] @ w / math.sqrt(2)
+        alpha[:n_neighbours] += neighbours[:, 0]
+        vjp, dnoise_dtheta = gram.differentiate(), self._dnoise_dtheta[rows] / data.weight[rows]
+        by_kernel, n_parameters = vjp(dlogp_dk, 1).sum(axis=0), self._n_parameters
         gradient, dk_alpha = np.zeros(n_parameters), np.zeros((len(rows), n_parameters))
-        gradient[: len(by_kernel)], gradient[-1] = by_kernel, np.diag(by_k) @ noise_slope
-        dk_alpha[:, : len(by_kernel)], dk_alpha[:, -1] = vjp(alpha[None], 1), noise_slope * alpha
+        gradient[: len(by_kernel)], gradient[-1] = by_kernel, np.diag(dlogp_dk) @ dnoise_dtheta
+        dk_alpha[:, : len(by_kernel)], dk_alpha[:, -1] = vjp(alpha[None], 1), dnoise_dtheta * alpha
         return gradient, w @ dk_alpha
 
     @cached_property
@@ -196,23 +196,28 @@ def optimise_by_neighbours(
     ep: ExpectationPropagation | None,
     on_step: Callable[[], object],
 ) -> MapEstimate:
-    """Learn theta from patches of the rows, and then condition on all rows in one pass."""
-    data = data._replace(y=data.y.copy(), extra_noise=data.extra_noise + 0 * data.y)
+    """Learn theta from a cluster sample of the rows, and then condition on all rows in one pass."""
+    data = data._replace(
+        y=data.y.copy(), extra_noise=np.full(len(data.y), data.extra_noise, np.float64)
+    )
     for _ in range(_ROUNDS):
-        rows = patches(before := covariance.scaled(data.x), _LEARNED_FROM)
-        own = ep.rows(rows) if ep is not None and ep.has_site[rows].any() else None
+        rows = cluster_sample(before := covariance.scaled(data.x), _MAX_TRAINING_ROWS)
+        ep_of_rows = ep.rows(rows) if ep is not None and ep.has_site[rows].any() else None
         solver = VecchiaSolver(covariance, data.rows(rows), blocks(before[rows]))
-        estimate = optimise(solver, prior, max_steps, own, on_step)
+        estimate = optimise(solver, prior, max_steps, ep_of_rows, on_step)
         covariance = from_vector(covariance, estimate.theta)
         data.y[rows], np.asarray(data.extra_noise)[rows] = estimate.y, estimate.extra_noise
-        if _change_of_metric(before, scaled := covariance.scaled(data.x)) < _RESHAPED:
+        if _change_of_metric(before, scaled := covariance.scaled(data.x)) < _METRIC_TOLERANCE:
             break
-    inducing = np.unique([data.x[rows].mean(axis=0) for rows in cells(scaled, _N_INDUCING)], axis=0)
+    inducing = np.unique(
+        [data.x[rows].mean(axis=0) for rows in kd_partition(scaled, _N_INDUCING)], axis=0
+    )
     solver = VecchiaSolver(covariance, data, blocks(scaled), inducing)
     solver = solver if ep is None else ep.converge(solver)
     curve = estimate.curve - estimate.curve[-1] + solver.log_marginal_likelihood
-    beta = inducing, solver.beta_mean, solver.beta_root
-    return MapEstimate(*estimate[:3], curve, *row_results(solver), *beta)
+    return MapEstimate.of(solver, estimate.theta_covariance, estimate.n_effective, curve)._replace(
+        inducing=inducing, beta_mean=solver.beta_mean, beta_root=solver.beta_root
+    )
 
 
 def _change_of_metric(before: Floats, after: Floats) -> float:

@@ -27,6 +27,10 @@ RENAMED_PARTS |= {"Spread": "Calibration", "Shared": "WeightPosterior"}
 RENAMED_FIELDS = {
     "Embedding": {"clock": "time_index", "precedents": "training_rows"},
     "Gaps": {"owner": "feature_columns"},
+    "Fitted": {"runs": "representative_rows"},
+    "Member": {"left_out": "loo_score", "table": "loo_moments"},
+    "Units": {"piles": "point_masses"},
+    "TransformedGP": {"noise": "noise_variance"},
     "Spread": {"shares": "weights", "tested": "loo_variance"},
     "Shared": {"beta": "mean", "spread": "root"},
     "OnAllRows": {"spread": "calibration", "shared": "vecchia"},

@@ -26,11 +26,11 @@ from deepwarp.predictive.latent.times import TimeIndex
 from deepwarp.runtime.compiling import in_blocks, numerics
 
 _DECODE_ROWS = 128
-# Imputation stores training rows up to so many cells, but no fewer than so many rows.
+# Imputation stores training rows up to this many cells, but no fewer than this many rows.
 _MAX_STORED_CELLS, _MIN_STORED_ROWS = 2**23, 256
 _PROJECTION_STARTS, _IMPUTATION_STARTS = 3, 4  # Imputation averages over the modes that it finds.
 _RIDGE = 0.01  # This penalty keeps loadings small where dimensions are nearly collinear.
-_MAX_Z = 1e6  # Cells are clipped to so many standard deviations, so that squares stay finite.
+_MAX_Z = 1e6  # Cells are clipped to this many standard deviations, so that squares stay finite.
 
 
 class Embedding(NamedTuple):

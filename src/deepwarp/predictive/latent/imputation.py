@@ -31,20 +31,20 @@ from deepwarp.models.linear import Factors, Ridge
 from deepwarp.predictive.latent.projection import Projector
 
 FOLDS = 5
-# Factor analysis takes so many rounds, and fewer as rounds times columns nears the second limit.
+# Factor analysis takes this many rounds, and fewer as rounds times columns nears the second limit.
 _FACTOR_ROUNDS, _FACTOR_WORK = (32, 80), 400_000
 _BOOTSTRAP_DRAWS = 50
 _COVERAGE = 0.95
 _MIN_INFLATION = 0.9  # This floor on the mean square holds if a few large errors dominate it.
-_PRIOR_CELLS = 6.0  # A column's variance factor is shrunk to its view's by so many cells.
+_PRIOR_CELLS = 6.0  # A column's variance factor is shrunk to its view's by this many cells.
 _MAX_ABSENT_VIEWS = 5  # Only the widest views count as absent. Any other counts as scattered gaps.
 # Cross-validation hides one of these shares of the cells, chosen by where a row's share of missing
 # cells falls among the edges.
 _HIDDEN_SHARES, _SHARE_EDGES = np.array([0, 0.125, 0.4]), (0, 0.25)
 _MIN_HIDDEN_SHARE = 0.1  # This much is hidden beyond the training rows' own gaps.
 _MAX_VALIDATION_ROWS, _MIN_ROWS = 320, 10
-_PENALTY_COLUMNS = 500  # The ridge's penalties are compared on so many columns of a view.
-_MAX_CELLS = 2**20  # So many cells are imputed at a time.
+_PENALTY_COLUMNS = 500  # The ridge's penalties are compared on this many columns of a view.
+_MAX_CELLS = 2**20  # This many cells are imputed at a time.
 
 
 class TrainingRows(NamedTuple):

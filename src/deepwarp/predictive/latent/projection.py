@@ -17,9 +17,9 @@ from deepwarp.training.batched_bfgs import maximise_each
 
 _Bounds = Callable[[Floats, Ints], tuple[Floats, Floats]]
 
-_MAX_SEARCHES, _MAX_CELLS = 384, 2**20  # A block has at most so many searches and outputs.
-_DIFFERENCE_STEP = 0.1  # The Hessian's finite differences span so many standard deviations.
-_NEGLIGIBLE = 7.0  # A mode so many nats below the best is dropped.
+_MAX_SEARCHES, _MAX_CELLS = 384, 2**20  # A block has at most this many searches and outputs.
+_DIFFERENCE_STEP = 0.1  # The Hessian's finite differences span this many standard deviations.
+_NEGLIGIBLE = 7.0  # A mode this many nats below the best is dropped.
 _SAME_MODE = 1.0  # Two searches within this squared Mahalanobis distance found one mode.
 
 

@@ -1,4 +1,4 @@
-"""The posterior of an exact transformed GP. It needs NumPy alone."""
+"""The posterior of an exact GP with warped inputs and target. It needs NumPy alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,27 +23,27 @@ from deepwarp.runtime import memory
 from deepwarp.runtime.backend import on_numpy
 
 _BLOCK_ROWS = 512
-_BATCH = 64  # So many functions are drawn and evaluated together.
-_FAR_VARIANCE = 0.25  # At this variance of f, the rows no longer show that the errors are small.
+_BATCH = 64  # Functions are drawn and evaluated in batches of this size.
+_FAR_VARIANCE = 0.25  # From this variance of f on, the calibration may not shrink it.
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class TransformedGP:
-    """z = f + noise, which the likelihood takes once `target` has been undone."""
+class WarpedGP:
+    """A GP on the warped, standardised target z = f + noise."""
 
     is_deep: ClassVar[bool] = False
 
     model: ExactModel
     target: Standardised
-    noise: float  # This is the noise variance of a new observation, in the units of f.
+    noise_variance: float  # This is that of a new observation, in the units of f.
     likelihood: Likelihood
     range_prior: RangePrior | None = None  # It restrains a warp or a link that could run away.
     outliers: Outliers | None = None  # These are a part of the noise, unless they are mistakes.
 
     @property
     def is_noise_free(self) -> bool:
-        return self.noise == 0 and not self.likelihood.is_discrete
+        return self.noise_variance == 0 and not self.likelihood.is_discrete
 
     def describe(self, features: Sequence[Feature] = ()) -> dict[str, object]:
         warp, flows = self.target.warp, self.model.flows
@@ -68,7 +68,8 @@ class TransformedGP:
         return moments
 
     def observe(self, f: LatentMoments, *, noise: bool) -> CompoundMarginals:
-        (warp, centre, scale), (*_, scales, weights, _) = self.target, self.model.calibration
+        (warp, centre, scale), calibration = self.target, self.model.calibration
+        scales = calibration.scales
         mean, log_factor = f.mean, f.log_scale[0]
         # Far from the rows, the calibration may widen the variance of f but not narrow it.
         nearness = 1 - np.minimum(f.variance / _FAR_VARIANCE, 1)
@@ -77,7 +78,7 @@ class TransformedGP:
             mean, variance = self.range_prior.shrink(mean, variance)
         variance = variance * scales
         factor = np.exp(log_factor) * scales if self.model.learns_noise else 1.0
-        of_noise = np.broadcast_to(self.noise * factor, variance.shape)
+        of_noise = np.broadcast_to(self.noise_variance * factor, variance.shape)
         if self.range_prior is not None:
             narrowing = np.minimum(self.range_prior.max_variance / (variance + of_noise), 1)
             variance, of_noise = narrowing * variance, narrowing * of_noise
@@ -87,8 +88,12 @@ class TransformedGP:
             share, offset, wide = self.outliers
             variances = np.stack(np.broadcast_arrays(of_noise, scale**2 * wide), axis=-1)
             added = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
-        latent = Mixture(weights, centre + scale * mean + 0 * std, std)
-        return self.likelihood.observe(latent, added if self.noise else None, warp, noisy=noise)
+        latent = Mixture(
+            calibration.weights, np.broadcast_to(centre + scale * mean, std.shape), std
+        )
+        return self.likelihood.observe(
+            latent, added if self.noise_variance else None, warp, noisy=noise
+        )
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
         latent = self.latent()
@@ -116,9 +121,7 @@ class TransformedGP:
 
     def _moments(self, at: Prediction) -> LatentMoments:
         factor = self.model.variance_factor(at.x, at.mean, variance := at.total_variance)
-        return LatentMoments(
-            at.mean[:, None], variance[:, None], None, (np.log(factor)[:, None], 0.0)
-        )
+        return LatentMoments.of_rows(at.mean, variance, factor)
 
     @cached_property
     def _posterior(self) -> DensePosterior | VecchiaPosterior:
@@ -137,7 +140,7 @@ class _SharedMoments:
     """What all drawn functions have in common at the same rows."""
 
     @on_numpy()
-    def __init__(self, gp: TransformedGP, x: Floats) -> None:
+    def __init__(self, gp: WarpedGP, x: Floats) -> None:
         self.gp, self.prediction = gp, gp._posterior.predict(x)
         self._f = gp._moments(self.prediction)
 
@@ -164,8 +167,8 @@ class _FunctionBatch:
     @cached_property
     def means(self) -> Floats:
         """The mean of new observations along each function, as (functions, rows)."""
-        gp, (_, loc, scale, _) = self._shared.gp, self._shared.of_mean.latent
-        z = loc.T[self._components] + scale.T[self._components] * self._scores
+        gp, latent = self._shared.gp, self._shared.of_mean.latent
+        z = latent.loc.T[self._components] + latent.scale.T[self._components] * self._scores
         return warped(Log() if gp.likelihood.is_discrete else gp.target.warp, z, "inverse")
 
     def observations(self, index: int, rng: np.random.Generator) -> Floats:

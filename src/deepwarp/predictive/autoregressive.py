@@ -14,10 +14,10 @@ from deepwarp.predictive.posterior import Ensemble, Function, Memoized, Predicto
 # The auxiliary outputs' uncertainty is integrated over a lattice of normal scores. The gaps between
 # its points are smoothed over by this share of their spread.
 _POINTS, _STRIDES, _SMOOTHING = 16, (1, 7, 5, 3), 0.35
-MOST_AUXILIARIES = len(_STRIDES)
+MAX_AUXILIARIES = len(_STRIDES)
 
 
-class Borrowing(NamedTuple):
+class AutoregressiveOutput(NamedTuple):
     """The last inputs of `own` are the functions of other outputs, its `auxiliaries`."""
 
     own: Ensemble
@@ -46,7 +46,7 @@ class Borrowing(NamedTuple):
 
     def mean_inputs(self) -> Callable[[Floats], Floats]:
         """From rows to those that `own` takes, with each auxiliary output at its mean."""
-        return self._inputs(np.zeros((1, MOST_AUXILIARIES)), many=False)
+        return self._inputs(np.zeros((1, MAX_AUXILIARIES)), many=False)
 
     def _inputs(self, scores: Floats, many: bool) -> Callable[[Floats], Floats]:
         """All rows under the first normal scores, then under the second, and so on."""
