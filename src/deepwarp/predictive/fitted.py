@@ -30,9 +30,8 @@ from deepwarp.runtime.backend import in_threads
 if TYPE_CHECKING:
     from deepwarp.predictive.gps import InterpolatingGP, SparseGP
 
-_FAR = (
-    1e9  # Inputs are clipped at this many standard deviations, so that their squares stay finite.
-)
+# Inputs are clipped at this many standard deviations, so that their squares stay finite.
+_FAR = 1e9
 _BATCH_ROWS = 1024  # A classifier gives each thread this many rows at a time.
 _MAX_UNCOMPILED_ROWS = 4096  # For more rows, compiling a deep GP's prediction pays.
 _STEP = 1e-3  # A slope's step is this share of an input's spread, or of its size if that is less.

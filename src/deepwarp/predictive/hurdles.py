@@ -24,10 +24,8 @@ from deepwarp.predictive.posterior import (
 Probit = Callable[[Floats], tuple[Floats, Floats]]
 
 PROBIT_NOISE = 0.15  # An event is f + noise > 0, so this variance sets the scale of f.
-_PIECES, _FARTHEST = (
-    49,
-    6.0,
-)  # This many normals, out to this many deviations, stand for a log-normal.
+# This many normals, out to this many deviations, stand for a log-normal.
+_PIECES, _FARTHEST = 49, 6.0
 _CLEAR = 3.0  # A distribution this many standard deviations from a value hardly reaches it.
 _TINY = 1e-9
 

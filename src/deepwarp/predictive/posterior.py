@@ -56,9 +56,8 @@ class Member(NamedTuple):
     posterior: Posterior
     weight: float
     loo_score: float | None = None  # This is its mean log density of a left-out row.
-    loo_moments: Matrices | None = (
-        None  # These are its `LatentMoments` at each row that is left out.
-    )
+    # These are its `LatentMoments` at each row that is left out.
+    loo_moments: Matrices | None = None
 
     @property
     def gp(self) -> SingleGP:

@@ -42,8 +42,8 @@ def _on_numpy():
         yield
 
 
-def posteriors(n_neighbours, n_neighbours, covariance=DEFAULT):
-    whole = VecchiaSolver(covariance, DATA, blocks(POINTS, n_neighbours), INDUCING)
+def posteriors(n_given, n_neighbours, covariance=DEFAULT):
+    whole = VecchiaSolver(covariance, DATA, blocks(POINTS, n_given), INDUCING)
     certain = np.zeros((len(to_vector(covariance)), 1))
     model = ExactModel((), covariance, certain, Calibration.identity(4), X, Y, whole.noise, True)
     beta = WeightPosterior(INDUCING, whole.beta_mean, whole.beta_root, n_neighbours)

@@ -16,10 +16,8 @@ from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 
 SIMULATOR_KERNELS = ("matern52", "rbf")  # Members take turns, since a simulator may be rough.
-_NATURAL_RATE, _MAX_RATIO = (
-    0.1,
-    10,
-)  # The natural gradient's rate is at most this multiple of Adam's.
+# The natural gradient's rate is at most this multiple of Adam's.
+_NATURAL_RATE, _MAX_RATIO = 0.1, 10
 
 
 class DeepSpec(NamedTuple):

@@ -38,16 +38,13 @@ from deepwarp.models.exact.solver import cholesky_of
 
 Proposals = Iterator[Specification]
 
-_MANY_COLUMNS, _WEAK_PRECISION = (
-    16,
-    0.06,
-)  # From this many on, a prior of this relative precision is tried.
+# From this many on, a prior of this relative precision is tried.
+_MANY_COLUMNS, _WEAK_PRECISION = 16, 0.06
 _LOW_NOISE = 0.01  # Only below this noise variance can the rows show that f is very smooth.
 _MIN_DISTINCT_TARGETS = 8  # Fewer distinct targets show no shape.
 _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of some thirty.
-_MAX_CORRELATION = (
-    0.97  # A warped input that correlates so well with one already tried is not worth a fit.
-)
+# A warped input that correlates so well with one already tried is not worth a fit.
+_MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
 _MAX_OUTLYING = 0.15  # Any larger share of the rows is a part of the distribution.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.

@@ -33,9 +33,8 @@ from deepwarp.training import jobs
 
 _SUBSET = 500  # This many rows tell kernels and warps apart, at a small share of the cost.
 _FINALISTS = 3  # This limits the models that go on to more rows.
-_SITE_JITTER = (
-    1e-8  # This share of the prior variance keeps noise-free EP sites from being too sharp.
-)
+# This share of the prior variance keeps noise-free EP sites from being too sharp.
+_SITE_JITTER = 1e-8
 
 
 @on_numpy()

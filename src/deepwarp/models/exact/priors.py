@@ -16,9 +16,8 @@ from deepwarp.core.parameters import named_parameters, to_vector
 from deepwarp.models.exact.covariance import Covariance
 
 _STD = 2.0  # Two prior standard deviations of a log variance are a factor of about 50.
-_STD_WITHOUT_MAIN_EFFECTS = (
-    5.0  # Without main effects, a smooth kernel needs a huge variance to be a polynomial.
-)
+# Without main effects, a smooth kernel needs a huge variance to be a polynomial.
+_STD_WITHOUT_MAIN_EFFECTS = 5.0
 # A column's log lengthscale and log relevance are a bivariate Student t around shared means.
 _COLUMN_SCALE, _CORRELATION, _DF = np.array([0.6, 1.2]), -0.7, 4.0
 _SHARED_MEAN_STD = np.array([0.75, 0.15])
