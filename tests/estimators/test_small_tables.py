@@ -152,6 +152,16 @@ def test_an_unseen_level_is_as_uncertain_as_the_levels_differ():
         assert seen < 0.07 and unseen == pytest.approx(effects.std(), rel=0.35)
 
 
+def test_the_mean_for_a_missing_cell_is_that_over_all_its_imputations():
+    """In a table of 32 rows, every row is one of the 32 imputations."""
+    x, y = X[:32], 3 * X[:32, 1] + Y[:32]
+    model = fit(x, y, target_warp=None)
+    filled = np.column_stack([np.full(32, 0.5), x[:, 1:]])
+    missing = np.where(np.arange(x.shape[1]) == 0, 0.5, np.nan)
+    assert len(model.members_) > 1
+    assert model.predict([missing]) == pytest.approx(model.predict(filled).mean(), abs=1e-9)
+
+
 def test_left_out_predictions_are_like_those_of_refits():
     model = fit(X[:60], Y[:60])
     refits = cross_val_predict(model, X[:60], Y[:60], cv=20)

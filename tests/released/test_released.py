@@ -48,8 +48,17 @@ def content_of(model, folder):
     return content | {"written_by": None}, arrays
 
 
+def paired_in_turn(latent, rows, count):
+    """How the first two releases sampled a row's imputations, which left noise in its mean."""
+    components = np.arange(len(latent.weight) * count)
+    index = rows[:, components % rows.shape[1]], components // count
+    return index, latent.loc[index]
+
+
 @entries("models/*.dw")
-def test_a_model_gives_the_answers_that_it_gave(path, tmp_path):
+def test_a_model_gives_the_answers_that_it_gave(path, tmp_path, monkeypatch):
+    if path.parents[1].name in ("11a66cd", "793e950"):
+        monkeypatch.setattr("deepwarp.core.marginals.base.systematic_sample", paired_in_turn)
     found = cases.answers(opened(path), cases.models(tmp_path)[path.stem][2])
     for name, wanted in recorded(path).items():
         np.testing.assert_allclose(

@@ -24,6 +24,7 @@ from deepwarp.core.parameters import tree_map, tree_structure
 Bounds = tuple[Floats, Floats]  # the lower and upper bound of each cell
 
 MAX_PAIRWISE = 128  # Up to this many components, the CRPS is a closed-form sum over their pairs.
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread most evenly over the unit interval.
 _CRPS_NODES = 32
 Columns = Sequence[Sequence[int]]
 
@@ -113,22 +114,21 @@ class CompoundMarginals(Marginals):
         return self._like(self.latent.of_rows(cells), self._noise_at(cells))
 
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> Self:
-        """Pair each component with only a few of the rows, to limit the size of the mixture.
+        """Give each component only a sample of the rows, to limit the size of the mixture.
 
-        So few rows leave gaps in the density. As in a kernel density estimate, each component is
+        That leaves gaps in the density. As in a kernel density estimate, each component is
         therefore widened by `smoothing` times the standard deviation of the rows' means.
         """
         weight, loc, scale, flow = self.latent
         outputs = len(loc) // n_rows
         rows = (outputs * rows[:, None] + np.arange(outputs)[:, None]).reshape(-1, rows.shape[1])
         n_repeats = int(np.clip(MAX_PAIRWISE // len(weight), 4, rows.shape[1]))
-        components = np.arange(len(weight) * n_repeats)
-        index = rows[:, components % rows.shape[1]], components // n_repeats
+        index, locations = systematic_sample(self.latent, rows, n_repeats)
         bandwidth = smoothing.repeat(outputs) * (loc @ weight)[rows].std(axis=1)
         flow = None if flow is None else take(flow, index)
         latent = Mixture(
             weight.repeat(n_repeats) / n_repeats,
-            loc[index],
+            locations,
             np.hypot(scale[index], bandwidth[:, None]),
             flow,
         )
@@ -156,6 +156,20 @@ class CompoundMarginals(Marginals):
             return None
         shape = (*self.latent.loc.shape, len(self.noise.weight))
         return self.noise._replace(variance=np.broadcast_to(self.noise.variance, shape)[index])
+
+
+def systematic_sample(latent: Mixture, rows: Ints, count: int) -> tuple[tuple[Ints, Ints], Floats]:
+    """Choose `count` of each line of `rows` for each component, evenly in the order of their means.
+
+    Return their index, and their locations after a shift to the mean of the whole line.
+    """
+    weight, loc = latent.weight, latent.loc
+    rows = np.take_along_axis(rows, np.argsort((loc @ weight)[rows], kind="stable"), axis=1)
+    offsets = (0.5 + _GOLDEN * np.arange(len(weight))[:, None]) % 1
+    ranks = ((np.arange(count) + offsets) * rows.shape[1] / count).astype(int)
+    index = rows[:, ranks.ravel()], np.arange(len(weight)).repeat(count)
+    shift = loc[rows].mean(axis=1) - loc[index].reshape(len(rows), -1, count).mean(axis=2)
+    return index, loc[index] + shift.repeat(count, axis=1)
 
 
 def resample(rows: Ints, weights: Floats) -> Ints:
