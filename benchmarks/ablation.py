@@ -26,7 +26,7 @@ from deepwarp.inference import plan, preparation, stacking
 from deepwarp.inference.exact import candidates, moves, selection
 from deepwarp.models.exact import calibration, priors, solver
 from deepwarp.persistence.codec import checksum
-from deepwarp.predictive import transformed
+from deepwarp.predictive import warped
 
 LEADERBOARD = [*SMALL, "boston", "concrete", "energy", "yacht", "mcycle", "lidar", "gagurine"]
 LEAVE_ONE_OUT = solver.DenseSolver.leave_one_out
@@ -39,33 +39,33 @@ WITHOUT |= {
     "short-lengthscale penalty": (priors, "_SHORT", -99),
     "heavy-tailed lengthscale prior": (priors, "_DF", 1e6),
     "correlated relevances": (priors, "_CORRELATION", 0),
-    "wide prior of a lone variance": (priors, "_STD_WITHOUT_MAIN_EFFECTS", 2),
     "leverage of theta": (solver.DenseSolver, "leave_one_out", lambda s, _=None: LEAVE_ONE_OUT(s)),
     "optimism": (candidates, "_OPTIMISM", 0),
-    "rounding": (candidates, "_without_rounding", lambda squares, *_: squares),
     "outlier component": (candidates, "_outlier_component", lambda d, *_: (d.y != d.y, None)),
     "temperature": (calibration, "inverse_temperature", lambda *_: 1.0),
     "variance by input": (calibration, "_MAX_INPUTS", 0),
-    "noise-free prior": (calibration, "_NOISE_FREE_STD", 0.3),
     "noise-free widening": (calibration, "_MAX_WIDENING", 1),
-    "trimmed variance": (calibration, "_UNTRIMMED", 0),
     "range prior": (calibration.RangePrior, "of", lambda *_: None),
-    "far variance": (transformed, "_FAR_VARIANCE", np.inf),
-    "warp lead": (moves, "_WARP_PENALTY", 0),
-    "alike": (moves, "_MAX_CORRELATION", 2),
-    "collinear": (moves, "_COLLINEAR", 2),
-    "low noise": (moves, "_LOW_NOISE", 9),
-    "uneven": (moves, "_MIN_LOG_NOISE_STD", 0),
-    "most outlying": (moves, "_MAX_OUTLYING", 1),
+    "far variance": (warped, "_FAR_VARIANCE", np.inf),
+    "penalty of a warp": (moves, "_WARP_PENALTY", 0),
+    "test of a rank warp": (moves, "_MAX_CORRELATION", 2),
+    "test of collinearity": (moves, "_COLLINEAR", 2),
+    "test of low noise": (moves, "_LOW_NOISE", 9),
+    "test of varying noise": (moves, "_MIN_LOG_NOISE_STD", 0),
     "unbiased means": (stacking, "are_unbiased", lambda _, means, w: np.ones(len(means), bool)),
     "CRPS and RMSE in the stack": (stacking, "_mixture_errors", lambda *_: None),
     "Dirichlet prior": (stacking, "_PRIOR_ROWS", 1e-9),
-    "inflation": (stacking, "_INFLATION", 1),
 }
+# A checkpoint's hash does not cover these, so their fits are optimised afresh.
+UNHASHED = ("short-lengthscale penalty", "leverage of theta")
 
 
 def wave(x):
     return np.sin(3 * x[:, 0]) + x[:, 1] ** 2
+
+
+def diverging(x):
+    return stats.norm(np.where(x[:, 2] > 0.8, 1e6, wave(x)), np.where(x[:, 2] > 0.8, 1e5, 0.1))
 
 
 def contaminated(x, mean):
@@ -78,8 +78,9 @@ DESIGNED = {
     "quiet": (100, 3, lambda x: stats.norm(wave(x), 1e-3)),
     "skewed": (200, 3, lambda x: stats.lognorm(0.4, scale=np.exp(2 * wave(x)))),
     "cycle": (200, 2, lambda x: stats.norm(np.sin(120 * x[:, 0]) + x[:, 1], 0.2)),
-    "chirp": (400, 3, lambda x: stats.norm(np.sin(15 * (x[:, 0] + 1.5) ** 2) + x[:, 1], 0.2)),
-    "ripples": (450, 2, lambda x: stats.norm(np.sin(16 * np.hypot(*x.T)), 0.3)),
+    "given rbf": (120, 1, lambda x: stats.norm(np.sin(20 * x[:, 0]), 0.1)),
+    "given periodic": (120, 1, lambda x: stats.norm(np.sin(20 * x[:, 0]), 0.1)),
+    "diverged runs": (200, 3, diverging),
     "outliers": (200, 3, partial(contaminated, mean=0)),
     "one-sided outliers": (200, 3, partial(contaminated, mean=4)),
     "varying noise": (200, 3, lambda x: stats.norm(wave(x), np.exp(2.5 * x[:, 2] - 2.5))),
@@ -123,7 +124,8 @@ class Store(dict):
 
 def variants(model, x, y, names):
     """Yield the model as it is, and then without each part. The table is prepared only once."""
-    store, fit = Store(), plan.fit
+    store = shared = Store()
+    fit = plan.fit
 
     def with_store(job):
         return fit(job._replace(context=job.context._replace(store=store)))
@@ -132,6 +134,7 @@ def variants(model, x, y, names):
         yield model.fit(x, y)
         (job,), whole = spy.call_args_list[0].args, model._model
         for part in names:
+            store = Store() if part in UNHASHED else shared
             with mock.patch.object(*WITHOUT[part]):
                 if WITHOUT[part][0] is preparation:
                     is_split = (
@@ -154,9 +157,13 @@ def run(data, names, kind, name, split):
     model = DeepGPRegressor(noise=0) if kind == "noise-free" else DeepGPRegressor()
     if kind == "classes" or "labels" in name or (kind == "arena" and len(set(y)) <= 3):
         model = DeepGPClassifier()
+    if name.startswith("given "):
+        model.set_params(kernel=name.removeprefix("given "))
     scored, each = {}, []
     for variant in variants(model.set_params(n_members=0, random_state=0), x, y, names):
-        if (key := (checksum(variant._model.posterior), transformed._FAR_VARIANCE)) not in scored:
+        # These two constants act in predictions, and leave no trace in the model.
+        key = checksum(variant._model.posterior), warped._FAR_VARIANCE, calibration._MAX_WIDENING
+        if key not in scored:
             scored[key] = scores(variant, x_test[:400], y_test[:400])
         each.append(scored[key])
     full, *others = np.column_stack([np.log(np.array(each)[:, :2]), np.array(each)[:, 2]])

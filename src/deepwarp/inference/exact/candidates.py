@@ -319,7 +319,6 @@ def _calibrate(
         tilted_mean, tilted_variance = ep.tilted_moments(mean, variance + noise)
         squares = np.where(is_point, squares, (tilted_mean - mean) ** 2 + tilted_variance)
     if likelihood.learns_noise:
-        squares = _without_rounding(squares, data.y, weight)
         residuals = Residuals(squares, variance + noise, 0 * noise, weight, data.loo_fraction)
     else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
         residuals = Residuals(squares, variance, noise, weight, data.loo_fraction)
@@ -327,26 +326,11 @@ def _calibrate(
     # Among replicates, a row's left-out mean would give its own target away, so they share one.
     group = group_ids(data.x)
     mean = (np.bincount(group, data.weight * mean) / np.bincount(group, data.weight))[group]
-    calibration, factor = calibrating.calibrate(
-        data.x,
-        covariance.scaled(data.x),
-        mean,
-        residuals,
-        likelihood,
-        is_noise_free=not noise.any(),
-    )
+    scaled = covariance.scaled(data.x)
+    calibration, factor = calibrating.calibrate(data.x, scaled, mean, residuals, likelihood)
     if problem.known_noise == 0:
         # The reference is a high quantile, capped in case some rows are nearly duplicates.
         small, large = np.quantile(variance, [0.2, 0.8])
         calibration = calibration._replace(loo_variance=float(min(large, 100 * small)))
     optimism = np.exp(_OPTIMISM * min(estimate.n_effective / data.weight.sum(), 1))
     return calibration._replace(scales=calibration.scales * optimism), factor
-
-
-def _without_rounding(squares: Floats, y: Floats, weight: Floats) -> Floats:
-    """Rounded targets often hit their mean, which must not pass for a sharp peak of the noise."""
-    if len(steps := np.diff(np.unique(y))) < 2:
-        return squares
-    mean = np.average(squares, weights=weight)
-    floored = np.maximum(squares, min(steps.min() ** 2 / 12, mean / 4))
-    return floored * mean / max(np.average(floored, weights=weight), 1e-300)

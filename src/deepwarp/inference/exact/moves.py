@@ -46,7 +46,6 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
-_MAX_OUTLYING = 0.15  # Any larger share of the rows is a part of the distribution.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
 
@@ -333,7 +332,7 @@ def _outlying(fit: ExactFit) -> Mask:
     # The factor is capped, or one outlier could widen the noise enough to hide another.
     factor = np.exp(np.minimum(log_factor, np.median(log_factor) + 1))
     z2 = fit.estimate.loo_errors**2 / ((fit.estimate.loo_variance + fit.gp.noise_variance) * factor)
-    return are_outlying(z2) & (z2 > np.quantile(z2, 1 - _MAX_OUTLYING))
+    return are_outlying(z2)
 
 
 def _standardised(x: Floats) -> Floats:

@@ -22,9 +22,7 @@ _MAX_INPUTS = 32  # Among more inputs, chance alone would make some seem to expl
 _CONSTANT_STD = 0.7  # The GP's variance may be off by a factor of two overall.
 # This is the prior deviation of every other log factor that is calibrated.
 _BLOCK_STD = 0.3
-_NOISE_FREE_STD = 0.1  # Noise-free errors are correlated, so their prior is tighter.
 _PRIOR_COUNT = 0.5  # That deviation counts as this many coefficients when a penalty is learned.
-_UNTRIMMED = 0.98  # The largest errors may be mistakes, so the variance is judged on this share.
 _MAX_WIDENING = 30.0  # This cap lets the variance still vanish at a noise-free row.
 _SCORING_STEPS, _MAX_LOG_FACTOR, _MAX_ROWS = 12, 7.0, 8192
 
@@ -145,13 +143,7 @@ class RangePrior(NamedTuple):
 
 
 def calibrate(
-    x: Floats,
-    scaled: Floats,
-    mean: Floats,
-    residuals: Residuals,
-    likelihood: Likelihood,
-    *,
-    is_noise_free: bool = False,
+    x: Floats, scaled: Floats, mean: Floats, residuals: Residuals, likelihood: Likelihood
 ) -> tuple[Calibration, Floats]:
     """Fit the variance model and the tails. Return each row's leave-one-out factor too."""
     calibration = Calibration.identity(x.shape[1])
@@ -163,9 +155,8 @@ def calibrate(
         width = _WIDTH * np.sqrt(np.median(r2[r2 > 1e-12])) if (r2 > 1e-12).any() else 1.0
         calibration = calibration._replace(centres=centres / width, width=float(width))
     df = WORKING_DF if likelihood.is_heavy_tailed else 1e6
-    block_std = _NOISE_FREE_STD if is_noise_free else _BLOCK_STD
     features, block = calibration.features(x, scaled, mean)
-    coefficients, g = _fit_log_variance(features, block, residuals, df, block_std)
+    coefficients, g = _fit_log_variance(features, block, residuals, df)
     calibration = calibration._replace(coefficients=coefficients)
     if likelihood.is_heavy_tailed:
         residuals = residuals._replace(scalable=residuals.scalable * _exp(g))
@@ -190,14 +181,14 @@ def _exp(g: Floats) -> Floats:
 
 
 def _fit_log_variance(
-    features: Floats, block: Ints, residuals: Residuals, df: float, block_std: float
+    features: Floats, block: Ints, residuals: Residuals, df: float
 ) -> tuple[Floats, Floats]:
     """Run Fisher scoring under a Student t, with MacKay's updates of the blocks' variances.
 
     Return the coefficients, and the leave-one-out g at each row as one Newton step estimates it.
     """
     squares, scalable, fixed, weight, loo_fraction = residuals
-    variances = np.where(np.arange(block[-1] + 1) == 0, _CONSTANT_STD, block_std) ** 2
+    variances = np.where(np.arange(block[-1] + 1) == 0, _CONSTANT_STD, _BLOCK_STD) ** 2
     coefficients = np.zeros(len(block))
     for _ in range(_SCORING_STEPS):
         scaled = scalable * _exp(features @ coefficients)
@@ -209,7 +200,7 @@ def _fit_log_variance(
         step = covariance @ (score @ features - precision * coefficients)
         coefficients = coefficients + step / max(np.abs(features @ step).max() / 2, 1)
         determined = np.bincount(block, 1 - precision * np.diag(covariance))
-        sums = np.bincount(block, coefficients**2) + _PRIOR_COUNT * block_std**2
+        sums = np.bincount(block, coefficients**2) + _PRIOR_COUNT * _BLOCK_STD**2
         variances[1:] = (sums / (determined + _PRIOR_COUNT))[1:]
     of_g = loo_fraction * np.sum(features @ covariance * features, axis=1)
     step = of_g * score / np.maximum(1 - of_g * information, 0.2)
@@ -225,12 +216,4 @@ def _fit_tails(residuals: Residuals, mixtures: list[ScaleMixture]) -> tuple[Floa
     log = np.log(weights)[:, None] - 0.5 * (np.log(variance) + np.minimum(squares / variance, 50))
     log_prior = [mixture.log_prior for mixture in mixtures] - 0.5 * (log_factors / _BLOCK_STD) ** 2
     log_posterior = logsumexp(log, axis=2) @ weight + log_prior
-    best = scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)]
-    if fixed.any():
-        return best, weights
-    # Beside a sharp peak, the widest normal must also account for the errors' variance.
-    z2 = squares / scalable
-    z2 = np.minimum(z2, np.quantile(z2, _UNTRIMMED, weights=weight, method="inverted_cdf"))
-    widest = np.argmax(best)
-    best[widest] += max(np.average(z2, weights=weight) - best @ weights, 0) / weights[widest]
-    return best, weights
+    return scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)], weights

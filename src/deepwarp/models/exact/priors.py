@@ -16,8 +16,6 @@ from deepwarp.core.parameters import named_parameters, to_vector
 from deepwarp.models.exact.covariance import Covariance
 
 _STD = 2.0  # Two prior standard deviations of a log variance are a factor of about 50.
-# Without main effects, a smooth kernel needs a huge variance to be a polynomial.
-_STD_WITHOUT_MAIN_EFFECTS = 5.0
 # A column's log lengthscale and log relevance are a bivariate Student t around shared means.
 _COLUMN_SCALE, _CORRELATION, _DF = np.array([0.6, 1.2]), -0.7, 4.0
 _SHARED_MEAN_STD = np.array([0.75, 0.15])
@@ -69,15 +67,11 @@ class HierarchicalPrior:
             np.array([index, *(other for other in relevances[:1] if len(other) == len(index))])
             for index in self._lengthscales
         ]
-        self._variances = np.full(len(self._mean), _STD**2)
-        if not any(getattr(term, "continuous", ()) for term in centre.basis):
-            variances = [k for name, index in positions if name == "variance" for k in index]
-            self._variances[variances] = _STD_WITHOUT_MAIN_EFFECTS**2
         self._max_step = max_steps(centre)
 
     def minorant(self, theta: Floats) -> NormalPrior:
         """A Student t is a scale mixture of normals, and this is the E step over the scales."""
-        precision = np.diag(1 / self._variances)
+        precision = np.eye(len(theta)) / _STD**2
         for block in self._blocks:
             scale, mean_std = _COLUMN_SCALE[: len(block)], _SHARED_MEAN_STD[: len(block)]
             correlation = np.where(np.eye(len(block)), 1, _CORRELATION)
