@@ -81,7 +81,7 @@ def short_blocks(monkeypatch):
     for module, sizes in {
         reader: {"BLOCK_BYTES": 4096, "BLOCK_CELLS": 512, "_MIN_BLOCK_ROWS": 100},
         streams: {"MAX_SAMPLE_ROWS": 300, "MIN_SAMPLE_ROWS": 300, "BLOCK_CELLS": 512},
-        fitted_models: {"_MANY": 50},
+        fitted_models: {"_MAX_UNCOMPILED_ROWS": 50},
         minibatches: {"_BLOCK_NUMBERS": 32, "_WINDOW": 64},
     }.items():
         for name, size in sizes.items():

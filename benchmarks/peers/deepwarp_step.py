@@ -40,7 +40,7 @@ def make_burst(**arguments):
         with numerics():
             for start in itertools.islice(starts, steps // length):
                 assert trainer.run(start, np.full(length, protocol.RATE), length)
-                trainer.review()
+                trainer.adjust_precision()
         return steps
 
     return burst

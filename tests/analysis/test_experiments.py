@@ -27,7 +27,7 @@ def test_sobol_indices_follow_the_bounds_and_warn_of_correlation(emulator, monke
     found = sobol_indices(emulator, {"x0": 0.3}, n_functions=8, random_state=0)
     np.testing.assert_allclose(found["total"], [0, 1], atol=0.02)
     runs = emulator._model.representative_rows @ [[1, 1], [0, 0.1]]
-    monkeypatch.setattr(emulator, "_model", emulator._model._replace(runs=runs))
+    monkeypatch.setattr(emulator, "_model", emulator._model._replace(representative_rows=runs))
     with pytest.warns(UserWarning, match="'x0' and 'x1' are correlated"):
         sobol_indices(emulator, n_functions=1)
 

@@ -134,7 +134,7 @@ def test_a_migration_brings_up_files_pickles_and_checkpoints(tmp_path, monkeypat
 
 
 def _runs(content):
-    return content["model"]["fields"]["runs"]["array"]
+    return content["model"]["fields"]["representative_rows"]["array"]
 
 
 def _likelihood(content):
@@ -151,8 +151,8 @@ def _likelihood(content):
         (lambda c, a: c.update(estimator="DeepGPRanker"), "DeepGPRanker.*newer release"),
         (lambda c, a: _likelihood(c)["fields"].clear(), "damaged.*lacks.*likelihood.offset"),
         (lambda c, a: _likelihood(c).update(type="Exp", fields={}), "damaged.*likelihood holds"),
-        (lambda c, a: a.update({_runs(c): np.ones(3)}), "damaged.*runs holds the wrong kind"),
-        (lambda c, a: a.pop(_runs(c)), "damaged.*runs holds the wrong kind"),
+        (lambda c, a: a.update({_runs(c): np.ones(3)}), "damaged.*_rows holds the wrong kind"),
+        (lambda c, a: a.pop(_runs(c)), "damaged.*_rows holds the wrong kind"),
         (lambda c, a: c["fitted"]["fields"].update(n_iter="9"), "damaged.*fitted.n_iter holds"),
     ],
 )

@@ -102,7 +102,7 @@ def test_the_gradient_matches_finite_differences(kernel, more):
 
 @pytest.mark.parametrize("weight", [None, 0.06])
 def test_the_priors_derivatives_match_finite_differences(weight):
-    prior = HierarchicalPrior(CENTRE, weight).near(THETA)
+    prior = HierarchicalPrior(CENTRE, weight).minorant(THETA)
     gradient, curvature = prior.derivatives(THETA)
     np.testing.assert_allclose(gradient, differences(prior.log_density, THETA), atol=1e-6)
     wanted = differences(lambda theta: -prior.derivatives(theta)[0], THETA)
@@ -113,7 +113,7 @@ def test_a_column_that_stands_far_out_is_hardly_pulled_back():
     centre = initial_covariance(None, [Feature("", j) for j in range(5)], X)
     prior, theta = HierarchicalPrior(centre), to_vector(centre)
     moved = [theta + far * np.eye(len(theta))[0] for far in (1.5, 9)]
-    near, far = (-prior.near(own).derivatives(own)[0][0] for own in moved)
+    near, far = (-prior.minorant(own).derivatives(own)[0][0] for own in moved)
     assert 0 < far < near
 
 
@@ -125,7 +125,7 @@ def test_a_row_that_is_left_out_is_predicted_as_by_the_others():
 
 
 def test_newtons_method_finds_scipys_optimum_and_the_true_noise():
-    prior = HierarchicalPrior(CENTRE, 1.0).near(THETA)
+    prior = HierarchicalPrior(CENTRE, 1.0).minorant(THETA)
 
     def loss(theta):
         solver = DenseSolver(from_vector(CENTRE, theta), DATA)
