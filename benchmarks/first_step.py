@@ -26,7 +26,7 @@ waits = [imported - start]
 from deepwarp.inference.deep.dsvi import TableProblem
 def interrupt(*_):
     raise KeyboardInterrupt
-TableProblem.review = interrupt
+TableProblem.adjust_precision = interrupt
 for rows in (5000, 4990):
     start = time.perf_counter()
     try:

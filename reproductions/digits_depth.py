@@ -15,11 +15,11 @@ from latent_common import neighbour_errors, usps
 
 from deepwarp.core.parameters import Positive
 from deepwarp.models.collapsed.bound import Data, Hierarchy, terms
-from deepwarp.models.collapsed.initialise import Plan, with_layer
+from deepwarp.models.collapsed.initialise import HierarchySpec, with_layer
 from deepwarp.models.collapsed.optimisation import step_sizes
-from deepwarp.models.collapsed.outputs import compressed, sheets
+from deepwarp.models.collapsed.outputs import compress, output_blocks
 from deepwarp.models.collapsed.posterior import marginals
-from deepwarp.models.collapsed.relevance import usages
+from deepwarp.models.collapsed.relevance import relevances
 from deepwarp.runtime.compiling import numerics
 from deepwarp.training.lbfgs import maximise
 from deepwarp.training.terms import SumOfTerms, flatten
@@ -28,10 +28,10 @@ DIMS, SNRS, INDUCING = (15, 12, 10, 8, 6), (70, 100, 300, 2000, 3000), 80
 HELD, FREE = 500, 2000  # iterations
 
 
-def started(y, plan, rng):
+def started(y, spec, rng):
     model = Hierarchy((), ())
-    for _ in plan.dims:
-        model = with_layer(model, plan, [y], rng)
+    for _ in spec.dims:
+        model = with_layer(model, spec, [y], rng)
     below = [y, *(latents.mean for latents in model.latents[:-1])]
     noises = [Positive(np.mean(signal**2) / snr) for signal, snr in zip(below, SNRS, strict=False)]
     return eqx.tree_at(lambda m: [level[0].noise for level in m.mappings], model, noises)
@@ -54,19 +54,19 @@ def run(folder, entropy, depth, seed):
     unit = np.sqrt(images.var(axis=0).mean())
     y, dims = (images - images.mean(axis=0)) / unit, DIMS[:depth]
     groups = tuple((tuple(range(count)),) for count in dims[:-1])
-    data = Data(([(columns, compressed(sheet)) for columns, sheet in sheets(y)],), groups)
-    plan = Plan(dims, (("rbf",),) * depth, ((INDUCING,),) * depth, groups)
+    data = Data(([(columns, compress(block)) for columns, block in output_blocks(y)],), groups)
+    spec = HierarchySpec(dims, (("rbf",),) * depth, ((INDUCING,),) * depth, groups)
     with numerics():
-        model = started(y, plan, np.random.default_rng(seed))
+        model = started(y, spec, np.random.default_rng(seed))
         for length, held in ((HELD, True), (FREE, False)):
-            sizes = partial(step_sizes, data=data, settling=held)
+            sizes = partial(step_sizes, data=data, warm_up=held)
             model = maximise(lambda m: objective(m, data, entropy), model, sizes, length, 0.0).model
         reported, bound = (
             objective(model, data, sign)(flatten(model))[0] - y.size * np.log(unit)
             for sign in (entropy, "added")
         )
         layers = marginals(model, data)
-        uses = usages(model, data, layers)
+        uses = relevances(model, data, layers)
     seen = (x.mean * np.sqrt(use.weights[0]) for x, use in zip(layers, uses, strict=True))
     return {
         "reported": reported,

@@ -9,9 +9,9 @@ from common import RESULTS, markdown, mean_and_error, parser, run_missing
 from latent_common import gp_draws
 from scipy.special import logsumexp
 
-from deepwarp.inference.collapsed.configuration import Recipe
-from deepwarp.inference.collapsed.training import laid_out, train_hierarchy
-from deepwarp.models.collapsed.initialise import Plan
+from deepwarp.inference.collapsed.configuration import LatentConfig
+from deepwarp.inference.collapsed.training import bound_data, train_hierarchy
+from deepwarp.models.collapsed.initialise import HierarchySpec
 from deepwarp.training.context import RunContext
 
 ROWS, OUTPUTS, CHAINS, TEMPERATURES = 10, 6, 64, 4000
@@ -32,9 +32,11 @@ def drawn(seed):
 
 def trained(y, depth, min_snr):
     """The bound, and the layers at which it is reached."""
-    plan = Plan((1,) * depth, (("rbf",),) * depth, ((ROWS,),) * depth, (((0,),),) * (depth - 1))
-    recipe = Recipe(plan, greedy=True, n_init=3, max_iter=1000, min_snr=min_snr)
-    best = train_hierarchy(recipe, [y], laid_out([y], recipe), 0, RunContext())[0]
+    spec = HierarchySpec(
+        (1,) * depth, (("rbf",),) * depth, ((ROWS,),) * depth, (((0,),),) * (depth - 1)
+    )
+    config = LatentConfig(spec, greedy=True, n_init=3, max_iter=1000, min_snr=min_snr)
+    best = train_hierarchy(config, [y], bound_data([y], config), 0, RunContext())[0]
     values = [
         (m.kernel.variance.value, m.kernel.lengthscale.value[0], m.noise_variance)
         for (m,) in best.model.mappings

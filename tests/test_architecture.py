@@ -42,3 +42,16 @@ def test_nothing_outside_the_likelihoods_asks_which_one_it_has():
         if kinds & {n.id for n in ast.walk(node.args[1]) if isinstance(n, ast.Name)}
     ]
     assert "Gaussian" in kinds and asked == []
+
+
+def test_every_name_that_a_script_imports_from_the_package_exists():
+    """No test runs the benchmarks or the reproductions, so a rename would break them unseen."""
+    scripts = [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("reproductions/*.py")]
+    imports = {
+        ast.unparse(node)
+        for path in scripts
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "deepwarp"
+    }
+    assert len(imports) > 20
+    exec("\n".join(imports), {})
