@@ -255,3 +255,12 @@ def test_the_settings_leave_out_the_outlier_that_auto_left_out():
     with pytest.warns(UserWarning, match="Left out 1 row"):
         again = fit(X[:60], y, **(model := fit(X[:60], y)).settings_)
     np.testing.assert_array_equal(again.predict(NEW), model.predict(NEW))
+
+
+@pytest.mark.parametrize(("quiet", "bars"), [(0, 3), (1e6, 0)])
+def test_every_part_of_a_fit_shows_progress_once_the_whole_is_slow(
+    monkeypatch, capsys, quiet, bars
+):
+    monkeypatch.setattr("deepwarp.estimators.base._QUIET_SECONDS", quiet)
+    DeepGPClassifier(verbose=True).fit(X[:45], np.digitize(X[:45, 0], [-0.7, 0.7]))
+    assert capsys.readouterr().err.count("Fitting exact GPs: 0step") == bars

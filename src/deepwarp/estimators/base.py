@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
@@ -42,6 +43,8 @@ from deepwarp.training.context import RunContext, mesh_of
 Devices = int | Literal["all"] | None
 RandomState = int | np.random.RandomState | None
 
+_QUIET_SECONDS = 1.0
+
 
 class Estimator(Saveable):
     missing_values: object
@@ -76,7 +79,9 @@ class Estimator(Saveable):
         mesh, folder = mesh_of(self.devices), self.checkpoint
         store = None if folder is None else Checkpoint(folder, writes=not is_follower(mesh))
         checksums = None if store is None and mesh is None else Checksums()
-        return RunContext(self.verbose, self.n_jobs, mesh, store), checksums
+        quiet_until = time.monotonic() + _QUIET_SECONDS
+        context = RunContext(self.verbose, self.n_jobs, mesh, store, quiet_until=quiet_until)
+        return context, checksums
 
     def _agree_on_seed(self, context: RunContext, checksums: Checksums | None) -> int:
         """Check that the checkpoint and all processes have this same fit, and return its seed."""

@@ -40,9 +40,14 @@ class RunContext(NamedTuple):
     store: CheckpointStore | None = None
     stage: str = ""  # the name under which the state is stored
     low_memory: bool = False  # whether to save the 0.5 GB that compiling faster code takes
+    quiet_until: float = 0.0  # on the monotonic clock; a fit that ends sooner needs no progress bar
 
     def substage(self, name: str) -> "RunContext":
         return self._replace(stage=f"{self.stage}.{name}".lstrip("."))
+
+    @property
+    def quiet_seconds(self) -> float:
+        return max(self.quiet_until - time.monotonic(), 0)
 
     def has_checkpoint(self, name: str) -> bool:
         """Whether the store holds a state for this substage."""

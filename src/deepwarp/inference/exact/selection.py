@@ -40,7 +40,8 @@ _SITE_JITTER = 1e-8
 @on_numpy()
 def fit_exact_gps(job: Job) -> list[Candidate]:
     """Return the exact GPs that may join the stack, the best first."""
-    with jobs.progress_bar(None, job.context.verbose, doing="Fitting exact GPs", delay=1) as bar:
+    verbose, delay = job.context.verbose, job.context.quiet_seconds
+    with jobs.progress_bar(None, verbose, doing="Fitting exact GPs", delay=delay) as bar:
 
         def on_step() -> None:
             bar.update()
