@@ -1,11 +1,13 @@
 """The rule of selection, and each move on a table that calls for it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from deepwarp import DeepGPClassifier, DeepGPRegressor
-from deepwarp.inference.exact import moves, residuals
+from deepwarp.inference.exact import moves, residuals, selection
 from deepwarp.inference.validation import improves
 from deepwarp.runtime.backend import on_numpy
 
@@ -129,3 +131,20 @@ def test_patterns_are_found_in_a_wave_and_not_in_noise():
     for errors in noise:
         assert residuals.significant_cycle(x, errors, both) is None
         assert residuals.short_lengthscales(x, errors, both) is None
+
+
+def test_a_structure_is_ranked_by_its_best_fit(monkeypatch):
+    def fit(structure, score):
+        return SimpleNamespace(specification=SimpleNamespace(structure=structure), score=score)
+
+    monkeypatch.setattr(moves, "MOVES", [])
+    fits = [fit("a", 1), fit("b", 2), fit("a", 3)]
+    assert selection._search(None, fits, moves.Stage.STRUCTURE, X) == [fits[2], fits[1]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpys_integers_ask_for_the_same_models_as_pythons():
+    model = DeepGPRegressor(n_members=np.int64(0)).fit(X, SMOOTH + NOISE / 10)
+    assert model.weights_["deep"] == 0
+    model = DeepGPRegressor(batch_size=np.int64(256)).fit(X, SMOOTH + NOISE / 10)
+    assert model.weights_["deep"] == 0

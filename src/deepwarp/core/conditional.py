@@ -30,11 +30,12 @@ def conditional(root: Tensor, y: Tensor, cross: Tensor, prior: Tensor) -> tuple[
 def leave_one_out(
     precision: Floats, alpha: Floats, y: Floats, noise: Floats, share: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the moments of f at each row, without this `share` of that row's weight.
+    """Return the leave-one-out mean and variance of f (Rasmussen and Williams 2006, eq. 5.12).
 
-    `precision` is the diagonal of K^-1, and `alpha` is K^-1 y (Rasmussen and Williams 2006, 5.12).
+    With Ky = K + diag(noise), `precision` is diag(Ky^-1) and `alpha` is Ky^-1 y. Only the fraction
+    `share` of a row's noise precision is removed, so 1 gives the usual formulas.
     """
     variance, noise = np.maximum(1 / precision - noise, _MIN_VARIANCE), noise + 1e-300
-    # The other rows have this weight in the mean, against what is left of the row itself.
+    # The mean is a weighted average of y and the full leave-one-out mean, which has this weight.
     others = noise / (noise + (1 - share) * variance)
     return y - others * alpha / precision, others * variance

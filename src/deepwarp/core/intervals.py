@@ -37,12 +37,13 @@ class Intervals(NamedTuple):
         end, width = np.where(sign > 0, self.lower, self.upper), (self.upper - self.lower) / std
         a = np.minimum(sign * (end - mean) / std, _FARTHEST)
         b = a + np.clip(width, 1e-4, np.abs(a) + 4 * _FARTHEST)
-        beyond = np.exp(log_ndtr(-b) - log_ndtr(-a))
-        at_a, at_b = _hazard(a) / (1 - beyond), beyond * _hazard(b) / (1 - beyond)
+        tail_ratio = np.exp(log_ndtr(-b) - log_ndtr(-a))
+        # These are phi(a) / Z and phi(b) / Z, where Z = Phi(b) - Phi(a).
+        at_a, at_b = _hazard(a) / (1 - tail_ratio), tail_ratio * _hazard(b) / (1 - tail_ratio)
         shift = at_a - at_b
-        remaining = 1 - shift * (shift - a) - (b - a) * at_b
-        is_open = ~self.is_point
-        return end + is_open * sign * std * (shift - a), is_open * remaining * variance
+        variance_ratio = 1 - shift * (shift - a) - (b - a) * at_b
+        has_width = ~self.is_point
+        return end + has_width * sign * std * (shift - a), has_width * variance_ratio * variance
 
 
 def _hazard(z: Floats) -> Floats:

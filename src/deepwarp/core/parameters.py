@@ -17,7 +17,7 @@ Tree = TypeVar("Tree")
 
 # Products of two such values stay finite in float32, and none underflows to zero.
 LOG_LIMIT = 30.0
-# A field with this metadata is not learned. It is the mark that `equinox.field` gives too.
+# A field with this metadata is not learned. It matches `equinox.field(static=True)`.
 STATIC = {"static": True}
 
 _unregistered = list[type]()
@@ -64,7 +64,7 @@ class Module(ABC):  # noqa: B024
 
 
 def real(value: ArrayLike, name: str) -> Tensor:
-    """Return a finite parameter. It is NumPy's, which stays float64 whatever mode JAX is in."""
+    """Return a finite NumPy array, which stays float64 even if JAX's x64 mode is off."""
     array = np.array(value, dtype=np.float64)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {value!r}.")
@@ -186,7 +186,7 @@ def from_vector(module: Tree, vector: Floats) -> Tree:
 
 
 def is_module(value: object) -> bool:
-    """Whether it is a module of ours or of Equinox, which it cannot be until that is imported."""
+    """Whether `value` is a `Module` or an `equinox.Module`, without importing Equinox."""
     equinox = sys.modules.get("equinox")
     return isinstance(value, Module) or (equinox is not None and isinstance(value, equinox.Module))
 

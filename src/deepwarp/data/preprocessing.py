@@ -41,7 +41,7 @@ def update_sketch(values: Floats, earlier: Ints | None = None) -> Ints:
 
 
 def count_known(sketch: Ints, values: Floats) -> tuple[int, int]:
-    """Return how many of these rows are in the sketch, and how many it could have held."""
+    """Return how many rows are in the sketch, and how many have a hash within its range."""
     codes = _comparable(sketch, row_hashes(values))
     return int(np.isin(codes, sketch).sum()), len(codes)
 
@@ -52,7 +52,7 @@ def _comparable(sketch: Ints, codes: Ints) -> Ints:
 
 @final
 class Checksums:
-    """A running checksum of each named part of the data, by which a checkpoint knows its fit."""
+    """Running checksums of the data's columns, to check that a checkpoint has the same data."""
 
     def __init__(self) -> None:
         self.parts, self.n_rows = dict[str, int](), 0
@@ -60,7 +60,7 @@ class Checksums:
     def add(
         self, values: Floats, names: Iterable[object], others: Mapping[str, Floats | None]
     ) -> None:
-        """Include more rows. The keys of `others` are the words by which messages name them."""
+        """Include more rows. The keys of `others` label those arrays in error messages."""
         self.n_rows += len(values)
         columns = {
             f"column {str(name)!r}": cells for name, cells in zip(names, values.T, strict=True)

@@ -43,7 +43,7 @@ Depth = Literal["never", "if needed", "always"]
 
 NEIGHBOURS = "neighbours"
 _BY_OUTPUT = ("likelihood", "target_warp")
-# To give any of these a value that "auto" would not is to ask for a deep GP.
+# Setting any of these to a value other than its default requests a deep GP.
 _DEEP_ARGUMENTS = (
     *("width", "n_inducing", "flow", "flow_type", "output_flow", "natural_gradients"),
     *("batch_size", "learning_rate", "n_train_samples", "n_predict_samples", "init"),
@@ -61,7 +61,7 @@ class OutputSpec(NamedTuple):
     auto_likelihood: bool = False  # If so, the fit may choose another likelihood.
     searches_warp: bool = False  # If so, exact GPs search for a warp of the target.
     warp: Increasing | None = None  # The user gave this warp.
-    likelihood_argument: object = None  # These two arguments would give the same again.
+    likelihood_argument: object = None  # The estimator arguments that reproduce this spec.
     warp_argument: object = None
     extremes: tuple[Extremes, ...] = ()  # These targets may need a model of their own.
 
@@ -81,7 +81,7 @@ class Configuration(NamedTuple):
     max_steps: int  # This limits an exact GP's Newton steps.
     splits_targets: bool  # If so, point masses and extreme targets are modelled apart.
     depth: Depth
-    shallow_settings: dict[str, object]  # These arguments would give the exact GPs alone.
+    shallow_settings: dict[str, object]  # These arguments reproduce the exact GPs alone.
     deep: Callable[[], "DeepSpec"]  # This imports JAX, and so is called only when needed.
     by_output: tuple["Configuration", ...] = ()  # It is empty unless each output is fitted alone.
 
@@ -112,7 +112,13 @@ def configure(
     *,
     earlier: Arguments | None = None,
 ) -> Configuration:
-    """Resolve the arguments. A warm start from the `earlier` settings asks for deep GPs."""
+    """Decide whether exact GPs, deep GPs or both are fitted, and resolve their settings.
+
+    Deep GPs are always fitted if an argument, the effort or a warm start (`earlier`) asks for them,
+    or if no exact GP is. Otherwise they are added at most where the exact GP's residuals need them.
+    """
+    # A grid search may give NumPy's scalars, which must compare as Python's do.
+    arguments = {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
     effort, solver = effort_named(arguments["effort"]), _solver(arguments["exact_gp"])
     defaults = deep_defaults(effort, n_rows, n_inputs, None)
     defaults |= task_defaults(task, effort, n_rows, n_inputs, task.has_exact_last_layer(n_rows))
@@ -125,8 +131,8 @@ def configure(
         _check_interpolation(n_rows, sample_size(n_inputs), refuses_exact)
         wants_deep = False
     is_worthwhile = _exact_is_worthwhile(n_rows, n_inputs, task)
-    has_exact = is_worthwhile if solver == "auto" else solver is not False or not is_large
-    is_shallow = has_exact and not wants_deep and not task.has_deep_checkpoint
+    may_be_exact = is_worthwhile if solver == "auto" else (solver is not False or not is_large)
+    is_shallow = may_be_exact and not wants_deep and not task.has_deep_checkpoint
     if len(task.outputs) > 1 and (task.noise_free or no_deep or is_shallow):
         return _configure_each(arguments, n_rows, n_inputs, task, earlier)
 
@@ -149,7 +155,7 @@ def configure(
     if wants_deep or not exact:
         deep()  # Its mistakes are then found before any training.
 
-    # Beside a deep GP, to name the kernel that its layers would have anyway changes nothing.
+    # If a deep GP is requested, naming its default kernel leaves the exact GPs their own default.
     named, kernel = arguments["kernel"], None
     is_default = is_auto(named) or (wants_deep and named == defaults["kernel"])
     if not is_default and "kernel" not in deep_arguments:
@@ -195,7 +201,9 @@ def output_specs(
         try:
             outputs.append(_output_spec(named, warp, known, flow, default))
         except ValueError as error:
-            raise ValueError(f"Output {name!r}: {error}") if task.width > 1 else error from None
+            if task.width == 1:
+                raise
+            raise ValueError(f"Output {name!r}: {error}") from None
     return tuple(outputs)
 
 
@@ -208,7 +216,7 @@ def given_flow(value: object, argument: str) -> "Flow | None":
 
 
 def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[str, object]:
-    """Join those of outputs that were fitted alone. Only two arguments take a dict by output."""
+    """Merge the outputs' settings. Any that differ become "auto", except those of `_BY_OUTPUT`."""
     settings = dict(each[0])
     for name in settings:
         if len(set(map(repr, values := [part[name] for part in each]))) > 1:
@@ -281,14 +289,16 @@ def _exact_is_worthwhile(n_rows: int, n_inputs: int, task: Task) -> bool:
 
 
 def _depth_can_help(task: Task, output: OutputSpec, is_large: bool) -> bool:
-    """It has not helped classification, counts on small tables, or large noise-free ones."""
-    return not (
-        task.is_classification or (task.noise_free if is_large else output.likelihood.is_discrete)
-    )
+    """Whether a deep GP may improve on the exact GPs. In the excluded cases it has not."""
+    if task.is_classification:
+        return False
+    if is_large:
+        return not task.noise_free
+    return not output.likelihood.is_discrete
 
 
 def _max_dense_rows(solver: bool | str, n_rows: int, n_inputs: int) -> int:
-    """Also check that the solver which these rows then get fits in memory."""
+    """Return the dense solver's row limit, and check that the chosen solver fits in memory."""
     limit = _MAX_REQUESTED_DENSE if solver is True else MAX_DENSE_ROWS
     if solver == NEIGHBOURS and n_rows <= limit:
         limit = 0
@@ -318,12 +328,12 @@ def _check_interpolation(n_rows: int, n_sampled: int, wants_deep: bool) -> None:
     if wants_deep:
         raise ValueError(
             f"noise=0 takes at most {MAX_DENSE_ROWS} rows if you ask for a deep GP, and there are "
-            f"{n_rows}. Give fewer, no arguments of the layers, {remedy}"
+            f"{n_rows}. Give fewer rows, no deep GP arguments and no exact_gp=False, {remedy}"
         )
 
 
 def _arguments_of_deep_gps(arguments: Arguments, defaults: Arguments, task: Task) -> list[str]:
-    """Return the names of those that ask for a deep GP."""
+    """Return the names of the arguments whose values request a deep GP."""
     # A kernel for each layer asks for layers. So does any kernel of a deep GP in a checkpoint.
     is_layered = isinstance(arguments["kernel"], tuple | list) or task.has_deep_checkpoint
     compared = (*_DEEP_ARGUMENTS, "kernel") if is_layered else _DEEP_ARGUMENTS
@@ -335,7 +345,7 @@ def _arguments_of_deep_gps(arguments: Arguments, defaults: Arguments, task: Task
 
 
 def _check_shared(given: Arguments) -> None:
-    """Check the arguments that a deep GP may yet need, though they do not ask for one."""
+    """Validate the training options now, since a deep GP may be added later in the fit."""
     check_verbose(given["verbose"])
     look_up(str(given["precision"]), PRECISIONS, "precision")
     for name in ("early_stopping", "anneal"):

@@ -14,10 +14,10 @@ from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_st
 from deepwarp.predictive.posterior import Ensemble
 
 _ROWS, _ROWS_FOR_MEAN = 256, 4096
-_NOTHING = 0.01  # A mean that moves by less than this share of the variance explains nothing.
+_NOTHING = 0.01  # Warn if the predicted means have under this share of the target's variance.
 _MISSED = 0.02  # A noise-free fit may miss a row by this share of the target's spread.
-_FAR = 1.6  # The median row should lie 0.67 standard deviations from the mean, and not this many.
-_RISING = 0.2  # A bound that gains this many nats a row in its last quarter has not converged.
+_FAR = 1.6  # Warn if the median |z-score| exceeds this. A calibrated fit has 0.67.
+_RISING = 0.2  # An ELBO that gains this many nats a row in its last quarter has not converged.
 
 
 def has_biased_mean(job: Job, posterior: Ensemble) -> Mask:
@@ -45,12 +45,13 @@ def unexplained_variance(dataset: Dataset, posterior: Ensemble) -> float:
 def _checked_means(dataset: Dataset, posterior: Ensemble) -> tuple[Observations, Floats]:
     """Return some training rows, and the mean that is predicted for them."""
     some = evenly_spaced(len(dataset.sample.y), _ROWS_FOR_MEAN)
-    # Noise alone moves no mean, but noise and a bound do.
+    # Noise changes the predictive mean only if the target is clipped to bounds.
     mean = _moments(dataset, posterior, some, noise=dataset.units.bounds is not None)[0]
     return dataset.sample.rows(some), mean
 
 
 def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
+    """Warn of a poor fit to the training rows. `missed` marks the outputs with a biased mean."""
     sample = dataset.sample
     some = evenly_spaced(len(sample.y), _ROWS)
     # Only a known noise needs the spread of f itself, which takes longer under a warp.
@@ -109,7 +110,7 @@ def warn_of_unused_rows(job: Job) -> None:
 
 
 def _is_trained(job: Job) -> bool:
-    """Whether the result rests on the steps of a deep GP: one alone, or asked for on many rows."""
+    """Whether a deep GP's convergence matters: it is alone, or was requested on a large table."""
     configuration, long = job.configuration, job.dataset.n_rows > job.configuration.max_dense_rows
     return not any(part.exact for part in configuration.parts) or (
         long and configuration.depth == "always"

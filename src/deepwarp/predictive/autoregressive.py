@@ -18,7 +18,7 @@ MAX_AUXILIARIES = len(_STRIDES)
 
 
 class AutoregressiveOutput(NamedTuple):
-    """The last inputs of `own` are the functions of other outputs, its `auxiliaries`."""
+    """A GP, `own`, whose last inputs are the latent values of other outputs, its `auxiliaries`."""
 
     own: Ensemble
     auxiliaries: tuple[Ensemble, ...]
@@ -35,7 +35,7 @@ class AutoregressiveOutput(NamedTuple):
         return marginals
 
     def sampler(self) -> Sampler:
-        """Each function keeps to one point of the lattice."""
+        """Each sampled function fixes the auxiliary outputs at one random lattice point."""
         own, inputs = self.own.sampler(), Memoized(self._inputs(_scores(), many=False))
 
         def function(rng: np.random.Generator) -> Function:
@@ -45,11 +45,11 @@ class AutoregressiveOutput(NamedTuple):
         return function
 
     def mean_inputs(self) -> Callable[[Floats], Floats]:
-        """From rows to those that `own` takes, with each auxiliary output at its mean."""
+        """Return a map that appends each auxiliary output's predictive mean to the inputs."""
         return self._inputs(np.zeros((1, MAX_AUXILIARIES)), many=False)
 
     def _inputs(self, scores: Floats, many: bool) -> Callable[[Floats], Floats]:
-        """All rows under the first normal scores, then under the second, and so on."""
+        """Return a map that stacks a copy of x for each row of `scores`, auxiliaries appended."""
         each = [other.predictor(noise=False, many=many) for other in self.auxiliaries]
 
         def inputs(x: Floats) -> Floats:

@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 Block = Marginals | ClippedMarginals
 
 _BLOCK = 512  # rows times outputs worked on at a time
-_KEPT_BLOCKS = 16  # the rest are computed again for each question, which bounds the memory
+_KEPT_BLOCKS = 16  # Later blocks are recomputed on each call, which bounds the memory.
 KEPT_ROWS = _BLOCK * _KEPT_BLOCKS
 
 
@@ -40,7 +40,7 @@ class PredictiveDistribution:
         point_masses: Floats | None = None,
     ) -> None:
         self._marginals, self._x, self._scaling = marginals, x, scaling
-        self._ends, self._point_masses = ends, point_masses  # as `Units` has them
+        self._ends, self._point_masses = ends, point_masses  # Each holds (lower, upper).
         self._kept: dict[int, Block] = {}
         self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
@@ -180,7 +180,7 @@ class PredictiveDistribution:
 
 
 def mean_and_std(distribution: PredictiveDistribution) -> tuple[Floats, Floats]:
-    """Both in one pass over the rows."""
+    """Return the mean and the standard deviation, in one pass over the rows."""
     mean, variance = distribution._gather(lambda block: block.moments())
     moments = np.array([distribution._undo(mean), np.sqrt(variance) * distribution._scaling.scale])
     distribution._checked(np.where(np.isinf(moments), np.nan, moments).reshape(2, -1))
@@ -193,7 +193,7 @@ def mass_at(distribution: PredictiveDistribution, y: ArrayLike) -> Floats:
 
 
 def of_output(distribution: PredictiveDistribution, index: int) -> PredictiveDistribution:
-    """That of one output, if there are several."""
+    """Return the distribution of one output."""
     scaling, ends = distribution._scaling, (distribution._ends, distribution._point_masses)
     if not np.ndim(scaling.scale):
         return distribution
@@ -208,7 +208,7 @@ def of_output(distribution: PredictiveDistribution, index: int) -> PredictiveDis
 def unscaled(
     values: Floats, scaling: Scaling, ends: Floats | None, point_masses: Floats | None
 ) -> Floats:
-    """In the user's units, where no rounding moves a value off a bound or a point mass."""
+    """Convert to the user's units, keeping values on a bound or a point mass exactly there."""
     undone = scaling.undo(values)
     for value in () if point_masses is None else point_masses:
         undone = np.where(values == scaling.apply(value), value, undone)

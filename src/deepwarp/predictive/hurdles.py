@@ -24,7 +24,7 @@ from deepwarp.predictive.posterior import (
 Probit = Callable[[Floats], tuple[Floats, Floats]]
 
 PROBIT_NOISE = 0.15  # An event is f + noise > 0, so this variance sets the scale of f.
-# This many normals, out to this many deviations, stand for a log-normal.
+# A log-normal is approximated by _PIECES normals within _FARTHEST standard deviations.
 _PIECES, _FARTHEST = 49, 6.0
 _CLEAR = 3.0  # A distribution this many standard deviations from a value hardly reaches it.
 _TINY = 1e-9
@@ -47,7 +47,7 @@ def probit(gate: Ensemble) -> Probit:
 
 
 class OneVsRest(NamedTuple):
-    """A probit GP for each class or, of two classes, for the second."""
+    """One probit GP for each class. With two classes there is one, for the second class."""
 
     gates: tuple[Ensemble, ...]
 
@@ -91,17 +91,17 @@ class Hurdle(NamedTuple):
         return lambda rng: partial(self._evaluate, gate(rng), rest(rng), of_noise, rng.random())
 
     def _of_mean(self, observed: Predictor, x: Floats) -> Marginals:
-        """The function is the mean of new observations, and is skewed away from the point mass."""
+        """Approximate the posterior of E[y | f] by a log-normal skewed away from the point mass."""
         marginals, inner = observed(x), self.rest.members[0].posterior
         mean, variance = marginals.moments()[0], marginals.variance_parts()[0]
-        if isinstance(inner, Hurdle):  # It is to stay clear of the other point mass too.
+        if isinstance(inner, Hurdle):  # Keep it off the other point mass too.
             variance = np.minimum(variance, ((inner.value - mean) / _CLEAR) ** 2)
         value, infinite = np.full(len(x), self.value), np.full(len(x), np.inf)
         inside = marginals.moments((-infinite, value) if self.side > 0 else (value, infinite))[0]
         return _shifted_log_normal(mean, variance, inside - value, -self.side)
 
     def _clipped_noise(self, observations: Predictor, function: Predictor, x: Floats) -> Floats:
-        """Return what the rest's noise adds to its mean, since only one of its tails is clipped."""
+        """Return E[clip(f + noise)] - E[clip(f)] for `rest`, clipped at the point mass."""
         never = np.zeros(len(x))
         noisy, quiet = (
             HurdleMarginals(rest(x), self.value, self.side, self.leak, never, never).moments()[0]
@@ -172,9 +172,10 @@ def _switching(
 def _shifted_log_normal(
     mean: Floats, variance: Floats, distance: Floats, side: int
 ) -> ContinuousMarginals:
-    """Match these moments. The tail is on this `side`, and the end at this `distance` on the other.
+    """Return a shifted log-normal with this mean and variance, and its long tail towards `side`.
 
-    It is a mixture of narrow normals, since each row has an end of its own.
+    Its support ends `distance` from the mean on the other side. That end differs between rows, so
+    the distribution is a mixture of narrow normals and not one warped normal.
     """
     distance = np.maximum(np.abs(distance), _TINY)[:, None]
     sigma = np.sqrt(np.log1p(variance[:, None] / distance**2)) + _TINY

@@ -14,7 +14,7 @@ from deepwarp.core.flows.monotone import (
     box_cox_log_derivative,
 )
 
-LOG = 1e-6  # Under this power, the Box-Cox map is the logarithm.
+LOG = 1e-6  # This Box-Cox power stands for 0, at which the map is the logarithm.
 
 
 class Standardised(NamedTuple):
@@ -34,7 +34,7 @@ class Standardised(NamedTuple):
 class PowerWarp(NamedTuple):
     """The Box-Cox map of y - origin from `low` to `high`, continued linearly beyond them.
 
-    So it takes any target, and no mean or variance can run away far from the data.
+    The linear tails accept any target, and stop the predictive moments from exploding.
     """
 
     origin: float

@@ -15,7 +15,7 @@ from deepwarp.runtime.backend import runs_on_numpy, xp
 
 Columns = Iterable[int | str] | None
 # vjp(W, axis) is the sum of W * dK/dtheta over that axis of K, with a column for each parameter.
-# W may be a single row or column, which is broadcast.
+# W may have length 1 on the axis that is not summed, and is then broadcast.
 VJP = Callable[[Floats, int], Floats]
 
 _STEP = 1e-5  # Central differences with this step are accurate to about 1e-9.
@@ -29,7 +29,10 @@ class Gram(NamedTuple):
 
 
 class Spectrum(NamedTuple):
-    """k(a, b) = E sum_f power_f cos(frequency_f . (a - b)) + sum_d slope_d a_d b_d."""
+    """Random Fourier features of a kernel's stationary part, and the variances of its linear part.
+
+    k(a, b) = E sum_f power_f cos(frequency_f . (a - b)) + sum_d slope_d a_d b_d.
+    """
 
     frequency: Floats  # (F, D)
     power: Floats  # (F,)
@@ -42,7 +45,7 @@ class Feature(NamedTuple):
     label: str
     group: int  # The inputs that encode one column have the same number, and share a lengthscale.
     unit: float = 1.0  # A step of 1 in the input is this long in the user's units.
-    n_levels: int = 0  # If above 0, the input is a level's number over this count.
+    n_levels: int = 0  # If above 0, the input encodes a category as level index / n_levels.
 
 
 class Kernel(Module):

@@ -67,7 +67,7 @@ class Linear(Degenerate, ARDKernel):
 
 @final
 class Bias(Degenerate):
-    """k = variance: a constant of unknown height."""
+    """k = variance: a constant offset with a Gaussian prior."""
 
     variance: Positive
 
@@ -96,9 +96,9 @@ class MainEffects(Degenerate):
     relevance: Positive
     linear: Positive
     nonlinear: Positive
-    groups: tuple[int, ...] = field(metadata=STATIC)  # Each input has the relevance of this number.
+    groups: tuple[int, ...] = field(metadata=STATIC)  # Input d has relevance[groups[d]].
     continuous: tuple[int, ...] = field(metadata=STATIC)  # These inputs have a basis psi.
-    # Each pair is an input that holds a level's number over the count of levels, and that count.
+    # Each pair is (input, n_levels), for an input that encodes a category as index / n_levels.
     levels: tuple[tuple[int, int], ...] = field(metadata=STATIC)
 
     def features(self, a: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ class _Counts(Likelihood):
     def tilted_moments(
         self, targets: Intervals, mean: Floats, variance: Floats
     ) -> tuple[Floats, Floats]:
-        """Integrate a Poisson count of log rate z by quadrature around the mode.
+        """Return the moments of z under Poisson(y | exp(z)) N(z), by adaptive Gauss-Hermite.
 
         Newton's method starts above the mode, from where it cannot overshoot.
         """
@@ -89,7 +89,7 @@ class _Counts(Likelihood):
         return self.expected_log_density(observed.y, *last.moments())
 
     def censored_expectation(self, observed: Observed, last: "LayerOutput") -> Tensor:
-        """P(count >= k) is an F distribution's, whose cube root is near normal (Paulson 1942)."""
+        """Write P(count >= k) as an F distribution's cdf, and approximate it as Paulson (1942)."""
         assert observed.side is not None
         (mean, variance), (nodes, weights) = last.moments(), gauss_hermite(_NODES)
         k = xp.maximum(xp.where(observed.side < 0, observed.y + 1, observed.y), 1)
@@ -150,7 +150,7 @@ class Poisson(_Counts):
 class NegativeBinomial(_Counts):
     """A count with the mean m = exp(offset + f) and the variance m + dispersion m^2."""
 
-    spare: Positive
+    spare: Positive  # This is the dispersion in excess of _MIN_DISPERSION.
 
     def __init__(self, dispersion: float = 0.2) -> None:
         self.offset, self.spare = real(0.0, "offset"), Positive(float(dispersion), "dispersion")
@@ -161,10 +161,11 @@ class NegativeBinomial(_Counts):
 
     def expected_log_density(self, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         offset, size = (to_rank(a, np.ndim(mean)) for a in (self.offset, 1 / self.dispersion))
-        odds, (nodes, weights) = offset + mean - xp.log(size), gauss_hermite(_NODES)
-        softplus = xp.logaddexp(at_nodes(odds, xp.sqrt(variance), nodes), 0)
-        ways = special().gammaln(y + size) - special().gammaln(size) - special().gammaln(y + 1)
-        return ways + y * odds - (y + size) * (softplus @ weights)
+        log_odds, (nodes, weights) = offset + mean - xp.log(size), gauss_hermite(_NODES)
+        softplus = xp.logaddexp(at_nodes(log_odds, xp.sqrt(variance), nodes), 0)
+        gammaln = special().gammaln
+        log_binomial = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+        return log_binomial + y * log_odds - (y + size) * (softplus @ weights)
 
 
 def _marginals(log_rate: Mixture, dispersion: Floats, noisy: bool) -> CompoundMarginals:

@@ -77,7 +77,10 @@ class Heteroscedastic(Wrapper):
         return xp.tensordot(weights, vmap(given)(xp.asarray(nodes)), 1)
 
     def predictive(self, f: LatentMoments, draws: Floats | None, *, noise: bool) -> Marginals:
-        """Each path takes one of the `draws`. A single path is repeated for several of them."""
+        """Integrate out g by Monte Carlo, with one standard normal of `draws` for each path.
+
+        A model with a single path repeats it for about eight quantiles of the draws.
+        """
         if noise and draws is not None:
             if f.mean.shape[1] == 1 and len(draws) > 1:
                 some = np.sort(draws)[len(draws) // 16 :: max(len(draws) // 8, 1)]

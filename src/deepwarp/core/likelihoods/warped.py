@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @final
 class Warped(Wrapper):
+    """A warped likelihood (Snelson et al. 2004): `noise` applies to warp(y)."""
+
     warp: "Flow"
 
     @property
@@ -45,6 +47,7 @@ class Warped(Wrapper):
         return unwrapped(self).observe(unwarped.latent, unwarped.noise, self.warp, noisy=noise)
 
     def draw(self, f: Floats, log_scale: LogScale, rng: np.random.Generator | None) -> Floats:
+        """Sample y given f or, without `rng`, return E[y | f]."""
         if rng is not None:
             return apply(self.warp, self.noise.draw(f, log_scale, rng), "inverse")
         mean, variance = (np.broadcast_to(a, f.shape).reshape(-1, 1) for a in log_scale)

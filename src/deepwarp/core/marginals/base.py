@@ -62,7 +62,10 @@ class Marginals(ABC):
 
     @abstractmethod
     def pool_rows(self, rows: Ints, smoothing: Floats, n_rows: int) -> "Marginals":
-        """Each line of `rows` lists some of the `n_rows` here, and gets their equal mixture."""
+        """Return marginals whose row i is the equal mixture of the rows `rows[i]` of these.
+
+        These have `n_rows` rows. `smoothing[i]` is a relative kernel density bandwidth.
+        """
 
     def merge(self, others: Sequence[Self], weights: Floats) -> "Marginals | None":
         """The mixture with `others` as one object of this class, or None if there is none."""
@@ -159,9 +162,9 @@ class CompoundMarginals(Marginals):
 
 
 def systematic_sample(latent: Mixture, rows: Ints, count: int) -> tuple[tuple[Ints, Ints], Floats]:
-    """Choose `count` of each line of `rows` for each component, evenly in the order of their means.
+    """For each component, take a systematic sample of `count` from each `rows[i]`, sorted by mean.
 
-    Return their index, and their locations after a shift to the mean of the whole line.
+    Return the sample's index, and its locations, shifted to match the mean of all of `rows[i]`.
     """
     weight, loc = latent.weight, latent.loc
     rows = np.take_along_axis(rows, np.argsort((loc @ weight)[rows], kind="stable"), axis=1)

@@ -22,12 +22,12 @@ from deepwarp.core.marginals.mixture import (
 from deepwarp.core.quadrature import gauss_hermite
 
 _NODES, _CLIPPED_NODES = 64, 12
-_PIECES, _LIMIT = 97, 7.0  # Under a flow, `split_normal` splits each normal in this way.
+_PIECES, _LIMIT = 97, 7.0  # These are `split_normal`'s count and range, in standard units.
 _CRPS_PIECES, _CRPS_LIMIT = 45, 4.5  # The CRPS hardly depends on the far tails.
 _BLOCK_SIZE = 2**16  # Nested quadrature evaluates this many points at a time.
 _MAX_Z, _MAX_QUADRATURE_Z = 40.0, 8.5
 _SECANT_STEPS, _SECANT_TOLERANCE = 12, 1e-7  # The tolerance is in warped units.
-# For counts, each normal is split into this many, which each keep this share of its variance.
+# A normal log rate is split into _COUNT_NODES normals, each with _WITHIN_SHARE of its variance.
 _COUNT_NODES, _WITHIN_SHARE = 5, 0.4
 _CLIPPED_COUNT_NODES = 20
 _CRPS_TERMS = 64

@@ -176,7 +176,7 @@ class HurdleMarginals(Marginals):
         return mixture_moments(means, variances, np.array([1 - self._leak, self._leak]))
 
     def crps(self, y: Floats, bounds: Bounds | None = None) -> Floats:
-        """The CRPS of a mixture is its parts' mean, less the squared distance of their cdfs."""
+        """CRPS(w F + (1 - w) G) = w CRPS(F) + (1 - w) CRPS(G) - w (1 - w) int (F - G)^2."""
         value, weights = np.full(len(y), self._value), np.array([1 - self._leak, self._leak])
         at_y, at_value = (
             self._clipped_and_unclipped(lambda e, at=at: self._rest.crps(at, e), bounds)  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""From the arguments of the 2023 model's estimators to a spec."""
+"""Resolve an estimator's arguments into a `DeepSpec`, the configuration of a deep GP."""
 
 import math
 import numbers
@@ -36,9 +36,8 @@ from deepwarp.training.jobs import n_workers
 
 Arguments = Mapping[str, object]
 
-_OF_ANY_DEPTH = {
-    name: PAPER[name] for name in ("width", "flow")
-}  # `from_paper` always gives these.
+# `from_paper` sets these even without a hidden layer, so they cause no unused-argument warning.
+_OF_ANY_DEPTH = {name: PAPER[name] for name in ("width", "flow")}
 _WARM = 0.25  # A warm start takes this share of the steps.
 _MIN_PATHS = 8
 
@@ -53,7 +52,7 @@ def resolve(
 ) -> DeepSpec:
     """Check the arguments and fill in the automatic ones.
 
-    Going on from the `earlier` settings takes fewer steps, and keeps the likelihood.
+    A warm start from the `earlier` settings takes fewer steps, and keeps the likelihood.
     """
     task, effort, noise = task or Task(), effort_named(arguments["effort"]), _noise_found(earlier)
     output_flow = given_flow(arguments["output_flow"], "output_flow")
@@ -67,7 +66,7 @@ def resolve(
         built(given),
         built(deep_defaults(effort, n_rows, n_inputs, None) | of_task),
     )
-    # Between exact last layers, "auto" takes turns with two kernels, so neither is the usual one.
+    # With an exact last layer, kernel="auto" alternates kernels between the ensemble members.
     any_kernel = is_auto(arguments["kernel"])
     max_iter = as_count(given["max_iter"], "max_iter", limits.STEPS)
     given["n_inducing"] = architecture.n_inducing
@@ -114,7 +113,7 @@ def resolve(
 def _filled_in(
     arguments: Arguments, auto: Arguments, effort: Effort, n_rows: int, *, warm: bool
 ) -> tuple[dict[str, object], int]:
-    """Return the arguments with each "auto" filled in, and the steps that early stopping leaves."""
+    """Return the arguments with each "auto" filled in, and the fewest steps before stopping."""
     given = {k: auto.get(k, value) if is_auto(value) else value for k, value in arguments.items()}
     given["batch_size"] = size = _capped(as_count(given["batch_size"], "batch_size"), n_rows, 256)
     epoch = -(-n_rows // size)
@@ -210,7 +209,7 @@ def _implied_layers(arguments: Arguments) -> int | None:
 
 
 def _capped(size: int, n_rows: int, least: int) -> int:
-    """Limit a size to what the rows can use, in steps so coarse that few shapes compile."""
+    """Cap a size at `n_rows` rounded up to a power of two, which limits recompilation."""
     return min(size, max(least, 1 << (n_rows - 1).bit_length()))
 
 

@@ -210,7 +210,7 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         covariance.noise_variance if known is None else problem.known_noise / target.scale**2
     )
     range_prior = None
-    # A warp that the user gave says how trends go on, so it gets no such prior.
+    # The range prior limits extrapolation under a log link or a fitted warp, not a user's warp.
     if likelihood.is_discrete or isinstance(warp, PowerWarp):
         factors = factor * (calibration.scales @ calibration.weights)
         variances = (estimate.loo_variance + new_noise) * factors
@@ -288,7 +288,8 @@ def _outlier_component(
     is_one_sided = is_outlier.any() and is_mean_biased(data.y, mean, data.weight)
     if not (is_one_sided or is_outlier.sum() > max(MAX_OUTLIER_SHARE * len(is_outlier), 2)):
         return np.zeros_like(is_outlier), None
-    # If an input predicts them, one share would be wrong for every row. This is a rank test.
+    # A constant outlier probability is wrong if an input or the mean predicts the outliers, so
+    # test each by rank correlation, with a Bonferroni correction.
     ranks = rankdata(np.column_stack([data.x, mean]), axis=0)
     ranks = (ranks - ranks.mean(axis=0)) / (ranks.std(axis=0) + 1e-300)
     z = (is_outlier - is_outlier.mean()) @ ranks / (is_outlier.std() * np.sqrt(len(is_outlier)))
@@ -308,7 +309,7 @@ def _calibrate(
     ep: ExpectationPropagation,
     is_outlier: Mask,
 ) -> tuple[Calibration, Floats]:
-    """Calibrate on the rows that are no outliers. Return each row's left-out factor too."""
+    """Calibrate the variance on the inliers, and return each row's leave-one-out factor too."""
     likelihood, is_point = problem.output.likelihood, ep.targets.is_point
     has_residuals = likelihood.learns_noise or (is_point.any() and problem.max_steps > 0)
     if likelihood.is_discrete or not has_residuals:
@@ -323,13 +324,14 @@ def _calibrate(
     else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
         residuals = Residuals(squares, variance, noise, weight, data.loo_fraction)
         likelihood = Heteroscedastic(StudentT())
-    # Among replicates, a row's left-out mean would give its own target away, so they share one.
+    # Replicates share their average leave-one-out mean, since each one's own leaks its target.
     group = group_ids(data.x)
     mean = (np.bincount(group, data.weight * mean) / np.bincount(group, data.weight))[group]
     scaled = covariance.scaled(data.x)
     calibration, factor = calibrating.calibrate(data.x, scaled, mean, residuals, likelihood)
     if problem.known_noise == 0:
-        # The reference is a high quantile, capped in case some rows are nearly duplicates.
+        # Predictions with a variance below `loo_variance` are widened. It is a high quantile of
+        # the leave-one-out variances, capped in case some rows are nearly duplicates.
         small, large = np.quantile(variance, [0.2, 0.8])
         calibration = calibration._replace(loo_variance=float(min(large, 100 * small)))
     optimism = np.exp(_OPTIMISM * min(estimate.n_effective / data.weight.sum(), 1))

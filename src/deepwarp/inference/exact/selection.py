@@ -1,4 +1,8 @@
-"""The model search: each move proposes models, and one rule decides which becomes the best."""
+"""Greedy model selection for exact GPs, by the leave-one-out log predictive density.
+
+Each move proposes variants of the incumbent, which a variant replaces if it gains more than one
+standard error. At the end of a stage, all fits are ranked by their score alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +53,7 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
 
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
-    # The best homoscedastic fit is examined, since a robust one takes a jump for outliers.
+    # Test the best homoscedastic fit, since a robust one mistakes a discontinuity for outliers.
     examined = min(fits, key=lambda fit: fit.specification.has_row_noise)
     may_deepen = problem.max_steps > 0 and job.configuration.depth == "if needed"
     wants_depth, replicates = may_deepen and needs_depth(problem, examined), validation.replicates()
@@ -97,7 +101,8 @@ def _search(
         if best is not before:
             pending += [move for move in stage_moves if move.repeats and move not in pending]
     by_score = sorted(fits, key=lambda fit: fit.score)
-    return list({fit.specification.structure: fit for fit in by_score}.values())[::-1]
+    best_of = {fit.specification.structure: fit for fit in by_score}  # The last one wins.
+    return sorted(best_of.values(), key=lambda fit: -fit.score)
 
 
 def _refit(
@@ -117,7 +122,7 @@ def _refit(
 
 
 def _stratified_subset(problem: SelectionProblem) -> Ints:
-    """Draw evenly from the rows on each side of a bound, so that a rare event is among them."""
+    """Subsample in proportion to each class or side of a bound, so that no rare one is lost."""
     side = problem.rows.sides[:, 0]
     order = np.random.default_rng(0).permutation(len(side))
     order = order[np.argsort(side[order], kind="stable")]
@@ -137,7 +142,10 @@ def supports(job: Job) -> bool:
 
 
 def _has_constant_targets(job: Job) -> bool:
-    """From equal targets with a known noise, training would learn that the function is flat."""
+    """Whether all targets are equal and the noise is known.
+
+    The hyperparameters then stay at their prior, since optimising would make the function flat.
+    """
     rows = job.dataset.sample
     equal = rows.std is not None and np.ptp(rows.y) < 1e-6 and not np.ptp(rows.sides)
     return bool(equal) and (job.configuration.exact or job.spec.interpolates)
@@ -174,7 +182,7 @@ def censored_sites(job: Job) -> tuple[Floats, Floats]:
 
 
 def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> WarpedGP:
-    """A noise-free run that lies on a bound is predicted to lie there."""
+    """Recompute the EP sites of noise-free censored rows, so that they predict their bound."""
     model, data = fit.gp.model, fit.data
     targets = Intervals.censored(data.y, problem.rows.sides[:, 0])
     if data.known_noise is None or problem.uses_vecchia:
@@ -214,7 +222,7 @@ def _summary(problem: SelectionProblem, fit: ExactFit) -> TrainingSummary:
     (warp, _, scale), estimate, rows = fit.gp.target, fit.estimate, problem.rows
     change = (0.0 if warp is None else apply(warp, problem.y, "log_derivative")) - np.log(scale)
     if (has_site := ~problem.likelihood.is_gaussian_at(rows.intervals)).any():
-        # Each site's normaliser is the ratio of the true likelihood to its own, under the cavity.
+        # A site's normaliser is the cavity mean of the likelihood over that of the site's Gaussian.
         uncalibrated = fit.gp.model._replace(calibration=Calibration.identity(0))
         cavities = LatentMoments(fit.loo_moments.mean, fit.loo_moments.variance)
         true = log_scores(replace(fit.gp, model=uncalibrated, range_prior=None), cavities, rows)

@@ -1,4 +1,4 @@
-"""Expectation propagation (Minka 2001), for targets that are no Gaussian observations.
+"""Expectation propagation (Minka 2001), for targets with a non-Gaussian likelihood.
 
 Each such target is replaced by a site: a Gaussian pseudo-observation of z = f + noise, which leaves
 the posterior of z with the same mean and variance. The GP then stays exact in form.
@@ -27,7 +27,7 @@ _CERTAIN = 4.0  # This many standard deviations inside an interval leave no mass
 
 
 class ExpectationPropagation(NamedTuple):
-    """The likelihood takes centre + scale z, in the units of the `targets`."""
+    """EP site updates for a standardised z. The likelihood sees centre + scale * z."""
 
     likelihood: Likelihood
     targets: Intervals
@@ -87,9 +87,10 @@ def has_converged(before: Solver, after: Solver) -> bool:
 
 
 def noise_free_sites(covariance: Floats, targets: Intervals, certain: Mask | bool) -> Moments:
-    """Return pseudo-observations and their extra variances, under a covariance with little noise.
+    """Run EP under a nearly noise-free covariance, and return the sites' means and variances.
 
-    A row that is `certain` ends so far inside its interval that it is predicted to lie there.
+    The tilted variance of a `certain` row is capped so that its mean lies at least `_CERTAIN`
+    standard deviations inside its interval.
     """
     order, n_points = np.argsort(~targets.is_point, kind="stable"), targets.is_point.sum()
     points, others = order[:n_points], order[n_points:]
