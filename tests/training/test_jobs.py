@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from fits import FITS, answer, fit, unfitted
 from helpers import compilations
-from marks import slow_except
+from marks import slow, slow_except
 from threadpoolctl import threadpool_info
 
 from deepwarp import rank_depths
@@ -28,9 +28,8 @@ def test_jobs_run_in_other_processes_and_their_warnings_come_back():
         assert os.getpid() not in jobs.run_all([job, job], 2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "many"), [("regressor", {"n_members": 2}), ("lvm", {"n_init": 2})]
+    ("name", "many"), [("regressor", {"n_members": 2}), slow("lvm", {"n_init": 2})]
 )
 def test_n_jobs_changes_no_result(name, many):
     np.testing.assert_array_equal(answer(fit(name, **many)), answer(fit(name, **many, n_jobs=2)))

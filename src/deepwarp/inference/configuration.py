@@ -1,7 +1,7 @@
 """From the estimator's arguments to the kinds of model that take part, usually without JAX."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -137,7 +137,7 @@ def configure(
         return _configure_each(arguments, n_rows, n_inputs, task, earlier)
 
     for_deep = {**arguments, "n_members": "auto", "n_layers": "auto"} if no_deep else arguments
-    deep = cache(partial(_deep_spec, for_deep, n_rows, n_inputs, task, earlier))
+    deep = _LazyDeepSpec(for_deep, n_rows, n_inputs, task, earlier)
     outputs = output_specs(arguments, task)
     wants_deep |= _learns_warp(outputs) and not no_deep
     resolved = {k: defaults.get(k, v) if is_auto(v) else v for k, v in arguments.items()}
@@ -269,12 +269,24 @@ def _output_spec(
     return output._replace(searches_warp=bool(may_warp))
 
 
-def _deep_spec(
-    arguments: Arguments, n_rows: int, n_inputs: int, task: Task, earlier: Arguments | None
-) -> "DeepSpec":
-    from deepwarp.inference.deep.arguments import resolve
+@dataclass
+class _LazyDeepSpec:
+    """It is resolved at its first call. Unlike `functools.cache`, it can be sent to a worker."""
 
-    return resolve(arguments, n_rows, n_inputs, task, earlier=earlier)
+    arguments: Arguments
+    n_rows: int
+    n_inputs: int
+    task: Task
+    earlier: Arguments | None
+    _spec: "DeepSpec | None" = None
+
+    def __call__(self) -> "DeepSpec":
+        from deepwarp.inference.deep.arguments import resolve
+
+        self._spec = self._spec or resolve(
+            self.arguments, self.n_rows, self.n_inputs, self.task, earlier=self.earlier
+        )
+        return self._spec
 
 
 def _solver(exact_gp: object) -> bool | str:
