@@ -19,6 +19,7 @@ from deepwarp.inference.validation import Validation, log_scores
 from deepwarp.predictive.posterior import Ensemble, Member
 
 _PRIOR_ROWS = 3.0  # This is the concentration of the weights' Dirichlet prior.
+_INFLATION = 2.0  # Left-out errors are correlated, so a gap's standard error is multiplied by this.
 _MIN_WEIGHT, _MIN_WEIGHT_IF_LARGE = 0.02, 0.1  # A smaller weight is not worth a member's time.
 # A deep GP that was asked for stays. So does the best exact GP beside it, on a small table, since
 # hidden layers have seen the rows that they are scored on.
@@ -95,7 +96,7 @@ def stacking_weights(scores: Floats, weight: Floats, errors: MixtureErrors | Non
     behind = scores - scores[np.argmax(scores @ weight)]
     gap = behind @ weight
     error = np.sqrt((behind - gap[:, None] / total) ** 2 @ weight) + 1
-    prior = _PRIOR_ROWS * np.exp(-0.5 * (gap / error) ** 2) / total
+    prior = _PRIOR_ROWS * np.exp(-0.5 * (gap / error / _INFLATION) ** 2) / total
     rows = weight / total
 
     def loss(logits: Floats) -> tuple[float, Floats]:

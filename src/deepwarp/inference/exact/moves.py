@@ -46,6 +46,7 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
+_EM_STEPS = 3  # A fit that discounts the largest outliers uncovers smaller ones.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
 
@@ -61,7 +62,7 @@ class Stage(Flag):
 class SearchState(NamedTuple):
     problem: SelectionProblem
     best: ExactFit
-    fits: list[ExactFit]  # These have all been fitted to the problem's rows.
+    fits: list[ExactFit]  # The fit of each proposal is appended before its move goes on.
     all_inputs: Floats  # The problem may have only some of these rows.
 
     def has_tried(self, proposal: Specification) -> bool:
@@ -223,17 +224,16 @@ def outliers(state: SearchState) -> Proposals:
     if not (state.problem.output.likelihood.is_heavy_tailed and state.problem.is_gaussian):
         return
     starts, gaussian = [state.best], _best_gaussian(state)
-    is_first_try = not any(fit.specification.has_row_noise for fit in state.fits)
-    if gaussian and gaussian is not state.best and is_first_try:
+    if gaussian and gaussian is not state.best:
         starts.append(gaussian)  # A warp may only be taming the outliers.
     for fit in starts:
-        is_outlier, found = _outlying(fit), fit.specification
-        if is_outlier.any() and not np.array_equal(
-            is_outlier, np.asarray(found.outlier_variance) > 0
-        ):
-            yield found._replace(
-                outlier_variance=is_outlier * fit.estimate.loo_errors**2, is_warm=True
-            )
+        for _ in range(1 if state.problem.uses_vecchia else _EM_STEPS):
+            is_outlier, found = _outlying(fit), fit.specification
+            if np.all(is_outlier == np.greater(found.outlier_variance, 0)) or not is_outlier.any():
+                break
+            variance = is_outlier * fit.estimate.loo_errors**2
+            yield found._replace(outlier_variance=variance, is_warm=True)
+            fit = state.fits[-1]
 
 
 def heteroscedastic_noise(state: SearchState) -> Proposals:
@@ -270,7 +270,7 @@ MOVES = [
     Move("periodic features", periodic_features, Stage.RESIDUALS, repeats=True),
     Move("short lengthscale", short_lengthscale, Stage.RESIDUALS),
     Move("least squares", least_squares, Stage.NOISE | Stage.BASELINES),
-    Move("outliers", outliers, Stage.NOISE, repeats=True),
+    Move("outliers", outliers, Stage.NOISE),
     Move("heteroscedastic noise", heteroscedastic_noise, Stage.NOISE),
     Move("constant probability", constant_probability, Stage.BASELINES),
 ]

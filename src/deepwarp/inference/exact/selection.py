@@ -95,7 +95,7 @@ def _search(
     pending, best, fits = list(stage_moves), fits[0], list(fits)
     while pending:
         move, before = pending.pop(0), best
-        for proposal in move.propose(SearchState(problem, best, list(fits), all_inputs)):
+        for proposal in move.propose(SearchState(problem, best, fits, all_inputs)):
             fits.append(new := fit_candidate(problem, proposal))
             best = new if improves(new.scores, best.scores, problem.rows.weights) else best
         if best is not before:
