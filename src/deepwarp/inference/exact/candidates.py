@@ -215,8 +215,8 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         factors = factor * (calibration.scales @ calibration.weights)
         variances = (estimate.loo_variance + new_noise) * factors
         range_prior = RangePrior.of(estimate.loo_mean, variances, estimate.y)
-        if outliers is not None:
-            outliers = outliers._replace(variance=min(outliers.variance, range_prior.max_variance))
+    if outliers is not None and range_prior is not None:
+        outliers = outliers._replace(variance=min(outliers.variance, range_prior.max_variance))
 
     model = ExactModel(
         start.flows,
