@@ -79,7 +79,7 @@ DESIGNED = {
     "skewed": (200, 3, lambda x: stats.lognorm(0.4, scale=np.exp(2 * wave(x)))),
     "cycle": (200, 2, lambda x: stats.norm(np.sin(120 * x[:, 0]) + x[:, 1], 0.2)),
     "given rbf": (120, 1, lambda x: stats.norm(np.sin(20 * x[:, 0]), 0.1)),
-    "given periodic": (120, 1, lambda x: stats.norm(np.sin(20 * x[:, 0]), 0.1)),
+    "given periodic": (120, 1, lambda x: stats.norm(np.sin(120 * x[:, 0]), 0.1)),
     "diverged runs": (200, 3, diverging),
     "outliers": (200, 3, partial(contaminated, mean=0)),
     "one-sided outliers": (200, 3, partial(contaminated, mean=4)),
