@@ -23,6 +23,7 @@ _CONSTANT_STD = 0.7  # The GP's variance may be off by a factor of two overall.
 # This is the prior deviation of every other log factor that is calibrated.
 _BLOCK_STD = 0.3
 _PRIOR_COUNT = 0.5  # That deviation counts as this many coefficients when a penalty is learned.
+_UNTRIMMED = 0.98  # The largest errors may be mistakes, so the variance is judged on this share.
 _MAX_WIDENING = 30.0  # This cap lets the variance still vanish at a noise-free row.
 _SCORING_STEPS, _MAX_LOG_FACTOR, _MAX_ROWS = 12, 7.0, 8192
 
@@ -216,4 +217,12 @@ def _fit_tails(residuals: Residuals, mixtures: list[ScaleMixture]) -> tuple[Floa
     log = np.log(weights)[:, None] - 0.5 * (np.log(variance) + np.minimum(squares / variance, 50))
     log_prior = [mixture.log_prior for mixture in mixtures] - 0.5 * (log_factors / _BLOCK_STD) ** 2
     log_posterior = logsumexp(log, axis=2) @ weight + log_prior
-    return scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)], weights
+    best = scales[np.unravel_index(np.argmax(log_posterior), log_posterior.shape)]
+    if fixed.any():
+        return best, weights
+    # Beside a sharp peak, the widest normal must also account for the errors' variance.
+    z2 = squares / scalable
+    z2 = np.minimum(z2, np.quantile(z2, _UNTRIMMED, weights=weight, method="inverted_cdf"))
+    widest = np.argmax(best)
+    best[widest] += max(np.average(z2, weights=weight) - best @ weights, 0) / weights[widest]
+    return best, weights
