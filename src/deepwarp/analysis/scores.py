@@ -67,8 +67,12 @@ def summary(rows: pd.DataFrame, clusters: Clusters = None) -> dict[str, Estimate
             size = float(norm(values) / np.sqrt(len(values)))
             error = estimate((values / (size or 1)) ** 2, clusters).error
             estimates["rmse"] = Estimate(size, error and error * size / 2)
-        else:
+        elif name != "auc":
             estimates[str(name)] = estimate(values, clusters)
+        elif (known := values.notna().to_numpy()).any():  # A fold may hold only one class.
+            estimates["auc"] = estimate(
+                values[known], None if clusters is None else clusters[known]
+            )
     return estimates
 
 
@@ -127,6 +131,24 @@ def class_scores(probabilities: Floats, truth: Ints) -> pd.DataFrame:
     brier = np.sum((probabilities - right) ** 2, axis=1) + (truth < 0)
     scores = {"log_loss": -np.log(np.maximum(given, 1e-15)), "brier": brier}
     return pd.DataFrame(scores | {"accuracy": probabilities.argmax(axis=1) == truth})
+
+
+def auc_scores(p: Floats, truth: Ints) -> Floats:
+    """Return values by row whose mean is the AUC, and whose standard error is DeLong's.
+
+    `p` is the probability of the second of two classes. Without rows of both, all values are NaN.
+    """
+    if not ((truth == 0).any() and (truth == 1).any()):
+        return np.full(len(truth), np.nan)
+    placements = np.zeros(len(truth))
+    for label in 0, 1:
+        own, others = p[truth == label], np.sort(p[truth == 1 - label])
+        below = (
+            sum(np.searchsorted(others, own, side) for side in ("left", "right")) / 2 / len(others)
+        )
+        placements[truth == label] = below if label else 1 - below
+    auc, shares = placements[truth == 1].mean(), np.bincount(truth + 1)[truth + 1] / len(truth)
+    return auc + (truth >= 0) * (placements - auc) / shares
 
 
 def class_baselines(x: Floats, truth: Ints, x_new: Floats) -> dict[str, Floats]:

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from deepwarp.analysis.effects import permutation_importance, predict_at
 from deepwarp.analysis.scores import (
     Estimate,
+    auc_scores,
     class_baselines,
     class_codes,
     class_scores,
@@ -126,6 +127,8 @@ def _score(
         known, truth = (class_codes(model.classes_, labels) for labels in (y_old, y_new))
         models = {OURS: (p := fitted.probabilities(new))} | class_baselines(x_old, known, x_new)
         scores = {name: class_scores(predicted, truth) for name, predicted in models.items()}
+        for name, predicted in models.items() if len(model.classes_) == 2 else ():
+            scores[name]["auc"] = auc_scores(predicted[:, -1], truth)
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 
         def errors(values: Floats) -> Floats:

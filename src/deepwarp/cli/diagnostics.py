@@ -11,6 +11,7 @@ from pandas.api import types
 
 from deepwarp.analysis.scores import class_codes, class_scores, row_scores
 from deepwarp.analysis.validation import OURS, HeldOut
+from deepwarp.arrays import Floats, Ints
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.estimators.supervised import Supervised, fitted_of
 from deepwarp.exceptions import warn
@@ -106,14 +107,23 @@ def score_warnings(held: HeldOut) -> Iterator[str]:
 
 
 def score_rows(
-    model: Supervised, inputs: EncodedRows, y: pd.DataFrame, counts: Counter[str]
+    model: Supervised,
+    inputs: EncodedRows,
+    y: pd.DataFrame,
+    counts: Counter[str],
+    ranked: list[tuple[Floats, Ints]],
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield each target's scores by row, and add to `counts` what may call for a warning."""
+    """Yield each target's scores by row, and add to `counts` what may call for a warning.
+
+    An AUC compares all rows, so those of two classes go to `ranked` with their probability.
+    """
     fitted = fitted_of(model)
     if hasattr(model, "classes_"):
         name, y = y.columns[0], class_codes(model.classes_, y.iloc[:, 0])
         counts["unknown"] += (y < 0).sum()
-        yield name, class_scores(fitted.probabilities(inputs), y)
+        yield name, class_scores(p := fitted.probabilities(inputs), y)
+        if p.shape[1] == 2:
+            ranked.append((p[:, 1].copy(), y.astype(np.int8)))
     else:
         for k, (name, values) in enumerate(y.items()):
             if (given := values.notna().to_numpy()).any():

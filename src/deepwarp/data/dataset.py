@@ -44,10 +44,15 @@ def group_ids(*columns: ArrayLike) -> Groups:
     return np.argsort(np.argsort(first))[group]
 
 
+def rounded(values: Floats) -> Floats:
+    """Round scaled values so that equal ones have equal bytes. Adding 0.0 turns -0.0 into 0.0."""
+    return np.round(values, _DIGITS) + 0.0
+
+
 def independent_share(x: Floats, y: Floats, weight: Floats | None = None) -> Floats:
     """Return the fraction of each scaled row's weight that counts as independent evidence."""
     input_id, row_id = _duplicate_groups(x, y)
-    value = group_ids(np.round(y, _DIGITS))[_first_rows(row_id)]
+    value = group_ids(rounded(y))[_first_rows(row_id)]
     copies = _group_sums(row_id)
     frequency = (_group_sums(value)[value] - 1) / max(len(value) - 1, 1)
     effective = partial(_effective_counts, input_id=input_id, row_id=row_id, frequency=frequency)
@@ -60,8 +65,8 @@ def independent_share(x: Floats, y: Floats, weight: Floats | None = None) -> Flo
 
 def _duplicate_groups(x: Floats, y: Floats) -> tuple[Groups, Groups]:
     """Group the rows by their inputs, and by their inputs and targets together."""
-    input_id = group_ids(np.round(x, _DIGITS))
-    return input_id, group_ids(input_id, np.round(y, _DIGITS))
+    input_id = group_ids(rounded(x))
+    return input_id, group_ids(input_id, rounded(y))
 
 
 def _effective_counts(

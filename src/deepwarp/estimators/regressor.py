@@ -144,7 +144,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     members_ : DataFrame
         Each model in the ensemble, with its kernel, its left-out score and its weight.
     weights_ : dict
-        The shares of the "deep" GPs and of the "exact" ones in a prediction.
+        The shares of the "deep" GPs and of the "exact" ones in a prediction. An exact GP with a
+        hidden layer counts as deep.
     columns_ : dict
         How each input column was read.
     n_features_in_, feature_names_in_
@@ -234,7 +235,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     def weights_(self) -> dict[str, float]:
         leaves = fitted_of(self).leaves
         weights = [leaf.member.weight for leaf in leaves]
-        deep = float(np.average([leaf.is_deep for leaf in leaves], weights=weights))
+        is_deep = [leaf.is_deep or leaf.gp.describe()["n_layers"] != 1 for leaf in leaves]
+        deep = float(np.average(is_deep, weights=weights))
         return {"deep": deep, "exact": 1.0 - deep}
 
     def loo_dist(self) -> PredictiveDistribution:

@@ -15,12 +15,13 @@ from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import FitResult, Job, TrainingSummary
+from deepwarp.inference.classes import combine
 from deepwarp.inference.configuration import OutputSpec, joined_settings
 from deepwarp.inference.targets import WARP_MARGIN, Extremes, point_mass_indicators
 from deepwarp.inference.validation import improves, log_density
 from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
 from deepwarp.predictive.distribution import PredictiveDistribution
-from deepwarp.predictive.hurdles import PROBIT_NOISE, Hurdle, MixtureOfExperts, OneVsRest, probit
+from deepwarp.predictive.hurdles import PROBIT_NOISE, Hurdle, MixtureOfExperts, probit
 from deepwarp.predictive.members import has_left_out, loo_posterior
 from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Posterior
 
@@ -30,14 +31,17 @@ _CHECKED = 1024  # A finished part is checked at this many rows.
 
 
 def fit_one_vs_rest(job: Job, fit: Fit) -> FitResult:
-    labels, frequencies = job.dataset.sample.y[:, 0], job.configuration.task.class_frequencies
+    dataset, frequencies = job.dataset.subsample(), job.configuration.task.class_frequencies
     assert frequencies is not None
-    job, classes = (
-        job._replace(all_inputs=None),
-        [1] if len(frequencies) == 2 else range(len(frequencies)),
-    )
-    fits = [fit(_probit_job(job, labels == k)) for k in classes]
-    return _joined(OneVsRest(tuple(part.posterior for part in fits)), job.dataset, fits)
+    rows = dataset.sample.weighted(dataset.discount)
+    rows = rows._replace(row_index=np.arange(len(rows.y)))  # The fits then keep left-out moments.
+    numbered = job._replace(dataset=dataset.of_rows(rows), all_inputs=rows.x)
+    depth = "exact" if job.configuration.may_deepen else "never"
+    fits = [
+        fit(_probit_job(numbered, rows.y[:, 0] == k).configured(depth=depth))
+        for k in ([1] if len(frequencies) == 2 else range(len(frequencies)))
+    ]
+    return _joined(combine(tuple(part.posterior for part in fits), rows, job), job.dataset, fits)
 
 
 def fit_hurdle(job: Job, fit: Fit) -> FitResult:

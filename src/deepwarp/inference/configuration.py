@@ -24,6 +24,7 @@ from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference.defaults import (
     FALLBACK_LIKELIHOODS,
     FEW_INPUTS,
+    MANY_ROWS,
     MAX_DENSE_ROWS,
     PRECISIONS,
     Task,
@@ -39,7 +40,9 @@ if TYPE_CHECKING:
     from deepwarp.inference.deep.spec import DeepSpec
 
 Arguments = Mapping[str, object]
-Depth = Literal["never", "if needed", "always"]
+# Hidden layers are a move of the exact GPs' search, or else those of a doubly stochastic deep GP,
+# which either competes with the exact GPs or is kept whatever its score.
+Depth = Literal["never", "exact", "competing", "always"]
 
 NEIGHBOURS = "neighbours"
 _BY_OUTPUT = ("likelihood", "target_warp")
@@ -89,6 +92,11 @@ class Configuration(NamedTuple):
     def parts(self) -> tuple["Configuration", ...]:
         return self.by_output or (self,)
 
+    @property
+    def may_deepen(self) -> bool:
+        """Whether exact GPs may get hidden layers, and a classifier a forest."""
+        return self.depth != "never" and self.kernel is None
+
     def settings(self, *, deep: bool) -> dict[str, object]:
         """Return the arguments that would give this fit, with `deep` GPs or without."""
         if not deep:
@@ -115,7 +123,7 @@ def configure(
     """Decide whether exact GPs, deep GPs or both are fitted, and resolve their settings.
 
     Deep GPs are always fitted if an argument, the effort or a warm start (`earlier`) asks for them,
-    or if no exact GP is. Otherwise they are added at most where the exact GP's residuals need them.
+    or if no exact GP is. Otherwise they are tried only on a very long table.
     """
     # A grid search may give NumPy's scalars, which must compare as Python's do.
     arguments = {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
@@ -174,7 +182,10 @@ def configure(
         "input_warp": arguments["input_warp"],
         "exact_gp": NEIGHBOURS if exact and n_rows > max_dense_rows else exact,
     }
-    may_deepen = not no_deep and kernel is None and _depth_can_help(task, outputs[0], is_large)
+    depth: Depth = "never" if no_deep or kernel is not None else "exact"
+    # With many rows in many dimensions, neighbours are far and a wide hidden layer can pay.
+    if depth == "exact" and n_rows > MANY_ROWS and n_inputs > FEW_INPUTS and not task.noise_free:
+        depth = "competing"
     return Configuration(
         task,
         outputs,
@@ -183,7 +194,7 @@ def configure(
         max_dense_rows,
         max_steps=min(effort.exact_steps, as_count(resolved["max_iter"], "max_iter")),
         splits_targets=is_applicable,  # The gates of hurdles and experts are exact GPs.
-        depth="always" if wants_deep or not exact else "if needed" if may_deepen else "never",
+        depth="always" if wants_deep or not exact else depth,
         shallow_settings=shallow_settings,
         deep=deep,
     )
@@ -297,16 +308,7 @@ def _solver(exact_gp: object) -> bool | str:
 
 def _exact_is_worthwhile(n_rows: int, n_inputs: int, task: Task) -> bool:
     sees_enough = n_rows <= _MAX_SUBSAMPLING_RATIO * sample_size(n_inputs) or n_inputs <= FEW_INPUTS
-    return n_rows <= MAX_DENSE_ROWS or (sees_enough and not task.is_classification)
-
-
-def _depth_can_help(task: Task, output: OutputSpec, is_large: bool) -> bool:
-    """Whether a deep GP may improve on the exact GPs. In the excluded cases it has not."""
-    if task.is_classification:
-        return False
-    if is_large:
-        return not task.noise_free
-    return not output.likelihood.is_discrete
+    return n_rows <= MAX_DENSE_ROWS or sees_enough
 
 
 def _max_dense_rows(solver: bool | str, n_rows: int, n_inputs: int) -> int:
@@ -374,9 +376,9 @@ def _obstacle_to_exact(
         return "takes no output_flow"
     if task.bounded[0] and outputs[0].likelihood.is_discrete:
         return "takes no counts with target_bounds"
-    if task.shares_last_gp or (task.width > 1 and n_rows * task.width > _MAX_REQUESTED_DENSE):
-        return f"takes last_layer='gps', and at most {_MAX_REQUESTED_DENSE} rows times classes"
-    is_dense = task.is_classification or _solver(arguments["exact_gp"]) is True
+    if task.shares_last_gp:
+        return "takes last_layer='gps'"
+    is_dense = _solver(arguments["exact_gp"]) is True
     if is_dense and n_rows > _MAX_REQUESTED_DENSE:
         return f"takes at most {_MAX_REQUESTED_DENSE} rows, not {n_rows}"
     if _learns_warp(outputs):

@@ -1,4 +1,4 @@
-"""The order of a fit: split it into parts, fit exact GPs, add deep ones if needed, and stack."""
+"""The order of a fit: split it into parts, fit exact GPs, add deep ones if asked, and stack."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def _fit_stack(job: Job) -> FitResult:
     depth = job.configuration.depth
     # A deep GP that a checkpoint has begun is finished and kept, whatever would be chosen today.
     is_wanted = depth == "always" or (depth != "never" and job.context.has_checkpoint("member-0"))
-    if is_wanted or (depth != "never" and candidates[0].needs_depth):
+    if is_wanted or depth == "competing":
         # These import JAX, which takes longer than a whole fit without them.
         from deepwarp.inference.deep import dsvi, interpolating
 

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.flows.inputs import warp_inputs
 from deepwarp.core.parameters import to_vector
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
 from deepwarp.persistence.errors import require
 from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
+from deepwarp.predictive.classes import KnownInputs, LogarithmicPool, OneVsRest
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Posterior
 from deepwarp.predictive.warped import WarpedGP
 
@@ -85,9 +87,10 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             for other in auxiliaries:
                 _check_posterior(other, row, 1)
             _check_posterior(own, np.pad(row, ((0, 0), (0, len(outputs)))), 1)
-        case OneVsRest(gates):
+        case OneVsRest(gates, pool, known):
             for gate in gates:
                 _check_gate(gate, row)
+            _check_classes(pool, known, row, max(len(gates), 2))
         case WarpedGP():
             require(n_outputs == 1)
             _check_warped(posterior, row)
@@ -95,6 +98,29 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             from deepwarp.persistence.tracing import check_deep
 
             check_deep(posterior, row, n_outputs)
+
+
+def _check_classes(
+    pool: LogarithmicPool | None, known: KnownInputs | None, row: Floats, n_classes: int
+) -> None:
+    if known is not None:
+        require_shape("the known inputs", (n_rows(known.x), row.shape[1]), known.x)
+        require_shape("their probabilities", (len(known.x), n_classes), known.probabilities)
+        require_positive("a probability", known.probabilities)
+    if pool is None:
+        return
+    require_shape("the classes' frequencies", (n_classes,), pool.frequencies)
+    require_shape("the exponents", (1 + (pool.forest is not None),), pool.exponents)
+    require_positive("a frequency", pool.frequencies)
+    if pool.forest is not None:
+        roots, columns, thresholds, left, right, leaves = pool.forest
+        require_shape("the splits", columns.shape, thresholds, left, right)
+        require(leaves.shape[1] == n_classes and (leaves >= 0).all() and len(roots) > 0)
+        check_indices("the splits' inputs", [columns], warp_inputs(pool.flows, row).shape[1])
+        nodes = [len(leaves) + a for a in (roots, left, right)]
+        check_indices("the trees' nodes", nodes, len(leaves) + len(columns))
+        # A split that led back to an earlier one would make a prediction run for ever.
+        require(all(np.all((a < 0) | (a > np.arange(len(a)))) for a in (left, right)))
 
 
 def _check_gate(gate: Ensemble, row: Floats) -> None:

@@ -55,7 +55,7 @@ class Fitted(NamedTuple):
 
     @property
     def is_deep(self) -> bool:
-        """Whether any deep GP has a weight."""
+        """Whether any GP that was trained on the ELBO has a weight."""
         return any(leaf.is_deep for leaf in self.leaves)
 
     @property
@@ -63,12 +63,17 @@ class Fitted(NamedTuple):
         """Whether a run would give the same again."""
         return all(leaf.gp.is_noise_free for leaf in self.leaves)
 
+    @property
+    def features(self) -> list[Feature]:
+        """The scaled inputs, after any warps that the user gave."""
+        return warp_features(self.units.flows, features_of(self.encoding, self.units.x))
+
     def first_deep_gp(self) -> "SparseGP":
         leaf = next(leaf for leaf in self.leaves if leaf.is_deep)
         return cast("SparseGP | InterpolatingGP", leaf.gp).sparse()
 
     def members(self, output_names: Sequence[object]) -> pd.DataFrame:
-        inputs, rows = warp_features(self.units.flows, features_of(self.encoding, self.units.x)), []
+        inputs, rows = self.features, []
         for leaf in self.leaves:
             others = [
                 Feature(f"predicted {output_names[k]}", -1, unit * self.units.y.scale[k])

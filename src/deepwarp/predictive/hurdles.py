@@ -1,4 +1,4 @@
-"""Posteriors that rest on probit GPs: classes, hurdle models and mixtures of experts."""
+"""Posteriors that rest on probit GPs: hurdle models and mixtures of experts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -44,27 +44,6 @@ def probit(gate: Ensemble) -> Probit:
         return np.clip(overall, _TINY, 1 - _TINY), spread
 
     return moments
-
-
-class OneVsRest(NamedTuple):
-    """One probit GP for each class. With two classes there is one, for the second class."""
-
-    gates: tuple[Ensemble, ...]
-
-    def classifier(self, *, many: bool = False) -> Callable[[Floats], Floats]:
-        each = list(map(probit, self.gates))
-
-        def probabilities(x: Floats) -> Floats:
-            p = np.column_stack([gate(x)[0] for gate in each])
-            return np.hstack([1 - p, p]) if len(each) == 1 else p / p.sum(axis=1, keepdims=True)
-
-        return probabilities
-
-    def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
-        raise TypeError("Classes have probabilities, and no distribution of a number.")
-
-    def sampler(self) -> Sampler:
-        raise TypeError("Classes have probabilities, and no functions to draw.")
 
 
 class Hurdle(NamedTuple):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
-from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts, OneVsRest
+from deepwarp.predictive.classes import OneVsRest
+from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.posterior import (
     Ensemble,
     IndependentOutputs,

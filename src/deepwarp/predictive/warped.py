@@ -10,7 +10,7 @@ import numpy as np
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import warp_features
 from deepwarp.core.flows.targets import Log, PowerWarp, Standardised, warped
-from deepwarp.core.kernels import Feature
+from deepwarp.core.kernels import Feature, HiddenLayer, HiddenUnit
 from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.marginals.base import CompoundMarginals
 from deepwarp.core.marginals.families import draw_counts
@@ -45,12 +45,18 @@ class WarpedGP:
     def is_noise_free(self) -> bool:
         return self.noise_variance == 0 and not self.likelihood.is_discrete
 
+    @property
+    def units(self) -> tuple[HiddenUnit, ...]:
+        """Those of its hidden layer, if it has one."""
+        kernel = self.model.covariance.kernel
+        return kernel.units if isinstance(kernel, HiddenLayer) else ()
+
     def describe(self, features: Sequence[Feature] = ()) -> dict[str, object]:
         warp, flows = self.target.warp, self.model.flows
         named = warp.title if isinstance(warp, PowerWarp) else "as given"
         return {
             "model": "exact GP" if self.model.vecchia is None else "neighbours GP",
-            "n_layers": 1,
+            "n_layers": 2 if self.units else 1,
             "kernel": self._describe_kernel(features),
             "inputs": ", ".join(flow.title for flow in flows) or "plain",
             "target": "plain" if warp is None else named,

@@ -20,7 +20,7 @@ from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of
 from deepwarp.predictive.distribution import mean_and_std, of_output
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.report import diagnostics, regression
+from deepwarp.report import diagnostics, hidden, regression
 from deepwarp.report.diagnostics import bin_centres, bin_edges, count_points
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
@@ -53,6 +53,7 @@ def write_fit_report(
             _target_section(model, x, explainer, k, *pair) for k, pair in enumerate(held.items())
         ]
         inside = _layer_pictures(model, x) if fitted_of(model).is_deep else _warp_pictures(model, x)
+        inside["layers"] = _hidden_picture(model, x)
     content = {"targets": targets, "columns": columns, "model": model} | inside
     write_page(path, "fit.html", cautions, source=source, **content)
 
@@ -67,6 +68,13 @@ def _layer_pictures(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object
         "warps": None,
         "curve": picture(regression.training_curve(model, ax=canvas(1, _SMALL)[0])),
     }
+
+
+def _hidden_picture(model: DeepGPEstimator, x: pd.DataFrame) -> object:
+    if not hidden.deep_members(fitted := fitted_of(model)):
+        return None
+    scaled = fitted.scaled(fitted.encoding.transform(encode_rows(model, x).values))
+    return picture(hidden.draw_layers(canvas(2, _SMALL), fitted, scaled))
 
 
 def _warp_pictures(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]:

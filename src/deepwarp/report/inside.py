@@ -17,6 +17,7 @@ from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.members import Leaf
+from deepwarp.report.hidden import deep_members, draw_layers
 from deepwarp.report.regression import draw_warps, exact_warps, spread_rows
 from deepwarp.report.style import BLUE, GREY, SERIES, label, legend, panels
 from deepwarp.runtime.compiling import compiled, numerics
@@ -31,11 +32,14 @@ def layers(
 ) -> list[Axes]:
     """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
 
-    A layer with several inputs is cut along the one that moves its outputs most. A model of exact
-    GPs alone gets one panel, with each member's function.
+    A layer with several inputs is cut along the one that moves its outputs most. An exact GP
+    shows its hidden units, or their weights if they are linear, and then f along the first unit.
+    A model without hidden layers gets one panel, with each member's function.
     """
     if not (fitted := fitted_of(model)).is_deep:
         x = fitted.scaled(fitted.encoding.transform(encode_rows(model, X).values))
+        if deep_members(fitted):
+            return draw_layers(panels(2, axes, _SQUARE), fitted, x)
         outputs = getattr(model, "classes_", output_names(model, fitted.units.n_outputs))
         return [_draw_members(panels(1, axes, _WIDE)[0], fitted, x, _names(model), outputs)]
     steps = _passes(model, X)

@@ -5,7 +5,7 @@ import math
 from deepwarp.analysis.scores import Estimate
 
 HEADINGS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "95% coverage"}
-HEADINGS |= {"log_loss": "Log loss", "brier": "Brier", "accuracy": "Accuracy"}
+HEADINGS |= {"log_loss": "Log loss", "brier": "Brier", "accuracy": "Accuracy", "auc": "AUC"}
 _SHARES = ("coverage", "accuracy")
 
 
@@ -21,6 +21,6 @@ def with_error(name: str, estimate: Estimate) -> str:
     value, error = estimate
     if name in _SHARES:
         return f"{value:.1%}" + ("" if error is None else f" ± {error:.1%}")
-    if name == "nll":
+    if name in ("nll", "auc"):
         return f"{value:.3f}" + ("" if error is None else f" ± {error:.3f}")
     return plain(value) + ("" if error is None else f" ± {plain(error, 2)}")

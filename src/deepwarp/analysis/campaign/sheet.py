@@ -237,7 +237,7 @@ def _numbers(table: Table, name: str) -> Floats:
 def _fit(space: Space, values: Floats, y: pd.Series) -> ResponseModel:
     """Pass on only the warning of outliers. Others advise arguments that `suggest` lacks."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        model = ResponseModel.fit(DeepGPRegressor(n_members=0), space, values, y)
+        model = ResponseModel.fit(DeepGPRegressor(verbose=False), space, values, y)
     remedy = "Correct it or, if it is real, give the result's logarithm."
     for warning in caught:
         if outliers := re.match(r"Left out \d+ row.*?\.(?= If)", str(warning.message)):

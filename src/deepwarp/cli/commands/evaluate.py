@@ -23,7 +23,11 @@ def evaluate(
     read_options: ReadOptions,
 ) -> None:
     """Score a model on a table that holds the true values."""
-    from deepwarp.analysis.scores import Estimate, pooled, summary
+    import numpy as np
+    import pandas as pd
+
+    from deepwarp.analysis.scores import Estimate, auc_scores, pooled, summary
+    from deepwarp.arrays import Floats, Ints
     from deepwarp.cli.diagnostics import score_rows, warn_of_scored_rows
     from deepwarp.cli.models import batch_slices, load_model, warn_of_flags
     from deepwarp.data.from_files import extract_targets, no_target_error
@@ -38,14 +42,16 @@ def evaluate(
     if len(names) != fitted_of(estimator).units.n_outputs:
         raise ValueError(f"Name each of the targets of {model} with --target, in their order.")
     by_target = {name: list[tuple[int, dict[str, Estimate]]]() for name in names}
-    counts = Counter[str]()
+    counts, ranked = Counter[str](), list[tuple[Floats, Ints]]()
     levels = list(map(str, estimator.classes_)) if has_classes else None
     with progress_bar(rows.n_rows, rows.reader.is_long and "auto", "row", "Scoring") as bar:
         for block in rows.blocks():
             block, y = extract_targets(block, names, "text" if has_classes else "number", levels)
             inputs = encode_table(estimator, block, names)
             for batch in batch_slices(len(y)):
-                scores_of_rows = score_rows(estimator, inputs.take(batch), y.iloc[batch], counts)
+                scores_of_rows = score_rows(
+                    estimator, inputs.take(batch), y.iloc[batch], counts, ranked
+                )
                 for name, scored in scores_of_rows:
                     by_target[name].append((len(scored), summary(scored)))
             bar.update(len(block.cells))
@@ -56,6 +62,9 @@ def evaluate(
     results: dict[str, dict[str, float | None]] = {}
     for name, parts in by_target.items():
         scores, count = pooled(parts), sum(count for count, _ in parts)
+        if ranked:
+            by_row = auc_scores(*map(np.concatenate, zip(*ranked, strict=True)))
+            scores |= summary(pd.DataFrame({"auc": by_row}))
         results[name] = {score: _finite(mean.value) for score, mean in scores.items()}
         results[name]["rows"] = count
         results[name] |= {f"{score}_se": mean.error for score, mean in scores.items()}

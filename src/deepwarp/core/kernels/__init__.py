@@ -5,9 +5,11 @@ from functools import reduce
 
 from deepwarp.arguments import look_up
 from deepwarp.core.kernels.base import ARDKernel, Feature, Kernel, Product, Sum, evaluate
-from deepwarp.core.kernels.degenerate import Bias, Degenerate, Linear, MainEffects
+from deepwarp.core.kernels.degenerate import Bias, Degenerate, Interactions, Linear, MainEffects
+from deepwarp.core.kernels.hidden import Cokriging, HiddenLayer, HiddenUnit
 from deepwarp.core.kernels.stationary import (
     RBF,
+    LaplaceProduct,
     Matern12,
     Matern32,
     Matern52,
@@ -23,9 +25,14 @@ __all__ = [
     "RBF",
     "ARDKernel",
     "Bias",
+    "Cokriging",
     "Degenerate",
     "Feature",
+    "HiddenLayer",
+    "HiddenUnit",
+    "Interactions",
     "Kernel",
+    "LaplaceProduct",
     "Linear",
     "MainEffects",
     "Matern12",

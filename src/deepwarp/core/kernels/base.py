@@ -17,7 +17,9 @@ Columns = Iterable[int | str] | None
 # vjp(W, axis) is the sum of W * dK/dtheta over that axis of K, with a column for each parameter.
 # W may have length 1 on the axis that is not summed, and is then broadcast.
 VJP = Callable[[Floats, int], Floats]
+Paths = Callable[[Floats], Floats]  # It gives the values of drawn functions, as (rows, functions).
 
+_FREQUENCIES = 128  # A drawn function has this many random Fourier features for each kernel part.
 _STEP = 1e-5  # Central differences with this step are accurate to about 1e-9.
 
 
@@ -97,6 +99,14 @@ class Kernel(Module):
             "or draw each row on its own with predict_dist(X).rvs()."
         )
 
+    def sample_paths(self, n_inputs: int, count: int, rng: np.random.Generator) -> Paths:
+        """Draw prior functions. They share their frequencies, which take the time."""
+        frequency, power, slope = self.spectrum(n_inputs, _FREQUENCIES, rng)
+        amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), count))
+        phase = rng.uniform(0, 2 * np.pi, len(power))
+        slopes = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, count))
+        return lambda x: np.cos(x @ frequency.T + phase) @ amplitude + x @ slopes
+
     def describe(self, features: Sequence[Feature] | None = None) -> str:
         """Name the kernel and, given its `features`, its lengthscales in the user's units."""
         return type(self).__name__
@@ -163,6 +173,9 @@ class ARDKernel(Kernel):
 
     def positions(self, n_inputs: int) -> Tensor:
         return np.arange(n_inputs) if self.columns is None else np.array(self.columns)
+
+    def in_lengthscales(self, a: Tensor) -> Tensor:
+        return self._scaled(self._selected(a))
 
     def weights(self, n_inputs: int) -> Tensor:
         """Return 1 / lengthscale^2 for every input, and 0 for those that are not selected."""

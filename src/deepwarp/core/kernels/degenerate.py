@@ -51,7 +51,7 @@ class Linear(Degenerate, ARDKernel):
     __init__ = ARDKernel.__init__
 
     def features(self, a: Tensor) -> Tensor:
-        return xp.sqrt(self.variance.value) * self._scaled(self._selected(a))
+        return xp.sqrt(self.variance.value) * self.in_lengthscales(a)
 
     def exponents(self, n_inputs: int) -> Floats:
         size = len(self.positions(n_inputs))
@@ -83,6 +83,22 @@ class Bias(Degenerate):
     def spectrum(self, n_inputs: int, count: int, rng: np.random.Generator) -> Spectrum:
         power = np.reshape(self.variance.value, 1)
         return Spectrum(np.zeros((1, n_inputs)), power, np.zeros(n_inputs))
+
+
+@final
+class Interactions(Degenerate):
+    """k = variance sum_ij a_i b_i a_j b_j, over inputs i of `first` and j of `second`."""
+
+    variance: Positive
+    first: tuple[int, ...] = field(metadata=STATIC)
+    second: tuple[int, ...] = field(metadata=STATIC)
+
+    def features(self, a: Tensor) -> Tensor:
+        products = a[:, np.array(self.first), None] * a[:, None, np.array(self.second)]
+        return xp.sqrt(self.variance.value) * products.reshape(len(a), -1)
+
+    def exponents(self, n_inputs: int) -> Floats:
+        return np.ones((len(self.first) * len(self.second), 1))
 
 
 @final

@@ -3,11 +3,14 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field
+from functools import partial
 from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
+from scipy.spatial.distance import cdist
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core import correlations
@@ -22,7 +25,7 @@ from deepwarp.core.kernels.base import (
     contract,
     per_column,
 )
-from deepwarp.core.parameters import Positive
+from deepwarp.core.parameters import STATIC, Positive
 from deepwarp.runtime.backend import is_on_numpy, xp
 
 _ROUNDING = 1e-13  # A squared distance below this share of the squared norms is taken for 0.
@@ -40,35 +43,33 @@ class Radial(ARDKernel):
         """Return the derivatives of k by r^2, the log variance and any further log parameters."""
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        r2 = _squared_distances(self._scaled(self._selected(a)), self._scaled(self._selected(b)))
+        r2 = _squared_distances(self.in_lengthscales(a), self.in_lengthscales(b))
         return self.covariance(xp.where(r2 > 0, r2, 0))
 
     def gram(self, a: Floats, b: Floats) -> Gram:
-        a, b = self._scaled(self._selected(a)), self._scaled(self._selected(b))
-        r2 = correlations.squared_distances(a, b)
-        r2[r2 < _ROUNDING * np.sum(a**2, axis=1, keepdims=True) + 1e-24] = 0
-        k = self.covariance(r2)
+        a, b = self.in_lengthscales(a), self.in_lengthscales(b)
+        k = self.covariance(r2 := exact_distances(a, b))
+        return Gram(k, lambda: self.vjp(a, b, self.derivatives(r2, k)))
 
-        def differentiate() -> VJP:
-            by_r2, *by_others = self.derivatives(r2, k)
+    def vjp(self, a: Floats, b: Floats, derivatives: tuple[Floats, ...]) -> VJP:
+        """Return the `VJP` from the rows in lengthscales, and the kernel's `derivatives`."""
+        by_r2, *by_others = derivatives
 
-            def vjp(weight: Floats, axis: int) -> Floats:
-                own, other = (a, b) if axis else (b, a)
-                ones = np.ones((len(other), 1))
-                sums = _weighted(by_r2, weight, axis, np.hstack([ones, other, other**2]))
-                total, first, second = np.split(sums, [1, 1 + own.shape[1]], axis=1)
-                # By a log lengthscale, r^2 has the derivative -2 (own - other)^2.
-                by_input = -2 * (own * (own * total - 2 * first) + second)
-                rest = (_weighted(derivative, weight, axis, ones) for derivative in by_others)
-                return np.hstack([self._by_lengthscale(by_input), *rest])
+        def vjp(weight: Floats, axis: int) -> Floats:
+            own, other = (a, b) if axis else (b, a)
+            ones = np.ones((len(other), 1))
+            sums = weighted_sums(by_r2, weight, axis, np.hstack([ones, other, other**2]))
+            total, first, second = np.split(sums, [1, 1 + own.shape[1]], axis=1)
+            # By a log lengthscale, r^2 has the derivative -2 (own - other)^2.
+            by_input = -2 * (own * (own * total - 2 * first) + second)
+            rest = (weighted_sums(derivative, weight, axis, ones) for derivative in by_others)
+            return np.hstack([self._by_lengthscale(by_input), *rest])
 
-            return vjp
-
-        return Gram(k, differentiate)
+        return vjp
 
     def batched(self, points: Floats) -> Floats:
         # Measured from the first row of each set, the distances lose fewer digits.
-        centred = self._scaled(self._selected(points - points[:, :1]))
+        centred = self.in_lengthscales(points - points[:, :1])
         norms = np.einsum("qmd,qmd->qm", centred, centred)
         both = norms[:, :, None] + norms[:, None]
         r2 = both - 2 * centred @ centred.mT
@@ -212,6 +213,41 @@ class RationalQuadratic(Radial):
 
 
 @final
+class LaplaceProduct(Kernel):
+    """k = variance prod_d exp(-rate shares_d |a_d - b_d|): functions of thresholds in each input.
+
+    It is the covariance of infinitely many random trees, which split input d in its share of all
+    cases (Balog et al. 2016).
+    """
+
+    variance: Positive
+    rate: Positive
+    shares: tuple[float, ...] = field(metadata=STATIC)
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        distance = xp.abs(a[:, None] - b[None]) @ np.array(self.shares)
+        return self.variance.value * xp.exp(-self.rate.value * distance)
+
+    def diagonal(self, a: Tensor) -> Tensor:
+        return xp.full(len(a), self.variance.value)
+
+    def gram(self, a: Floats, b: Floats) -> Gram:
+        rates = self.rate.value * np.array(self.shares)
+        k = self.variance.value * np.exp(exponent := -cdist(a * rates, b * rates, "cityblock"))
+        return Gram(k, lambda: partial(contract, (k, k * exponent), shape=k.shape))
+
+    def spectrum(self, n_inputs: int, count: int, rng: np.random.Generator) -> Spectrum:
+        """Each input's frequency is Cauchy. In half of the features, one comes from the tail."""
+        scale = np.asarray(self.rate.value) * self.shares
+        read, half = np.flatnonzero(scale), count // 2
+        tail = rng.uniform(_RAREST, 1, (2 * half, n_inputs))
+        tail[np.arange(half), rng.choice(read, half)] = _RAREST ** rng.random(half)
+        density = half * (1 + np.mean(1 / (tail[:, read] * -np.log(_RAREST)), axis=1))
+        cauchy = rng.choice([-1, 1], tail.shape) / np.tan(np.pi / 2 * tail)
+        return Spectrum(cauchy * scale, float(self.variance.value) / density, 0 * scale)
+
+
+@final
 class Periodic(ARDKernel):
     """k = variance exp(-2 sum_d sin^2(pi (a_d - b_d) / period_d) / lengthscale_d^2)."""
 
@@ -299,7 +335,14 @@ def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return squared_distances(a, b)
 
 
-def _weighted(matrix: Floats, weight: Floats, axis: int, columns: Floats) -> Floats:
+def exact_distances(a: Floats, b: Floats) -> Floats:
+    """Return the squared distances on NumPy, with exactly 0 between equal rows."""
+    r2 = correlations.squared_distances(a, b)
+    r2[r2 < _ROUNDING * np.sum(a**2, axis=1, keepdims=True) + 1e-24] = 0
+    return r2
+
+
+def weighted_sums(matrix: Floats, weight: Floats, axis: int, columns: Floats) -> Floats:
     """Return (matrix * weight) @ columns, where the product runs over this axis of the matrix."""
     if not axis:
         matrix, weight = matrix.T, weight.T

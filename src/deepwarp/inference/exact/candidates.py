@@ -13,7 +13,14 @@ from deepwarp.core.flows.inputs import InputFlow, warp_features, warp_inputs
 from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.flows.targets import PowerWarp, Standardised, warped
 from deepwarp.core.intervals import Intervals
-from deepwarp.core.kernels import ARDKernel, Feature, Kernel, MainEffects, MaternMixture
+from deepwarp.core.kernels import (
+    ARDKernel,
+    Feature,
+    HiddenLayer,
+    Kernel,
+    MainEffects,
+    MaternMixture,
+)
 from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT
 from deepwarp.core.likelihoods.base import unwrapped
 from deepwarp.core.marginals.mixture import LatentMoments
@@ -28,6 +35,7 @@ from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.ep import ExpectationPropagation
+from deepwarp.models.exact.folds import Fold, leave_one_out_of_folds
 from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
 from deepwarp.models.exact.priors import HierarchicalPrior
@@ -62,6 +70,7 @@ class SelectionProblem(NamedTuple):
     scaled_zero: float  # This is the user's 0, after the target's scaling.
     max_steps: int
     max_dense_rows: int
+    may_deepen: bool = False
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None
 
@@ -110,6 +119,9 @@ class Specification(NamedTuple):
     is_warm: bool = False  # If so, the start is near the optimum.
     outlier_variance: Floats | float = 0.0  # It is added to each row's noise.
     noise_factor: Floats | float = 1.0
+    # If there are any, the leave-one-out moments come from these, and not from the fit itself.
+    folds: tuple[Fold, ...] = ()
+    member: int = 0  # It tells apart the hidden layers that share the folds.
 
     @property
     def has_row_noise(self) -> bool:
@@ -120,7 +132,15 @@ class Specification(NamedTuple):
     def structure(self) -> tuple[object, ...]:
         """Specifications that share this differ only in where they start."""
         weighting = np.ndim(self.outlier_variance), np.ndim(self.noise_factor)
-        return *map(id, self.flows), self.warp, type(self.covariance.kernel), weighting
+        kernel = type(self.covariance.kernel), id(self.folds), self.member
+        return *map(id, self.flows), self.warp, kernel, weighting
+
+    def rows(self, index: Ints) -> "Specification":
+        outlier_variance, noise_factor = (
+            value[index] if isinstance(value, np.ndarray) else value
+            for value in (self.outlier_variance, self.noise_factor)
+        )
+        return self._replace(outlier_variance=outlier_variance, noise_factor=noise_factor)
 
     def homoscedastic(self) -> "Specification":
         return self._replace(outlier_variance=0.0, noise_factor=1.0)
@@ -182,21 +202,36 @@ def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats)
     return Covariance.of(kernel, _NOISE)
 
 
-def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
+def observations(
+    problem: SelectionProblem, start: Specification
+) -> tuple[Standardised, TrainingSet, ExpectationPropagation]:
+    """Return the rows as this model sees them: warped, standardised and weighted."""
     likelihood, rows, warp = problem.likelihood, problem.rows, start.warp
     target = Standardised(warp, *likelihood.latent_scaling(warped(warp, problem.y), rows.weights))
     ep = ExpectationPropagation(likelihood, problem.intervals(warp), target.centre, target.scale)
-    known = None if rows.std is None else (rows.std[:, 0] / target.scale) ** 2
     data = TrainingSet(
         warp_inputs(start.flows, rows.x),
         target(problem.y),
         rows.weights,
         problem.loo_fraction,
-        known_noise=known,
+        known_noise=None if rows.std is None else (rows.std[:, 0] / target.scale) ** 2,
         extra_noise=start.outlier_variance,
         noise_factor=start.noise_factor,
     )
-    estimate = _estimate(problem, start, data, None if problem.is_gaussian else ep)
+    return target, data, ep
+
+
+def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
+    likelihood, rows, warp = problem.likelihood, problem.rows, start.warp
+    target, data, ep = observations(problem, start)
+    known = data.known_noise
+    estimate = map_estimate(problem, start, data, ep)
+    if folds := start.folds:
+        mean, variance = leave_one_out_of_folds(
+            folds, estimate.y, estimate.noise, data.loo_fraction
+        )
+        # These errors are not optimistic, so no hyperparameter is charged for.
+        estimate = estimate._replace(loo_mean=mean, loo_variance=variance, n_effective=0.0)
     covariance = from_vector(start.covariance, estimate.theta)
     total_variance = estimate.loo_variance + data.noise(covariance)
     if problem.is_probit:
@@ -240,14 +275,15 @@ def are_outlying(z2: Floats) -> Mask:
     return z2 > _OUTLYING**2 * np.median(z2) / 0.455
 
 
-def _estimate(
+def map_estimate(
     problem: SelectionProblem,
     start: Specification,
     data: TrainingSet,
-    ep: ExpectationPropagation | None,
+    sites: ExpectationPropagation,
 ) -> MapEstimate:
     """Optimise, unless a checkpoint holds the result. It is stored under a hash of its inputs."""
     steps = min(problem.max_steps, _WARM_STEPS) if start.is_warm else problem.max_steps
+    ep = None if problem.is_gaussian else sites
     data, name = data if ep is None else ep.initialise(data), ""
     if problem.store is not None:
         theta = to_vector(start.covariance)
@@ -325,13 +361,15 @@ def _calibrate(
         residuals = Residuals(squares, variance + noise, 0 * noise, weight, data.loo_fraction)
     else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
         residuals = Residuals(squares, variance, noise, weight, data.loo_fraction)
-        likelihood = Heteroscedastic(StudentT())
+        # A hidden layer has its own account of where f is rough.
+        is_deep = isinstance(covariance.kernel, HiddenLayer)
+        likelihood = StudentT() if is_deep else Heteroscedastic(StudentT())
     # Replicates share their average leave-one-out mean, since each one's own leaks its target.
     group = group_ids(data.x)
     mean = (np.bincount(group, data.weight * mean) / np.bincount(group, data.weight))[group]
     scaled = covariance.scaled(data.x)
     calibration, factor = calibrating.calibrate(data.x, scaled, mean, residuals, likelihood)
-    if problem.known_noise == 0:
+    if problem.known_noise == 0 and likelihood.is_heteroscedastic:
         # Predictions with a variance below `loo_variance` are widened. It is a high quantile of
         # the leave-one-out variances, capped in case some rows are nearly duplicates.
         small, large = np.quantile(variance, [0.2, 0.8])

@@ -21,7 +21,7 @@ from deepwarp.core.kernels import (
     Radial,
 )
 from deepwarp.core.parameters import Positive, named_parameters
-from deepwarp.inference.exact import residuals
+from deepwarp.inference.exact import depth, layers, residuals
 from deepwarp.inference.exact.candidates import (
     ExactFit,
     SelectionProblem,
@@ -46,6 +46,8 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
+_MAX_LAYERS = 3  # This limits the hidden layers that are fitted again for each fold.
+_MAX_DIRECTIONS = 4  # If one linear hidden unit pays, this many are tried.
 _EM_STEPS = 3  # A fit that discounts the largest outliers uncovers smaller ones.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
@@ -56,6 +58,7 @@ class Stage(Flag):
     STRUCTURE = auto()  # A random subset is enough to compare kernels and warps.
     RESIDUALS = auto()  # Patterns in the errors need the rows at their full density.
     NOISE = auto()  # So do the rows' own noise variances.
+    DEPTH = auto()  # Hidden layers start from the finished shallow model, on a random subset.
     BASELINES = auto()  # Simple models join the stack at the end.
 
 
@@ -248,6 +251,38 @@ def heteroscedastic_noise(state: SearchState) -> Proposals:
             yield best.specification._replace(noise_factor=factor, is_warm=True)
 
 
+def hidden_layer(state: SearchState) -> Proposals:
+    """Start a layer in several ways, and propose the most probable, to be scored by folds."""
+    problem, best = state.problem, state.best
+    if (at := layers.Gradients.of(best)) is None:
+        return
+    trials = depth.screen(problem, best, [layers.projected(best, at, 1)])
+    if trials and len(at.columns) > 2:
+        trials += depth.screen(problem, best, [layers.projected(best, at, _MAX_DIRECTIONS)])
+    # A robust fit mistakes a jump for outliers, so the units with a flow start from a plain one.
+    plain = min(state.fits, key=lambda fit: fit.specification.has_row_noise)
+    at = at if plain is best else layers.Gradients.of(plain)
+    if at is not None and not problem.is_probit:  # A probit link makes its own steps.
+        trials += depth.screen(problem, plain, layers.with_flows(plain, at))
+    for trial in sorted(trials, key=lambda trial: -trial.log_evidence)[:_MAX_LAYERS]:
+        for member in depth.cross_fitted(problem, trial):
+            yield member
+            if improves(best.scores, state.fits[-1].scores, problem.rows.weights):
+                break  # The other members share its folds, and would lose too.
+
+
+def cokriging(state: SearchState) -> Proposals:
+    """Let each input of two values, such as a simulator's fidelity, scale and tilt the function."""
+    if not state.problem.is_probit:
+        yield from _screened(state, layers.cokriging(state.fits[0]))
+
+
+def thresholds(state: SearchState) -> Proposals:
+    """Add the kernel of random trees. A classifier gets a forest instead."""
+    if not state.problem.is_probit:
+        yield from _screened(state, layers.thresholds(state.fits[0]))
+
+
 def constant_probability(state: SearchState) -> Proposals:
     """Leave out all inputs of a classifier whose lead over the base rate may be chance."""
     if state.problem.is_probit:
@@ -272,6 +307,9 @@ MOVES = [
     Move("least squares", least_squares, Stage.NOISE | Stage.BASELINES),
     Move("outliers", outliers, Stage.NOISE),
     Move("heteroscedastic noise", heteroscedastic_noise, Stage.NOISE),
+    Move("hidden layer", hidden_layer, Stage.DEPTH),
+    Move("cokriging", cokriging, Stage.DEPTH),
+    Move("thresholds", thresholds, Stage.DEPTH),
     Move("constant probability", constant_probability, Stage.BASELINES),
 ]
 
@@ -295,6 +333,11 @@ def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
         for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
             # With a smaller offset, the many values near 0 would decide alone.
             yield PowerWarp(zero, LOG, max(size, distinct.std() / 10), low, high)
+
+
+def _screened(state: SearchState, starts: Proposals) -> Proposals:
+    """The first fit of the stage of depth is the best shallow one."""
+    return (trial.found for trial in depth.screen(state.problem, state.fits[0], starts))
 
 
 def _warpable_columns(state: SearchState) -> Ints:

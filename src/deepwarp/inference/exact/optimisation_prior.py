@@ -114,9 +114,18 @@ def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble
             refitted, kept = _refit(gp, space, bounds), len(gp.model.y) / _MAX_ROWS
             if gp.is_noise_free and _typical_error(refitted) > _OUTCLASSED * _typical_error(gp):
                 return ensemble  # A very smooth function's optimum can be placed to many digits.
-            others = (member._replace(weight=member.weight * kept) for member in ensemble.members)
-            return Ensemble((Member(refitted, 1 - kept), *others))
+            # A hidden layer has found what no stationary GP can follow, so it keeps its weight.
+            others = [
+                member._replace(weight=member.weight * (1 if _is_deep(member) else kept))
+                for member in ensemble.members
+            ]
+            freed = 1 - sum(member.weight for member in others)
+            return Ensemble((Member(refitted, freed), *others)) if freed > 1e-9 else ensemble
     return ensemble
+
+
+def _is_deep(member: Member) -> bool:
+    return isinstance(member.posterior, WarpedGP) and bool(member.posterior.units)
 
 
 def _typical_error(gp: WarpedGP) -> float:

@@ -1,4 +1,4 @@
-"""Residual diagnostics: signal that a fit has taken for noise, and signs that it needs depth."""
+"""Residual diagnostics: signal that a fit has taken for noise."""
 
 import numpy as np
 from scipy.special import ndtri
@@ -8,23 +8,12 @@ from deepwarp.core.correlations import squared_distances
 from deepwarp.core.flows.inputs import InputFlow, PeriodicFeatures
 from deepwarp.inference.exact.candidates import SIGNIFICANCE_LEVEL, ExactFit, SelectionProblem
 from deepwarp.inference.targets import MIN_COUNT_RATIO, is_continuous
-from deepwarp.models.neighbours.blocks import NearestNeighbours, cluster_sample
+from deepwarp.models.neighbours.blocks import cluster_sample
 
 DENSE_ROWS = 2048  # Up to this many rows, all pairs can be compared.
 _MIN_ROWS = 20  # Fewer rows, or fewer distinct values of an input, show no pattern.
 _N_SEARCHES = 40  # A fit's tests share the significance level, by this Bonferroni factor.
 _BINS_PER_ROW, _PADDING = 32, 4  # These set the resolution of the periodogram's FFT.
-
-_MIN_ROWS_FOR_DEPTH, _NEIGHBOURS = 16, 5
-_STEEPEST = 0.12  # A jump lies among this share of the rows, where the fit is steepest.
-# There, the log ratios of the squared errors and of the squared slopes to the other rows' must
-# exceed the first two, and their sum the third.
-_MIN_LOG_ERROR_RATIO, _MIN_LOG_SLOPE_RATIO, _MIN_LOG_RATIO_SUM = 0.5, 2.3, 3.8
-# Roughness varies if the epistemic share of the variance, the dispersion of the squared errors and
-# their rank correlation between neighbours exceed these.
-_MIN_EPISTEMIC_SHARE, _MIN_DISPERSION, _MIN_CORRELATION = 0.7, 1.6, 0.5
-# On a long table, depth helps if the effective dimension and the epistemic share exceed these.
-_MIN_DIMENSION, _MIN_REDUCIBLE_SHARE = 3.0, 0.1
 
 
 def dense_rows(fit: ExactFit) -> Ints:
@@ -123,45 +112,6 @@ def is_same_cycle(flow: PeriodicFeatures, other: InputFlow) -> bool:
     if not isinstance(other, PeriodicFeatures):
         return False
     return other.column == flow.column and abs(other.frequency - flow.frequency) < 0.5
-
-
-def needs_depth(problem: SelectionProblem, fit: ExactFit) -> bool:
-    """Whether the errors show what only hidden layers mend. Outliers and varying noise do not."""
-    if len(problem.y) < _MIN_ROWS_FOR_DEPTH or has_plateau(problem):
-        return has_plateau(problem)
-    total, points = fit.loo_total_variance, fit.scaled_inputs
-    epistemic_share = np.mean(fit.estimate.loo_variance / total)
-    spreads = points[:, : problem.rows.x.shape[1]].std(axis=0)  # Periodic features do not count.
-    is_high_dimensional = spreads.sum() ** 2 > _MIN_DIMENSION * np.sum(spreads**2)
-    if problem.uses_vecchia and is_high_dimensional and epistemic_share > _MIN_REDUCIBLE_SHARE:
-        return True
-    near = NearestNeighbours(points).of_own_points(_NEIGHBOURS)
-    z2 = fit.estimate.loo_errors**2 / total * problem.rows.intervals.is_point + 1e-12
-    # With many rows, the two separate thresholds are significant without their sum.
-    min_sum = 0 if problem.uses_vecchia else _MIN_LOG_RATIO_SUM
-    if _has_jump(z2, fit.estimate.posterior_mean, near, min_sum):
-        return True
-    return bool(epistemic_share > _MIN_EPISTEMIC_SHARE) and _has_varying_roughness(z2, near)
-
-
-def _has_jump(z2: Floats, mean: Floats, near: Ints, min_sum: float) -> bool:
-    """Whether the fit is far steeper at a few rows than elsewhere, and errs most there."""
-    steepness = np.var(np.column_stack([mean, mean[near]]), axis=1) + 1e-12
-    steep = np.zeros(len(z2), bool)
-    steep[np.argsort(-steepness)[: round(_STEEPEST * len(z2))]] = True
-    worse = np.log(z2[steep].mean() / z2[~steep].mean())
-    steeper = np.log(steepness[steep].mean() / np.median(steepness))
-    each_is_high = worse > _MIN_LOG_ERROR_RATIO and steeper > _MIN_LOG_SLOPE_RATIO
-    return bool(each_is_high and worse + steeper > min_sum)
-
-
-def _has_varying_roughness(z2: Floats, near: Ints) -> bool:
-    dispersion = np.log(z2.mean()) - np.mean(np.log(z2 + 0.02 * z2.mean()))
-    rank = ndtri((np.argsort(np.argsort(z2)) + 0.5) / len(z2))
-    return bool(
-        dispersion > _MIN_DISPERSION
-        and np.mean(rank[:, None] * rank[near[:, :3]]) > _MIN_CORRELATION
-    )
 
 
 def _errors(problem: SelectionProblem, fit: ExactFit) -> Floats | None:

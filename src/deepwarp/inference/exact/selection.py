@@ -16,7 +16,7 @@ from deepwarp.core.flows.monotone import apply
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.inference.base import Candidate, Job, TrainingSummary
-from deepwarp.inference.exact import moves
+from deepwarp.inference.exact import depth, moves
 from deepwarp.inference.exact.candidates import (
     ExactFit,
     SelectionProblem,
@@ -24,10 +24,11 @@ from deepwarp.inference.exact.candidates import (
     initial_specification,
 )
 from deepwarp.inference.exact.moves import SearchState, Stage
-from deepwarp.inference.exact.residuals import DENSE_ROWS, needs_depth
+from deepwarp.inference.exact.residuals import DENSE_ROWS
 from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
+from deepwarp.models.exact.folds import leave_one_out_of_folds
 from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
 from deepwarp.models.neighbours.blocks import blocks, cluster_sample
 from deepwarp.models.neighbours.solver import VecchiaSolver
@@ -53,16 +54,12 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
 
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
-    # Test the best homoscedastic fit, since a robust one mistakes a discontinuity for outliers.
-    examined = min(fits, key=lambda fit: fit.specification.has_row_noise)
-    may_deepen = problem.max_steps > 0 and job.configuration.depth == "if needed"
-    wants_depth, replicates = may_deepen and needs_depth(problem, examined), validation.replicates()
+    replicates = validation.replicates()
     return [
         Candidate(
             _with_noise_free_censoring(problem, fit),
             fit.loo_moments,
             _summary(problem, fit),
-            wants_depth,
             leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
         )
         for fit in fits
@@ -84,7 +81,43 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
         needs_row_noise = fits[0].specification.has_row_noise
         fits = _refit(problem, dense, fits)
         fits = search(problem, fits, Stage.NOISE) if needs_row_noise else fits
-    return search(problem, fits, Stage.BASELINES)
+    fits = search(problem, fits, Stage.BASELINES)
+    deep = _deeper_fits(problem, fits) if problem.may_deepen else []
+    if deep and deep[0].score > fits[0].score:
+        # The stack's prior favours every member, so variants of the loser would outvote the layer.
+        kinds = [(fit.specification.warp, fit.specification.has_row_noise) for fit in fits]
+        fits = [fit for k, fit in enumerate(fits) if kinds[k] not in kinds[:k]]
+    return sorted(fits + deep, key=lambda fit: -fit.score)
+
+
+def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactFit]:
+    """Search on few rows. Only the best model goes on to all, if it has beaten the shallow one."""
+    few, shallow = problem, fits
+    if len(problem.y) > _SUBSET:
+        few = problem.subset(rows := _stratified_subset(problem))
+        plain = min(fits, key=lambda fit: fit.specification.has_row_noise)
+        starts = [fit.specification.rows(rows) for fit in fits if fit is fits[0] or fit is plain]
+        shallow = [fit_candidate(few, start._replace(is_warm=True)) for start in starts]
+    found = _search(few, shallow, Stage.DEPTH, problem.rows.x)
+    deeper = [fit for fit in found if not any(fit is other for other in shallow)]
+    if few is problem or not deeper:
+        return deeper
+    best, is_flexible = deeper[0], bool(deeper[0].specification.folds)
+    # Folds of all rows cost several fits, so a hidden layer must have won by the rule.
+    wins = improves(best.scores, shallow[0].scores, few.rows.weights)
+    if not wins and (is_flexible or best.score < shallow[0].score):
+        return []
+    noise = fits[0].specification if best.specification.has_row_noise else best.specification
+    start = best.specification._replace(
+        outlier_variance=noise.outlier_variance, noise_factor=noise.noise_factor, is_warm=True
+    )
+    try:
+        # Among thousands of rows, one hardly moves even a hidden layer.
+        needs_folds = is_flexible and not problem.uses_vecchia
+        folds = depth.fit_folds(problem, start)[1] if needs_folds else ()
+        return [fit_candidate(problem, start._replace(folds=folds))]
+    except np.linalg.LinAlgError:
+        return []
 
 
 def _search(
@@ -96,7 +129,12 @@ def _search(
     while pending:
         move, before = pending.pop(0), best
         for proposal in move.propose(SearchState(problem, best, fits, all_inputs)):
-            fits.append(new := fit_candidate(problem, proposal))
+            try:
+                fits.append(new := fit_candidate(problem, proposal))
+            except np.linalg.LinAlgError:
+                if stage is Stage.DEPTH:  # A layer may fold noise-free rows onto one another.
+                    continue
+                raise
             best = new if improves(new.scores, best.scores, problem.rows.weights) else best
         if best is not before:
             pending += [move for move in stage_moves if move.repeats and move not in pending]
@@ -167,6 +205,7 @@ def _problem(job: Job, validation: Validation) -> SelectionProblem:
         scaled_zero=zero,
         max_steps=0 if _has_constant_targets(job) else configuration.max_steps,
         max_dense_rows=configuration.max_dense_rows,
+        may_deepen=configuration.may_deepen,
     )
 
 
@@ -207,6 +246,10 @@ def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
     noise, ones = 1 / np.bincount(group, 1 / estimate.noise), np.ones(len(first))
     means = noise * np.bincount(group, estimate.y / estimate.noise)
     data = TrainingSet(fit.data.x[first], means, ones, ones, noise)
+    if fit.specification.folds:
+        folds = [fold.merged(group) for fold in fit.specification.folds]
+        mean, variance = leave_one_out_of_folds(folds, means, noise, ones)
+        return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
     if estimate.inducing is None:
         solver: Solver = DenseSolver(covariance, data)
     else:

@@ -14,7 +14,17 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from deepwarp.arrays import Floats
-from deepwarp.core.kernels import ARDKernel, Bias, Degenerate, Feature, Kernel, Radial, evaluate
+from deepwarp.core.kernels import (
+    ARDKernel,
+    Bias,
+    Degenerate,
+    Feature,
+    HiddenLayer,
+    Kernel,
+    LaplaceProduct,
+    Radial,
+    evaluate,
+)
 from deepwarp.core.kernels.base import Gram
 from deepwarp.core.parameters import Module, Positive, to_vector
 
@@ -56,7 +66,10 @@ class Covariance(Module):
     def row_blocks(self, n_rows: int, others: Floats) -> Iterator[slice]:
         """Split the rows of a covariance with `others`, if that is known to be faster."""
         size = max(_CACHED // len(others), 48, others.shape[1])
-        size = size if isinstance(self.kernel, Radial) else n_rows
+        if isinstance(self.kernel, HiddenLayer):
+            size *= 3  # Every block passes all the others through the layer again.
+        elif not all(isinstance(part, Radial | LaplaceProduct) for part in self.kernel.parts()):
+            size = n_rows
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
     def upper_triangle(self, x: Floats) -> list[tuple[slice, Gram]]:
@@ -73,6 +86,8 @@ class Covariance(Module):
 
     def scaled(self, x: Floats) -> Floats:
         """Return x divided by the lengthscales, so that irrelevant inputs add no distance."""
+        if isinstance(self.kernel, HiddenLayer):
+            return self.kernel.outputs(x)
         return x * np.sqrt(self.ard_weights(x.shape[1]))
 
     def describe(self, features: Sequence[Feature] | None) -> str:

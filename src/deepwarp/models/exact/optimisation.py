@@ -52,6 +52,12 @@ class MapEstimate(NamedTuple):
         values, vectors = np.linalg.eigh(self.theta_covariance)
         return vectors * np.sqrt(np.maximum(values, 0))
 
+    def log_evidence(self, prior: Prior) -> float:
+        """Return Laplace's approximation of the marginal likelihood, with theta integrated out."""
+        normal = prior.minorant(self.theta)
+        occam_factor = 0.5 * np.linalg.slogdet(normal.precision @ self.theta_covariance)[1]
+        return float(self.curve[-1] + normal.log_density(self.theta) + occam_factor)
+
     @property
     def loo_errors(self) -> Floats:
         return self.y - self.loo_mean

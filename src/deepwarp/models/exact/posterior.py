@@ -7,14 +7,11 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from deepwarp.arrays import Floats, Matrix, Tensor, Vector
-from deepwarp.core.conditional import conditional
+from deepwarp.core.conditional import conditional, whitened
 from deepwarp.core.flows.inputs import InputFlow, warp_inputs
-from deepwarp.core.kernels import Kernel
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.solver import cholesky_of
-
-_FREQUENCIES = 128  # A drawn function has this many random Fourier features for each kernel part.
 
 
 class WeightPosterior(NamedTuple):
@@ -87,9 +84,15 @@ class DensePosterior:
         jacobian = (dk_alpha + cross @ self._dalpha_dtheta) @ model.theta_root
         return Prediction(x, features, cross, mean, variance, jacobian)
 
+    def covariance(self, at: Prediction) -> Floats:
+        """Return the joint covariance of f, whose diagonal is the total variance."""
+        prior = self._model.covariance.kernel.gram(at.x, at.x).value + at.features @ at.features.T
+        explained = whitened(self._cholesky, at.cross.T)
+        return prior - explained.T @ explained + at.mean_jacobian @ at.mean_jacobian.T
+
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by pathwise conditioning (Wilson et al. 2020)."""
-        of_kernel = sample_prior(self._model.covariance.kernel, self._x.shape[1], count, rng)
+        of_kernel = self._model.covariance.kernel.sample_paths(self._x.shape[1], count, rng)
         weights = rng.standard_normal((self._features.shape[1], count))
         at_rows = of_kernel(self._x) + self._features @ weights
         update = self._solve(rng.normal(at_rows, np.sqrt(self._model.noise)[:, None]))
@@ -117,14 +120,3 @@ class DensePosterior:
             by_kernel = gram.differentiate()(self._alpha[None], 1)
             dk_alpha[rows, : by_kernel.shape[1]] += by_kernel
         return cross, dk_alpha
-
-
-def sample_prior(
-    kernel: Kernel, n_inputs: int, count: int, rng: np.random.Generator
-) -> Callable[[Floats], Floats]:
-    """Draw functions that share their frequencies, which take the time, but not their weights."""
-    frequency, power, slope = kernel.spectrum(n_inputs, _FREQUENCIES, rng)
-    amplitude = np.sqrt(2 * power)[:, None] * rng.standard_normal((len(power), count))
-    phase = rng.uniform(0, 2 * np.pi, len(power))
-    slopes = np.sqrt(slope)[:, None] * rng.standard_normal((n_inputs, count))
-    return lambda x: np.cos(x @ frequency.T + phase) @ amplitude + x @ slopes

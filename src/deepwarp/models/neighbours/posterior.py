@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, vstack
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import warp_inputs
-from deepwarp.models.exact.posterior import ExactModel, Prediction, WeightPosterior, sample_prior
+from deepwarp.models.exact.posterior import ExactModel, Prediction, WeightPosterior
 from deepwarp.models.neighbours.blocks import NearestNeighbours
 from deepwarp.models.neighbours.solver import InducingBasis
 
@@ -51,7 +51,7 @@ class VecchiaPosterior:
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by Matheron's rule on the neighbours."""
         basis, std = self._basis, np.sqrt(self._model.noise)[:, None]
-        prior = sample_prior(basis.kernel, self._x.shape[1], count, rng)
+        prior = basis.kernel.sample_paths(self._x.shape[1], count, rng)
         u = basis.whitening.T @ rng.normal(prior(basis.inducing), np.sqrt(basis.jitter)[:, None])
         normals = rng.standard_normal((len(self._beta.mean), count))
         seed = rng.integers(2**63)  # The noise is drawn anew each time, to save the memory.

@@ -1,0 +1,178 @@
+"""Where a hidden layer starts: at what the gradients of a shallow fit's mean suggest."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from deepwarp.arrays import Floats, Ints
+from deepwarp.core.kernels import (
+    Cokriging,
+    HiddenLayer,
+    HiddenUnit,
+    Interactions,
+    Kernel,
+    LaplaceProduct,
+    Radial,
+)
+from deepwarp.core.parameters import Positive
+from deepwarp.inference.exact.candidates import ExactFit, Specification
+from deepwarp.models.exact.covariance import Covariance
+from deepwarp.models.exact.priors import HierarchicalPrior
+from deepwarp.models.neighbours.blocks import kd_partition
+
+_MAX_INPUTS, _MAX_STRETCHED, _CENTRES = 16, 3, 20  # These bound the count of a layer's weights.
+# These scale the prior of a unit's weights. Before a flow, g may be steep enough to make a jump.
+_LINEAR_GAIN, _GAIN = 0.25, 3.0
+_BASIS_WIDTH = 1.25  # This is a hidden GP's lengthscale, in standard deviations of its inputs.
+_STEP = 0.02  # This is the step of a finite difference, in the same units.
+_MIN_DISTINCT_ROWS = 12  # Fewer leave too little to fit a layer to, once a fold is held out.
+_TILT, _TREES = 0.2, 0.1  # These are the prior variances of the sources' slopes, and of thresholds.
+
+
+class Gradients(NamedTuple):
+    """A fit's posterior mean at its rows, and the gradient by the most relevant inputs."""
+
+    x: Floats
+    mean: Floats
+    columns: Ints
+    lengthscales: Floats
+    values: Floats  # (rows, columns)
+
+    @classmethod
+    def of(cls, fit: ExactFit) -> "Gradients | None":
+        """Return None if the fit can get no hidden layer."""
+        covariance, x, alpha = fit.specification.covariance, fit.data.x, fit.estimate.alpha
+        if (
+            not isinstance(covariance.kernel, Radial)
+            or len(np.unique(x, axis=0)) < _MIN_DISTINCT_ROWS
+        ):
+            return None
+        beta, columns = alpha @ covariance.features(x), _relevant_inputs(fit)
+
+        def mean(at: Floats) -> Floats:
+            return covariance.kernel.gram(at, x).value @ alpha + covariance.features(at) @ beta
+
+        centre, steps = mean(x), _STEP * (columns[:, None] == np.arange(x.shape[1]))
+        values = np.array([(mean(x + step) - centre) / _STEP for step in steps]).T
+        return cls(x, centre, columns, covariance.ard_weights(x.shape[1])[columns] ** -0.5, values)
+
+    @property
+    def directions(self) -> Floats:
+        """The eigenvectors of the gradients' outer product, the leading one first."""
+        return np.linalg.eigh(self.values.T @ self.values)[1].T[::-1]
+
+    def projection(self, direction: Floats) -> Floats:
+        return self.x[:, self.columns] @ direction
+
+    @property
+    def scales(self) -> Floats:
+        """A unit vector that gives more weight to the inputs along which the mean is steep."""
+        relevance = np.mean(self.values**2, axis=0) ** 0.25 + 1e-12
+        return relevance / np.linalg.norm(relevance)
+
+
+def projected(fit: ExactFit, at: Gradients, count: int) -> Specification:
+    """Add linear units along the directions of the active subspace (Constantine 2015)."""
+    unit = _unit("identity", _LINEAR_GAIN, at.columns, at.scales)
+    starts = (np.linalg.norm(v / at.lengthscales) * at.projection(v) for v in at.directions[:count])
+    return _with_units(fit, [_regressed(unit, at.x, g) for g in starts], longer=2)
+
+
+def with_flows(fit: ExactFit, at: Gradients) -> Iterator[Specification]:
+    """Yield a step along a plane, a step along a contour of the mean, and stretched inputs."""
+    yield _with_units(fit, [_step(at, at.projection(at.directions[0]))], longer=1.3)
+    yield _with_units(fit, [_step(at, at.mean)], longer=2)
+    yield _with_units(
+        fit, [_stretch(at, k) for k in range(len(at.columns))[:_MAX_STRETCHED]], longer=5
+    )
+
+
+def cokriging(fit: ExactFit) -> Iterator[Specification]:
+    """Yield the model in which the inputs of two values are sources, if there are any."""
+    columns, found = _relevant_inputs(fit), fit.specification
+    is_source = np.array([len(np.unique(column)) == 2 for column in fit.data.x.T[columns]], bool)
+    if not isinstance(found.covariance.kernel, Radial) or is_source.all() or not is_source.any():
+        return
+    sources, others = (tuple(columns[kind].tolist()) for kind in (is_source, ~is_source))
+    tilts = Interactions(Positive(_TILT / len(sources) / len(others)), sources, others)
+
+    def scaled(covariance: Covariance, longer: float) -> Covariance:
+        # The sources share the hidden function, so it should hardly depend on them.
+        hidden = _lengthened(covariance.kernel, longer, list(sources))
+        kernel = Cokriging(hidden, np.zeros(len(sources)), sources)
+        return covariance.replace(kernel=kernel, basis=(*covariance.basis, tilts))
+
+    prior = HierarchicalPrior(scaled(found.prior.centre, longer=30))
+    yield found._replace(covariance=scaled(found.covariance, longer=3), prior=prior)
+
+
+def thresholds(fit: ExactFit) -> Iterator[Specification]:
+    """Yield the model with a product of Laplace kernels added, which acts as trees do."""
+    found, n_inputs = fit.specification, fit.data.x.shape[1]
+    if isinstance(found.covariance.kernel, Radial) and n_inputs > 1:
+        rates = np.sqrt(found.covariance.ard_weights(n_inputs))
+        shares = tuple((rates / rates.sum()).tolist())
+        trees = LaplaceProduct(Positive(_TREES), Positive(1.0), shares)
+        start, centre = (
+            c.replace(kernel=c.kernel + trees) for c in (found.covariance, found.prior.centre)
+        )
+        yield found._replace(covariance=start, prior=HierarchicalPrior(centre))
+
+
+def _relevant_inputs(fit: ExactFit) -> Ints:
+    """Return those that vary and have the shortest lengthscales, the shortest first."""
+    varying = np.flatnonzero(np.ptp(x := fit.data.x, axis=0))
+    weights = fit.specification.covariance.ard_weights(x.shape[1])[varying]
+    return varying[np.argsort(-weights, kind="stable")[:_MAX_INPUTS]]
+
+
+def _step(at: Gradients, values: Floats) -> HiddenUnit:
+    """Return a GP with a tanh flow, whose step lies at the `values` where the mean is steepest."""
+    z = at.x[:, at.columns] * (scales := at.scales / _BASIS_WIDTH)
+    cells = kd_partition(z, min(_CENTRES, len(z) // 2))
+    centres = tuple(tuple(z[rows].mean(axis=0).tolist()) for rows in cells)
+    unit = _unit("tanh", _GAIN, at.columns, scales).replace(centres=centres)
+    level = np.average(values, weights=np.sum(at.values**2, axis=1) ** 2 + 1e-300)
+    return _regressed(unit, at.x, _GAIN * (values - level) / (values.std() + 1e-300))
+
+
+def _stretch(at: Gradients, k: int) -> HiddenUnit:
+    """Return an arcsinh flow of one input, which stretches it where the mean is steep."""
+    values, squares = at.x[:, at.columns[k]], at.values[:, k] ** 2 + 1e-300
+    centre = np.average(values, weights=squares)
+    width = np.sqrt(np.average((values - centre) ** 2, weights=squares)) + _STEP
+    unit = _unit("arcsinh", _GAIN, at.columns[[k]], np.ones(1))
+    unit = unit.replace(height=Positive(width / at.lengthscales[k]))
+    return _regressed(unit, at.x, (values - centre) / width)
+
+
+def _unit(flow: str, gain: float, columns: Ints, scales: Floats) -> HiddenUnit:
+    layout = tuple(columns.tolist()), tuple(scales.tolist())
+    return HiddenUnit(np.zeros(0), Positive(1.0), flow, gain, *layout)
+
+
+def _regressed(unit: HiddenUnit, x: Floats, g: Floats) -> HiddenUnit:
+    """Set the weights by ridge regression, so that the unit's GP is near g."""
+    basis = unit.basis(x)
+    ridge = 0.1 * unit.gain**2 * np.eye(basis.shape[1])
+    return unit.replace(weights=np.linalg.solve(basis.T @ basis + ridge, basis.T @ g))
+
+
+def _with_units(fit: ExactFit, units: list[HiddenUnit], longer: float) -> Specification:
+    """The units take over from the inputs, whose lengthscales start `longer` by this factor."""
+    found, centre = fit.specification.covariance, fit.specification.prior.centre
+    at_rest = tuple(unit.replace(weights=0 * unit.weights, height=Positive(1.0)) for unit in units)
+    start = HiddenLayer(_lengthened(found.kernel, longer), tuple(units))
+    prior = HiddenLayer(_lengthened(centre.kernel, 0.75 * longer), at_rest)
+    return fit.specification._replace(
+        covariance=found.replace(kernel=start),
+        prior=HierarchicalPrior(centre.replace(kernel=prior)),
+    )
+
+
+def _lengthened(kernel: Kernel, factor: float, inputs: list[int] | slice = slice(None)) -> Radial:
+    assert isinstance(kernel, Radial) and kernel.lengthscale is not None
+    values = kernel.lengthscale.value
+    values[np.array(kernel.groups or range(len(values)))[inputs]] *= factor
+    return kernel.replace(lengthscale=Positive(values))
