@@ -1,4 +1,4 @@
-"""What each move and statistical constant of the exact default is worth: the fit without it.
+"""What each move and statistical constant of the shallow model is worth: the fit without it.
 
     python benchmarks/ablation.py DATA [--without NAME ...]
 
@@ -30,8 +30,9 @@ from deepwarp.predictive import warped
 
 LEADERBOARD = [*SMALL, "boston", "concrete", "energy", "yacht", "mcycle", "lidar", "gagurine"]
 LEAVE_ONE_OUT = solver.DenseSolver.leave_one_out
+SHALLOW = [move for move in moves.MOVES if moves.Stage.DEPTH not in move.stages]
 
-WITHOUT = {m.name: (moves, "MOVES", [o for o in moves.MOVES if o is not m]) for m in moves.MOVES}
+WITHOUT = {m.name: (moves, "MOVES", [o for o in moves.MOVES if o is not m]) for m in SHALLOW}
 WITHOUT |= {
     "standard error in the rule": (selection, "improves", lambda a, b, w: w @ (a - b) > 1),
     "point masses": (preparation, "find_point_masses", lambda rows: (None, None)),

@@ -29,7 +29,7 @@ def combine(gates: tuple[Ensemble, ...], rows: Observations, job: Job) -> OneVsR
         return OneVsRest(gates)
     x, counts = rows.x[first], np.zeros((len(first), len(frequencies)))
     np.add.at(counts, (group, rows.y[:, 0].astype(int)), rows.weights)
-    of_gps = OneVsRest(tuple(map(loo_posterior, gates))).classifier()(1.0 * first[:, None])
+    of_gps = OneVsRest(tuple(map(loo_posterior, gates))).classifier()(first[:, None].astype(float))
     base, seen = LogarithmicPool(frequencies / frequencies.sum(), np.ones(1)), counts > 0
     pool, left_out = _fit_pool(base, base.log_ratios(of_gps, None), counts, _ALONE)
     if job.configuration.may_deepen:
@@ -50,7 +50,7 @@ def _fit_pool(
         p = np.maximum(pool._replace(exponents=exponents).pooled(log_ratios), 1e-300)
         z, errors = (exponents - prior) / _EXPONENT_STD, counts.sum(1, keepdims=True) * p - counts
         gradient = np.einsum("rk,rkm->m", errors, log_ratios) + z / _EXPONENT_STD
-        return 0.5 * z @ z - np.vdot(counts, np.log(p)), gradient
+        return float(0.5 * z @ z - np.vdot(counts, np.log(p))), gradient
 
     pool = pool._replace(
         exponents=minimize(loss, prior, jac=True, bounds=[(0, None)] * len(prior)).x
@@ -65,6 +65,8 @@ def _known_inputs(x: Floats, counts: Floats, left_out: Floats) -> KnownInputs | 
     """
     totals = counts.sum(axis=1, keepdims=True)
     recurs = (counts > 0) & (totals > np.minimum(counts, 1))
+    if not recurs.any():
+        return None
     weight, expected = counts[recurs], left_out[recurs]
     same, others = ((a - np.minimum(counts, 1))[recurs] for a in (counts, totals))
     strengths = _CONCENTRATIONS[:, None]

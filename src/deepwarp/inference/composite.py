@@ -16,7 +16,7 @@ from deepwarp.data.scaling import Scaling
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import FitResult, Job, TrainingSummary
 from deepwarp.inference.classes import combine
-from deepwarp.inference.configuration import OutputSpec, joined_settings
+from deepwarp.inference.configuration import OutputSpec, joined_settings, with_search_of_depth
 from deepwarp.inference.targets import WARP_MARGIN, Extremes, point_mass_indicators
 from deepwarp.inference.validation import improves, log_density
 from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
@@ -41,7 +41,11 @@ def fit_one_vs_rest(job: Job, fit: Fit) -> FitResult:
         fit(_probit_job(numbered, rows.y[:, 0] == k).configured(depth=depth))
         for k in ([1] if len(frequencies) == 2 else range(len(frequencies)))
     ]
-    return _joined(combine(tuple(part.posterior for part in fits), rows, job), job.dataset, fits)
+    posterior = combine(tuple(part.posterior for part in fits), rows, job)
+    result = _joined(posterior, job.dataset, fits)
+    if posterior.pool is not None and posterior.pool.forest is not None:
+        return result._replace(settings=with_search_of_depth(result.settings))
+    return result
 
 
 def fit_hurdle(job: Job, fit: Fit) -> FitResult:
@@ -247,6 +251,9 @@ def _joined(posterior: Posterior, dataset: Dataset, fits: Sequence[FitResult]) -
     """Take the first fit's settings and curve, with the other parts' bounds added."""
     (bound, curve, mixed), rest = fits[0].training, sum(part.training.bound for part in fits[1:])
     training = TrainingSummary(bound + rest, curve + rest, mixed)
+    settings = fits[0].settings
+    if settings["n_members"] == 0 and any(part.settings["n_members"] == "auto" for part in fits):
+        settings = with_search_of_depth(settings)
     return fits[0]._replace(
-        dataset=dataset, posterior=Ensemble.of_one(posterior), training=training
+        dataset=dataset, posterior=Ensemble.of_one(posterior), training=training, settings=settings
     )

@@ -51,7 +51,8 @@ _DEEP_ARGUMENTS = (
     *("width", "n_inducing", "flow", "flow_type", "output_flow", "natural_gradients"),
     *("batch_size", "learning_rate", "n_train_samples", "n_predict_samples", "init"),
 )
-_MAX_REQUESTED_DENSE = 8192  # On request, a dense solver takes this many rows times classes.
+_MAX_REQUESTED_DENSE = 8192  # On request, a dense solver takes this many rows.
+_MAX_ROWS_TIMES_CLASSES = 2**17  # Beyond this, one deep GP is far faster than a GP for each class.
 # In high dimensions, exact GPs are skipped if they would see under a tenth of the rows.
 _MAX_SUBSAMPLING_RATIO = 10
 _DENSE_MATRICES, _VECCHIA_BYTES_PER_ROW = 8, 6000  # These measure each solver's memory.
@@ -98,7 +99,7 @@ class Configuration(NamedTuple):
         return self.depth != "never" and self.kernel is None
 
     def settings(self, *, deep: bool) -> dict[str, object]:
-        """Return the arguments that would give this fit, with `deep` GPs or without."""
+        """Return the arguments that would give this fit, with sparse `deep` GPs or without."""
         if not deep:
             return self.shallow_settings
         names = ["input_warp", "exact_gp"]
@@ -235,6 +236,11 @@ def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[s
     return settings
 
 
+def with_search_of_depth(settings: Arguments) -> dict[str, object]:
+    """Undo `n_members=0` in the settings of exact GPs, since it would rule out what was found."""
+    return dict(settings) | dict.fromkeys(("n_layers", "n_members", *_DEEP_ARGUMENTS), "auto")
+
+
 def _configure_each(
     arguments: Arguments, n_rows: int, n_inputs: int, task: Task, earlier: Arguments | None
 ) -> Configuration:
@@ -308,6 +314,8 @@ def _solver(exact_gp: object) -> bool | str:
 
 def _exact_is_worthwhile(n_rows: int, n_inputs: int, task: Task) -> bool:
     sees_enough = n_rows <= _MAX_SUBSAMPLING_RATIO * sample_size(n_inputs) or n_inputs <= FEW_INPUTS
+    if task.is_classification and task.width > 1 and n_rows * task.width > _MAX_ROWS_TIMES_CLASSES:
+        return False
     return n_rows <= MAX_DENSE_ROWS or sees_enough
 
 
@@ -378,8 +386,7 @@ def _obstacle_to_exact(
         return "takes no counts with target_bounds"
     if task.shares_last_gp:
         return "takes last_layer='gps'"
-    is_dense = _solver(arguments["exact_gp"]) is True
-    if is_dense and n_rows > _MAX_REQUESTED_DENSE:
+    if _solver(arguments["exact_gp"]) is True and n_rows > _MAX_REQUESTED_DENSE:
         return f"takes at most {_MAX_REQUESTED_DENSE} rows, not {n_rows}"
     if _learns_warp(outputs):
         return "takes no target_warp that is learned, since exact GPs find their own"

@@ -6,6 +6,7 @@ from deepwarp.arrays import Mask
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference import composite
 from deepwarp.inference.base import FitResult, Job
+from deepwarp.inference.configuration import with_search_of_depth
 from deepwarp.inference.defaults import FALLBACK_LIKELIHOODS
 from deepwarp.inference.diagnostics import has_biased_mean, unexplained_variance
 from deepwarp.inference.exact import selection
@@ -40,6 +41,8 @@ def _fit_stack(job: Job) -> FitResult:
         candidates = [*method.fit(job._replace(exact_candidates=candidates)), *candidates]
     posterior, first = stack(candidates, job, keep_deep=is_wanted)
     settings = job.configuration.settings(deep=first.gp.is_deep)
+    if not first.gp.is_deep and any(candidate.is_deeper for candidate in candidates):
+        settings = with_search_of_depth(settings)
     none = np.zeros(len(job.configuration.outputs), bool)
     return FitResult(job.dataset, posterior, first.training, settings, none)
 

@@ -22,26 +22,30 @@ def deep_members(fitted: Fitted) -> list[WarpedGP]:
     deep = [
         (leaf.output, gp) for leaf in leaves if isinstance(gp := leaf.gp, WarpedGP) and gp.units
     ]
-    layouts = [(output, [(u.flow, u.columns, u.scales) for u in gp.units]) for output, gp in deep]
+    layouts = [(output, [(u.flow, u.columns) for u in gp.units]) for output, gp in deep]
     return [gp for (_, gp), layout in zip(deep, layouts, strict=True) if layout == layouts[0]]
 
 
 def draw_layers(axes: Sequence[Axes], fitted: Fitted, x: Floats) -> list[Axes]:
-    """Draw the hidden units, and then the last layer along the first of them."""
+    """Draw the hidden units, and then the last layer along the line that moves the first unit."""
     first, *_ = members = deep_members(fitted)
     flows = first.model.flows
     x, features = warp_inputs(flows, x), warp_features(flows, fitted.features)
     if first.units[0].flow == "identity":
         _draw_weights(axes[0], first.units, features)
         path = _along(x, _slopes(first.units[0], len(features)))
+        position, name = first.units[0](path), "layer 1, unit 1"
     else:
-        path = _draw_sections(axes[0], members, x, features)
+        path, column = _draw_sections(axes[0], members, x, features)
+        position, name = path[:, column], f"{features[column].label}, scaled"
     unwarped = first.model._replace(flows=(), x=warp_inputs(flows, first.model.x))
-    f, h = replace(first, model=unwarped).latent()(path), first.units[0](path)
+    f = replace(first, model=unwarped).latent()(path)
     mean, half_width = f.mean[:, 0], 1.96 * np.sqrt(f.variance[:, 0])
-    axes[1].fill_between(h, mean - half_width, mean + half_width, color=BLUE, alpha=0.2, lw=0)
-    axes[1].plot(h, mean, color=BLUE)
-    label(axes[1], "layer 1, unit 1", "f", "Layer 2")
+    axes[1].fill_between(
+        position, mean - half_width, mean + half_width, color=BLUE, alpha=0.2, lw=0
+    )
+    axes[1].plot(position, mean, color=BLUE)
+    label(axes[1], name, "f", "Layer 2")
     return list(axes)
 
 
@@ -63,13 +67,13 @@ def _draw_weights(ax: Axes, units: Sequence[HiddenUnit], features: Sequence[Feat
 
 def _draw_sections(
     ax: Axes, members: Sequence[WarpedGP], x: Floats, features: Sequence[Feature]
-) -> Floats:
-    """Cut each unit along the input that moves it most, and return the first unit's cut."""
+) -> tuple[Floats, int]:
+    """Cut each unit along the input that moves it most. Return the first unit's cut and input."""
     paths, lines, names = [], [], []
     for k, unit in enumerate(members[0].units):
         sweeps = {j: _along(x, np.arange(x.shape[1]) == j) for j in unit.columns}
         column = list(sweeps)[np.argmax([unit(sweep).std() for sweep in sweeps.values()])]
-        paths.append(path := sweeps[column])
+        paths.append((path := sweeps[column], column))
         h = np.array([gp.units[k](path) for gp in members])
         # Only distances between outputs matter, so each member's level and sign are arbitrary.
         h -= h.mean(axis=1, keepdims=True)
@@ -79,7 +83,7 @@ def _draw_sections(
         names.append(features[column].label)
     if len(names) > 1:
         legend(ax, lines, [f"unit {k + 1}: {name}" for k, name in enumerate(names)])
-    label(ax, f"{names[0] if len(names) == 1 else 'input'}, scaled", "h, centred", "Layer 1")
+    label(ax, f"{names[0] if len(set(names)) == 1 else 'input'}, scaled", "h, centred", "Layer 1")
     return paths[0]
 
 

@@ -33,7 +33,7 @@ def layers(
     """Each layer's GPs before their flow, with 95% bands, over the range that `X` reaches.
 
     A layer with several inputs is cut along the one that moves its outputs most. An exact GP
-    shows its hidden units, or their weights if they are linear, and then f along the first unit.
+    shows its hidden units, or their weights if they are linear, and then f along the same line.
     A model without hidden layers gets one panel, with each member's function.
     """
     if not (fitted := fitted_of(model)).is_deep:

@@ -69,7 +69,8 @@ def runs_on_numpy(part: object) -> bool:
         return all(map(runs_on_numpy, part))
     if not dataclasses.is_dataclass(part):
         return True
-    inner = [getattr(part, field.name) for field in dataclasses.fields(part)]
+    learned = (field for field in dataclasses.fields(part) if not field.metadata.get("static"))
+    inner = [getattr(part, field.name) for field in learned]
     return type(part).__module__.startswith("deepwarp.") and runs_on_numpy(inner)
 
 

@@ -1,10 +1,12 @@
 """Kernels whose inputs have passed a hidden layer, which makes an exact GP a deep one."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from typing import final
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core import correlations
@@ -41,8 +43,10 @@ class HiddenUnit(Module):
 
     def basis(self, x: Floats) -> Floats:
         z = x[:, list(self.columns)] * self.scales
-        r2 = correlations.squared_distances(z, np.reshape(self.centres, (-1, z.shape[1])))
-        return self.gain * np.hstack([z, np.ones((len(z), 1)), correlations.matern52(r2)])
+        blocks = [z, np.ones((len(z), 1))]
+        if self.centres:
+            blocks.append(correlations.matern52(cdist(z, self.centres, "sqeuclidean")))
+        return self.gain * np.hstack(blocks)
 
     def jacobian(self, x: Floats) -> Floats:
         """Return the derivatives of h by the weights and, last, by the log height, which is h."""
@@ -80,13 +84,16 @@ class HiddenLayer(Kernel):
         return np.column_stack([self.last.in_lengthscales(x), *(unit(x) for unit in self.units)])
 
     def gram(self, a: Floats, b: Floats) -> Gram:
-        left, right, n_units = self.outputs(a), self.outputs(b), len(self.units)
+        left, n_units = self.outputs(a), len(self.units)
+        right = left if b is a else self.outputs(b)
         k = self.last.covariance(r2 := exact_distances(left, right))
 
         def differentiate() -> VJP:
             derivatives = self.last.derivatives(r2, k)
             each = [self.last.vjp(left[:, :-n_units], right[:, :-n_units], derivatives)]
-            each += [_unit_vjp(derivatives[0], u.jacobian(a), u.jacobian(b)) for u in self.units]
+            for unit in self.units:
+                at_a = unit.jacobian(a)
+                each.append(_unit_vjp(derivatives[0], at_a, at_a if b is a else unit.jacobian(b)))
             return lambda weight, axis: np.hstack([vjp(weight, axis) for vjp in each])
 
         return Gram(k, differentiate)
@@ -100,7 +107,8 @@ class HiddenLayer(Kernel):
         return lambda x: paths(self.outputs(x))
 
     def describe(self, features: Sequence[Feature] | None = None) -> str:
-        units = " and ".join(unit.describe(features) for unit in self.units)
+        counts = Counter(unit.describe(features) for unit in self.units)
+        units = " and ".join(name if n == 1 else f"{n} x {name}" for name, n in counts.items())
         return f"{self.last.describe(features)} after {units}"
 
     def parts(self) -> Iterator[Kernel]:

@@ -121,7 +121,9 @@ class Specification(NamedTuple):
     noise_factor: Floats | float = 1.0
     # If there are any, the leave-one-out moments come from these, and not from the fit itself.
     folds: tuple[Fold, ...] = ()
-    member: int = 0  # It tells apart the hidden layers that share the folds.
+    is_deeper: bool = False  # If so, it comes from the stage of depth.
+    layer: str = ""  # This names the start of its hidden layer.
+    member: int = 0  # Each fold's layer may be a model of its own.
 
     @property
     def has_row_noise(self) -> bool:
@@ -132,7 +134,7 @@ class Specification(NamedTuple):
     def structure(self) -> tuple[object, ...]:
         """Specifications that share this differ only in where they start."""
         weighting = np.ndim(self.outlier_variance), np.ndim(self.noise_factor)
-        kernel = type(self.covariance.kernel), id(self.folds), self.member
+        kernel = type(self.covariance.kernel), self.layer, self.member
         return *map(id, self.flows), self.warp, kernel, weighting
 
     def rows(self, index: Ints) -> "Specification":
@@ -157,6 +159,10 @@ class ExactFit(NamedTuple):
     @property
     def score(self) -> float:
         return float(self.scores @ self.data.weight)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.estimate.log_evidence(self.specification.prior)
 
     @property
     def scaled_inputs(self) -> Floats:

@@ -1,12 +1,11 @@
 """How hidden layers are screened by their evidence, and fitted by folds for honest scores."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.core.kernels import HiddenLayer
+from deepwarp.core.kernels import Radial
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.dataset import group_ids
 from deepwarp.inference.exact.candidates import (
@@ -17,44 +16,78 @@ from deepwarp.inference.exact.candidates import (
     map_estimate,
     observations,
 )
+from deepwarp.inference.exact.layers import STARTS, Gradients
 from deepwarp.inference.validation import improves
 from deepwarp.models.exact.calibration import Calibration
-from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.folds import Fold
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel
 
-_DECISIVE = 2.0  # A log Bayes factor of this size tells two models apart.
+# Log Bayes factors of these sizes are positive and very strong evidence (Kass and Raftery 1995).
+_POSITIVE, _VERY_STRONG = 2.0, 5.0
 _N_FOLDS = 4
+_MIN_DISTINCT_ROWS = 12  # Fewer leave too little to fit a layer to, once a fold is held out.
+_MAX_LAYERS = 3  # This limits the layers that are fitted again for each fold.
 _MAX_STEPS = 15  # With more, a hidden layer fits its own rows ever better and new ones worse.
 
 
 class Trial(NamedTuple):
-    start: Specification
-    found: Specification
-    log_evidence: float
+    shallow: ExactFit
+    fit: ExactFit  # It is a deeper model, which has had only a few steps.
+
+    @property
+    def found(self) -> Specification:
+        return self.fit.specification._replace(is_warm=True)
 
 
-def screen(
-    problem: SelectionProblem, shallow: ExactFit, starts: Iterable[Specification]
-) -> list[Trial]:
-    """Optimise each start briefly, and keep those that are more probable than the shallow model.
+def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list[Trial]:
+    """Try each start from the shallow fits, of which the first is the best."""
+    best, x = fits[0], fits[0].data.x
+    if not isinstance(best.specification.covariance.kernel, Radial):
+        return []
+    if group_ids(x).max() + 1 < _MIN_DISTINCT_ROWS:
+        return []
 
-    Their leave-one-out scores flatter them, so those decide only where the evidence does not.
-    """
-    baseline, trials = shallow.estimate.log_evidence(shallow.specification.prior), []
-    for start in starts:
-        with suppress(np.linalg.LinAlgError):  # A layer may fold noise-free rows onto one another.
-            warm = start._replace(is_warm=True)
-            estimate = map_estimate(problem, warm, *observations(problem, start)[1:])
-            if estimate.log_evidence(start.prior) < baseline - _DECISIVE:
-                continue
-            warm = warm._replace(covariance=from_vector(start.covariance, estimate.theta))
-            fit = fit_candidate(problem, warm)
-            log_evidence = fit.estimate.log_evidence(start.prior)
-            gains = improves(fit.scores, shallow.scores, problem.rows.weights)
-            if log_evidence > baseline + (-_DECISIVE if gains else _DECISIVE):
-                trials.append(Trial(start, fit.specification._replace(is_warm=True), log_evidence))
-    return trials
+    def tried(shallow: ExactFit, at: Gradients, *names: str) -> list[Trial]:
+        starts = (STARTS[name](at)._replace(layer=name) for name in names)
+        return [trial for start in starts if (trial := screen(problem, shallow, start))]
+
+    trials = tried(best, at := Gradients.of(best), "direction")
+    if trials and x.shape[1] > 2:
+        trials += tried(best, at, "subspace")
+    if not problem.is_probit:  # A probit link makes its own steps.
+        # A robust fit mistakes a jump for outliers, so a unit with a flow starts from a plain one.
+        plain = homoscedastic_fit(fits)
+        at = at if plain is best else Gradients.of(plain)
+        steps = tried(plain, at, "plane", "contour")
+        trials += steps + tried(plain, at, "stretch", *["staircase"] * bool(steps))
+    return sorted(trials, key=lambda trial: -trial.fit.log_evidence)[:_MAX_LAYERS]
+
+
+def homoscedastic_fit(fits: Sequence[ExactFit]) -> ExactFit:
+    """Return the first that gives no row a noise of its own."""
+    return min(fits, key=lambda fit: fit.specification.has_row_noise)
+
+
+def screen(problem: SelectionProblem, shallow: ExactFit, start: Specification) -> Trial | None:
+    """Optimise briefly, and drop the model if even scores that flatter it do not keep it."""
+    start = start._replace(is_warm=True)
+    try:
+        estimate = map_estimate(problem, start, *observations(problem, start)[1:])
+        if estimate.log_evidence(start.prior) < shallow.log_evidence - _POSITIVE:
+            return None
+        start = start._replace(covariance=from_vector(start.covariance, estimate.theta))
+        fit = fit_candidate(problem, start)
+    except np.linalg.LinAlgError:  # A layer may fold noise-free rows onto one another.
+        return None
+    if fit.log_evidence < shallow.log_evidence - _POSITIVE or not is_kept(fit, shallow):
+        return None
+    return Trial(shallow, fit)
+
+
+def is_kept(fit: ExactFit, shallow: ExactFit) -> bool:
+    """Apply the rule of selection, unless the evidence is far stronger than a few rows' scores."""
+    gains = improves(fit.scores, shallow.scores, fit.data.weight)
+    return gains or fit.log_evidence > shallow.log_evidence + _VERY_STRONG
 
 
 def cross_fitted(problem: SelectionProblem, trial: Trial) -> Iterator[Specification]:
@@ -62,32 +95,31 @@ def cross_fitted(problem: SelectionProblem, trial: Trial) -> Iterator[Specificat
 
     A layer with a flow has many modes, so each fold's layer goes on to be a member.
     """
+    layer = trial.found.layer
     try:
-        covariances, folds = fit_folds(problem, trial.start)
+        members, folds = fit_folds(problem, trial.shallow, layer)
     except np.linalg.LinAlgError:
         return
-    kernel = trial.found.covariance.kernel
-    assert isinstance(kernel, HiddenLayer)
-    is_linear = all(unit.flow == "identity" for unit in kernel.units)
-    for member, covariance in enumerate([trial.found.covariance] if is_linear else covariances):
-        yield trial.found._replace(covariance=covariance, folds=folds, member=member)
+    for k, member in enumerate([trial.found] if layer in ("direction", "subspace") else members):
+        yield member._replace(is_warm=True, folds=folds, layer=layer, member=k)
 
 
 def fit_folds(
-    problem: SelectionProblem, start: Specification
-) -> tuple[list[Covariance], tuple[Fold, ...]]:
-    """Fit the model without each fold in turn, and predict that fold. Replicates stay together."""
-    _, data, ep = observations(problem, start)
-    group, covariances, folds = group_ids(data.x), [], []
+    problem: SelectionProblem, shallow: ExactFit, layer: str
+) -> tuple[list[Specification], tuple[Fold, ...]]:
+    """Start and fit the layer without each fold in turn, and predict that fold."""
+    _, data, ep = observations(problem, shallow.specification)
+    group, members, folds = group_ids(data.x), [], []  # Replicates stay together.
     fold = np.random.default_rng(0).permutation(group.max() + 1)[group] % _N_FOLDS
     problem = problem._replace(max_steps=min(problem.max_steps, _MAX_STEPS))
-    for held_out in (fold == k for k in np.unique(fold)):
-        rows = np.flatnonzero(~held_out)
+    for held_out in (fold == k for k in range(_N_FOLDS)):
+        start = STARTS[layer](Gradients.of(shallow, rows := np.flatnonzero(~held_out)))
         estimate = map_estimate(problem.subset(rows), start, data.rows(rows), ep.rows(rows))
-        covariances.append(from_vector(start.covariance, estimate.theta))
-        fitted = covariances[-1], estimate.theta_root, Calibration.identity(0)
-        seen = data.x[rows], estimate.y, estimate.noise, data.known_noise is None
-        posterior = DensePosterior(ExactModel((), *fitted, *seen))
-        at = posterior.predict(data.x[held_out])
+        covariance = from_vector(start.covariance, estimate.theta)
+        fitted = covariance, estimate.theta_root, Calibration.identity(0)
+        seen = data.x[rows], estimate.y, estimate.noise
+        model = ExactModel((), *fitted, *seen, learns_noise=data.known_noise is None)
+        at = (posterior := DensePosterior(model)).predict(data.x[held_out])
         folds.append(Fold(np.flatnonzero(held_out), at.mean, posterior.covariance(at)))
-    return covariances, tuple(folds)
+        members.append(start._replace(covariance=covariance))
+    return members, tuple(folds)

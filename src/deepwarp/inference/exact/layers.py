@@ -1,6 +1,7 @@
 """Where a hidden layer starts: at what the gradients of a shallow fit's mean suggest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,20 +20,23 @@ from deepwarp.core.parameters import Positive
 from deepwarp.inference.exact.candidates import ExactFit, Specification
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.priors import HierarchicalPrior
+from deepwarp.models.exact.solver import DenseSolver, TrainingSet
 from deepwarp.models.neighbours.blocks import kd_partition
 
-_MAX_INPUTS, _MAX_STRETCHED, _CENTRES = 16, 3, 20  # These bound the count of a layer's weights.
+# These bound the count of a layer's weights.
+_MAX_INPUTS, _MAX_DIRECTIONS, _MAX_STRETCHED, _CENTRES = 16, 4, 3, 20
 # These scale the prior of a unit's weights. Before a flow, g may be steep enough to make a jump.
 _LINEAR_GAIN, _GAIN = 0.25, 3.0
 _BASIS_WIDTH = 1.25  # This is a hidden GP's lengthscale, in standard deviations of its inputs.
+_STAIR_WIDTH = 0.1  # A step of a staircase starts this wide, in the same units.
 _STEP = 0.02  # This is the step of a finite difference, in the same units.
-_MIN_DISTINCT_ROWS = 12  # Fewer leave too little to fit a layer to, once a fold is held out.
 _TILT, _TREES = 0.2, 0.1  # These are the prior variances of the sources' slopes, and of thresholds.
 
 
 class Gradients(NamedTuple):
-    """A fit's posterior mean at its rows, and the gradient by the most relevant inputs."""
+    """A shallow model's posterior mean at its rows, and its gradient by the relevant inputs."""
 
+    shallow: Specification
     x: Floats
     mean: Floats
     columns: Ints
@@ -40,22 +44,22 @@ class Gradients(NamedTuple):
     values: Floats  # (rows, columns)
 
     @classmethod
-    def of(cls, fit: ExactFit) -> "Gradients | None":
-        """Return None if the fit can get no hidden layer."""
-        covariance, x, alpha = fit.specification.covariance, fit.data.x, fit.estimate.alpha
-        if (
-            not isinstance(covariance.kernel, Radial)
-            or len(np.unique(x, axis=0)) < _MIN_DISTINCT_ROWS
-        ):
-            return None
-        beta, columns = alpha @ covariance.features(x), _relevant_inputs(fit)
+    def of(cls, fit: ExactFit, rows: Ints | slice = slice(None)) -> "Gradients":
+        """Condition on these rows alone, so that a layer's start has not seen the others."""
+        covariance, x, y = fit.specification.covariance, fit.data.x[rows], fit.estimate.y[rows]
+        ones, columns = np.ones(len(y)), _relevant_inputs(fit)
+        alpha = DenseSolver(
+            covariance, TrainingSet(x, y, ones, ones, fit.estimate.noise[rows])
+        ).alpha
+        beta = alpha @ covariance.features(x)
 
         def mean(at: Floats) -> Floats:
             return covariance.kernel.gram(at, x).value @ alpha + covariance.features(at) @ beta
 
         centre, steps = mean(x), _STEP * (columns[:, None] == np.arange(x.shape[1]))
         values = np.array([(mean(x + step) - centre) / _STEP for step in steps]).T
-        return cls(x, centre, columns, covariance.ard_weights(x.shape[1])[columns] ** -0.5, values)
+        lengthscales = covariance.ard_weights(x.shape[1])[columns] ** -0.5
+        return cls(fit.specification, x, centre, columns, lengthscales, values)
 
     @property
     def directions(self) -> Floats:
@@ -72,20 +76,46 @@ class Gradients(NamedTuple):
         return relevance / np.linalg.norm(relevance)
 
 
-def projected(fit: ExactFit, at: Gradients, count: int) -> Specification:
+def projected(at: Gradients, count: int) -> Specification:
     """Add linear units along the directions of the active subspace (Constantine 2015)."""
     unit = _unit("identity", _LINEAR_GAIN, at.columns, at.scales)
     starts = (np.linalg.norm(v / at.lengthscales) * at.projection(v) for v in at.directions[:count])
-    return _with_units(fit, [_regressed(unit, at.x, g) for g in starts], longer=2)
+    return _with_units(at.shallow, [_regressed(unit, at.x, g) for g in starts], longer=2)
 
 
-def with_flows(fit: ExactFit, at: Gradients) -> Iterator[Specification]:
-    """Yield a step along a plane, a step along a contour of the mean, and stretched inputs."""
-    yield _with_units(fit, [_step(at, at.projection(at.directions[0]))], longer=1.3)
-    yield _with_units(fit, [_step(at, at.mean)], longer=2)
-    yield _with_units(
-        fit, [_stretch(at, k) for k in range(len(at.columns))[:_MAX_STRETCHED]], longer=5
-    )
+def step_at_plane(at: Gradients) -> Specification:
+    return _with_units(at.shallow, [_step(at, at.projection(at.directions[0]))], longer=1.3)
+
+
+def step_at_contour(at: Gradients) -> Specification:
+    return _with_units(at.shallow, [_step(at, at.mean)], longer=2)
+
+
+def staircase(at: Gradients) -> Specification:
+    """Add a tanh step at each of the steepest places along the leading direction."""
+    direction, unit = at.directions[0], _unit("tanh", _GAIN, at.columns, at.scales / _STAIR_WIDTH)
+    position, slope = at.projection(direction), np.abs(at.values @ direction)
+    position, units = position / (position.std() + 1e-300), []
+    while len(units) < _MAX_DIRECTIONS and slope.any():
+        offset = (position - position[np.argmax(slope)]) / _STAIR_WIDTH
+        units.append(_regressed(unit, at.x, offset))
+        slope = slope * (np.abs(offset) > _GAIN)
+    return _with_units(at.shallow, units, longer=5)
+
+
+def stretched(at: Gradients) -> Specification:
+    units = [_stretch(at, k) for k in range(min(len(at.columns), _MAX_STRETCHED))]
+    return _with_units(at.shallow, units, longer=5)
+
+
+STARTS: dict[str, Callable[[Gradients], Specification]] = {
+    "direction": partial(projected, count=1),
+    "subspace": partial(projected, count=_MAX_DIRECTIONS),
+    "plane": step_at_plane,
+    "contour": step_at_contour,
+    "staircase": staircase,
+    "stretch": stretched,
+}
 
 
 def cokriging(fit: ExactFit) -> Iterator[Specification]:
@@ -159,13 +189,13 @@ def _regressed(unit: HiddenUnit, x: Floats, g: Floats) -> HiddenUnit:
     return unit.replace(weights=np.linalg.solve(basis.T @ basis + ridge, basis.T @ g))
 
 
-def _with_units(fit: ExactFit, units: list[HiddenUnit], longer: float) -> Specification:
+def _with_units(shallow: Specification, units: list[HiddenUnit], longer: float) -> Specification:
     """The units take over from the inputs, whose lengthscales start `longer` by this factor."""
-    found, centre = fit.specification.covariance, fit.specification.prior.centre
+    found, centre = shallow.covariance, shallow.prior.centre
     at_rest = tuple(unit.replace(weights=0 * unit.weights, height=Positive(1.0)) for unit in units)
     start = HiddenLayer(_lengthened(found.kernel, longer), tuple(units))
     prior = HiddenLayer(_lengthened(centre.kernel, 0.75 * longer), at_rest)
-    return fit.specification._replace(
+    return shallow._replace(
         covariance=found.replace(kernel=start),
         prior=HierarchicalPrior(centre.replace(kernel=prior)),
     )

@@ -46,8 +46,6 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
-_MAX_LAYERS = 3  # This limits the hidden layers that are fitted again for each fold.
-_MAX_DIRECTIONS = 4  # If one linear hidden unit pays, this many are tried.
 _EM_STEPS = 3  # A fit that discounts the largest outliers uncovers smaller ones.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
@@ -252,22 +250,15 @@ def heteroscedastic_noise(state: SearchState) -> Proposals:
 
 
 def hidden_layer(state: SearchState) -> Proposals:
-    """Start a layer in several ways, and propose the most probable, to be scored by folds."""
-    problem, best = state.problem, state.best
-    if (at := layers.Gradients.of(best)) is None:
-        return
-    trials = depth.screen(problem, best, [layers.projected(best, at, 1)])
-    if trials and len(at.columns) > 2:
-        trials += depth.screen(problem, best, [layers.projected(best, at, _MAX_DIRECTIONS)])
-    # A robust fit mistakes a jump for outliers, so the units with a flow start from a plain one.
-    plain = min(state.fits, key=lambda fit: fit.specification.has_row_noise)
-    at = at if plain is best else layers.Gradients.of(plain)
-    if at is not None and not problem.is_probit:  # A probit link makes its own steps.
-        trials += depth.screen(problem, plain, layers.with_flows(plain, at))
-    for trial in sorted(trials, key=lambda trial: -trial.log_evidence)[:_MAX_LAYERS]:
+    """Propose the most probable of several layers, with scores from folds that they never saw."""
+    problem, weights = state.problem, state.problem.rows.weights
+    for trial in depth.probable_layers(problem, state.fits):
+        leader = max(state.fits, key=lambda fit: fit.score)
+        if leader.specification.layer and improves(leader.scores, trial.fit.scores, weights):
+            continue  # It loses to another layer even by scores that flatter it.
         for member in depth.cross_fitted(problem, trial):
             yield member
-            if improves(best.scores, state.fits[-1].scores, problem.rows.weights):
+            if improves(state.best.scores, state.fits[-1].scores, weights):
                 break  # The other members share its folds, and would lose too.
 
 
@@ -337,7 +328,8 @@ def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
 
 def _screened(state: SearchState, starts: Proposals) -> Proposals:
     """The first fit of the stage of depth is the best shallow one."""
-    return (trial.found for trial in depth.screen(state.problem, state.fits[0], starts))
+    trials = (depth.screen(state.problem, state.fits[0], start) for start in starts)
+    return (trial.found for trial in trials if trial is not None)
 
 
 def _warpable_columns(state: SearchState) -> Ints:

@@ -60,6 +60,7 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
             _with_noise_free_censoring(problem, fit),
             fit.loo_moments,
             _summary(problem, fit),
+            is_deeper=fit.specification.is_deeper,
             leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
         )
         for fit in fits
@@ -87,37 +88,39 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
         # The stack's prior favours every member, so variants of the loser would outvote the layer.
         kinds = [(fit.specification.warp, fit.specification.has_row_noise) for fit in fits]
         fits = [fit for k, fit in enumerate(fits) if kinds[k] not in kinds[:k]]
+    deep = [fit._replace(specification=fit.specification._replace(is_deeper=True)) for fit in deep]
     return sorted(fits + deep, key=lambda fit: -fit.score)
 
 
 def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactFit]:
     """Search on few rows. Only the best model goes on to all, if it has beaten the shallow one."""
-    few, shallow = problem, fits
-    if len(problem.y) > _SUBSET:
-        few = problem.subset(rows := _stratified_subset(problem))
-        plain = min(fits, key=lambda fit: fit.specification.has_row_noise)
-        starts = [fit.specification.rows(rows) for fit in fits if fit is fits[0] or fit is plain]
-        shallow = [fit_candidate(few, start._replace(is_warm=True)) for start in starts]
-    found = _search(few, shallow, Stage.DEPTH, problem.rows.x)
-    deeper = [fit for fit in found if not any(fit is other for other in shallow)]
-    if few is problem or not deeper:
-        return deeper
-    best, is_flexible = deeper[0], bool(deeper[0].specification.folds)
-    # Folds of all rows cost several fits, so a hidden layer must have won by the rule.
-    wins = improves(best.scores, shallow[0].scores, few.rows.weights)
-    if not wins and (is_flexible or best.score < shallow[0].score):
+    if len(problem.y) <= _SUBSET:
+        return _new_fits(problem, fits)
+    few, plain = problem.subset(rows := _stratified_subset(problem)), depth.homoscedastic_fit(fits)
+    starts = [fit.specification.rows(rows) for fit in fits if fit is fits[0] or fit is plain]
+    shallow = [fit_candidate(few, start._replace(is_warm=True)) for start in starts]
+    if not (deeper := _new_fits(few, shallow)) or deeper[0].score < shallow[0].score:
         return []
-    noise = fits[0].specification if best.specification.has_row_noise else best.specification
-    start = best.specification._replace(
-        outlier_variance=noise.outlier_variance, noise_factor=noise.noise_factor, is_warm=True
-    )
+    found = deeper[0].specification
+    # Folds of all rows cost several fits, so a hidden layer must have won by the rule.
+    if found.layer and not improves(deeper[0].scores, shallow[0].scores, few.rows.weights):
+        return []
+    origin = fits[0] if found.has_row_noise else plain
+    start = origin.specification._replace(covariance=found.covariance, prior=found.prior)
     try:
         # Among thousands of rows, one hardly moves even a hidden layer.
-        needs_folds = is_flexible and not problem.uses_vecchia
-        folds = depth.fit_folds(problem, start)[1] if needs_folds else ()
-        return [fit_candidate(problem, start._replace(folds=folds))]
+        needs_folds = found.layer and not problem.uses_vecchia
+        folds = depth.fit_folds(problem, origin, found.layer)[1] if needs_folds else ()
+        return [fit_candidate(problem, start._replace(is_warm=True, folds=folds))]
     except np.linalg.LinAlgError:
         return []
+
+
+def _new_fits(problem: SelectionProblem, shallow: list[ExactFit]) -> list[ExactFit]:
+    found = _search(problem, shallow, Stage.DEPTH, problem.rows.x)
+    best, plain = shallow[0], depth.homoscedastic_fit(shallow)
+    new = (fit for fit in found if not any(fit is other for other in shallow))
+    return [f for f in new if depth.is_kept(f, best if f.specification.has_row_noise else plain)]
 
 
 def _search(
