@@ -155,9 +155,9 @@ def run(data, names, kind, name, split):
     columns = [f"{score} {part}" for part in names for score in ("crps", "rmse", "nll")]
     if len(y) > 2048:
         return dict.fromkeys(columns, np.nan)
-    model = DeepGPRegressor(noise=0) if kind == "noise-free" else DeepGPRegressor()
+    model = DeepGPRegressor(n_members=0, noise=0 if kind == "noise-free" else "auto")
     if kind == "classes" or "labels" in name or (kind == "arena" and len(set(y)) <= 3):
-        model = DeepGPClassifier()
+        model = DeepGPClassifier(n_members=0)
     if name.startswith("given "):
         model.set_params(kernel=name.removeprefix("given "))
     scored, each = {}, []

@@ -13,7 +13,7 @@ from functools import partial
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-from simulators import SCORED, design
+from simulators import SCORED, design, friedman, xiong
 from step import HERE
 
 sys.path.append(str(HERE.parent / "reproductions"))
@@ -30,13 +30,41 @@ MODELS = {
     "DTGP": {"exact_gp": False, "flow": "sinh_arcsinh"},
     "default": {},
 }
+
+
+def jump(x):
+    beyond = x[:, 0] + 0.4 * x[:, 1] ** 2 > 0.6
+    return np.where(beyond, 2 + x[:, 1], np.sin(3 * x[:, 0]))
+
+
+def diagonal_wave(x):
+    return np.sin(14 * x.sum(axis=1)) + x[:, 0]
+
+
+def ridge(x):
+    return np.sin(3 * x @ [1, -1, 0.7, 0.5, -0.6, 0.8])
+
+
+# Each has its function on the unit cube, its inputs, its rows and the deviation of its noise.
+NOISY = {
+    "jump": (jump, 2, 100, 0.02),
+    "diagonal wave": (diagonal_wave, 2, 150, 0.1),
+    "ridge": (ridge, 6, 200, 0.1),
+    "noisy xiong": (xiong, 1, 30, 0.005),
+    "friedman": (friedman, 5, 200, 0.5),
+}
 SIMULATORS = ["cliff", "gramacy", "xiong", "borehole"]
-PROBLEMS = ["staircase", *SIMULATORS, "kin8nm", "concrete", "yacht"]
+PROBLEMS = [*NOISY, "staircase", *SIMULATORS, "kin8nm", "concrete", "yacht"]
 
 
 def rows_of(folder, problem, seed):
     if problem == "staircase":
         return *staircase(300, seed), *staircase(2000, 100 + seed)
+    if problem in NOISY:
+        (function, n_inputs, n_rows, noise), rng = NOISY[problem], np.random.default_rng(seed)
+        x = rng.random((n_rows + 500, n_inputs))
+        y = rng.normal(function(x), noise)
+        return x[:n_rows], y[:n_rows], x[n_rows:], y[n_rows:]
     if problem not in SIMULATORS:
         return common.split(folder, problem, seed)
     function, n_inputs, n_rows = SCORED[problem]
@@ -57,12 +85,14 @@ def run(folder, problem, model, seed):
     start = time.process_time()
     regressor = fitted(problem, model, seed, x, y)
     seconds = time.process_time() - start
-    scores = score(regressor.predict_dist(x_test), y_test)
+    scores = score(distribution := regressor.predict_dist(x_test), y_test)
+    lower, upper = distribution.interval(0.9)
     return {
         "rows": len(y),
         "crps": scores.crps / y_test.std(),
         "nll": scores.nll,
         "coverage": scores.coverage,
+        "coverage90": np.mean((lower <= y_test) & (y_test <= upper)),
         "deep_share": regressor.weights_["deep"],
         "seconds": seconds,
     }
@@ -75,7 +105,7 @@ def ratios(results):
 
 
 def table(results):
-    ratio = ratios(results).groupby("problem").mean().sort_values("DTGP")
+    ratio = ratios(results).groupby("problem").mean().sort_values("default")
     seconds = results.pivot_table("seconds", "problem", "model", "median")
     cells = ratio.map("{:.2f}".format) + seconds.map(" in {:.2g} s".format)
     cells.insert(0, "rows", results.groupby("problem").rows.first())
@@ -97,14 +127,14 @@ def draw_cliff(ax, model):
 
 def figure(results):
     ratio = ratios(results)
-    order = ratio.groupby("problem").DTGP.mean().sort_values().index
+    order = ratio.groupby("problem").default.mean().sort_values().index
     fig, axes = plt.subplot_mosaic(
-        [["shallow", "scores"], ["DTGP", "scores"]],
+        [["shallow", "scores"], ["default", "scores"]],
         figsize=(9, 5.5),
         width_ratios=[1, 2.2],
         layout="constrained",
     )
-    for model in ("shallow", "DTGP"):
+    for model in ("shallow", "default"):
         draw_cliff(axes[model], model)
     ax, place = axes["scores"], order.get_indexer(ratio.index.get_level_values("problem"))
     for shift, model, colour in zip((-0.2, 0, 0.2), list(MODELS)[1:], SERIES, strict=False):
@@ -132,5 +162,5 @@ if __name__ == "__main__":
     path = HERE / "results" / "depth.csv"
     results = common.run_missing(partial(run, options.data), tasks, path, options.jobs)
     print(common.markdown(table(results)))
-    print(common.markdown(results.pivot_table("coverage", "problem", "model").round(2)))
+    print(common.markdown(results.pivot_table("coverage90", "problem", "model").round(2)))
     figure(results)

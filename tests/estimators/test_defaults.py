@@ -53,7 +53,7 @@ def test_the_stack_is_one_consistent_distribution(widening):
 def test_the_stack_favours_hidden_layers_for_a_jump_and_the_exact_gp_without_noise():
     jump = (X.sum(axis=1) > 0) + 0.02 * np.random.default_rng(0).standard_normal(len(X))
     model = default(jump, effort="fast")
-    assert model.weights_["deep"] > 0.5 and model.members_.n_layers[0] == 2
+    assert model.weights_["deep"] > 0.5 and model.members_.n_layers.max() == 2
     both, shallow = (
         m.predict_dist(NEW).crps(NEW.sum(axis=1) > 0) for m in (model, default(jump, n_members=0))
     )

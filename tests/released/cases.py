@@ -63,6 +63,8 @@ def models(folder):
     german = written.to_csv(index=False, sep=";").replace(".", ",")
     (folder / "german.csv").write_text(german, "cp1252")
     doubtful = pd.DataFrame({"Länge": ["0.5 m", "1"], "day": "03/04/2024", "y": 0.5})
+    cells, dear = np.random.default_rng(0).random((80, 4)).round(3), np.arange(24) % 4 == 0
+    recurring = np.r_[:80, :30, :10]
     return {
         "default": (DeepGPRegressor(random_state=0), (X, Y), new),
         "columns": (
@@ -161,6 +163,25 @@ def models(folder):
         ),
         "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
         "exact-classes": (DeepGPClassifier(), (X, classes), new),
+        "hidden-layer": (DeepGPRegressor(), (X, np.sign(X.sum(axis=1)) + Y / 20), new),
+        "cokriging": (
+            DeepGPRegressor(noise=0),
+            (np.c_[times, dear], np.sin(2 * times) * (1 + 2 * dear) + dear * times),
+            [[1.1, 1], [4.1, 0]],
+        ),
+        "thresholds": (
+            DeepGPRegressor(),
+            (cells, (cells > 0.45) @ [1, -1, 0.7, 0.5] + cells[::-1, 0] / 5),
+            cells[:4] + 0.1,
+        ),
+        "forest": (
+            DeepGPClassifier(),
+            (
+                cells[recurring],
+                ((cells[:, 0] > 0.4) & (cells[:, 1] < 0.7) ^ WILD.repeat(2))[recurring],
+            ),
+            np.r_[cells[:2], cells[:4] + 0.1],
+        ),
         "no-header": (
             DeepGPRegressor(n_layers=1, likelihood="student_t", **FEW),
             (folder / "bare.csv", "3"),

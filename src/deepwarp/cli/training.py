@@ -161,7 +161,7 @@ def score_held_out(
         raise ValueError(f"{error} --holdout 0 skips the scoring.") from None
     held = dict(zip(setup.targets, by_output, strict=True))
     say(f"Scores on {setup.split.method}")
-    best = "but for accuracy" if setup.has_classes else "and coverage should be near 95%"
+    best = "but for accuracy and AUC" if setup.has_classes else "and coverage should be near 95%"
     say(f"(± a standard error; lower is better, {best}):")
     for name, scored in held.items():
         if scored is not None:

@@ -24,7 +24,6 @@ from deepwarp.exceptions import warn_of_unused
 from deepwarp.inference.defaults import (
     FALLBACK_LIKELIHOODS,
     FEW_INPUTS,
-    MANY_ROWS,
     MAX_DENSE_ROWS,
     PRECISIONS,
     Task,
@@ -124,7 +123,7 @@ def configure(
     """Decide whether exact GPs, deep GPs or both are fitted, and resolve their settings.
 
     Deep GPs are always fitted if an argument, the effort or a warm start (`earlier`) asks for them,
-    or if no exact GP is. Otherwise they are tried only on a very long table.
+    or if no exact GP is. Otherwise they are tried only on a long table.
     """
     # A grid search may give NumPy's scalars, which must compare as Python's do.
     arguments = {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
@@ -184,8 +183,7 @@ def configure(
         "exact_gp": NEIGHBOURS if exact and n_rows > max_dense_rows else exact,
     }
     depth: Depth = "never" if no_deep or kernel is not None else "exact"
-    # With many rows in many dimensions, neighbours are far and a wide hidden layer can pay.
-    if depth == "exact" and n_rows > MANY_ROWS and n_inputs > FEW_INPUTS and not task.noise_free:
+    if depth == "exact" and is_large and not (task.noise_free or task.is_classification):
         depth = "competing"
     return Configuration(
         task,
@@ -314,6 +312,8 @@ def _solver(exact_gp: object) -> bool | str:
 
 def _exact_is_worthwhile(n_rows: int, n_inputs: int, task: Task) -> bool:
     sees_enough = n_rows <= _MAX_SUBSAMPLING_RATIO * sample_size(n_inputs) or n_inputs <= FEW_INPUTS
+    if task.is_classification and task.has_deep_checkpoint:
+        return False
     if task.is_classification and task.width > 1 and n_rows * task.width > _MAX_ROWS_TIMES_CLASSES:
         return False
     return n_rows <= MAX_DENSE_ROWS or sees_enough

@@ -1,4 +1,4 @@
-"""The order of a fit: split it into parts, fit exact GPs, add deep ones if asked, and stack."""
+"""The order of a fit: split it up, fit exact GPs, add deep ones if they may pay, and stack."""
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def _fit_stack(job: Job) -> FitResult:
     depth = job.configuration.depth
     # A deep GP that a checkpoint has begun is finished and kept, whatever would be chosen today.
     is_wanted = depth == "always" or (depth != "never" and job.context.has_checkpoint("member-0"))
-    if is_wanted or depth == "competing":
+    if is_wanted or (depth == "competing" and candidates[0].leaves_room):
         # These import JAX, which takes longer than a whole fit without them.
         from deepwarp.inference.deep import dsvi, interpolating
 

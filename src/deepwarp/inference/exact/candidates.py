@@ -35,7 +35,7 @@ from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.ep import ExpectationPropagation
-from deepwarp.models.exact.folds import Fold, leave_one_out_of_folds
+from deepwarp.models.exact.folds import CrossValidation
 from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
 from deepwarp.models.exact.priors import HierarchicalPrior
@@ -119,8 +119,8 @@ class Specification(NamedTuple):
     is_warm: bool = False  # If so, the start is near the optimum.
     outlier_variance: Floats | float = 0.0  # It is added to each row's noise.
     noise_factor: Floats | float = 1.0
-    # If there are any, the leave-one-out moments come from these, and not from the fit itself.
-    folds: tuple[Fold, ...] = ()
+    # If it is given, the leave-one-out moments come from it, and not from the fit itself.
+    folds: CrossValidation | None = None
     is_deeper: bool = False  # If so, it comes from the stage of depth.
     layer: str = ""  # This names the start of its hidden layer.
     member: int = 0  # Each fold's layer may be a model of its own.
@@ -159,10 +159,6 @@ class ExactFit(NamedTuple):
     @property
     def score(self) -> float:
         return float(self.scores @ self.data.weight)
-
-    @property
-    def log_evidence(self) -> float:
-        return self.estimate.log_evidence(self.specification.prior)
 
     @property
     def scaled_inputs(self) -> Floats:
@@ -232,12 +228,11 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
     target, data, ep = observations(problem, start)
     known = data.known_noise
     estimate = map_estimate(problem, start, data, ep)
-    if folds := start.folds:
-        mean, variance = leave_one_out_of_folds(
-            folds, estimate.y, estimate.noise, data.loo_fraction
+    if (folds := start.folds) is not None:
+        mean, variance = folds.leave_one_out(estimate.y, estimate.noise, data.loo_fraction)
+        estimate = estimate._replace(
+            loo_mean=mean, loo_variance=variance, n_effective=folds.n_effective
         )
-        # These errors are not optimistic, so no hyperparameter is charged for.
-        estimate = estimate._replace(loo_mean=mean, loo_variance=variance, n_effective=0.0)
     covariance = from_vector(start.covariance, estimate.theta)
     total_variance = estimate.loo_variance + data.noise(covariance)
     if problem.is_probit:

@@ -1,4 +1,4 @@
-"""How hidden layers are screened by their evidence, and fitted by folds for honest scores."""
+"""How deeper models are screened by their evidence, and fitted by folds for honest scores."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,11 +19,13 @@ from deepwarp.inference.exact.candidates import (
 from deepwarp.inference.exact.layers import STARTS, Gradients
 from deepwarp.inference.validation import improves
 from deepwarp.models.exact.calibration import Calibration
-from deepwarp.models.exact.folds import Fold
+from deepwarp.models.exact.folds import CrossValidation, Fold
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel
 
 # Log Bayes factors of these sizes are positive and very strong evidence (Kass and Raftery 1995).
 _POSITIVE, _VERY_STRONG = 2.0, 5.0
+# These are the least effective dimension, and share of the variance that is not noise.
+_MIN_DIMENSION, _MIN_REDUCIBLE_SHARE = 3.0, 0.1
 _N_FOLDS = 4
 _MIN_DISTINCT_ROWS = 12  # Fewer leave too little to fit a layer to, once a fold is held out.
 _MAX_LAYERS = 3  # This limits the layers that are fitted again for each fold.
@@ -60,7 +62,18 @@ def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list
         at = at if plain is best else Gradients.of(plain)
         steps = tried(plain, at, "plane", "contour")
         trials += steps + tried(plain, at, "stretch", *["staircase"] * bool(steps))
-    return sorted(trials, key=lambda trial: -trial.fit.log_evidence)[:_MAX_LAYERS]
+    return sorted(trials, key=lambda trial: -support(problem, trial.fit))[:_MAX_LAYERS]
+
+
+def leaves_room(problem: SelectionProblem, fit: ExactFit) -> bool:
+    """Whether a wide, doubly stochastic deep GP could gain enough to be worth its training.
+
+    In few dimensions a row's neighbours already lie close, and noise cannot be predicted away.
+    """
+    reducible = np.mean(fit.estimate.loo_variance / fit.loo_total_variance)
+    spreads = fit.scaled_inputs[:, : problem.rows.x.shape[1]].std(axis=0)
+    is_wide = spreads.sum() ** 2 > _MIN_DIMENSION * np.sum(spreads**2)
+    return bool(is_wide and reducible > _MIN_REDUCIBLE_SHARE)
 
 
 def homoscedastic_fit(fits: Sequence[ExactFit]) -> ExactFit:
@@ -70,24 +83,26 @@ def homoscedastic_fit(fits: Sequence[ExactFit]) -> ExactFit:
 
 def screen(problem: SelectionProblem, shallow: ExactFit, start: Specification) -> Trial | None:
     """Optimise briefly, and drop the model if even scores that flatter it do not keep it."""
-    start = start._replace(is_warm=True)
     try:
-        estimate = map_estimate(problem, start, *observations(problem, start)[1:])
-        if estimate.log_evidence(start.prior) < shallow.log_evidence - _POSITIVE:
-            return None
-        start = start._replace(covariance=from_vector(start.covariance, estimate.theta))
-        fit = fit_candidate(problem, start)
+        for _ in range(2):
+            fit = fit_candidate(problem, start._replace(is_warm=True))
+            if support(problem, fit) < support(problem, shallow) - _POSITIVE:
+                return None
+            start = fit.specification
     except np.linalg.LinAlgError:  # A layer may fold noise-free rows onto one another.
         return None
-    if fit.log_evidence < shallow.log_evidence - _POSITIVE or not is_kept(fit, shallow):
-        return None
-    return Trial(shallow, fit)
+    return Trial(shallow, fit) if is_kept(problem, fit, shallow) else None
 
 
-def is_kept(fit: ExactFit, shallow: ExactFit) -> bool:
+def support(problem: SelectionProblem, fit: ExactFit) -> float:
+    """Return the log evidence or, since that of EP's sites is not the targets', the log score."""
+    return fit.estimate.log_evidence(fit.specification.prior) if problem.is_gaussian else fit.score
+
+
+def is_kept(problem: SelectionProblem, fit: ExactFit, shallow: ExactFit) -> bool:
     """Apply the rule of selection, unless the evidence is far stronger than a few rows' scores."""
-    gains = improves(fit.scores, shallow.scores, fit.data.weight)
-    return gains or fit.log_evidence > shallow.log_evidence + _VERY_STRONG
+    gains = improves(fit.scores, shallow.scores, problem.rows.weights)
+    return gains or support(problem, fit) > support(problem, shallow) + _VERY_STRONG
 
 
 def cross_fitted(problem: SelectionProblem, trial: Trial) -> Iterator[Specification]:
@@ -106,7 +121,7 @@ def cross_fitted(problem: SelectionProblem, trial: Trial) -> Iterator[Specificat
 
 def fit_folds(
     problem: SelectionProblem, shallow: ExactFit, layer: str
-) -> tuple[list[Specification], tuple[Fold, ...]]:
+) -> tuple[list[Specification], CrossValidation]:
     """Start and fit the layer without each fold in turn, and predict that fold."""
     _, data, ep = observations(problem, shallow.specification)
     group, members, folds = group_ids(data.x), [], []  # Replicates stay together.
@@ -122,4 +137,4 @@ def fit_folds(
         at = (posterior := DensePosterior(model)).predict(data.x[held_out])
         folds.append(Fold(np.flatnonzero(held_out), at.mean, posterior.covariance(at)))
         members.append(start._replace(covariance=covariance))
-    return members, tuple(folds)
+    return members, CrossValidation(tuple(folds), shallow.estimate.n_effective)

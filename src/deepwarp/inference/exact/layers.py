@@ -95,7 +95,7 @@ def staircase(at: Gradients) -> Specification:
     """Add a tanh step at each of the steepest places along the leading direction."""
     direction, unit = at.directions[0], _unit("tanh", _GAIN, at.columns, at.scales / _STAIR_WIDTH)
     position, slope = at.projection(direction), np.abs(at.values @ direction)
-    position, units = position / (position.std() + 1e-300), []
+    position, units = position / (position.std() + 1e-300), list[HiddenUnit]()
     while len(units) < _MAX_DIRECTIONS and slope.any():
         offset = (position - position[np.argmax(slope)]) / _STAIR_WIDTH
         units.append(_regressed(unit, at.x, offset))

@@ -28,7 +28,6 @@ from deepwarp.inference.exact.residuals import DENSE_ROWS
 from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
-from deepwarp.models.exact.folds import leave_one_out_of_folds
 from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
 from deepwarp.models.neighbours.blocks import blocks, cluster_sample
 from deepwarp.models.neighbours.solver import VecchiaSolver
@@ -54,12 +53,17 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
 
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
-    replicates = validation.replicates()
+    shallow = [fit for fit in fits if not fit.specification.is_deeper]
+    replicates, has_room = (
+        validation.replicates(),
+        depth.leaves_room(problem, depth.homoscedastic_fit(shallow)),
+    )
     return [
         Candidate(
             _with_noise_free_censoring(problem, fit),
             fit.loo_moments,
             _summary(problem, fit),
+            leaves_room=has_room,
             is_deeper=fit.specification.is_deeper,
             leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
         )
@@ -110,7 +114,7 @@ def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactF
     try:
         # Among thousands of rows, one hardly moves even a hidden layer.
         needs_folds = found.layer and not problem.uses_vecchia
-        folds = depth.fit_folds(problem, origin, found.layer)[1] if needs_folds else ()
+        folds = depth.fit_folds(problem, origin, found.layer)[1] if needs_folds else None
         return [fit_candidate(problem, start._replace(is_warm=True, folds=folds))]
     except np.linalg.LinAlgError:
         return []
@@ -120,7 +124,11 @@ def _new_fits(problem: SelectionProblem, shallow: list[ExactFit]) -> list[ExactF
     found = _search(problem, shallow, Stage.DEPTH, problem.rows.x)
     best, plain = shallow[0], depth.homoscedastic_fit(shallow)
     new = (fit for fit in found if not any(fit is other for other in shallow))
-    return [f for f in new if depth.is_kept(f, best if f.specification.has_row_noise else plain)]
+    return [
+        f
+        for f in new
+        if depth.is_kept(problem, f, best if f.specification.has_row_noise else plain)
+    ]
 
 
 def _search(
@@ -249,9 +257,8 @@ def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
     noise, ones = 1 / np.bincount(group, 1 / estimate.noise), np.ones(len(first))
     means = noise * np.bincount(group, estimate.y / estimate.noise)
     data = TrainingSet(fit.data.x[first], means, ones, ones, noise)
-    if fit.specification.folds:
-        folds = [fold.merged(group) for fold in fit.specification.folds]
-        mean, variance = leave_one_out_of_folds(folds, means, noise, ones)
+    if (folds := fit.specification.folds) is not None:
+        mean, variance = folds.merged(group).leave_one_out(means, noise, ones)
         return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
     if estimate.inducing is None:
         solver: Solver = DenseSolver(covariance, data)

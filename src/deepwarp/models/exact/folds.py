@@ -4,7 +4,6 @@ A hidden layer has so many weights that it can move a row to where it fits. So t
 without the row's whole fold, and the fold's other rows then update its Laplace approximation.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,16 +25,20 @@ class Fold(NamedTuple):
         return Fold(numbers, self.mean[first], self.covariance[np.ix_(first, first)])
 
 
-def leave_one_out_of_folds(
-    folds: Sequence[Fold], y: Floats, noise: Floats, loo_fraction: Floats
-) -> tuple[Floats, Floats]:
-    """Return the mean and variance of f at each row, given its fold's other rows too."""
-    moments = np.zeros((2, len(y)))
-    for rows, mean, covariance in folds:
-        # Without noise, rounding can leave the covariance just short of positive definite.
-        values, vectors = np.linalg.eigh(covariance)
-        inverse = np.linalg.inv(vectors * np.abs(values) @ vectors.T + np.diag(noise[rows]))
-        errors = y[rows] - mean
-        precision, share = np.diag(inverse), loo_fraction[rows]
-        moments[:, rows] = leave_one_out(precision, inverse @ errors, y[rows], noise[rows], share)
-    return moments[0], moments[1]
+class CrossValidation(NamedTuple):
+    folds: tuple[Fold, ...]
+    n_effective: float = 0.0  # So many hyperparameters chose the start, and have seen every row.
+
+    def merged(self, group: Ints) -> "CrossValidation":
+        return self._replace(folds=tuple(fold.merged(group) for fold in self.folds))
+
+    def leave_one_out(self, y: Floats, noise: Floats, share: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and variance of f at each row, given its fold's other rows too."""
+        moments = np.zeros((2, len(y)))
+        for rows, mean, covariance in self.folds:
+            # Without noise, rounding can leave the covariance just short of positive definite.
+            values, vectors = np.linalg.eigh(covariance)
+            inverse = np.linalg.inv(vectors * np.abs(values) @ vectors.T + np.diag(noise[rows]))
+            alpha, own = inverse @ (y[rows] - mean), (y[rows], noise[rows], share[rows])
+            moments[:, rows] = leave_one_out(np.diag(inverse), alpha, *own)
+        return moments[0], moments[1]
