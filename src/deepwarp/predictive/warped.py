@@ -24,6 +24,7 @@ from deepwarp.runtime.backend import on_numpy
 
 _BLOCK_ROWS = 512
 _BATCH = 64  # Functions are drawn and evaluated in batches of this size.
+_MAX_TAIL_VARIANCE = 2.0  # This is the mean squared difference between two scaled targets.
 _FAR_VARIANCE = 0.25  # From this variance of f on, the calibration may not shrink it.
 
 
@@ -83,6 +84,10 @@ class WarpedGP:
         if self.range_prior is not None:
             mean, variance = self.range_prior.shrink(mean, variance)
         variance = variance * scales
+        if (
+            self.units
+        ):  # A misplaced step makes the tails heavy, but stays within the targets' range.
+            variance = np.minimum(variance, np.maximum(f.variance, _MAX_TAIL_VARIANCE))
         factor = np.exp(log_factor) * scales if self.model.learns_noise else 1.0
         of_noise = np.broadcast_to(self.noise_variance * factor, variance.shape)
         if self.range_prior is not None:

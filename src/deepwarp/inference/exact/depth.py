@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
+from deepwarp.arrays import Floats
 from deepwarp.core.kernels import Radial
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.dataset import group_ids
@@ -28,7 +30,6 @@ _POSITIVE, _VERY_STRONG = 2.0, 5.0
 _MIN_DIMENSION, _MIN_REDUCIBLE_SHARE = 3.0, 0.1
 _N_FOLDS = 4
 _MIN_DISTINCT_ROWS = 12  # Fewer leave too little to fit a layer to, once a fold is held out.
-_MAX_LAYERS = 3  # This limits the layers that are fitted again for each fold.
 _MAX_STEPS = 15  # With more, a hidden layer fits its own rows ever better and new ones worse.
 
 
@@ -53,16 +54,20 @@ def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list
         starts = (STARTS[name](at)._replace(layer=name) for name in names)
         return [trial for start in starts if (trial := screen(problem, shallow, start))]
 
-    trials = tried(best, at := Gradients.of(best), "direction")
-    if trials and x.shape[1] > 2:
-        trials += tried(best, at, "subspace")
-    if not problem.is_probit:  # A probit link makes its own steps.
-        # A robust fit mistakes a jump for outliers, so a unit with a flow starts from a plain one.
-        plain = homoscedastic_fit(fits)
-        at = at if plain is best else Gradients.of(plain)
-        steps = tried(plain, at, "plane", "contour")
-        trials += steps + tried(plain, at, "stretch", *["staircase"] * bool(steps))
-    return sorted(trials, key=lambda trial: -support(problem, trial.fit))[:_MAX_LAYERS]
+    def leading(trials: list[Trial], count: int) -> list[Trial]:
+        return sorted(trials, key=lambda trial: -support(problem, trial.fit))[:count]
+
+    linear = tried(best, at := Gradients.of(best), "direction")
+    linear += tried(best, at, "subspace") if linear and x.shape[1] > 2 else []
+    if problem.is_probit:  # A probit link makes its own steps.
+        return leading(linear, 1)
+    # A robust fit mistakes a jump for outliers, so a unit with a flow starts from a plain one.
+    plain = homoscedastic_fit(fits)
+    at = at if plain is best else Gradients.of(plain)
+    steps = tried(plain, at, "plane", "contour")
+    steps += tried(plain, at, "staircase") if steps else []
+    trials = leading(linear, 1) + leading(steps, 2) + tried(plain, at, "stretch")
+    return leading(trials, len(trials))
 
 
 def leaves_room(problem: SelectionProblem, fit: ExactFit) -> bool:
@@ -101,8 +106,19 @@ def support(problem: SelectionProblem, fit: ExactFit) -> float:
 
 def is_kept(problem: SelectionProblem, fit: ExactFit, shallow: ExactFit) -> bool:
     """Apply the rule of selection, unless the evidence is far stronger than a few rows' scores."""
-    gains = improves(fit.scores, shallow.scores, problem.rows.weights)
+    weights = problem.rows.weights
+    # A layer can win the log score by a sharp peak where f is flat, while its errors grow.
+    if problem.is_gaussian and improves(-_crps(shallow), -_crps(fit), weights):
+        return False
+    gains = improves(fit.scores, shallow.scores, weights)
     return gains or support(problem, fit) > support(problem, shallow) + _VERY_STRONG
+
+
+def _crps(fit: ExactFit) -> Floats:
+    """Return each row's leave-one-out CRPS, under the normal distribution of its warped target."""
+    std = np.sqrt(fit.loo_total_variance)
+    z = fit.estimate.loo_errors / std
+    return std * (z * (2 * ndtr(z) - 1) + (np.sqrt(2) * np.exp(-0.5 * z**2) - 1) / np.sqrt(np.pi))
 
 
 def cross_fitted(problem: SelectionProblem, trial: Trial) -> Iterator[Specification]:

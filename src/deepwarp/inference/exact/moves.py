@@ -254,8 +254,12 @@ def hidden_layer(state: SearchState) -> Proposals:
     problem, weights = state.problem, state.problem.rows.weights
     for trial in depth.probable_layers(problem, state.fits):
         leader = max(state.fits, key=lambda fit: fit.score)
-        if leader.specification.layer and improves(leader.scores, trial.fit.scores, weights):
-            continue  # It loses to another layer even by scores that flatter it.
+        # Without noise the log score rewards any sharp peak, so there every layer gets its turn.
+        is_outclassed = leader.specification.layer and improves(
+            leader.scores, trial.fit.scores, weights
+        )
+        if is_outclassed and problem.known_noise != 0:
+            continue
         for member in depth.cross_fitted(problem, trial):
             yield member
             if improves(state.best.scores, state.fits[-1].scores, weights):
