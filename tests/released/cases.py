@@ -163,7 +163,11 @@ def models(folder):
         ),
         "exact-counts": (DeepGPRegressor(likelihood="negative_binomial"), (X, counts), new),
         "exact-classes": (DeepGPClassifier(), (X, classes), new),
-        "hidden-layer": (DeepGPRegressor(), (X, np.sign(X.sum(axis=1)) + Y / 20), new),
+        "hidden-layer": (
+            DeepGPRegressor(),
+            (cells[:, :2], (cells[:, 0] + cells[:, 1] ** 2 > 0.8) + cells[:, 2] / 20),
+            cells[:4, 2:],
+        ),
         "cokriging": (
             DeepGPRegressor(noise=0),
             (np.c_[times, dear], np.sin(2 * times) * (1 + 2 * dear) + dear * times),
@@ -175,6 +179,11 @@ def models(folder):
             cells[:4] + 0.1,
         ),
         "forest": (
+            DeepGPClassifier(),
+            (cells, np.where(cells[:, 0] > 0.6, 2, (cells[:, 1] > 0.3) & (cells[:, 2] < 0.7))),
+            cells[:4] + 0.1,
+        ),
+        "recurring": (
             DeepGPClassifier(),
             (
                 cells[recurring],
