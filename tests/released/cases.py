@@ -165,7 +165,7 @@ def models(folder):
         "exact-classes": (DeepGPClassifier(), (X, classes), new),
         "hidden-layer": (
             DeepGPRegressor(),
-            (cells[:, :2], (cells[:, 0] + cells[:, 1] ** 2 > 0.8) + cells[:, 2] / 20),
+            (cells[:, :2], (cells[:, 0] + cells[:, 1] ** 2 > 0.8) + cells[:, 1] + cells[:, 2] / 20),
             cells[:4, 2:],
         ),
         "cokriging": (

@@ -54,10 +54,8 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
     shallow = [fit for fit in fits if not fit.specification.is_deeper]
-    replicates, has_room = (
-        validation.replicates(),
-        depth.leaves_room(problem, depth.homoscedastic_fit(shallow)),
-    )
+    has_room = depth.leaves_room(problem, depth.homoscedastic_fit(shallow))
+    replicates = validation.replicates()
     return [
         Candidate(
             _with_noise_free_censoring(problem, fit),
@@ -121,14 +119,11 @@ def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactF
 
 
 def _new_fits(problem: SelectionProblem, shallow: list[ExactFit]) -> list[ExactFit]:
+    """Run the stage of depth, and keep each model that beats the shallow one that it came from."""
     found = _search(problem, shallow, Stage.DEPTH, problem.rows.x)
-    best, plain = shallow[0], depth.homoscedastic_fit(shallow)
+    origins = {True: shallow[0], False: depth.homoscedastic_fit(shallow)}
     new = (fit for fit in found if not any(fit is other for other in shallow))
-    return [
-        f
-        for f in new
-        if depth.is_kept(problem, f, best if f.specification.has_row_noise else plain)
-    ]
+    return [f for f in new if depth.is_kept(problem, f, origins[f.specification.has_row_noise])]
 
 
 def _search(
