@@ -1,4 +1,4 @@
-"""When depth pays: exact GPs alone, a DGP, a DTGP and the default, which chooses.
+"""When depth pays: the shallow model, a DGP, a DTGP and the default, which chooses.
 
     python benchmarks/depth.py DATA
 
@@ -147,7 +147,7 @@ def figure(results):
     ax.set(xlabel="CRPS over the shallow model's (lower is better)", ylim=(len(order) - 0.5, -0.5))
     ax.set_title("a dot for each seed or split", loc="left")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(loc="upper right")
+    ax.legend(loc="lower left")
     fig.savefig(common.IMAGES / "depth.png", dpi=90)
 
 

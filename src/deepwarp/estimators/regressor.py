@@ -84,9 +84,10 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     target_bounds : (low, high), default=None
         The least and the most that a target can be, with None for an open end.
     n_members : int, default="auto"
-        Deep GPs to fit from different starts, and average. With 0 there are exact GPs alone.
+        Deep GPs to fit from different starts, and average. 0 gives the shallow model: exact GPs
+        with no hidden layer and no trees.
     exact_gp : bool or "neighbours", default="auto"
-        Whether exact one-layer GPs join the ensemble. True conditions each row on all others, and
+        Whether exact GPs join the ensemble. True conditions each row on all others, and
         "neighbours" on its nearest. "auto" chooses by the rows, and fits none if you ask for a
         deep GP with other layers, kernels or flows than "auto" would give.
     init : "shallow" or "dsvi", default="auto"
