@@ -14,11 +14,13 @@ from deepwarp.core.flows.monotone import Increasing
 from deepwarp.core.flows.targets import PowerWarp, Standardised, warped
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.kernels import (
+    RBF,
     ARDKernel,
     Feature,
     HiddenLayer,
     Kernel,
     MainEffects,
+    Matern52,
     MaternMixture,
 )
 from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT
@@ -143,6 +145,25 @@ class Specification(NamedTuple):
             for value in (self.outlier_variance, self.noise_factor)
         )
         return self._replace(outlier_variance=outlier_variance, noise_factor=noise_factor)
+
+    def with_smoother_kernel(self, kind: type[Matern52 | RBF]) -> "Specification":
+        """Put a kernel of this kind in the place of a Matern one."""
+
+        def as_kind(covariance: Covariance) -> Covariance:
+            fields = {k: v for k, v in vars(covariance.kernel).items() if k != "rough"}
+            # An RBF is smooth enough to stand for the nonlinear main effects too.
+            basis = (b.replace(continuous=()) if kind is RBF else b for b in covariance.basis)
+            return covariance.replace(kernel=kind().replace(**fields), basis=tuple(basis))
+
+        kernel = self.covariance.kernel
+        assert isinstance(kernel, ARDKernel) and kernel.lengthscale is not None
+        if kind is RBF:  # A Matern kernel mimics it by a large variance and long lengthscales.
+            shorter = kernel.lengthscale.value * np.exp(-0.5 - max(kernel.variance.log, 0) / 6)
+            kernel = kernel.replace(lengthscale=Positive(shorter), variance=Positive(1.0))
+        return self._replace(
+            covariance=as_kind(self.covariance.replace(kernel=kernel)),
+            prior=HierarchicalPrior(as_kind(self.prior.centre)),
+        )
 
     def homoscedastic(self) -> "Specification":
         return self._replace(outlier_variance=0.0, noise_factor=1.0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from deepwarp.arrays import Floats
-from deepwarp.core.kernels import Radial
+from deepwarp.core.kernels import RBF, Radial
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.dataset import group_ids
 from deepwarp.inference.exact.candidates import (
@@ -67,6 +67,8 @@ def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list
     steps = tried(plain, at, "plane", "contour")
     steps += tried(plain, at, "staircase") if steps else []
     trials = leading(linear, 1) + leading(steps, 2) + tried(plain, at, "stretch")
+    if problem.known_noise == 0 and not isinstance(plain.specification.covariance.kernel, RBF):
+        trials += tried(plain, at, "smooth stretch")
     return leading(trials, len(trials))
 
 

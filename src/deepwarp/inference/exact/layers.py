@@ -8,6 +8,7 @@ import numpy as np
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.kernels import (
+    RBF,
     Cokriging,
     HiddenLayer,
     HiddenUnit,
@@ -108,6 +109,13 @@ def stretched(at: Gradients) -> Specification:
     return _with_units(at.shallow, units, longer=5)
 
 
+def stretched_under_rbf(at: Gradients) -> Specification:
+    """A function that seemed rough where it is fast may be very smooth once it is stretched."""
+    smooth = at.shallow.with_smoother_kernel(RBF)
+    lengthscales = smooth.covariance.ard_weights(at.x.shape[1])[at.columns] ** -0.5
+    return stretched(at._replace(shallow=smooth, lengthscales=lengthscales))
+
+
 STARTS: dict[str, Callable[[Gradients], Specification]] = {
     "direction": partial(projected, count=1),
     "subspace": partial(projected, count=_MAX_DIRECTIONS),
@@ -115,6 +123,7 @@ STARTS: dict[str, Callable[[Gradients], Specification]] = {
     "contour": step_at_contour,
     "staircase": staircase,
     "stretch": stretched,
+    "smooth stretch": stretched_under_rbf,
 }
 
 

@@ -12,7 +12,6 @@ from deepwarp.core.flows.inputs import InputFlow, LogWarp, PrincipalComponents, 
 from deepwarp.core.flows.targets import LOG, PowerWarp
 from deepwarp.core.kernels import (
     RBF,
-    ARDKernel,
     Bias,
     Kernel,
     Matern52,
@@ -96,23 +95,8 @@ def smoother_kernel(state: SearchState) -> Proposals:
     if not isinstance(kernel, MaternMixture) or gp.likelihood.is_discrete:
         return
     is_new = all(type(fit.gp.model.covariance.kernel) is MaternMixture for fit in state.fits)
-    if not (gp.noise_variance < _LOW_NOISE and is_new):
-        return
-
-    def as_kind(kind: type[ARDKernel], covariance: Covariance) -> Covariance:
-        fields = {k: v for k, v in vars(covariance.kernel).items() if k != "rough"}
-        # An RBF is smooth enough to stand for the nonlinear main effects too.
-        basis = (b.replace(continuous=()) if kind is RBF else b for b in covariance.basis)
-        return covariance.replace(kernel=kind().replace(**fields), basis=tuple(basis))
-
-    # A Matern kernel mimics an RBF by a large variance and long lengthscales.
-    assert kernel.lengthscale is not None
-    shorter = kernel.lengthscale.value * np.exp(-0.5 - max(kernel.variance.log, 0) / 6)
-    smoothest = kernel.replace(lengthscale=Positive(shorter), variance=Positive(1.0))
-    for kind, start in (Matern52, kernel), (RBF, smoothest):
-        covariance = as_kind(kind, found.covariance.replace(kernel=start))
-        prior = HierarchicalPrior(as_kind(kind, found.prior.centre))
-        yield found._replace(covariance=covariance, prior=prior)
+    if gp.noise_variance < _LOW_NOISE and is_new:
+        yield from (found.with_smoother_kernel(kind) for kind in (Matern52, RBF))
 
 
 def target_warp(state: SearchState) -> Proposals:
