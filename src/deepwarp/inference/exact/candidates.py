@@ -20,7 +20,6 @@ from deepwarp.core.kernels import (
     HiddenLayer,
     Kernel,
     MainEffects,
-    Matern52,
     MaternMixture,
 )
 from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT
@@ -146,7 +145,7 @@ class Specification(NamedTuple):
         )
         return self._replace(outlier_variance=outlier_variance, noise_factor=noise_factor)
 
-    def with_smoother_kernel(self, kind: type[Matern52 | RBF]) -> "Specification":
+    def with_smoother_kernel(self, kind: type[ARDKernel]) -> "Specification":
         """Put a kernel of this kind in the place of a Matern one."""
 
         def as_kind(covariance: Covariance) -> Covariance:
