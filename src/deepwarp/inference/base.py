@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
     # An exact last layer gives these by leave-one-out, and a sparse one by k-fold or hold-out.
     cv_moments: LatentMoments | None
     training: TrainingSummary
-    leaves_room: bool = False  # If so, a sparse deep GP may beat it on a long table.
+    has_reducible_error: bool = False  # If so, a sparse deep GP may beat it on a long table.
     is_deeper: bool = False  # If so, it is an exact GP that `n_members=0` would not give.
     test_rows: Ints | None = None  # If given, `cv_moments` has only these rows.
     # This leaves out all replicates of a row together. It is called only for members of the stack.

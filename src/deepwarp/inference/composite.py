@@ -16,7 +16,7 @@ from deepwarp.data.scaling import Scaling
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import FitResult, Job, TrainingSummary
 from deepwarp.inference.classes import combine
-from deepwarp.inference.configuration import OutputSpec, joined_settings, with_search_of_depth
+from deepwarp.inference.configuration import OutputSpec, joined_settings, with_auto_depth
 from deepwarp.inference.targets import WARP_MARGIN, Extremes, point_mass_indicators
 from deepwarp.inference.validation import improves, log_density
 from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
@@ -44,7 +44,7 @@ def fit_one_vs_rest(job: Job, fit: Fit) -> FitResult:
     posterior = combine(tuple(part.posterior for part in fits), rows, job)
     result = _joined(posterior, job.dataset, fits)
     if posterior.pool is not None and posterior.pool.forest is not None:
-        return result._replace(settings=with_search_of_depth(result.settings))
+        return result._replace(settings=with_auto_depth(result.settings))
     return result
 
 
@@ -253,7 +253,7 @@ def _joined(posterior: Posterior, dataset: Dataset, fits: Sequence[FitResult]) -
     training = TrainingSummary(bound + rest, curve + rest, mixed)
     settings = fits[0].settings
     if settings["n_members"] == 0 and any(part.settings["n_members"] == "auto" for part in fits):
-        settings = with_search_of_depth(settings)
+        settings = with_auto_depth(settings)
     return fits[0]._replace(
         dataset=dataset, posterior=Ensemble.of_one(posterior), training=training, settings=settings
     )

@@ -234,7 +234,7 @@ def joined_settings(each: Sequence[Arguments], outputs: Sequence[str]) -> dict[s
     return settings
 
 
-def with_search_of_depth(settings: Arguments) -> dict[str, object]:
+def with_auto_depth(settings: Arguments) -> dict[str, object]:
     """Undo `n_members=0` in the settings of exact GPs, since it would rule out what was found."""
     return dict(settings) | dict.fromkeys(("n_layers", "n_members", *_DEEP_ARGUMENTS), "auto")
 

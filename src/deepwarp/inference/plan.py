@@ -6,7 +6,7 @@ from deepwarp.arrays import Mask
 from deepwarp.data.scaling import Scaling
 from deepwarp.inference import composite
 from deepwarp.inference.base import FitResult, Job
-from deepwarp.inference.configuration import with_search_of_depth
+from deepwarp.inference.configuration import with_auto_depth
 from deepwarp.inference.defaults import FALLBACK_LIKELIHOODS
 from deepwarp.inference.diagnostics import has_biased_mean, unexplained_variance
 from deepwarp.inference.exact import selection
@@ -33,7 +33,7 @@ def _fit_stack(job: Job) -> FitResult:
     depth = job.configuration.depth
     # A deep GP that a checkpoint has begun is finished and kept, whatever would be chosen today.
     is_wanted = depth == "always" or (depth != "never" and job.context.has_checkpoint("member-0"))
-    if is_wanted or (depth == "competing" and candidates[0].leaves_room):
+    if is_wanted or (depth == "competing" and candidates[0].has_reducible_error):
         # These import JAX, which takes longer than a whole fit without them.
         from deepwarp.inference.deep import dsvi, interpolating
 
@@ -42,7 +42,7 @@ def _fit_stack(job: Job) -> FitResult:
     posterior, first = stack(candidates, job, keep_deep=is_wanted)
     settings = job.configuration.settings(deep=first.gp.is_deep)
     if not first.gp.is_deep and any(candidate.is_deeper for candidate in candidates):
-        settings = with_search_of_depth(settings)
+        settings = with_auto_depth(settings)
     none = np.zeros(len(job.configuration.outputs), bool)
     return FitResult(job.dataset, posterior, first.training, settings, none)
 

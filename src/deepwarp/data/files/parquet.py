@@ -31,8 +31,10 @@ def read_blocks(
     try:
         for table in _read_batches(source, file, n_cells, min_rows):
             count = sum(map(len, held))
-            has_room = count * table.num_columns < n_cells * (1 if start else 2) or count < min_rows
-            if not has_room or sum(own.nbytes for own in held) > _MAX_BLOCK_BYTES:
+            is_reducible = (
+                count * table.num_columns < n_cells * (1 if start else 2) or count < min_rows
+            )
+            if not is_reducible or sum(own.nbytes for own in held) > _MAX_BLOCK_BYTES:
                 yield _to_frame(source, held, start), False
                 held, start = [], start + count
             held.append(table)

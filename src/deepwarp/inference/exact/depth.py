@@ -72,7 +72,7 @@ def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list
     return leading(trials, len(trials))
 
 
-def leaves_room(problem: SelectionProblem, fit: ExactFit) -> bool:
+def has_reducible_error(problem: SelectionProblem, fit: ExactFit) -> bool:
     """Whether a wide, doubly stochastic deep GP could gain enough to be worth its training.
 
     In few dimensions a row's neighbours already lie close, and noise cannot be predicted away.

@@ -1,4 +1,4 @@
-"""Where a hidden layer starts: at what the gradients of a shallow fit's mean suggest."""
+"""Where the deeper models start: at a shallow fit, and at what its gradients suggest."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -315,7 +315,7 @@ def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
 
 
 def _screened(state: SearchState, starts: Proposals) -> Proposals:
-    """The first fit of the stage of depth is the best shallow one."""
+    """Keep the starts that beat the best shallow model, which is the first fit of this stage."""
     trials = (depth.screen(state.problem, state.fits[0], start) for start in starts)
     return (trial.found for trial in trials if trial is not None)
 

@@ -54,14 +54,14 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
         problem = _problem(job, validation := Validation.of(job.dataset))
         fits = select(problem._replace(store=job.context.store, on_step=on_step))
     shallow = [fit for fit in fits if not fit.specification.is_deeper]
-    has_room = depth.leaves_room(problem, depth.homoscedastic_fit(shallow))
+    is_reducible = depth.has_reducible_error(problem, depth.homoscedastic_fit(shallow))
     replicates = validation.replicates()
     return [
         Candidate(
             _with_noise_free_censoring(problem, fit),
             fit.loo_moments,
             _summary(problem, fit),
-            leaves_room=has_room,
+            has_reducible_error=is_reducible,
             is_deeper=fit.specification.is_deeper,
             leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
         )
