@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deepwarp.analysis.campaign.suggestions import suggest
     from deepwarp.analysis.depths import rank_depths
+    from deepwarp.analysis.questions.contrasts import average, compare, slopes
+    from deepwarp.analysis.questions.inversion import invert
     from deepwarp.analysis.sensitivity import sobol_indices
     from deepwarp.analysis.shapley import explain
     from deepwarp.estimators.classifier import DeepGPClassifier
@@ -22,9 +24,13 @@ __all__ = [
     "DeepGPClassifier",
     "DeepGPLVM",
     "DeepGPRegressor",
+    "average",
+    "compare",
     "explain",
+    "invert",
     "load",
     "rank_depths",
+    "slopes",
     "sobol_indices",
     "suggest",
 ]
@@ -34,6 +40,10 @@ _HOMES = {
     "DeepGPRegressor": "estimators.regressor",
     "CollapsedDeepGPRegressor": "estimators.collapsed_regressor",
     "DeepGPLVM": "estimators.lvm",
+    "average": "analysis.questions.contrasts",
+    "compare": "analysis.questions.contrasts",
+    "slopes": "analysis.questions.contrasts",
+    "invert": "analysis.questions.inversion",
     "explain": "analysis.shapley",
     "load": "estimators.saving",
     "rank_depths": "analysis.depths",

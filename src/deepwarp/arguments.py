@@ -25,6 +25,12 @@ def as_count(value: object, name: str, most: int | None = None) -> int:
     return int(value)
 
 
+def as_confidence(value: object, name: str) -> float:
+    if not isinstance(value, float | np.floating) or not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95; got {value!r}.")
+    return float(value)
+
+
 def as_flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}.")

@@ -16,6 +16,8 @@ class Observations(NamedTuple):
     side: Floats | None = None  # It is -1 or 1 where the truth lies below or above y, and else 0.
     std: Floats | None = None  # This is a known noise, or NaN for an output that learns its noise.
     row_index: Ints | None = None  # This is the position in the user's table, if that is in memory.
+    # The truth lies within this distance of y, as a latent value does of its ordered class.
+    rounding: Floats | None = None
 
     @property
     def weights(self) -> Floats:
@@ -28,7 +30,9 @@ class Observations(NamedTuple):
     @property
     def intervals(self) -> Intervals:
         """The targets of the first output."""
-        return Intervals.censored(self.y[:, 0], self.sides[:, 0])
+        lower, upper = Intervals.censored(self.y[:, 0], self.sides[:, 0])
+        margin = 0.0 if self.rounding is None else self.rounding
+        return Intervals(lower - margin, upper + margin)
 
     @property
     def stds(self) -> Floats:
@@ -42,7 +46,7 @@ class Observations(NamedTuple):
     @property
     def n_uncensored(self) -> Floats:
         """The total weight of each output's uncensored targets, whose density has a Jacobian."""
-        return self.weights @ (~np.isnan(self.y) & (self.sides == 0))
+        return self.weights @ (~np.isnan(self.y) & (self.sides == 0) & (self.rounding is None))
 
     def rows(self, index: Index) -> "Observations":
         arrays: list[Tensor] = [None if a is None else a[index] for a in self]

@@ -3,14 +3,15 @@
 import zlib
 from collections.abc import Iterable, Mapping
 from itertools import compress
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 import pandas as pd
 
-from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.data.columns.encoding import Encoding, fit_encoding
+from deepwarp.arrays import Floats, Ints, Mask, Matrix, Vector
+from deepwarp.data.columns.encoding import EncodedRows, Encoding, fit_encoding
 from deepwarp.data.columns.kinds import Numeric
+from deepwarp.data.columns.roles import Roles
 from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
 from deepwarp.data.streams import Stream
@@ -19,6 +20,7 @@ from deepwarp.data.validation import warn_of_sentinels
 _SKETCH_SIZE = 2**14  # The smallest hashes are a uniform sample of the rows (a bottom-k sketch).
 
 _N_EXTREME, _N_RANDOM = 32, 192
+_MAX_SAMPLED, _SAMPLED_CELLS = 2048, 2**15
 
 
 def row_hashes(values: Floats) -> Ints:
@@ -50,6 +52,24 @@ def _comparable(sketch: Ints, codes: Ints) -> Ints:
     return codes[codes <= sketch[-1]] if len(sketch) == _SKETCH_SIZE else codes
 
 
+class TrainingSample(NamedTuple):
+    """All training rows as the encoding reads them, or a random sample of many."""
+
+    values: Matrix  # A file holds no NaN, so a missing cell is 0 here.
+    is_missing: Mask
+    weight: Vector
+
+    @classmethod
+    def of(cls, values: Floats, weight: Floats) -> "TrainingSample":
+        count = np.clip(_SAMPLED_CELLS // values.shape[1], _N_RANDOM, _MAX_SAMPLED)
+        some = np.sort(np.random.default_rng(0).permutation(len(values))[:count])
+        return cls(np.nan_to_num(values[some]), np.isnan(values[some]), weight[some])
+
+    @property
+    def rows(self) -> EncodedRows:
+        return EncodedRows.of(np.where(self.is_missing, np.nan, self.values))
+
+
 @final
 class Checksums:
     """Running checksums of the data's columns, to check that a checkpoint has the same data."""
@@ -76,7 +96,7 @@ class Checksums:
 class Preprocessor:
     """Fit the encoding to the stream's sample, and then encode its remaining chunks.
 
-    `scores` are numbers that order the targets. `like` and `numbered` are as in `fit_encoding`.
+    `scores` are numbers that order the targets. The keywords and `like` are as in `fit_encoding`.
     """
 
     def __init__(
@@ -89,20 +109,25 @@ class Preprocessor:
         stream: Stream,
         *,
         numbered: bool,
+        roles: Roles,
+        is_censored: bool,
     ) -> None:
         # A row of weight zero has no influence, so the model stores nothing of it.
         weighted = targets.weights > 0
         rows, scores = _select_rows(table, weighted), scores[weighted]
-        encoding, values, x = fit_encoding(rows, scores, like, stream.left_out, numbered=numbered)
+        encoding, values, x = fit_encoding(
+            rows, scores, like, stream.left_out, numbered=numbered, roles=roles
+        )
         self.encoding = encoding._replace(dialect=stream.dialect or encoding.dialect)
         are_numbers = [isinstance(column, Numeric) for column in self.encoding.columns]
         warn_of_sentinels(compress(self.encoding.names, are_numbers), values[:, are_numbers])
         self.representative_rows = _representative_rows(values, scores)
+        self.training_sample = TrainingSample.of(values, targets.weights[weighted])
         if not weighted.all():
             values, learned_x = self.encoding.read(table).values, x
             (x := self.encoding.transform(values).copy())[weighted] = learned_x
         self.sample = targets._replace(x=x)
-        self.checksums = checksums
+        self.checksums, self.is_censored = checksums, is_censored
         self.fingerprints = np.zeros(0, np.int64)
         self._record(values, targets)
 
@@ -121,6 +146,7 @@ class Preprocessor:
                 "the target": targets.y,
                 "the weights": targets.weight,
                 "the noise": targets.std,
+                "the censoring": targets.side if self.is_censored else None,
             }
             self.checksums.add(values, self.encoding.names, others)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arrays import Floats, Frame, Index, Ints, evenly_spaced
+from deepwarp.data.censoring import EventColumn
 from deepwarp.data.columns.kinds import MAX_LEVELS
 from deepwarp.data.columns.profile import as_categories
 from deepwarp.data.files.dialect import Dialect
@@ -148,6 +149,7 @@ class Chunk(NamedTuple):
     weight: Frame = None
     noise: Frame = None  # None leaves it to the estimator's argument
     locate: Callable[[int], str] | None = None  # names a row's place in the whole table
+    censored: Frame = None
 
 
 @contextmanager
@@ -176,6 +178,8 @@ class Stream(NamedTuple):
     unnamed_width: int | None = None  # the number of columns of a file without a header
     left_out: Mapping[str, str] = MappingProxyType({})  # why each such column is unused
     dialect: Dialect | None = None
+    groups: tuple[str, ...] | None = None  # the columns of ids, if a file's reader has settled them
+    event: EventColumn | None = None
 
 
 def is_long_memmap(rows: Frame, more_columns: int = 0) -> bool:
@@ -218,6 +222,7 @@ def array_stream(whole: Chunk) -> Stream:
         return Stream(whole)
     weight = _as_indexable(whole.weight, "sample_weight", len(x))
     noise = _as_indexable(whole.noise, "noise", len(x))
+    censored = _as_indexable(whole.censored, "censored", len(x))
     size = sample_size(x.shape[1] + np.size(y) // len(x))
     reservoir = Reservoir(size, {0: _MAX_STRATA} if np.size(y) == len(x) else {})
     for span in chunk_slices(x):
@@ -227,7 +232,7 @@ def array_stream(whole: Chunk) -> Stream:
 
     def chunk(rows: Ints, inputs: Frame) -> Chunk:
         targets = (take_rows(column, rows) for column in (y, weight, noise))
-        return Chunk._make([inputs, *targets, row_locator(rows)])
+        return Chunk._make([inputs, *targets, row_locator(rows), take_rows(censored, rows)])
 
     def rest() -> Iterator[Chunk]:
         for span in chunk_slices(x):

@@ -174,10 +174,17 @@ def warn_of_sentinels(names: Iterable[str], values: Floats) -> None:
 
 
 def target_observations(
-    y: Floats, names: Sequence[str], weight: object, noise: object, bounds: Sequence[Bounds] | None
+    y: Floats,
+    names: Sequence[str],
+    weight: object,
+    noise: object,
+    bounds: Sequence[Bounds] | None,
+    censored: Floats | None = None,
 ) -> Observations:
     """Combine the (rows, outputs) targets with their weights and noise. The inputs stay empty."""
     side = None if bounds is None else np.column_stack(list(map(_censoring_sides, y.T, bounds)))
+    if censored is not None:
+        side = censored if side is None else np.where(censored, censored, side)
     weights = check_sample_weight(weight, len(y))
     return Observations(y[:, :0], y, weights, side, _known_noise(noise, names, y))
 

@@ -33,6 +33,7 @@ from deepwarp.data.validation import (
     has_feature_names,
     mask_sentinels,
 )
+from deepwarp.estimators.roles import file_roles
 from deepwarp.estimators.saving import Saveable, plain_arguments
 from deepwarp.exceptions import warn
 from deepwarp.persistence.checkpoints import Checkpoint, predates
@@ -159,25 +160,35 @@ def validate_inputs(
 
 def file_stream(estimator: Estimator, data: Chunk, known: Encoding | None) -> Stream:
     """Read the file of `fit(path, "target")`. Every column without another role is an input."""
-    path, target, weights, noise, _ = data
+    path, target, weights, noise, _, censored = data
     names = [target] if isinstance(target, str) else target
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
         raise ValueError("With a file for X, y names its target column: fit('runs.csv', 'yield').")
     noises = noise.values() if isinstance(noise, Mapping) else [noise]
-    if not isinstance(weights, str | None) or any(map(np.ndim, noises)):
+    if not all(isinstance(name, str | None) for name in (weights, censored)) or any(
+        map(np.ndim, noises)
+    ):
         raise ValueError(
-            "With a file for X, sample_weight names a column, and noise is one number or a column."
+            "With a file for X, sample_weight and censored each name a column, and noise is one "
+            "number or a column."
         )
     reader = TableReader(path, model_read_options(estimator, ReadOptions(), known), names)
     find, in_column = reader.head.find, isinstance(noise, str) and not is_auto(noise)
     targets = list(map(find, names))
-    weights = weights and find(weights)
+    weights, censored = weights and find(weights), censored and find(censored)
     column = find(noise) if in_column else None
     # A column without a name is a data frame's index.
-    inputs = [name for name in reader.head.columns if name not in (*targets, weights, column, "")]
+    inputs = [
+        name
+        for name in reader.head.columns
+        if name not in (*targets, weights, column, censored, "")
+    ]
     old = predates(getattr(estimator, "checkpoint", None), "levels")
     roles = ColumnRoles(
         targets, inputs, weights=weights, noise=column, noise_std=noise, finds_levels=not old
+    )
+    roles = file_roles(
+        reader.head, estimator.get_params(deep=False), roles._replace(censored=censored)
     )
     _, profile, stream, n_unlabelled = read_training_file(
         reader, roles, None if is_classifier(estimator) else "number"

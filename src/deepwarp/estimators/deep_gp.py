@@ -1,25 +1,33 @@
 """The path from a table to a fitted deep GP, which the regressor and the classifier share."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
+from deepwarp.arguments import is_auto
+from deepwarp.arrays import Floats, Frame
+from deepwarp.data.columns.roles import Roles
+from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
 from deepwarp.data.preprocessing import Preprocessor, row_hashes
 from deepwarp.data.streams import Chunk, Stream, array_stream, locate_errors
+from deepwarp.data.validation import as_table
 from deepwarp.estimators.base import file_stream, is_path, validate_inputs
+from deepwarp.estimators.roles import found_groups, given_roles, id_candidates
+from deepwarp.estimators.saving import plain_roles
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
 from deepwarp.inference import plan
 from deepwarp.inference.base import FitResult, Job
 from deepwarp.inference.defaults import Task
-from deepwarp.inference.diagnostics import warn_of_unused_rows
+from deepwarp.inference.diagnostics import warn_of_contradiction, warn_of_unused_rows
 from deepwarp.inference.preparation import Preparation, WarmStart, prepare
 from deepwarp.persistence.checkpoints import predates
 from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.variances import variance_components
 
 if TYPE_CHECKING:
     from deepwarp.core.flows.base import Flow
@@ -30,9 +38,14 @@ if TYPE_CHECKING:
 FlowSpec: TypeAlias = "str | Flow | None"
 KernelSpec: TypeAlias = "str | Kernel"
 InputWarp = str | Mapping[str, str | None] | Mapping[int, str | None] | None
+Column = str | int
+Groups = Column | Sequence[Column] | None
+Monotone = Mapping[str, str | int] | Mapping[int, str | int] | None
 
 
 class DeepGPEstimator(Supervised):
+    groups: Groups
+
     @property
     def model_(self) -> "DeepGP":
         if not (fitted := fitted_of(self)).is_deep:
@@ -48,9 +61,29 @@ class DeepGPEstimator(Supervised):
         names = output_names(self, fitted.units.n_outputs)
         return fitted.members(getattr(self, "classes_", names))
 
-    def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
+    @property
+    def variance_components_(self) -> pd.DataFrame:
+        if not (fitted := fitted_of(self)).encoding.roles.groups:
+            raise AttributeError("This model has no variance_components_, since it has no groups.")
+        names = getattr(self, "classes_", output_names(self, fitted.units.n_outputs))
+        return variance_components(fitted, list(names))
+
+    def _task(self, sample: Observations, y: Frame) -> tuple[Task, Mapping[str, object]]:
         """Return what is to be learned, and the arguments in the regressor's terms."""
         raise NotImplementedError
+
+    def _roles(
+        self, table: Table | Floats, targets: Observations, stream: Stream
+    ) -> tuple[Table | Floats, Roles]:
+        arguments = self.get_params(deep=False)
+        named = table if isinstance(table, Table) else as_table(pd.DataFrame(table), "X", ())
+        roles = given_roles(named, arguments)
+        if stream.groups is not None:
+            roles = roles._replace(groups=stream.groups)
+        elif isinstance(table, Table) and is_auto(self.groups):
+            candidates = id_candidates(table.columns, arguments)
+            roles = roles._replace(groups=found_groups(table, candidates, targets.y[:, 0]))
+        return (table if roles == Roles() else named), roles
 
     def _earlier(self) -> WarmStart | None:
         return None
@@ -78,7 +111,7 @@ class DeepGPEstimator(Supervised):
             preprocessor = self._preprocess(stream, checksums, like, numbered=not is_legacy)
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, preprocessor)
-            task, arguments = self._task(preprocessor.sample)
+            task, arguments = self._task(preprocessor.sample, stream.sample.y)
             task = task._replace(has_deep_checkpoint=context.has_checkpoint("member-0"))
             n_rows = None if stream.rest is None else stream.n_rows
             preparation = prepare(
@@ -89,6 +122,7 @@ class DeepGPEstimator(Supervised):
                 n_rows,
                 earlier,
                 splits_targets=not is_legacy,
+                is_censored=preprocessor.is_censored,
             )
         configuration, start = preparation.configuration, preparation.start
         rest = None if stream.rest is None else self._rest(stream.rest(), preprocessor, preparation)
@@ -144,5 +178,10 @@ class DeepGPEstimator(Supervised):
         self.lower_bound_ = float(training.bound - dataset.log_jacobian)
         self.training_curve_ = training.curve - dataset.log_jacobian
         self.n_iter_ = len(training.curve)
-        self._finish(job, result)
+        groups = list(preprocessor.encoding.roles.groups)
+        given = self.get_params(deep=False)
+        roles = {name: given[name] for name in ("exposure", "monotone") if name in given}
+        roles["groups"] = groups[0] if len(groups) == 1 else groups or None
+        self._finish(job, result._replace(settings=result.settings | plain_roles(roles)))
+        warn_of_contradiction(self._model.leaves)
         warn_of_unused_rows(job)

@@ -11,13 +11,31 @@ from numpy.typing import ArrayLike
 
 from deepwarp.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
 from deepwarp.arrays import Floats, Frame
+from deepwarp.data.censoring import combined_sides, event_warnings, split_targets
+from deepwarp.data.columns.roles import Roles
 from deepwarp.data.files.paths import PathLike
+from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
-from deepwarp.data.streams import Chunk
-from deepwarp.data.validation import Bounds, check_bounds, target_observations
+from deepwarp.data.streams import Chunk, Stream
+from deepwarp.data.validation import Bounds, as_sentinels, check_bounds, target_observations
 from deepwarp.estimators.base import Devices, RandomState
-from deepwarp.estimators.deep_gp import DeepGPEstimator, FlowSpec, InputWarp, KernelSpec
-from deepwarp.estimators.supervised import Regressor, encode_rows, fitted_of, output_names
+from deepwarp.estimators.deep_gp import (
+    Column,
+    DeepGPEstimator,
+    FlowSpec,
+    Groups,
+    InputWarp,
+    KernelSpec,
+    Monotone,
+)
+from deepwarp.estimators.supervised import (
+    Regressor,
+    encode_rows,
+    fitted_of,
+    output_names,
+    target_names,
+)
+from deepwarp.exceptions import warn
 from deepwarp.inference.base import FitResult, Job
 from deepwarp.inference.defaults import PAPER, Task
 from deepwarp.inference.diagnostics import warn_of_misfit, warn_of_rising_bound
@@ -83,6 +101,14 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         passes through every row, as suits a deterministic simulator.
     target_bounds : (low, high), default=None
         The least and the most that a target can be, with None for an open end.
+    groups : column, list of up to three, or None, default="auto"
+        The ids of subjects, batches or sites, by name or position. Each group gets its own level
+        and curve about the common one. "auto" finds ids in a table, and says so in a warning.
+    exposure : column, default=None
+        The time, area or number at risk, to which the mean of a count is proportional.
+    monotone : dict by column, default=None
+        "increasing" or "decreasing", for up to six columns. The mean and every drawn function
+        keep that order.
     n_members : int, default="auto"
         Deep GPs to fit from different starts, and average. 0 gives the shallow model: exact GPs
         with no hidden layer and no trees.
@@ -147,6 +173,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     weights_ : dict
         The shares of the "deep" GPs and of the "exact" ones in a prediction. An exact GP with a
         hidden layer counts as deep.
+    variance_components_ : DataFrame
+        With groups, how much the target varies between them and within them.
     columns_ : dict
         How each input column was read.
     n_features_in_, feature_names_in_
@@ -171,6 +199,9 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     likelihood: "ByOutput[str | Likelihood]" = "auto"
     noise: ByOutput[ArrayLike] = "auto"
     target_bounds: ByOutput[Bounds | None] = None
+    groups: Groups = "auto"
+    exposure: Column | None = None
+    monotone: Monotone = None
     n_members: int | Auto = "auto"
     exact_gp: bool | Literal["neighbours"] | Auto = "auto"
     init: str = "auto"
@@ -196,29 +227,57 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         """The protocol of the 2023 paper. Keywords override it; `flow=None` is its DGP."""
         return cls(**{**PAPER, **arguments})
 
-    def fit(self, X: Frame, y: Frame, sample_weight: Frame = None, *, noise: Frame = None) -> Self:
+    def fit(
+        self,
+        X: Frame,
+        y: Frame,
+        sample_weight: Frame = None,
+        *,
+        noise: Frame = None,
+        censored: Frame = None,
+    ) -> Self:
         """Learn from rows `X` and their targets `y`. A fit that fails changes nothing.
 
         `y` may have a column for each of several outputs, with NaN where one was not measured.
         A row of `sample_weight` 2 counts as two rows. `noise` stands for the argument of that name
         where it has a value for each row, so that cross-validation can split it. `X` may be a
         memmap, or the path of a file whose columns the others name. Neither has to fit in memory.
+
+        `censored` is True or 1 where the truth lies above `y`, as when follow-up ended before the
+        event, and -1 where it lies below. Cells of `y` such as "<0.15" say the same.
         """
         if noise is not None and not is_auto(self.noise):
             raise ValueError("noise is given both to the estimator and to fit. Leave one out.")
-        return self._fit(Chunk(X, y, sample_weight, self.noise if noise is None else noise))
+        noise = self.noise if noise is None else noise
+        return self._fit(Chunk(X, y, sample_weight, noise, censored=censored))
 
     def _targets(self, chunk: Chunk, n_rows: int, *, first: bool) -> Observations:
-        y = self._validate_target(chunk.y, n_rows, first=first)
+        target, sides = split_targets(chunk.y, as_sentinels(self.missing_values))
+        y = self._validate_target(target, n_rows, first=first)
+        sides = combined_sides(chunk.censored, sides, y)
+        if first and sides is not None and not (np.isfinite(y) & (sides == 0)).any(axis=0).all():
+            raise ValueError("Every target is censored. Give some rows whose value is known.")
         if y.shape[1] == 1 and isinstance(self.target_name_, tuple):  # y is a frame of one column.
             self.target_name_ = self.target_name_[0]
         names = output_names(self, y.shape[1])
         noise = self.noise if chunk.noise is None else chunk.noise
-        return target_observations(
-            y, names, chunk.weight, noise, check_bounds(self.target_bounds, names)
-        )
+        bounds = check_bounds(self.target_bounds, names)
+        return target_observations(y, names, chunk.weight, noise, bounds, sides)
 
-    def _task(self, sample: Observations) -> tuple[Task, Mapping[str, object]]:
+    def _is_censored(self, targets: Observations) -> bool:
+        bounds = check_bounds(self.target_bounds, output_names(self, targets.y.shape[1]))
+        low, high = np.array(bounds or [(None, None)], np.float64).T
+        return bool(np.any(targets.sides != 1.0 * (targets.y == high) - (targets.y == low)))
+
+    def _roles(
+        self, table: Table | Floats, targets: Observations, stream: Stream
+    ) -> tuple[Table | Floats, Roles]:
+        if isinstance(table, Table) and stream.sample.censored is None and not targets.sides.any():
+            for message in event_warnings(table, target_names(self), targets.y):
+                warn(message)
+        return super()._roles(table, targets, stream)
+
+    def _task(self, sample: Observations, y: Frame) -> tuple[Task, Mapping[str, object]]:
         return Task(tuple(output_names(self, sample.y.shape[1]))), self.get_params(deep=False)
 
     def _earlier(self) -> WarmStart | None:

@@ -119,6 +119,7 @@ def plain_arguments(estimator: BaseEstimator) -> Fields:
         arguments["views"] = {str(name): _plain_list(members) for name, members in views.items()}
     if isinstance(warps := arguments.get("input_warp"), Mapping):
         arguments["input_warp"] = {str(column): warp for column, warp in warps.items()}
+    arguments |= plain_roles(arguments)
     for name in arguments.keys() & {"missing_values", "counts"}:
         arguments[name] = _plain_list(arguments[name])
     names = getattr(estimator, "target_name_", None)
@@ -131,6 +132,17 @@ def plain_arguments(estimator: BaseEstimator) -> Fields:
         else:
             arguments[name] = plain(value)
     return arguments
+
+
+def plain_roles(arguments: Fields) -> Fields:
+    """Those arguments that give columns or classes a role, in forms that a file can hold."""
+    roles = {k: arguments[k] for k in ("groups", "exposure", "monotone", "order") if k in arguments}
+    return {
+        name: {str(k): v for k, v in value.items()}
+        if isinstance(value, Mapping)
+        else _plain_list(value)
+        for name, value in roles.items()
+    }
 
 
 def _plain_noise(noise: object) -> object:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Numeric
+from deepwarp.data.columns.roles import Roles
 from deepwarp.data.dataset import Units
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.paths import PathLike
@@ -43,6 +44,7 @@ from deepwarp.data.validation import (
     warn_of_sentinels,
 )
 from deepwarp.estimators.base import Estimator, is_path, model_read_options, validate_inputs
+from deepwarp.estimators.roles import at_risk
 from deepwarp.exceptions import warn
 from deepwarp.persistence.codec import checksum
 from deepwarp.persistence.consistency import check_fitted
@@ -64,8 +66,8 @@ class Supervised(Estimator):
     def flag_rows(self, X: Frame) -> NDArray[np.object_]:
         """For each row, text that says why its prediction is less sure; empty for most.
 
-        The reasons are a missing cell, an unseen category, a value outside the training range, and
-        values that are each within it but together far from every training row.
+        The reasons are a missing cell, an unseen category, a new group, a value outside the
+        training range, and values that are each within it but together far from every training row.
         """
         return np.concatenate([self._model.flags(rows) for rows in self._blocks(X)])
 
@@ -83,6 +85,16 @@ class Supervised(Estimator):
     def _scores(self, targets: Observations) -> Floats:
         """Return numbers that order the targets, for the target encoding of categories."""
         return targets.y
+
+    def _roles(
+        self, table: Table | Floats, targets: Observations, stream: Stream
+    ) -> tuple[Table | Floats, Roles]:
+        """Return the columns with a role, and the rows as a table if there are any."""
+        return table, Roles()
+
+    def _is_censored(self, targets: Observations) -> bool:
+        """Whether any target is censored by itself, and not by a bound on all of them."""
+        return False
 
     def _preprocess(
         self,
@@ -104,8 +116,13 @@ class Supervised(Estimator):
         # The reader has already dropped a file's totals.
         if isinstance(table, Table) and stream.dialect is None:
             warn_of_totals(table, targets.y)
+        table, roles = self._roles(table, targets, stream)
+        if roles.exposure is not None and isinstance(table, Table):
+            targets = at_risk(table, roles.exposure, targets)
+        options = {"numbered": numbered, "is_censored": self._is_censored(targets)}
+        scores = self._scores(targets)
         preprocessor = Preprocessor(
-            table, targets, self._scores(targets), checksums, like, stream, numbered=numbered
+            table, targets, scores, checksums, like, stream, roles=roles, **options
         )
         encoding = preprocessor.encoding
         for name, column in zip(encoding.names, encoding.columns, strict=True):
@@ -119,7 +136,14 @@ class Supervised(Estimator):
     ) -> None:
         rows, hashes = preprocessor.representative_rows, preprocessor.fingerprints
         self._model = Fitted(
-            preprocessor.encoding, units, posterior, rows, hashes, stream.unnamed_width
+            preprocessor.encoding,
+            units,
+            posterior,
+            rows,
+            hashes,
+            stream.unnamed_width,
+            stream.event,
+            preprocessor.training_sample,
         )
 
     def _check_loaded(self) -> None:

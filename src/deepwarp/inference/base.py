@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from deepwarp.arrays import Floats, Ints, Mask
-from deepwarp.core.flows.inputs import InputFlow
+from deepwarp.core.flows.inputs import InputFlow, LogWarp
 from deepwarp.core.kernels import Feature
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
@@ -25,6 +25,10 @@ class InputLayout(NamedTuple):
     origin: Floats  # This is each raw input's 0, after scaling.
     may_warp: Mask  # The search may warp these inputs.
     flows: tuple[InputFlow, ...] = ()  # Every candidate starts with these.
+    monotone: tuple[
+        tuple[int, int], ...
+    ] = ()  # Each pair is an input, and 1 or -1 as f rises or falls.
+    dilutions: LogWarp | None = None  # This logs the inputs whose values form a geometric series.
 
 
 class TrainingSummary(NamedTuple):

@@ -25,7 +25,8 @@ def combine(gates: tuple[Ensemble, ...], rows: Observations, job: Job) -> OneVsR
     frequencies, group = job.configuration.task.class_frequencies, group_ids(rounded(rows.x))
     assert frequencies is not None
     first = np.unique(group, return_index=True)[1]
-    if len(first) <= FEW_DISTINCT_INPUTS:
+    # A calibration on the rows of known groups would not hold for new groups.
+    if len(first) <= FEW_DISTINCT_INPUTS or "groups" in job.configuration.task.roles:
         return OneVsRest(gates)
     x, counts = rows.x[first], np.zeros((len(first), len(frequencies)))
     np.add.at(counts, (group, rows.y[:, 0].astype(int)), rows.weights)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from deepwarp.arrays import Floats, Mask, evenly_spaced
 from deepwarp.core.flows.inputs import next_group
-from deepwarp.core.flows.targets import LOG, PowerWarp
+from deepwarp.core.flows.targets import LOG, CutPoints, PowerWarp
 from deepwarp.core.kernels import Feature
 from deepwarp.core.likelihoods import Gaussian, Known
 from deepwarp.data.dataset import Dataset
@@ -23,6 +24,7 @@ from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOu
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.hurdles import PROBIT_NOISE, Hurdle, MixtureOfExperts, probit
 from deepwarp.predictive.members import has_left_out, loo_posterior
+from deepwarp.predictive.ordinal import CumulativeLink
 from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Posterior
 
 Fit = Callable[[Job], FitResult]  # It fits each part.
@@ -48,6 +50,29 @@ def fit_one_vs_rest(job: Job, fit: Fit) -> FitResult:
     return result
 
 
+def fit_cumulative_link(job: Job, fit: Fit) -> FitResult:
+    """Regress on the ranks of the classes, each of which is a rounded latent value."""
+    dataset, task = job.dataset.subsample(), job.configuration.task
+    ranks, frequencies = task.ranks, task.class_frequencies
+    assert ranks is not None and frequencies is not None
+    rows = dataset.sample.weighted(dataset.discount)
+    rank, last = 1.0 * ranks[rows.y.astype(int)], len(ranks) - 1
+    depth = "exact" if job.configuration.may_deepen else "never"
+    if last == 1:
+        latent_job = _probit_job(job._replace(dataset=dataset), rank[:, 0] == 1)
+    else:
+        sides = 1.0 * (rank == last) - (rank == 0)
+        rows = rows._replace(y=rank, side=sides, rounding=np.full(len(rank), 0.5))
+        shares = np.cumsum(frequencies[np.argsort(ranks)])
+        output = OutputSpec(Gaussian(), warp=CutPoints.of(ndtri(shares[:-1] / shares[-1])))
+        task = task._replace(class_frequencies=None, ranks=None)
+        latent_job = job._replace(dataset=dataset.of_rows(rows)).configured(
+            task=task, outputs=(output,)
+        )
+    latent = fit(latent_job.configured(depth=depth))
+    return _joined(CumulativeLink(latent.posterior, ranks), job.dataset, [latent])
+
+
 def fit_hurdle(job: Job, fit: Fit) -> FitResult:
     """Model the lower point mass apart or, if there is none, the upper one."""
     units, rows = job.dataset.units, job.dataset.sample
@@ -57,7 +82,8 @@ def fit_hurdle(job: Job, fit: Fit) -> FitResult:
     remaining_masses = None if low is None else ((None, high),)
     on_mass, earlier = rows.sides[:, 0] == side, _earlier(job)
     # A kernel that the user gave is laid out for the table's own columns, so it gets no more.
-    controls = () if job.configuration.kernel else point_mass_indicators(rows.x, on_mass)
+    inputs = rows.x * [not feature.role for feature in job.layout.features]
+    controls = () if job.configuration.kernel else point_mass_indicators(inputs, on_mass)
     layout = job.layout._replace(flows=job.layout.flows + controls)
     gate = fit(_probit_job(job._replace(layout=layout), on_mass))
     off_mass = job.dataset.where(lambda rows: rows.sides[:, 0] != side)
@@ -113,7 +139,8 @@ def fit_each_output(job: Job, fit: Fit) -> FitResult:
         )
     fits = alone = list(map(fit, jobs))
     measured = ~np.isnan(job.dataset.sample.y)
-    if job.all_inputs is not None and job.configuration.kernel is None and not measured.all():
+    may_borrow = job.configuration.kernel is None and not job.configuration.task.roles
+    if job.all_inputs is not None and may_borrow and not measured.all():
         means = np.column_stack([_left_out_means(part.posterior, job.all_inputs) for part in alone])
         # Only an output that was measured in rows where another was not has anything to add.
         adds = measured.T @ ~measured
@@ -134,7 +161,7 @@ def _probit_job(job: Job, is_positive: Mask) -> Job:
     std: Floats = np.full_like(side, np.sqrt(PROBIT_NOISE))
     dataset = job.dataset.of_rows(rows._replace(y=0 * side, side=side, std=std))
     units = dataset.units._replace(y=Scaling.none(), bounds=None, point_masses=None)
-    task = job.configuration.task._replace(class_frequencies=None)
+    task = job.configuration.task._replace(class_frequencies=None, ranks=None)
     job = job.configured(task=task, outputs=(OutputSpec(Known()),), exact=True, depth="never")
     return job._replace(dataset=dataset._replace(units=units), start=None)
 

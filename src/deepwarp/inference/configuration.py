@@ -132,13 +132,17 @@ def configure(
     defaults |= task_defaults(task, effort, n_rows, n_inputs, task.has_exact_last_layer(n_rows))
     no_deep = arguments["n_members"] == 0 and not isinstance(arguments["n_members"], bool)
     deep_arguments = _arguments_of_deep_gps(arguments, defaults, task)
-    wants_deep = not no_deep and bool(deep_arguments or earlier or effort.always_deep)
+    if task.roles:
+        _check_roles(task.roles[0], [] if no_deep else deep_arguments, solver)
+    wants_deep = not (no_deep or task.roles) and bool(
+        deep_arguments or earlier or effort.always_deep
+    )
     is_large = n_rows > MAX_DENSE_ROWS
     if must_interpolate := task.noise_free and is_large:
         refuses_exact = bool(deep_arguments and not no_deep) or solver is False
         _check_interpolation(n_rows, sample_size(n_inputs), refuses_exact)
         wants_deep = False
-    is_worthwhile = _exact_is_worthwhile(n_rows, n_inputs, task)
+    is_worthwhile = bool(task.roles) or _exact_is_worthwhile(n_rows, n_inputs, task)
     may_be_exact = is_worthwhile if solver == "auto" else (solver is not False or not is_large)
     is_shallow = may_be_exact and not wants_deep and not task.has_deep_checkpoint
     if len(task.outputs) > 1 and (task.noise_free or no_deep or is_shallow):
@@ -151,6 +155,8 @@ def configure(
     resolved = {k: defaults.get(k, v) if is_auto(v) else v for k, v in arguments.items()}
     _check_shared(resolved)
     obstacle = _obstacle_to_exact(arguments, task, outputs, n_rows)
+    if task.roles and obstacle:
+        raise ValueError(f"A model with {task.roles[0]} {obstacle}. Leave one of the two out.")
     if solver == "auto" and not (no_deep or must_interpolate):
         # Exact GPs would dilute a deep GP that the user has shaped.
         is_custom = wants_deep and (task.is_classification or not deep().has_default_architecture)
@@ -183,7 +189,11 @@ def configure(
         "exact_gp": NEIGHBOURS if exact and n_rows > max_dense_rows else exact,
     }
     depth: Depth = "never" if no_deep or kernel is not None else "exact"
-    if depth == "exact" and is_large and not (task.noise_free or task.is_classification):
+    if (
+        depth == "exact"
+        and is_large
+        and not (task.noise_free or task.is_classification or task.roles)
+    ):
         depth = "competing"
     return Configuration(
         task,
@@ -192,7 +202,8 @@ def configure(
         kernel,
         max_dense_rows,
         max_steps=min(effort.exact_steps, as_count(resolved["max_iter"], "max_iter")),
-        splits_targets=is_applicable,  # The gates of hurdles and experts are exact GPs.
+        # The gates of hurdles and experts are exact GPs, and a mixture of parts is not monotone.
+        splits_targets=is_applicable and "monotone" not in task.roles,
         depth="always" if wants_deep or not exact else depth,
         shallow_settings=shallow_settings,
         deep=deep,
@@ -205,16 +216,41 @@ def output_specs(
     """Resolve each output's likelihood and warp, where "auto" stands for the `default`."""
     if task.class_frequencies is not None:
         return (OutputSpec(Softmax(task.class_frequencies)),)
+    if "exposure" in task.roles:
+        default = "negative_binomial"
     flow, outputs = given_flow(arguments["output_flow"], "output_flow"), []
     likelihoods, warps = (by_output(arguments[k], task.outputs, k, "auto") for k in _BY_OUTPUT)
     for name, named, warp, known in zip(task.outputs, likelihoods, warps, task.noises, strict=True):
         try:
             outputs.append(_output_spec(named, warp, known, flow, default))
+            if "exposure" in task.roles and not outputs[-1].likelihood.is_discrete:
+                raise ValueError(
+                    "exposure is for counts, with likelihood='poisson' or 'negative_binomial'. For "
+                    "an amount, divide the target by its exposure instead."
+                )
         except ValueError as error:
             if task.width == 1:
                 raise
             raise ValueError(f"Output {name!r}: {error}") from None
     return tuple(outputs)
+
+
+def asks_for_deep_gp(arguments: Arguments) -> bool:
+    """Whether any argument, whatever the table, may call for a doubly stochastic deep GP."""
+    if repr(arguments["n_members"]) == "0":
+        return False
+    is_given = (not is_auto(arguments.get(k, "auto")) for k in (*_DEEP_ARGUMENTS, "n_layers"))
+    plain: dict[str, list[object]] = {
+        "n_members": ["auto"],
+        "devices": [None],
+        "last_layer": ["gps"],
+    }
+    plain |= {"exact_gp": ["auto", True, NEIGHBOURS], "target_warp": ["auto", None, "log"]}
+    departs = (
+        repr(arguments.get(name, values[0])) not in map(repr, values)
+        for name, values in plain.items()
+    )
+    return any(is_given) or any(departs)
 
 
 def given_flow(value: object, argument: str) -> "Flow | None":
@@ -337,6 +373,14 @@ def _check_request(solver: bool | str, no_deep: bool, obstacle: str) -> None:
     if solver is not False and obstacle:
         cause = "noise=0" if solver == "auto" else f"exact_gp={solver!r}"
         raise ValueError(f"{'n_members=0' if no_deep else cause} {obstacle}. Leave it out.")
+
+
+def _check_roles(role: str, deep_arguments: Sequence[str], solver: bool | str) -> None:
+    if others := [*deep_arguments, *["exact_gp=False"] * (solver is False)]:
+        raise ValueError(
+            f"{role} needs exact GPs, which find their own hidden layers, but {others[0]} asks for "
+            "a sparse deep GP. Leave one of the two out."
+        )
 
 
 def _check_interpolation(n_rows: int, n_sampled: int, wants_deep: bool) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepwarp.arguments import look_up
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 
 # Each likelihood is tried if the one before has given a biased mean.
 FALLBACK_LIKELIHOODS = ("heteroscedastic_student_t", "heteroscedastic", "gaussian")
@@ -86,6 +86,8 @@ class Task(NamedTuple):
     noises: tuple[tuple[float, float], ...] = ((np.nan, np.nan),)
     bounded: tuple[bool, ...] = (False,)
     has_deep_checkpoint: bool = False  # If so, one deep GP for all outputs has been begun.
+    roles: tuple[str, ...] = ()  # These arguments, such as groups, are in use and need exact GPs.
+    ranks: Ints | None = None  # If the classes are ordered, this is each one's place.
 
     @property
     def is_classification(self) -> bool:
@@ -107,8 +109,12 @@ class Task(NamedTuple):
         return self._replace(noises=tuple(zip(stds.min(axis=0), stds.max(axis=0), strict=True)))
 
     def output(self, index: int) -> "Task":
-        return Task(
-            (self.outputs[index],), noises=(self.noises[index],), bounded=(self.bounded[index],)
+        own = slice(index, index + 1)
+        return self._replace(
+            outputs=self.outputs[own],
+            noises=self.noises[own],
+            bounded=self.bounded[own],
+            has_deep_checkpoint=False,
         )
 
     def has_exact_last_layer(self, n_rows: int) -> bool:

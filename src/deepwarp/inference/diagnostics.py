@@ -1,5 +1,7 @@
 """Checks of a fit that has finished, and warnings that it should not be trusted as it is."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
@@ -11,8 +13,11 @@ from deepwarp.exceptions import warn
 from deepwarp.inference.base import Job
 from deepwarp.inference.targets import is_mean_biased
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
+from deepwarp.predictive.members import Leaf
 from deepwarp.predictive.posterior import Ensemble
+from deepwarp.predictive.warped import WarpedGP
 
+_MISFIT = 0.02  # A smaller share of the variance may be lost between the knots of a lattice.
 _ROWS, _ROWS_FOR_MEAN = 256, 4096
 _NOTHING = 0.01  # Warn if the predicted means have under this share of the target's variance.
 _MISSED = 0.02  # A noise-free fit may miss a row by this share of the target's spread.
@@ -80,6 +85,18 @@ def warn_of_misfit(dataset: Dataset, posterior: Ensemble, missed: Mask) -> None:
         warn(
             "The mean misses the targets' average, since this likelihood takes their skew or "
             "second mode for noise. Leave likelihood out, or give 'gaussian'."
+        )
+
+
+def warn_of_contradiction(leaves: Sequence[Leaf]) -> None:
+    """Warn if the monotone functions miss the rows by more than the noise does."""
+    gp = max(leaves, key=lambda leaf: leaf.member.weight).gp
+    if not isinstance(gp, WarpedGP) or gp.lattice is None:
+        return
+    if gp.lattice.misfit > max(gp.noise_variance, _MISFIT) * gp.target.scale**2:
+        warn(
+            "The rows do not keep the order that monotone gives, so the fit misses them and its "
+            "intervals are wide. Check each direction, or leave it out."
         )
 
 

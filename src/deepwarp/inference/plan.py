@@ -23,6 +23,8 @@ def fit(job: Job) -> FitResult:
         return composite.fit_extremes(job, fit)
     if not configuration.exact:
         return _fit_until_unbiased(job)
+    if configuration.task.ranks is not None:
+        return composite.fit_cumulative_link(job, fit)
     if configuration.task.is_classification:
         return composite.fit_one_vs_rest(job, fit)
     return _fit_stack(job)

@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
-from deepwarp.core.flows.inputs import InputFlow, LevelEmbedding, LogWarp, RankWarp
-from deepwarp.core.kernels import ARDKernel, Kernel
 from deepwarp.core.likelihoods import with_warp
+from deepwarp.data.censoring import inclusive_counts
 from deepwarp.data.columns.encoding import Encoding
-from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.dataset import Dataset, Units
 from deepwarp.data.observations import Observations
 from deepwarp.data.scaling import Scaling, guessed_spread
@@ -28,6 +25,7 @@ from deepwarp.exceptions import warn
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import Configuration, OutputSpec, configure, joined_settings
 from deepwarp.inference.defaults import Task
+from deepwarp.inference.inputs import input_layout, monotone_inputs, with_positions
 from deepwarp.inference.targets import Fences, find_extremes, find_point_masses
 from deepwarp.predictive.fitted import Fitted, features_of
 from deepwarp.predictive.posterior import Ensemble
@@ -37,7 +35,6 @@ _ARCHITECTURE_ARGUMENTS = (
     *("n_layers", "width", "n_inducing", "kernel", "flow", "flow_type", "output_flow"),
     *("likelihood", "n_members", "exact_gp", "input_warp"),
 )
-_INPUT_WARPS = {name: name for name in ("auto", "none", "log", "rank")}
 _FEW_ROWS = 4
 _FARTHEST_DRIFT = 10  # A warm start keeps its scaling until the data have moved this far in it.
 # A classifier's inputs are shrunk to a range of _SPAN, by at most this factor.
@@ -61,9 +58,14 @@ class Preparation(NamedTuple):
     sample: Observations
     all_inputs: Floats | None  # `Observations.row_index` points into these scaled inputs.
     start: Ensemble | None = None  # A warm start goes on from this posterior.
+    is_censored: bool = False
 
     def filter_chunk(self, rows: Observations) -> Observations:
         """Check further rows of a long table, and drop those that do not count."""
+        if self.is_censored:
+            rows = _with_inclusive_bounds(rows, self.configuration, self.units.bounds)
+        elif self.units.bounds is None:  # The sample shows that hardly any row is censored.
+            rows = rows.rows(np.flatnonzero(~rows.sides.any(axis=1)))._replace(side=None)
         _check_support(rows, self.configuration, self.units.y)
         noise_free = (rows.stds == 0) & ~np.isnan(rows.y)
         reject_rows(rows.stds, noise_free, "have no noise", "So many rows need a noise above 0")
@@ -92,10 +94,11 @@ def prepare(
     earlier: WarmStart | None = None,
     *,
     splits_targets: bool = True,
+    is_censored: bool = False,
 ) -> Preparation:
     """Resolve the configuration and scaling. Given `n_rows`, the `rows` are a sample of them."""
     check_repeats(rows)
-    arguments = {**arguments, "kernel": _with_positions(arguments["kernel"], encoding)}
+    arguments = {**arguments, "kernel": with_positions(arguments["kernel"], encoding)}
     bounds = check_bounds(arguments.get("target_bounds"), task.outputs)
     has_weight = rows.weights > 0
     check_no_empty_columns(rows.y[has_weight], task.outputs)
@@ -104,6 +107,13 @@ def prepare(
             f"The sample_weight adds up to {rows.total:.2g}, so all rows together count as that "
             "many. If the weights are only relative, divide them by their mean."
         )
+    monotone = monotone_inputs(arguments["monotone"], encoding)
+    in_use = dict(encoding.roles._asdict(), monotone=monotone, order=task.ranks is not None)
+    task = task._replace(roles=tuple(name for name, value in in_use.items() if value))
+    if monotone and task.is_classification and task.ranks is None:
+        if task.width > 1:
+            raise ValueError("monotone takes two classes, or more that have an order. Give order.")
+        task = task._replace(ranks=np.arange(2))
     task = task.with_noise(rows.stds[has_weight])._replace(
         bounded=tuple(ends != _UNBOUNDED for ends in bounds or [_UNBOUNDED] * len(task.outputs)),
     )
@@ -114,6 +124,10 @@ def prepare(
     is_kept = n_rows is None and len(rows.y) <= sample_size(rows.x.shape[1])
     if is_numbered := is_kept and any(part.exact for part in configuration.parts):
         rows = rows._replace(row_index=np.arange(len(rows.y)))
+    if is_censored:
+        rows = _with_inclusive_bounds(rows, configuration, bounds)
+    # A point mass and an expert of extremes need to know on which side of them every row lies.
+    splits_targets &= not is_censored
     masses = _point_masses(rows.rows(has_weight), configuration, bounds) if splits_targets else None
     rows = _mark_point_masses(rows, masses)
     if any(is_default := [output.has_default_likelihood for output in configuration.outputs]):
@@ -124,13 +138,14 @@ def prepare(
     configuration = _with_extremes(targets, configuration) if splits_targets else configuration
     scaling = _input_scaling(encoding, sample.x, task)
     flows, layout = input_layout(arguments["input_warp"], encoding, scaling, sample.x)
+    layout = layout._replace(monotone=monotone)
     units = Units(scaling, _target_scaling(targets, configuration), bounds, flows, masses)
     _check_support(rows, configuration, units.y)
     for output, ends in zip(configuration.outputs, bounds or (), strict=False):
         if output.likelihood.is_discrete and any(end is not None and end % 1 for end in ends):
             raise ValueError(f"The target_bounds of a count must be whole numbers; got {ends}.")
     start = None  # Exact GPs are fitted afresh, which is as quick.
-    if earlier is not None and earlier.fitted.is_deep:
+    if earlier is not None and earlier.fitted.is_deep and not task.roles:
         before, warm = earlier.fitted, configure_for(earlier=earlier.settings)
         alike = before.encoding.labels() == encoding.labels() and _same_model(earlier, warm)
         if alike and _has_kept_its_scale(before.units, units):
@@ -147,69 +162,17 @@ def prepare(
                 "shape have changed."
             )
     all_inputs = units.scaled(rows).x if is_numbered else None
-    return Preparation(configuration, units, layout, fences, sample, all_inputs, start)
+    return Preparation(configuration, units, layout, fences, sample, all_inputs, start, is_censored)
 
 
-def input_layout(
-    given: object, encoding: Encoding, scaling: Scaling, x: Floats
-) -> tuple[tuple[InputFlow, ...], InputLayout]:
-    """Return the flows that `input_warp` asks for, and what is left to the search."""
-    warps, origin, start = np.full(x.shape[1], "none"), scaling.apply(np.zeros(x.shape[1])), 0
-    embeddings, flows = list[InputFlow](), list[InputFlow]()
-    columns = zip(encoding.columns, encoding.labels(), _input_warps(given, encoding), strict=True)
-    for column, labels, warp in columns:
-        if isinstance(column, Numeric):
-            warps[start] = warp
-        elif isinstance(column, Categorical) and column.has_number:
-            inputs, shape = (
-                start + np.arange(len(labels)),
-                (len(column.levels), column.n_indicators),
-            )
-            number = float(origin[inputs[-1]]), float(1 / scaling.scale[inputs[-1]])
-            embeddings.append(LevelEmbedding.of(inputs, *number, shape))
-        start += len(labels)
-    if len(logged := np.flatnonzero(warps == "log")):
-        flows.append(LogWarp.of(scaling.apply(x), logged, origin))
-    if len(ranked := np.flatnonzero(warps == "rank")):
-        flows.append(RankWarp.of(scaling.apply(x), ranked))
-    features = features_of(encoding, scaling)
-    return tuple(flows), InputLayout(features, origin, warps == "auto", tuple(embeddings))
-
-
-def _input_warps(given: object, encoding: Encoding) -> list[str]:
-    names = encoding.names
-    if not isinstance(given, Mapping):
-        return [look_up(str(given), _INPUT_WARPS, "input_warp")] * len(names)
-    positions = {str(j): j for j in range(len(names))} | {name: j for j, name in enumerate(names)}
-    warps = ["auto"] * len(names)
-    for key, warp in given.items():
-        if (j := positions.get(str(key))) is None:
-            raise ValueError(
-                f"input_warp names {key!r}, which is no column. Name one of {list(names[:20])}, or "
-                "give its position from 0."
-            )
-        warps[j] = look_up(str(warp), _INPUT_WARPS, "input_warp")
-        if warps[j] in ("log", "rank") and not isinstance(encoding.columns[j], Numeric):
-            raise ValueError(
-                f"input_warp takes columns of numbers, and {names[j]!r} is read as "
-                f"{encoding.columns[j]}. Leave it out."
-            )
-    return warps
-
-
-def _with_positions(kernel: object, encoding: Encoding) -> object:
-    """Replace the names of columns in a kernel, or in that of the first layer, by positions."""
-    if isinstance(kernel, tuple | list):
-        return type(kernel)(
-            [*(_with_positions(first, encoding) for first in kernel[:1]), *kernel[1:]]
-        )
-    if not isinstance(kernel, Kernel):
-        return kernel
-    starts = np.cumsum([0, *map(len, encoding.labels())])
-    positions = dict(zip(encoding.names, map(range, starts, starts[1:]), strict=True))
-    return kernel.map_parts(
-        lambda part: part.with_positions(positions) if isinstance(part, ARDKernel) else part
-    )
+def _with_inclusive_bounds(
+    rows: Observations, configuration: Configuration, bounds: tuple[Bounds, ...] | None
+) -> Observations:
+    """A count below 5 is one of at most 4. A target on one of the `bounds` stays as it is."""
+    low, high = np.array(bounds or [_UNBOUNDED], np.float64).T
+    is_count = np.array([output.likelihood.is_discrete for output in configuration.outputs])
+    sides = rows.sides * (is_count & (rows.y != low) & (rows.y != high))
+    return rows._replace(y=inclusive_counts(rows.y, sides), side=rows.sides)
 
 
 def _point_masses(
@@ -278,7 +241,9 @@ def _input_scaling(encoding: Encoding, x: Floats, task: Task) -> Scaling:
     if not task.is_classification:
         return Scaling(centre, scale)
     # In a column that is nearly always the same, the rare other values must not lie far out.
-    return Scaling(centre, scale * np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MAX_STRETCH))
+    stretch = np.clip(np.ptp(x, axis=0) / scale / _SPAN, 1, _MAX_STRETCH)
+    has_role = [bool(feature.role) for feature in features_of(encoding, Scaling(centre, scale))]
+    return Scaling(centre, scale * np.where(has_role, 1, stretch))
 
 
 def _target_scaling(targets: Floats, configuration: Configuration) -> Scaling:

@@ -72,6 +72,9 @@ def log_density(marginals: Marginals, rows: Observations) -> Floats:
     """Return the log density of each target that is a point, or else its log probability."""
     (lower, upper), log = rows.intervals, marginals.logpdf(y := rows.y[:, 0])
     if not (is_point := lower == upper).all():
-        probability = np.where(np.isinf(upper), marginals.at_least(y), marginals.cdf(y))
+        low, high = (np.where(np.isinf(end), y, end) for end in (lower, upper))
+        probability = np.where(np.isinf(upper), marginals.at_least(low), marginals.cdf(high))
+        if rows.rounding is not None:
+            probability -= np.isfinite(upper - lower) * marginals.cdf(low)
         log = np.where(is_point, log, np.log(np.maximum(probability, 1e-300)))
     return np.fmax(log, _MIN_SCORE)

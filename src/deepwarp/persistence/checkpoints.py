@@ -157,7 +157,7 @@ class Checkpoint:
         )
 
 
-def predates(folder: object, feature: Literal["levels", "restarts"]) -> bool:
+def predates(folder: object, feature: Literal["levels", "restarts", "groups"]) -> bool:
     """Whether the fit in a checkpoint began before a feature, and so must resume without it.
 
     The migrations in `legacy` list these features in the manifest, and say what each one is.

@@ -7,19 +7,23 @@ from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import warp_inputs
+from deepwarp.core.flows.targets import CutPoints
 from deepwarp.core.parameters import to_vector
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.data.scaling import Scaling
+from deepwarp.models.lattice import Lattice
 from deepwarp.persistence.errors import require
 from deepwarp.predictive.autoregressive import MAX_AUXILIARIES, AutoregressiveOutput
 from deepwarp.predictive.classes import KnownInputs, LogarithmicPool, OneVsRest
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
+from deepwarp.predictive.ordinal import CumulativeLink
 from deepwarp.predictive.posterior import Ensemble, IndependentOutputs, Posterior
 from deepwarp.predictive.warped import WarpedGP
 
 _MAX_RANGE = 1e4  # times the scale of a range prior's tails
+_MAX_KNOTS = 2**16
 
 
 def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
@@ -29,6 +33,8 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
     require_shape(
         "the kept rows", (len(fitted.representative_rows), n_columns), fitted.representative_rows
     )
+    if (sample := fitted.sample) is not None:
+        require_shape("the sample", (n_rows(sample.weight), n_columns), *sample[:2])
     check_scaling(units.x, n_features)
     check_scaling(units.y, units.n_outputs if np.ndim(units.y.scale) else None)
     require(
@@ -42,7 +48,7 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
     tables = [
         leaf.member.loo_moments for leaf in fitted.leaves if leaf.member.loo_moments is not None
     ]
-    require(all(table.shape[:2] == (len(tables[0]), 4) for table in tables))
+    require(all(len(table) == len(tables[0]) and table.shape[1] in (4, 6) for table in tables))
     parts = (
         part
         for leaf in fitted.leaves
@@ -57,6 +63,8 @@ def check_fitted(fitted: Fitted, n_columns: int, n_classes: int | None) -> None:
 def _n_classes(posterior: Posterior) -> int | None:
     if isinstance(posterior, OneVsRest):  # Two classes need only one gate.
         return len(posterior.gates) + (len(posterior.gates) == 1)
+    if isinstance(posterior, CumulativeLink):
+        return len(posterior.ranks)
     return np.size(getattr(getattr(posterior, "likelihood", None), "bias", ())) or None
 
 
@@ -91,6 +99,9 @@ def _check_posterior(posterior: Posterior, row: Floats, n_outputs: int) -> None:
             for gate in gates:
                 _check_gate(gate, row)
             _check_classes(pool, known, row, max(len(gates), 2))
+        case CumulativeLink(latent, ranks):
+            require(sorted(ranks) == list(range(max(len(ranks), 2))), "the classes have no order")
+            _check_gate(latent, row)
         case WarpedGP():
             require(n_outputs == 1)
             _check_warped(posterior, row)
@@ -143,9 +154,21 @@ def _check_warped(gp: WarpedGP, row: Floats) -> None:
         spans = 0 <= prior.high - prior.low < _MAX_RANGE * prior.scale
         require(spans and prior.max_variance > 0, "the range of f is wrong")
     require(gp.outliers is None or (0 < gp.outliers.share < 1 and gp.outliers.variance >= 0))
+    if isinstance(warp := gp.target.warp, CutPoints):
+        require_positive("a gap between cut points", np.diff(warp.values), len(warp.values))
+    if gp.lattice is not None:
+        _check_lattice(gp.lattice, row.shape[1])
     first = model._replace(x=model.x[:1], y=model.y[:1], noise=model.noise[:1])
     mean = replace(gp, model=first).predictor(noise=False)(first.x).ppf(np.full(1, 0.5))
     require(np.isfinite(mean).all(), "it gives no prediction")
+
+
+def _check_lattice(lattice: Lattice, n_inputs: int) -> None:
+    columns, signs, knots, misfit, _ = lattice
+    require(len(columns) == len(signs) == len(knots) > 0 and {*signs} <= {-1, 1} and misfit >= 0)
+    require(0 < lattice.size <= _MAX_KNOTS, "the lattice has too many knots")
+    require_positive("a gap between knots", *map(np.diff, knots))
+    check_indices("the monotone inputs", [np.array(columns)], n_inputs)
 
 
 def check_encoding(encoding: Encoding) -> int:

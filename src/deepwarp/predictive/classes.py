@@ -1,6 +1,7 @@
 """The probabilities of classes: a probit GP for each, pooled with a forest where that pays."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from deepwarp.arrays import Floats, Matrix, Vector
 from deepwarp.core.flows.inputs import InputFlow, warp_inputs
 from deepwarp.data.dataset import rounded
 from deepwarp.models.forest import Forest
-from deepwarp.predictive.hurdles import probit
-from deepwarp.predictive.posterior import Ensemble, Predictor, Sampler
+from deepwarp.predictive.hurdles import exceedance_sampler, probit
+from deepwarp.predictive.posterior import Ensemble, Function, Predictor, Sampler
 
 Classifier = Callable[[Floats], Floats]
 
@@ -72,8 +73,7 @@ class OneVsRest(NamedTuple):
         each, overwritten = list(map(probit, self.gates)), self.known and self.known.lookup()
 
         def probabilities(x: Floats) -> Floats:
-            p = np.column_stack([gate(x)[0] for gate in each])
-            p = np.hstack([1 - p, p]) if len(each) == 1 else p / p.sum(axis=1, keepdims=True)
+            p = _normalised(np.column_stack([gate(x)[0] for gate in each]))
             p = self.pool(x, p) if self.pool else p
             return overwritten(x, p) if overwritten else p
 
@@ -83,4 +83,14 @@ class OneVsRest(NamedTuple):
         raise TypeError("Classes have probabilities, and no distribution of a number.")
 
     def sampler(self) -> Sampler:
-        raise TypeError("Classes have probabilities, and no functions to draw.")
+        """The functions give each class's probability under the GPs alone."""
+        each = list(map(exceedance_sampler, self.gates))
+        return lambda rng: partial(_drawn_probabilities, [sampler(rng) for sampler in each])
+
+
+def _drawn_probabilities(gates: list[Function], x: Floats, rng: object) -> Floats:
+    return _normalised(np.hstack([gate(x, None) for gate in gates]) + 1e-300)
+
+
+def _normalised(p: Floats) -> Floats:
+    return np.hstack([1 - p, p]) if p.shape[1] == 1 else p / p.sum(axis=1, keepdims=True)

@@ -11,17 +11,22 @@ from numpy.typing import ArrayLike, NDArray
 from deepwarp.arrays import Floats, Indices, Mask, Matrix
 from deepwarp.core.flows.inputs import warp_features, warp_inputs
 from deepwarp.core.kernels import Feature
+from deepwarp.core.kernels.base import Role
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import preprocessing
+from deepwarp.data.censoring import EventColumn
 from deepwarp.data.columns.encoding import N_IMPUTATIONS, EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical, Datetime, Numeric
+from deepwarp.data.columns.roles import Exposure, Group
 from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
+from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
 from deepwarp.predictive.members import Leaf, leaves, loo_posterior
+from deepwarp.predictive.ordinal import CumulativeLink
 from deepwarp.predictive.posterior import Ensemble, Predictor
 from deepwarp.predictive.remoteness import are_out_of_distribution
 from deepwarp.predictive.warped import WarpedGP
@@ -48,6 +53,10 @@ class Fitted(NamedTuple):
     representative_rows: Matrix  # These are training rows, as the encoding reads them.
     fingerprints: Indices  # These are hashes of the training rows.
     unnamed_width: int | None = None  # This counts the columns of a file without a header.
+    event: EventColumn | None = None  # In a file of new rows too, it tells which are censored.
+    sample: preprocessing.TrainingSample | None = (
+        None  # A question is about it, unless rows are given.
+    )
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -67,6 +76,16 @@ class Fitted(NamedTuple):
     def features(self) -> list[Feature]:
         """The scaled inputs, after any warps that the user gave."""
         return warp_features(self.units.flows, features_of(self.encoding, self.units.x))
+
+    @property
+    def response_shape(self) -> tuple[int, ...]:
+        """The shape of a drawn function's value at one row: by output, by class, or a number."""
+        match self.posterior.members[0].posterior:
+            case OneVsRest(gates):
+                return (max(len(gates), 2),)
+            case CumulativeLink(_, ranks):
+                return ranks.shape
+        return np.shape(self.units.y.scale)
 
     def first_deep_gp(self) -> "SparseGP":
         leaf = next(leaf for leaf in self.leaves if leaf.is_deep)
@@ -182,7 +201,7 @@ class Fitted(NamedTuple):
             return flags
         starts = np.cumsum([0, *map(len, encoding.labels())])
         pairs = zip(starts, encoding.columns, strict=False)
-        quantities = [start for start, column in pairs if isinstance(column, Numeric | Datetime)]
+        quantities = [start for start, column in pairs if type(column) in (Numeric, Datetime)]
         sample = np.where(encoding.gaps.known, encoding.gaps.donors, np.nan)
         x, sample = encoding.transform(rows.values[plain]), encoding.gaps.transform(sample)
         x, sample = self.scaled(x)[:, quantities], self.scaled(sample)[:, quantities]
@@ -241,6 +260,10 @@ def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
         encoding.names, encoding.columns, encoding.labels(), strict=True
     ):
         start, n_grouped = len(features), 0
+        if isinstance(column, Group | Exposure):
+            role: Role = "group" if isinstance(column, Group) else "exposure"
+            features.append(Feature(name, start, role=role))
+            continue
         if isinstance(column, Categorical):
             n_grouped = len(labels) if column.has_number else column.n_indicators
         features += [Feature(name, start)] * n_grouped

@@ -28,17 +28,18 @@ class Drawn:
         """With a generator for the `noise`, new observations."""
         as_function_count(len(self), "n_samples", self._fitted, len(rows.values))
         (stacked, fills, _), units = self._fitted.encoding.imputations(rows), self._fitted.units
-        x, shape = self._fitted.scaled(stacked), (len(fills), *np.shape(units.y.scale))
+        x, shape = self._fitted.scaled(stacked), (len(fills), *self._fitted.response_shape)
 
         def drawn(function: Function, own: Ints) -> Floats:
-            # Functions share their work when they are asked for the same rows.
+            # Functions share their work when they are asked for the same rows in turn.
             values = function(x, noise)[own] if len(x) < 4 * len(own) else function(x[own], noise)
-            return unscaled(
-                values.reshape(shape), units.y, units.bound_array, units.point_mass_array
-            )
+            return values.reshape(shape)
 
-        each = [*map(drawn, self._functions, (fills[:, t % fills.shape[1]] for t in self._turns))]
-        if not np.isfinite(values := np.stack(each, axis=-1)).all():
+        turns = self._turns % fills.shape[1]
+        order = np.argsort(turns, kind="stable")
+        each = np.array([drawn(self._functions[k], fills[:, turns[k]]) for k in order])
+        each = unscaled(each[np.argsort(order)], units.y, units.bound_array, units.point_mass_array)
+        if not np.isfinite(values := np.moveaxis(each, 0, -1)).all():
             raise FloatingPointError(
                 "A function overflowed. Check that the inputs are in the units of training."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtr, owens_t
@@ -20,6 +20,7 @@ from deepwarp.predictive.posterior import (
     Predictor,
     Sampler,
 )
+from deepwarp.predictive.warped import WarpedGP
 
 Probit = Callable[[Floats], tuple[Floats, Floats]]
 
@@ -37,13 +38,21 @@ def probit(gate: Ensemble) -> Probit:
     def moments(x: Floats) -> tuple[Floats, Floats]:
         each = [latent(x) for latent in latents]
         mean, variance = np.hstack([f.mean for f in each]), np.hstack([f.variance for f in each])
-        p = ndtr(z := mean / np.sqrt(variance + PROBIT_NOISE))
-        square = p - 2 * owens_t(z, np.sqrt(PROBIT_NOISE / (PROBIT_NOISE + 2 * variance)))
+        noise = PROBIT_NOISE + np.hstack([f.offset[1] if f.offset else 0 * f.mean for f in each])
+        p = ndtr(z := mean / np.sqrt(variance + noise))
+        square = p - 2 * owens_t(z, np.sqrt(noise / (noise + 2 * variance)))
         overall = p @ gate.weights
         spread = (np.maximum(square - p**2, 0) + (p - overall[:, None]) ** 2) @ gate.weights
         return np.clip(overall, _TINY, 1 - _TINY), spread
 
     return moments
+
+
+def exceedance_sampler(gate: Ensemble, thresholds: Floats | None = None) -> Sampler:
+    """Return a source of functions that give the probability to exceed each threshold, or 0."""
+    above = np.zeros(1) if thresholds is None else thresholds
+    each = [cast(WarpedGP, member.posterior).sampler(above) for member in gate.members]
+    return lambda rng: each[rng.choice(len(each), p=gate.weights)](rng)
 
 
 class Hurdle(NamedTuple):
@@ -64,7 +73,7 @@ class Hurdle(NamedTuple):
         return observed if noise else partial(self._of_mean, observed)
 
     def sampler(self) -> Sampler:
-        gate, rest = self.gate.sampler(), self.rest.sampler()
+        gate, rest = exceedance_sampler(self.gate), self.rest.sampler()
         observations, function = self.rest.predictor(noise=True), self.rest.predictor(noise=False)
         of_noise = Memoized(partial(self._clipped_noise, observations, function))
         return lambda rng: partial(self._evaluate, gate(rng), rest(rng), of_noise, rng.random())
@@ -97,7 +106,7 @@ class Hurdle(NamedTuple):
         x: Floats,
         rng: np.random.Generator | None,
     ) -> Floats:
-        p, others = _probability(gate, x), rest(x, rng)
+        p, others = gate(x, None), rest(x, rng)
         levels = level if rng is None else rng.random(others.shape)
         clipped = (self.side * (others - self.value) > 0) & (levels >= self.leak)
         others = np.where(clipped, self.value, others)
@@ -131,19 +140,18 @@ class MixtureOfExperts(NamedTuple):
         return observed if noise else of_mean
 
     def sampler(self) -> Sampler:
-        gate, usual, extreme = self.gate.sampler(), self.usual.sampler(), self.extreme.sampler()
+        gate, usual, extreme = (
+            exceedance_sampler(self.gate),
+            self.usual.sampler(),
+            self.extreme.sampler(),
+        )
         return lambda rng: partial(_switching, gate(rng), usual(rng), extreme(rng))
-
-
-def _probability(gate: Function, x: Floats) -> Floats:
-    """Return the event's probability along one drawn function."""
-    return ndtr(gate(x, None) / np.sqrt(PROBIT_NOISE))
 
 
 def _switching(
     gate: Function, usual: Function, extreme: Function, x: Floats, rng: np.random.Generator | None
 ) -> Floats:
-    p = _probability(gate, x)
+    p = gate(x, None)
     share = p if rng is None else rng.random(p.shape) < p
     return (1 - share) * usual(x, rng) + share * extreme(x, rng)
 

@@ -8,6 +8,7 @@ from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
+from deepwarp.predictive.ordinal import CumulativeLink
 from deepwarp.predictive.posterior import (
     Ensemble,
     IndependentOutputs,
@@ -42,7 +43,7 @@ def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
                 Hurdle(rest=part) | MixtureOfExperts(usual=part) | AutoregressiveOutput(own=part)
             ) as whole:
                 yield from (a._replace(within=(whole, *a.within)) for a in leaves(part, output))
-            case OneVsRest((only,)):
+            case OneVsRest((only,)) | CumulativeLink(only):
                 yield from leaves(only)
             case IndependentOutputs(each) | OneVsRest(each):
                 for index, inner in enumerate(each):

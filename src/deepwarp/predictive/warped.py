@@ -1,29 +1,30 @@
 """The posterior of an exact GP with warped inputs and target. It needs NumPy alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import ClassVar, final
 
 import numpy as np
 
-from deepwarp.arrays import Floats, Ints
+from deepwarp.arrays import Floats
 from deepwarp.core.flows.inputs import warp_features
-from deepwarp.core.flows.targets import Log, PowerWarp, Standardised, warped
+from deepwarp.core.flows.monotone import Increasing
+from deepwarp.core.flows.targets import CutPoints, Log, PowerWarp, Standardised
 from deepwarp.core.kernels import Feature, HiddenLayer, HiddenUnit
 from deepwarp.core.likelihoods import Likelihood
 from deepwarp.core.marginals.base import CompoundMarginals
-from deepwarp.core.marginals.families import draw_counts
 from deepwarp.core.marginals.mixture import LatentMoments, Mixture, Noise
 from deepwarp.models.exact.calibration import Outliers, RangePrior
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel, Prediction
+from deepwarp.models.lattice import Lattice
 from deepwarp.models.neighbours.posterior import VecchiaPosterior
-from deepwarp.predictive.posterior import Function, Latent, Memoized, Predictor, Sampler
+from deepwarp.predictive import draws, monotone
+from deepwarp.predictive.posterior import Latent, Predictor, Sampler
 from deepwarp.runtime import memory
 from deepwarp.runtime.backend import on_numpy
 
 _BLOCK_ROWS = 512
-_BATCH = 64  # Functions are drawn and evaluated in batches of this size.
 _MAX_TAIL_VARIANCE = 2.0  # This is the mean squared difference between two scaled targets.
 _FAR_VARIANCE = 0.25  # From this variance of f on, the calibration may not shrink it.
 
@@ -41,6 +42,14 @@ class WarpedGP:
     likelihood: Likelihood
     range_prior: RangePrior | None = None  # It restrains a warp or a link that could run away.
     outliers: Outliers | None = None  # These are a part of the noise, unless they are mistakes.
+    lattice: Lattice | None = (
+        None  # Predictions are monotone on it; those of left-out rows are not.
+    )
+
+    @property
+    def link(self) -> Increasing | None:
+        """The map from the target, or from the mean of a count, to the warped target."""
+        return Log() if self.likelihood.is_discrete else self.target.warp
 
     @property
     def is_noise_free(self) -> bool:
@@ -54,7 +63,7 @@ class WarpedGP:
 
     def describe(self, features: Sequence[Feature] = ()) -> dict[str, object]:
         warp, flows = self.target.warp, self.model.flows
-        named = warp.title if isinstance(warp, PowerWarp) else "as given"
+        named = warp.title if isinstance(warp, PowerWarp | CutPoints) else "as given"
         return {
             "model": "exact GP" if self.model.vecchia is None else "neighbours GP",
             "n_layers": 2 if self.units else 1,
@@ -64,78 +73,93 @@ class WarpedGP:
         }
 
     def latent(self, *, many: bool = False) -> Latent:
-        posterior = self._posterior
+        posterior = self.posterior
 
         @on_numpy()
         def moments(x: Floats) -> LatentMoments:
             blocks = (x[start : start + _BLOCK_ROWS] for start in range(0, len(x), _BLOCK_ROWS))
-            each = [self._moments(posterior.predict(block)).to_array() for block in blocks]
+            each = [self.moments(posterior.predict(block)).to_array() for block in blocks]
             return LatentMoments.from_array(np.concatenate(each))
 
         return moments
 
     def observe(self, f: LatentMoments, *, noise: bool) -> CompoundMarginals:
-        (warp, centre, scale), calibration = self.target, self.model.calibration
-        scales = calibration.scales
-        mean, log_factor = f.mean, f.log_scale[0]
-        # Far from the rows, the calibration may widen the variance of f but not narrow it.
-        nearness = 1 - np.minimum(f.variance / _FAR_VARIANCE, 1)
-        variance = f.variance * np.exp(np.maximum(log_factor, log_factor * nearness))
-        if self.range_prior is not None:
-            mean, variance = self.range_prior.shrink(mean, variance)
-        variance = variance * scales
-        if (
-            self.units
-        ):  # A misplaced step makes the tails heavy, but stays within the targets' range.
-            variance = np.minimum(variance, np.maximum(f.variance, _MAX_TAIL_VARIANCE))
-        factor = np.exp(log_factor) * scales if self.model.learns_noise else 1.0
-        of_noise = np.broadcast_to(self.noise_variance * factor, variance.shape)
-        if self.range_prior is not None:
-            narrowing = np.minimum(self.range_prior.max_variance / (variance + of_noise), 1)
-            variance, of_noise = narrowing * variance, narrowing * of_noise
-        std, of_noise = scale * np.sqrt(variance), scale**2 * of_noise
-        added = Noise(of_noise[..., None], np.ones(1))
-        if self.outliers is not None:
-            share, offset, wide = self.outliers
-            variances = np.stack(np.broadcast_arrays(of_noise, scale**2 * wide), axis=-1)
-            added = Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
-        latent = Mixture(
-            calibration.weights, np.broadcast_to(centre + scale * mean, std.shape), std
-        )
-        return self.likelihood.observe(
-            latent, added if self.noise_variance else None, warp, noisy=noise
-        )
+        latent, narrowing = self._narrowed(f)
+        added = self.noise(f, narrowing)
+        return self.likelihood.observe(latent, added, self.target.warp, noisy=noise)
+
+    def latent_mixture(self, f: LatentMoments) -> Mixture:
+        """Return the calibrated distribution of f, in the units of the warped target."""
+        return self._narrowed(f)[0]
+
+    def noise(self, f: LatentMoments, factor: Floats | float = 1.0) -> Noise | None:
+        """Return the noise in the same units. For the population, it includes the group effects."""
+        between, scale = f.offset[1] if f.offset else np.zeros(1), self.target.scale
+        if not (self.noise_variance or between.any()):
+            return None
+        variance = scale**2 * (factor * self._noise_variances(f) + between)
+        if self.outliers is None:
+            return Noise(variance[..., None], np.ones(1))
+        share, offset, wide = self.outliers
+        variances = np.stack(np.broadcast_arrays(variance, scale**2 * (wide + between)), axis=-1)
+        return Noise(variances, np.array([1 - share, share]), np.array([0, scale * offset]))
 
     def predictor(self, *, noise: bool, many: bool = False) -> Predictor:
+        if self.lattice is not None:
+            return partial(monotone.predict, self, self.lattice, noise=noise)
         latent = self.latent()
         return lambda x: self.observe(latent(x), noise=noise)
 
-    def sampler(self) -> Sampler:
-        posterior, weights = self._posterior, self.model.calibration.weights
-        at, unused = Memoized(partial(_SharedMoments, self)), list[Function]()
+    def sampler(self, above: Floats | None = None) -> Sampler:
+        if self.lattice is not None:
+            return draws.sampler(self, partial(monotone.MonotoneRows, self, self.lattice), above)
+        return draws.sampler(self, partial(draws.UnconstrainedRows, self), above)
 
-        def function(rng: np.random.Generator) -> Function:
-            if not unused:
-                with on_numpy():
-                    deviations = posterior.sample(_BATCH, rng)
-                components = rng.choice(len(weights), _BATCH, p=weights)
-                batch = Memoized(lambda x: _FunctionBatch(at(x), deviations, components))
-                unused.extend(partial(_evaluate, batch, index) for index in range(_BATCH))
-            return unused.pop()
+    def moments(self, at: Prediction) -> LatentMoments:
+        factor = self.model.variance_factor(at.x, at.mean, variance := at.total_variance)
+        f = LatentMoments.of_rows(at.mean, variance, factor)
+        return f._replace(offset=self.model.covariance.offset_moments(at.x))
 
-        return function
+    @cached_property
+    def fixed_batch(self) -> draws.Batch:
+        return draws.Batch.of(self, np.random.default_rng(0))
+
+    def _narrowed(self, f: LatentMoments) -> tuple[Mixture, Floats | float]:
+        """Return f, and the factor on all variances that keeps them within the range prior's."""
+        (mean, variance), (_, centre, scale) = self._calibrated(f), self.target
+        most = np.inf if self.range_prior is None else self.range_prior.max_variance
+        narrowing = np.minimum(most / (variance + self._noise_variances(f)), 1)
+        std = scale * np.sqrt(narrowing * variance)
+        loc = np.broadcast_to(centre + scale * mean + (f.offset[0] if f.offset else 0), std.shape)
+        return Mixture(self.model.calibration.weights, loc, std), narrowing
+
+    def _calibrated(self, f: LatentMoments) -> tuple[Floats, Floats]:
+        """Return the mean of f, and its variance under each component of the scale mixture."""
+        mean, variance, scales = f.mean, f.variance, self.model.calibration.scales
+        if self.model.covariance.effects:  # Left-out rows of known groups show only the noise.
+            scales = np.ones_like(scales)
+        else:  # Far from the rows, the calibration may widen the variance of f but not narrow it.
+            log_factor, nearness = f.log_scale[0], 1 - np.minimum(variance / _FAR_VARIANCE, 1)
+            variance = variance * np.exp(np.maximum(log_factor, log_factor * nearness))
+        if self.range_prior is not None:
+            mean, variance = self.range_prior.shrink(mean, variance)
+        variance = variance * scales
+        # A misplaced step makes the tails heavy, but stays within the targets' range.
+        most = np.maximum(f.variance, _MAX_TAIL_VARIANCE) if self.units else np.inf
+        return mean, np.minimum(variance, most)
+
+    def _noise_variances(self, f: LatentMoments) -> Floats:
+        scales = self.model.calibration.scales
+        factor = np.exp(f.log_scale[0]) * scales if self.model.learns_noise else 1.0
+        return np.broadcast_to(self.noise_variance * factor, (len(f.mean), len(scales)))
 
     @on_numpy()
     def _describe_kernel(self, features: Sequence[Feature]) -> str:
         warped_features = warp_features(self.model.flows, list(features)) if features else None
         return self.model.covariance.describe(warped_features)
 
-    def _moments(self, at: Prediction) -> LatentMoments:
-        factor = self.model.variance_factor(at.x, at.mean, variance := at.total_variance)
-        return LatentMoments.of_rows(at.mean, variance, factor)
-
     @cached_property
-    def _posterior(self) -> DensePosterior | VecchiaPosterior:
+    def posterior(self) -> DensePosterior | VecchiaPosterior:
         if self.model.vecchia is None:
             need = memory.Requirement(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
             memory.require([need], what="This model's predictions need")
@@ -144,64 +168,3 @@ class WarpedGP:
             return (
                 DensePosterior(self.model) if beta is None else VecchiaPosterior(self.model, beta)
             )
-
-
-@final
-class _SharedMoments:
-    """What all drawn functions have in common at the same rows."""
-
-    @on_numpy()
-    def __init__(self, gp: WarpedGP, x: Floats) -> None:
-        self.gp, self.prediction = gp, gp._posterior.predict(x)
-        self._f = gp._moments(self.prediction)
-
-    @cached_property
-    def of_mean(self) -> CompoundMarginals:
-        return self.gp.observe(self._f, noise=False)
-
-    @cached_property
-    def of_observations(self) -> CompoundMarginals:
-        return self.gp.observe(self._f, noise=True)
-
-
-@final
-class _FunctionBatch:
-    """Drawn functions at the same rows. Each follows one component of the scale mixture."""
-
-    @on_numpy()
-    def __init__(
-        self, shared: _SharedMoments, deviations: Callable[[Prediction], Floats], components: Ints
-    ) -> None:
-        self._shared, self._components = shared, components
-        self._scores = deviations(shared.prediction).T / np.sqrt(shared.prediction.total_variance)
-
-    @cached_property
-    def means(self) -> Floats:
-        """The mean of new observations along each function, as (functions, rows)."""
-        gp, latent = self._shared.gp, self._shared.of_mean.latent
-        z = latent.loc.T[self._components] + latent.scale.T[self._components] * self._scores
-        return warped(Log() if gp.likelihood.is_discrete else gp.target.warp, z, "inverse")
-
-    def observations(self, index: int, rng: np.random.Generator) -> Floats:
-        gp, marginals = self._shared.gp, self._shared.of_observations
-        (weights, loc, scale, _), noise = marginals.latent, marginals.noise
-        if noise is None:
-            return self.means[index].copy()
-        component, score = self._components[index], self._scores[index]
-        sizes, kinds = (rng.choice(len(p), len(score), p=p) for p in (weights, noise.weight))
-        variance = noise.variance[np.arange(len(score)), sizes, kinds]
-        if gp.likelihood.is_discrete:
-            return draw_counts(self.means[index], variance, rng)
-        z = loc[:, component] + scale[:, component] * score
-        z += rng.normal(noise.means[kinds], np.sqrt(variance))
-        return warped(gp.target.warp, z, "inverse")
-
-
-def _evaluate(
-    batch: Callable[[Floats], _FunctionBatch],
-    index: int,
-    x: Floats,
-    rng: np.random.Generator | None,
-) -> Floats:
-    drawn = batch(x)
-    return (drawn.means[index].copy() if rng is None else drawn.observations(index, rng))[:, None]

@@ -11,7 +11,7 @@ from deepwarp.analysis.space.constraints import Constraint, linear_parts
 from deepwarp.arguments import normalise_name
 from deepwarp.data.cells import typed
 from deepwarp.data.columns.kinds import Categorical, Datetime, Ignored, Numeric, infer_column
-from deepwarp.data.columns.profile import is_named_as_id
+from deepwarp.data.columns.names import is_named_as_id
 from deepwarp.data.files.tables import Table
 from deepwarp.exceptions import Remedy
 

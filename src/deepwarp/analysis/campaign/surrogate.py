@@ -54,15 +54,18 @@ class ResponseModel(NamedTuple):
 
     @classmethod
     def fit(
-        cls, estimator: Supervised, space: Space, values: Floats, y: pd.Series
+        cls, estimator: Supervised, space: Space, values: Floats, y: pd.Series, **targets: Floats
     ) -> "ResponseModel":
         """The estimator sees the levels by their codes, and the descriptors as more inputs."""
         frame = pd.DataFrame(_with_descriptors(values, space.descriptors))
         for j in (levels := _levels(space.encoding)):
             frame[j] = frame[j].map("level {:.0f}".format, "ignore").astype("category")
         logs = dict.fromkeys(_log_columns(space), "log")
-        estimator.set_params(input_warp=logs or "auto", random_state=0, verbose=False)
-        fitted, codes = fitted_of(estimator.fit(frame.add_prefix("input "), y.to_numpy())), {}
+        estimator.set_params(input_warp=logs or "auto", groups=None, random_state=0, verbose=False)
+        fitted, codes = (
+            fitted_of(estimator.fit(frame.add_prefix("input "), y.to_numpy(), **targets)),
+            {},
+        )
         for j, own in _levels(fitted.encoding).items():
             tried = [int(level.removeprefix("level ")) for level in own]
             codes[j] = np.argsort([*tried, *np.setdiff1d(range(len(levels[j])), tried)])

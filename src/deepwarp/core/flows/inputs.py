@@ -122,7 +122,7 @@ class PeriodicFeatures(NamedTuple):
         return np.column_stack([x, np.sqrt(2) * np.cos(angle), np.sqrt(2) * np.sin(angle)])
 
     def features(self, before: Features) -> Features:
-        label, _, unit, _ = before[self.column]
+        label, _, unit, *_ = before[self.column]
         period = 2 * np.pi / self.frequency * unit
         return [*before, *[Feature(f"{label} with period {period:.4g}", next_group(before))] * 2]
 

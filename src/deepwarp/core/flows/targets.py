@@ -64,6 +64,39 @@ class PowerWarp(NamedTuple):
         return box_cox_log_derivative(inside - self.origin, self.power, self.offset)
 
 
+class CutPoints(NamedTuple):
+    """The piecewise linear map that takes k + 1/2, between two ordered classes, to values[k]."""
+
+    values: tuple[float, ...]
+
+    @classmethod
+    def of(cls, values: Floats) -> "CutPoints":
+        return cls(tuple(values.tolist()))
+
+    @property
+    def title(self) -> str:
+        return "cut points"
+
+    @property
+    def _edges(self) -> Floats:
+        return np.arange(0.5, len(self.values), dtype=np.float64)
+
+    def __call__(self, y: Floats) -> Floats:
+        return _extended(y, self._edges, np.array(self.values))
+
+    def inverse(self, z: Floats) -> Floats:
+        return _extended(z, np.array(self.values), self._edges)
+
+    def log_derivative(self, y: Floats) -> Floats:
+        slopes = np.concatenate([[1.0], np.diff(self.values), [1.0]])
+        return np.log(slopes[np.searchsorted(self._edges, y)])
+
+
+def _extended(x: Floats, knots: Floats, values: Floats) -> Floats:
+    """Interpolate linearly, and go on with the slope 1."""
+    return np.interp(x, knots, values) + x - np.clip(x, knots[0], knots[-1])
+
+
 @dataclass(frozen=True)
 class Log:
     """The link of counts, from their rate to the units of the GP."""

@@ -6,6 +6,7 @@ from functools import reduce
 from deepwarp.arguments import look_up
 from deepwarp.core.kernels.base import ARDKernel, Feature, Kernel, Product, Sum, evaluate
 from deepwarp.core.kernels.degenerate import Bias, Degenerate, Interactions, Linear, MainEffects
+from deepwarp.core.kernels.groups import GroupEffects, Hierarchical
 from deepwarp.core.kernels.hidden import Cokriging, HiddenLayer, HiddenUnit
 from deepwarp.core.kernels.stationary import (
     RBF,
@@ -28,8 +29,10 @@ __all__ = [
     "Cokriging",
     "Degenerate",
     "Feature",
+    "GroupEffects",
     "HiddenLayer",
     "HiddenUnit",
+    "Hierarchical",
     "Interactions",
     "Kernel",
     "LaplaceProduct",

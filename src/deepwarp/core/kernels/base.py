@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
-from typing import NamedTuple, Self, final
+from typing import Literal, NamedTuple, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from deepwarp.core.parameters import STATIC, Module, Positive, cast, from_vector
 from deepwarp.runtime.backend import runs_on_numpy, xp
 
 Columns = Iterable[int | str] | None
+Role = Literal["", "group", "exposure"]
 # vjp(W, axis) is the sum of W * dK/dtheta over that axis of K, with a column for each parameter.
 # W may have length 1 on the axis that is not summed, and is then broadcast.
 VJP = Callable[[Floats, int], Floats]
@@ -48,6 +49,7 @@ class Feature(NamedTuple):
     group: int  # The inputs that encode one column have the same number, and share a lengthscale.
     unit: float = 1.0  # A step of 1 in the input is this long in the user's units.
     n_levels: int = 0  # If above 0, the input encodes a category as level index / n_levels.
+    role: Role = ""  # An input with a role is no ordinary one.
 
 
 class Kernel(Module):
@@ -195,6 +197,7 @@ class ARDKernel(Kernel):
         if len(first) == 1 < len({features[j].group for j in positions}):
             return f"{type(self).__name__}(all columns, scaled: {lengthscales[0]:.3g})"
         relevant = first[np.argsort(lengthscales[first], kind="stable")]
+        relevant = relevant[[not features[positions[j]].role for j in relevant]]
         shown = [self._describe_input(j, features[positions[j]], lengthscales[j]) for j in relevant]
         return f"{type(self).__name__}({', '.join(shown[:8] + ['...'] * (len(shown) > 8))})"
 
@@ -243,13 +246,7 @@ class Sum(_Pair):
         return self.left.diagonal(a) + self.right.diagonal(a)
 
     def gram(self, a: Floats, b: Floats) -> Gram:
-        left, right = self.left.gram(a, b), self.right.gram(a, b)
-
-        def differentiate() -> VJP:
-            of_left, of_right = left.differentiate(), right.differentiate()
-            return lambda w, axis: np.hstack([of_left(w, axis), of_right(w, axis)])
-
-        return Gram(left.value + right.value, differentiate)
+        return summed([self.left.gram(a, b), self.right.gram(a, b)])
 
     def batched(self, points: Floats) -> Floats:
         return self.left.batched(points) + self.right.batched(points)
@@ -315,6 +312,14 @@ def evaluate(kernel: Kernel, a: Floats, b: Floats | None = None) -> Floats:
         if b is None:
             return np.array(kernel.diagonal(left))
         return np.array(kernel(left, left if b is a else xp.asarray(b)))
+
+
+def summed(grams: Sequence[Gram]) -> Gram:
+    def differentiate() -> VJP:
+        each = [gram.differentiate() for gram in grams]
+        return lambda weight, axis: np.hstack([vjp(weight, axis) for vjp in each])
+
+    return Gram(sum((gram.value for gram in grams[1:]), grams[0].value), differentiate)
 
 
 def contract(

@@ -114,12 +114,14 @@ class Likelihood(Module):
         """Return the rows that observe z itself, and so need no expectation propagation."""
         return np.zeros(len(targets.lower), bool)
 
-    def latent_scaling(self, y: Floats, weight: Floats) -> tuple[float, float]:
-        """Return the prior mean and standard deviation of z."""
+    def latent_scaling(
+        self, y: Floats, weight: Floats, offset: Floats | float = 0.0
+    ) -> tuple[float, float]:
+        """Return the prior mean and standard deviation of z, less the `offset` of a link."""
         raise NotImplementedError(f"{type(self).__name__} has no exact GP.")
 
     def initial_sites(
-        self, targets: Intervals, centre: float, scale: float
+        self, targets: Intervals, centre: Floats | float, scale: float
     ) -> tuple[Floats, Floats]:
         """Return the first site means and variances, for z of this prior mean and deviation."""
         raise NotImplementedError(f"{type(self).__name__} has no exact GP.")

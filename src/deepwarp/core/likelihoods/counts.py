@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Self, final
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import digamma, polygamma, softmax
 
 from deepwarp.arrays import Floats, Tensor, to_rank
 from deepwarp.core.flows.monotone import Increasing
@@ -48,17 +48,23 @@ class _Counts(Likelihood):
     def is_discrete(self) -> bool:
         return True
 
-    def latent_scaling(self, y: Floats, weight: Floats) -> tuple[float, float]:
-        centre = float(np.average(logs := np.log(y + 0.5), weights=weight))
+    def latent_scaling(
+        self, y: Floats, weight: Floats, offset: Floats | float = 0.0
+    ) -> tuple[float, float]:
+        # Each count is moved to the average exposure, as far as a gamma prior of the rate allows.
+        exposure = np.broadcast_to(np.exp(offset), len(y))
+        mean = max(weight @ y, 0.5) / (weight @ exposure)
+        usual = np.average(exposure, weights=weight)
+        logs = np.log((y + 0.5) / usual * (mean * usual + 0.5) / (mean * exposure + 0.5))
+        centre = float(np.average(logs, weights=weight))
         scale = max(float(np.sqrt(np.average((logs - centre) ** 2, weights=weight))), 0.5)
         # The prior's mean count, that of a log-normal, must not lie above the observed one.
-        mean = max(weight @ y, 0.5) / weight.sum()
         return min(centre, float(np.log(mean)) - min(scale, 1) ** 2 / 2), scale
 
     def initial_sites(
-        self, targets: Intervals, centre: float, scale: float
+        self, targets: Intervals, centre: Floats | float, scale: float
     ) -> tuple[Floats, Floats]:
-        rate = targets.lower + min(np.exp(centre), 0.5)
+        rate = _finite_end(targets) + np.minimum(np.exp(centre), 0.5)
         return np.log(rate), 1 / rate
 
     def tilted_moments(
@@ -68,7 +74,7 @@ class _Counts(Likelihood):
 
         Newton's method starts above the mode, from where it cannot overshoot.
         """
-        counts, (nodes, weights) = targets.lower, gauss_hermite(_TILTED_NODES)
+        counts, (nodes, weights) = _finite_end(targets), gauss_hermite(_TILTED_NODES)
         mode = np.log(counts + 1 + np.maximum(mean, 0) / variance)
         mode = np.minimum(mode, np.maximum(mean, np.log(counts + 1e-300)))
         for _ in range(_NEWTON_STEPS):
@@ -76,7 +82,11 @@ class _Counts(Likelihood):
             mode += (counts - np.exp(mode) - (mode - mean) / variance) / curvature
         z = mode + nodes[:, None] / np.sqrt(curvature)
         log = counts * (z - mode) - np.exp(z) - 0.5 * (z - mean) ** 2 / variance
-        return moments(z.T, softmax(log.T + 0.5 * nodes**2 + np.log(weights), axis=1))
+        exact = moments(z.T, softmax(log.T + 0.5 * nodes**2 + np.log(weights), axis=1))
+        if targets.is_point.all():
+            return exact
+        tilted = np.where(targets.is_point, exact, _censored_moments(targets, mean, variance))
+        return tilted[0], tilted[1]
 
     def observe(
         self, f: Mixture, noise: Noise | None, warp: Increasing | None, *, noisy: bool
@@ -166,6 +176,19 @@ class NegativeBinomial(_Counts):
         gammaln = special().gammaln
         log_binomial = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
         return log_binomial + y * log_odds - (y + size) * (softplus @ weights)
+
+
+def _finite_end(targets: Intervals) -> Floats:
+    return np.where(np.isinf(targets.lower), targets.upper, targets.lower)
+
+
+def _censored_moments(targets: Intervals, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """A count reaches k if z exceeds the log of a Gamma(k) variable, which is nearly normal."""
+    is_below = np.isinf(targets.lower)
+    k = np.maximum(_finite_end(targets) + is_below, 1e-3)
+    sides, total = Intervals.censored(digamma(k), 1 - 2.0 * is_below), variance + polygamma(1, k)
+    (moved, narrowed), gain = sides.truncated_moments(mean, total), variance / total
+    return mean + gain * (moved - mean), variance + gain**2 * (narrowed - total)
 
 
 def _marginals(log_rate: Mixture, dispersion: Floats, noisy: bool) -> CompoundMarginals:

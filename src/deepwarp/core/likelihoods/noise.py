@@ -54,13 +54,15 @@ class Additive(Likelihood):
     def is_gaussian_at(self, targets: Intervals) -> Mask:
         return targets.is_point
 
-    def latent_scaling(self, y: Floats, weight: Floats) -> tuple[float, float]:
+    def latent_scaling(
+        self, y: Floats, weight: Floats, offset: Floats | float = 0.0
+    ) -> tuple[float, float]:
         centre = float(np.average(y, weights=weight))
         scale = float(np.sqrt(np.average((y - centre) ** 2, weights=weight)))
         return centre, scale if scale > 1e-9 else 1.0
 
     def initial_sites(
-        self, targets: Intervals, centre: float, scale: float
+        self, targets: Intervals, centre: Floats | float, scale: float
     ) -> tuple[Floats, Floats]:
         """A half-line starts as a vague observation a little way inside it."""
         lower = np.where(np.isinf(targets.lower), targets.upper - scale, targets.lower)

@@ -201,6 +201,8 @@ class LatentMoments(NamedTuple):
     variance: Floats
     flow: Increasing | None = None
     log_scale: LogScale = (0.0, 0.0)
+    # If there is any, this is the mean and the variance of a normal term that is added to f.
+    offset: tuple[Floats, ...] = ()
 
     @classmethod
     def of_rows(cls, mean: Floats, variance: Floats, factor: Floats) -> "LatentMoments":
@@ -209,8 +211,8 @@ class LatentMoments(NamedTuple):
 
     @classmethod
     def from_array(cls, table: Floats) -> "LatentMoments":
-        mean, variance, scale_mean, scale_variance = np.moveaxis(table, 1, 0)
-        return cls(mean, variance, None, (scale_mean, scale_variance))
+        mean, variance, scale_mean, scale_variance, *offset = np.moveaxis(table, 1, 0)
+        return cls(mean, variance, None, (scale_mean, scale_variance), tuple(offset))
 
     @classmethod
     def concatenate(
@@ -221,8 +223,9 @@ class LatentMoments(NamedTuple):
         return cls.from_array(table[np.argsort(np.concatenate(places))])
 
     def to_array(self) -> Floats:
-        """Stack into (cells, 4, S). Any flow is dropped."""
-        return np.stack(np.broadcast_arrays(self.mean, self.variance, *self.log_scale), axis=1)
+        """Stack into (cells, 4, S), or (cells, 6, S) with an offset. Any flow is dropped."""
+        parts = self.mean, self.variance, *self.log_scale, *self.offset
+        return np.stack(np.broadcast_arrays(*parts), axis=1)
 
     def mixture(self) -> Mixture:
         count = self.mean.shape[1]

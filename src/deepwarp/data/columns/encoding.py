@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Index, Indices, Ints, Mask, Matrix, Vector
 from deepwarp.data.cells.parser import Kind
 from deepwarp.data.columns.kinds import (
@@ -18,6 +20,7 @@ from deepwarp.data.columns.kinds import (
     infer_column,
     target_encode,
 )
+from deepwarp.data.columns.roles import Exposure, Group, Roles
 from deepwarp.data.files.dialect import LEGACY_DIALECT, Dialect
 from deepwarp.data.files.tables import Table
 from deepwarp.data.scaling import Scaling, round_to_float32
@@ -52,12 +55,15 @@ class NeighbourImputer(NamedTuple):
     counts: Indices  # each column's missing cells in training
 
     @classmethod
-    def of(cls, features: Floats, feature_columns: Ints, n_columns: int) -> "NeighbourImputer":
+    def of(cls, features: Floats, feature_columns: Ints, is_id: Mask) -> "NeighbourImputer":
+        """The columns that hold ids add nothing to the distance between rows."""
         rows = np.random.default_rng(0).permutation(len(features))[:_N_DONORS]
-        counts = np.zeros(n_columns, np.int64)
+        counts = np.zeros(len(is_id), np.int64)
         counts[feature_columns] = np.isnan(features).sum(axis=0)
         donors, known = np.nan_to_num(features[rows]), ~np.isnan(features[rows])
-        return cls(donors, known, Scaling.of(features), feature_columns, counts)
+        centre, scale = Scaling.of(features)
+        scaling = Scaling(centre, np.where(is_id[feature_columns], 1e100, scale))
+        return cls(donors, known, scaling, feature_columns, counts)
 
     @property
     def owners(self) -> Ints:
@@ -158,7 +164,23 @@ class Encoding(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        return all(isinstance(column, Numeric) for column in self.columns)
+        return all(type(column) is Numeric for column in self.columns)
+
+    @property
+    def is_id(self) -> Mask:
+        """Whether each column holds the ids of groups."""
+        return np.array([isinstance(column, Group) for column in self.columns])
+
+    @property
+    def roles(self) -> Roles:
+        named = list(zip(self.names, self.columns, strict=True))
+        exposure = next((name for name, column in named if isinstance(column, Exposure)), None)
+        return Roles(tuple(name for name, column in named if isinstance(column, Group)), exposure)
+
+    def position(self, key: object, argument: str) -> int:
+        """Find the column that an argument gives by its name or its position."""
+        table = Table("The model", pd.DataFrame(columns=list(self.names)))
+        return self.names.index(table.named_by(key, argument))
 
     def read(self, table: Table | Floats) -> EncodedRows:
         """Read a table's columns by name, or an array's by position."""
@@ -167,7 +189,11 @@ class Encoding(NamedTuple):
         table = table.with_options(fallback=self.dialect or LEGACY_DIALECT)
         rows = EncodedRows.of(np.zeros((table.n_rows, len(self.names))))
         for j in self.used:
-            name, column = table.find(self.names[j], self.names), self.columns[j]
+            column, wanted = self.columns[j], normalise_name(self.names[j])
+            if isinstance(column, Group) and wanted not in map(normalise_name, table.columns):
+                rows.values[:, j] = np.nan
+                continue
+            name = table.find(self.names[j], self.names)
             assert not isinstance(column, Ignored)
             rows.values[:, j], rows.unseen[:, j] = column.read(table, name)
         return rows
@@ -198,7 +224,9 @@ class Encoding(NamedTuple):
         centre, scale = Scaling.of(x)
         start = 0
         for column, labels in zip(self.columns, self.labels(), strict=True):
-            if isinstance(column, Categorical):
+            if isinstance(column, Group | Exposure):
+                centre[start], scale[start] = 0, 1
+            elif isinstance(column, Categorical):
                 scale[start : start + column.n_indicators] = _INDICATOR_SCALE
             elif isinstance(column, Datetime):
                 scale[start + 1 : start + len(labels)] = 2**-0.5
@@ -213,13 +241,15 @@ class Encoding(NamedTuple):
 
     def flags(self, rows: EncodedRows) -> NDArray[np.object_]:
         """Return for each row why its prediction is less sure, or empty text."""
-        used = np.isin(range(len(self.names)), self.used)
+        used, is_id = np.isin(range(len(self.names)), self.used), self.is_id
+        is_input = [not isinstance(column, Group | Exposure) for column in self.columns]
         low = np.fmin(self.low, round_to_float32(self.low))
         high = np.fmax(self.high, round_to_float32(self.high))
         reasons = {
-            "missing": np.isnan(rows.values) & ~rows.unseen,
-            "unseen category": rows.unseen,
-            "outside training range": (rows.values < low) | (rows.values > high),
+            "missing": np.isnan(rows.values) & ~rows.unseen & is_input,
+            "unseen category": rows.unseen & is_input,
+            "new group": (rows.unseen | np.isnan(rows.values)) & is_id,
+            "outside training range": ((rows.values < low) | (rows.values > high)) & is_input,
         }
         flags = np.full(len(rows.values), "", dtype=object)
         for reason, cells in reasons.items():
@@ -230,11 +260,17 @@ class Encoding(NamedTuple):
         return flags
 
 
-def infer_encoding(table: Table | Floats, left_out: Mapping[str, str] | None = None) -> Encoding:
+def infer_encoding(
+    table: Table | Floats, left_out: Mapping[str, str] | None = None, roles: Roles | None = None
+) -> Encoding:
     """Infer each column's kind, and warn of those that are `left_out` or cannot be used."""
     if isinstance(table, Table):
         names, reasons = table.columns, left_out or {}
-        columns = [Ignored(reasons[n]) if n in reasons else infer_column(table, n) for n in names]
+        columns = list[Column]()
+        for name in names:
+            given: Column | None = Ignored(reasons[name]) if name in reasons else None
+            given = given if roles is None or given else roles.column(table, name)
+            columns.append(infer_column(table, name) if given is None else given)
     else:
         names = [f"x{j}" for j in range(table.shape[1])]
         columns = [Ignored("empty") if np.isnan(cells).all() else Numeric() for cells in table.T]
@@ -261,15 +297,16 @@ def fit_encoding(
     left_out: Mapping[str, str] | None = None,
     *,
     numbered: bool = False,
+    roles: Roles | None = None,
 ) -> tuple[Encoding, Floats, Floats]:
     """Return the encoding, the rows as it reads them, and their imputed features.
 
     The columns of an earlier encoding, `like`, are reused if they can read every cell.
     """
-    encoding = infer_encoding(table, left_out)
+    encoding = infer_encoding(table, left_out, roles)
     if numbered:
         columns = (
-            c._replace(numbered=True) if isinstance(c, Categorical) else c for c in encoding.columns
+            c._replace(numbered=True) if type(c) is Categorical else c for c in encoding.columns
         )
         encoding = encoding._replace(columns=tuple(columns))
     same = like is not None and like.names == encoding.names
@@ -288,7 +325,7 @@ def fit_encoding(
         encoding = encoding._replace(columns=tuple(column for column, _ in pairs))
         features = np.hstack([block for _, block in pairs])
     feature_columns = np.repeat(range(len(encoding.names)), list(map(len, encoding.labels())))
-    gaps = NeighbourImputer.of(features, feature_columns, len(encoding.names))
+    gaps = NeighbourImputer.of(features, feature_columns, encoding.is_id)
     low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
     encoding = encoding._replace(low=low, high=high, gaps=gaps)
     return encoding, values, gaps.transform(features)

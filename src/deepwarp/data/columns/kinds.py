@@ -255,7 +255,7 @@ def infer_column(table: Table, name: str) -> Column:
 
 def target_encode(column: Column, values: Floats, targets: Floats) -> tuple[Column, Floats]:
     """Fit a target encoding, and cross-fit the features so that no row sees its own target."""
-    if not isinstance(column, Categorical) or len(column.levels) <= _MAX_ONE_HOT:
+    if type(column) is not Categorical or len(column.levels) <= _MAX_ONE_HOT:
         return column, column.features(values)
     level, known = np.nan_to_num(values).astype(int), ~np.isnan(values)
     fold = np.random.default_rng(0).permutation(len(values)) % _FOLDS

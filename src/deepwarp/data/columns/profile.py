@@ -1,6 +1,5 @@
 """The choice of a file's input columns, and the summary of it that the command prints."""
 
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,15 +18,13 @@ from deepwarp.data.columns.kinds import (
     Numeric,
     infer_column,
 )
+from deepwarp.data.columns.names import is_named_as_id
+from deepwarp.data.columns.roles import Exposure, Group, Roles
 from deepwarp.data.files.tables import Table
 from deepwarp.exceptions import Remedy, warn
 
-_ID = re.compile(
-    r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
-    r"(row|record|sample|serial|case|obs|observation|run|patient)[ _.]?(id|number|num|names?)?)"
-    r"|.*[a-z](Id|ID)"
-)
 _TITLES = {Numeric: "numbers", Categorical: "categories", Boolean: "yes or no", Datetime: "dates"}
+_TITLES |= {Group: "groups", Exposure: "exposure"}
 _MAX_LISTED = 24
 
 
@@ -80,6 +77,7 @@ def profile_columns(
     explicit: bool,
     reserved: Mapping[str, str],
     keep_constant: bool = False,
+    roles: Roles = Roles(),  # noqa: B008
 ) -> Profile:
     """Parse the columns `names`, and leave out row ids, constants and the `reserved` ones.
 
@@ -91,6 +89,9 @@ def profile_columns(
     for name in names:
         if name in plain and _is_measurement(name, plain[name]):
             x[name], columns[name] = plain[name], Numeric()
+            continue
+        if (role := roles.column(table, name)) is not None:
+            x[name], columns[name] = table.column(name, role.kind), role
             continue
         column = Ignored(reserved[name]) if name in reserved else infer_column(table, name)
         if not isinstance(column, Ignored):
@@ -113,10 +114,6 @@ def profile_columns(
         left = "".join(f" {name!r} is {column}." for name, column in list(columns.items())[:5])
         raise ValueError(f"{table.source} has no column left to learn from.{left}")
     return Profile(pd.DataFrame(x).reset_index(drop=True), columns)
-
-
-def is_named_as_id(name: str) -> bool:
-    return bool(_ID.fullmatch(name))
 
 
 def _is_measurement(name: str, cells: Floats) -> bool:

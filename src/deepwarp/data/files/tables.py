@@ -129,6 +129,17 @@ class Table(NamedTuple):
         shown = ", ".join(c[:40] for c in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
         raise ValueError(f"{self.source} has no column {name!r}.{hint} It has: {shown}.")
 
+    def named_by(self, key: object, argument: str) -> str:
+        """Return the column that an argument gives by its name, or by its position from 0."""
+        if isinstance(key, str) and (key in self.columns or not key.isdecimal()):
+            return self.find(key)
+        if not str(key).isdecimal() or int(str(key)) >= len(self.columns):
+            raise ValueError(
+                f"{argument} must give a column of X by its name, or by its position from 0 to "
+                f"{len(self.columns) - 1}; got {str(key)[:40]}."
+            )
+        return self.columns[int(str(key))]
+
     def renamed(self, old: Sequence[str], new: Sequence[str]) -> "Table":
         """Return only the columns `old`, under the names `new`."""
         cells, context_rows = (
@@ -195,6 +206,10 @@ class Table(NamedTuple):
             return f"row {label!r}"
         by_line = not isinstance(self.cells.index, pd.RangeIndex)
         return f"row {row + 1}" + f" (line {label} of the file)" * by_line
+
+    def locate_unmasked(self, row: int) -> str:
+        """Name a row, given its position among those that `column` returns."""
+        return self.locate(row if self.row_mask is None else np.flatnonzero(self.row_mask)[row])
 
     @property
     def _decimal(self) -> str:

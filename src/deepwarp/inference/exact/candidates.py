@@ -30,6 +30,7 @@ from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import OutputSpec
+from deepwarp.inference.exact.groups import initial_effects, with_variance_uncertainty
 from deepwarp.inference.targets import MAX_OUTLIER_SHARE, is_continuous, is_mean_biased
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact import calibration as calibrating
@@ -72,6 +73,7 @@ class SelectionProblem(NamedTuple):
     max_steps: int
     max_dense_rows: int
     may_deepen: bool = False
+    is_bounded: bool = False
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None
 
@@ -107,7 +109,24 @@ class SelectionProblem(NamedTuple):
         return self._replace(rows=self.rows.rows(rows), loo_fraction=self.loo_fraction[rows])
 
     def intervals(self, warp: Increasing | None) -> Intervals:
-        return Intervals.censored(warped(warp, self.y), self.rows.sides[:, 0])
+        sides, margin = self.rows.sides[:, 0], self.rows.rounding
+        if margin is None:
+            return Intervals.censored(warped(warp, self.y), sides)
+        lower, upper = (
+            Intervals.censored(warped(warp, self.y + m), sides) for m in (-margin, margin)
+        )
+        return Intervals(lower.lower, upper.upper)
+
+    def needs_constant_spread(self, warp: Increasing | None) -> bool:
+        """Whether a spread that varied could turn the mean of a monotone function the wrong way."""
+        is_curved = warp is not None or self.is_bounded or self.likelihood.is_discrete
+        return (
+            bool(self.layout.monotone) and (is_curved or self.is_probit) and not self.is_noise_free
+        )
+
+    @property
+    def is_noise_free(self) -> bool:
+        return self.known_noise == 0 and not self.likelihood.is_discrete
 
 
 class Specification(NamedTuple):
@@ -181,6 +200,11 @@ class ExactFit(NamedTuple):
         return float(self.scores @ self.data.weight)
 
     @property
+    def inputs(self) -> Floats:
+        """The rows as the kernel sees them, without ids or exposure."""
+        return self.specification.covariance.inputs(self.data.x)
+
+    @property
     def scaled_inputs(self) -> Floats:
         return self.specification.covariance.scaled(self.data.x)
 
@@ -203,8 +227,9 @@ def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats)
     """The default is a Matern mixture of all columns together, plus each column's main effect."""
     column_of = [feature.group for feature in features]
     _, groups, sizes = np.unique(column_of, return_inverse=True, return_counts=True)
-    continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x))
-    if (count := len(sizes)) > _MAX_LENGTHSCALES:
+    roles = [feature.role for feature in features]
+    continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x) & np.equal(roles, ""))
+    if (count := max(len(sizes) - sum(map(bool, roles)), 1)) > _MAX_LENGTHSCALES:
         groups, continuous = np.zeros_like(groups), continuous[:0]
 
     def with_groups(part: Kernel) -> Kernel:
@@ -221,7 +246,9 @@ def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats)
         levels = tuple((j, f.n_levels) for j, f in enumerate(features) if f.n_levels)
         layout = tuple(groups.tolist()), tuple(continuous.tolist()), levels
         kernel += MainEffects(relevance, linear, nonlinear, *layout)
-    return Covariance.of(kernel, _NOISE)
+    exposure = roles.index("exposure") if "exposure" in roles else None
+    effects = tuple(initial_effects(features, x))
+    return Covariance.of(kernel, _NOISE).replace(effects=effects, exposure=exposure)
 
 
 def observations(
@@ -229,10 +256,12 @@ def observations(
 ) -> tuple[Standardised, TrainingSet, ExpectationPropagation]:
     """Return the rows as this model sees them: warped, standardised and weighted."""
     likelihood, rows, warp = problem.likelihood, problem.rows, start.warp
-    target = Standardised(warp, *likelihood.latent_scaling(warped(warp, problem.y), rows.weights))
-    ep = ExpectationPropagation(likelihood, problem.intervals(warp), target.centre, target.scale)
+    offset = start.covariance.offset(x := warp_inputs(start.flows, rows.x))
+    centre, scale = likelihood.latent_scaling(warped(warp, problem.y), rows.weights, offset)
+    target = Standardised(warp, centre, scale)
+    ep = ExpectationPropagation(likelihood, problem.intervals(warp), centre, scale, offset)
     data = TrainingSet(
-        warp_inputs(start.flows, rows.x),
+        x,
         target(problem.y),
         rows.weights,
         problem.loo_fraction,
@@ -261,7 +290,9 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
     is_outlier, outliers = np.zeros(len(data.y), bool), None
     if np.any(start.outlier_variance):
         is_outlier, outliers = _outlier_component(data, estimate.loo_mean, total_variance)
-    calibration, factor = _calibrate(problem, covariance, data, estimate, ep, is_outlier)
+    calibration, factor = _calibrate(
+        problem, start._replace(covariance=covariance), data, estimate, ep, is_outlier
+    )
     new_noise = (
         covariance.noise_variance if known is None else problem.known_noise / target.scale**2
     )
@@ -276,7 +307,7 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
 
     model = ExactModel(
         start.flows,
-        covariance,
+        covariance if problem.uses_vecchia else with_variance_uncertainty(covariance, data.x),
         estimate.theta_root,
         calibration,
         rows.x,
@@ -287,6 +318,7 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
     )
     gp = WarpedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
     loo_moments = LatentMoments.of_rows(estimate.loo_mean, estimate.loo_variance, factor)
+    loo_moments = loo_moments._replace(offset=covariance.offset_moments(data.x))
     found = start._replace(covariance=covariance, is_warm=False)
     return ExactFit(found, data, estimate, gp, loo_moments, log_scores(gp, loo_moments, rows))
 
@@ -362,7 +394,7 @@ def _outlier_component(
 
 def _calibrate(
     problem: SelectionProblem,
-    covariance: Covariance,
+    found: Specification,
     data: TrainingSet,
     estimate: MapEstimate,
     ep: ExpectationPropagation,
@@ -370,7 +402,10 @@ def _calibrate(
 ) -> tuple[Calibration, Floats]:
     """Calibrate the variance on the inliers, and return each row's leave-one-out factor too."""
     likelihood, is_point = problem.output.likelihood, ep.targets.is_point
-    has_residuals = likelihood.learns_noise or (is_point.any() and problem.max_steps > 0)
+    covariance, has_groups = found.covariance, bool(found.covariance.effects)
+    has_residuals = likelihood.learns_noise or (
+        is_point.any() and problem.max_steps > 0 and not has_groups
+    )
     if likelihood.is_discrete or not has_residuals:
         return Calibration.identity(data.x.shape[1]), np.ones(len(data.y))
     mean, variance, noise = estimate.loo_mean, estimate.loo_variance, data.noise(covariance)
@@ -379,7 +414,10 @@ def _calibrate(
         tilted_mean, tilted_variance = ep.tilted_moments(mean, variance + noise)
         squares = np.where(is_point, squares, (tilted_mean - mean) ** 2 + tilted_variance)
     if likelihood.learns_noise:
-        residuals = Residuals(squares, variance + noise, 0 * noise, weight, data.loo_fraction)
+        parts = (noise, variance) if has_groups else (variance + noise, 0 * noise)
+        residuals = Residuals(squares, *parts, weight, data.loo_fraction)
+        if problem.needs_constant_spread(found.warp):
+            likelihood = unwrapped(likelihood)
     else:  # Under a known noise, it is the variance of f that may vary and have heavy tails.
         residuals = Residuals(squares, variance, noise, weight, data.loo_fraction)
         # A hidden layer has its own account of where f is rough.
@@ -388,8 +426,8 @@ def _calibrate(
     # Replicates share their average leave-one-out mean, since each one's own leaks its target.
     group = group_ids(data.x)
     mean = (np.bincount(group, data.weight * mean) / np.bincount(group, data.weight))[group]
-    scaled = covariance.scaled(data.x)
-    calibration, factor = calibrating.calibrate(data.x, scaled, mean, residuals, likelihood)
+    inputs, scaled = covariance.inputs(data.x), covariance.scaled(data.x)
+    calibration, factor = calibrating.calibrate(inputs, scaled, mean, residuals, likelihood)
     if problem.known_noise == 0 and likelihood.is_heteroscedastic:
         # Predictions with a variance below `loo_variance` are widened. It is a high quantile of
         # the leave-one-out variances, capped in case some rows are nearly duplicates.

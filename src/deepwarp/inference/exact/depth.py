@@ -47,7 +47,7 @@ def probable_layers(problem: SelectionProblem, fits: Sequence[ExactFit]) -> list
     best, x = fits[0], fits[0].data.x
     if not isinstance(best.specification.covariance.kernel, Radial):
         return []
-    if group_ids(x).max() + 1 < _MIN_DISTINCT_ROWS:
+    if group_ids(best.inputs).max() + 1 < _MIN_DISTINCT_ROWS:
         return []
 
     def tried(shallow: ExactFit, at: Gradients, *names: str) -> list[Trial]:

@@ -55,7 +55,8 @@ class Gradients(NamedTuple):
         beta = alpha @ covariance.features(x)
 
         def mean(at: Floats) -> Floats:
-            return covariance.kernel.gram(at, x).value @ alpha + covariance.features(at) @ beta
+            of_kernel = covariance.kernel.gram(covariance.inputs(at), covariance.inputs(x)).value
+            return of_kernel @ alpha + covariance.features(at) @ beta
 
         centre, steps = mean(x), _STEP * (columns[:, None] == np.arange(x.shape[1]))
         values = np.array([(mean(x + step) - centre) / _STEP for step in steps]).T
@@ -149,8 +150,9 @@ def cokriging(fit: ExactFit) -> Iterator[Specification]:
 def thresholds(fit: ExactFit) -> Iterator[Specification]:
     """Yield the model with a product of Laplace kernels added, which acts as trees do."""
     found, n_inputs = fit.specification, fit.data.x.shape[1]
-    if isinstance(found.covariance.kernel, Radial) and n_inputs > 1:
-        rates = np.sqrt(found.covariance.ard_weights(n_inputs))
+    is_input = found.covariance.inputs(np.ones((1, n_inputs)))[0]
+    if isinstance(found.covariance.kernel, Radial) and is_input.sum() > 1:
+        rates = is_input * np.sqrt(found.covariance.ard_weights(n_inputs))
         shares = tuple((rates / rates.sum()).tolist())
         trees = LaplaceProduct(Positive(_TREES), Positive(1.0), shares)
         start, centre = (
@@ -161,7 +163,7 @@ def thresholds(fit: ExactFit) -> Iterator[Specification]:
 
 def _relevant_inputs(fit: ExactFit) -> Ints:
     """Return those that vary and have the shortest lengthscales, the shortest first."""
-    varying = np.flatnonzero(np.ptp(x := fit.data.x, axis=0))
+    varying = np.flatnonzero(np.ptp(x := fit.inputs, axis=0))
     weights = fit.specification.covariance.ard_weights(x.shape[1])[varying]
     return varying[np.argsort(-weights, kind="stable")[:_MAX_INPUTS]]
 

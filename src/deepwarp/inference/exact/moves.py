@@ -5,11 +5,13 @@ from enum import Flag, auto
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import ndtr
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.conditional import whitened
 from deepwarp.core.flows.inputs import InputFlow, LogWarp, PrincipalComponents, RankWarp
-from deepwarp.core.flows.targets import LOG, PowerWarp
+from deepwarp.core.flows.targets import LOG, CutPoints, PowerWarp
 from deepwarp.core.kernels import (
     RBF,
     Bias,
@@ -119,6 +121,33 @@ def target_warp(state: SearchState) -> Proposals:
     proposal = best.specification._replace(warp=[None, *warps][np.argmax(profile)])
     if not state.has_tried(proposal):
         yield proposal
+    # The profile takes a censored target for its bound, so the usual powers get a fit each.
+    for warp in warps[1:4:2] if not problem.is_gaussian and y.min() > problem.scaled_zero else ():
+        if not state.has_tried(proposal := best.specification._replace(warp=warp)):
+            yield proposal
+
+
+def cut_points(state: SearchState) -> Proposals:
+    """Move the cut points of ordered classes to where the left-out rows are most probable."""
+    best, rows = state.best, state.problem.rows
+    if not isinstance(warp := best.specification.warp, CutPoints):
+        return
+    _, centre, scale = best.gp.target
+    mean, std = centre + scale * best.estimate.loo_mean, scale * np.sqrt(best.loo_total_variance)
+
+    def values(free: Floats) -> Floats:
+        return np.cumsum(np.append(free[0], np.exp(free[1:])))
+
+    def loss(free: Floats) -> float:
+        lower, upper = (
+            ndtr((end - mean) / std) for end in state.problem.intervals(CutPoints.of(values(free)))
+        )
+        # A weak prior keeps a class of a few rows from closing up.
+        return np.sum((free - start) ** 2) / 2 - rows.weights @ np.log(upper - lower + 1e-12)
+
+    start = np.append(warp.values[0], np.log(np.diff(warp.values)))
+    if (found := minimize(loss, start)).fun < loss(start) - 1:
+        yield best.specification._replace(warp=CutPoints.of(values(found.x)), is_warm=True)
 
 
 def log_inputs(state: SearchState) -> Proposals:
@@ -199,7 +228,7 @@ def short_lengthscale(state: SearchState) -> Proposals:
 
 def least_squares(state: SearchState) -> Proposals:
     """Add an unwarped Gaussian fit, since warped and robust ones can bias the mean."""
-    if _best_gaussian(state) is None:
+    if _best_gaussian(state) is None and state.problem.rows.rounding is None:
         found = state.best.specification.homoscedastic()
         yield found._replace(warp=state.problem.output.warp, is_warm=True)
 
@@ -264,7 +293,7 @@ def thresholds(state: SearchState) -> Proposals:
 
 def constant_probability(state: SearchState) -> Proposals:
     """Leave out all inputs of a classifier whose lead over the base rate may be chance."""
-    if state.problem.is_probit:
+    if state.problem.is_probit and not state.best.specification.covariance.effects:
         weight, happened = state.problem.rows.weights, np.isinf(state.problem.rows.intervals.upper)
         rate = np.average(happened, weights=weight)
         if not improves(state.best.scores, np.log(np.where(happened, rate, 1 - rate)), weight):
@@ -277,6 +306,7 @@ MOVES = [
     Move("period", period, Stage.STRUCTURE),
     Move("smoother kernel", smoother_kernel, Stage.STRUCTURE, repeats=True),
     Move("target warp", target_warp, Stage.STRUCTURE, repeats=True),
+    Move("cut points", cut_points, Stage.STRUCTURE | Stage.NOISE),
     Move("log inputs", log_inputs, Stage.STRUCTURE),
     Move("rank inputs", rank_inputs, Stage.STRUCTURE),
     Move("principal components", principal_components, Stage.STRUCTURE),

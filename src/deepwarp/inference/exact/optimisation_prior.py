@@ -16,7 +16,7 @@ from deepwarp.core.parameters import from_vector
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.exact.candidates import initial_covariance
-from deepwarp.inference.preparation import input_layout
+from deepwarp.inference.inputs import input_layout
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
 from deepwarp.models.exact.optimisation import optimise
@@ -58,6 +58,9 @@ def with_optimisation_prior(
     `signs` are -1 or 1 for each output that is minimised or maximised, and otherwise 0.
     """
     encoding, units = fitted.encoding, fitted.units
+    # A second GP would know nothing of groups, or of what is monotone.
+    if encoding.roles.groups or any(getattr(leaf.gp, "lattice", None) for leaf in fitted.leaves):
+        return fitted
     layout = input_layout(None, encoding, units.x, units.x.centre[None])[1]
     given = [
         j for flow in units.flows if isinstance(flow, LogWarp | RankWarp) for j in flow.columns

@@ -19,7 +19,10 @@ _BINS_PER_ROW, _PADDING = 32, 4  # These set the resolution of the periodogram's
 def dense_rows(fit: ExactFit) -> Ints:
     """Return all rows of a dense fit, and a cluster sample of any other."""
     is_dense = fit.gp.model.vecchia is None
-    return cluster_sample(fit.scaled_inputs, len(fit.scores) if is_dense else DENSE_ROWS)
+    return cluster_sample(
+        fit.specification.covariance.coordinates(fit.data.x),
+        len(fit.scores) if is_dense else DENSE_ROWS,
+    )
 
 
 def has_plateau(problem: SelectionProblem) -> bool:
@@ -54,7 +57,7 @@ def find_short_lengthscales(problem: SelectionProblem, fit: ExactFit) -> Floats 
     if (errors := _errors(problem, fit)) is None:
         return None
     rows = dense_rows(fit)
-    return short_lengthscales(fit.data.x[rows], errors[rows], _continuous_inputs(fit))
+    return short_lengthscales(fit.inputs[rows], errors[rows], _continuous_inputs(fit))
 
 
 def short_lengthscales(x: Floats, errors: Floats, columns: Ints) -> Floats | None:
@@ -128,7 +131,7 @@ def _continuous_inputs(fit: ExactFit) -> Ints:
     """The inputs of one category, or of one cycle, share a lengthscale and are not searched."""
     groups = np.array(getattr(fit.gp.model.covariance.kernel, "groups", None) or range(0), int)
     is_alone = np.bincount(groups)[groups] == 1 if len(groups) == fit.data.x.shape[1] else True
-    return np.flatnonzero(is_continuous(fit.data.x) & is_alone)
+    return np.flatnonzero(is_continuous(fit.inputs) & is_alone)
 
 
 def _winsorised(errors: Floats) -> Floats:

@@ -15,7 +15,7 @@ from deepwarp.core.flows.inputs import warp_inputs
 from deepwarp.core.flows.monotone import apply
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.inference.base import Candidate, Job, TrainingSummary
+from deepwarp.inference.base import Candidate, InputLayout, Job, TrainingSummary
 from deepwarp.inference.exact import depth, moves
 from deepwarp.inference.exact.candidates import (
     ExactFit,
@@ -23,6 +23,8 @@ from deepwarp.inference.exact.candidates import (
     fit_candidate,
     initial_specification,
 )
+from deepwarp.inference.exact.groups import rows_of_some_groups
+from deepwarp.inference.exact.monotone import with_lattice
 from deepwarp.inference.exact.moves import SearchState, Stage
 from deepwarp.inference.exact.residuals import DENSE_ROWS
 from deepwarp.inference.validation import Validation, improves, log_scores
@@ -37,6 +39,7 @@ from deepwarp.training import jobs
 
 _SUBSET = 500  # This many rows tell kernels and warps apart, at a small share of the cost.
 _FINALISTS = 3  # This limits the models that go on to more rows.
+_LOG_ODDS_OF_LOGS = 2.0  # Whoever chose doses by their ratios expected f to follow their logs.
 # This share of the prior variance keeps noise-free EP sites from being too sharp.
 _SITE_JITTER = 1e-8
 
@@ -58,7 +61,7 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
     replicates = validation.replicates()
     return [
         Candidate(
-            _with_noise_free_censoring(problem, fit),
+            with_lattice(problem, _with_noise_free_censoring(problem, fit)),
             fit.loo_moments,
             _summary(problem, fit),
             has_reducible_error=is_reducible,
@@ -72,7 +75,10 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
 def select(problem: SelectionProblem) -> list[ExactFit]:
     """Search on few rows first, and take the finalists on to more. The best comes first."""
     few = problem.subset(_stratified_subset(problem)) if len(problem.y) > _SUBSET else problem
-    fits = [fit_candidate(few, initial_specification(few, problem.layout.flows, few.output.warp))]
+    layout, first = _first_fit(few)
+    is_all, fits = few is problem, [first]
+    problem = problem._replace(layout=layout)
+    few = problem if is_all else few._replace(layout=layout)
     if not problem.max_steps:
         return _refit(problem, few, fits)
     search = partial(_search, all_inputs=problem.rows.x)
@@ -92,6 +98,22 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
         fits = [fit for k, fit in enumerate(fits) if kinds[k] not in kinds[:k]]
     deep = [fit._replace(specification=fit.specification._replace(is_deeper=True)) for fit in deep]
     return sorted(fits + deep, key=lambda fit: -fit.score)
+
+
+def _first_fit(problem: SelectionProblem) -> tuple[InputLayout, ExactFit]:
+    """Settle the scale of any dilution series, which no later move may change.
+
+    Left-out replicates cannot tell how f runs between the doses, so the evidence decides.
+    """
+    layout, warp = problem.layout, problem.output.warp
+    plain = fit_candidate(problem, initial_specification(problem, layout.flows, warp))
+    if (logs := layout.dilutions) is None:
+        return layout, plain
+    logged = fit_candidate(problem, initial_specification(problem, (*layout.flows, logs), warp))
+    if depth.support(problem, logged) + _LOG_ODDS_OF_LOGS < depth.support(problem, plain):
+        return layout, plain
+    may_warp = layout.may_warp & ~np.isin(range(len(layout.may_warp)), logs.columns)
+    return layout._replace(flows=logged.specification.flows, may_warp=may_warp), logged
 
 
 def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactFit]:
@@ -167,17 +189,17 @@ def _refit(
 
 def _stratified_subset(problem: SelectionProblem) -> Ints:
     """Subsample in proportion to each class or side of a bound, so that no rare one is lost."""
-    side = problem.rows.sides[:, 0]
-    order = np.random.default_rng(0).permutation(len(side))
-    order = order[np.argsort(side[order], kind="stable")]
-    return np.sort(order[np.linspace(0, len(side) - 1, _SUBSET).astype(int)])
+    rows = rows_of_some_groups(problem.layout.features, problem.rows.x, _SUBSET)
+    order = np.random.default_rng(0).permutation(rows)
+    order = order[np.argsort(problem.rows.sides[order, 0], kind="stable")]
+    return np.sort(order[np.linspace(0, len(order) - 1, _SUBSET).astype(int)])
 
 
 def _dense_subset(problem: SelectionProblem, best: ExactFit) -> SelectionProblem:
     if not problem.uses_vecchia or len(problem.y) <= 2 * DENSE_ROWS or problem.is_probit:
         return problem
     flows, covariance = best.specification.flows, best.specification.covariance
-    points = covariance.scaled(warp_inputs(flows, problem.rows.x))
+    points = covariance.coordinates(warp_inputs(flows, problem.rows.x))
     return problem.subset(cluster_sample(points, DENSE_ROWS))._replace(max_dense_rows=0)
 
 
@@ -212,6 +234,7 @@ def _problem(job: Job, validation: Validation) -> SelectionProblem:
         max_steps=0 if _has_constant_targets(job) else configuration.max_steps,
         max_dense_rows=configuration.max_dense_rows,
         may_deepen=configuration.may_deepen,
+        is_bounded=job.dataset.units.bounds is not None,
     )
 
 
@@ -235,7 +258,7 @@ def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> Warp
     if not (certain := (data.known_noise == 0) & ~targets.is_point).any():
         return fit.gp
     features = model.covariance.features(data.x)
-    k = model.covariance.kernel.gram(data.x, data.x).value + features @ features.T
+    k = model.covariance.whole_kernel.gram(data.x, data.x).value + features @ features.T
     noise = data.known_noise / data.weight + _SITE_JITTER * np.diag(k)
     y, extra = noise_free_sites(k + np.diag(noise), targets, certain)
     # Without this, the calibration would put mass on the wrong side of the bound.
@@ -259,7 +282,7 @@ def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
         solver: Solver = DenseSolver(covariance, data)
     else:
         solver = VecchiaSolver(
-            covariance, data, blocks(covariance.scaled(data.x)), estimate.inducing
+            covariance, data, blocks(covariance.coordinates(data.x)), estimate.inducing
         )
     mean, variance = solver.leave_one_out()
     return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])

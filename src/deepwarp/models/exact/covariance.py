@@ -1,12 +1,14 @@
 """The prior covariance of the observations of an exact GP.
 
-    cov(z(a), z(b)) = kernel(a, b) + phi(a) . phi(b) + noise [a is b]
+    cov(z(a), z(b)) = kernel(a, b) + effects(a, b) + phi(a) . phi(b) + noise [a is b]
 
-phi holds the features of the degenerate terms, and a constant that integrates out the mean.
+phi holds the features of the degenerate terms, and a constant that integrates out the mean. The
+effects are those of groups, and they alone see the ids. Nothing here sees an exposure.
 """
 
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import field
 from functools import reduce
 from typing import final
 
@@ -19,16 +21,20 @@ from deepwarp.core.kernels import (
     Bias,
     Degenerate,
     Feature,
+    GroupEffects,
     HiddenLayer,
+    Hierarchical,
     Kernel,
     LaplaceProduct,
     Radial,
     evaluate,
 )
 from deepwarp.core.kernels.base import Gram
-from deepwarp.core.parameters import Module, Positive, to_vector
+from deepwarp.core.kernels.groups import zeroed
+from deepwarp.core.parameters import STATIC, Module, Positive, to_vector
 
-_MIN_NOISE = 1e-9
+_MIN_NOISE, _MIN_EXPOSURE = 1e-9, 1e-100
+_GROUP_SPACING = 10.0  # Groups lie this many lengthscales apart when neighbours are sought.
 _CACHED = 2**15  # This many entries of a covariance matrix stay in the processor's cache.
 
 
@@ -37,8 +43,10 @@ class Covariance(Module):
     """Its parameters, in the order of `to_vector`, are the hyperparameters theta."""
 
     kernel: Kernel
+    effects: tuple[GroupEffects, ...] = field(default=(), kw_only=True)
     basis: tuple[Degenerate, ...]
     noise: Positive
+    exposure: int | None = field(default=None, kw_only=True, metadata=STATIC)
 
     @classmethod
     def of(cls, kernel: Kernel, noise: float) -> "Covariance":
@@ -51,17 +59,46 @@ class Covariance(Module):
     def noise_variance(self) -> float:
         return float(self.noise.value) + _MIN_NOISE
 
+    @property
+    def whole_kernel(self) -> Kernel:
+        """The kernel and the effects together, whose parameters come first in theta."""
+        hidden = self._hidden
+        return Hierarchical(self.kernel, self.effects, hidden) if hidden else self.kernel
+
+    @property
+    def _hidden(self) -> tuple[int, ...]:
+        ids = sorted({j for effects in self.effects for j in effects.ids})
+        return (*ids,) if self.exposure is None else (*ids, self.exposure)
+
+    def inputs(self, x: Floats) -> Floats:
+        """Return the rows with 0 for their ids and exposure."""
+        return zeroed(x, self._hidden)
+
+    def offset(self, x: Floats) -> Floats:
+        """Return the log exposure, which is added to the log of a count's mean."""
+        if self.exposure is None:
+            return np.zeros(len(x))
+        return np.log(np.maximum(x[:, self.exposure], _MIN_EXPOSURE))
+
+    def offset_moments(self, x: Floats) -> tuple[Floats, ...]:
+        """Return the offset, and the variance of the effects that a row without a group lacks."""
+        if not self._hidden:
+            return ()
+        each = (~part.has_group(x) * part.variances(x) for part in self.effects)
+        return self.offset(x)[:, None], sum(each, np.zeros(len(x)))[:, None]
+
     def features(self, x: Floats) -> Floats:
+        x = self.inputs(x)
         return np.hstack([*(term.features(x) for term in self.basis), np.ones((len(x), 1))])
 
     def exponents(self, n_inputs: int) -> Floats:
         """Return the derivative of each feature's log variance by theta."""
-        none = np.zeros((0, len(to_vector(self.kernel))))
+        none = np.zeros((0, len(to_vector((self.kernel, self.effects)))))
         return block_diag(none, *(term.exponents(n_inputs) for term in self.basis), [[0.0]])
 
     def diagonal(self, x: Floats, features: Floats) -> Floats:
         """Return the prior variance of f."""
-        return evaluate(self.kernel, x) + np.sum(features**2, axis=1)
+        return evaluate(self.whole_kernel, x) + np.sum(features**2, axis=1)
 
     def row_blocks(self, n_rows: int, others: Floats) -> Iterator[slice]:
         """Split the rows of a covariance with `others`, if that is known to be faster."""
@@ -74,10 +111,10 @@ class Covariance(Module):
 
     def upper_triangle(self, x: Floats) -> list[tuple[slice, Gram]]:
         """Return blocks of rows, each with the kernel between them and the rows from theirs on."""
-        blocks = list(self.row_blocks(len(x), x))
+        blocks, kernel = list(self.row_blocks(len(x), x)), self.whole_kernel
         if len(blocks) == 1:  # `White` tests whether a is b, so a slice would lose its diagonal.
-            return [(blocks[0], self.kernel.gram(x, x))]
-        return [(rows, self.kernel.gram(x[rows], x[rows.start :])) for rows in blocks]
+            return [(blocks[0], kernel.gram(x, x))]
+        return [(rows, kernel.gram(x[rows], x[rows.start :])) for rows in blocks]
 
     def ard_weights(self, n_inputs: int) -> Floats:
         """Return 1 / lengthscale^2 by input, summed over the kernel's parts, or else ones."""
@@ -86,11 +123,17 @@ class Covariance(Module):
 
     def scaled(self, x: Floats) -> Floats:
         """Return x divided by the lengthscales, so that irrelevant inputs add no distance."""
+        x = self.inputs(x)
         if isinstance(self.kernel, HiddenLayer):
             return self.kernel.outputs(x)
         return x * np.sqrt(self.ard_weights(x.shape[1]))
 
+    def coordinates(self, x: Floats) -> Floats:
+        """Return the points among which neighbours are sought. A row's own group lies nearest."""
+        ids = [effects.ids[0] for effects in self.effects[:1]]
+        return np.hstack([self.scaled(x), _GROUP_SPACING * x[:, ids]]) if ids else self.scaled(x)
+
     def describe(self, features: Sequence[Feature] | None) -> str:
         is_placeholder = isinstance(self.kernel, Bias) and bool(self.basis)
         terms = self.basis if is_placeholder else (self.kernel, *self.basis)
-        return " + ".join(term.describe(features) for term in terms)
+        return " + ".join(term.describe(features) for term in (*terms, *self.effects))

@@ -27,27 +27,29 @@ _CERTAIN = 4.0  # This many standard deviations inside an interval leave no mass
 
 
 class ExpectationPropagation(NamedTuple):
-    """EP site updates for a standardised z. The likelihood sees centre + scale * z."""
+    """EP site updates for a standardised z. The likelihood sees offset + centre + scale * z."""
 
     likelihood: Likelihood
     targets: Intervals
     centre: float = 0.0
     scale: float = 1.0
+    offset: Floats | float = 0.0
 
     @property
     def has_site(self) -> Mask:
         return ~self.likelihood.is_gaussian_at(self.targets)
 
     def rows(self, index: Ints) -> "ExpectationPropagation":
-        return self._replace(targets=self.targets.rows(index))
+        offset = np.broadcast_to(self.offset, len(self.targets.lower))[index]
+        return self._replace(targets=self.targets.rows(index), offset=offset)
 
     def initialise(self, data: TrainingSet) -> TrainingSet:
-        sites = self.likelihood.initial_sites(self.targets, self.centre, self.scale)
+        sites = self.likelihood.initial_sites(self.targets, self.offset + self.centre, self.scale)
         return self._with_sites(data, self._standardised(sites))
 
     def tilted_moments(self, mean: Floats, variance: Floats) -> Moments:
         """Return the moments of z, given its cavity distribution and its target."""
-        cavity = self.centre + self.scale * mean, self.scale**2 * variance
+        cavity = self.offset + self.centre + self.scale * mean, self.scale**2 * variance
         return self._standardised(self.likelihood.tilted_moments(self.targets, *cavity))
 
     def sweep(self, solver: Solver) -> TrainingSet:
@@ -68,7 +70,7 @@ class ExpectationPropagation(NamedTuple):
         return solver
 
     def _standardised(self, moments: Moments) -> Moments:
-        return (moments[0] - self.centre) / self.scale, moments[1] / self.scale**2
+        return (moments[0] - self.offset - self.centre) / self.scale, moments[1] / self.scale**2
 
     def _with_sites(self, data: TrainingSet, sites: Moments) -> TrainingSet:
         y = np.where(self.has_site, sites[0], data.y)

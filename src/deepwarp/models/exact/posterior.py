@@ -38,7 +38,8 @@ class ExactModel(NamedTuple):
 
     def variance_factor(self, x: Floats, mean: Floats, variance: Floats) -> Floats:
         """Return the calibration's factor at inputs that have passed the flows."""
-        return self.calibration.factor(x, self.covariance.scaled(x), mean, variance)
+        inputs, scaled = self.covariance.inputs(x), self.covariance.scaled(x)
+        return self.calibration.factor(inputs, scaled, mean, variance)
 
 
 class Prediction(NamedTuple):
@@ -86,13 +87,15 @@ class DensePosterior:
 
     def covariance(self, at: Prediction) -> Floats:
         """Return the joint covariance of f, whose diagonal is the total variance."""
-        prior = self._model.covariance.kernel.gram(at.x, at.x).value + at.features @ at.features.T
+        prior = (
+            self._model.covariance.whole_kernel.gram(at.x, at.x).value + at.features @ at.features.T
+        )
         explained = whitened(self._cholesky, at.cross.T)
         return prior - explained.T @ explained + at.mean_jacobian @ at.mean_jacobian.T
 
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by pathwise conditioning (Wilson et al. 2020)."""
-        of_kernel = self._model.covariance.kernel.sample_paths(self._x.shape[1], count, rng)
+        of_kernel = self._model.covariance.whole_kernel.sample_paths(self._x.shape[1], count, rng)
         weights = rng.standard_normal((self._features.shape[1], count))
         at_rows = of_kernel(self._x) + self._features @ weights
         update = self._solve(rng.normal(at_rows, np.sqrt(self._model.noise)[:, None]))
@@ -115,7 +118,7 @@ class DensePosterior:
         for rows in covariance.row_blocks(len(x), self._x):
             # `White` tests whether a is b, so a slice would lose its diagonal.
             block = x if len(x[rows]) == len(x) else x[rows]
-            gram = covariance.kernel.gram(block, self._x)
+            gram = covariance.whole_kernel.gram(block, self._x)
             cross[rows] += gram.value
             by_kernel = gram.differentiate()(self._alpha[None], 1)
             dk_alpha[rows, : by_kernel.shape[1]] += by_kernel

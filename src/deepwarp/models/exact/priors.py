@@ -65,8 +65,8 @@ class HierarchicalPrior:
         # The relevances of main effects belong to the same columns as the kernel's lengthscales.
         self._blocks = [
             np.array([index, *(other for other in relevances[:1] if len(other) == len(index))])
-            for index in self._lengthscales
-        ]
+            for index in self._lengthscales[:1]
+        ] + [index[None] for index in self._lengthscales[1:]]
         self._max_step = max_steps(centre)
 
     def minorant(self, theta: Floats) -> NormalPrior:

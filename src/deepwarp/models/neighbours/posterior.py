@@ -22,7 +22,7 @@ _SOLVE_BATCH, _FEATURE_BATCH = 16, 2048  # These stay in the cache, and bound th
 class VecchiaPosterior:
     def __init__(self, model: ExactModel, beta: WeightPosterior) -> None:
         self._model, self._beta, covariance = model, beta, model.covariance
-        self._basis = InducingBasis(covariance.kernel, beta.inducing)
+        self._basis = InducingBasis(covariance.whole_kernel, beta.inducing)
         self._x, features = warp_inputs(model.flows, model.x), []
         self._nystrom = np.empty((len(model.y), len(beta.inducing)))
         for rows in (
@@ -32,7 +32,7 @@ class VecchiaPosterior:
             # The levels of a category leave most features at zero.
             features.append(csr_array(covariance.features(self._x[rows])))
         self._features = vstack(features, "csr")
-        self._nearest = NearestNeighbours(covariance.scaled(self._x))
+        self._nearest = NearestNeighbours(covariance.coordinates(self._x))
 
     def predict(self, x: Floats) -> Prediction:
         model, x = self._model, warp_inputs(self._model.flows, x)
@@ -69,7 +69,7 @@ class VecchiaPosterior:
         if (count := self._beta.n_neighbours) >= len(self._x):
             every = np.tile(np.arange(len(self._x)), (len(x), 1))
             return every, np.ones(every.shape)
-        distance, near = self._nearest(self._model.covariance.scaled(x), count + 1)
+        distance, near = self._nearest(self._model.covariance.coordinates(x), count + 1)
         margin = distance[:, -1:] - distance[:, :-1]
         span = margin[:, [round((1 - _TAPERED) * count) - 1]]
         return near[:, :-1], np.where(margin < span, margin / span, 1.0)

@@ -76,7 +76,7 @@ class VecchiaSolver(Solver):
     ) -> None:
         super().__init__(covariance, data)
         self._blocks, self._inducing = blocks, inducing
-        self._basis = None if inducing is None else InducingBasis(covariance.kernel, inducing)
+        self._basis = None if inducing is None else InducingBasis(covariance.whole_kernel, inducing)
         self.noise, products = np.zeros(len(data.y)), np.zeros(())
         self._factors = list(in_threads(self._factorise, blocks))
         for start in range(0, len(blocks), 32):
@@ -133,7 +133,7 @@ class VecchiaSolver(Solver):
     @on_numpy()
     def _factorise(self, block: Block) -> _Factor:
         (rows, n_neighbours), x = block, self.data.x[block.rows]
-        gram, features = self.covariance.kernel.gram(x, x), self.covariance.features(x)
+        gram, features = self.covariance.whole_kernel.gram(x, x), self.covariance.features(x)
         noise = self._diagonal(rows, features)
         self.noise[block.own] = noise[n_neighbours:]
         k = gram.value + np.diag(noise)
@@ -201,23 +201,36 @@ def optimise_by_neighbours(
         y=data.y.copy(), extra_noise=np.full(len(data.y), data.extra_noise, np.float64)
     )
     for _ in range(_ROUNDS):
-        rows = cluster_sample(before := covariance.scaled(data.x), _MAX_TRAINING_ROWS)
+        rows = cluster_sample(before := covariance.coordinates(data.x), _MAX_TRAINING_ROWS)
         ep_of_rows = ep.rows(rows) if ep is not None and ep.has_site[rows].any() else None
         solver = VecchiaSolver(covariance, data.rows(rows), blocks(before[rows]))
         estimate = optimise(solver, prior, max_steps, ep_of_rows, on_step)
         covariance = from_vector(covariance, estimate.theta)
         data.y[rows], np.asarray(data.extra_noise)[rows] = estimate.y, estimate.extra_noise
-        if _change_of_metric(before, scaled := covariance.scaled(data.x)) < _METRIC_TOLERANCE:
+        if _change_of_metric(before, scaled := covariance.coordinates(data.x)) < _METRIC_TOLERANCE:
             break
-    inducing = np.unique(
-        [data.x[rows].mean(axis=0) for rows in kd_partition(scaled, _N_INDUCING)], axis=0
-    )
+    inducing = _inducing_points(covariance, data.x)
     solver = VecchiaSolver(covariance, data, blocks(scaled), inducing)
     solver = solver if ep is None else ep.converge(solver)
     curve = estimate.curve - estimate.curve[-1] + solver.log_marginal_likelihood
     return MapEstimate.of(solver, estimate.theta_covariance, estimate.n_effective, curve)._replace(
         inducing=inducing, beta_mean=solver.beta_mean, beta_root=solver.beta_root
     )
+
+
+def _inducing_points(covariance: Covariance, x: Floats) -> Floats:
+    """Cover the population's function, and the levels of any further column of ids."""
+    cells = kd_partition(covariance.scaled(x), _N_INDUCING)
+    points = np.array([x[rows].mean(axis=0) for rows in cells])
+    points[:, [j for effects in covariance.effects for j in effects.ids]] = -1
+    points = np.unique(points, axis=0)
+    for (j,) in (effects.ids for effects in covariance.effects[1:] if len(effects.ids) == 1):
+        levels, counts = np.unique(x[:, j], return_counts=True)
+        common = levels[np.argsort(-counts, kind="stable")[:_N_INDUCING]]
+        of_levels = np.tile(points[len(points) // 2], (len(common), 1))
+        of_levels[:, j] = common
+        points = np.vstack([of_levels, points])
+    return points
 
 
 def _change_of_metric(before: Floats, after: Floats) -> float:

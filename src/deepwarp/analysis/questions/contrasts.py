@@ -1,0 +1,143 @@
+"""Averages of the mean response, and of its differences and derivatives."""
+
+from collections.abc import Sequence, Sized
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, hstack
+
+from deepwarp.analysis.questions.answers import Answers
+from deepwarp.analysis.questions.query import (
+    By,
+    Key,
+    Model,
+    Query,
+    Responses,
+    input_named,
+    read_values,
+)
+from deepwarp.arguments import Seed, as_confidence
+from deepwarp.arrays import Floats, Frame
+from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.kinds import Datetime, Numeric
+from deepwarp.estimators.supervised import fitted_of
+from deepwarp.models.lattice import spread_over
+
+_STEPS = 25  # A slope is taken over the width of one among this many slices of the training rows.
+
+
+def average(
+    model: Model,
+    X: Frame = None,
+    by: By = None,
+    weights: Frame = None,
+    *,
+    confidence: float = 0.95,
+    output: object = None,
+    random_state: Seed = 0,
+) -> pd.DataFrame:
+    """The mean response over these rows, with the columns estimate, std, lower and upper.
+
+    Parameters
+    ----------
+    model : DeepGPRegressor or DeepGPClassifier
+        A fitted model. A classifier's response is the probability of each class.
+    X : table, default=None
+        The rows to average over, or None for the training rows. Their ids are ignored, unless
+        `by` names them, so that the answer is of the population of groups.
+    by : column or list of columns, default=None
+        Gives an answer for each of their values, which become the index.
+    weights : array of shape (rows,), default=None
+        How much each row counts.
+    confidence : float, default=0.95
+        The probability from lower to upper.
+    output : str or int, default=None
+        The output or class that is meant. Otherwise each gets an answer.
+    """
+    responses, query = Responses(model, output, random_state), Query.of(model, X, by, weights)
+    return _answer(responses, query, [query.rows], query.weights, confidence)
+
+
+def compare(
+    model: Model,
+    X: Frame,
+    column: Key,
+    values: Sequence[object],
+    by: By = None,
+    *,
+    weights: Frame = None,
+    confidence: float = 0.95,
+    output: object = None,
+    random_state: Seed = 0,
+) -> pd.DataFrame:
+    """The mean change in the response when `column` goes from the first value to the second.
+
+    Every row is given both values in turn. The other arguments are those of `average`.
+    """
+    if isinstance(values, str) or not isinstance(values, Sized) or len(values) != 2:
+        raise ValueError(f"Give two values to compare, as in (2, 3); got {values!r}.")
+    j, responses = input_named(model, column), Responses(model, output, random_state)
+    query = Query.of(model, X, by, weights, varied=j)
+    pair = read_values(fitted_of(model).encoding, j, list(values))
+    rows = [query.with_column(j, value) for value in pair]
+    return _answer(responses, query, rows, hstack([-query.weights, query.weights]), confidence)
+
+
+def slopes(
+    model: Model,
+    X: Frame,
+    column: Key,
+    by: By = None,
+    *,
+    weights: Frame = None,
+    confidence: float = 0.95,
+    output: object = None,
+    random_state: Seed = 0,
+) -> pd.DataFrame:
+    """The mean derivative of the response by a column of numbers, or by the day for dates.
+
+    The other arguments are those of `average`.
+    """
+    j, responses = quantity_named(model, column), Responses(model, output, random_state)
+    query, knots = Query.of(model, X, by, weights), training_grid(model, j, _STEPS)
+    if np.isnan(at := query.rows.values[:, j]).any():
+        raise ValueError(f"{column!r} is missing in some rows, which have no slope. Drop them.")
+    # A rough function has no derivative at a point, so the step is short but not tiny.
+    step = np.interp(at, knots, np.gradient(knots)) / 2
+    low = np.maximum(at - step, np.minimum(at, knots[0]))
+    high = np.minimum(at + step, np.maximum(at, knots[-1]))
+    by_step = query.weights.multiply(1 / (high - low))
+    rows = [query.with_column(j, low), query.with_column(j, high)]
+    return _answer(responses, query, rows, hstack([-by_step, by_step]), confidence)
+
+
+def quantity_named(model: Model, column: Key) -> int:
+    j, encoding = input_named(model, column), fitted_of(model).encoding
+    if not isinstance(kind := encoding.columns[j], Numeric | Datetime):
+        raise ValueError(f"{encoding.names[j]!r} holds {kind}, and no numbers. Compare two values.")
+    if encoding.low[j] == encoding.high[j]:
+        raise ValueError(f"{encoding.names[j]!r} was the same in every training row. Name another.")
+    return j
+
+
+def training_grid(model: Model, column: int, count: int) -> Floats:
+    """Return points that cover a column's training range, as densely as its values do."""
+    fitted = fitted_of(model)
+    rows = fitted.representative_rows if fitted.sample is None else fitted.sample.rows.values
+    values = np.append(rows[:, column], [fitted.encoding.low[column], fitted.encoding.high[column]])
+    grid = spread_over(values[np.abs(values) < np.finfo(np.float64).max], count)
+    return grid if len(grid) > 2 else np.linspace(grid[0], grid[-1], count)
+
+
+def _answer(
+    responses: Responses,
+    query: Query,
+    rows: Sequence[EncodedRows],
+    weights: csr_array,
+    confidence: float,
+) -> Answers:
+    tail = (1 - as_confidence(confidence, "confidence")) / 2
+    mean, draws = responses.sums(rows, csr_array(weights))
+    ends = np.quantile(draws, [tail, 1 - tail], axis=-1, method="weibull")
+    values = np.stack([mean, draws.std(axis=-1, ddof=1), *ends], axis=-1).reshape(-1, 4)
+    return Answers.of(values, responses.index(query.index), [*responses.notes, *query.notes])

@@ -1,0 +1,84 @@
+"""From the arguments `groups` and `exposure` to the columns that have these roles."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from deepwarp.arguments import is_auto
+from deepwarp.arrays import Floats
+from deepwarp.data.columns.roles import Exposure, Roles
+from deepwarp.data.files.tables import Table
+from deepwarp.data.from_files import ColumnRoles
+from deepwarp.data.observations import Observations
+from deepwarp.data.screening.groups import MAX_GROUP_COLUMNS, find_groups
+from deepwarp.data.validation import reject_rows
+from deepwarp.exceptions import warn
+from deepwarp.inference.configuration import asks_for_deep_gp
+from deepwarp.persistence.checkpoints import predates
+
+
+def given_roles(table: Table, arguments: Mapping[str, object]) -> Roles:
+    """Return the roles that the arguments name, without any that "auto" might find."""
+    groups, exposure = arguments["groups"], arguments.get("exposure")
+    if groups is None or is_auto(groups):
+        groups = ()
+    listed = groups if isinstance(groups, list | tuple | pd.Index) else [groups]
+    if len(listed) > MAX_GROUP_COLUMNS:
+        raise ValueError(
+            f"groups lists {len(listed)} entries, but takes the names of at most "
+            f"{MAX_GROUP_COLUMNS} columns of X. Put the ids in a column, and name it."
+        )
+    names = tuple(dict.fromkeys(table.named_by(key, "groups") for key in listed))
+    roles = Roles(names, None if exposure is None else table.named_by(exposure, "exposure"))
+    if roles.exposure in names:
+        raise ValueError(f"{roles.exposure!r} is given as groups and as exposure. Choose one.")
+    return roles
+
+
+def finds_roles(arguments: Mapping[str, object]) -> bool:
+    """Whether "auto" may give roles, which need exact GPs. An old checkpoint began without any."""
+    return not (asks_for_deep_gp(arguments) or predates(arguments["checkpoint"], "groups"))
+
+
+def id_candidates(names: Sequence[str], arguments: Mapping[str, object]) -> list[str]:
+    """Return the columns among which groups="auto" looks for ids."""
+    # A kernel that the user gave may name any column.
+    if not (
+        is_auto(arguments["groups"]) and is_auto(arguments["kernel"]) and finds_roles(arguments)
+    ):
+        return []
+    by_column = (arguments[name] for name in ("monotone", "input_warp"))
+    keys = [key for given in by_column if isinstance(given, Mapping) for key in given]
+    taken = {str(key).casefold() for key in (*keys, arguments.get("exposure"))}
+    return [n for j, n in enumerate(names) if not taken & {n.casefold(), str(j)}]
+
+
+def found_groups(table: Table, names: list[str], y: Floats) -> tuple[str, ...]:
+    """Find the ids among these columns, and say so."""
+    if groups := find_groups(table, names, y):
+        given = groups[0] if len(groups) == 1 else list(groups)
+        warn(
+            f"{' and '.join(map(repr, groups))} seem{'s' * (len(groups) == 1)} to hold the ids of "
+            "groups, so each group gets its own level and curve, and a new id is a new group. To "
+            f"confirm this, give groups={given!r}. If they are no ids, give groups=None."
+        )
+    return groups
+
+
+def file_roles(table: Table, arguments: Mapping[str, object], roles: ColumnRoles) -> ColumnRoles:
+    """Add the roles of a file's inputs, whose ids must be known before any is left out."""
+    inputs = table._replace(cells=table.cells[list(roles.inputs)])
+
+    def find(sample: Table, names: Sequence[str], y: Floats) -> tuple[str, ...]:
+        return found_groups(sample, id_candidates(names, arguments), y)
+
+    return roles._replace(study=given_roles(inputs, arguments), find_groups=find)
+
+
+def at_risk(table: Table, exposure: str, targets: Observations) -> Observations:
+    """Give the rows without any exposure no weight, since their counts must be 0."""
+    is_idle = Exposure().read(table, exposure)[0] == 0
+    bad = is_idle[:, None] & (targets.y > 0)
+    reject_rows(targets.y, bad, f"have a count but no {exposure!r}", "Correct one of the two")
+    return targets.weighted(np.where(is_idle, 0, 1.0)) if is_idle.any() else targets
