@@ -40,4 +40,4 @@ class Remedy(StrEnum):
     CATEGORY = "the dtype 'category' in a frame"
     RESULT = "put the inputs first, then the goal, and that column after it"
     DROP = "drop that column"
-    EVENT = "drop that column, and give fit those rows as censored"
+    EVENT = "take it out of X, and give those rows to fit as censored"

@@ -8,6 +8,7 @@ import numpy as np
 from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime
+from deepwarp.data.columns.roles import POPULATION, Group
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.fitted import Fitted
 
@@ -28,12 +29,14 @@ def is_discrete(encoding: Encoding, column: int) -> bool:
 def typical_row(
     encoding: Encoding, values: Floats, median: Literal["midpoint", "higher"] = "midpoint"
 ) -> Floats:
-    """Each column's most common level, or its median."""
+    """Each column's most common level, or its median. Ids stand for the population."""
     row = np.full(values.shape[1], np.nan)
     for j in encoding.used:
         if not len(known := values[~np.isnan(values[:, j]), j]):
             continue
-        if is_discrete(encoding, j):
+        if isinstance(encoding.columns[j], Group):
+            row[j] = POPULATION
+        elif is_discrete(encoding, j):
             row[j] = np.bincount(known.astype(int)).argmax()
         else:
             row[j] = np.quantile(known, 0.5, method=median)

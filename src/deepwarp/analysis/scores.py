@@ -11,11 +11,13 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression
 
 from deepwarp.analysis.splits import Clusters
 from deepwarp.arrays import Floats, Ints
+from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.families import ContinuousMarginals
 from deepwarp.core.marginals.mixture import Mixture
 from deepwarp.data.scaling import Scaling
 from deepwarp.predictive.distribution import PredictiveDistribution, mass_at
 
+_EM_STEPS = 30
 _P_UNKNOWN_CLASS = 1e-3  # the probability that is scored for a class that training did not have
 
 
@@ -44,6 +46,21 @@ def row_scores(distribution: PredictiveDistribution, y: ArrayLike) -> pd.DataFra
     # A count, or a target on its bound, covers a range of levels, so one of them is drawn.
     level = at_most - mass * np.random.default_rng(0).random(len(y))
     return pd.DataFrame(scores | {"level": level})
+
+
+def censored_scores(distribution: PredictiveDistribution, y: Floats, sides: Floats) -> pd.DataFrame:
+    """The scores that need no true value. A censored row counts by the probability of its side."""
+    at_most = distribution.cdf(y)
+    below = at_most - mass_at(distribution, y)
+    low = np.select([sides < 0, sides > 0], [0, at_most], below)
+    high = np.select([sides < 0, sides > 0], [below, 1], at_most)
+    width = np.maximum(high - low, 1e-300)
+    inside = np.clip(high, 0.025, 0.975) - np.clip(low, 0.025, 0.975)
+    scores = {
+        "nll": np.where(sides == 0, -distribution.logpdf(y), -np.log(width)),
+        "coverage": np.where(sides == 0, (high >= 0.025) & (low <= 0.975), inside / width),
+    }
+    return pd.DataFrame(scores | {"level": high - width * np.random.default_rng(0).random(len(y))})
 
 
 def estimate(values: ArrayLike, clusters: Clusters = None) -> Estimate:
@@ -82,7 +99,7 @@ def pooled(parts: Sequence[tuple[int, dict[str, Estimate]]]) -> dict[str, Estima
         return parts[0][1]
     counts, estimates = np.array([count for count, _ in parts], float), {}
     total = counts.sum()
-    for name in parts[0][1]:
+    for name in (name for name in parts[0][1] if all(name in block for _, block in parts)):
         means, errors = np.array(
             [(block[name].value, block[name].error or 0) for _, block in parts]
         ).T
@@ -104,20 +121,40 @@ def score(distribution: PredictiveDistribution, y: ArrayLike) -> Scores:
     return Scores(nll, rmse, crps, coverage, np.size(y))
 
 
-def regression_baselines(x: Floats, y: Floats, x_new: Floats) -> dict[str, PredictiveDistribution]:
+def regression_baselines(
+    x: Floats, y: Floats, x_new: Floats, sides: Floats | None = None
+) -> dict[str, PredictiveDistribution]:
     """The predictions of Bayesian linear regression, and of one normal for all rows."""
     x_scaling, y_scaling = Scaling.of(x), Scaling.of(y)
-    line = BayesianRidge().fit(x_scaling.apply(x), y_scaling.apply(y))
+    x, y = x_scaling.apply(x), y_scaling.apply(y)
+    targets = Intervals.censored(y, 0 * y if sides is None else sides)
+    (line, missed), (constant, spread) = _tobit(x, targets), _tobit(0 * x[:, :1], targets)
+
+    def linear(rows: Floats) -> ContinuousMarginals:
+        mean, std = line.predict(rows, return_std=True)
+        return normal(mean, np.sqrt(std**2 + missed))
+
+    def average(rows: Floats) -> ContinuousMarginals:
+        std = 1.0 if sides is None else np.sqrt(1 / constant.alpha_ + spread)
+        return normal(*(np.full(len(rows), a) for a in (constant.intercept_, std)))
 
     def normal(mean: Floats, std: Floats) -> ContinuousMarginals:
         return ContinuousMarginals(Mixture(np.ones(1), mean[:, None], std[:, None]), None)
 
-    models = {
-        "linear": lambda rows: normal(*line.predict(rows, return_std=True)),
-        "average": lambda rows: normal(np.zeros(len(rows)), np.ones(len(rows))),
-    }
+    models = {"linear": linear, "average": average}
     scaled = np.clip(x_scaling.apply(x_new), -1e9, 1e9)
     return {name: PredictiveDistribution(f, scaled, y_scaling) for name, f in models.items()}
+
+
+def _tobit(x: Floats, targets: Intervals) -> tuple[BayesianRidge, float]:
+    """Impute censored targets by EM. Return the line, and the variance that imputing leaves out."""
+    y, missed = np.where(np.isinf(targets.lower), targets.upper, targets.lower), 0.0
+    line = BayesianRidge().fit(x, y)
+    for _ in range(0 if targets.is_point.all() else _EM_STEPS):
+        variance = np.full(len(y), 1 / line.alpha_ + missed)
+        y, variances = targets.truncated_moments(line.predict(x), variance)
+        line, missed = line.fit(x, y), float(variances.mean())
+    return line, missed
 
 
 def class_codes(classes: Iterable[object], labels: Iterable[object]) -> Ints:

@@ -1,5 +1,7 @@
 """How much of the output's variance each input causes."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
@@ -10,13 +12,14 @@ from deepwarp.analysis.space.inputs import Space, bounds_by_name, make_space
 from deepwarp.arguments import Seed, as_count, as_generator
 from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
-from deepwarp.data.columns.kinds import Categorical
+from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.exceptions import warn
 from deepwarp.predictive.functions import Drawn
 from deepwarp.runtime import limits
 
 _FUNCTIONS_A_DESIGN = 8  # Few share a set of points, so the intervals include its error.
+_TAIL, _OUTSIDE = 1e-9, 0.1
 _MAX_CORRELATION = 0.4
 
 
@@ -32,14 +35,19 @@ def sobol_indices(
 ) -> pd.DataFrame:
     """First-order and total Sobol indices of a fitted `DeepGPRegressor`, a row for each input.
 
-    The inputs are independent and uniform within `bounds`, which are given as to `suggest`. Each
-    of `n_functions` drawn functions gets its own indices, from `n_points` points. The columns
+    The inputs are independent and uniform within `bounds`, which are given as to `suggest`. An
+    input of numbers may have a SciPy distribution there instead, such as `stats.norm(20, 2)`.
+
+    Each of `n_functions` drawn functions gets its own indices, from `n_points` points. The columns
     `first` and `total` are their means, and `*_lower` and `*_upper` hold the share `level` of them.
     """
     fitted = fitted_regressor(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    space = _space_of_tried_levels(fitted.encoding, bounds)
+    named = bounds_by_name(fitted.encoding, bounds)
+    quantiles = _quantile_functions(fitted.encoding, named)
+    uniform = {k: v for k, v in named.items() if fitted.encoding.names.index(k) not in quantiles}
+    space = _space_of_tried_levels(fitted.encoding, uniform)
     rng = as_generator(random_state)
     count, n_inputs = as_count(n_functions, "n_functions", limits.FUNCTIONS), len(space.axes)
     numbers = (n_inputs + 2) * (len(fitted.encoding.names) + _FUNCTIONS_A_DESIGN)
@@ -51,24 +59,53 @@ def sobol_indices(
         mixed = (np.where(swapped, b, a) for swapped in np.eye(n_inputs, dtype=bool))
         u = np.vstack([a, b, *mixed])
         functions = Drawn(fitted, min(_FUNCTIONS_A_DESIGN, count - start), rng)
-        f = functions.at(EncodedRows.of(space.from_unit(u)))
+        values = space.from_unit(u)
+        for j, quantile in quantiles.items():
+            values[:, j] = quantile(u[:, list(space.axes).index(j)].clip(_TAIL, 1 - _TAIL))
+        f = functions.at(EncodedRows.of(values))
         f = f[:, output_named(model, output)] if np.ndim(fitted.units.y.scale) else f
         f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
         variance, change = np.maximum(f[:2].var(axis=(0, 1)), 1e-300), f[2:] - f[0]
         # The estimators of Saltelli et al. (2010) and of Jansen (1999).
         by_batch.append([(f[1] * change).mean(axis=1), (change**2).mean(axis=1) / 2] / variance)
-    columns, quantiles = dict[str, Floats](), [0.5 - level / 2, 0.5 + level / 2]
+    columns, ends = dict[str, Floats](), [0.5 - level / 2, 0.5 + level / 2]
     for name, indices in zip(("first", "total"), np.concatenate(by_batch, axis=2), strict=True):
-        lower, upper = np.quantile(indices, quantiles, axis=1, method="weibull")
+        lower, upper = np.quantile(indices, ends, axis=1, method="weibull")
         columns |= {name: indices.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
     names = pd.Index([fitted.encoding.names[j] for j in space.axes], name="input")
     return pd.DataFrame(columns, names).clip(0, 1)
 
 
-def _space_of_tried_levels(encoding: Encoding, bounds: object) -> Space:
+def _quantile_functions(
+    encoding: Encoding, bounds: Mapping[str, object]
+) -> dict[int, Callable[[Floats], Floats]]:
+    """Find the inputs that have a distribution, of either of SciPy's two interfaces."""
+    found = {}
+    for name, spec in bounds.items():
+        if (quantile := getattr(spec, "ppf", getattr(spec, "icdf", None))) is None:
+            continue
+        if not isinstance(column := encoding.columns[j := encoding.names.index(name)], Numeric):
+            raise ValueError(f"{name!r} holds {column}, so it takes no distribution of numbers.")
+        values = quantile(np.linspace(0.005, 0.995, 100))
+        if np.shape(values) != (100,) or not np.isfinite(values).all():
+            raise ValueError(
+                f"The distribution of {name!r} gives no numbers. Check its parameters."
+            )
+        if (
+            outside := np.mean((values < encoding.low[j]) | (values > encoding.high[j]))
+        ) > _OUTSIDE:
+            warn(
+                f"{outside:.0%} of the distribution of {name!r} lies outside its training range, "
+                "where the model is unsure. Narrow it, or add runs there."
+            )
+        found[j] = quantile
+    return found
+
+
+def _space_of_tried_levels(encoding: Encoding, bounds: Mapping[str, object]) -> Space:
     """A level that no row had could only add the model's uncertainty to its input's index."""
     tried = [c._replace(untried=()) if isinstance(c, Categorical) else c for c in encoding.columns]
-    space = make_space(encoding._replace(columns=tuple(tried)), bounds_by_name(encoding, bounds))
+    space = make_space(encoding._replace(columns=tuple(tried)), bounds)
     for name, before, now in zip(encoding.names, tried, space.encoding.columns, strict=True):
         if isinstance(before, Categorical) and isinstance(now, Categorical):
             for level in now.levels[len(before.levels) :]:

@@ -12,6 +12,7 @@ from deepwarp.analysis.effects import permutation_importance, predict_at
 from deepwarp.analysis.scores import (
     Estimate,
     auc_scores,
+    censored_scores,
     class_baselines,
     class_codes,
     class_scores,
@@ -22,7 +23,7 @@ from deepwarp.analysis.scores import (
 )
 from deepwarp.analysis.splits import Clusters, Split
 from deepwarp.arrays import Floats, Ints, evenly_spaced
-from deepwarp.data.columns.encoding import EncodedRows
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.streams import Chunk, take_rows
 from deepwarp.estimators.base import configure_subfit, parallel_fits
 from deepwarp.estimators.classifier import DeepGPClassifier
@@ -34,6 +35,7 @@ from deepwarp.training import jobs
 _Fold = tuple[dict[str, pd.DataFrame], pd.DataFrame, pd.DataFrame]  # as in `HeldOut`
 
 OURS = "deepwarp"
+_MAX_INDICATORS = 256
 _PERMUTED_CELLS, _PERMUTED_ROWS = 20_000, 500  # at most, over all folds
 
 
@@ -48,7 +50,7 @@ class HeldOut(NamedTuple):
     @property
     def overall(self) -> str:
         """The score by which models are compared."""
-        return "crps" if "crps" in self.scores[OURS] else "brier"
+        return next(name for name in ("crps", "brier", "nll") if name in self.scores[OURS])
 
     def summaries(self) -> dict[str, dict[str, Estimate]]:
         return {name: summary(rows, self._clusters(rows)) for name, rows in self.scores.items()}
@@ -91,8 +93,9 @@ def _fit_fold(
     """Fit to the `train` rows, and score each output on the `test` rows that have it."""
     if np.ndim(noise := getattr(model, "noise", 0)):
         model.set_params(noise=take_rows(noise, train))
+    flags = {} if rows.censored is None else {"censored": rows.censored[train]}
     try:
-        model.fit(rows.x.iloc[train], rows.y.iloc[train], take_rows(rows.weight, train))
+        model.fit(rows.x.iloc[train], rows.y.iloc[train], take_rows(rows.weight, train), **flags)
     except ValueError as error:
         raise UnfittableFoldError(
             f"Once some rows are held out, the rest cannot be fitted: {error}"
@@ -100,7 +103,9 @@ def _fit_fold(
     by_output = []
     for k, (_, y) in enumerate(pd.DataFrame(rows.y).items()):
         old, new = (index[y.iloc[index].notna()] for index in (train, test))
-        by_output.append(_score(model, rows.x, y, k, old, new, n_permuted) if len(new) else None)
+        sides = rows.censored[:, k] if flags and rows.censored[:, k].any() else None
+        fold = _score(model, rows.x, y, sides, k, old, new, n_permuted) if len(new) else None
+        by_output.append(fold)
     return by_output
 
 
@@ -114,6 +119,7 @@ def _score(
     model: Supervised,
     x: pd.DataFrame,
     y: pd.Series,
+    sides: Floats | None,
     output: int,
     train: Ints,
     test: Ints,
@@ -121,7 +127,9 @@ def _score(
 ) -> _Fold:
     fitted, some = fitted_of(model), evenly_spaced(len(test), n_permuted)
     old, new = (encode_rows(model, x.iloc[rows]) for rows in (train, test))
-    x_old, x_new = (fitted.encoding.transform(rows.values) for rows in (old, new))
+    x_old, x_new = (
+        _linear_features(fitted.encoding, rows.values, new.values) for rows in (old, new)
+    )
     y_old, y_new = y.iloc[train].to_numpy(), y.iloc[test].to_numpy()
     if isinstance(model, DeepGPClassifier):
         known, truth = (class_codes(model.classes_, labels) for labels in (y_old, y_new))
@@ -136,13 +144,18 @@ def _score(
             return -np.exp(-scored["log_loss"].to_numpy())
     else:
         ours = of_output(fitted.distribution(new), output)
-        distributions = {OURS: ours} | regression_baselines(x_old, y_old, x_new)
-        scores = {name: row_scores(predicted, y_new) for name, predicted in distributions.items()}
+        baselines = regression_baselines(x_old, y_old, x_new, take_rows(sides, train))
+        scores = {
+            name: row_scores(p, y_new) if sides is None else censored_scores(p, y_new, sides[test])
+            for name, p in ({OURS: ours} | baselines).items()
+        }
         lower, upper = ours.interval(0.95)
         shown = {"mean": ours.mean(), "lower": lower, "upper": upper}
 
         def errors(values: Floats) -> Floats:
-            return np.abs(predict_at(fitted, values, output=output).mean() - y_new[some])
+            misses = y_new[some] - predict_at(fitted, values, output=output).mean()
+            # A prediction on the right side of a censored target has no error that is known.
+            return np.abs(misses) * (sides is None or misses * sides[test[some]] >= 0)
 
     costs = (
         permutation_importance(errors, new.values[some], old.values, test[0])
@@ -152,5 +165,14 @@ def _score(
     return (
         {name: rows.set_axis(test) for name, rows in scores.items()},
         pd.DataFrame({"observed": y_new} | shown, test),
-        pd.DataFrame(costs, test[some], x.columns),
+        pd.DataFrame(costs, test[some], x.columns).drop(columns=[*fitted.encoding.roles.groups]),
     )
+
+
+def _linear_features(encoding: Encoding, values: Floats, scored: Floats) -> Floats:
+    """A linear model gets an indicator for each known group that is scored, in place of the ids."""
+    parts = [encoding.transform(np.where(encoding.is_id, 0, values))]
+    for j in np.flatnonzero(encoding.is_id):
+        known = np.unique(scored[scored[:, j] <= encoding.high[j], j])
+        parts.append(1.0 * (values[:, [j]] == known[:_MAX_INDICATORS]))
+    return np.hstack(parts)

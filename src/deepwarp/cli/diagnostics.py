@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from deepwarp.analysis.scores import class_codes, class_scores, row_scores
+from deepwarp.analysis.scores import censored_scores, class_codes, class_scores, row_scores
 from deepwarp.analysis.validation import OURS, HeldOut
 from deepwarp.arrays import Floats, Ints
+from deepwarp.cli.models import count_doubtful
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.estimators.supervised import Supervised, fitted_of
 from deepwarp.exceptions import warn
@@ -110,6 +111,7 @@ def score_rows(
     model: Supervised,
     inputs: EncodedRows,
     y: pd.DataFrame,
+    sides: Floats | None,
     counts: Counter[str],
     ranked: list[tuple[Floats, Ints]],
 ) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -128,11 +130,16 @@ def score_rows(
         for k, (name, values) in enumerate(y.items()):
             if (given := values.notna().to_numpy()).any():
                 distribution = of_output(fitted.distribution(inputs.take(given)), k)
-                scores = row_scores(distribution, values[given])
+                if sides is None or not sides[:, k].any():
+                    scores = row_scores(distribution, values[given])
+                else:
+                    scores = censored_scores(
+                        distribution, values[given].to_numpy(), sides[given, k]
+                    )
                 counts["ruled out"] += np.isinf(scores["nll"]).sum()
                 yield name, scores
     known, compared = fitted.count_known(inputs, y)
-    flagged = sum(map(bool, model.flag_rows(inputs)))
+    flagged = count_doubtful(model.flag_rows(inputs))
     counts.update(rows=len(y), known=known, compared=compared, flagged=flagged)
 
 

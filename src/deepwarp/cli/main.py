@@ -13,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 import deepwarp
+from deepwarp.cli.commands.ask import ask
 from deepwarp.cli.commands.embed import embed
 from deepwarp.cli.commands.evaluate import evaluate
 from deepwarp.cli.commands.fit import fit
@@ -52,7 +53,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, evaluate, embed, impute, suggest, sobol):
+for command in (fit, predict, evaluate, ask, embed, impute, suggest, sobol):
     app.command(cls=Command)(with_option_groups(command))
 
 

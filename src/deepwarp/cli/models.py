@@ -1,8 +1,9 @@
 """A saved model, the rows that it is asked about, and the columns that it adds to them."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ from deepwarp.estimators.supervised import (
     target_names,
 )
 from deepwarp.exceptions import warn, warn_of_unused
-from deepwarp.predictive.distribution import KEPT_ROWS, mean_and_std
+from deepwarp.predictive.distribution import KEPT_ROWS, mass_at, mean_and_std
 
 _GRID_SIDE, _MAX_GRID_SIDE = 100, 3000
 
@@ -47,14 +48,29 @@ def load_regressor(path: Path) -> DeepGPRegressor:
     return model
 
 
-def predictions(model: Supervised, inputs: EncodedRows, level: float) -> Mapping[str, ArrayLike]:
+def predictions(
+    model: Supervised,
+    inputs: EncodedRows,
+    level: float,
+    above: Sequence[float] = (),
+    below: Sequence[float] = (),
+) -> Mapping[str, ArrayLike]:
     if isinstance(model, DeepGPClassifier):
         p = model.predict_proba(inputs)
         by_class = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
-        return {"predicted": model.classes_[p.argmax(axis=1)]} | by_class
+        order = [
+            f"p_{name}"
+            for name in cast(list[object], model.settings_.get("order") or [*model.classes_])
+        ]
+        return {"predicted": model.classes_[p.argmax(axis=1)]} | {n: by_class[n] for n in order}
     distribution = fitted_of(model).distribution(inputs)
     values = (*mean_and_std(distribution), *distribution.interval(level))
-    return per_target(model, dict(zip(("mean", "std", "lower", "upper"), values, strict=True)))
+    columns = dict(zip(("mean", "std", "lower", "upper"), values, strict=True))
+    columns |= {f"p_above_{limit:.15g}": 1 - distribution.cdf(limit) for limit in above}
+    for limit in below:
+        chance = distribution.cdf(limit) - mass_at(distribution, limit)
+        columns[f"p_below_{limit:.15g}"] = np.maximum(chance, 0)
+    return per_target(model, columns)
 
 
 def explanations(model: Supervised, explanation: Explanation) -> Mapping[str, ArrayLike]:
@@ -93,6 +109,11 @@ def with_columns(cells: pd.DataFrame, *groups: Mapping[str, ArrayLike]) -> pd.Da
 def batch_slices(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
     """Split rows into batches small enough for their predictive distribution to be cached."""
     return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def count_doubtful(flags: Iterable[str]) -> int:
+    """Count the flagged rows. A new group alone is what a model of groups is made for."""
+    return sum(bool(re.sub(r"^new group: [^;]*$", "", flag)) for flag in flags)
 
 
 def warn_of_flags(count: int, n_rows: int, more: str) -> None:
@@ -145,6 +166,7 @@ def grid_query(model: Supervised, text: str, read_options: ReadOptions) -> Query
         if encoding.gaps is None:
             raise ValueError("This model does not know its inputs' range. Fit it again.")
     held = as_cells(encoding, maps.grid(fitted, axes, count, np.arange(1))).drop(columns=pair)
+    held = held.drop(columns=[*encoding.roles.groups])
     if held.size:
         shown = ", ".join(f"{name}={cells[0]}" for name, cells in held.iloc[:, :8].items())
         say(f"Held at typical values: {shown}{', ...' * (held.size > 8)}.", aside=True)

@@ -15,6 +15,7 @@ from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.exceptions import warn
 
 if TYPE_CHECKING:
+    from deepwarp.data.censoring import EventColumn
     from deepwarp.data.files.tables import Table
 
 Texts = list[str] | None  # the values of an option that may repeat
@@ -48,6 +49,9 @@ BoundsOption = Annotated[
     Texts,
     option("NAME=LOW:HIGH[:STEP][:log][:int], NAME=VALUE or NAME=A,B,C. May repeat.", "RANGE"),
 ]
+Event = Annotated[
+    str | None, option("1 or VALUE if the event was seen, else censored.", "COLUMN[=VALUE]")
+]
 LatentDims = Annotated[str | None, option("Such as 10, or 10,5 for two layers.", "N")]
 Scale = Annotated[str | None, option("column, or view for pixels and spectra.", "NAME")]
 Target = Annotated[str | None, option("Which output, of several.", "COLUMN")]
@@ -79,6 +83,20 @@ class DataOptions(NamedTuple):
     noise: Annotated[
         str | None, option("The noise's known std, or its column; 0 for a simulator.", "STD")
     ] = None
+
+
+class RoleOptions(NamedTuple):
+    """The options of `deepwarp fit` that say how the study was run."""
+
+    groups: Annotated[
+        Texts, option("Ids of subjects or batches, or none. Found if left out.", "A,B,...")
+    ] = None
+    exposure: Annotated[str | None, option("A count is proportional to it.", "COLUMN")] = None
+    event: Event = None
+    monotone: Annotated[
+        Texts, option("increasing or decreasing. May repeat.", "COLUMN=DIRECTION")
+    ] = None
+    order: Annotated[str | None, option("The classes, from the lowest up.", "A,B,...")] = None
 
 
 class StudyOptions(NamedTuple):
@@ -245,6 +263,15 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
     run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run
+
+
+def event_column(table: "Table", text: str | None) -> "EventColumn | None":
+    from deepwarp.data.censoring import EventColumn
+
+    if text is None:
+        return None
+    name, _, value = (text, "", "") if text in table.columns else text.partition("=")
+    return EventColumn(table.find(name.strip()), value.strip())
 
 
 def two_columns(table: "Table", text: str, example: str) -> list[str]:

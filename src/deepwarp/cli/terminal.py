@@ -21,6 +21,10 @@ _PHRASES: dict[str, str] = {
     Remedy.CATEGORY: "--categorical",
     Remedy.RESULT: "give --drop, which makes it a result",
     Remedy.DROP: "--drop that column",
+    Remedy.EVENT: "give that column as --event",
+    "{'dose': 'decreasing'}": "--monotone dose=decreasing",
+    "groups=None": "--groups none",
+    "Give order.": "Give --order.",
     "goal={'yield': 'maximize'}": "--maximize yield",
     "{'temp': (20, 90)}": "--bounds temp=20:90",
     "output has no effect": "--target has no effect",
@@ -39,7 +43,7 @@ _NAMES = (
     "batch_size flow_type input_warp last_layer latent_dims learning_rate max_iter n_inducing "
     "n_init n_jobs n_layers output_flow target_bounds target_warp warm_start "
     "bounds checkpoint devices effort flow goal kernel likelihood method noise precision "
-    "scale width"
+    "exposure groups monotone order scale width"
 )
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMES.split()} | _RENAMED
 

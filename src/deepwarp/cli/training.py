@@ -1,6 +1,6 @@
 """The steps of `deepwarp fit`: the training data, the estimator, and its held-out scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ from pandas.api import types
 
 from deepwarp.analysis import splits
 from deepwarp.analysis.validation import HeldOut, UnfittableFoldError, validate
+from deepwarp.arguments import is_auto
 from deepwarp.cli.diagnostics import score_warnings
-from deepwarp.cli.options import DataOptions, listed_columns, two_columns
+from deepwarp.cli.options import DataOptions, RoleOptions, event_column, listed_columns, two_columns
 from deepwarp.cli.terminal import print_scores, say
 from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.columns.kinds import normalise_levels
@@ -22,9 +23,11 @@ from deepwarp.data.from_files import ColumnRoles, complete_column, read_training
 from deepwarp.data.streams import Stream
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.roles import file_roles, given_roles, id_candidates
 from deepwarp.estimators.supervised import Supervised
 from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.inference.defaults import FEW_INPUTS
+from deepwarp.report.wording import plain
 
 _MIN_ROWS = 10  # With fewer rows, held-out scores say nothing.
 _MAX_VALIDATION_ROWS = 20_000  # Validating on more rows would take as long as the fit to all.
@@ -36,6 +39,9 @@ class TrainingSetup(NamedTuple):
     stream: Stream
     n_unlabelled: int
     split: splits.Split | None
+    within_groups: (
+        splits.Split | None
+    )  # This holds out rows of known groups, if `split` has new ones.
 
     @property
     def y(self) -> pd.Series | pd.DataFrame:
@@ -60,11 +66,24 @@ class TrainingSetup(NamedTuple):
         few = [f"No held-out scores: they need at least {_MIN_ROWS} rows."]
         if some < rows:
             head += f" The columns, scores and report are those of a fair sample of {some} rows."
-        return [head, *self.profile.lines(), *few * (rows < _MIN_ROWS)]
+        lines = self.profile.lines()
+        if (sides := self.stream.sample.censored) is not None:
+            counts = {"below": np.sum(sides < 0), "above": np.sum(sides > 0)}
+            parts = [
+                f"{n} with the truth {side} the value given" for side, n in counts.items() if n
+            ]
+            lines += [f"  {'censored:':12}{', '.join(parts)}"] * bool(parts)
+        return [head, *lines, *few * (rows < _MIN_ROWS)]
 
 
 def set_up_training(
-    reader: TableReader, targets: list[str], options: DataOptions, *, finds_levels: bool
+    reader: TableReader,
+    targets: list[str],
+    options: DataOptions,
+    event: str | None,
+    arguments: Mapping[str, object],
+    *,
+    finds_levels: bool,
 ) -> TrainingSetup:
     holdout, seed = options.holdout, options.seed
     if holdout is not None and not 0 <= holdout <= 0.5:
@@ -79,12 +98,17 @@ def set_up_training(
         warn_of_unused("--split", "--holdout 0 scores no rows")
     places = two_columns(reader.head, column, "--split blocks:X,Y") if method == "blocks" else None
     column = column if places else column and reader.head.find(column)
-    roles = _roles(reader.head, targets, options, column * (method == "group"))
+    roles = _roles(reader.head, targets, options, event, arguments, column * (method == "group"))
     table, profile, stream, n_unlabelled = read_training_file(
         reader, roles._replace(finds_levels=finds_levels)
     )
-    split, y = None, stream.sample.y
+    split, within, y, groups = None, None, stream.sample.y, stream.groups or ()
+    if groups and not options.split and profile.x[groups[0]].nunique() > 1:
+        method, column = "group", groups[0]
     if holdout != 0 and len(y) >= _MIN_ROWS:
+        if method == "group" and column in groups:
+            within = splits.at_random(replicate_groups(profile.x), holdout, seed)
+            within = within._replace(method=f"new rows of known groups: {within.method}")
         if method == "random":
             split = splits.at_random(replicate_groups(profile.x), holdout, seed)
         elif places:
@@ -97,8 +121,23 @@ def set_up_training(
         else:
             split = splits.by_time(np.arange(len(y)), holdout, "their order in the file")
     if split and stream.rest and profile.x.shape[1] > FEW_INPUTS:
-        split = split.thinned(_MAX_VALIDATION_ROWS)
-    return TrainingSetup(table.source, profile, stream, n_unlabelled, split)
+        split, within = (s and s.thinned(_MAX_VALIDATION_ROWS) for s in (split, within))
+    return TrainingSetup(table.source, profile, stream, n_unlabelled, split, within)
+
+
+def role_arguments(table: Table, options: RoleOptions) -> dict[str, object]:
+    """Return the estimator's arguments for the roles that were given."""
+    given = by_target(table, "monotone", options.monotone, str.strip)
+    if isinstance(given.get("monotone"), str):
+        raise ValueError("--monotone must look like dose=decreasing or dose=increasing.")
+    if options.groups:
+        is_none = [text.lower() for text in options.groups] == ["none"]
+        given["groups"] = None if is_none else listed_columns(table, options.groups)
+    if options.exposure is not None:
+        given["exposure"] = table.find(options.exposure)
+    if options.order is not None:
+        given["order"] = [label.strip() for label in options.order.split(",")]
+    return given
 
 
 def by_target(
@@ -114,7 +153,15 @@ def by_target(
     return {name: values.get("", values)} if values else {}
 
 
-def _roles(table: Table, targets: list[str], options: DataOptions, groups: str) -> ColumnRoles:
+def _roles(
+    table: Table,
+    targets: list[str],
+    options: DataOptions,
+    event: str | None,
+    arguments: Mapping[str, object],
+    held_out: str,
+) -> ColumnRoles:
+    """Whole groups by the column `held_out`, if there is one, are scored."""
     targets = listed_columns(table, [_by_position(table, name) for name in targets])
     chosen, dropped = listed_columns(table, options.inputs), listed_columns(table, options.drop)
     if both := [name for name in targets if name in chosen]:
@@ -125,12 +172,25 @@ def _roles(table: Table, targets: list[str], options: DataOptions, groups: str) 
         None if name is None else table.find(name)
         for name in (options.weights, options.noise if known is None else None)
     )
-    # New rows will come from new groups, whose names tell the model nothing.
-    reserved = {groups: "the groups of --split"} if groups and not chosen else {}
-    pairs = ((weights, "read by --weights"), (noise, "read by --noise"))
-    reserved |= {name: reason for name, reason in pairs if name is not None}
+    reserved = dict[str, str]()
+    if held_out in inputs and not chosen:
+        repeats = table.cells[held_out].duplicated().any()
+        if repeats and held_out in id_candidates([held_out], arguments):
+            arguments = {**arguments, "groups": held_out}
+        elif held_out not in given_roles(table, arguments).groups:
+            # A model without groups could learn nothing from the names of new ones.
+            reserved[held_out] = "the groups of --split"
+    study, flag = given_roles(table, arguments), event_column(table, event)
+    with_role = [*study.groups, *filter(None, [study.exposure])]
+    if both := [name for name in with_role if name in (*targets, *dropped)]:
+        raise ValueError(f"{both[0]!r} is a target or is dropped, so it can have no other role.")
+    inputs += [name for name in with_role if name not in inputs]
+    pairs = {weights: "--weights", noise: "--noise", flag and flag.name: "--event"}
+    reserved |= {name: f"read by {by}" for name, by in pairs.items() if name is not None}
     categorical = listed_columns(table, options.categorical)
-    return ColumnRoles(targets, inputs, bool(chosen), categorical, weights, noise, known, reserved)
+    categorical += targets * (not is_auto(arguments.get("order", "auto")))
+    roles = ColumnRoles(targets, inputs, bool(chosen), categorical, weights, noise, known, reserved)
+    return file_roles(table, arguments, roles._replace(event=flag))
 
 
 def _by_position(table: Table, name: str) -> str:
@@ -150,17 +210,21 @@ def _split_by(
 
 
 def score_held_out(
-    model: DeepGPRegressor | DeepGPClassifier, setup: TrainingSetup, *, inputs: bool
+    model: DeepGPRegressor | DeepGPClassifier,
+    setup: TrainingSetup,
+    split: splits.Split | None,
+    *,
+    inputs: bool,
 ) -> dict[str, HeldOut | None]:
     """Print the held-out scores, and return them by target."""
-    if setup.split is None:
+    if split is None:
         return dict.fromkeys(setup.targets)
     try:
-        by_output = validate(model, setup.stream.sample, setup.split, inputs=inputs)
+        by_output = validate(model, setup.stream.sample, split, inputs=inputs)
     except UnfittableFoldError as error:
         raise ValueError(f"{error} --holdout 0 skips the scoring.") from None
     held = dict(zip(setup.targets, by_output, strict=True))
-    say(f"Scores on {setup.split.method}")
+    say(f"Scores on {split.method}")
     best = "but for accuracy and AUC" if setup.has_classes else "and coverage should be near 95%"
     say(f"(± a standard error; lower is better, {best}):")
     for name, scored in held.items():
@@ -176,6 +240,14 @@ def say_separate_models(model: DeepGPRegressor | DeepGPClassifier) -> None:
     for output, values in members.drop_duplicates().itertuples(index=False):
         if values:
             say(f"{output}: " * bool(output) + f"Targets of {values} have a model of their own.")
+
+
+def say_variances(model: DeepGPRegressor | DeepGPClassifier) -> None:
+    if hasattr(model, "variance_components_"):
+        scale = ", on the probit scale" * isinstance(model, DeepGPClassifier)
+        say(f"What the inputs leave unexplained (standard deviation{scale}, share of variance):")
+        for source, (std, share) in model.variance_components_.iterrows():
+            say(f"  {', '.join(map(str, np.ravel(source)))}: {plain(std)}, {share:.0%}")
 
 
 def make_estimator(

@@ -86,10 +86,14 @@ def split_targets(target: Frame, sentinels: Sentinels) -> tuple[Frame, Floats | 
     return numbers, np.column_stack(sides)
 
 
-def combined_sides(flags: Frame, of_cells: Floats | None, y: Floats) -> Floats | None:
-    """Check the argument `censored`, and join it with the sides that the cells of y have shown."""
-    if flags is None:
-        return of_cells
+def read_flags(table: Table, name: str) -> Floats:
+    """Read a column of flags, which may be words such as yes and no, or 1, 0 and -1."""
+    yes_or_no, unknown = Boolean().read(table, name)
+    return table.column(name, "number").to_numpy() if np.any(unknown) else yes_or_no
+
+
+def checked_flags(flags: Frame, y: Floats) -> Floats:
+    """Return the argument `censored` as sides of the targets `y`."""
     try:
         sides = np.asarray(as_pandas(flags), np.float64)
     except (TypeError, ValueError):
@@ -102,6 +106,14 @@ def combined_sides(flags: Frame, of_cells: Floats | None, y: Floats) -> Floats |
     sides = np.where(np.isnan(y), 0, sides.reshape(y.shape))
     remedy = "Give 1 if the truth lies above the target, -1 if below, and otherwise 0"
     reject_rows(sides, ~np.isin(sides, (-1, 0, 1)), "have a wrong flag of censoring", remedy)
+    return sides
+
+
+def combined_sides(flags: Frame, of_cells: Floats | None, y: Floats) -> Floats | None:
+    """Join the flags with the sides that the cells of y have shown."""
+    if flags is None:
+        return of_cells
+    sides = checked_flags(flags, y)
     if of_cells is None:
         return sides
     reject_rows(y, sides * of_cells < 0, "are censored from both sides", "Correct the cell or flag")

@@ -10,8 +10,8 @@ from pandas.api import types
 
 from deepwarp.arrays import Floats
 from deepwarp.data.cells.parser import Kind
-from deepwarp.data.censoring import EventColumn, combined_sides, without_signs
-from deepwarp.data.columns.kinds import Boolean, normalise_levels
+from deepwarp.data.censoring import EventColumn, combined_sides, read_flags, without_signs
+from deepwarp.data.columns.kinds import normalise_levels
 from deepwarp.data.columns.profile import Profile, as_categories, profile_columns
 from deepwarp.data.columns.roles import Roles
 from deepwarp.data.files.reader import TableReader
@@ -66,6 +66,8 @@ def read_training_file(
     declared = as_categories(sample.table, roles.categorical)
     kind = "number" if len(names) > 1 else kind
     table, targets, sides = extract_targets(declared, names, kind, event=roles.event)
+    if roles.event is not None and np.all(sides):
+        raise ValueError(f"{roles.event.name!r} marks no event in any row. Check which value does.")
     if empty := [name for name in names if targets[name].isna().all()]:
         raise no_target_error(table.source, empty[0])
     y = targets if len(names) > 1 else targets[names[0]]
@@ -165,8 +167,6 @@ def _chunk(
         for name, purpose in ((roles.weights, "a row's weight"), (roles.noise, "a row's noise"))
     )
     if roles.censored is not None:
-        yes_or_no, unknown = Boolean().read(table, roles.censored)
-        flags = table.column(roles.censored, "number") if np.any(unknown) else yes_or_no
-        sides = combined_sides(flags, sides, pd.DataFrame(y).to_numpy())
+        sides = combined_sides(read_flags(table, roles.censored), sides, pd.DataFrame(y).to_numpy())
     locate = table.locate_unmasked if table.index_unit else None
     return Chunk(x, y, weight, roles.noise_std if std is None else std, locate, sides)

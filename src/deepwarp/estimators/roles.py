@@ -57,11 +57,12 @@ def id_candidates(names: Sequence[str], arguments: Mapping[str, object]) -> list
 def found_groups(table: Table, names: list[str], y: Floats) -> tuple[str, ...]:
     """Find the ids among these columns, and say so."""
     if groups := find_groups(table, names, y):
-        given = groups[0] if len(groups) == 1 else list(groups)
+        one = len(groups) == 1
+        confirm = f"give groups={groups[0]!r}" if one else "name them as the groups"
         warn(
-            f"{' and '.join(map(repr, groups))} seem{'s' * (len(groups) == 1)} to hold the ids of "
-            "groups, so each group gets its own level and curve, and a new id is a new group. To "
-            f"confirm this, give groups={given!r}. If they are no ids, give groups=None."
+            f"{' and '.join(map(repr, groups))} seem{'s' * one} to hold the ids of groups, so each "
+            "group gets its own level and curve, and a new id is a new group. To confirm this, "
+            f"{confirm}. If they are no ids, give groups=None."
         )
     return groups
 

@@ -42,8 +42,9 @@ class Lattice(NamedTuple):
         count, beyond = _LAYOUTS[len(signs)]
 
         def knots(values: Floats) -> Floats:
-            inside = spread_over(values, count)
-            steps = (np.ptp(inside) or 1.0) * np.array(beyond if len(inside) != 2 else beyond[-1:])
+            is_switch = len(np.unique(values)) == 2  # A line through two values is enough.
+            inside = spread_over(values, 2 if is_switch else count)
+            steps = (np.ptp(inside) or 1.0) * np.array(beyond[-1:] if is_switch else beyond)
             return np.concatenate([inside[0] - steps[::-1], inside, inside[-1] + steps])
 
         columns, directions = zip(*signs, strict=True)
@@ -101,10 +102,10 @@ class Lattice(NamedTuple):
 
 def spread_over(values: Floats, count: int) -> Floats:
     """Return about `count` points that lie as densely as the values. Few values are among them."""
-    if len(distinct := np.unique(values)) < 3:
+    if len(distinct := np.unique(values)) < 2:
         return distinct
     n_gaps = len(distinct) - 1
-    count = count if n_gaps > 1.5 * count else n_gaps * max(round(count / n_gaps), 1) + 1
+    count = count if n_gaps > 1.5 * count else n_gaps * max(round((count - 1) / n_gaps), 1) + 1
     return PchipInterpolator(np.arange(n_gaps + 1), distinct)(np.linspace(0, n_gaps, count))
 
 

@@ -15,16 +15,17 @@ from deepwarp.arrays import Floats, evenly_spaced
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.columns.kinds import Column, Datetime
 from deepwarp.data.files.paths import PathLike
+from deepwarp.data.streams import Chunk
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of
 from deepwarp.predictive.distribution import mean_and_std, of_output
 from deepwarp.predictive.fitted import Fitted
-from deepwarp.report import diagnostics, hidden, regression
+from deepwarp.report import diagnostics, hidden, regression, studies
 from deepwarp.report.diagnostics import bin_centres, bin_edges, count_points
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
-from deepwarp.report.wording import plain
+from deepwarp.report.wording import HEADINGS, plain
 from deepwarp.runtime import limits
 
 _SMALL = (4.4, 2.7)
@@ -40,17 +41,24 @@ _FLATTEST = 0.15  # height over width, beyond which a true scale would leave onl
 def write_fit_report(
     path: PathLike,
     model: DeepGPEstimator,
-    x: pd.DataFrame,
+    rows: Chunk,
     held: Mapping[str, HeldOut | None],
+    known: Mapping[str, HeldOut | None],
     source: str,
     columns: Mapping[str, tuple[str, int]],
     cautions: Sequence[str],
 ) -> None:
-    """`held` is by target. `columns` has how each column was read, and its missing cells."""
+    """`held` is by target, as is `known` for new rows of known groups.
+
+    `columns` has how each column was read, and its missing cells.
+    """
+    x = rows.x
     explainer = Explainer(model) if x.shape[1] <= limits.EXPLAINED else None
     with drawing():
         targets = [
-            _target_section(model, x, explainer, k, *pair) for k, pair in enumerate(held.items())
+            _target_section(model, x, explainer, k, name, scored)
+            | _study_section(model, rows, k, name, known[name])
+            for k, (name, scored) in enumerate(held.items())
         ]
         inside = _layer_pictures(model, x) if fitted_of(model).is_deep else _warp_pictures(model, x)
         inside["layers"] = _hidden_picture(model, x)
@@ -91,7 +99,8 @@ def _target_section(
     name: str,
     held: HeldOut | None,
 ) -> dict[str, object]:
-    shown, scored, costs, maps = list(x.columns), None, {}, None
+    shown = [name for name in x if name not in fitted_of(model).encoding.roles.groups]
+    scored, costs, maps = None, {}, None
     if held is not None:
         costs = held.importance()
         leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
@@ -106,8 +115,31 @@ def _target_section(
         "scored": scored,
         "ranking": None if held else _sensitivity(model, x, output, name),
         "why": _explain_two_rows(model, x, explainer, output, name) if explainer else None,
-        "effects": _draw_effects(model, x, shown[:_EFFECTS], output, name),
+        "effects": shown and _draw_effects(model, x, shown[:_EFFECTS], output, name),
     }
+
+
+def _study_section(
+    model: DeepGPEstimator, rows: Chunk, output: int, name: str, known: HeldOut | None
+) -> dict[str, object]:
+    fitted, values = fitted_of(model), encode_rows(model, rows.x).values
+    section = dict[str, object].fromkeys(["shares", "spread", "survival"])
+    section["known"] = known and {"method": known.split.method, "scores": known.summaries()}
+    if fitted.encoding.roles.groups:
+        components = model.variance_components_
+        if components.index.nlevels > 1:
+            components = components.loc[components.index.unique(0)[output]]
+        studies.variance_shares(ax := canvas()[0], components)
+        section |= {"shares": picture(ax), "components": components}
+        along = studies.time_axis(fitted, values)
+        if along is not None and not isinstance(model, DeepGPClassifier):
+            studies.spread_of_groups(ax := canvas()[0], fitted, values, along, output, name)
+            section["spread"] = picture(ax)
+    if rows.censored is not None and (sides := rows.censored[:, output]).any():
+        y = pd.DataFrame(rows.y).iloc[:, output].to_numpy()
+        studies.survival(ax := canvas()[0], fitted, values, y, sides, output, name)
+        section["survival"] = picture(ax)
+    return section
 
 
 def _validation_section(held: HeldOut, target: str) -> dict[str, object]:
@@ -118,6 +150,11 @@ def _validation_section(held: HeldOut, target: str) -> dict[str, object]:
         diagnostics.reliability(axes["honesty"], rows)
         meaning = "rise in the probability of a wrong class"
         facts: dict[str, object] = {"sure": rows["sure"].mean()}
+    elif "rmse" not in scores[OURS]:  # A censored target has no error to draw.
+        diagnostics.calibration(axes["honesty"], held.scores[OURS]["level"])
+        del axes["agreement"]
+        meaning = f"rise in the average known error of {shorten(target)}"
+        facts = {"width": np.median(rows["upper"] - rows["lower"]) / 2}
     else:
         axes |= {"by_size": canvas()[0], "by_row": canvas()[0]}
         diagnostics.predicted_against_observed(axes["agreement"], rows, shorten(target))
@@ -126,11 +163,13 @@ def _validation_section(held: HeldOut, target: str) -> dict[str, object]:
         diagnostics.residuals(axes["by_row"], rows, by_row=True)
         meaning = f"rise in the average error of {shorten(target)}"
         facts = {"width": np.median(rows["upper"] - rows["lower"]) / 2}
-    axes["ranking"] = diagnostics.importance(held.importance(), meaning)
-    lead, error = held.lead("linear")
+    if costs := held.importance():
+        axes["ranking"] = diagnostics.importance(costs, meaning)
+    (lead, error), linear = held.lead("linear"), scores["linear"][held.overall].value
     facts |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
     facts |= {
-        "lead": lead / (scores["linear"][held.overall].value or 1),
+        "lead": -np.expm1(-lead) if held.overall == "nll" else lead / (linear or 1),
+        "overall": HEADINGS[held.overall],
         "decided": abs(lead) > 2 * (error or np.inf),
     }
     return facts | {name: picture(ax) for name, ax in axes.items()}

@@ -19,6 +19,7 @@ from deepwarp.analysis.space.inputs import Space, make_space
 from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.cells.parser import NA_VALUES
+from deepwarp.data.censoring import EventColumn, checked_flags, read_flags, without_signs
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.data.files.dialect import Dialect
@@ -82,9 +83,16 @@ def from_table(
             f"constraint, such as '{both[0]} <= 5'."
         )
     named = _constrained_columns(table, texts, bounds, is_new=is_new)
+    flags, flag_column = _censoring(table, request.censored, goals)
+    others = table._replace(cells=table.cells.drop(columns=flag_column))
     roles = assign_roles(
-        table, [g.name for g in goals], named, bounds, candidates, complete, dropped
+        others, [g.name for g in goals], named, bounds, candidates, complete, dropped
     )
+    sides = {}
+    for name in (name for name in roles.results if name in table.columns):
+        table, sides[name] = without_signs(table, name, is_number=True)
+    if flags is not None:
+        sides[goals[0].name] = np.where(flags, flags, sides[goals[0].name])
     table = _mask_gap_codes(table, roles, bounds)
     encoding = _encoding(table, roles.inputs, bounds, candidates)
     space = _keep_integers(make_space(encoding, bounds, [table, *tables.values()]), table)
@@ -93,7 +101,25 @@ def from_table(
         check_unambiguous(table, roles, constraints)
     _warn_of_gaps(table, space)
     campaign = Campaign.of(space, goals, constraints, dict(tables))
-    return campaign if is_new else _add_runs(campaign, table, roles), RunTable(table, roles)
+    return campaign if is_new else _add_runs(campaign, table, roles, sides), RunTable(table, roles)
+
+
+def _censoring(
+    table: Table, given: Frame, goals: Sequence[Goal]
+) -> tuple[Floats | None, list[str]]:
+    """Return the side of the goal in each run that has a result, and any column that tells it."""
+    if given is None:
+        return None, []
+    if len(goals) != 1 or goals[0].name not in table.columns:
+        raise ValueError("Flags of censoring need runs with one goal. Else write results as >600.")
+    has_result = table.notna([goals[0].name], as_numbers=True) & ~is_failed(table, goals[0].name)
+    sides, done = np.zeros(len(table.cells)), table._replace(row_mask=has_result.to_numpy())
+    if isinstance(given, EventColumn):
+        sides[has_result] = given.sides(done)
+        return sides, [given.name]
+    column = [table.find(given)] if isinstance(given, str) else []
+    flags = read_flags(table, column[0]) if column else given
+    return checked_flags(flags, np.where(has_result, 0, np.nan)[:, None])[:, 0], column
 
 
 def _as_table(rows: Frame, name: str) -> Table:
@@ -180,7 +206,9 @@ def _keep_integers(space: Space, table: Table) -> Space:
     return space._replace(axes=axes)
 
 
-def _add_runs(campaign: Campaign, table: Table, roles: RunColumns) -> Campaign:
+def _add_runs(
+    campaign: Campaign, table: Table, roles: RunColumns, sides: Mapping[str, Floats]
+) -> Campaign:
     """A model learns from every number, even in a run that failed or lacks another result."""
     values, goals = campaign.space.encoding.read(table).values, [g.name for g in campaign.goals]
     marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
@@ -197,14 +225,19 @@ def _add_runs(campaign: Campaign, table: Table, roles: RunColumns) -> Campaign:
     _warn_of_mixture(campaign)
     for goal in goals:
         _warn_of_leaks(table, roles, results[goal])
-    if (counts := results.count()).min() < _MIN_RESULTS <= counts.max():
+    # Censored results alone show no scale, so they do not count as numbers here.
+    exact = results.mask(pd.DataFrame(sides, results.index, results.columns).fillna(0) != 0)
+    if (counts := exact.count()).min() < _MIN_RESULTS <= counts.max():
         warn(
             f"{counts.idxmin()!r} has fewer than {_MIN_RESULTS} numbers, so the picks only fill "
             "the space. Measure it, or take it out of the goals and constraints."
         )
     if counts.min() < _MIN_RESULTS or results[goals].nunique().max() < 2:
         return campaign
-    models = (_fit(campaign.space, values[y.notna()], y.dropna()) for _, y in results.items())
+    models = (
+        _fit(campaign.space, values[y.notna()], y.dropna(), sides[name][y.notna()])
+        for name, y in results.items()
+    )
     return campaign._replace(models=tuple(models))
 
 
@@ -234,10 +267,10 @@ def _numbers(table: Table, name: str) -> Floats:
         ) from None
 
 
-def _fit(space: Space, values: Floats, y: pd.Series) -> ResponseModel:
+def _fit(space: Space, values: Floats, y: pd.Series, sides: Floats) -> ResponseModel:
     """Pass on only the warning of outliers. Others advise arguments that `suggest` lacks."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        model = ResponseModel.fit(DeepGPRegressor(verbose=False), space, values, y)
+        model = ResponseModel.fit(DeepGPRegressor(verbose=False), space, values, y, censored=sides)
     remedy = "Correct it or, if it is real, give the result's logarithm."
     for warning in caught:
         if outliers := re.match(r"Left out \d+ row.*?\.(?= If)", str(warning.message)):

@@ -33,6 +33,7 @@ class CampaignSpec(NamedTuple):
     candidates: Frame = None
     pending: Frame = None
     failed: Frame = None
+    censored: Frame = None  # flags as `fit` takes them, or a column of the runs that has them
 
     def tables(self, read: Callable[[Frame, str], Table | Floats]) -> dict[str, Table | Floats]:
         """The candidates, pending and failed runs, each if it has rows."""
@@ -115,6 +116,8 @@ class Campaign(NamedTuple):
 
 def from_model(model: Supervised, request: CampaignSpec) -> Campaign:
     fitted, results = fitted_regressor(model), result_names(model)
+    if request.censored is not None:
+        warn_of_unused("censored", "a fitted model knows its censored rows already")
     tables = request.tables(lambda rows, _: as_model_table(model, rows))
     space = make_space(
         fitted.encoding, bounds_by_name(fitted.encoding, request.bounds), tables.values()

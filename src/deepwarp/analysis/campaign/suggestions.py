@@ -30,6 +30,7 @@ def suggest(
     candidates: Frame = None,
     pending: Frame = None,
     failed: Frame = None,
+    censored: Frame = None,
     output: str | int | None = None,
     explain: bool = False,
     random_state: Seed = None,
@@ -62,12 +63,17 @@ def suggest(
     pending, failed : table
         Runs that are under way, which count as made; and runs that gave no result, which teach
         where runs fail.
+    censored : column name, or a flag for each run
+        For a table of runs with one goal, as in `DeepGPRegressor.fit`. Results such as "<0.15"
+        need no flag.
     output : str or int
         The one that is meant, of several, if `goal` does not name it.
     explain : bool
         Whether to add NAME_mean and NAME_std for each output, p_improve, p_feasible and why.
     """
-    request = CampaignSpec(goal, weights, output, bounds, constraints, candidates, pending, failed)
+    request = CampaignSpec(
+        goal, weights, output, bounds, constraints, candidates, pending, failed, censored
+    )
     explain, rng = as_flag(explain, "explain"), as_generator(random_state)
     as_count(n, "n", limits.PICKS)
     sheet, model = None, as_pandas(model)

@@ -23,7 +23,7 @@ from deepwarp.data.columns.kinds import Datetime, Numeric
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.models.lattice import spread_over
 
-_STEPS = 25  # A slope is taken over the width of one among this many slices of the training rows.
+_STEPS = 25  # A slope resolves at most this many slices of the training rows.
 
 
 def average(
@@ -99,11 +99,13 @@ def slopes(
     The other arguments are those of `average`.
     """
     j, responses = quantity_named(model, column), Responses(model, output, random_state)
-    query, knots = Query.of(model, X, by, weights), training_grid(model, j, _STEPS)
+    query, knots = Query.of(model, X, by, weights), training_values(model, j)
+    knots = spread_over(knots, _STEPS) if len(knots) > _STEPS else knots
     if np.isnan(at := query.rows.values[:, j]).any():
         raise ValueError(f"{column!r} is missing in some rows, which have no slope. Drop them.")
-    # A rough function has no derivative at a point, so the step is short but not tiny.
-    step = np.interp(at, knots, np.gradient(knots)) / 2
+    # A rough function has no derivative at a point, so each step goes halfway to the next value.
+    gaps = np.pad(np.diff(knots), 1, mode="edge")
+    step = np.interp(at, knots, np.minimum(gaps[:-1], gaps[1:])) / 2
     low = np.maximum(at - step, np.minimum(at, knots[0]))
     high = np.minimum(at + step, np.maximum(at, knots[-1]))
     by_step = query.weights.multiply(1 / (high - low))
@@ -120,13 +122,12 @@ def quantity_named(model: Model, column: Key) -> int:
     return j
 
 
-def training_grid(model: Model, column: int, count: int) -> Floats:
-    """Return points that cover a column's training range, as densely as its values do."""
+def training_values(model: Model, column: int) -> Floats:
+    """Return a column's distinct values in order, as far as the model keeps them."""
     fitted = fitted_of(model)
     rows = fitted.representative_rows if fitted.sample is None else fitted.sample.rows.values
     values = np.append(rows[:, column], [fitted.encoding.low[column], fitted.encoding.high[column]])
-    grid = spread_over(values[np.abs(values) < np.finfo(np.float64).max], count)
-    return grid if len(grid) > 2 else np.linspace(grid[0], grid[-1], count)
+    return np.unique(values[np.abs(values) < np.finfo(np.float64).max])
 
 
 def _answer(

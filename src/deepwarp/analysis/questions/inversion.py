@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
 from deepwarp.analysis.questions.answers import Answers
-from deepwarp.analysis.questions.contrasts import quantity_named, training_grid
+from deepwarp.analysis.questions.contrasts import quantity_named, training_values
 from deepwarp.analysis.questions.query import By, Key, Model, Query, Responses
 from deepwarp.arguments import Seed, as_confidence
 from deepwarp.arrays import Floats, Frame, Mask
@@ -15,6 +15,7 @@ from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.dataset import group_ids
 from deepwarp.estimators.supervised import fitted_of
 from deepwarp.exceptions import warn
+from deepwarp.models.lattice import spread_over
 
 _FINEST, _COARSEST, _POINTS = 96, 16, 8192  # The curves share so many points between them.
 _MAX_CURVES = 2000
@@ -56,7 +57,8 @@ def invert(
         query = Query(query.rows.take(first), eye_array(len(first)), index, query.notes)
     if (n_curves := query.weights.shape[0]) > _MAX_CURVES:
         raise ValueError(f"invert takes at most {_MAX_CURVES:,} distinct rows; got {n_curves:,}.")
-    grid = training_grid(model, j, int(np.clip(_POINTS / (setting.max() + 1), _COARSEST, _FINEST)))
+    count = int(np.clip(_POINTS / (setting.max() + 1), _COARSEST, _FINEST))
+    grid = spread_over(training_values(model, j), count)
     rows = [query.with_column(j, at) for at in grid]
     mean, draws = responses.sums(rows, csr_array(kron(eye_array(len(grid)), query.weights)))
     gaps = (

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from deepwarp.cli.options import ModelPath, TablePath, Texts, option
+from deepwarp.cli.options import Event, ModelPath, TablePath, Texts, event_column, option
 from deepwarp.cli.terminal import print_scores, say
 from deepwarp.data.files.dialect import ReadOptions
 
@@ -19,10 +19,15 @@ def evaluate(
     target: Annotated[
         Texts, option("The true values, if not named as in training.", "COLUMN")
     ] = None,
+    event: Event = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     read_options: ReadOptions,
 ) -> None:
-    """Score a model on a table that holds the true values."""
+    """Score a model on a table that holds the true values.
+
+    Censored values are scored by the probability of their side, and have no RMSE or CRPS. A model
+    that was fitted with --event reads that column here too.
+    """
     import numpy as np
     import pandas as pd
 
@@ -31,6 +36,7 @@ def evaluate(
     from deepwarp.cli.diagnostics import score_rows, warn_of_scored_rows
     from deepwarp.cli.models import batch_slices, load_model, warn_of_flags
     from deepwarp.data.from_files import extract_targets, no_target_error
+    from deepwarp.data.streams import take_rows
     from deepwarp.estimators.supervised import encode_table, fitted_of, open_for_model, target_names
     from deepwarp.training.jobs import progress_bar
 
@@ -44,13 +50,21 @@ def evaluate(
     by_target = {name: list[tuple[int, dict[str, Estimate]]]() for name in names}
     counts, ranked = Counter[str](), list[tuple[Floats, Ints]]()
     levels = list(map(str, estimator.classes_)) if has_classes else None
+    flag = event_column(rows.table, event) or fitted_of(estimator).event
     with progress_bar(rows.n_rows, rows.reader.is_long and "auto", "row", "Scoring") as bar:
         for block in rows.blocks():
-            block, y = extract_targets(block, names, "text" if has_classes else "number", levels)
+            block, y, sides = extract_targets(
+                block, names, "text" if has_classes else "number", levels, flag
+            )
             inputs = encode_table(estimator, block, names)
             for batch in batch_slices(len(y)):
                 scores_of_rows = score_rows(
-                    estimator, inputs.take(batch), y.iloc[batch], counts, ranked
+                    estimator,
+                    inputs.take(batch),
+                    y.iloc[batch],
+                    take_rows(sides, batch),
+                    counts,
+                    ranked,
                 )
                 for name, scored in scores_of_rows:
                     by_target[name].append((len(scored), summary(scored)))

@@ -10,6 +10,7 @@ from deepwarp.cli.options import (
     DataOptions,
     Force,
     ReportPath,
+    RoleOptions,
     RunOptions,
     TablePath,
     Texts,
@@ -58,6 +59,7 @@ def fit(
     ],
     report: ReportPath = None,
     data: DataOptions,
+    roles: RoleOptions,
     warm_start: Annotated[Path | None, option("Go on from this model, unscored.", "MODEL")] = None,
     model_options: ModelOptions,
     run: RunOptions,
@@ -73,11 +75,14 @@ def fit(
     --kernel and --flow also take a comma-separated value for each layer. With several targets,
     --likelihood, --target-bounds and --target-warp may repeat, as in --likelihood eggs=poisson.
     So may --input-warp, as in --input-warp dose=log.
+
+    A target's cells such as <0.15 or >600 are censored: the truth lies below or above them.
     """
     from deepwarp.cli import diagnostics, training
     from deepwarp.cli.models import load_model
     from deepwarp.data.files.reader import TableReader
     from deepwarp.estimators.base import model_read_options
+    from deepwarp.estimators.regressor import DeepGPRegressor
     from deepwarp.estimators.supervised import fitted_of, prepare
     from deepwarp.persistence.checkpoints import predates
 
@@ -102,22 +107,30 @@ def fit(
         if warm_start and data.holdout is None and not data.split:
             data = data._replace(holdout=0)
         finds_levels = not predates(run.checkpoint, "levels")
-        setup = training.set_up_training(reader, target, data, finds_levels=finds_levels)
+        given |= training.role_arguments(reader.head, roles)
+        arguments = (earlier or DeepGPRegressor()).get_params() | given | run_arguments
+        setup = training.set_up_training(
+            reader, target, data, roles.event, arguments, finds_levels=finds_levels
+        )
+        # Every fold must have the same groups, which its fewer rows might not show.
+        given["groups"] = list(setup.stream.groups or ()) or None
         x, std = setup.profile.x, setup.stream.sample.noise
         given |= {} if std is None else {"noise": std}
         model = training.make_estimator(setup.has_classes, earlier, given | run_arguments)
         train = prepare(model, setup.stream)  # A bad row is found before the first fit.
         say("\n".join(setup.lines()))
-        for y in () if data.split else setup.targets.values():
+        for y in () if data.split or setup.stream.groups else setup.targets.values():
             for message in diagnostics.ordering_warnings(x[y.notna()], y.dropna()):
                 warn(message)
-        held = training.score_held_out(model, setup, inputs=report is not None)
+        held = training.score_held_out(model, setup, setup.split, inputs=report is not None)
+        known = training.score_held_out(model, setup, setup.within_groups, inputs=False)
         train()
     if not leads:
         return
     with outputs.writing("-o") as path:
         model.set_params(**{"warm_start": False} if earlier else {}).save(path, force=force)
     training.say_separate_models(model)
+    training.say_variances(model)
     say(f"Saved {output}, fitted to all {setup.stream.n_rows} rows.")
     if report is not None:
         from deepwarp.report.fit_report import write_fit_report
@@ -125,7 +138,9 @@ def fit(
         profile = setup.profile
         columns = {name: (str(c), profile.n_missing(name)) for name, c in profile.columns.items()}
         with outputs.writing("--report") as path:
-            write_fit_report(path, model, x, held, setup.lines()[0], columns, noted)
+            write_fit_report(
+                path, model, setup.stream.sample, held, known, setup.lines()[0], columns, noted
+            )
         say(f"Wrote {report}.")
 
 

@@ -1,5 +1,6 @@
 """`deepwarp predict`."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -44,6 +45,10 @@ def predict(
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
     ] = _LEVEL,
+    above: Annotated[list[float] | None, option("Add the chance to exceed this.", "VALUE")] = None,
+    below: Annotated[
+        list[float] | None, option("Add the chance to fall short of it.", "VALUE")
+    ] = None,
     samples: Annotated[int | None, option("Add this many draws, joint over the rows.", "N")] = None,
     gradients: Annotated[bool, typer.Option("--gradients", help="Add the mean's slopes.")] = False,
     explain: Annotated[
@@ -57,7 +62,8 @@ def predict(
     """Write the table with mean, std, lower, upper and flag added.
 
     A classifier adds the predicted class and each one's probability instead. The flag says why a
-    row is less sure: a missing cell, an unseen category, or an input outside the training range.
+    row is less sure: a missing cell, an unseen category, a new group, or an input outside the
+    training range.
 
     With --explain, base and the contributions add up to the mean, or to the predicted class's
     probability. mostly_from says whether the interval's width is from noise or a lack of data.
@@ -67,6 +73,7 @@ def predict(
     from deepwarp.analysis.shapley import Explainer
     from deepwarp.arguments import as_generator
     from deepwarp.cli.models import (
+        count_doubtful,
         explanations,
         grid_query,
         load_model,
@@ -88,6 +95,10 @@ def predict(
     estimator = load_model(model)
     if (samples is not None or gradients) and not hasattr(estimator, "sample_y"):
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
+    if (above or below) and hasattr(estimator, "classes_"):
+        raise ValueError("--above and --below need a model of numbers. A class has its p_ column.")
+    if not all(map(math.isfinite, [*(above or ()), *(below or ())])):
+        raise ValueError("--above and --below take finite numbers.")
     if level != _LEVEL and hasattr(estimator, "classes_"):
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
     if grid is not None and table is None:
@@ -120,8 +131,8 @@ def predict(
         is_long = query.n_rows > (size if explain else _LONG)
         with progress_bar(query.n_rows, is_long and "auto", "row", "Predicting") as bar:
             for cells, inputs in query.batches(size):
-                flagged.append(sum(map(bool, flags := estimator.flag_rows(inputs))))
-                ours = predictions(estimator, inputs, level)
+                flagged.append(count_doubtful(flags := estimator.flag_rows(inputs)))
+                ours = predictions(estimator, inputs, level, above or (), below or ())
                 more = per_target(estimator, dict(extras(inputs)))
                 why = {} if explainer is None else explanations(estimator, explainer(inputs))
                 bar.update(len(flags))

@@ -7,6 +7,7 @@ import typer
 
 from deepwarp.cli.options import (
     BoundsOption,
+    Event,
     Force,
     OutputPath,
     Raw,
@@ -15,6 +16,7 @@ from deepwarp.cli.options import (
     Target,
     Texts,
     check_count,
+    event_column,
     listed_columns,
     option,
     parse_bounds,
@@ -55,6 +57,7 @@ def suggest(
     candidates: Annotated[Path | None, option("Choose among these rows.", "TABLE")] = None,
     pending: Annotated[Path | None, option("More runs that are under way.", "TABLE")] = None,
     failed: Annotated[Path | None, option("More runs that gave no result.", "TABLE")] = None,
+    event: Event = None,
     goal: Annotated[
         str, typer.Option(metavar="NAME", help="For --target: learn, minimize or maximize.")
     ] = "learn",
@@ -70,8 +73,10 @@ def suggest(
     """Choose the next runs, and say why: Bayesian optimisation from a spreadsheet.
 
     In the table of runs, a row with an empty result is under way, and one whose result says
-    "failed" teaches where runs fail. The picks come in the table's own columns, to be pasted
-    below it. Several goals mean their Pareto front, unless each has a --weight.
+    "failed" teaches where runs fail. A result such as <0.15 is censored. The picks come in the
+    table's own columns, to be pasted below it.
+
+    Several goals mean their Pareto front, unless each has a --weight.
 
     An input without --bounds keeps the range or the levels that it has had. Flags add to --space,
     and overrule it.
@@ -100,6 +105,7 @@ def suggest(
             goal=goals or goal,
             weights=weights or None,
             output=target,
+            censored=event,
             bounds=file.inputs | parse_bounds(bounds),
             constraints=[*file.constraints, *(constraint or ())],
         )
@@ -177,6 +183,7 @@ def _campaign(
     runs_options = read_options._replace(trailing_labels=WHYS)
     table = read_table(source, runs_options, names) if source else None
     request = with_tables(read_options, table.columns if table else names)
+    request = request._replace(censored=table and event_column(table, request.censored))
     columns = table or request.candidates
     if drop and columns is None:
         warn_of_unused("--drop", "there is no table")

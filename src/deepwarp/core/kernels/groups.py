@@ -64,7 +64,9 @@ class Curves(Module):
         """Return features whose products have the covariance as their mean."""
         # The spectrum of a Matern 3/2 kernel is a Student t with 3 degrees of freedom.
         normals = rng.standard_normal((_FREQUENCIES, len(self.inputs)))
-        frequency = normals / np.sqrt(rng.chisquare(3, (_FREQUENCIES, 1)) / 3) / self.lengthscale.value
+        frequency = (
+            normals / np.sqrt(rng.chisquare(3, (_FREQUENCIES, 1)) / 3) / self.lengthscale.value
+        )
 
         def features(x: Floats) -> Floats:
             angles, a = x[:, self.inputs] @ frequency.T, x[:, self.inputs]

@@ -4,6 +4,7 @@ import re
 
 _ROW_ID = re.compile(
     r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
+    r"(p|s|u|pat|subj)id|"
     r"(row|record|sample|serial|case|obs|observation|run|patient)[ _.]?(id|number|num|names?)?)"
     r"|.*[a-z](Id|ID)"
 )

@@ -27,9 +27,10 @@ class Group(Categorical):
                 f"{table.source}, {table.locate_unmasked(int(ids.isna().argmax()))} has no "
                 f"{name!r}, so its group is unknown. Fill it in, or give it an id of its own."
             )
-        if not 1 < len(counts := Counter(ids)) < len(ids):
-            fault = "is the same in every row" if len(counts) == 1 else "never repeats"
-            raise ValueError(f"{name!r} {fault}, so it names no groups of rows. Leave groups out.")
+        if len(counts := Counter(ids)) == len(ids):
+            raise ValueError(
+                f"{name!r} never repeats, so it names no groups of rows. Leave it out."
+            )
         return cls(tuple(sorted(counts, key=lambda level: (-counts[level], len(level), level))))
 
     @property
@@ -54,7 +55,9 @@ class Group(Categorical):
         return [name]
 
     def __str__(self) -> str:
-        return super().__str__().replace("categories", "groups", 1)
+        return (
+            super().__str__().replace("categories", "groups", 1).replace("1 category", "1 group", 1)
+        )
 
 
 @final
