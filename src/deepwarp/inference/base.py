@@ -50,7 +50,8 @@ class Candidate(NamedTuple):
     is_deeper: bool = False  # If so, it is an exact GP that `n_members=0` would not give.
     test_rows: Ints | None = None  # If given, `cv_moments` has only these rows.
     # This leaves out all replicates of a row together. It is called only for members of the stack.
-    leave_group_out: Callable[[], LatentMoments] | None = None
+    leave_replicates_out: Callable[[], LatentMoments] | None = None
+    new_group_moments: LatentMoments | None = None  # These leave out each row's whole group.
 
 
 class Job(NamedTuple):

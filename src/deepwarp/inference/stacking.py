@@ -48,6 +48,14 @@ def stack(
     if validation.has_too_many_to_test or candidates[0].test_rows is not None:
         rows = rows.rows(tested := validation.test_rows())
         moments = [_cv_moments(candidate, tested) for candidate in candidates]
+    n_scored = len(rows.y)
+    if others := [c.new_group_moments for c in candidates if c.new_group_moments]:
+        # Each row counts half as one of a known group, and half as one of a new group.
+        places = np.arange(2 * n_scored).reshape(2, -1)
+        rows = rows.rows(np.tile(places[0], 2)).weighted(0.5)
+        moments = [
+            LatentMoments.concatenate(pair, [*places]) for pair in zip(moments, others, strict=True)
+        ]
     gps = [candidate.gp for candidate in candidates]
     scores = np.array([log_scores(gp, f, rows) for gp, f in zip(gps, moments, strict=True)])
     marginals = [gp.observe(f, noise=True) for gp, f in zip(gps, moments, strict=True)]
@@ -78,7 +86,8 @@ def stack(
 
     kept = np.flatnonzero(weights).tolist()
     order = sorted(kept, key=lambda k: -np.inf if is_deep[k] else -weights[k])
-    mean_scores = scores @ rows.weights / rows.total - dataset.log_jacobian / dataset.total
+    mean_scores = np.average(scores[:, :n_scored], 1, rows.weights[:n_scored])
+    mean_scores -= dataset.log_jacobian / dataset.total
     tables = {k: _loo_moments(candidates[k], job, validation.group) for k in order}
     shares, mean_scores = (weights / weights.sum()).tolist(), mean_scores.tolist()
     members = (Member(gps[k], shares[k], mean_scores[k], tables[k]) for k in order)
@@ -145,7 +154,7 @@ def _loo_moments(candidate: Candidate, job: Job, group: Ints) -> Floats | None:
     numbers = job.dataset.sample.row_index
     if job.all_inputs is None or numbers is None or candidate.test_rows is not None:
         return None
-    moments = (candidate.leave_group_out or (lambda: _cv_moments(candidate)))().to_array()
+    moments = (candidate.leave_replicates_out or (lambda: _cv_moments(candidate)))().to_array()
     table = np.zeros((len(job.all_inputs), *moments.shape[1:]))
     table[numbers] = moments[group]
     if len(others := np.setdiff1d(np.arange(len(table)), numbers)):

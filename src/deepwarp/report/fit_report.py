@@ -99,13 +99,15 @@ def _target_section(
     name: str,
     held: HeldOut | None,
 ) -> dict[str, object]:
-    shown = [name for name in x if name not in fitted_of(model).encoding.roles.groups]
+    groups, exposure = fitted_of(model).encoding.roles
+    shown = [name for name in x if name not in (*groups, exposure)]
     scored, costs, maps = None, {}, None
     if held is not None:
         costs = held.importance()
         leading = [column for column, (value, error) in costs.items() if value > 2 * (error or 0)]
         scored = _validation_section(held, name) | {"leading": leading}
-        shown = leading or list(costs)[:1]
+        ranked = [name for name in costs if name in shown]
+        shown = [name for name in ranked if name in leading] or ranked[:1]
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
         maps = _draw_maps(fitted_of(model), encode_rows(model, x).values, importance, output, name)
@@ -236,7 +238,12 @@ def _explain_two_rows(
     model: DeepGPEstimator, x: pd.DataFrame, explainer: Explainer, output: int, target: str
 ) -> list[dict[str, object]]:
     """Chart the Shapley values of a row that is predicted low, and of one predicted high."""
-    places, by_class = evenly_spaced(len(x), _EXAMPLE_POOL), isinstance(model, DeepGPClassifier)
+    exposure, by_class = (
+        fitted_of(model).encoding.roles.exposure,
+        isinstance(model, DeepGPClassifier),
+    )
+    x = x if exposure is None else x[x[exposure] > 0]
+    places = evenly_spaced(len(x), _EXAMPLE_POOL)
     order = np.argsort(_predict(model, encode_rows(model, x.iloc[places]), output)[:, 0])
     pair = x.iloc[places[order[[len(order) // 10, -1 - len(order) // 10]]]]
     rows = encode_rows(model, pair)

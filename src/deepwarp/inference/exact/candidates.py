@@ -47,8 +47,19 @@ from deepwarp.models.neighbours.solver import optimise_by_neighbours
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
 
-# These are the default kernel's prior median variances, for a standardised target.
-_SMOOTH, _ROUGH, _LINEAR, _NONLINEAR, _NOISE = 0.7, 0.03, 0.2, 0.1, 0.2
+
+class Variances(NamedTuple):
+    """The default kernel's prior median variances, for a standardised target."""
+
+    smooth: float = 0.7
+    rough: float = 0.03
+    linear: float = 0.2
+    nonlinear: float = 0.1
+
+
+# Under this prior the main effects explain nearly all, as in a generalised additive model.
+ADDITIVE = Variances(0.01, 0.0003, 1.0, 0.5)
+_NOISE = 0.2
 _ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
 _MAX_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
 # Leave-one-out errors are optimistic, since the hyperparameters saw every row. The log variance
@@ -74,6 +85,7 @@ class SelectionProblem(NamedTuple):
     max_dense_rows: int
     may_deepen: bool = False
     is_bounded: bool = False
+    variances: Variances = Variances()
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None
 
@@ -219,11 +231,13 @@ def initial_specification(
 ) -> Specification:
     """Start at the prior's mean."""
     features, x = warp_features(flows, problem.layout.features), warp_inputs(flows, problem.rows.x)
-    covariance = initial_covariance(problem.kernel, features, x)
+    covariance = initial_covariance(problem.kernel, features, x, problem.variances)
     return Specification(flows, warp, covariance, HierarchicalPrior(covariance))
 
 
-def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats) -> Covariance:
+def initial_covariance(
+    given: Kernel | None, features: list[Feature], x: Floats, variances: Variances
+) -> Covariance:
     """The default is a Matern mixture of all columns together, plus each column's main effect."""
     column_of = [feature.group for feature in features]
     _, groups, sizes = np.unique(column_of, return_inverse=True, return_counts=True)
@@ -238,11 +252,14 @@ def initial_covariance(given: Kernel | None, features: list[Feature], x: Floats)
         distinct, index = np.unique(groups[part.positions(len(groups))], return_inverse=True)
         return part if len(distinct) == len(index) else part.replace(groups=tuple(index.tolist()))
 
-    kernel = given or MaternMixture(np.sqrt(count / _ARD_TOTAL), _SMOOTH, _ROUGH)
+    kernel = given or MaternMixture(np.sqrt(count / _ARD_TOTAL), variances.smooth, variances.rough)
     kernel = kernel.map_parts(with_groups).for_inputs(len(groups))
     if given is None:
         relevance = Positive(np.ones(groups.max() + 1))
-        linear, nonlinear = Positive(_LINEAR / count), Positive(_NONLINEAR / count)
+        linear, nonlinear = (
+            Positive(variances.linear / count),
+            Positive(variances.nonlinear / count),
+        )
         levels = tuple((j, f.n_levels) for j, f in enumerate(features) if f.n_levels)
         layout = tuple(groups.tolist()), tuple(continuous.tolist()), levels
         kernel += MainEffects(relevance, linear, nonlinear, *layout)

@@ -15,7 +15,8 @@ from deepwarp.core.flows.inputs import warp_inputs
 from deepwarp.core.flows.monotone import apply
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.inference.base import Candidate, InputLayout, Job, TrainingSummary
+from deepwarp.data.dataset import group_ids
+from deepwarp.inference.base import Candidate, Job, TrainingSummary
 from deepwarp.inference.exact import depth, moves
 from deepwarp.inference.exact.candidates import (
     ExactFit,
@@ -23,6 +24,7 @@ from deepwarp.inference.exact.candidates import (
     fit_candidate,
     initial_specification,
 )
+from deepwarp.inference.exact.first_fit import first_fit
 from deepwarp.inference.exact.groups import rows_of_some_groups
 from deepwarp.inference.exact.monotone import with_lattice
 from deepwarp.inference.exact.moves import SearchState, Stage
@@ -39,7 +41,6 @@ from deepwarp.training import jobs
 
 _SUBSET = 500  # This many rows tell kernels and warps apart, at a small share of the cost.
 _FINALISTS = 3  # This limits the models that go on to more rows.
-_LOG_ODDS_OF_LOGS = 2.0  # Whoever chose doses by their ratios expected f to follow their logs.
 # This share of the prior variance keeps noise-free EP sites from being too sharp.
 _SITE_JITTER = 1e-8
 
@@ -66,7 +67,10 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
             _summary(problem, fit),
             has_reducible_error=is_reducible,
             is_deeper=fit.specification.is_deeper,
-            leave_group_out=None if replicates is None else partial(_leave_out, fit, replicates),
+            new_group_moments=_leave_groups_out(fit),
+            leave_replicates_out=None
+            if replicates is None
+            else partial(_leave_replicates_out, fit, replicates),
         )
         for fit in fits
     ]
@@ -75,10 +79,11 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
 def select(problem: SelectionProblem) -> list[ExactFit]:
     """Search on few rows first, and take the finalists on to more. The best comes first."""
     few = problem.subset(_stratified_subset(problem)) if len(problem.y) > _SUBSET else problem
-    layout, first = _first_fit(few)
-    is_all, fits = few is problem, [first]
-    problem = problem._replace(layout=layout)
-    few = problem if is_all else few._replace(layout=layout)
+    is_all, (few, first) = few is problem, first_fit(few)
+    problem, fits = (
+        few if is_all else problem._replace(layout=few.layout, variances=few.variances),
+        [first],
+    )
     if not problem.max_steps:
         return _refit(problem, few, fits)
     search = partial(_search, all_inputs=problem.rows.x)
@@ -98,22 +103,6 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
         fits = [fit for k, fit in enumerate(fits) if kinds[k] not in kinds[:k]]
     deep = [fit._replace(specification=fit.specification._replace(is_deeper=True)) for fit in deep]
     return sorted(fits + deep, key=lambda fit: -fit.score)
-
-
-def _first_fit(problem: SelectionProblem) -> tuple[InputLayout, ExactFit]:
-    """Settle the scale of any dilution series, which no later move may change.
-
-    Left-out replicates cannot tell how f runs between the doses, so the evidence decides.
-    """
-    layout, warp = problem.layout, problem.output.warp
-    plain = fit_candidate(problem, initial_specification(problem, layout.flows, warp))
-    if (logs := layout.dilutions) is None:
-        return layout, plain
-    logged = fit_candidate(problem, initial_specification(problem, (*layout.flows, logs), warp))
-    if depth.support(problem, logged) + _LOG_ODDS_OF_LOGS < depth.support(problem, plain):
-        return layout, plain
-    may_warp = layout.may_warp & ~np.isin(range(len(layout.may_warp)), logs.columns)
-    return layout._replace(flows=logged.specification.flows, may_warp=may_warp), logged
 
 
 def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactFit]:
@@ -268,7 +257,7 @@ def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> Warp
 
 
 @on_numpy()
-def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
+def _leave_replicates_out(fit: ExactFit, group: Ints) -> LatentMoments:
     """Predict each row without any of its group, all of whose rows have the same inputs."""
     estimate, covariance = fit.estimate, fit.gp.model.covariance
     first = np.unique(group, return_index=True)[1]
@@ -286,6 +275,21 @@ def _leave_out(fit: ExactFit, group: Ints) -> LatentMoments:
         )
     mean, variance = solver.leave_one_out()
     return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
+
+
+def _leave_groups_out(fit: ExactFit) -> LatentMoments | None:
+    """Predict each row as one of a new group, by the column of ids that has the fewest."""
+    model, ones = fit.gp.model, np.ones(len(fit.data.y))
+    if not model.covariance.effects or model.vecchia is not None:
+        return None
+    group = min(
+        (group_ids(fit.data.x[:, part.ids]) for part in model.covariance.effects), key=np.max
+    )
+    solver = DenseSolver(
+        model.covariance, TrainingSet(fit.data.x, model.y, ones, ones, model.noise)
+    )
+    mean, variance = solver.leave_groups_out(group)
+    return fit.loo_moments._replace(mean=mean[:, None], variance=variance[:, None])
 
 
 def _summary(problem: SelectionProblem, fit: ExactFit) -> TrainingSummary:

@@ -157,6 +157,16 @@ class DenseSolver(Solver):
         added = leverage * np.minimum(1 / precision, variance + self._single_noise)
         return mean + leverage * (mean - data.y), variance + added
 
+    def leave_groups_out(self, group: Ints) -> tuple[Floats, Floats]:
+        """Return the mean and variance of f at each row, given the rows of the other groups."""
+        mean, variance = np.zeros((2, len(group)))
+        for rows in map(np.flatnonzero, group == np.unique(group)[:, None]):
+            upper = self._inverse[np.ix_(rows, rows)]
+            covariance = np.linalg.inv(upper + np.triu(upper, 1).T)
+            mean[rows] = self.data.y[rows] - covariance @ self.alpha[rows]
+            variance[rows] = np.diag(covariance) - self.noise[rows]
+        return mean, np.maximum(variance, _JITTER)
+
     @cached_property
     def _inverse(self) -> Floats:
         """The upper triangle of K^-1, with zeros below it."""

@@ -1,0 +1,39 @@
+"""The choices that are made once, before the search, since its models are to share them."""
+
+import numpy as np
+
+from deepwarp.inference.exact.candidates import (
+    ADDITIVE,
+    ExactFit,
+    SelectionProblem,
+    fit_candidate,
+    initial_specification,
+)
+from deepwarp.inference.exact.depth import support
+from deepwarp.inference.validation import improves
+
+_LOG_ODDS_OF_LOGS = 2.0  # Whoever chose doses by their ratios expected f to follow their logs.
+
+
+def first_fit(problem: SelectionProblem) -> tuple[SelectionProblem, ExactFit]:
+    """Return the problem with those choices made, and its first fit."""
+    fit, layout = _fit(problem), problem.layout
+    if (logs := layout.dilutions) is not None:
+        may_warp = layout.may_warp & ~np.isin(range(len(layout.may_warp)), logs.columns)
+        other = problem._replace(
+            layout=layout._replace(flows=(*layout.flows, logs), may_warp=may_warp)
+        )
+        # Left-out replicates cannot tell how f runs between the doses, so the evidence decides.
+        if support(problem, logged := _fit(other)) + _LOG_ODDS_OF_LOGS > support(problem, fit):
+            problem, fit = other, logged
+    # Effects on a rate usually multiply, so under a log link interactions must prove themselves.
+    if problem.likelihood.is_discrete and problem.kernel is None:
+        additive = _fit(other := problem._replace(variances=ADDITIVE))
+        if not improves(fit.scores, additive.scores, problem.rows.weights):
+            problem, fit = other, additive
+    return problem, fit
+
+
+def _fit(problem: SelectionProblem) -> ExactFit:
+    start = initial_specification(problem, problem.layout.flows, problem.output.warp)
+    return fit_candidate(problem, start)
