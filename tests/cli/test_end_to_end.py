@@ -104,12 +104,13 @@ def test_without_a_header_the_target_may_be_absent_later(printed):
     assert np.corrcoef(means[0], frame["Yield"])[0, 1] > 0.98
 
 
-def test_a_split_by_group_leaves_the_groups_out_of_the_inputs(printed):
+def test_a_split_by_group_leaves_the_ids_out_of_a_model_without_groups(printed):
     table().assign(plot=np.arange(200) % 8).rename(columns={ODD: "a"}).to_excel(
         "plots.xlsx", index=False
     )
     _, out, _ = run(
-        f"fit plots.xlsx --target Yield --split group:Plot --holdout 0.25 -o g.dw {EXACT}"
+        "fit plots.xlsx --target Yield --split group:Plot --holdout 0.25 --groups none "
+        f"-o g.dw {EXACT}"
     )
     assert "plot (the groups of --split)" in out and "50 rows of 2 groups" in out
 

@@ -80,6 +80,13 @@ def test_a_mean_count_does_not_run_away_far_from_the_rows():
     assert dist.mean().max() < 10 * y.max()
 
 
+def test_a_count_that_rises_exponentially_goes_on_linearly():
+    x = np.linspace(0, 4, 60)[:, None]
+    y = np.random.default_rng(0).poisson(np.exp(1 + x[:, 0]))
+    near, far, farther = default(x, y, likelihood="poisson").predict([[4.3], [24], [44]])
+    assert 1.1 * np.exp(5) < near < far and farther < 3 * far
+
+
 def test_a_trend_that_the_rows_determine_goes_on():
     x = np.linspace(0, 3, 60)[:, None]
     y = np.random.default_rng(0).lognormal(x[:, 0], 0.05)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from commands import run
 from fits import FITS, unfitted
 from helpers import Cubic, sheet, wave
 from sklearn.base import is_classifier, is_regressor
 
-from deepwarp import CollapsedDeepGPRegressor, DeepGPClassifier, DeepGPLVM, DeepGPRegressor
+from deepwarp import CollapsedDeepGPRegressor, DeepGPClassifier, DeepGPLVM, DeepGPRegressor, load
 from deepwarp import kernels as k
 
 CUSTOM = [Cubic]
@@ -19,6 +20,17 @@ WILD = np.arange(40) % 7 == 0
 TINY = {"n_inducing": 4, "max_iter": 50, "batch_size": 16, "random_state": 0}
 FEW = TINY | {"n_predict_samples": 8}
 LATENT = {"n_inducing": 6, "n_init": 1, "max_iter": 60, "random_state": 0}
+
+
+class Command:
+    """A fit by the command, for what Python has no argument for."""
+
+    def __init__(self, options):
+        self.options = options
+
+    def fit(self, table):
+        run(f"fit {table} {self.options} --holdout 0 --force -o {table}.dw")
+        return load(f"{table}.dw")
 
 
 def mixed(n_rows=80):
@@ -64,6 +76,8 @@ def models(folder):
     (folder / "german.csv").write_text(german, "cp1252")
     doubtful = pd.DataFrame({"Länge": ["0.5 m", "1"], "day": "03/04/2024", "y": 0.5})
     cells, dear = np.random.default_rng(0).random((80, 4)).round(3), np.arange(24) % 4 == 0
+    study = pd.DataFrame({"x": X[:, 1], "lot": np.arange(40) % 8})
+    study[["x"]].assign(y=np.exp(Y), seen=~WILD).to_csv(folder / "times.csv", index=False)
     recurring = np.r_[:80, :30, :10]
     return {
         "default": (DeepGPRegressor(random_state=0), (X, Y), new),
@@ -191,6 +205,18 @@ def models(folder):
             ),
             np.r_[cells[:2], cells[:4] + 0.1],
         ),
+        "groups": (
+            DeepGPRegressor(groups="lot", monotone={"x": "increasing"}, n_members=0),
+            (study, X[:, 1] + study["lot"] % 3 + Y / 9),
+            study[:4].assign(lot=[0, 1, 99, None]),
+        ),
+        "exposure": (
+            DeepGPRegressor(exposure="lot", groups=None, n_members=0),
+            (study.assign(lot=study["lot"] + 1), counts),
+            study[:4],
+        ),
+        "ordered": (DeepGPClassifier(order=["top", "mid", "low"]), (X, classes), new),
+        "event": (Command("--target y --event seen"), (folder / "times.csv",), study[["x"]][:4]),
         "no-header": (
             DeepGPRegressor(n_layers=1, likelihood="student_t", **FEW),
             (folder / "bare.csv", "3"),

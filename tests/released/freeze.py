@@ -39,7 +39,7 @@ def freeze_models(folder, scratch, wanted):
     for name, (model, data, rows) in cases.models(scratch).items():
         if wanted and name not in wanted:
             continue
-        fitted[name] = cases.fitted(model, data)
+        fitted[name] = model = cases.fitted(model, data)
         model.save(folder / f"{name}.dw")
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
         answers[name] = cases.answers(model, rows)

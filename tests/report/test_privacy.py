@@ -30,7 +30,7 @@ def test_a_model_holds_nothing_of_columns_and_rows_that_it_did_not_learn_from():
     table.loc[0, ["y", "site", "latitude"]] = [np.nan, "secret", 9e6]
     table.loc[1, ["w", "site", "latitude"]] = [0, "secret too", 9e6]
     table.to_csv("t.csv", index=False)
-    options = "--drop salary --categorical site --split group:ward --weights w --holdout 0"
+    options = "--drop salary,ward --categorical site --split group:ward --weights w --holdout 0"
     assert run(f"fit t.csv --target y {options} -o m.dw")[0] == 0
     content, arrays = read_archive("m.dw")
     assert not re.search("secret|salary|ward", json.dumps(content))

@@ -43,7 +43,7 @@ _NAMES = (
     "batch_size flow_type input_warp last_layer latent_dims learning_rate max_iter n_inducing "
     "n_init n_jobs n_layers output_flow target_bounds target_warp warm_start "
     "bounds checkpoint devices effort flow goal kernel likelihood method noise precision "
-    "exposure groups monotone order scale width"
+    "event exposure groups monotone order scale width"
 )
 FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMES.split()} | _RENAMED
 

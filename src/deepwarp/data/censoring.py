@@ -46,7 +46,7 @@ class EventColumn(NamedTuple):
             values = sorted(cells.unique())
             raise ValueError(
                 f"{name!r} holds {', '.join(map(repr, values[:6]))}, and not just 0 and 1. Say "
-                f"which marks the event, as in --event '{name}={values[-1]}'."
+                f"which marks the event, as in event='{name}={values[-1]}'."
             )
         return 1 - happened
 

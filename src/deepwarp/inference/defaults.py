@@ -33,6 +33,7 @@ PAPER: dict[str, object] = {
     "output_flow": None,
     "target_warp": None,
     "likelihood": "gaussian",
+    "groups": None,
     "n_members": 1,
     "exact_gp": False,
     "init": "shallow",

@@ -41,7 +41,7 @@ def _variances(gp: WarpedGP, is_class: bool) -> Floats:
     """Convert the variances of the warped target by the delta method. Classes keep a probit's."""
     rows = gp.model.x[evenly_spaced(len(gp.model.x), _ROWS)]
     x, f, scale = warp_inputs(gp.model.flows, rows), gp.latent()(rows), gp.target.scale
-    between = np.array([part.variances(x) for part in gp.model.covariance.effects])
+    between = np.array([part.variances(x) / part.inflation for part in gp.model.covariance.effects])
     if is_class:
         return np.append(between.mean(axis=1) / gp.noise_variance, 1.0)
     link, observed = gp.link, gp.observe(f, noise=True)

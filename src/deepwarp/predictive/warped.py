@@ -143,6 +143,7 @@ class WarpedGP:
             variance = variance * np.exp(np.maximum(log_factor, log_factor * nearness))
         if self.range_prior is not None:
             mean, variance = self.range_prior.shrink(mean, variance)
+            mean = self.range_prior.linearised(mean, self.target.scale)
         variance = variance * scales
         # A misplaced step makes the tails heavy, but stays within the targets' range.
         most = np.maximum(f.variance, _MAX_TAIL_VARIANCE) if self.units else np.inf

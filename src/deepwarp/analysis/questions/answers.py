@@ -28,5 +28,5 @@ class Answers(pd.DataFrame):
         return "\n".join([super().__repr__(), *self.attrs.get("notes", ())])
 
     def _repr_html_(self) -> str:
-        notes = (f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
-        return (super()._repr_html_() or "") + "".join(notes)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
+        return self.to_html(max_rows=pd.get_option("display.max_rows"), notebook=True) + notes

@@ -90,6 +90,8 @@ class GroupEffects(Kernel):
     level: Positive
     curves: Curves | None
     ids: tuple[int, ...] = field(metadata=STATIC)
+    # This multiplies k, to allow for the error in variances that few groups have estimated.
+    inflation: float = field(default=1.0, metadata=STATIC)
 
     @classmethod
     def of(cls, ids: Sequence[int], inputs: Sequence[int]) -> "GroupEffects":
@@ -119,7 +121,7 @@ class GroupEffects(Kernel):
                 derivatives = np.hstack([derivatives, self.curves.derivatives(a[rows], b[columns])])
 
             def vjp(weight: Floats, axis: int) -> Floats:
-                weights = np.broadcast_to(weight, k.shape)[rows, columns]
+                weights = self.inflation * np.broadcast_to(weight, k.shape)[rows, columns]
                 places = rows if axis else columns, np.arange(len(rows))
                 return csr_array((weights, places), (k.shape[1 - axis], len(rows))) @ derivatives
 
@@ -142,17 +144,9 @@ class GroupEffects(Kernel):
                     size=(features.shape[1], count)
                 )
                 values[grouped[group == k]] = features[group == k] @ weights
-            return values
+            return np.sqrt(self.inflation) * values
 
         return paths
-
-    def scaled(self, factor: float) -> "GroupEffects":
-        """Multiply every variance."""
-        curves = self.curves and self.curves.replace(
-            slope=Positive(factor * self.curves.slope.value),
-            variance=Positive(factor * self.curves.variance.value),
-        )
-        return self.replace(level=Positive(factor * self.level.value), curves=curves)
 
     def describe(self, features: Sequence[Feature] | None = None) -> str:
         if features is None:
@@ -166,7 +160,8 @@ class GroupEffects(Kernel):
         return np.nonzero(same)
 
     def _paired(self, a: Floats, b: Floats) -> Floats:
-        return self.level.value + (self.curves.paired(a, b) if self.curves else np.zeros(len(a)))
+        of_curves = self.curves.paired(a, b) if self.curves else np.zeros(len(a))
+        return self.inflation * (self.level.value + of_curves)
 
 
 @final

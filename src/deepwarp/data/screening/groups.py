@@ -20,7 +20,7 @@ _MIN_IDS, _MIN_UNITS, _MIN_UNNAMED = 3, 5, 10
 _UNEVEN, _EVEN = 0.8, 0.35
 _CODE = re.compile(r"[^\W\d]{1,10}[ _.#-]?\d+")  # such as M01 or pig_7
 _MIN_F, _SIGNIFICANCE_LEVEL = 5.0, 1e-4
-_MIN_VON_NEUMANN = 0.6  # This ratio is 1 for independent values, and near 0 along a smooth curve.
+_MIN_VON_NEUMANN = 0.5  # This ratio is 1 for independent values, and near 0 along a smooth curve.
 _MAX_COLUMNS, _MAX_DUMMIES = 64, 12
 
 

@@ -31,7 +31,7 @@ from deepwarp.data.observations import Observations
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import OutputSpec
 from deepwarp.inference.exact.groups import initial_effects, with_variance_uncertainty
-from deepwarp.inference.targets import MAX_OUTLIER_SHARE, is_continuous, is_mean_biased
+from deepwarp.inference.targets import MAX_OUTLIER_SHARE, WARP_MARGIN, is_continuous, is_mean_biased
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
@@ -55,11 +55,12 @@ class Variances(NamedTuple):
     rough: float = 0.03
     linear: float = 0.2
     nonlinear: float = 0.1
+    noise: float = 0.2
 
 
-# Under this prior the main effects explain nearly all, as in a generalised additive model.
-ADDITIVE = Variances(0.01, 0.0003, 1.0, 0.5)
-_NOISE = 0.2
+GENERAL = Variances()
+# Under this prior the main effects explain nearly all, as in an additive Poisson model.
+ADDITIVE = Variances(0.01, 0.0003, 0.4, 0.8, 0.003)
 _ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
 _MAX_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
 # Leave-one-out errors are optimistic, since the hyperparameters saw every row. The log variance
@@ -85,7 +86,7 @@ class SelectionProblem(NamedTuple):
     max_dense_rows: int
     may_deepen: bool = False
     is_bounded: bool = False
-    variances: Variances = Variances()
+    variances: Variances = GENERAL
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None
 
@@ -236,7 +237,7 @@ def initial_specification(
 
 
 def initial_covariance(
-    given: Kernel | None, features: list[Feature], x: Floats, variances: Variances
+    given: Kernel | None, features: list[Feature], x: Floats, variances: Variances = GENERAL
 ) -> Covariance:
     """The default is a Matern mixture of all columns together, plus each column's main effect."""
     column_of = [feature.group for feature in features]
@@ -265,7 +266,7 @@ def initial_covariance(
         kernel += MainEffects(relevance, linear, nonlinear, *layout)
     exposure = roles.index("exposure") if "exposure" in roles else None
     effects = tuple(initial_effects(features, x))
-    return Covariance.of(kernel, _NOISE).replace(effects=effects, exposure=exposure)
+    return Covariance.of(kernel, variances.noise).replace(effects=effects, exposure=exposure)
 
 
 def observations(
@@ -319,6 +320,9 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         factors = factor * (calibration.scales @ calibration.weights)
         variances = (estimate.loo_variance + new_noise) * factors
         range_prior = RangePrior.of(estimate.loo_mean, variances, estimate.y)
+        if likelihood.is_discrete:
+            ceiling = estimate.posterior_mean.max() + np.log1p(WARP_MARGIN) / target.scale
+            range_prior = range_prior._replace(ceiling=float(ceiling))
     if outliers is not None and range_prior is not None:
         outliers = outliers._replace(variance=min(outliers.variance, range_prior.max_variance))
 

@@ -20,9 +20,8 @@ def first_fit(problem: SelectionProblem) -> tuple[SelectionProblem, ExactFit]:
     fit, layout = _fit(problem), problem.layout
     if (logs := layout.dilutions) is not None:
         may_warp = layout.may_warp & ~np.isin(range(len(layout.may_warp)), logs.columns)
-        other = problem._replace(
-            layout=layout._replace(flows=(*layout.flows, logs), may_warp=may_warp)
-        )
+        problem = problem._replace(layout=layout._replace(may_warp=may_warp))
+        other = problem._replace(layout=problem.layout._replace(flows=(*layout.flows, logs)))
         # Left-out replicates cannot tell how f runs between the doses, so the evidence decides.
         if support(problem, logged := _fit(other)) + _LOG_ODDS_OF_LOGS > support(problem, fit):
             problem, fit = other, logged

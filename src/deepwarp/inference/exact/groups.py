@@ -46,7 +46,7 @@ def with_variance_uncertainty(covariance: Covariance, x: Floats) -> Covariance:
         between = between[:, _within_shares(inputs, group) < 1e-9]
         rank = np.linalg.matrix_rank(between - between.mean(axis=0)) if between.size else 0
         df = max(len(between) - 1 - rank, len(between) / 2, _MIN_DF)
-        return effects.scaled((stdtrit(df, 0.975) / ndtri(0.975)) ** 2)
+        return effects.replace(inflation=float(stdtrit(df, 0.975) / ndtri(0.975)) ** 2)
 
     return covariance.replace(effects=tuple(map(widened, covariance.effects)))
 

@@ -15,7 +15,7 @@ from deepwarp.core.flows.targets import Standardised, warped
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.inference.base import InputLayout
-from deepwarp.inference.exact.candidates import Variances, initial_covariance
+from deepwarp.inference.exact.candidates import initial_covariance
 from deepwarp.inference.inputs import input_layout
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
@@ -154,7 +154,7 @@ def _refit(gp: WarpedGP, space: _SearchSpace, bounds: Floats) -> WarpedGP:
     target = Standardised(warp, *gp.likelihood.latent_scaling(warped(warp, y), ones))
     unit = (gp.target.scale / target.scale) ** 2
     known = None if model.learns_noise else unit * model.noise[kept] * bool(gp.noise_variance)
-    covariance = initial_covariance(None, warp_features(flows, layout.features), x, Variances())
+    covariance = initial_covariance(None, warp_features(flows, layout.features), x)
     groups = list(getattr(covariance.kernel, "groups", None) or range(x.shape[1]))
     spans = np.zeros(max(groups) + 1)
     np.maximum.at(spans, groups, np.maximum(space.widths, np.ptp(x, axis=0)))

@@ -242,7 +242,7 @@ def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> Warp
     """Recompute the EP sites of noise-free censored rows, so that they predict their bound."""
     model, data = fit.gp.model, fit.data
     targets = Intervals.censored(data.y, problem.rows.sides[:, 0])
-    if data.known_noise is None or problem.uses_vecchia:
+    if data.known_noise is None or problem.uses_vecchia or problem.likelihood.is_discrete:
         return fit.gp
     if not (certain := (data.known_noise == 0) & ~targets.is_point).any():
         return fit.gp

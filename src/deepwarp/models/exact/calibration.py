@@ -98,13 +98,14 @@ class RangePrior(NamedTuple):
     """A density of f that is flat over its range in the training rows, with heavy tails beyond.
 
     An inverse warp such as exp turns a wide normal into a huge mean. Without this prior, the mean
-    is_outlier from the rows would come from the GP's uncertainty and not from the data.
+    far from the rows would come from the GP's uncertainty and not from the data.
     """
 
     low: float
     high: float
     scale: float  # This is the scale of the tails.
     max_variance: float  # A wider normal would carry the mean beyond all that the rows have shown.
+    ceiling: float | None = None  # Above this f, a count's mean grows linearly with it.
 
     @classmethod
     def of(cls, means: Floats, variances: Floats, targets: Floats) -> "RangePrior":
@@ -114,6 +115,11 @@ class RangePrior(NamedTuple):
         z = -ndtri(np.clip(1 / len(means), _TRIMMED, 0.25))  # Few rows show less of the range.
         widest = 2 * max(np.quantile(variances, 0.9), 1)
         return cls(*map(float, (low, high, _TAIL_SCALE / z, widest)))
+
+    def linearised(self, mean: Floats, unit: float) -> Floats:
+        """Bend f above the ceiling, so that exp(unit f) goes on along its tangent."""
+        excess = 0 * mean if self.ceiling is None else np.maximum(mean - self.ceiling, 0)
+        return mean - excess + np.log1p(unit * excess) / unit
 
     def components(self) -> tuple[Floats, Floats, Floats]:
         """Return the means, variances and unnormalised log weights of its normal components."""
