@@ -61,7 +61,9 @@ def test_with_groups_they_are_those_of_a_summary_of_each_subject(grouped):
     lines = (
         X.assign(y=Y)
         .groupby(["treated", "subject"])
-        .apply(lambda own: pd.Series({"slope": np.gradient(own["y"]).mean(), "level": own["y"].mean()}))
+        .apply(
+            lambda own: pd.Series({"slope": np.gradient(own["y"]).mean(), "level": own["y"].mean()})
+        )
     )
     error = np.sqrt(lines.groupby("treated").var().mean() / 24)
     change = lines["level"][1].mean() - lines["level"][0].mean()

@@ -7,7 +7,7 @@ from designs import GRADES, claims, dilutions, grades, logistic, repeated
 from helpers import assert_matches_draws
 from scipy.special import ndtr
 
-from deepwarp import DeepGPClassifier, DeepGPRegressor, load
+from deepwarp import DeepGPClassifier, DeepGPRegressor, compare, load
 
 X, Y = dilutions()
 DOSES = pd.DataFrame({"dose": np.append(0, np.geomspace(0.01, 1000, 150))})
@@ -64,6 +64,19 @@ def test_several_inputs_are_monotone_whatever_the_others():
     for row, (column, sign) in zip(x[:4], [(0, 1), (1, -1)] * 2, strict=True):
         line = np.where(np.arange(3) == column, np.linspace(-2, 3, 80)[:, None], row)
         assert_ordered(np.column_stack([model.predict(line), functions(line)]), sign)
+
+
+def test_questions_about_many_settings_agree_with_the_monotone_functions():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (240, 2))
+    y = np.minimum(x[:, 0], 0.5) * (1 + x[:, 1]) + rng.normal(0, 0.1, 240)
+    model = DeepGPRegressor(monotone={0: "increasing"}, n_members=0).fit(x, y)
+    functions = model.sample_functions(256, random_state=0)
+    low, high = (functions(np.c_[np.full(240, at), x[:, 1]]).mean(axis=0) for at in (0.2, 0.6))
+    found = compare(model, x, 0, (0.2, 0.6)).iloc[0]
+    assert found["estimate"] == pytest.approx((high - low).mean(), abs=0.5 * found["std"])
+    assert found["std"] == pytest.approx((high - low).std(), rel=0.3)
+    assert compare(model, x, 0, (0.8, 0.9))["lower"][0] == 0
 
 
 def test_each_group_and_each_rate_is_monotone():

@@ -127,6 +127,7 @@ def _score(
 ) -> _Fold:
     fitted, some = fitted_of(model), evenly_spaced(len(test), n_permuted)
     old, new = (encode_rows(model, x.iloc[rows]) for rows in (train, test))
+    quick = fitted.for_summaries(old.values)
     x_old, x_new = (
         _linear_features(fitted.encoding, rows.values, new.values) for rows in (old, new)
     )
@@ -140,7 +141,7 @@ def _score(
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 
         def errors(values: Floats) -> Floats:
-            scored = class_scores(fitted.probabilities(EncodedRows.of(values)), truth[some])
+            scored = class_scores(quick.probabilities(EncodedRows.of(values)), truth[some])
             return -np.exp(-scored["log_loss"].to_numpy())
     else:
         ours = of_output(fitted.distribution(new), output)
@@ -153,7 +154,7 @@ def _score(
         shown = {"mean": ours.mean(), "lower": lower, "upper": upper}
 
         def errors(values: Floats) -> Floats:
-            misses = y_new[some] - predict_at(fitted, values, output=output).mean()
+            misses = y_new[some] - predict_at(quick, values, output=output).mean()
             # A prediction on the right side of a censored target has no error that is known.
             return np.abs(misses) * (sides is None or misses * sides[test[some]] >= 0)
 

@@ -1,7 +1,9 @@
 """The base of the estimators that predict a target, and their interface to the packages above."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +54,8 @@ from deepwarp.persistence.parts import name_on_disk
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.posterior import Ensemble
+
+Model = TypeVar("Model", bound="Supervised")
 
 
 class Supervised(Estimator):
@@ -216,6 +220,13 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
 def fitted_of(model: Supervised) -> Fitted:
     check_is_fitted(model)
     return model._model
+
+
+def for_summaries(model: Model, rows: EncodedRows) -> Model:
+    """Return the model, or a copy that is quick enough for many rows like these."""
+    quick = copy.copy(model)
+    quick._model = fitted_of(model).for_summaries(rows.values)
+    return quick
 
 
 def prepare(model: Supervised, stream: Stream) -> Callable[[], None]:

@@ -19,13 +19,16 @@ from deepwarp.arrays import Floats, Ints, Vector
 # By the number of monotone inputs: the knots within each one's range, and the distances of those
 # beyond it, in units of that range. Past the last knot a function is constant.
 _LAYOUTS = {
-    1: (25, (0.04, 0.12, 0.3, 0.7, 1.5, 4.0)),
-    2: (10, (0.2, 1.5)),
-    3: (6, (1.0,)),
-    4: (5, ()),
-    5: (4, ()),
+    1: (13, (0.1, 0.5, 3.0)),
+    2: (7, (1.0,)),
+    3: (5, ()),
+    4: (4, ()),
+    5: (3, ()),
     6: (3, ()),
 }
+# If the other inputs have few settings, many rows share each lattice, which can then be finer.
+_FINE_LAYOUTS = {1: (25, (0.04, 0.12, 0.3, 0.7, 1.5, 4.0)), 2: (13, (0.2, 1.5)), 3: (7, (1.0,))}
+_FINE_KNOTS = 4096
 MAX_MONOTONE_INPUTS = len(_LAYOUTS)
 
 
@@ -39,16 +42,19 @@ class Lattice(NamedTuple):
 
     @classmethod
     def of(cls, x: Floats, signs: Sequence[tuple[int, int]]) -> "Lattice":
-        count, beyond = _LAYOUTS[len(signs)]
+        columns, directions = zip(*signs, strict=True)
 
-        def knots(values: Floats) -> Floats:
+        def knots(values: Floats, count: int, beyond: tuple[float, ...]) -> Floats:
             is_switch = len(np.unique(values)) == 2  # A line through two values is enough.
             inside = spread_over(values, 2 if is_switch else count)
             steps = (np.ptp(inside) or 1.0) * np.array(beyond[-1:] if is_switch else beyond)
             return np.concatenate([inside[0] - steps[::-1], inside, inside[-1] + steps])
 
-        columns, directions = zip(*signs, strict=True)
-        return cls(columns, directions, tuple(knots(x[:, j]) for j in columns))
+        fine, coarse = (
+            cls(columns, directions, tuple(knots(x[:, j], *layouts[len(signs)]) for j in columns))
+            for layouts in (_LAYOUTS | _FINE_LAYOUTS, _LAYOUTS)
+        )
+        return fine if fine.n_knots(x) <= _FINE_KNOTS else coarse
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +63,10 @@ class Lattice(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def n_knots(self, x: Floats) -> int:
+        """Count the points at which f is needed, to give its projection at these rows."""
+        return self.size * len(self._settings(x)[0])
 
     def blocks(self, x: Floats, n_points: int) -> list[Ints]:
         """Split the rows, so that those of a block have about `n_points` knots around them."""

@@ -21,11 +21,12 @@ from deepwarp.data.columns.roles import Exposure, Group
 from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
+from deepwarp.models.lattice import Lattice
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.distribution import PredictiveDistribution
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
-from deepwarp.predictive.members import Leaf, leaves, loo_posterior
+from deepwarp.predictive.members import Leaf, leaves, loo_posterior, without_lattices
 from deepwarp.predictive.ordinal import CumulativeLink
 from deepwarp.predictive.posterior import Ensemble, Predictor
 from deepwarp.predictive.remoteness import are_out_of_distribution
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _FAR = 1e9
 _BATCH_ROWS = 1024  # A classifier gives each thread this many rows at a time.
 _MAX_UNCOMPILED_ROWS = 4096  # For more rows, compiling a deep GP's prediction pays.
+_MAX_KNOTS = 4096
 _STEP = 1e-3  # A slope's step is this share of an input's spread, or of its size if that is less.
 
 
@@ -86,6 +88,28 @@ class Fitted(NamedTuple):
             case CumulativeLink(_, ranks):
                 return ranks.shape
         return np.shape(self.units.y.scale)
+
+    @property
+    def lattice(self) -> Lattice | None:
+        """That of a monotone model. All its members have the same knots."""
+        return getattr(self.leaves[0].gp, "lattice", None)
+
+    def for_summaries(self, values: Floats, max_knots: int = _MAX_KNOTS) -> "Fitted":
+        """Leave out the projection onto monotone functions, if these rows need too many knots.
+
+        It costs a lattice for each setting of the other inputs, and changes little where f is not flat.
+        """
+        if self.lattice is None:
+            return self
+        is_quick = self.lattice.n_knots(self.encoding.transform(values)) <= max_knots
+        return self if is_quick else self._replace(posterior=without_lattices(self.posterior))
+
+    def direction(self, column: int) -> int:
+        """Return 1 or -1 if the model is monotone along this column, and otherwise 0."""
+        start, lattice = sum(map(len, self.encoding.labels()[:column])), self.lattice
+        return (
+            dict(zip(lattice.columns, lattice.signs, strict=True)).get(start, 0) if lattice else 0
+        )
 
     def first_deep_gp(self) -> "SparseGP":
         leaf = next(leaf for leaf in self.leaves if leaf.is_deep)

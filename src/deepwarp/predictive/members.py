@@ -1,10 +1,12 @@
 """The single GPs in a composite posterior, and its predictions of left-out rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from deepwarp.arrays import Floats
 from deepwarp.core.marginals.mixture import LatentMoments
+from deepwarp.models.lattice import Lattice
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.hurdles import Hurdle, MixtureOfExperts
@@ -19,6 +21,7 @@ from deepwarp.predictive.posterior import (
     Sampler,
     SingleGP,
 )
+from deepwarp.predictive.warped import WarpedGP
 
 
 class Leaf(NamedTuple):
@@ -50,6 +53,22 @@ def leaves(ensemble: Ensemble, output: int | None = None) -> Iterator[Leaf]:
                     yield from leaves(inner, index)
             case _:
                 yield Leaf(member, output)
+
+
+def without_lattices(ensemble: Ensemble) -> Ensemble:
+    """Return the posterior as it is before its functions are made monotone."""
+
+    def relaxed(posterior: Posterior) -> Posterior:
+        match posterior:
+            case WarpedGP(lattice=Lattice()):
+                return replace(posterior, lattice=None)
+            case CumulativeLink(latent):
+                return posterior._replace(latent=without_lattices(latent))
+            case IndependentOutputs(outputs):
+                return IndependentOutputs(tuple(map(without_lattices, outputs)))
+        return posterior
+
+    return Ensemble(tuple(m._replace(posterior=relaxed(m.posterior)) for m in ensemble.members))
 
 
 def has_left_out(ensemble: Ensemble) -> bool:

@@ -18,7 +18,7 @@ from deepwarp.data.files.paths import PathLike
 from deepwarp.data.streams import Chunk
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import encode_rows, fitted_of
+from deepwarp.estimators.supervised import encode_rows, fitted_of, for_summaries
 from deepwarp.predictive.distribution import mean_and_std, of_output
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.report import diagnostics, hidden, regression, studies
@@ -53,10 +53,11 @@ def write_fit_report(
     `columns` has how each column was read, and its missing cells.
     """
     x = rows.x
-    explainer = Explainer(model) if x.shape[1] <= limits.EXPLAINED else None
+    quick = for_summaries(model, encode_rows(model, x))
+    explainer = Explainer(quick) if x.shape[1] <= limits.EXPLAINED else None
     with drawing():
         targets = [
-            _target_section(model, x, explainer, k, name, scored)
+            _target_section(model, quick, x, explainer, k, name, scored)
             | _study_section(model, rows, k, name, known[name])
             for k, (name, scored) in enumerate(held.items())
         ]
@@ -93,6 +94,7 @@ def _warp_pictures(model: DeepGPEstimator, x: pd.DataFrame) -> dict[str, object]
 
 def _target_section(
     model: DeepGPEstimator,
+    quick: DeepGPEstimator,
     x: pd.DataFrame,
     explainer: Explainer | None,
     output: int,
@@ -110,13 +112,13 @@ def _target_section(
         shown = [name for name in ranked if name in leading] or ranked[:1]
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
-        maps = _draw_maps(fitted_of(model), encode_rows(model, x).values, importance, output, name)
+        maps = _draw_maps(fitted_of(quick), encode_rows(model, x).values, importance, output, name)
     return {
         "name": name,
         "maps": maps,
         "scored": scored,
-        "ranking": None if held else _sensitivity(model, x, output, name),
-        "why": _explain_two_rows(model, x, explainer, output, name) if explainer else None,
+        "ranking": None if held else _sensitivity(quick, x, output, name),
+        "why": _explain_two_rows(quick, x, explainer, output, name) if explainer else None,
         "effects": shown and _draw_effects(model, x, shown[:_EFFECTS], output, name),
     }
 
@@ -139,7 +141,9 @@ def _study_section(
             section["spread"] = picture(ax)
     if rows.censored is not None and (sides := rows.censored[:, output]).any():
         y = pd.DataFrame(rows.y).iloc[:, output].to_numpy()
-        studies.survival(ax := canvas()[0], fitted, values, y, sides, output, name)
+        studies.survival(
+            ax := canvas()[0], fitted.for_summaries(values), values, y, sides, output, name
+        )
         section["survival"] = picture(ax)
     return section
 

@@ -80,7 +80,10 @@ def compare(
     query = Query.of(model, X, by, weights, varied=j)
     pair = read_values(fitted_of(model).encoding, j, list(values))
     rows = [query.with_column(j, value) for value in pair]
-    return _answer(responses, query, rows, hstack([-query.weights, query.weights]), confidence)
+    sign = responses.direction(j) * np.sign(pair[1] - pair[0])
+    return _answer(
+        responses, query, rows, hstack([-query.weights, query.weights]), confidence, sign
+    )
 
 
 def slopes(
@@ -110,7 +113,8 @@ def slopes(
     high = np.minimum(at + step, np.maximum(at, knots[-1]))
     by_step = query.weights.multiply(1 / (high - low))
     rows = [query.with_column(j, low), query.with_column(j, high)]
-    return _answer(responses, query, rows, hstack([-by_step, by_step]), confidence)
+    differences = hstack([-by_step, by_step])
+    return _answer(responses, query, rows, differences, confidence, responses.direction(j))
 
 
 def quantity_named(model: Model, column: Key) -> int:
@@ -136,9 +140,12 @@ def _answer(
     rows: Sequence[EncodedRows],
     weights: csr_array,
     confidence: float,
+    sign: float = 0,
 ) -> Answers:
+    """A `sign` of 1 or -1 is one that the answer is known to have."""
     tail = (1 - as_confidence(confidence, "confidence")) / 2
     mean, draws = responses.sums(rows, csr_array(weights))
+    mean, draws = (np.where(sign * values < 0, 0, values) for values in (mean, draws))
     ends = np.quantile(draws, [tail, 1 - tail], axis=-1, method="weibull")
     values = np.stack([mean, draws.std(axis=-1, ddof=1), *ends], axis=-1).reshape(-1, 4)
     return Answers.of(values, responses.index(query.index), [*responses.notes, *query.notes])

@@ -17,7 +17,7 @@ from deepwarp.estimators.supervised import fitted_of
 from deepwarp.exceptions import warn
 from deepwarp.models.lattice import spread_over
 
-_FINEST, _COARSEST, _POINTS = 96, 16, 8192  # The curves share so many points between them.
+_FINEST, _COARSEST, _POINTS = 96, 13, 6144  # The curves share so many points between them.
 _MAX_CURVES = 2000
 
 
@@ -60,10 +60,14 @@ def invert(
     count = int(np.clip(_POINTS / (setting.max() + 1), _COARSEST, _FINEST))
     grid = spread_over(training_values(model, j), count)
     rows = [query.with_column(j, at) for at in grid]
-    mean, draws = responses.sums(rows, csr_array(kron(eye_array(len(grid)), query.weights)))
+    mean, draws = responses.sums(
+        rows, csr_array(kron(eye_array(len(grid)), query.weights)), _POINTS
+    )
     gaps = (
         np.concatenate([mean[..., None], draws], axis=-1).reshape(len(grid), n_curves, -1) - value
     )
+    if sign := responses.direction(j):  # Sorting makes a curve monotone, if it is not yet.
+        gaps = sign * np.sort(sign * gaps, axis=0)
     values, n_crossings = _solve(grid, gaps, tail)
     notes = _notes(encoding.names[j], grid, gaps[..., 0], value, values, n_crossings)
     for note in notes:

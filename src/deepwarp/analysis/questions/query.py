@@ -29,7 +29,7 @@ Model = DeepGPRegressor | DeepGPClassifier
 Key = str | int
 By = Key | Sequence[Key] | None
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS, _MEAN_KNOTS = 2048, 10_000
 # With many distinct rows there are fewer draws, down to the least, to bound the time.
 _MAX_DRAWS, _MIN_DRAWS, _VALUES = 1024, 256, 2**21
 
@@ -88,18 +88,29 @@ class Responses:
         is_one_class = self.has_classes and len(chosen) == 1
         self.notes = [f"The response is the probability of {str(self.names[0])!r}."] * is_one_class
 
-    def sums(self, rows: Sequence[EncodedRows], weights: csr_array) -> tuple[Floats, Floats]:
-        """Apply the weights to these rows. Return (sums, outputs), and the same by draw."""
+    def sums(
+        self, rows: Sequence[EncodedRows], weights: csr_array, mean_knots: int = _MEAN_KNOTS
+    ) -> tuple[Floats, Floats]:
+        """Apply the weights to these rows. Return (sums, outputs), and the same by draw.
+
+        The mean of a monotone model needs few draws, so it is projected on up to `mean_knots`.
+        """
         stacked = EncodedRows(*map(np.vstack, zip(*rows, strict=True)))
-        number = group_ids(*stacked)
-        distinct = stacked.take(np.unique(number, return_index=True)[1])
+        is_free = [not self._fitted.direction(j) for j in range(stacked.values.shape[1])]
+        # Rows that differ only in monotone inputs share work, so they are put side by side.
+        keys = np.column_stack([group_ids(stacked.values * is_free), group_ids(*stacked)])
+        _, first, number = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        distinct = stacked.take(first)
         weights = weights @ csr_array((np.ones(len(number)), (np.arange(len(number)), number)))
         count = int(np.clip(_VALUES // len(distinct.values), _MIN_DRAWS, _MAX_DRAWS))
-        functions = Drawn(self._fitted, count, self._rng)
+        functions = Drawn(self._fitted.for_summaries(distinct.values), count, self._rng)
+        fitted = self._fitted.for_summaries(distinct.values, mean_knots)
         sums = np.zeros((weights.shape[0], len(self._chosen), 1 + count))
         for start in range(0, len(distinct.values), _BLOCK_ROWS):
             block = distinct.take(span := slice(start, start + _BLOCK_ROWS))
-            values = np.concatenate([self._mean(block)[..., None], functions.at(block)], axis=-1)
+            values = np.concatenate(
+                [self._mean(fitted, block)[..., None], functions.at(block)], axis=-1
+            )
             values = values.reshape(len(values), -1, 1 + count)[:, self._chosen]
             sums += (weights[:, span] @ values.reshape(len(values), -1)).reshape(sums.shape)
         mean, draws = sums[..., 0], sums[..., 1:]
@@ -118,8 +129,11 @@ class Responses:
         labels.insert(labels.shape[1], title, self.names * len(of_answers), allow_duplicates=True)
         return pd.MultiIndex.from_frame(labels)
 
-    def _mean(self, rows: EncodedRows) -> Floats:
-        fitted = self._fitted
+    def direction(self, column: int) -> int:
+        """Return 1 or -1 if the response is monotone along this column, and otherwise 0."""
+        return 0 if self.has_classes else self._fitted.direction(column)
+
+    def _mean(self, fitted: Fitted, rows: EncodedRows) -> Floats:
         return fitted.probabilities(rows) if self.has_classes else fitted.distribution(rows).mean()
 
 

@@ -59,7 +59,7 @@ def with_optimisation_prior(
     """
     encoding, units = fitted.encoding, fitted.units
     # A second GP would know nothing of groups, or of what is monotone.
-    if encoding.roles.groups or any(getattr(leaf.gp, "lattice", None) for leaf in fitted.leaves):
+    if encoding.roles.groups or fitted.lattice is not None:
         return fitted
     layout = input_layout(None, encoding, units.x, units.x.centre[None])[1]
     given = [
