@@ -56,17 +56,19 @@ def subjects(read, peer):
     for name, (target, group, time, treatment) in SUBJECTS.items():
         table = read(name)
         for task, groups in ("new subjects", table[group]), ("known subjects", None):
-            ours, held, theirs = [], [], {LINES: [], PARABOLAS: []}
+            ours, theirs = [], {LINES: [], PARABOLAS: []}
             for train, test in folds(table, groups):
                 found, y = fitted(train, target).predict_dist(test), test[target].to_numpy()
-                ours += [*crps(found.ppf(LEVELS), y)]
-                held += [*(np.abs(found.cdf(y) - 0.5) < 0.475)]
+                ours.append([crps(found.ppf(LEVELS), y), np.abs(found.cdf(y) - 0.5) < 0.475])
                 for shape, scores in theirs.items():
                     terms = {"fixed": shape.format(time) + treatment, "random": shape.format(time)}
                     mean, std = peer("mixed", train, test, target=target, group=group, **terms)
-                    scores += [*crps(stats.norm.ppf(LEVELS, mean, std), y)]
-            yield name, f"CRPS, {task}", np.mean(ours), min(map(np.mean, theirs.values()))
-            yield name, f"95% coverage, {task}", np.mean(held), np.nan
+                    quantiles = stats.norm.ppf(LEVELS, mean, std)
+                    scores.append([crps(quantiles, y), np.abs(y - mean) < 1.96 * std])
+            ours, *theirs = (np.hstack(own).mean(axis=1) for own in (ours, *theirs.values()))
+            best = min(theirs, key=lambda scores: scores[0])
+            yield name, f"CRPS, {task}", ours[0], best[0]
+            yield name, f"95% coverage, {task}", ours[1], best[1]
 
 
 def exposure(read, peer):
@@ -104,7 +106,7 @@ def survival(read, peer):
     band, days = curve.confidence_interval(method="log-log"), 365.25 * np.arange(1, 7)
     alive = 1 - model.predict_dist(table).cdf(days[:, None]).mean(axis=1)
     inside = (band.low.evaluate(days) <= alive) & (alive <= band.high.evaluate(days))
-    yield "breast_survival", "five-year survival", alive[4], curve.evaluate(days[4])
+    yield "breast_survival", "five-year survival", alive[4], float(curve.evaluate(days[4]))
     yield "breast_survival", "years of six within Kaplan-Meier's band", inside.sum(), np.nan
 
 

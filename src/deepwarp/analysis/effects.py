@@ -52,7 +52,9 @@ def sweep(
         along = np.unique(known)[:_MAX_LEVELS]
     else:
         pad = margin * np.ptp(known) if np.ptp(known) else 1.0
-        along = np.linspace(known.min() - pad, known.max() + pad, count)
+        # An amount such as a dose has no values below 0.
+        low = max(known.min() - pad, 0) if known.min() >= 0 < np.ptp(known) else known.min() - pad
+        along = np.linspace(low, known.max() + pad, count)
     if isinstance(dated := encoding.columns[column], Datetime):
         along = dated.align_to_cycles(along, known[0])
     rows = np.tile(typical_row(encoding, values), (len(along), 1))

@@ -97,7 +97,7 @@ class Fitted(NamedTuple):
     def for_summaries(self, values: Floats, max_knots: int = _MAX_KNOTS) -> "Fitted":
         """Leave out the projection onto monotone functions, if these rows need too many knots.
 
-        It costs a lattice for each setting of the other inputs, and changes little where f is not flat.
+        It costs a lattice for each setting of the other inputs, and matters only where f is flat.
         """
         if self.lattice is None:
             return self

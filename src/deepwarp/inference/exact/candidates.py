@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import InputFlow, warp_features, warp_inputs
 from deepwarp.core.flows.monotone import Increasing
-from deepwarp.core.flows.targets import PowerWarp, Standardised, warped
+from deepwarp.core.flows.targets import CutPoints, PowerWarp, Standardised, warped
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.kernels import (
     RBF,
@@ -314,6 +314,15 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
     new_noise = (
         covariance.noise_variance if known is None else problem.known_noise / target.scale**2
     )
+    if isinstance(warp, CutPoints):
+        mean, std = (
+            target.centre + target.scale * estimate.loo_mean,
+            target.scale * np.sqrt(total_variance),
+        )
+        cuts = calibrating.cut_points(
+            np.array(warp.values), problem.y.astype(int), mean, std, data.weight
+        )
+        target = target._replace(warp=CutPoints.of(cuts))
     range_prior = None
     # The range prior limits extrapolation under a log link or a fitted warp, not a user's warp.
     if likelihood.is_discrete or isinstance(warp, PowerWarp):
@@ -427,7 +436,7 @@ def _calibrate(
     has_residuals = likelihood.learns_noise or (
         is_point.any() and problem.max_steps > 0 and not has_groups
     )
-    if likelihood.is_discrete or not has_residuals:
+    if likelihood.is_discrete or problem.rows.rounding is not None or not has_residuals:
         return Calibration.identity(data.x.shape[1]), np.ones(len(data.y))
     mean, variance, noise = estimate.loo_mean, estimate.loo_variance, data.noise(covariance)
     squares, weight = (data.y - mean) ** 2, data.weight * ~is_outlier

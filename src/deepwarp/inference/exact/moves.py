@@ -5,8 +5,6 @@ from enum import Flag, auto
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import ndtr
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.conditional import whitened
@@ -128,26 +126,9 @@ def target_warp(state: SearchState) -> Proposals:
 
 
 def cut_points(state: SearchState) -> Proposals:
-    """Move the cut points of ordered classes to where the left-out rows are most probable."""
-    best, rows = state.best, state.problem.rows
-    if not isinstance(warp := best.specification.warp, CutPoints):
-        return
-    _, centre, scale = best.gp.target
-    mean, std = centre + scale * best.estimate.loo_mean, scale * np.sqrt(best.loo_total_variance)
-
-    def values(free: Floats) -> Floats:
-        return np.cumsum(np.append(free[0], np.exp(free[1:])))
-
-    def loss(free: Floats) -> float:
-        lower, upper = (
-            ndtr((end - mean) / std) for end in state.problem.intervals(CutPoints.of(values(free)))
-        )
-        # A weak prior keeps a class of a few rows from closing up.
-        return np.sum((free - start) ** 2) / 2 - rows.weights @ np.log(upper - lower + 1e-12)
-
-    start = np.append(warp.values[0], np.log(np.diff(warp.values)))
-    if (found := minimize(loss, start)).fun < loss(start) - 1:
-        yield best.specification._replace(warp=CutPoints.of(values(found.x)), is_warm=True)
+    """Fit ordered classes again, under the cut points that their calibration has found."""
+    if isinstance(warp := state.best.gp.target.warp, CutPoints):
+        yield state.best.specification._replace(warp=warp, is_warm=True)
 
 
 def log_inputs(state: SearchState) -> Proposals:
@@ -306,7 +287,7 @@ MOVES = [
     Move("period", period, Stage.STRUCTURE),
     Move("smoother kernel", smoother_kernel, Stage.STRUCTURE, repeats=True),
     Move("target warp", target_warp, Stage.STRUCTURE, repeats=True),
-    Move("cut points", cut_points, Stage.STRUCTURE | Stage.NOISE),
+    Move("cut points", cut_points, Stage.STRUCTURE),
     Move("log inputs", log_inputs, Stage.STRUCTURE),
     Move("rank inputs", rank_inputs, Stage.STRUCTURE),
     Move("principal components", principal_components, Stage.STRUCTURE),

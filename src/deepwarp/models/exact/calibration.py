@@ -8,7 +8,7 @@ The penalty of each block of features is learned.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, ndtri, softmax
+from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, softmax
 
 from deepwarp.arrays import Floats, Ints, Mask, Matrix, Vector
 from deepwarp.core import correlations
@@ -181,6 +181,23 @@ def inverse_temperature(margins: Floats, weight: Floats) -> float:
     logs = np.linspace(0, 1, 21)
     log_likelihood = log_ndtr(np.outer(np.exp(logs), margins)) @ weight
     return float(np.exp(logs[np.argmax(log_likelihood - 0.5 * (logs / _BLOCK_STD) ** 2)]))
+
+
+def cut_points(start: Floats, rank: Ints, mean: Floats, std: Floats, weight: Floats) -> Floats:
+    """Move the cut points of ordered classes to where the left-out rows are most probable."""
+    from scipy.optimize import minimize  # It is slow to import.
+
+    def values(free: Floats) -> Floats:
+        return np.cumsum(np.append(free[0], np.exp(free[1:])))
+
+    def loss(free: Floats) -> float:
+        ends = np.pad(values(free), 1, constant_values=(-np.inf, np.inf))
+        probability = ndtr((ends[rank + 1] - mean) / std) - ndtr((ends[rank] - mean) / std)
+        # A weak prior keeps a class of a few rows from closing up.
+        return np.sum((free - centre) ** 2) / 2 - weight @ np.log(probability + 1e-12)
+
+    centre = np.append(start[0], np.log(np.diff(start)))
+    return values(minimize(loss, centre).x)
 
 
 def _exp(g: Floats) -> Floats:
