@@ -112,13 +112,15 @@ def survival(read, peer):
 
 def answers(read, peer):
     rats = read("rat_diets")
-    found = deepwarp.compare(fitted(rats, "weight"), rats.query("Time == 36"), "Diet", (2, 3))
     lines = rats.groupby(["Diet", "Rat"]).apply(
         lambda rat: np.polyval(np.polyfit(rat["Time"], rat["weight"], 1), 36)
     )
     pooled = np.sqrt(np.sum((lines - lines.groupby("Diet").transform("mean")) ** 2) / (16 - 3))
-    yield "rat_diets", "diet 3 less 2", found["estimate"][0], lines[3].mean() - lines[2].mean()
-    yield "rat_diets", "its standard error", found["std"][0], pooled * np.sqrt(1 / 4 + 1 / 4)
+    change = lines[3].mean() - lines[2].mean()
+    for name, rows in ("number", rats), ("category", rats.astype({"Diet": "category"})):
+        found = deepwarp.compare(fitted(rows, "weight"), rows.query("Time == 36"), "Diet", (2, 3))
+        yield "rat_diets", f"diet 3 less 2, as a {name}", found["estimate"][0], change
+        yield "rat_diets", "its standard error", found["std"][0], pooled * np.sqrt(1 / 4 + 1 / 4)
 
     def logistic(dose, low, high, half, power):
         return low + (high - low) / (1 + (dose / half) ** power)

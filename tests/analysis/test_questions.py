@@ -127,6 +127,15 @@ def test_a_value_that_is_never_or_barely_reached_is_said_to_be_so(curve):
         assert invert(curve, None, "dose", floor)["upper"][0] == np.inf
 
 
+def test_under_a_bound_the_answer_is_the_mean_of_the_clipped_observations():
+    x = np.linspace(0, 1, 60)[:, None]
+    y = np.maximum(10 * (x[:, 0] - 0.5) + np.random.default_rng(0).normal(0, 1, 60), 0)
+    model = DeepGPRegressor(target_bounds=(0, None)).fit(x, y)
+    found = average(model, at := np.array([[0.1], [0.45], [0.5], [0.8]]), by=0)
+    assert (found["lower"] >= 0).all() and (found["upper"] > found["lower"]).all()
+    np.testing.assert_allclose(found["estimate"], model.predict(at), atol=0.03)
+
+
 def test_of_two_crossings_the_first_is_given():
     x = np.linspace(0, np.pi, 40)[:, None]
     model = DeepGPRegressor().fit(x, np.sin(x[:, 0]) + RNG.normal(0, 0.02, 40))

@@ -55,6 +55,15 @@ def test_groups_are_found_scored_both_ways_reported_and_asked_about(tmp_path):
     assert "does not prove a cause" in error and out.startswith("estimate,std,lower,upper\n")
 
 
+def test_ids_that_are_equal_as_numbers_stay_apart_in_an_answer():
+    rats = pd.read_csv("rats.csv")
+    names = dict(zip(rats["subject"].unique(), [f"1.{k}" for k in range(1, 11)], strict=True))
+    rats.assign(subject=rats["subject"].map(names)).to_csv("ids.csv", index=False)
+    succeed("fit ids.csv --target weight --groups subject --holdout 0 -o m.dw")
+    lines = succeed("ask m.dw ids.csv --average --by subject")[0].splitlines()[1:]
+    assert [line.split(",")[0] for line in lines] == list(names.values())
+
+
 def test_a_split_by_groups_keeps_their_ids():
     pd.read_csv("rats.csv").rename(columns={"subject": "k"}).to_csv("k.csv", index=False)
     succeed("fit k.csv --target weight --split group:k --holdout 0 -o m.dw")
@@ -78,7 +87,7 @@ def test_an_event_column_is_kept_for_scoring_and_the_chance_of_a_limit_is_given(
     np.testing.assert_allclose(
         chances[["p_above_5", "p_below_2.5"]].T, [1 - found.cdf(5), found.cdf(2.5)]
     )
-    succeed("fit trial.csv --target days --event coded=2 --drop status --holdout 0 -o n.dw")
+    succeed("fit trial.csv --target days --event coded=2.0 --drop status --holdout 0 -o n.dw")
     np.testing.assert_allclose(load("n.dw").predict(x), model.predict(x))
 
 
@@ -137,7 +146,7 @@ def test_a_table_of_runs_takes_an_event_column():
     ("line", "message"),
     [
         ("fit trial.csv --target days --event coded", "--event coded=2"),
-        ("fit trial.csv --target days --event status=dead", "marks no event"),
+        ("fit trial.csv --target days --event status=dead", "holds '0', '1', and never 'dead'"),
         ("fit grades.csv --target grade --order poor,fair", "--order must list each"),
         ("fit grades.csv --target grade --exposure t", "--exposure does not apply"),
         ("fit doses.csv --target length --monotone dose", "must look like dose=decreasing"),

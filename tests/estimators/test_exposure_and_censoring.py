@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from designs import claims, follow_up
-from helpers import small
+from helpers import assert_matches_draws, small
 from scipy import integrate, stats
 from sklearn.linear_model import PoissonRegressor
 
@@ -122,6 +122,39 @@ def test_counts_too_many_to_count_give_about_the_rate_of_all_counts(likelihood):
     assert censored == pytest.approx(whole, rel=0.08)
 
 
+def test_a_sign_that_includes_its_limit_does_so_for_counts():
+    model = DeepGPRegressor(exposure="years", n_members=0)
+    strict, *others = (
+        model.fit(X, Y.astype(str).mask(Y > 8, high).mask(Y < 1, low)).predict(X)
+        for high, low in [(">8", "<1"), (">=9", "\u22640"), ("9+", "<= 0")]
+    )
+    np.testing.assert_allclose(others, [strict] * 2)
+
+
+@pytest.mark.parametrize("least", [0.01, 0.0])
+def test_no_time_is_predicted_to_be_negative(least):
+    y = np.append(least, np.random.default_rng(0).uniform(0, 10, 29))
+    model = DeepGPRegressor().fit(RISK[:30], y, censored=np.arange(30) % 3 == 2)
+    found, floor = model.predict_dist(RISK * 3), 0 if least else -np.sort(y)[1] / 2
+    assert found.ppf(1e-4).min() >= floor - 1e-9 and found.cdf(floor - 1e-9).max() == 0
+    assert_matches_draws(model.predict_dist(RISK[:3]), y[1:4])
+
+
+def test_the_score_of_censored_targets_is_their_concordance():
+    model = DeepGPRegressor(n_members=0).fit(RISK[:60], DAYS[:60], censored=CENSORED[:60])
+    mean, y = model.predict(RISK), DAYS.to_numpy()
+    right = [mean[i] < mean[j] for i, j in np.ndindex(160, 160) if y[i] < y[j] and not CENSORED[i]]
+    assert model.score(RISK, DAYS, censored=CENSORED) == pytest.approx(np.mean(right))
+    assert model.score(RISK, np.where(CENSORED, ">", "") + DAYS.astype(str)) == pytest.approx(
+        np.mean(right)
+    )
+
+
+def test_a_target_of_durations_is_read_in_seconds():
+    model = DeepGPRegressor(n_members=0).fit(RISK[:30], pd.to_timedelta(DAYS[:30], "D"))
+    assert model.predict(RISK[:30]).mean() == pytest.approx(86_400 * DAYS[:30].mean(), rel=0.1)
+
+
 def test_an_event_flag_among_the_inputs_draws_a_warning():
     with pytest.warns(UserWarning, match="'status' looks like the event flag of 'days'"):
         DeepGPRegressor(n_members=0).fit(RISK.assign(status=1 - CENSORED)[:40], DAYS[:40])
@@ -135,7 +168,8 @@ def test_an_event_flag_among_the_inputs_draws_a_warning():
         (DAYS, np.where(CENSORED, "lost", "dead"), "must hold True or 1"),
         (DAYS, np.ones(160), "Every target is censored"),
         (["<1", *DAYS[1:]], np.arange(160) == 0, "from both sides"),
-        (["<LOD", *DAYS[1:]], None, "expected a number"),
+        (["<LOD", *DAYS[1:]], None, "names no limit"),
+        (["n.d.", *DAYS[1:]], None, "as in <0.15"),
     ],
 )
 def test_mistakes_of_censoring_are_named(y, flags, message):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.stats import qmc
 
 from deepwarp.analysis.outputs import fitted_regressor, output_named
@@ -86,6 +87,10 @@ def _quantile_functions(
             continue
         if not isinstance(column := encoding.columns[j := encoding.names.index(name)], Numeric):
             raise ValueError(f"{name!r} holds {column}, so it takes no distribution of numbers.")
+        if isinstance(spec, stats.rv_continuous | stats.rv_discrete):
+            raise ValueError(
+                f"Give the distribution of {name!r} its parameters, as in norm(20, 2)."
+            )
         values = quantile(np.linspace(0.005, 0.995, 100))
         if np.shape(values) != (100,) or not np.isfinite(values).all():
             raise ValueError(

@@ -11,15 +11,21 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.arguments import normalise_name
-from deepwarp.arrays import Floats, Frame
+from deepwarp.arrays import Floats, Frame, Mask, evenly_spaced
 from deepwarp.data.cells import typed
 from deepwarp.data.columns.kinds import Boolean, normalise_levels
 from deepwarp.data.columns.names import words_of
 from deepwarp.data.files.tables import Table
-from deepwarp.data.validation import Sentinels, as_pandas, as_table, reject_rows
-from deepwarp.exceptions import Remedy
+from deepwarp.data.validation import Sentinels, abridged, as_pandas, as_table, reject_rows
+from deepwarp.exceptions import Remedy, warn
 
-_SIGN = "^(?:[<>]=?|[\u2264\u2265])\\s*"
+_SIGN = "^(?:[<>]=?|[\u2264\u2265])\\s*|\\+$"
+# Each pattern has its side, which is doubled if the limit itself is included.
+_SIDES = {">[^=].*": 1, "<[^=].*": -1, "(>=|\u2265).+|[\\d.,]+\\+": 2, "(<=|\u2264).+": -2}
+_NO_LIMIT = "[<>\u2264\u2265]\\D*|n\\.?d\\.?|b[dq]l|blq|l?lo[dq]|tntc"
+_NUDGE = 1e-12
+_MAX_COMPARED = 4096
+_OPPOSITES = re.compile(r"censored|alive|survived")
 _EVENTS = re.compile(r"events?|cens\w*|\w*stat(us)?|dead|death|died|delta|observed|fail(ed|ure)?")
 _MORE_EVENTS = re.compile(r"relapsed?|recurr?(ed|ence)?|churn(ed)?|arrest(ed)?|alive")
 _DURATIONS = re.compile(r"\w*times?|surv\w*|durations?|tenure|life\w*|follow\w*|os|[dpr]fs|tte|t")
@@ -39,35 +45,69 @@ class EventColumn(NamedTuple):
                 f"{table.source}, {table.locate_unmasked(int(cells.isna().argmax()))} has no "
                 f"{name!r}, so it is unknown whether the event was seen. Fill it in."
             )
+        values = sorted(cells.unique())
         if self.value:
-            return 1.0 * (cells.map(normalise_name) != normalise_name(self.value)).to_numpy()
+            wanted = normalise_name(normalise_levels(pd.Series([self.value]))[0])
+            happened = cells.map(normalise_name) == wanted
+            if len(values) > 1 and not happened.any():
+                raise ValueError(
+                    f"{name!r} holds {abridged(list(map(repr, values)))}, and never "
+                    f"{self.value!r}. Say which marks the event, as in event='{name}={values[-1]}'."
+                )
+            return 1.0 - happened.to_numpy()
+        if _has_word(name, _OPPOSITES):
+            warn(
+                f"1 in {name!r} is taken to mean that the event was seen. If it means the "
+                f"opposite, give event='{name}=0'."
+            )
         happened, unknown = Boolean().read(table, name)
         if np.any(unknown):
-            values = sorted(cells.unique())
             raise ValueError(
-                f"{name!r} holds {', '.join(map(repr, values[:6]))}, and not just 0 and 1. Say "
+                f"{name!r} holds {abridged(list(map(repr, values)))}, and not just 0 and 1. Say "
                 f"which marks the event, as in event='{name}={values[-1]}'."
             )
         return 1 - happened
 
 
 def without_signs(table: Table, name: str, *, is_number: bool = False) -> tuple[Table, Floats]:
-    """Remove < and > from the cells of a column of numbers, and return each cell's side too.
+    """Remove < and > from the cells of a column of numbers, and return codes for `with_sides`.
 
     Labels such as <50K and >50K are classes, so a column without a plain number stays as it is,
     unless it is known to hold numbers.
     """
     cells, sides = table.cells[name], _sides(table.cells[name])
-    if sides.any() and not is_number:
-        plain = table._replace(cells=cells[sides == 0].to_frame())
+    if (is_vague := _matches(cells, _NO_LIMIT)).any():
+        is_vague = is_vague & table.notna([name], as_numbers=True)
+    if (sides.any() or is_vague.any()) and not is_number:
+        plain = table._replace(cells=cells[(sides == 0) & ~is_vague].to_frame())
         is_number = bool(plain.notna([name], as_numbers=True).any()) and not plain.holds_text(name)
     if not is_number:
         return table, 0 * sides
+    if is_vague.any():
+        raise ValueError(
+            f"{table.source}, column {name!r}, {table.locate(row := int(is_vague.argmax()))}: "
+            f"{cells.iloc[row]!r} names no limit. For a value beyond one, write it as in <0.15 or "
+            ">600. For one that was not measured, leave the cell empty."
+        )
     frames = [
         frame if frame is None else frame.assign(**{name: _unsigned(frame[name])})
         for frame in (table.cells, table.context_rows)
     ]
     return table._replace(cells=frames[0], context_rows=frames[1]), sides
+
+
+def with_sides(values: Floats, codes: Floats) -> tuple[Floats, Floats]:
+    """Return the limits and their sides. One that is included moves a little, for counts' sake."""
+    sides, step = np.sign(codes), _NUDGE * np.abs(values) + 1e-300
+    return np.where(np.abs(codes) > 1, values - sides * step, values), sides
+
+
+def concordance(mean: Floats, y: Floats, sides: Floats, weight: Floats) -> float:
+    """Return the share of the pairs of known order that the means put in it (Harrell's C)."""
+    some = evenly_spaced(len(y), _MAX_COMPARED)
+    mean, y, sides, weight = mean[some], y[some], sides[some], weight[some]
+    pairs = (y[:, None] < y) * np.outer(weight * (sides <= 0), weight * (sides >= 0))
+    return float(np.sum(pairs * (1 + np.sign(mean - mean[:, None]))) / 2 / pairs.sum())
 
 
 def split_targets(target: Frame, sentinels: Sentinels) -> tuple[Frame, Floats | None]:
@@ -76,14 +116,16 @@ def split_targets(target: Frame, sentinels: Sentinels) -> tuple[Frame, Floats | 
     if array.ndim not in (1, 2) or (isinstance(array, np.ndarray) and array.dtype.kind not in "OU"):
         return target, None
     frame = pd.DataFrame(array)
-    if not any(_sides(cells).any() for _, cells in frame.items()):
+    if not any(
+        _sides(cells).any() or _matches(cells, _NO_LIMIT).any() for _, cells in frame.items()
+    ):
         return target, None
     table, sides = as_table(frame, "y", sentinels), []
     for name in table.columns:
         table, side = without_signs(table, name, is_number=True)
         sides.append(side)
     numbers = np.column_stack([table.column(name, "number") for name in table.columns])
-    return numbers, np.column_stack(sides)
+    return with_sides(numbers, np.column_stack(sides))
 
 
 def read_flags(table: Table, name: str) -> Floats:
@@ -146,10 +188,15 @@ def _has_word(name: str, *patterns: re.Pattern[str]) -> bool:
 
 
 def _sides(cells: pd.Series) -> Floats:
-    if cells.dtype != object and not isinstance(cells.dtype, pd.StringDtype):
+    if not _matches(cells, "[<>\u2264\u2265].*|.*\\+").any():
         return np.zeros(len(cells))
-    first = typed.as_text(cells).str[:1]
-    return 1.0 * first.isin([">", "\u2265"]).to_numpy() - first.isin(["<", "\u2264"]).to_numpy()
+    return np.sum([1.0 * code * _matches(cells, form) for form, code in _SIDES.items()], axis=0)
+
+
+def _matches(cells: pd.Series, pattern: str) -> Mask:
+    if cells.dtype != object and not isinstance(cells.dtype, pd.StringDtype):
+        return np.zeros(len(cells), bool)
+    return typed.as_text(cells).str.fullmatch(pattern, case=False).to_numpy(bool)
 
 
 def _unsigned(cells: pd.Series) -> pd.Series:

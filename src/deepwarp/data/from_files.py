@@ -10,7 +10,13 @@ from pandas.api import types
 
 from deepwarp.arrays import Floats
 from deepwarp.data.cells.parser import Kind
-from deepwarp.data.censoring import EventColumn, combined_sides, read_flags, without_signs
+from deepwarp.data.censoring import (
+    EventColumn,
+    combined_sides,
+    read_flags,
+    with_sides,
+    without_signs,
+)
 from deepwarp.data.columns.kinds import normalise_levels
 from deepwarp.data.columns.profile import Profile, as_categories, profile_columns
 from deepwarp.data.columns.roles import Roles
@@ -125,13 +131,17 @@ def extract_targets(
     if (others := table.context_rows) is not None:  # A row without a target may hold anything.
         usable = table._replace(cells=others).notna(names, as_numbers=kind == "number")
         table = table._replace(context_rows=others[usable])
-    for name in names:
+    for k, name in enumerate(names):
         wanted = kind or ("text" if types.is_bool_dtype(table.cells[name]) else None)
         if (cells := table.column(name, wanted, levels or ())).dtype.kind == "M":
             raise ValueError(
                 f"The target {name!r} holds dates. Give it as a number, such as of days."
             )
-        y[name] = cells if cells.dtype.kind == "f" else normalise_levels(cells, levels)
+        if cells.dtype.kind == "f":
+            values, sides[:, k] = with_sides(cells.to_numpy(), sides[:, k])
+            y[name] = pd.Series(values, cells.index)
+        else:
+            y[name] = normalise_levels(cells, levels)
     kept = (frame := pd.DataFrame(y)).notna().any(axis=1).to_numpy()
     table, frame = table._replace(row_mask=kept), frame[kept].reset_index(drop=True)
     if event is None:

@@ -124,6 +124,16 @@ def as_pandas(rows: Frame) -> Frame:
     return to_numpy_backend(rows) if isinstance(rows, pd.DataFrame | pd.Series) else rows
 
 
+def in_seconds(values: Frame) -> Frame:
+    """Convert durations to seconds, as is done for inputs. Anything else is returned unchanged."""
+    if isinstance(values, pd.DataFrame):
+        return (
+            values.apply(in_seconds) if len(values.select_dtypes("timedelta").columns) else values
+        )
+    is_duration = getattr(getattr(values, "dtype", None), "kind", "") == "m"
+    return values / np.timedelta64(1, "s") if is_duration else values
+
+
 def has_feature_names(rows: object) -> bool:
     return isinstance(rows, pd.DataFrame) and all(isinstance(c, str) for c in rows.columns)
 

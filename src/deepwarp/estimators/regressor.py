@@ -11,13 +11,21 @@ from numpy.typing import ArrayLike
 
 from deepwarp.arguments import Auto, Seed, as_count, as_flag, as_generator, is_auto
 from deepwarp.arrays import Floats, Frame
-from deepwarp.data.censoring import combined_sides, event_warnings, split_targets
+from deepwarp.data.censoring import combined_sides, concordance, event_warnings, split_targets
 from deepwarp.data.columns.roles import Roles
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
 from deepwarp.data.streams import Chunk, Stream
-from deepwarp.data.validation import Bounds, as_sentinels, check_bounds, target_observations
+from deepwarp.data.validation import (
+    Bounds,
+    as_pandas,
+    as_sentinels,
+    check_bounds,
+    check_sample_weight,
+    in_seconds,
+    target_observations,
+)
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import (
     Column,
@@ -298,6 +306,24 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         is_deep = [leaf.is_deep or leaf.gp.describe()["n_layers"] != 1 for leaf in leaves]
         deep = float(np.average(is_deep, weights=weights))
         return {"deep": deep, "exact": 1.0 - deep}
+
+    def score(
+        self, X: Frame, y: Frame, sample_weight: Frame = None, *, censored: Frame = None
+    ) -> float:
+        """R^2 or, if any target is censored, the concordance index, for which chance gives 0.5."""
+        target, sides = split_targets(in_seconds(as_pandas(y)), as_sentinels(self.missing_values))
+        if sides is None and censored is None:
+            return float(super().score(X, target, sample_weight))
+        mean = np.asarray(self.predict(X))
+        mean, values = (np.asarray(a, np.float64).reshape(len(mean), -1) for a in (mean, target))
+        sides, weight = (
+            combined_sides(censored, sides, values),
+            check_sample_weight(sample_weight, len(mean)),
+        )
+        assert sides is not None
+        weight = np.ones(len(mean)) if weight is None else weight
+        by_output = zip(mean.T, values.T, np.transpose(sides), strict=True)
+        return float(np.mean([concordance(*output, weight) for output in by_output]))
 
     def loo_dist(self) -> PredictiveDistribution:
         """Each training row's distribution, predicted without the rows that have its inputs.

@@ -41,6 +41,7 @@ from deepwarp.data.validation import (
     as_sentinels,
     check_finite,
     check_no_empty_columns,
+    in_seconds,
     mask_sentinels,
     require_target,
     warn_of_sentinels,
@@ -178,7 +179,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
     def _validate_target(self, target: Frame, n_rows: int, *, first: bool) -> Floats:
         """Return the target as (rows, outputs). Of several outputs, some cells may be missing."""
         require_target(self, target)
-        y = check_array(as_pandas(target), ensure_2d=False, input_name="y", **FLOAT_ARRAY)
+        y = check_array(
+            in_seconds(as_pandas(target)), ensure_2d=False, input_name="y", **FLOAT_ARRAY
+        )
         require_target(self, y, n_rows)
         y = mask_sentinels(y, as_sentinels(self.missing_values))
         check_finite(y, "y", None, allow_nan=y.ndim == 2 and y.shape[1] > 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from deepwarp.arrays import Floats, Mask
 from deepwarp.core.flows.inputs import Indicator
+from deepwarp.core.flows.targets import LOG, PowerWarp
 from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.data.validation import Bounds
@@ -102,6 +103,20 @@ def point_mass_indicators(x: Floats, on_mass: Mask) -> tuple[Indicator, ...]:
         values += list(controls := np.setdiff1d(seen[counts >= _MIN_COUNT], x[~on_mass, column]))
         columns += [column] * len(controls)
     return (Indicator(np.array(columns), np.array(values)),) if columns else ()
+
+
+def duration_warps(rows: Observations, zero: float) -> list[PowerWarp]:
+    """Return warps that keep a target above `zero`, if it is censored as times to an event are."""
+    y, sides = rows.y[:, 0], rows.sides[:, 0]
+    if y.min() < zero or y.max() <= zero or sides.min() < 0 or not sides.any():
+        return []
+    # A time that was recorded as 0 was too short to measure.
+    floor = zero if y.min() > zero else zero - (y[y > zero].min() - zero) / 2
+    offset, high = (y.min() - floor) / 4, y.max() + WARP_MARGIN * np.ptp(y)
+    ends = float(y.min()), float(high), float(floor)
+    return [
+        PowerWarp(float(floor + offset), p, float(offset), *ends) for p in (LOG, 0.25, 0.5, 1.0)
+    ]
 
 
 def is_continuous(x: Floats) -> Mask:

@@ -90,7 +90,8 @@ def from_table(
     )
     sides = {}
     for name in (name for name in roles.results if name in table.columns):
-        table, sides[name] = without_signs(table, name, is_number=True)
+        table, codes = without_signs(table, name, is_number=True)
+        sides[name] = np.sign(codes)
     if flags is not None:
         sides[goals[0].name] = np.where(flags, flags, sides[goals[0].name])
     table = _mask_gap_codes(table, roles, bounds)

@@ -47,7 +47,7 @@ def average(
         `by` names them, so that the answer is of the population of groups.
     by : column or list of columns, default=None
         Gives an answer for each of their values, which become the index.
-    weights : array of shape (rows,), default=None
+    weights : array of shape (rows,) or column, default=None
         How much each row counts.
     confidence : float, default=0.95
         The probability from lower to upper.

@@ -1,5 +1,6 @@
 """The rows that a question is about, and weighted sums of the model's response over them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, final
 
@@ -11,8 +12,9 @@ from deepwarp.analysis.outputs import output_named, result_names
 from deepwarp.analysis.space.inputs import as_cells
 from deepwarp.arguments import Seed, as_generator, normalise_name
 from deepwarp.arrays import Floats, Frame, Ints
+from deepwarp.core.marginals.families import clipped_normals
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
-from deepwarp.data.columns.kinds import Ignored
+from deepwarp.data.columns.kinds import Categorical, Ignored, normalise_levels
 from deepwarp.data.columns.roles import POPULATION
 from deepwarp.data.dataset import group_ids
 from deepwarp.data.files.tables import Table
@@ -48,9 +50,11 @@ class Query(NamedTuple):
         encoding, notes = fitted_of(model).encoding, list[str]()
         table, rows, usual_weights = _read(model, X, varied)
         keys = [] if by is None else by if isinstance(by, list | tuple) else [by]
-        names = [table.named_by(key, "by") for key in keys]
+        names = list(dict.fromkeys(table.named_by(key, "by") for key in keys))
+        if isinstance(weights, str):
+            weights = table.column(table.find(weights), "number")
         weight = check_sample_weight(usual_weights if weights is None else weights, table.n_rows)
-        answer, index = _answers_by(table, names)
+        answer, index = _answers_by(table, names, encoding)
         weight = np.ones(len(answer)) if weight is None else weight
         if not (totals := np.bincount(answer, weight)).all():
             raise ValueError("The weights of some rows to average are all zero. Leave them out.")
@@ -103,14 +107,23 @@ class Responses:
         distinct = stacked.take(first)
         weights = weights @ csr_array((np.ones(len(number)), (np.arange(len(number)), number)))
         count = int(np.clip(_VALUES // len(distinct.values), _MIN_DRAWS, _MAX_DRAWS))
-        functions = Drawn(self._fitted.for_summaries(distinct.values), count, self._rng)
+        relaxed = self._fitted.for_summaries(distinct.values)
+        unbounded = relaxed._replace(units=relaxed.units._replace(bounds=None))
+        functions, bounds = Drawn(unbounded, count, self._rng), relaxed.units.bound_array
         fitted = self._fitted.for_summaries(distinct.values, mean_knots)
         sums = np.zeros((weights.shape[0], len(self._chosen), 1 + count))
         for start in range(0, len(distinct.values), _BLOCK_ROWS):
             block = distinct.take(span := slice(start, start + _BLOCK_ROWS))
-            values = np.concatenate(
-                [self._mean(fitted, block)[..., None], functions.at(block)], axis=-1
-            )
+            draws = functions.at(block)
+            if bounds is None:
+                mean = self._mean(fitted, block)
+            else:  # The response is the mean of the clipped observations, and not the clipped mean.
+                std = np.sqrt(unbounded.distribution(block).noise_var())[..., None] + 1e-150
+                ends = [np.broadcast_to(end, draws.shape[:-1]).ravel() for end in bounds]
+                flat = draws.reshape(-1, count), std.reshape(-1, 1)
+                draws = clipped_normals(*flat, (ends[0], ends[1]))[0].reshape(draws.shape)
+                mean = draws.mean(axis=-1)
+            values = np.concatenate([mean[..., None], draws], axis=-1)
             values = values.reshape(len(values), -1, 1 + count)[:, self._chosen]
             sums += (weights[:, span] @ values.reshape(len(values), -1)).reshape(sums.shape)
         mean, draws = sums[..., 0], sums[..., 1:]
@@ -190,10 +203,27 @@ def _read(model: Model, X: Frame, varied: int | None) -> tuple[Table, EncodedRow
     return table, encode_rows(model, table), None
 
 
-def _answers_by(table: Table, names: list[str]) -> tuple[Ints, pd.Index]:
+def _labels(table: Table, name: str, encoding: Encoding) -> pd.Series:
+    """Read a column as the model does, so that ids such as 1.1 and 1.10 stay apart."""
+    kinds = dict(zip(map(normalise_name, encoding.names), encoding.columns, strict=True))
+    kind, cells = kinds.get(normalise_name(name)), table.cells[name]
+    if not isinstance(kind, Categorical):
+        return table.column(name) if table.is_file else cells
+    if not table.is_file and (cells.dtype.kind != "O" or cells.dtype == "category"):
+        return cells
+    text = normalise_levels(table.column(name, "text", kind.levels), kind.levels)
+    # Zeros in front make numbers sort by their size.
+    order = sorted(
+        text.dropna().unique(), key=lambda a: re.sub(r"\d+", lambda n: n[0].zfill(20), a)
+    )
+    return text.astype(pd.CategoricalDtype(order))
+
+
+def _answers_by(table: Table, names: list[str], encoding: Encoding) -> tuple[Ints, pd.Index]:
     """Number the rows by their values in these columns, and return those values in order."""
     if not names:
         return np.zeros(table.n_rows, int), pd.RangeIndex(1)
-    cells = pd.DataFrame({n: table.column(n) if table.is_file else table.cells[n] for n in names})
+    cells = pd.DataFrame({name: _labels(table, name, encoding) for name in names})
     groups = cells.reset_index(drop=True).groupby(names, dropna=False, observed=True)
-    return groups.ngroup().to_numpy(), groups.size().index
+    labels = groups.size().index.to_frame(index=False).apply(np.asarray)
+    return groups.ngroup().to_numpy(), labels.set_index(names).index

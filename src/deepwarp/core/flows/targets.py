@@ -42,6 +42,7 @@ class PowerWarp(NamedTuple):
     offset: float
     low: float
     high: float
+    floor: float | None = None  # If given, the lower tail is logarithmic, and y stays above this.
 
     @property
     def title(self) -> str:
@@ -50,18 +51,32 @@ class PowerWarp(NamedTuple):
 
     def __call__(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
-        curved = box_cox(inside - self.origin, self.power, self.offset)
-        return curved + (y - inside) * np.exp(self.log_derivative(inside))
+        beyond, curved = y - inside, box_cox(inside - self.origin, self.power, self.offset)
+        if self.floor is not None:
+            room = self.low - self.floor
+            beyond = np.where(
+                beyond < 0, room * np.log(np.maximum(y - self.floor, 0) / room), beyond
+            )
+        return curved + beyond * np.exp(self.log_derivative(inside))
 
     def inverse(self, z: Floats) -> Floats:
         ends = np.array([self.low, self.high])
         inside, slopes = np.clip(z, *self(ends)), np.exp(-self.log_derivative(ends))
         y = self.origin + box_cox_inverse(inside, self.power, self.offset)
-        return y + (z - inside) * np.where(z < inside, *slopes)
+        beyond = (z - inside) * np.where(z < inside, *slopes)
+        if self.floor is None:
+            return y + beyond
+        room = self.low - self.floor
+        return np.where(
+            beyond < 0, self.floor + room * np.exp(np.minimum(beyond, 0) / room), y + beyond
+        )
 
     def log_derivative(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)
-        return box_cox_log_derivative(inside - self.origin, self.power, self.offset)
+        log = box_cox_log_derivative(inside - self.origin, self.power, self.offset)
+        if self.floor is None:
+            return log
+        return log - np.log(np.clip((y - self.floor) / (self.low - self.floor), 1e-300, 1))
 
 
 class CutPoints(NamedTuple):

@@ -114,7 +114,7 @@ class ContinuousMarginals(CompoundMarginals):
             offset = self.noise.means @ self.noise.weight if self.noise else 0
             return mean + offset, variance + self._noise_variance()
         if self._warp is None and bounds is not None and self.noisy.flow is None:
-            means, variances = _clipped_normals(self.noisy.loc, self.noisy.scale, bounds)
+            means, variances = clipped_normals(self.noisy.loc, self.noisy.scale, bounds)
             return mixture_moments(means, variances, self.noisy.weight)
         if self.latent.flow is None and bounds is not None:
             return self._clipped_warped_moments(bounds)
@@ -141,7 +141,7 @@ class ContinuousMarginals(CompoundMarginals):
         by_node = np.moveaxis(values.reshape(*self.latent.loc.shape, -1, 1), 2, 0)
         std, kinds = np.sqrt(self.noise.variance) + 1e-12, self.noise.weight
         given_f = np.stack(
-            [_clipped_normals(f, std, bounds)[0] @ kinds for f in by_node + self.noise.means],
+            [clipped_normals(f, std, bounds)[0] @ kinds for f in by_node + self.noise.means],
             axis=2,
         )
         epistemic = moments(given_f.reshape(values.shape), weights)[1]
@@ -213,7 +213,7 @@ class ContinuousMarginals(CompoundMarginals):
         return z if self._warp is None else apply(self._warp, z, "inverse")
 
 
-def _clipped_normals(loc: Floats, scale: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
+def clipped_normals(loc: Floats, scale: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
     """The mean and variance of each normal after clipping."""
     a, b = (np.clip((end - loc.T).T / scale, -_MAX_Z, _MAX_Z) for end in bounds)
     below, above = ndtr(a), ndtr(-b)

@@ -86,6 +86,7 @@ class SelectionProblem(NamedTuple):
     max_dense_rows: int
     may_deepen: bool = False
     is_bounded: bool = False
+    warps: tuple[PowerWarp, ...] = ()  # If there are any, the target must have one of these.
     variances: Variances = GENERAL
     store: CheckpointStore | None = None
     on_step: Callable[[], object] = lambda: None

@@ -102,6 +102,10 @@ def smoother_kernel(state: SearchState) -> Proposals:
 def target_warp(state: SearchState) -> Proposals:
     """Profile the likelihood over power warps, with the covariance fixed up to a factor."""
     problem, best, y = state.problem, state.best, state.problem.y
+    if problem.warps:
+        proposals = (best.specification._replace(warp=warp) for warp in problem.warps)
+        yield from (proposal for proposal in proposals if not state.has_tried(proposal))
+        return
     # On a plateau, the likelihood would grow without end as a warp closes in on its value.
     if not problem.output.searches_warp or residuals.has_plateau(problem):
         return

@@ -29,6 +29,7 @@ from deepwarp.inference.exact.groups import rows_of_some_groups
 from deepwarp.inference.exact.monotone import with_lattice
 from deepwarp.inference.exact.moves import SearchState, Stage
 from deepwarp.inference.exact.residuals import DENSE_ROWS
+from deepwarp.inference.targets import duration_warps
 from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
@@ -212,6 +213,9 @@ def _problem(job: Job, validation: Validation) -> SelectionProblem:
     if output.likelihood.is_discrete and not output.likelihood.learns_noise:
         rows, known = rows._replace(std=np.zeros_like(rows.y)), 0.0
     zero = float(job.dataset.units.y.apply(np.zeros(())))
+    is_free = output.searches_warp and job.dataset.units.bounds is None and np.isnan(known)
+    if warps := duration_warps(rows, zero) if is_free else []:
+        output = output._replace(warp=warps[0])
     return SelectionProblem(
         rows,
         loo_fraction,
@@ -223,6 +227,7 @@ def _problem(job: Job, validation: Validation) -> SelectionProblem:
         max_steps=0 if _has_constant_targets(job) else configuration.max_steps,
         max_dense_rows=configuration.max_dense_rows,
         may_deepen=configuration.may_deepen,
+        warps=tuple(warps),
         is_bounded=job.dataset.units.bounds is not None,
     )
 
