@@ -45,11 +45,12 @@ def stack(
     validation, dataset = Validation.of(job.dataset), job.dataset.subsample()
     rows, moments = validation.rows, [_cv_moments(candidate) for candidate in candidates]
     is_large = len(rows.y) > max(job.configuration.max_dense_rows, MAX_DENSE_ROWS)
+    tested = np.arange(len(rows.y))
     if validation.has_too_many_to_test or candidates[0].test_rows is not None:
         rows = rows.rows(tested := validation.test_rows())
         moments = [_cv_moments(candidate, tested) for candidate in candidates]
     n_scored = len(rows.y)
-    if others := [c.new_group_moments for c in candidates if c.new_group_moments]:
+    if others := [c.new_group_moments.rows(tested) for c in candidates if c.new_group_moments]:
         # Each row counts half as one of a known group, and half as one of a new group.
         places = np.arange(2 * n_scored).reshape(2, -1)
         rows = rows.rows(np.tile(places[0], 2)).weighted(0.5)
@@ -129,7 +130,7 @@ def _cv_moments(candidate: Candidate, rows: Ints | None = None) -> LatentMoments
     assert candidate.cv_moments is not None
     if rows is None or candidate.test_rows is not None:
         return candidate.cv_moments
-    return LatentMoments.from_array(candidate.cv_moments.to_array()[rows])
+    return candidate.cv_moments.rows(rows)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -18,17 +18,17 @@ from deepwarp.arrays import Floats, Ints, Vector
 
 # By the number of monotone inputs: the knots within each one's range, and the distances of those
 # beyond it, in units of that range. Past the last knot a function is constant.
-_LAYOUTS = {
-    1: (13, (0.1, 0.5, 3.0)),
-    2: (7, (1.0,)),
-    3: (5, ()),
-    4: (4, ()),
-    5: (3, ()),
-    6: (3, ()),
+# Where the other inputs have few settings, many rows share each lattice, which can then be finer.
+_FAR = (0.04, 0.12, 0.3, 0.7, 1.5, 4.0)
+_LAYOUTS: dict[int, list[tuple[int, tuple[float, ...]]]] = {
+    1: [(49, _FAR), (25, _FAR), (13, (0.1, 0.5, 3.0))],
+    2: [(13, (0.2, 1.5)), (7, (1.0,))],
+    3: [(7, (1.0,)), (5, ())],
+    4: [(4, ())],
+    5: [(3, ())],
+    6: [(3, ())],
 }
-# If the other inputs have few settings, many rows share each lattice, which can then be finer.
-_FINE_LAYOUTS = {1: (25, (0.04, 0.12, 0.3, 0.7, 1.5, 4.0)), 2: (13, (0.2, 1.5)), 3: (7, (1.0,))}
-_FINE_KNOTS = 4096
+MAX_QUICK_KNOTS = 4096
 MAX_MONOTONE_INPUTS = len(_LAYOUTS)
 
 
@@ -50,11 +50,11 @@ class Lattice(NamedTuple):
             steps = (np.ptp(inside) or 1.0) * np.array(beyond[-1:] if is_switch else beyond)
             return np.concatenate([inside[0] - steps[::-1], inside, inside[-1] + steps])
 
-        fine, coarse = (
-            cls(columns, directions, tuple(knots(x[:, j], *layouts[len(signs)]) for j in columns))
-            for layouts in (_LAYOUTS | _FINE_LAYOUTS, _LAYOUTS)
+        *finer, coarsest = (
+            cls(columns, directions, tuple(knots(x[:, j], *layout) for j in columns))
+            for layout in _LAYOUTS[len(signs)]
         )
-        return fine if fine.n_knots(x) <= _FINE_KNOTS else coarse
+        return next((own for own in finer if own.n_knots(x) <= MAX_QUICK_KNOTS), coarsest)
 
     @property
     def shape(self) -> tuple[int, ...]:

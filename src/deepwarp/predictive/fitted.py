@@ -21,7 +21,7 @@ from deepwarp.data.columns.roles import Exposure, Group
 from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
-from deepwarp.models.lattice import Lattice
+from deepwarp.models.lattice import MAX_QUICK_KNOTS, Lattice
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.distribution import PredictiveDistribution
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 _FAR = 1e9
 _BATCH_ROWS = 1024  # A classifier gives each thread this many rows at a time.
 _MAX_UNCOMPILED_ROWS = 4096  # For more rows, compiling a deep GP's prediction pays.
-_MAX_KNOTS = 4096
 _STEP = 1e-3  # A slope's step is this share of an input's spread, or of its size if that is less.
 
 
@@ -94,7 +93,7 @@ class Fitted(NamedTuple):
         """That of a monotone model. All its members have the same knots."""
         return getattr(self.leaves[0].gp, "lattice", None)
 
-    def for_summaries(self, values: Floats, max_knots: int = _MAX_KNOTS) -> "Fitted":
+    def for_summaries(self, values: Floats, max_knots: int = MAX_QUICK_KNOTS) -> "Fitted":
         """Leave out the projection onto monotone functions, if these rows need too many knots.
 
         It costs a lattice for each setting of the other inputs, and matters only where f is flat.

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from deepwarp.core.kernels import Feature, as_kernel
 from deepwarp.core.parameters import from_vector, to_vector
-from deepwarp.inference.exact.candidates import initial_covariance
+from deepwarp.inference.exact.default_kernel import initial_covariance
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel, WeightPosterior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet

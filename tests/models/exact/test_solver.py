@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 
 from deepwarp.core.kernels import Feature, as_kernel
 from deepwarp.core.parameters import from_vector, to_vector
-from deepwarp.inference.exact.candidates import initial_covariance
+from deepwarp.inference.exact.default_kernel import initial_covariance
 from deepwarp.models.exact import covariance as covariances
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance

@@ -17,7 +17,7 @@ from deepwarp.estimators.supervised import fitted_of
 from deepwarp.exceptions import warn
 from deepwarp.models.lattice import spread_over
 
-_FINEST, _COARSEST, _POINTS = 96, 13, 6144  # The curves share so many points between them.
+_FINEST, _COARSEST, _POINTS = 96, 11, 5120  # The curves share so many points between them.
 _MAX_CURVES = 2000
 
 

@@ -80,6 +80,7 @@ def fit(
     """
     from deepwarp.cli import diagnostics, training
     from deepwarp.cli.models import load_model
+    from deepwarp.cli.roles import by_target, role_arguments
     from deepwarp.data.files.reader import TableReader
     from deepwarp.estimators.base import model_read_options
     from deepwarp.estimators.regressor import DeepGPRegressor
@@ -101,13 +102,13 @@ def fit(
         for name, value in model_options._asdict().items():
             if isinstance(value, list):
                 parse = _parse_bounds if name == "target_bounds" else parse_value
-                given |= training.by_target(reader.head, name, value, parse)
+                given |= by_target(reader.head, name, value, parse)
             elif value is not None:
                 given[name] = parse_value(value)
         if warm_start and data.holdout is None and not data.split:
             data = data._replace(holdout=0)
         finds_levels = not predates(run.checkpoint, "levels")
-        given |= training.role_arguments(reader.head, roles)
+        given |= role_arguments(reader.head, roles)
         arguments = (earlier or DeepGPRegressor()).get_params() | given | run_arguments
         setup = training.set_up_training(
             reader, target, data, roles.event, arguments, finds_levels=finds_levels

@@ -222,6 +222,9 @@ class LatentMoments(NamedTuple):
         table = np.concatenate([part.to_array() for part in parts])
         return cls.from_array(table[np.argsort(np.concatenate(places))])
 
+    def rows(self, index: Ints) -> "LatentMoments":
+        return self.from_array(self.to_array()[index])
+
     def to_array(self) -> Floats:
         """Stack into (cells, 4, S), or (cells, 6, S) with an offset. Any flow is dropped."""
         parts = self.mean, self.variance, *self.log_scale, *self.offset

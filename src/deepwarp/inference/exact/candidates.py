@@ -16,11 +16,8 @@ from deepwarp.core.intervals import Intervals
 from deepwarp.core.kernels import (
     RBF,
     ARDKernel,
-    Feature,
     HiddenLayer,
     Kernel,
-    MainEffects,
-    MaternMixture,
 )
 from deepwarp.core.likelihoods import Heteroscedastic, Likelihood, StudentT
 from deepwarp.core.likelihoods.base import unwrapped
@@ -30,8 +27,9 @@ from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import OutputSpec
-from deepwarp.inference.exact.groups import initial_effects, with_variance_uncertainty
-from deepwarp.inference.targets import MAX_OUTLIER_SHARE, WARP_MARGIN, is_continuous, is_mean_biased
+from deepwarp.inference.exact.default_kernel import GENERAL, Variances, initial_covariance
+from deepwarp.inference.exact.groups import with_variance_uncertainty
+from deepwarp.inference.targets import MAX_OUTLIER_SHARE, WARP_MARGIN, is_mean_biased
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
@@ -47,22 +45,6 @@ from deepwarp.models.neighbours.solver import optimise_by_neighbours
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
 
-
-class Variances(NamedTuple):
-    """The default kernel's prior median variances, for a standardised target."""
-
-    smooth: float = 0.7
-    rough: float = 0.03
-    linear: float = 0.2
-    nonlinear: float = 0.1
-    noise: float = 0.2
-
-
-GENERAL = Variances()
-# Under this prior the main effects explain nearly all, as in an additive Poisson model.
-ADDITIVE = Variances(0.01, 0.0003, 0.4, 0.8, 0.003)
-_ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
-_MAX_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
 # Leave-one-out errors are optimistic, since the hyperparameters saw every row. The log variance
 # grows by this much for each effective hyperparameter per row.
 _OPTIMISM = 1.5
@@ -235,39 +217,6 @@ def initial_specification(
     features, x = warp_features(flows, problem.layout.features), warp_inputs(flows, problem.rows.x)
     covariance = initial_covariance(problem.kernel, features, x, problem.variances)
     return Specification(flows, warp, covariance, HierarchicalPrior(covariance))
-
-
-def initial_covariance(
-    given: Kernel | None, features: list[Feature], x: Floats, variances: Variances = GENERAL
-) -> Covariance:
-    """The default is a Matern mixture of all columns together, plus each column's main effect."""
-    column_of = [feature.group for feature in features]
-    _, groups, sizes = np.unique(column_of, return_inverse=True, return_counts=True)
-    roles = [feature.role for feature in features]
-    continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x) & np.equal(roles, ""))
-    if (count := max(len(sizes) - sum(map(bool, roles)), 1)) > _MAX_LENGTHSCALES:
-        groups, continuous = np.zeros_like(groups), continuous[:0]
-
-    def with_groups(part: Kernel) -> Kernel:
-        if not isinstance(part, ARDKernel) or (part.lengthscale and part.lengthscale.log.size > 1):
-            return part
-        distinct, index = np.unique(groups[part.positions(len(groups))], return_inverse=True)
-        return part if len(distinct) == len(index) else part.replace(groups=tuple(index.tolist()))
-
-    kernel = given or MaternMixture(np.sqrt(count / _ARD_TOTAL), variances.smooth, variances.rough)
-    kernel = kernel.map_parts(with_groups).for_inputs(len(groups))
-    if given is None:
-        relevance = Positive(np.ones(groups.max() + 1))
-        linear, nonlinear = (
-            Positive(variances.linear / count),
-            Positive(variances.nonlinear / count),
-        )
-        levels = tuple((j, f.n_levels) for j, f in enumerate(features) if f.n_levels)
-        layout = tuple(groups.tolist()), tuple(continuous.tolist()), levels
-        kernel += MainEffects(relevance, linear, nonlinear, *layout)
-    exposure = roles.index("exposure") if "exposure" in roles else None
-    effects = tuple(initial_effects(features, x))
-    return Covariance.of(kernel, variances.noise).replace(effects=effects, exposure=exposure)
 
 
 def observations(

@@ -3,12 +3,12 @@
 import numpy as np
 
 from deepwarp.inference.exact.candidates import (
-    ADDITIVE,
     ExactFit,
     SelectionProblem,
     fit_candidate,
     initial_specification,
 )
+from deepwarp.inference.exact.default_kernel import ADDITIVE
 from deepwarp.inference.exact.depth import support
 from deepwarp.inference.validation import improves
 

@@ -15,7 +15,7 @@ from deepwarp.core.flows.targets import Standardised, warped
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.inference.base import InputLayout
-from deepwarp.inference.exact.candidates import initial_covariance
+from deepwarp.inference.exact.default_kernel import initial_covariance
 from deepwarp.inference.inputs import input_layout
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance

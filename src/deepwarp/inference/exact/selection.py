@@ -4,7 +4,7 @@ Each move proposes variants of the incumbent, which a variant replaces if it gai
 standard error. At the end of a stage, all fits are ranked by their score alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +15,6 @@ from deepwarp.core.flows.inputs import warp_inputs
 from deepwarp.core.flows.monotone import apply
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.mixture import LatentMoments
-from deepwarp.data.dataset import group_ids
 from deepwarp.inference.base import Candidate, Job, TrainingSummary
 from deepwarp.inference.exact import depth, moves
 from deepwarp.inference.exact.candidates import (
@@ -26,6 +25,7 @@ from deepwarp.inference.exact.candidates import (
 )
 from deepwarp.inference.exact.first_fit import first_fit
 from deepwarp.inference.exact.groups import rows_of_some_groups
+from deepwarp.inference.exact.left_out import leave_groups_out, leave_replicates_out
 from deepwarp.inference.exact.monotone import with_lattice
 from deepwarp.inference.exact.moves import SearchState, Stage
 from deepwarp.inference.exact.residuals import DENSE_ROWS
@@ -33,9 +33,7 @@ from deepwarp.inference.targets import duration_warps
 from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
-from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
-from deepwarp.models.neighbours.blocks import blocks, cluster_sample
-from deepwarp.models.neighbours.solver import VecchiaSolver
+from deepwarp.models.neighbours.blocks import cluster_sample
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import on_numpy
 from deepwarp.training import jobs
@@ -61,6 +59,10 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
     shallow = [fit for fit in fits if not fit.specification.is_deeper]
     is_reducible = depth.has_reducible_error(problem, depth.homoscedastic_fit(shallow))
     replicates = validation.replicates()
+
+    def without_replicates(fit: ExactFit) -> Callable[[], LatentMoments] | None:
+        return None if replicates is None else partial(leave_replicates_out, fit, replicates)
+
     return [
         Candidate(
             with_lattice(problem, _with_noise_free_censoring(problem, fit)),
@@ -68,10 +70,8 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
             _summary(problem, fit),
             has_reducible_error=is_reducible,
             is_deeper=fit.specification.is_deeper,
-            new_group_moments=_leave_groups_out(fit),
-            leave_replicates_out=None
-            if replicates is None
-            else partial(_leave_replicates_out, fit, replicates),
+            new_group_moments=leave_groups_out(fit),
+            leave_replicates_out=without_replicates(fit),
         )
         for fit in fits
     ]
@@ -81,10 +81,8 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
     """Search on few rows first, and take the finalists on to more. The best comes first."""
     few = problem.subset(_stratified_subset(problem)) if len(problem.y) > _SUBSET else problem
     is_all, (few, first) = few is problem, first_fit(few)
-    problem, fits = (
-        few if is_all else problem._replace(layout=few.layout, variances=few.variances),
-        [first],
-    )
+    problem = few if is_all else problem._replace(layout=few.layout, variances=few.variances)
+    fits = [first]
     if not problem.max_steps:
         return _refit(problem, few, fits)
     search = partial(_search, all_inputs=problem.rows.x)
@@ -259,42 +257,6 @@ def _with_noise_free_censoring(problem: SelectionProblem, fit: ExactFit) -> Warp
     extra /= max(model.calibration.scales.max(), 1)
     noise = np.where(targets.is_point, model.noise, noise) + extra
     return replace(fit.gp, model=model._replace(y=y, noise=noise))
-
-
-@on_numpy()
-def _leave_replicates_out(fit: ExactFit, group: Ints) -> LatentMoments:
-    """Predict each row without any of its group, all of whose rows have the same inputs."""
-    estimate, covariance = fit.estimate, fit.gp.model.covariance
-    first = np.unique(group, return_index=True)[1]
-    noise, ones = 1 / np.bincount(group, 1 / estimate.noise), np.ones(len(first))
-    means = noise * np.bincount(group, estimate.y / estimate.noise)
-    data = TrainingSet(fit.data.x[first], means, ones, ones, noise)
-    if (folds := fit.specification.folds) is not None:
-        mean, variance = folds.merged(group).leave_one_out(means, noise, ones)
-        return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
-    if estimate.inducing is None:
-        solver: Solver = DenseSolver(covariance, data)
-    else:
-        solver = VecchiaSolver(
-            covariance, data, blocks(covariance.coordinates(data.x)), estimate.inducing
-        )
-    mean, variance = solver.leave_one_out()
-    return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
-
-
-def _leave_groups_out(fit: ExactFit) -> LatentMoments | None:
-    """Predict each row as one of a new group, by the column of ids that has the fewest."""
-    model, ones = fit.gp.model, np.ones(len(fit.data.y))
-    if not model.covariance.effects or model.vecchia is not None:
-        return None
-    group = min(
-        (group_ids(fit.data.x[:, part.ids]) for part in model.covariance.effects), key=np.max
-    )
-    solver = DenseSolver(
-        model.covariance, TrainingSet(fit.data.x, model.y, ones, ones, model.noise)
-    )
-    mean, variance = solver.leave_groups_out(group)
-    return fit.loo_moments._replace(mean=mean[:, None], variance=variance[:, None])
 
 
 def _summary(problem: SelectionProblem, fit: ExactFit) -> TrainingSummary:

@@ -135,9 +135,8 @@ def _convert_manifest(manifest: Nodes) -> Nodes:
     warm_start = "the model that it goes on from"
     if isinstance(data := manifest.get("data"), dict) and warm_start in data:
         manifest = manifest | {"data": data | {warm_start: None}}
-    manifest = mark_as_predating(
-        manifest, "groups"
-    )  # No ids were found, and no class had an order.
+    # Such a fit looked for no ids, and took no order from its classes.
+    manifest = mark_as_predating(manifest, "groups")
     # Until the manifest had this key, "auto" gave a latent model one start and no restarts.
     return manifest if "defaults" in manifest else mark_as_predating(manifest, "restarts")
 
