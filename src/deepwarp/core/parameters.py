@@ -146,11 +146,11 @@ class Positive(Module):
 
 
 def named_parameters(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Yield each array of a module in the order of `to_vector`, named if it is a `Positive`."""
+    """Yield each array of a module in the order of `to_vector`, with the name of its field."""
     if isinstance(value, Positive):
         yield name, value.log
     elif is_array(value):
-        yield "", value
+        yield name, value
     elif isinstance(value, tuple | list | dict):
         for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
             yield from named_parameters(item, name)

@@ -126,7 +126,7 @@ class Preprocessor:
         if not weighted.all():
             values, learned_x = self.encoding.read(table).values, x
             (x := self.encoding.transform(values).copy())[weighted] = learned_x
-        self.sample = targets._replace(x=x)
+        self.sample, self.values = targets._replace(x=x), values[weighted]
         self.checksums, self.is_censored = checksums, is_censored
         self.fingerprints = np.zeros(0, np.int64)
         self._record(values, targets)

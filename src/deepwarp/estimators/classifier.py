@@ -25,6 +25,8 @@ from deepwarp.data.validation import (
 )
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import (
+    Column,
+    Coordinates,
     DeepGPEstimator,
     FlowSpec,
     Groups,
@@ -56,9 +58,9 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     monotone : dict by column, default=None
         "increasing" or "decreasing": how the second of two classes, or a higher one of an
         `order`, becomes more probable.
-    groups, effort, n_layers, width, n_inducing, kernel, flow, flow_type, input_warp, n_members, \
-    max_iter, early_stopping, batch_size, learning_rate, precision, missing_values, n_jobs, \
-    devices, checkpoint, random_state, verbose
+    groups, time, coordinates, effort, n_layers, width, n_inducing, kernel, flow, flow_type, \
+    input_warp, n_members, max_iter, early_stopping, batch_size, learning_rate, precision, \
+    missing_values, n_jobs, devices, checkpoint, random_state, verbose
         As in `DeepGPRegressor`.
 
     Attributes
@@ -83,6 +85,8 @@ class DeepGPClassifier(ClassifierMixin, DeepGPEstimator):
     flow_type: str = "auto"
     input_warp: InputWarp = "auto"
     groups: Groups = "auto"
+    time: Column | None = "auto"
+    coordinates: Coordinates = "auto"
     order: Sequence[object] | Auto | None = "auto"
     monotone: Monotone = None
     n_members: int | Auto = "auto"

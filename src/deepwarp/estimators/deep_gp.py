@@ -9,6 +9,7 @@ import pandas as pd
 
 from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats, Frame
+from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.roles import Roles
 from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
@@ -16,7 +17,7 @@ from deepwarp.data.preprocessing import Preprocessor, row_hashes
 from deepwarp.data.streams import Chunk, Stream, array_stream, locate_errors
 from deepwarp.data.validation import as_table
 from deepwarp.estimators.base import file_stream, is_path, validate_inputs
-from deepwarp.estimators.roles import found_groups, given_roles, id_candidates
+from deepwarp.estimators.roles import found_groups, given_roles, id_candidates, time_and_place
 from deepwarp.estimators.saving import plain_roles
 from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
 from deepwarp.inference import plan
@@ -37,9 +38,10 @@ if TYPE_CHECKING:
 
 FlowSpec: TypeAlias = "str | Flow | None"
 KernelSpec: TypeAlias = "str | Kernel"
-InputWarp = str | Mapping[str, str | None] | Mapping[int, str | None] | None
+InputWarp = str | Mapping[str, str | float | None] | Mapping[int, str | float | None] | None
 Column = str | int
 Groups = Column | Sequence[Column] | None
+Coordinates = Sequence[Column] | None
 Monotone = Mapping[str, str | int] | Mapping[int, str | int] | None
 
 
@@ -109,6 +111,7 @@ class DeepGPEstimator(Supervised):
         with locate_errors(stream.sample.locate):
             like = None if earlier is None else earlier.fitted.encoding
             preprocessor = self._preprocess(stream, checksums, like, numbered=not is_legacy)
+            preprocessor.encoding = self._with_axes(preprocessor, stream.n_rows)
             if earlier is not None:
                 self._require_earlier_rows(earlier.fitted, stream, preprocessor)
             task, arguments = self._task(preprocessor.sample, stream.sample.y)
@@ -135,6 +138,13 @@ class DeepGPEstimator(Supervised):
         layout, all_inputs = preparation.layout, preparation.all_inputs
         job = Job(dataset, configuration, layout, all_inputs, start, context, seed)
         return partial(self._train, job, preprocessor, stream)
+
+    def _with_axes(self, preprocessor: Preprocessor, n_rows: int) -> Encoding:
+        encoding, arguments = preprocessor.encoding, self.get_params(deep=False)
+        columns = dict(zip(encoding.names, encoding.columns, strict=True))
+        cells = pd.DataFrame(preprocessor.values, columns=list(encoding.names), copy=False)
+        time, place = time_and_place(columns, cells, arguments, max(n_rows, len(cells)))
+        return encoding._replace(time=time, coordinates=place)
 
     def _require_earlier_rows(
         self, earlier: Fitted, stream: Stream, preprocessor: Preprocessor
@@ -182,6 +192,8 @@ class DeepGPEstimator(Supervised):
         given = self.get_params(deep=False)
         roles = {name: given[name] for name in ("exposure", "monotone") if name in given}
         roles["groups"] = groups[0] if len(groups) == 1 else groups or None
+        roles["time"] = preprocessor.encoding.time
+        roles["coordinates"] = preprocessor.encoding.coordinates or None
         self._finish(job, result._replace(settings=result.settings | plain_roles(roles)))
         warn_of_contradiction(self._model.leaves)
         warn_of_unused_rows(job)

@@ -29,6 +29,7 @@ from deepwarp.data.validation import (
 from deepwarp.estimators.base import Devices, RandomState
 from deepwarp.estimators.deep_gp import (
     Column,
+    Coordinates,
     DeepGPEstimator,
     FlowSpec,
     Groups,
@@ -95,7 +96,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
         Where the parameters of `flow` and `output_flow` come from: constants, or a network of
         the input with a point estimate, a Gaussian posterior or Monte Carlo dropout.
     input_warp : "log", "rank", None or a dict by column, default="auto"
-        A flow on the columns of numbers. With "auto", exact GPs try both, and none.
+        A flow on the columns of numbers. With "auto", exact GPs try both, and none. In a dict, a
+        number is the period at which a column wraps around, such as 360 for a direction.
     output_flow : str, Flow or None, default="auto"
         The flow after the last layer. "softplus" makes the function positive.
     target_warp : str, Flow or None, default="auto"
@@ -112,6 +114,12 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     groups : column, list of up to three, or None, default="auto"
         The ids of subjects, batches or sites, by name or position. Each group gets its own level
         and curve about the common one. "auto" finds ids in a table, and says so in a warning.
+    time : column or None, default="auto"
+        The dates or numbers along which you will forecast. They get a trend, a level and seasons,
+        and models are judged by how they predict later rows. "auto" takes a column of dates.
+    coordinates : two columns or None, default="auto"
+        The place of each row, east and then north. It gets random fields at several scales, and
+        models are judged by how they fill holes. "auto" goes by names such as lon and lat.
     exposure : column, default=None
         The time, area or number at risk, to which the mean of a count is proportional.
     monotone : dict by column, default=None
@@ -208,6 +216,8 @@ class DeepGPRegressor(Regressor, DeepGPEstimator):
     noise: ByOutput[ArrayLike] = "auto"
     target_bounds: ByOutput[Bounds | None] = None
     groups: Groups = "auto"
+    time: Column | None = "auto"
+    coordinates: Coordinates = "auto"
     exposure: Column | None = None
     monotone: Monotone = None
     n_members: int | Auto = "auto"

@@ -1,4 +1,4 @@
-"""From the arguments `groups` and `exposure` to the columns that have these roles."""
+"""From arguments such as `groups` and `time` to the columns that have these roles."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,14 +7,19 @@ import pandas as pd
 
 from deepwarp.arguments import is_auto
 from deepwarp.arrays import Floats
-from deepwarp.data.columns.roles import Exposure, Roles
+from deepwarp.data.columns.kinds import Column, Datetime, Ignored, Numeric
+from deepwarp.data.columns.names import named_coordinates
+from deepwarp.data.columns.roles import Exposure, Group, Roles
 from deepwarp.data.files.tables import Table
 from deepwarp.data.from_files import ColumnRoles
 from deepwarp.data.observations import Observations
+from deepwarp.data.screening.axes import find_coordinates, find_time
 from deepwarp.data.screening.groups import MAX_GROUP_COLUMNS, find_groups
+from deepwarp.data.streams import sample_size
 from deepwarp.data.validation import reject_rows
 from deepwarp.exceptions import warn
 from deepwarp.inference.configuration import asks_for_deep_gp
+from deepwarp.inference.defaults import FEW_INPUTS
 from deepwarp.persistence.checkpoints import predates
 
 
@@ -43,15 +48,79 @@ def finds_roles(arguments: Mapping[str, object]) -> bool:
 
 def id_candidates(names: Sequence[str], arguments: Mapping[str, object]) -> list[str]:
     """Return the columns among which groups="auto" looks for ids."""
+    return _unclaimed(names, arguments) if is_auto(arguments["groups"]) else []
+
+
+def _unclaimed(names: Sequence[str], arguments: Mapping[str, object]) -> list[str]:
+    """Return the columns that "auto" may give a role, since no argument names them."""
     # A kernel that the user gave may name any column.
-    if not (
-        is_auto(arguments["groups"]) and is_auto(arguments["kernel"]) and finds_roles(arguments)
-    ):
+    if not (is_auto(arguments["kernel"]) and finds_roles(arguments)):
         return []
-    by_column = (arguments[name] for name in ("monotone", "input_warp"))
-    keys = [key for given in by_column if isinstance(given, Mapping) for key in given]
-    taken = {str(key).casefold() for key in (*keys, arguments.get("exposure"))}
+    keys = [arguments.get("exposure"), arguments["time"]]
+    for given in (arguments[name] for name in ("monotone", "input_warp", "coordinates")):
+        keys += list(given) if isinstance(given, Mapping | list | tuple) else []
+    taken = {str(key).casefold() for key in keys if not (key is None or is_auto(key))}
     return [n for j, n in enumerate(names) if not taken & {n.casefold(), str(j)}]
+
+
+def time_and_place(
+    columns: Mapping[str, Column], cells: pd.DataFrame, arguments: Mapping[str, object], n_rows: int
+) -> tuple[str | None, tuple[str, ...]]:
+    """Return the column of times and those of coordinates, whether they are given or found."""
+    table = Table("The table", pd.DataFrame(columns=list(columns)))
+    used = [
+        name
+        for name in _unclaimed(list(columns), arguments)
+        if type(columns[name]) in (Numeric, Datetime)
+    ]
+    # Only a sparse deep GP can learn from all rows of a table that is both long and wide.
+    is_too_long = n_rows > sample_size(len(columns)) and len(columns) > FEW_INPUTS
+    noise, warp = arguments.get("noise"), arguments["input_warp"]
+    is_simulator = isinstance(noise, int | float) and noise == 0
+    free = (
+        {}
+        if is_too_long or is_simulator or warp in ("log", "rank")
+        else {n: columns[n] for n in used}
+    )
+
+    time, given = arguments["time"], arguments["coordinates"]
+    if is_auto(given):
+        place = find_coordinates(free, cells)
+    elif given is None:
+        place = ()
+    elif isinstance(given, list | tuple | pd.Index) and len(given) == 2:
+        place = tuple(table.named_by(key, "coordinates") for key in given)
+        place = named_coordinates(place) or place
+    else:
+        raise ValueError(
+            f"coordinates must list two columns, such as ('lon', 'lat'); got {given!r}."
+        )
+    if is_auto(time):
+        ids = [name for name, column in columns.items() if isinstance(column, Group)]
+        found = find_time(free, cells, [*ids, *place])
+    else:
+        found = None if time is None else table.named_by(time, "time")
+    _check_axes(columns, cells, found, place)
+    return found, place
+
+
+def _check_axes(
+    columns: Mapping[str, Column], cells: pd.DataFrame, time: str | None, place: tuple[str, ...]
+) -> None:
+    roles = [("coordinates", name) for name in place] + [("time", time or "")] * (time is not None)
+    if len({name for _, name in roles}) < len(roles):
+        raise ValueError("time and the two coordinates must each be another column.")
+    for role, name in roles:
+        kinds, takes = (
+            ((Numeric, Datetime), "dates or numbers") if role == "time" else ((Numeric,), "numbers")
+        )
+        if type(column := columns[name]) not in kinds:
+            verb = "is" if isinstance(column, Ignored) else "is read as"
+            raise ValueError(
+                f"{role} takes {takes}, and {name!r} {verb} {column}. Correct it, or name another."
+            )
+        if role == "time" and cells[name].nunique() < 2:
+            raise ValueError(f"Every row has the same {name!r}, so it is no time. Give time=None.")
 
 
 def found_groups(table: Table, names: list[str], y: Floats) -> tuple[str, ...]:

@@ -136,7 +136,8 @@ def plain_arguments(estimator: BaseEstimator) -> Fields:
 
 def plain_roles(arguments: Fields) -> Fields:
     """Those arguments that give columns or classes a role, in forms that a file can hold."""
-    roles = {k: arguments[k] for k in ("groups", "exposure", "monotone", "order") if k in arguments}
+    names = "groups", "time", "coordinates", "exposure", "monotone", "order"
+    roles = {name: arguments[name] for name in names if name in arguments}
     return {
         name: {str(k): v for k, v in value.items()}
         if isinstance(value, Mapping)

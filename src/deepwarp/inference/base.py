@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.flows.inputs import InputFlow, LogWarp
+from deepwarp.core.flows.periodic import Circle
 from deepwarp.core.kernels import Feature
+from deepwarp.core.kernels.temporal import Calendar
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import Dataset
 from deepwarp.inference.configuration import Configuration
@@ -16,6 +18,27 @@ if TYPE_CHECKING:
     from deepwarp.inference.deep.spec import DeepSpec
 
 AnyGP = TypeVar("AnyGP")
+
+
+class Timeline(NamedTuple):
+    """What the rows' times allow a series to have. Durations are in units of the scaled time."""
+
+    step: float  # This is the usual gap between two times.
+    periods: tuple[float, ...] = ()
+    calendars: tuple[Calendar, ...] = ()
+    origin: float | None = None  # Of dates, this is the day at which the scaled time is 0.
+
+
+class Axes(NamedTuple):
+    """How a model treats the time and the place of its rows."""
+
+    time: Timeline | None = None
+    spacing: float | None = None  # This is the usual distance between places, over their spread.
+    is_joint: bool = False  # If so, the kernel of the other inputs sees them too.
+
+    @property
+    def has_any(self) -> bool:
+        return self.time is not None or self.spacing is not None
 
 
 class InputLayout(NamedTuple):
@@ -29,6 +52,8 @@ class InputLayout(NamedTuple):
         tuple[int, int], ...
     ] = ()  # Each pair is an input, and 1 or -1 as f rises or falls.
     dilutions: LogWarp | None = None  # This logs the inputs whose values form a geometric series.
+    angles: Circle | None = None  # This wraps the inputs that are named like angles or hours.
+    axes: Axes = Axes()
 
 
 class TrainingSummary(NamedTuple):
@@ -37,6 +62,13 @@ class TrainingSummary(NamedTuple):
     bound: float
     curve: Floats
     mixed_precision: bool = False
+
+
+class BlockedMoments(NamedTuple):
+    """Predictions of rows from which a whole block was left out. A row may have several."""
+
+    rows: Ints
+    moments: LatentMoments
 
 
 class Candidate(NamedTuple):
@@ -51,7 +83,8 @@ class Candidate(NamedTuple):
     test_rows: Ints | None = None  # If given, `cv_moments` has only these rows.
     # This leaves out all replicates of a row together. It is called only for members of the stack.
     leave_replicates_out: Callable[[], LatentMoments] | None = None
-    new_group_moments: LatentMoments | None = None  # These leave out each row's whole group.
+    # Each of these leaves out more than a row: its group, all later rows, or a hole around it.
+    blocked: tuple[BlockedMoments, ...] = ()
 
 
 class Job(NamedTuple):

@@ -139,7 +139,8 @@ def fit_each_output(job: Job, fit: Fit) -> FitResult:
         )
     fits = alone = list(map(fit, jobs))
     measured = ~np.isnan(job.dataset.sample.y)
-    may_borrow = job.configuration.kernel is None and not job.configuration.task.roles
+    roles = set(job.configuration.task.roles) - {"time", "coordinates"}
+    may_borrow = job.configuration.kernel is None and not roles
     if job.all_inputs is not None and may_borrow and not measured.all():
         means = np.column_stack([_left_out_means(part.posterior, job.all_inputs) for part in alone])
         # Only an output that was measured in rows where another was not has anything to add.

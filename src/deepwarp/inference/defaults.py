@@ -34,6 +34,8 @@ PAPER: dict[str, object] = {
     "target_warp": None,
     "likelihood": "gaussian",
     "groups": None,
+    "time": None,
+    "coordinates": None,
     "n_members": 1,
     "exact_gp": False,
     "init": "shallow",

@@ -1,5 +1,6 @@
 """What the arguments and the table say about each input: its warp, and whether f is monotone."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,10 +8,13 @@ import numpy as np
 from deepwarp.arguments import look_up
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.inputs import InputFlow, LevelEmbedding, LogWarp, RankWarp
+from deepwarp.core.flows.periodic import Circle, Globe
 from deepwarp.core.kernels import ARDKernel, Kernel
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime, Numeric
+from deepwarp.data.columns.names import usual_periods
 from deepwarp.data.scaling import Scaling
+from deepwarp.inference.axes import axes_of
 from deepwarp.inference.base import InputLayout
 from deepwarp.models.lattice import MAX_MONOTONE_INPUTS
 from deepwarp.predictive.fitted import features_of
@@ -22,52 +26,88 @@ _MIN_DOSES, _MAX_DOSES, _MIN_RATIO = 4, 24, 8.0
 
 
 def input_layout(
-    given: object, encoding: Encoding, scaling: Scaling, x: Floats
+    given: object, encoding: Encoding, scaling: Scaling, x: Floats, *, may_widen: bool = True
 ) -> tuple[tuple[InputFlow, ...], InputLayout]:
-    """Return the flows that `input_warp` asks for, and what is left to the search."""
+    """Return the flows that `input_warp` asks for, and what is left to the search.
+
+    A kernel that the user gave is laid out for the table's columns, so no flow `may_widen` them.
+    """
     warps, origin, start = np.full(x.shape[1], "none"), scaling.apply(np.zeros(x.shape[1])), 0
-    embeddings, flows = list[InputFlow](), list[InputFlow]()
-    columns = zip(encoding.columns, encoding.labels(), _input_warps(given, encoding), strict=True)
-    for column, labels, warp in columns:
-        if type(column) is Numeric:
+    shared, flows = list[InputFlow](), list[InputFlow]()
+    periods, likely_periods = dict[int, float](), dict[int, float]()
+    columns = zip(encoding.names, encoding.columns, encoding.labels(), strict=True)
+    for (name, column, labels), warp in zip(columns, input_warps(given, encoding), strict=True):
+        if isinstance(warp, float):
+            periods[start] = warp
+        elif type(column) is Numeric and name not in (encoding.time, *encoding.coordinates):
             warps[start] = warp
+            if warp == "auto" and (period := _likely_period(name, x[:, start])):
+                likely_periods[start] = period
         elif isinstance(column, Categorical) and column.has_number:
             inputs, shape = (
                 start + np.arange(len(labels)),
                 (len(column.levels), column.n_indicators),
             )
             number = float(origin[inputs[-1]]), float(1 / scaling.scale[inputs[-1]])
-            embeddings.append(LevelEmbedding.of(inputs, *number, shape))
+            shared.append(LevelEmbedding.of(inputs, *number, shape))
         start += len(labels)
     if len(logged := np.flatnonzero(warps == "log")):
         flows.append(LogWarp.of(scaling.apply(x), logged, origin))
     if len(ranked := np.flatnonzero(warps == "rank")):
         flows.append(RankWarp.of(scaling.apply(x), ranked))
-    layout = InputLayout(features_of(encoding, scaling), origin, warps == "auto", tuple(embeddings))
+    if periods and not may_widen:
+        raise ValueError("A period in input_warp takes no kernel. Give a Periodic kernel instead.")
+    shared += [_circle(periods, scaling)] if periods else []
+    if encoding.is_geographic and may_widen:
+        place = np.array(list(map(encoding.first_feature, encoding.coordinates)))
+        shared.append(
+            Globe.of(scaling.apply(x), place, scaling.centre[place], scaling.scale[place])
+        )
+    layout = InputLayout(features_of(encoding, scaling), origin, warps == "auto", tuple(shared))
     if doses := [j for j in np.flatnonzero(layout.may_warp) if _is_dilution_series(x[:, j])]:
         layout = layout._replace(dilutions=LogWarp.of(scaling.apply(x), np.array(doses), origin))
+    if likely_periods and may_widen:
+        layout = layout._replace(angles=_circle(likely_periods, scaling))
+    if encoding.time is not None or encoding.coordinates:
+        layout = layout._replace(axes=axes_of(encoding, scaling, layout, scaling.apply(x)))
     return tuple(flows), layout
 
 
-def _input_warps(given: object, encoding: Encoding) -> list[str]:
+def input_warps(given: object, encoding: Encoding) -> list[str | float]:
+    """Return the name of each column's warp, or the period at which it wraps around."""
     names = encoding.names
     if not isinstance(given, Mapping):
         return [look_up(str(given), _INPUT_WARPS, "input_warp")] * len(names)
     positions = {str(j): j for j in range(len(names))} | {name: j for j, name in enumerate(names)}
-    warps = ["auto"] * len(names)
+    warps: list[str | float] = ["auto"] * len(names)
     for key, warp in given.items():
         if (j := positions.get(str(key))) is None:
             raise ValueError(
                 f"input_warp names {key!r}, which is no column. Name one of {list(names[:20])}, or "
                 "give its position from 0."
             )
-        warps[j] = look_up(str(warp), _INPUT_WARPS, "input_warp")
-        if warps[j] in ("log", "rank") and type(encoding.columns[j]) is not Numeric:
+        is_period = re.fullmatch(r"\d*\.?\d+", text := str(warp)) and float(text) > 0
+        warps[j] = float(text) if is_period else look_up(text, _INPUT_WARPS, "input_warp")
+        if warps[j] in ("auto", "none"):
+            continue
+        if type(encoding.columns[j]) is not Numeric:
             raise ValueError(
                 f"input_warp takes columns of numbers, and {names[j]!r} is read as "
                 f"{encoding.columns[j]}. Leave it out."
             )
+        if names[j] in (encoding.time, *encoding.coordinates):
+            raise ValueError(f"{names[j]!r} is a time or a coordinate, so it takes no input_warp.")
     return warps
+
+
+def _likely_period(name: str, values: Floats) -> float | None:
+    """Return a period that the name suggests, if the values go most of the way around once."""
+    return next((p for p in usual_periods(name) if 0.75 * p <= np.ptp(values) <= 1.001 * p), None)
+
+
+def _circle(periods: Mapping[int, float], scaling: Scaling) -> Circle:
+    columns = np.array(list(periods))
+    return Circle(columns, 2 * np.pi * scaling.scale[columns] / list(periods.values()))
 
 
 def with_positions(kernel: object, encoding: Encoding) -> object:

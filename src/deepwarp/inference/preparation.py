@@ -25,7 +25,7 @@ from deepwarp.exceptions import warn
 from deepwarp.inference.base import InputLayout
 from deepwarp.inference.configuration import Configuration, OutputSpec, configure, joined_settings
 from deepwarp.inference.defaults import Task
-from deepwarp.inference.inputs import input_layout, monotone_inputs, with_positions
+from deepwarp.inference.inputs import input_layout, input_warps, monotone_inputs, with_positions
 from deepwarp.inference.targets import Fences, find_extremes, find_point_masses
 from deepwarp.predictive.fitted import Fitted, features_of
 from deepwarp.predictive.posterior import Ensemble
@@ -109,6 +109,9 @@ def prepare(
         )
     monotone = monotone_inputs(arguments["monotone"], encoding)
     in_use = dict(encoding.roles._asdict(), monotone=monotone, order=task.ranks is not None)
+    in_use |= {"time": encoding.time is not None, "coordinates": encoding.coordinates}
+    warps = input_warps(arguments["input_warp"], encoding)
+    in_use["a period in input_warp"] = any(isinstance(warp, float) for warp in warps)
     task = task._replace(roles=tuple(name for name, value in in_use.items() if value))
     if monotone and task.is_classification and task.ranks is None:
         if task.width > 1:
@@ -137,7 +140,9 @@ def prepare(
     targets = _off_point_masses(sample, masses)
     configuration = _with_extremes(targets, configuration) if splits_targets else configuration
     scaling = _input_scaling(encoding, sample.x, task)
-    flows, layout = input_layout(arguments["input_warp"], encoding, scaling, sample.x)
+    flows, layout = input_layout(
+        arguments["input_warp"], encoding, scaling, sample.x, may_widen=configuration.kernel is None
+    )
     layout = layout._replace(monotone=monotone)
     units = Units(scaling, _target_scaling(targets, configuration), bounds, flows, masses)
     _check_support(rows, configuration, units.y)

@@ -50,12 +50,22 @@ def stack(
         rows = rows.rows(tested := validation.test_rows())
         moments = [_cv_moments(candidate, tested) for candidate in candidates]
     n_scored = len(rows.y)
-    if others := [c.new_group_moments.rows(tested) for c in candidates if c.new_group_moments]:
-        # Each row counts half as one of a known group, and half as one of a new group.
-        places = np.arange(2 * n_scored).reshape(2, -1)
-        rows = rows.rows(np.tile(places[0], 2)).weighted(0.5)
+    if blocked := candidates[0].blocked:
+        # Half of the weight goes to rows that were left out alone, and half to those in blocks.
+        parts = [tested, *(part.rows for part in blocked)]
+        shares = [0.5, *[0.5 / len(blocked)] * len(blocked)]
+        factors = [
+            np.full(len(part), share * n_scored / len(part))
+            for share, part in zip(shares, parts, strict=True)
+        ]
+        rows = validation.rows.rows(np.concatenate(parts)).weighted(np.concatenate(factors))
+        tables = (
+            [f, *(part.moments for part in c.blocked)]
+            for f, c in zip(moments, candidates, strict=True)
+        )
         moments = [
-            LatentMoments.concatenate(pair, [*places]) for pair in zip(moments, others, strict=True)
+            LatentMoments.from_array(np.concatenate([f.to_array() for f in each]))
+            for each in tables
         ]
     gps = [candidate.gp for candidate in candidates]
     scores = np.array([log_scores(gp, f, rows) for gp, f in zip(gps, moments, strict=True)])
@@ -69,7 +79,10 @@ def stack(
         means = np.array([member.moments()[0] for member in marginals])
         if rows.std is None:
             # A bias that is small beside the noise hardly shows in a score, but spoils every total.
-            unbiased = are_unbiased(rows.y[:, 0], means, rows.weights)
+            alone = slice(n_scored)  # The errors of a block share their sign by chance.
+            unbiased = are_unbiased(
+                rows.y[alone, 0], means[:, alone], validation.rows.weights[tested]
+            )
             eligible = unbiased if unbiased.any() else eligible
         if eligible.sum() > 1:
             errors = _mixture_errors(list(compress(marginals, eligible)), means[eligible], rows)
@@ -89,9 +102,9 @@ def stack(
     order = sorted(kept, key=lambda k: -np.inf if is_deep[k] else -weights[k])
     mean_scores = np.average(scores[:, :n_scored], 1, rows.weights[:n_scored])
     mean_scores -= dataset.log_jacobian / dataset.total
-    tables = {k: _loo_moments(candidates[k], job, validation.group) for k in order}
+    left_out = {k: _loo_moments(candidates[k], job, validation.group) for k in order}
     shares, mean_scores = (weights / weights.sum()).tolist(), mean_scores.tolist()
-    members = (Member(gps[k], shares[k], mean_scores[k], tables[k]) for k in order)
+    members = (Member(gps[k], shares[k], mean_scores[k], left_out[k]) for k in order)
     return Ensemble(tuple(members)), candidates[order[0]]
 
 

@@ -23,6 +23,7 @@ _OUTLYING = 6.0  # An error of this many times the others' root mean square is a
 # A bias counts if it exceeds this share of the RMSE, and the errors' skew exceeds this z-score.
 _IN_ALL_ROWS, _IN_HALF = (0.1, 3.0), (0.25, 4.0)
 WARP_MARGIN = 0.25  # A warp goes on bending for this share of the targets' range beyond them.
+TREND_MARGIN = 0.5  # A trend may carry a series this share of its range beyond it.
 
 
 class Extremes(NamedTuple):

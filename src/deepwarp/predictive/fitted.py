@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from deepwarp.arrays import Floats, Indices, Mask, Matrix
 from deepwarp.core.flows.inputs import warp_features, warp_inputs
 from deepwarp.core.kernels import Feature
-from deepwarp.core.kernels.base import Role
+from deepwarp.core.kernels.base import Axis, Role
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import preprocessing
 from deepwarp.data.censoring import EventColumn
@@ -105,7 +105,7 @@ class Fitted(NamedTuple):
 
     def direction(self, column: int) -> int:
         """Return 1 or -1 if the model is monotone along this column, and otherwise 0."""
-        start, lattice = sum(map(len, self.encoding.labels()[:column])), self.lattice
+        start, lattice = self.encoding.first_feature(self.encoding.names[column]), self.lattice
         return (
             dict(zip(lattice.columns, lattice.signs, strict=True)).get(start, 0) if lattice else 0
         )
@@ -292,6 +292,12 @@ def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
         features += [Feature(name, start)] * n_grouped
         others = enumerate(labels[n_grouped:], len(features))
         features += [Feature(label, j, float(scaling.scale[j])) for j, label in others]
+    axes: dict[str | None, Axis] = {encoding.time: "time"}
+    axes |= dict(zip(encoding.coordinates, ("east", "north"), strict=False))
+    for name, labels in zip(encoding.names, encoding.labels(), strict=True):
+        for k in range(len(labels) if name in axes else 0):
+            j = encoding.first_feature(name) + k
+            features[j] = features[j]._replace(axis="cycle" if k else axes[name])
     # The imputer appends an indicator for each column that often has missing values.
     marked = range(0) if encoding.gaps is None else encoding.gaps.owners[len(features) :]
     names = enumerate((encoding.names[column] for column in marked), len(features))

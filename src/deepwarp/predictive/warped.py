@@ -116,9 +116,18 @@ class WarpedGP:
         return draws.sampler(self, partial(draws.UnconstrainedRows, self), above)
 
     def moments(self, at: Prediction) -> LatentMoments:
-        factor = self.model.variance_factor(at.x, at.mean, variance := at.total_variance)
-        f = LatentMoments.of_rows(at.mean, variance, factor)
-        return f._replace(offset=self.model.covariance.offset_moments(at.x))
+        return self.moments_at(at.x, at.mean, at.total_variance)
+
+    def moments_at(self, x: Floats, mean: Floats, variance: Floats) -> LatentMoments:
+        """Calibrate these moments of f, at inputs that have passed the flows."""
+        factor, extrapolation = (
+            self.model.variance_factor(x, mean, variance),
+            self.model.extrapolation,
+        )
+        f = LatentMoments.of_rows(
+            mean, extrapolation(variance) if extrapolation else variance, factor
+        )
+        return f._replace(offset=self.model.covariance.offset_moments(x))
 
     @cached_property
     def fixed_batch(self) -> draws.Batch:

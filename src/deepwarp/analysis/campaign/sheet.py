@@ -271,7 +271,9 @@ def _numbers(table: Table, name: str) -> Floats:
 def _fit(space: Space, values: Floats, y: pd.Series, sides: Floats) -> ResponseModel:
     """Pass on only the warning of outliers. Others advise arguments that `suggest` lacks."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        model = ResponseModel.fit(DeepGPRegressor(verbose=False), space, values, y, censored=sides)
+        # The search sets every input, so none is a time or a place to extrapolate in.
+        regressor = DeepGPRegressor(time=None, coordinates=None, verbose=False)
+        model = ResponseModel.fit(regressor, space, values, y, censored=sides)
     remedy = "Correct it or, if it is real, give the result's logarithm."
     for warning in caught:
         if outliers := re.match(r"Left out \d+ row.*?\.(?= If)", str(warning.message)):

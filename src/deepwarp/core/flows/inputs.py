@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from deepwarp.arrays import Floats, Indices, Ints, Matrix, Vector
+from deepwarp.core.flows.periodic import Circle, Globe
 from deepwarp.core.kernels import Feature
 
 Features = list[Feature]
@@ -189,7 +190,16 @@ class Indicator(NamedTuple):
         return [*before, Feature("control", next_group(before))]
 
 
-InputFlow = LogWarp | RankWarp | PrincipalComponents | PeriodicFeatures | LevelEmbedding | Indicator
+InputFlow = (
+    LogWarp
+    | RankWarp
+    | PrincipalComponents
+    | PeriodicFeatures
+    | LevelEmbedding
+    | Indicator
+    | Circle
+    | Globe
+)
 
 
 def warp_inputs(flows: Iterable[InputFlow], x: Floats) -> Floats:

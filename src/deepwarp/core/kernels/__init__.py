@@ -8,6 +8,7 @@ from deepwarp.core.kernels.base import ARDKernel, Feature, Kernel, Product, Sum,
 from deepwarp.core.kernels.degenerate import Bias, Degenerate, Interactions, Linear, MainEffects
 from deepwarp.core.kernels.groups import GroupEffects, Hierarchical
 from deepwarp.core.kernels.hidden import Cokriging, HiddenLayer, HiddenUnit
+from deepwarp.core.kernels.spatial import Anisotropic
 from deepwarp.core.kernels.stationary import (
     RBF,
     LaplaceProduct,
@@ -20,14 +21,26 @@ from deepwarp.core.kernels.stationary import (
     RationalQuadratic,
     White,
 )
+from deepwarp.core.kernels.temporal import (
+    CalendarEffect,
+    DampedTrend,
+    DriftingSeason,
+    OrnsteinUhlenbeck,
+    Season,
+    Temporal,
+)
 
 __all__ = [
     "KERNELS",
     "RBF",
     "ARDKernel",
+    "Anisotropic",
     "Bias",
+    "CalendarEffect",
     "Cokriging",
+    "DampedTrend",
     "Degenerate",
+    "DriftingSeason",
     "Feature",
     "GroupEffects",
     "HiddenLayer",
@@ -42,11 +55,14 @@ __all__ = [
     "Matern32",
     "Matern52",
     "MaternMixture",
+    "OrnsteinUhlenbeck",
     "Periodic",
     "Product",
     "Radial",
     "RationalQuadratic",
+    "Season",
     "Sum",
+    "Temporal",
     "White",
     "as_kernel",
     "evaluate",

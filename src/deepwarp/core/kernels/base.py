@@ -14,7 +14,8 @@ from deepwarp.core.parameters import STATIC, Module, Positive, cast, from_vector
 from deepwarp.runtime.backend import runs_on_numpy, xp
 
 Columns = Iterable[int | str] | None
-Role = Literal["", "group", "exposure"]
+Role = Literal["", "group", "exposure", "hidden"]
+Axis = Literal["", "time", "cycle", "east", "north"]  # A cycle is a sine or cosine of the time.
 # vjp(W, axis) is the sum of W * dK/dtheta over that axis of K, with a column for each parameter.
 # W may have length 1 on the axis that is not summed, and is then broadcast.
 VJP = Callable[[Floats, int], Floats]
@@ -50,6 +51,7 @@ class Feature(NamedTuple):
     unit: float = 1.0  # A step of 1 in the input is this long in the user's units.
     n_levels: int = 0  # If above 0, the input encodes a category as level index / n_levels.
     role: Role = ""  # An input with a role is no ordinary one.
+    axis: Axis = ""
 
 
 class Kernel(Module):

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from deepwarp.arrays import Floats, Ints, Mask, Vector
 from deepwarp.core import correlations
 from deepwarp.core.kernels.base import VJP, Feature, Gram, Kernel, Paths, evaluate, summed
+from deepwarp.core.kernels.temporal import Temporal
 from deepwarp.core.parameters import STATIC, Module, Positive
 
 # These are the prior median variances of a level, of all slopes together, and of a curve.
@@ -82,7 +83,7 @@ class Curves(Module):
 
 @final
 class GroupEffects(Kernel):
-    """k = level + curves(a, b) between rows that agree in all `ids`, and 0 between any others.
+    """k = level + curves(a, b) + series(a, b) between rows that agree in all `ids`, and else 0.
 
     A row with a negative id belongs to no group, and so has the function of the population.
     """
@@ -92,6 +93,7 @@ class GroupEffects(Kernel):
     ids: tuple[int, ...] = field(metadata=STATIC)
     # This multiplies k, to allow for the error in variances that few groups have estimated.
     inflation: float = field(default=1.0, metadata=STATIC)
+    series: tuple[Temporal, ...] = ()  # Each group runs its own course in time.
 
     @classmethod
     def of(cls, ids: Sequence[int], inputs: Sequence[int]) -> "GroupEffects":
@@ -116,9 +118,7 @@ class GroupEffects(Kernel):
         k[rows, columns] = self._paired(a[rows], b[columns])
 
         def differentiate() -> VJP:
-            derivatives = np.full((len(rows), 1), self.level.value)
-            if self.curves is not None:
-                derivatives = np.hstack([derivatives, self.curves.derivatives(a[rows], b[columns])])
+            derivatives = self._derivatives(a[rows], b[columns])
 
             def vjp(weight: Floats, axis: int) -> Floats:
                 weights = self.inflation * np.broadcast_to(weight, k.shape)[rows, columns]
@@ -133,11 +133,16 @@ class GroupEffects(Kernel):
         """A group's weights are seeded by its id, so that it has the same curve at every call."""
         of_curves = self.curves.random_features(rng) if self.curves else lambda x: x[:, :0]
         seed = int(rng.integers(2**63))
+        spectra = [part.spectrum(n_inputs, _FREQUENCIES, rng) for part in self.series]
+        waves = [
+            (w, np.sqrt(2 * power), rng.uniform(0, 2 * np.pi, len(w))) for w, power, _ in spectra
+        ]
 
         def paths(x: Floats) -> Floats:
             values, grouped = np.zeros((len(x), count)), np.flatnonzero(self.has_group(x))
             level = np.full(len(grouped), np.sqrt(self.level.value))
-            features = np.column_stack([level, of_curves(x[grouped])])
+            of_series = (size * np.cos(x[grouped] @ w.T + phase) for w, size, phase in waves)
+            features = np.column_stack([level, of_curves(x[grouped]), *of_series])
             ids, group = np.unique(x[grouped][:, self.ids] + 0.0, axis=0, return_inverse=True)
             for k, key in enumerate(ids.view(np.uint64).tolist()):
                 weights = np.random.default_rng([seed, *key]).normal(
@@ -161,15 +166,26 @@ class GroupEffects(Kernel):
 
     def _paired(self, a: Floats, b: Floats) -> Floats:
         of_curves = self.curves.paired(a, b) if self.curves else np.zeros(len(a))
-        return self.inflation * (self.level.value + of_curves)
+        of_series = sum(part.covariance(np.abs(a - b)[:, part.column]) for part in self.series)
+        return self.inflation * (self.level.value + of_curves + of_series)
+
+    def _derivatives(self, a: Floats, b: Floats) -> Floats:
+        """Return those of `_paired` before its inflation, as (rows, parameters)."""
+        columns = [np.full(len(a), self.level.value)]
+        if self.curves is not None:
+            columns.append(self.curves.derivatives(a, b))
+        for part in self.series:
+            lag = np.abs(a - b)[:, part.column]
+            columns += part.derivatives(lag, part.covariance(lag))
+        return np.column_stack(columns)
 
 
 @final
 class Hierarchical(Kernel):
-    """The kernel of the population, which sees none of the `hidden` inputs, plus group effects."""
+    """The kernel of the population, which sees none of the `hidden` inputs, plus their effects."""
 
     population: Kernel
-    effects: tuple[GroupEffects, ...]
+    effects: tuple[Kernel, ...]
     hidden: tuple[int, ...] = field(metadata=STATIC)
 
     def __call__(self, a: Floats, b: Floats) -> Floats:

@@ -20,6 +20,7 @@ from deepwarp.data.columns.kinds import (
     infer_column,
     target_encode,
 )
+from deepwarp.data.columns.names import names_degrees
 from deepwarp.data.columns.roles import Exposure, Group, Roles
 from deepwarp.data.files.dialect import LEGACY_DIALECT, Dialect
 from deepwarp.data.files.tables import Table
@@ -147,6 +148,8 @@ class Encoding(NamedTuple):
     high: Vector
     gaps: NeighbourImputer | None  # None in a stored model that predates imputation
     dialect: Dialect | None = None  # None in a stored model that predates dialects
+    time: str | None = None  # the column along which forecasts are made
+    coordinates: tuple[str, ...] = ()  # the columns that give a place: east, and then north
 
     @classmethod
     def of_numbers(cls, names: Sequence[str]) -> "Encoding":
@@ -176,6 +179,16 @@ class Encoding(NamedTuple):
         named = list(zip(self.names, self.columns, strict=True))
         exposure = next((name for name, column in named if isinstance(column, Exposure)), None)
         return Roles(tuple(name for name, column in named if isinstance(column, Group)), exposure)
+
+    @property
+    def is_geographic(self) -> bool:
+        """Whether the coordinates are a longitude and a latitude in degrees."""
+        columns = [self.names.index(name) for name in self.coordinates]
+        sizes = np.fmax(np.abs(self.low), np.abs(self.high))[columns]
+        return names_degrees(self.coordinates) and bool(np.all(sizes <= (360, 90)))
+
+    def first_feature(self, name: str) -> int:
+        return sum(map(len, self.labels()[: self.names.index(name)]))
 
     def position(self, key: object, argument: str) -> int:
         """Find the column that an argument gives by its name or its position."""
@@ -245,11 +258,14 @@ class Encoding(NamedTuple):
         is_input = [not isinstance(column, Group | Exposure) for column in self.columns]
         low = np.fmin(self.low, round_to_float32(self.low))
         high = np.fmax(self.high, round_to_float32(self.high))
+        is_later = (rows.values > high) & [name == self.time for name in self.names]
+        is_outside = ((rows.values < low) | (rows.values > high)) & ~is_later
         reasons = {
             "missing": np.isnan(rows.values) & ~rows.unseen & is_input,
             "unseen category": rows.unseen & is_input,
             "new group": (rows.unseen | np.isnan(rows.values)) & is_id,
-            "outside training range": ((rows.values < low) | (rows.values > high)) & is_input,
+            "forecast": is_later,
+            "outside training range": is_outside & is_input,
         }
         flags = np.full(len(rows.values), "", dtype=object)
         for reason, cells in reasons.items():

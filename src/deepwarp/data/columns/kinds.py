@@ -89,16 +89,19 @@ class Datetime(NamedTuple):
         return _days(table.column(name, "date")), False
 
     def features(self, values: Floats) -> Floats:
-        angles = [2 * np.pi * values / _CYCLES[cycle][0] for cycle in self.cycles]
+        angles = [2 * np.pi * values / period for period in self.periods]
         return np.column_stack([values, *(f(a) for a in angles for f in (np.sin, np.cos))])
 
     def labels(self, name: str) -> list[str]:
         return [name, *(f"{name} ({f} of {c})" for c in self.cycles for f in ("sine", "cosine"))]
 
+    @property
+    def periods(self) -> list[float]:
+        return [_CYCLES[cycle][0] for cycle in self.cycles]
+
     def align_to_cycles(self, grid: Floats, origin: float) -> Floats:
         """Avoid aliasing, by moving `grid` to one phase of the cycles that it cannot resolve."""
-        periods = [_CYCLES[cycle][0] for cycle in self.cycles]
-        hidden = max((p for p in periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
+        hidden = max((p for p in self.periods if p < 8 * np.ptp(grid) / len(grid)), default=None)
         return grid if hidden is None else origin + hidden * np.round((grid - origin) / hidden)
 
     def cells(self, features: Floats) -> np.ndarray:

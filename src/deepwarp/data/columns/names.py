@@ -1,6 +1,8 @@
 """What the name of a column says about it."""
 
+import math
 import re
+from collections.abc import Sequence
 
 _ROW_ID = re.compile(
     r"(?i:|#|n°|(.*[ _.-])?(id|idx|index|key|no\.?|nr\.?)|id[ _.-].*|unnamed: 0|"
@@ -18,6 +20,27 @@ _UNIT = re.compile(
     r"|unit|specimen|sample|item)(id|no|nr|num|number|code|name)?"
 )
 _TIME = re.compile(r"(year|month|week|day|date|time|timestamp|hour|period|quarter|age|visit)s?")
+_CALENDAR_TIME = re.compile(r"(decimal|calendar|fiscal)?(year|yr|date|timestamp)")
+# Each pair has the names of a horizontal and a vertical coordinate.
+_DEGREES = ("lon|long|lng|longitude", "lat|latitude")
+_COORDINATES = (
+    _DEGREES,
+    ("east|easting", "north|northing"),
+    (
+        "(utm|coord|pos)?x(coord|coordinate|pos|m|km|utm)?",
+        "(utm|coord|pos)?y(coord|coordinate|pos|m|km|utm)?",
+    ),
+)
+# Each pattern names an input that wraps around, at one of these periods.
+_PERIODIC = {
+    r".*(direction|bearing|azimuth|heading).*|(wind|w)dir.*|wd|aspect(deg.*)?": (
+        2 * math.pi,
+        360.0,
+    ),
+    r"(hour|hr|time)ofday|hour|hr": (24.0,),
+    r"dayofyear|yday|doy|julianday": (365.25,),
+    r"month(ofyear)?": (12.0,),
+}
 
 
 def words_of(name: str) -> list[str]:
@@ -40,3 +63,36 @@ def names_a_unit(name: str) -> bool:
 
 def names_a_time(name: str) -> bool:
     return any(map(_TIME.fullmatch, words_of(name)))
+
+
+def names_a_calendar_time(name: str) -> bool:
+    return bool(_CALENDAR_TIME.fullmatch("".join(words_of(name))))
+
+
+def names_a_birth(name: str) -> bool:
+    return bool(re.search(r"birth|born|\bdob\b", " ".join(words_of(name))))
+
+
+def named_coordinates(names: Sequence[str]) -> tuple[str, ...]:
+    """Return the horizontal and the vertical coordinate, if just one column is named like each."""
+    for patterns in _COORDINATES:
+        across, up = ([name for name in names if _names(name, p)] for p in patterns)
+        if len(across) == len(up) == 1 and across != up:
+            return across[0], up[0]
+    return ()
+
+
+def names_degrees(pair: Sequence[str]) -> bool:
+    return len(pair) == 2 and all(map(_names, pair, _DEGREES))
+
+
+def usual_periods(name: str) -> tuple[float, ...]:
+    """Return the periods at which an input of this name may wrap around, the shortest first."""
+    whole = "".join(words_of(name))
+    return next((periods for p, periods in _PERIODIC.items() if re.fullmatch(p, whole)), ())
+
+
+def _names(name: str, pattern: str) -> bool:
+    """A name as short as x must be the whole one, since x1 or x_speed is no coordinate."""
+    words = [word for word in words_of(name) if len(word) > 2]
+    return any(re.fullmatch(pattern, text) for text in [re.sub(r"[\W_]", "", name).lower(), *words])

@@ -25,11 +25,13 @@ from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.core.parameters import Positive, from_vector, to_vector
 from deepwarp.data.dataset import group_ids
 from deepwarp.data.observations import Observations
-from deepwarp.inference.base import InputLayout
+from deepwarp.inference.base import Axes, BlockedMoments, InputLayout
 from deepwarp.inference.configuration import OutputSpec
+from deepwarp.inference.exact import blocked as blocking
 from deepwarp.inference.exact.default_kernel import GENERAL, Variances, initial_covariance
 from deepwarp.inference.exact.groups import with_variance_uncertainty
-from deepwarp.inference.targets import MAX_OUTLIER_SHARE, WARP_MARGIN, is_mean_biased
+from deepwarp.inference.exact.processes import hidden_inputs, with_processes
+from deepwarp.inference.targets import MAX_OUTLIER_SHARE, TREND_MARGIN, WARP_MARGIN, is_mean_biased
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact import calibration as calibrating
 from deepwarp.models.exact.calibration import Calibration, Outliers, RangePrior, Residuals
@@ -40,7 +42,7 @@ from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
 from deepwarp.models.exact.priors import HierarchicalPrior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
-from deepwarp.models.neighbours.posterior import N_NEIGHBOURS
+from deepwarp.models.neighbours.posterior import N_LEVELS, N_NEIGHBOURS
 from deepwarp.models.neighbours.solver import optimise_by_neighbours
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
@@ -140,6 +142,7 @@ class Specification(NamedTuple):
     is_deeper: bool = False  # If so, it comes from the stage of depth.
     layer: str = ""  # This names the start of its hidden layer.
     member: int = 0  # Each fold's layer may be a model of its own.
+    axes: Axes = Axes()
 
     @property
     def has_row_noise(self) -> bool:
@@ -151,7 +154,7 @@ class Specification(NamedTuple):
         """Specifications that share this differ only in where they start."""
         weighting = np.ndim(self.outlier_variance), np.ndim(self.noise_factor)
         kernel = type(self.covariance.kernel), self.layer, self.member
-        return *map(id, self.flows), self.warp, kernel, weighting
+        return *map(id, self.flows), self.warp, kernel, weighting, self.axes
 
     def rows(self, index: Ints) -> "Specification":
         outlier_variance, noise_factor = (
@@ -189,7 +192,8 @@ class ExactFit(NamedTuple):
     estimate: MapEstimate
     gp: WarpedGP
     loo_moments: LatentMoments
-    scores: Floats  # This is the log density of each row, given the others.
+    scores: Floats  # This is each row's log density when it is left out, alone and in any blocks.
+    blocked: tuple[BlockedMoments, ...] = ()
 
     @property
     def score(self) -> float:
@@ -211,12 +215,15 @@ class ExactFit(NamedTuple):
 
 
 def initial_specification(
-    problem: SelectionProblem, flows: tuple[InputFlow, ...], warp: Increasing | None
+    problem: SelectionProblem, flows: tuple[InputFlow, ...], warp: Increasing | None, axes: Axes
 ) -> Specification:
     """Start at the prior's mean."""
     features, x = warp_features(flows, problem.layout.features), warp_inputs(flows, problem.rows.x)
-    covariance = initial_covariance(problem.kernel, features, x, problem.variances)
-    return Specification(flows, warp, covariance, HierarchicalPrior(covariance))
+    hidden = hidden_inputs(features, axes) if problem.kernel is None else []
+    covariance = initial_covariance(problem.kernel, features, x, problem.variances, hidden)
+    if problem.kernel is None:
+        covariance = with_processes(covariance, features, axes)
+    return Specification(flows, warp, covariance, HierarchicalPrior(covariance), axes=axes)
 
 
 def observations(
@@ -282,6 +289,8 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         if likelihood.is_discrete:
             ceiling = estimate.posterior_mean.max() + np.log1p(WARP_MARGIN) / target.scale
             range_prior = range_prior._replace(ceiling=float(ceiling))
+        if start.axes.time is not None:
+            range_prior = range_prior.widened(TREND_MARGIN)
     if outliers is not None and range_prior is not None:
         outliers = outliers._replace(variance=min(outliers.variance, range_prior.max_variance))
 
@@ -294,13 +303,24 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         estimate.y,
         estimate.noise,
         learns_noise=known is None,
-        vecchia=_weight_posterior(estimate),
+        vecchia=_weight_posterior(estimate, start.axes),
     )
     gp = WarpedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
     loo_moments = LatentMoments.of_rows(estimate.loo_mean, estimate.loo_variance, factor)
     loo_moments = loo_moments._replace(offset=covariance.offset_moments(data.x))
     found = start._replace(covariance=covariance, is_warm=False)
-    return ExactFit(found, data, estimate, gp, loo_moments, log_scores(gp, loo_moments, rows))
+    fit = ExactFit(found, data, estimate, gp, loo_moments, log_scores(gp, loo_moments, rows))
+    return _validated_by_blocks(problem, fit) if start.axes.has_any else fit
+
+
+def _validated_by_blocks(problem: SelectionProblem, fit: ExactFit) -> ExactFit:
+    features, x = warp_features(fit.specification.flows, problem.layout.features), fit.data.x
+    if not (found := blocking.blocked_predictions(fit.gp, fit.estimate, features, x)):
+        return fit
+    gp = blocking.with_extrapolation(fit.gp, fit.estimate, x, found)
+    blocked = tuple(BlockedMoments(rows, gp.moments_at(x[rows], *f)) for rows, *f in found)
+    scores = blocking.blended_scores(gp, fit.scores, blocked, problem.rows)
+    return fit._replace(gp=gp, scores=scores, blocked=blocked)
 
 
 def are_outlying(z2: Floats) -> Mask:
@@ -337,11 +357,11 @@ def map_estimate(
     return estimate
 
 
-def _weight_posterior(estimate: MapEstimate) -> WeightPosterior | None:
+def _weight_posterior(estimate: MapEstimate, axes: Axes) -> WeightPosterior | None:
     inducing, mean, root = estimate.inducing, estimate.beta_mean, estimate.beta_root
     if inducing is None or mean is None or root is None:
         return None
-    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS)
+    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS, N_LEVELS if axes.has_any else 1)
 
 
 def _temperature_scaled(estimate: MapEstimate, variance: Floats, rows: Observations) -> MapEstimate:

@@ -1,5 +1,6 @@
 """The covariance that a search starts from, which is also the centre of its prior."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import (
     ARDKernel,
+    Bias,
     Feature,
     Kernel,
     MainEffects,
@@ -31,17 +33,22 @@ class Variances(NamedTuple):
 GENERAL = Variances()
 # Under this prior the main effects explain nearly all, as in an additive Poisson model.
 ADDITIVE = Variances(0.01, 0.0003, 0.4, 0.8, 0.003)
+_NUGGET = 0.03  # This is the noise of a table that has only a time or a place.
 _ARD_TOTAL = 0.4  # The prior's 1 / lengthscale^2 add up to this, so two typical rows correlate.
 _MAX_LENGTHSCALES = 256  # Any more columns share one, since Newton's method would be too slow.
 
 
 def initial_covariance(
-    given: Kernel | None, features: list[Feature], x: Floats, variances: Variances = GENERAL
+    given: Kernel | None,
+    features: list[Feature],
+    x: Floats,
+    variances: Variances = GENERAL,
+    hidden: Sequence[int] = (),
 ) -> Covariance:
     """The default is a Matern mixture of all columns together, plus each column's main effect."""
     column_of = [feature.group for feature in features]
     _, groups, sizes = np.unique(column_of, return_inverse=True, return_counts=True)
-    roles = [feature.role for feature in features]
+    roles = ["hidden" if j in hidden else feature.role for j, feature in enumerate(features)]
     continuous = np.flatnonzero((sizes[groups] == 1) & is_continuous(x) & np.equal(roles, ""))
     if (count := max(len(sizes) - sum(map(bool, roles)), 1)) > _MAX_LENGTHSCALES:
         groups, continuous = np.zeros_like(groups), continuous[:0]
@@ -65,4 +72,7 @@ def initial_covariance(
         kernel += MainEffects(relevance, linear, nonlinear, *layout)
     exposure = roles.index("exposure") if "exposure" in roles else None
     effects = tuple(initial_effects(features, x))
-    return Covariance.of(kernel, variances.noise).replace(effects=effects, exposure=exposure)
+    covariance = Covariance.of(kernel, variances.noise)
+    if hidden and all(roles):  # No input is left for a kernel to read.
+        covariance = Covariance(Bias(variances.linear), (), Positive(_NUGGET))
+    return covariance.replace(effects=effects, exposure=exposure, axes=tuple(hidden))

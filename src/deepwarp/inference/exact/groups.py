@@ -22,7 +22,8 @@ def initial_effects(features: Sequence[Feature], x: Floats) -> Iterator[GroupEff
     Labels such as cask 1 and 2 of every batch look crossed, and their combination nests them.
     """
     ids = [j for j, feature in enumerate(features) if feature.role == "group"]
-    inputs, partitions = np.array([not feature.role for feature in features]), list[Ints]()
+    inputs = np.array([not own.role and own.axis not in ("time", "cycle") for own in features])
+    partitions = list[Ints]()
     for columns in (c for size in range(len(ids)) for c in combinations(ids, size + 1)):
         group = group_ids(x[:, columns])
         is_known = any(np.array_equal(group, other) for other in partitions)

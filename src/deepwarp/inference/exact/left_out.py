@@ -5,9 +5,8 @@ import numpy as np
 from deepwarp.arrays import Ints
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.data.dataset import group_ids
-from deepwarp.inference.exact.candidates import (
-    ExactFit,
-)
+from deepwarp.inference.base import BlockedMoments
+from deepwarp.inference.exact.candidates import ExactFit
 from deepwarp.models.exact.solver import DenseSolver, Solver, TrainingSet
 from deepwarp.models.neighbours.blocks import blocks
 from deepwarp.models.neighbours.solver import VecchiaSolver
@@ -35,11 +34,11 @@ def leave_replicates_out(fit: ExactFit, group: Ints) -> LatentMoments:
     return fit.loo_moments._replace(mean=mean[group, None], variance=variance[group, None])
 
 
-def leave_groups_out(fit: ExactFit) -> LatentMoments | None:
+def leave_groups_out(fit: ExactFit) -> tuple[BlockedMoments, ...]:
     """Predict each row as one of a new group, by the column of ids that has the fewest."""
     model, ones = fit.gp.model, np.ones(len(fit.data.y))
     if not model.covariance.effects or model.vecchia is not None:
-        return None
+        return ()
     group = min(
         (group_ids(fit.data.x[:, part.ids]) for part in model.covariance.effects), key=np.max
     )
@@ -47,4 +46,5 @@ def leave_groups_out(fit: ExactFit) -> LatentMoments | None:
         model.covariance, TrainingSet(fit.data.x, model.y, ones, ones, model.noise)
     )
     mean, variance = solver.leave_groups_out(group)
-    return fit.loo_moments._replace(mean=mean[:, None], variance=variance[:, None])
+    moments = fit.loo_moments._replace(mean=mean[:, None], variance=variance[:, None])
+    return (BlockedMoments(np.arange(len(group)), moments),)

@@ -20,6 +20,9 @@ from deepwarp.core.kernels import (
     Radial,
 )
 from deepwarp.core.parameters import Positive, named_parameters
+from deepwarp.inference.axes import along
+from deepwarp.inference.base import Axes
+from deepwarp.inference.defaults import MANY_ROWS
 from deepwarp.inference.exact import depth, layers, residuals
 from deepwarp.inference.exact.candidates import (
     ExactFit,
@@ -45,6 +48,7 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
+_MIN_HOLIDAY_DAYS = 730  # A holiday must have come twice.
 _EM_STEPS = 3  # A fit that discounts the largest outliers uncovers smaller ones.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
@@ -129,6 +133,44 @@ def target_warp(state: SearchState) -> Proposals:
             yield proposal
 
 
+def multiplicative_series(state: SearchState) -> Proposals:
+    """Try the log and the root of a positive series, whose seasons may grow with its level."""
+    problem, y = state.problem, state.problem.y
+    if problem.layout.axes.time and problem.output.searches_warp and y.min() > problem.scaled_zero:
+        if problem.warps or len(np.unique(y)) < _MIN_DISTINCT_TARGETS:
+            return
+        for warp in list(power_warps(y, problem.scaled_zero))[1:4:2]:
+            yield state.best.specification._replace(warp=warp._replace(high=y.max() + np.ptp(y)))
+
+
+def joint_kernel(state: SearchState) -> Proposals:
+    """Let the kernel see the time and the place too, so that they can interact with any input."""
+    if state.best.specification.covariance.axes:
+        yield _restarted(state, axes=state.best.specification.axes._replace(is_joint=True))
+
+
+def season(state: SearchState) -> Proposals:
+    """Add a season of a period that no calendar gives."""
+    axes = state.best.specification.axes
+    if axes.time is not None and state.problem.kernel is None:
+        for period in residuals.find_periods(state.problem, state.best):
+            time = axes.time._replace(periods=(*axes.time.periods, period))
+            yield _restarted(state, axes=axes._replace(time=time))
+
+
+def holidays(state: SearchState) -> Proposals:
+    """Give each date, and each day such as the first Monday of May, an effect every year."""
+    problem, axes = state.problem, state.best.specification.axes
+    if axes.time and axes.time.calendars and problem.kernel is None:
+        (j,) = along(problem.layout.features, "time")
+        n_days = np.ptp(state.all_inputs[:, j]) * problem.layout.features[j].unit
+        if n_days > _MIN_HOLIDAY_DAYS and len(state.all_inputs) <= MANY_ROWS:
+            calendars = *axes.time.calendars, "day of the year", "weekday of the month"
+            yield _restarted(
+                state, axes=axes._replace(time=axes.time._replace(calendars=calendars))
+            )
+
+
 def cut_points(state: SearchState) -> Proposals:
     """Fit ordered classes again, under the cut points that their calibration has found."""
     if isinstance(warp := state.best.gp.target.warp, CutPoints):
@@ -157,7 +199,7 @@ def principal_components(state: SearchState) -> Proposals:
         variances = np.linalg.svd(x[:, columns], compute_uv=False) ** 2
         if variances.sum() ** 2 < _COLLINEAR * len(variances) * np.sum(variances**2):
             flows = (*problem.layout.flows, PrincipalComponents.of(x, columns))
-            yield initial_specification(problem, flows, state.best.specification.warp)
+            yield _restarted(state, flows=flows)
 
 
 def more_steps(state: SearchState) -> Proposals:
@@ -188,7 +230,7 @@ def periodic_features(state: SearchState) -> Proposals:
     if problem.kernel is None and (flow := residuals.find_cycle(problem, state.best)) is not None:
         tried = (other for fit in state.fits for other in fit.specification.flows)
         if not any(residuals.is_same_cycle(flow, other) for other in tried):
-            yield initial_specification(problem, (*found.flows, flow), found.warp)
+            yield _restarted(state, flows=(*found.flows, flow))
 
 
 def short_lengthscale(state: SearchState) -> Proposals:
@@ -196,7 +238,7 @@ def short_lengthscale(state: SearchState) -> Proposals:
     problem, best = state.problem, state.best
     if (lengthscales := residuals.find_short_lengthscales(problem, best)) is None:
         return
-    start = initial_specification(problem, best.specification.flows, best.specification.warp)
+    start = _restarted(state)
     variance = np.mean(best.estimate.loo_errors**2) + 1e-12
 
     def shortened(part: Kernel) -> Kernel:
@@ -278,7 +320,8 @@ def thresholds(state: SearchState) -> Proposals:
 
 def constant_probability(state: SearchState) -> Proposals:
     """Leave out all inputs of a classifier whose lead over the base rate may be chance."""
-    if state.problem.is_probit and not state.best.specification.covariance.effects:
+    has_roles = state.best.specification.covariance.effects or state.problem.layout.axes.has_any
+    if state.problem.is_probit and not has_roles:
         weight, happened = state.problem.rows.weights, np.isinf(state.problem.rows.intervals.upper)
         rate = np.average(happened, weights=weight)
         if not improves(state.best.scores, np.log(np.where(happened, rate, 1 - rate)), weight):
@@ -289,13 +332,17 @@ def constant_probability(state: SearchState) -> Proposals:
 MOVES = [
     Move("loose prior", loose_prior, Stage.STRUCTURE),
     Move("period", period, Stage.STRUCTURE),
+    Move("season", season, Stage.STRUCTURE | Stage.RESIDUALS),
+    Move("multiplicative series", multiplicative_series, Stage.STRUCTURE),
     Move("smoother kernel", smoother_kernel, Stage.STRUCTURE, repeats=True),
     Move("target warp", target_warp, Stage.STRUCTURE, repeats=True),
     Move("cut points", cut_points, Stage.STRUCTURE),
     Move("log inputs", log_inputs, Stage.STRUCTURE),
     Move("rank inputs", rank_inputs, Stage.STRUCTURE),
     Move("principal components", principal_components, Stage.STRUCTURE),
+    Move("joint kernel", joint_kernel, Stage.STRUCTURE),
     Move("more steps", more_steps, Stage.STRUCTURE),
+    Move("holidays", holidays, Stage.RESIDUALS),
     Move("periodic features", periodic_features, Stage.RESIDUALS, repeats=True),
     Move("short lengthscale", short_lengthscale, Stage.RESIDUALS),
     Move("least squares", least_squares, Stage.NOISE | Stage.BASELINES),
@@ -327,6 +374,15 @@ def power_warps(y: Floats, zero: float) -> Iterator[PowerWarp]:
         for size in np.quantile(np.abs(distinct - zero), [0.25, 0.5]):
             # With a smaller offset, the many values near 0 would decide alone.
             yield PowerWarp(zero, LOG, max(size, distinct.std() / 10), low, high)
+
+
+def _restarted(
+    state: SearchState, flows: tuple[InputFlow, ...] | None = None, axes: Axes | None = None
+) -> Specification:
+    """Start at the prior's mean, with all else as in the best model."""
+    found = state.best.specification
+    flows = found.flows if flows is None else flows
+    return initial_specification(state.problem, flows, found.warp, axes or found.axes)
 
 
 def _screened(state: SearchState, starts: Proposals) -> Proposals:

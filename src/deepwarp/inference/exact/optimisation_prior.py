@@ -58,8 +58,9 @@ def with_optimisation_prior(
     `signs` are -1 or 1 for each output that is minimised or maximised, and otherwise 0.
     """
     encoding, units = fitted.encoding, fitted.units
-    # A second GP would know nothing of groups, or of what is monotone.
-    if encoding.roles.groups or fitted.lattice is not None:
+    # A second GP would know nothing of groups, of a time or place, or of what is monotone.
+    has_roles = encoding.roles.groups or encoding.time is not None or encoding.coordinates
+    if has_roles or fitted.lattice is not None:
         return fitted
     layout = input_layout(None, encoding, units.x, units.x.centre[None])[1]
     given = [

@@ -70,7 +70,7 @@ def fit_exact_gps(job: Job) -> list[Candidate]:
             _summary(problem, fit),
             has_reducible_error=is_reducible,
             is_deeper=fit.specification.is_deeper,
-            new_group_moments=leave_groups_out(fit),
+            blocked=(*fit.blocked, *leave_groups_out(fit)),
             leave_replicates_out=without_replicates(fit),
         )
         for fit in fits
@@ -106,6 +106,11 @@ def select(problem: SelectionProblem) -> list[ExactFit]:
 
 def _deeper_fits(problem: SelectionProblem, fits: list[ExactFit]) -> list[ExactFit]:
     """Search on few rows. Only the best model goes on to all, if it has beaten the shallow one."""
+    # A hidden layer needs a kernel of some inputs. It would not carry a trend or a season on.
+    layered = [fit for fit in fits if not fit.specification.covariance.has_only_processes]
+    if not layered or (problem.layout.axes.time and layered[0] is not fits[0]):
+        return []
+    fits = [fit for fit in layered if fit.specification.axes == layered[0].specification.axes]
     if len(problem.y) <= _SUBSET:
         return _new_fits(problem, fits)
     few, plain = problem.subset(rows := _stratified_subset(problem)), depth.homoscedastic_fit(fits)
@@ -234,7 +239,7 @@ def _problem(job: Job, validation: Validation) -> SelectionProblem:
 def censored_sites(job: Job) -> tuple[Floats, Floats]:
     """Return what EP adds to each distinct row's target and noise, for a deep GP to start from."""
     problem = _problem(job, Validation.of(job.dataset))
-    start = initial_specification(problem, job.layout.flows, problem.output.warp)
+    start = initial_specification(problem, job.layout.flows, problem.output.warp, job.layout.axes)
     fit = fit_candidate(problem, start)
     data, estimate, gp = fit.data, fit.estimate, fit.gp
     unit = gp.target.scale if gp.target.warp is None else 1.0  # A deep GP scales a warped target.

@@ -116,6 +116,11 @@ class RangePrior(NamedTuple):
         widest = 2 * max(np.quantile(variances, 0.9), 1)
         return cls(*map(float, (low, high, _TAIL_SCALE / z, widest)))
 
+    def widened(self, share: float) -> "RangePrior":
+        margin = share * (self.high - self.low)
+        ceiling = None if self.ceiling is None else self.ceiling + margin
+        return self._replace(low=self.low - margin, high=self.high + margin, ceiling=ceiling)
+
     def linearised(self, mean: Floats, unit: float) -> Floats:
         """Bend f above the ceiling, so that exp(unit f) goes on along its tangent."""
         excess = 0 * mean if self.ceiling is None else np.maximum(mean - self.ceiling, 0)

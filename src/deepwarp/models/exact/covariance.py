@@ -1,9 +1,11 @@
 """The prior covariance of the observations of an exact GP.
 
-    cov(z(a), z(b)) = kernel(a, b) + effects(a, b) + phi(a) . phi(b) + noise [a is b]
+    cov(z(a), z(b)) = kernel(a, b) + effects(a, b) + processes(a, b) + phi(a) . phi(b)
+                      + noise [a is b]
 
 phi holds the features of the degenerate terms, and a constant that integrates out the mean. The
-effects are those of groups, and they alone see the ids. Nothing here sees an exposure.
+effects are those of groups, and they alone see the ids. The processes and the seasons are functions
+of a time or a place, which are usually hidden from the kernel. Nothing here sees an exposure.
 """
 
 import operator
@@ -17,6 +19,7 @@ from scipy.linalg import block_diag
 
 from deepwarp.arrays import Floats
 from deepwarp.core.kernels import (
+    Anisotropic,
     ARDKernel,
     Bias,
     Degenerate,
@@ -27,6 +30,7 @@ from deepwarp.core.kernels import (
     Kernel,
     LaplaceProduct,
     Radial,
+    Temporal,
     evaluate,
 )
 from deepwarp.core.kernels.base import Gram
@@ -35,6 +39,7 @@ from deepwarp.core.parameters import STATIC, Module, Positive, to_vector
 
 _MIN_NOISE, _MIN_EXPOSURE = 1e-9, 1e-100
 _GROUP_SPACING = 10.0  # Groups lie this many lengthscales apart when neighbours are sought.
+_SHORT_LAG = 0.01  # This lag is in standard deviations of the time.
 _CACHED = 2**15  # This many entries of a covariance matrix stay in the processor's cache.
 
 
@@ -44,9 +49,13 @@ class Covariance(Module):
 
     kernel: Kernel
     effects: tuple[GroupEffects, ...] = field(default=(), kw_only=True)
+    processes: tuple[Temporal | Anisotropic, ...] = field(default=(), kw_only=True)
     basis: tuple[Degenerate, ...]
+    seasons: tuple[Degenerate, ...] = field(default=(), kw_only=True)
     noise: Positive
     exposure: int | None = field(default=None, kw_only=True, metadata=STATIC)
+    # These inputs give a time or a place, and are hidden from the kernel and the basis.
+    axes: tuple[int, ...] = field(default=(), kw_only=True, metadata=STATIC)
 
     @classmethod
     def of(cls, kernel: Kernel, noise: float) -> "Covariance":
@@ -61,17 +70,21 @@ class Covariance(Module):
 
     @property
     def whole_kernel(self) -> Kernel:
-        """The kernel and the effects together, whose parameters come first in theta."""
-        hidden = self._hidden
-        return Hierarchical(self.kernel, self.effects, hidden) if hidden else self.kernel
+        """The kernel, the effects and the processes, whose parameters come first in theta."""
+        hidden, others = self._hidden, (*self.effects, *self.processes)
+        return Hierarchical(self.kernel, others, hidden) if hidden or others else self.kernel
+
+    @property
+    def has_only_processes(self) -> bool:
+        return bool(self.processes) and isinstance(self.kernel, Bias)
 
     @property
     def _hidden(self) -> tuple[int, ...]:
         ids = sorted({j for effects in self.effects for j in effects.ids})
-        return (*ids,) if self.exposure is None else (*ids, self.exposure)
+        return *ids, *self.axes, *([] if self.exposure is None else [self.exposure])
 
     def inputs(self, x: Floats) -> Floats:
-        """Return the rows with 0 for their ids and exposure."""
+        """Return the rows with 0 for all that is hidden from the kernel."""
         return zeroed(x, self._hidden)
 
     def offset(self, x: Floats) -> Floats:
@@ -82,19 +95,23 @@ class Covariance(Module):
 
     def offset_moments(self, x: Floats) -> tuple[Floats, ...]:
         """Return the offset, and the variance of the effects that a row without a group lacks."""
-        if not self._hidden:
+        if not self.effects and self.exposure is None:
             return ()
         each = (~part.has_group(x) * part.variances(x) for part in self.effects)
         return self.offset(x)[:, None], sum(each, np.zeros(len(x)))[:, None]
 
     def features(self, x: Floats) -> Floats:
-        x = self.inputs(x)
-        return np.hstack([*(term.features(x) for term in self.basis), np.ones((len(x), 1))])
+        inputs = self.inputs(x)
+        blocks = [term.features(inputs) for term in self.basis]
+        return np.hstack(
+            [*blocks, *(term.features(x) for term in self.seasons), np.ones((len(x), 1))]
+        )
 
     def exponents(self, n_inputs: int) -> Floats:
         """Return the derivative of each feature's log variance by theta."""
-        none = np.zeros((0, len(to_vector((self.kernel, self.effects)))))
-        return block_diag(none, *(term.exponents(n_inputs) for term in self.basis), [[0.0]])
+        none = np.zeros((0, len(to_vector((self.kernel, self.effects, self.processes)))))
+        terms = *self.basis, *self.seasons
+        return block_diag(none, *(term.exponents(n_inputs) for term in terms), [[0.0]])
 
     def diagonal(self, x: Floats, features: Floats) -> Floats:
         """Return the prior variance of f."""
@@ -105,7 +122,7 @@ class Covariance(Module):
         size = max(_CACHED // len(others), 48, others.shape[1])
         if isinstance(self.kernel, HiddenLayer):
             size *= 3  # Every block passes all the others through the layer again.
-        elif not all(isinstance(part, Radial | LaplaceProduct) for part in self.kernel.parts()):
+        elif not all(isinstance(p, Radial | LaplaceProduct | Bias) for p in self.kernel.parts()):
             size = n_rows
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
@@ -123,10 +140,23 @@ class Covariance(Module):
 
     def scaled(self, x: Floats) -> Floats:
         """Return x divided by the lengthscales, so that irrelevant inputs add no distance."""
-        x = self.inputs(x)
+        inputs = self.inputs(x)
         if isinstance(self.kernel, HiddenLayer):
-            return self.kernel.outputs(x)
-        return x * np.sqrt(self.ard_weights(x.shape[1]))
+            scaled = self.kernel.outputs(inputs)
+        else:
+            scaled = inputs * np.sqrt(self.ard_weights(x.shape[1]))
+        return np.hstack([scaled, *self._axes_in_lengthscales(x)]) if self.processes else scaled
+
+    def _axes_in_lengthscales(self, x: Floats) -> Iterator[Floats]:
+        """Measure the place and the time as the part does that varies most over short distances."""
+        if fields := [part for part in self.processes if isinstance(part, Anisotropic)]:
+            steepest = max(fields, key=lambda part: part.sill.value / part.range.value)
+            yield np.sqrt(steepest.sill.value) * steepest.in_ranges(x)
+        series = [*self.processes, *(part for effects in self.effects for part in effects.series)]
+        if series := [part for part in series if isinstance(part, Temporal)]:
+            lags = np.array([0, _SHORT_LAG])
+            variogram = sum(-np.diff(part.covariance(lags))[0] for part in series)
+            yield np.sqrt(2 * variogram) / _SHORT_LAG * x[:, [series[0].column]]
 
     def coordinates(self, x: Floats) -> Floats:
         """Return the points among which neighbours are sought. A row's own group lies nearest."""
@@ -134,6 +164,13 @@ class Covariance(Module):
         return np.hstack([self.scaled(x), _GROUP_SPACING * x[:, ids]]) if ids else self.scaled(x)
 
     def describe(self, features: Sequence[Feature] | None) -> str:
-        is_placeholder = isinstance(self.kernel, Bias) and bool(self.basis)
+        is_placeholder = isinstance(self.kernel, Bias) and bool(self.basis or self.processes)
         terms = self.basis if is_placeholder else (self.kernel, *self.basis)
-        return " + ".join(term.describe(features) for term in (*terms, *self.effects))
+        others = *self.processes, *self.seasons, *self.effects
+        # A kernel names no input that has a role, which is right for any that it does not see.
+        seen = features and [
+            own._replace(role="hidden") if j in self.axes else own for j, own in enumerate(features)
+        ]
+        return " + ".join(
+            [*(a.describe(seen) for a in terms), *(a.describe(features) for a in others)]
+        )

@@ -16,6 +16,15 @@ from deepwarp.core.parameters import named_parameters, to_vector
 from deepwarp.models.exact.covariance import Covariance
 
 _STD = 2.0  # Two prior standard deviations of a log variance are a factor of about 50.
+# A short series or a small survey cannot determine these parameters, so their priors are narrower.
+_STDS = {
+    "timescale": 1.0,
+    "overtones": 1.0,
+    "decay": 0.5,
+    "range": 0.7,
+    "sill": 1.5,
+    "stretch": 0.3,
+}
 # A column's log lengthscale and log relevance are a bivariate Student t around shared means.
 _COLUMN_SCALE, _CORRELATION, _DF = np.array([0.6, 1.2]), -0.7, 4.0
 _SHARED_MEAN_STD = np.array([0.75, 0.15])
@@ -68,10 +77,11 @@ class HierarchicalPrior:
             for index in self._lengthscales[:1]
         ] + [index[None] for index in self._lengthscales[1:]]
         self._max_step = max_steps(centre)
+        self._stds = np.array([_STDS.get(name, _STD) for name, index in positions for _ in index])
 
     def minorant(self, theta: Floats) -> NormalPrior:
         """A Student t is a scale mixture of normals, and this is the E step over the scales."""
-        precision = np.eye(len(theta)) / _STD**2
+        precision = np.diag(self._stds**-2)
         for block in self._blocks:
             scale, mean_std = _COLUMN_SCALE[: len(block)], _SHARED_MEAN_STD[: len(block)]
             correlation = np.where(np.eye(len(block)), 1, _CORRELATION)
@@ -102,4 +112,6 @@ def parameter_positions(covariance: Covariance) -> Iterator[tuple[str, Ints]]:
 
 def max_steps(covariance: Covariance) -> Floats:
     names = [name for name, index in parameter_positions(covariance) for _ in index]
-    return np.where(np.array(names) == "lengthscale", _MAX_STEP / 2, _MAX_STEP)
+    return np.where(
+        np.isin(names, ("lengthscale", "range", "stretch", "decay")), _MAX_STEP / 2, _MAX_STEP
+    )
