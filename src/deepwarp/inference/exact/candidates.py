@@ -42,7 +42,7 @@ from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
 from deepwarp.models.exact.priors import HierarchicalPrior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
-from deepwarp.models.neighbours.posterior import N_LEVELS, N_NEIGHBOURS
+from deepwarp.models.neighbours.posterior import N_NEIGHBOURS
 from deepwarp.models.neighbours.solver import optimise_by_neighbours
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
@@ -303,7 +303,7 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         estimate.y,
         estimate.noise,
         learns_noise=known is None,
-        vecchia=_weight_posterior(estimate, start.axes),
+        vecchia=_weight_posterior(estimate),
     )
     gp = WarpedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
     loo_moments = LatentMoments.of_rows(estimate.loo_mean, estimate.loo_variance, factor)
@@ -357,11 +357,11 @@ def map_estimate(
     return estimate
 
 
-def _weight_posterior(estimate: MapEstimate, axes: Axes) -> WeightPosterior | None:
+def _weight_posterior(estimate: MapEstimate) -> WeightPosterior | None:
     inducing, mean, root = estimate.inducing, estimate.beta_mean, estimate.beta_root
     if inducing is None or mean is None or root is None:
         return None
-    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS, N_LEVELS if axes.has_any else 1)
+    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS)
 
 
 def _temperature_scaled(estimate: MapEstimate, variance: Floats, rows: Observations) -> MapEstimate:

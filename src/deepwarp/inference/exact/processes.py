@@ -31,7 +31,7 @@ _SEASON_DRIFT, _OVERTONES = (0.01, 10.0), 2.0  # This timescale is in periods.
 _CALENDAR = 0.003
 _MAX_HARMONICS = 24
 # Each field has a sill and a smoothness. Their ranges run from the whole survey to the spacing.
-_FIELDS = (0.5, 1.5), (0.3, 1.5), (0.1, 0.5)
+_FIELDS = (0.5, 0.5), (0.3, 1.5), (0.1, 1.5)
 _LONGEST_RANGE, _SHORTEST_RANGE = 2.0, 3.0  # They are in spreads of the places, and in spacings.
 
 

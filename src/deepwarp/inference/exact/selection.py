@@ -16,6 +16,7 @@ from deepwarp.core.flows.monotone import apply
 from deepwarp.core.intervals import Intervals
 from deepwarp.core.marginals.mixture import LatentMoments
 from deepwarp.inference.base import Candidate, Job, TrainingSummary
+from deepwarp.inference.defaults import MANY_ROWS
 from deepwarp.inference.exact import depth, moves
 from deepwarp.inference.exact.candidates import (
     ExactFit,
@@ -33,7 +34,7 @@ from deepwarp.inference.targets import duration_warps
 from deepwarp.inference.validation import Validation, improves, log_scores
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.ep import noise_free_sites
-from deepwarp.models.neighbours.blocks import cluster_sample
+from deepwarp.models.neighbours.solver import training_sample
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import on_numpy
 from deepwarp.training import jobs
@@ -174,8 +175,9 @@ def _refit(
     starts = [fit.specification.homoscedastic()._replace(is_warm=True) for fit in close]
     first_of = {start.structure: start for start in reversed(starts)}
     finalists = [start for start in starts if start is first_of[start.structure]]
-    # Expectation propagation on all rows costs too much to repeat.
-    count = 1 if problem.is_probit else _FINALISTS
+    # Expectation propagation, or several processes on many rows, cost too much to repeat.
+    is_costly = problem.is_probit or (problem.layout.axes.has_any and len(problem.y) > MANY_ROWS)
+    count = 1 if is_costly else _FINALISTS
     refits = (fit_candidate(problem, start) for start in finalists[:count])
     return sorted(refits, key=lambda fit: -fit.score)
 
@@ -192,8 +194,8 @@ def _dense_subset(problem: SelectionProblem, best: ExactFit) -> SelectionProblem
     if not problem.uses_vecchia or len(problem.y) <= 2 * DENSE_ROWS or problem.is_probit:
         return problem
     flows, covariance = best.specification.flows, best.specification.covariance
-    points = covariance.coordinates(warp_inputs(flows, problem.rows.x))
-    return problem.subset(cluster_sample(points, DENSE_ROWS))._replace(max_dense_rows=0)
+    rows = training_sample(covariance, warp_inputs(flows, problem.rows.x), DENSE_ROWS)
+    return problem.subset(rows)._replace(max_dense_rows=0)
 
 
 def supports(job: Job) -> bool:

@@ -79,6 +79,11 @@ class Covariance(Module):
         return bool(self.processes) and isinstance(self.kernel, Bias)
 
     @property
+    def fields(self) -> list[Anisotropic]:
+        """The processes over places."""
+        return [part for part in self.processes if isinstance(part, Anisotropic)]
+
+    @property
     def _hidden(self) -> tuple[int, ...]:
         ids = sorted({j for effects in self.effects for j in effects.ids})
         return *ids, *self.axes, *([] if self.exposure is None else [self.exposure])
@@ -139,18 +144,21 @@ class Covariance(Module):
         return np.sum([part.weights(n_inputs) for part in parts] or [np.ones(n_inputs)], axis=0)
 
     def scaled(self, x: Floats) -> Floats:
-        """Return x divided by the lengthscales, so that irrelevant inputs add no distance."""
+        """Return x divided by the lengthscales, so that irrelevant inputs add no distance.
+
+        Any place comes first.
+        """
         inputs = self.inputs(x)
         if isinstance(self.kernel, HiddenLayer):
             scaled = self.kernel.outputs(inputs)
         else:
             scaled = inputs * np.sqrt(self.ard_weights(x.shape[1]))
-        return np.hstack([scaled, *self._axes_in_lengthscales(x)]) if self.processes else scaled
+        return np.hstack([*self._axes_in_lengthscales(x), scaled]) if self.processes else scaled
 
     def _axes_in_lengthscales(self, x: Floats) -> Iterator[Floats]:
         """Measure the place and the time as the part does that varies most over short distances."""
-        if fields := [part for part in self.processes if isinstance(part, Anisotropic)]:
-            steepest = max(fields, key=lambda part: part.sill.value / part.range.value)
+        if self.fields:
+            steepest = max(self.fields, key=lambda part: part.sill.value / part.range.value)
             yield np.sqrt(steepest.sill.value) * steepest.in_ranges(x)
         series = [*self.processes, *(part for effects in self.effects for part in effects.series)]
         if series := [part for part in series if isinstance(part, Temporal)]:

@@ -22,7 +22,6 @@ class WeightPosterior(NamedTuple):
     mean: Vector
     root: Matrix  # This is a square root of the covariance of beta.
     n_neighbours: int
-    n_levels: int = 1  # Neighbours come from this many ever sparser samples of the rows.
 
 
 class ExactModel(NamedTuple):

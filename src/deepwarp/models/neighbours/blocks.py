@@ -13,7 +13,7 @@ from deepwarp.core.correlations import squared_distances
 
 _BLOCK_ROWS, _BLOCK_NEIGHBOURS = 96, 96
 _SHORTLIST = 12  # A block's neighbours are chosen among this multiple of rows near its centre.
-_PATCH_ROWS = 64
+_PATCH_ROWS, _N_SCALES = 64, 3
 _TREE_DIMENSIONS, _TREE_INPUTS = 7.0, 48  # A k-d tree pays up to these effective and total sizes.
 _DISTANCES = 2**20  # This many are held at a time.
 
@@ -99,6 +99,15 @@ def cluster_sample(points: Floats, n_rows: int) -> Ints:
     groups = kd_partition(points, len(points) // _PATCH_ROWS)
     chosen = np.linspace(0, len(groups) - 1, n_rows // _PATCH_ROWS).round().astype(int)
     return np.sort(np.concatenate([groups[k] for k in chosen]))
+
+
+def multiscale_sample(points: Floats, n_rows: int) -> Ints:
+    """Return clusters from ever sparser random samples, which show f at every scale."""
+    order, parts = np.random.default_rng(0).permutation(len(points)), []
+    sizes = np.geomspace(len(points), min(n_rows // _N_SCALES, len(points)), _N_SCALES)
+    for rows in (order[: round(size)] for size in sizes):
+        parts.append(rows[cluster_sample(points[rows], n_rows // _N_SCALES)])
+    return np.unique(np.concatenate(parts)) if len(points) > n_rows else np.arange(len(points))
 
 
 def _smallest(values: Floats, count: int) -> Ints:

@@ -1,7 +1,6 @@
 """The posterior at a new row: the global features, and the remainder from its nearest rows."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import final
 
 import numpy as np
@@ -14,9 +13,10 @@ from deepwarp.models.neighbours.blocks import NearestNeighbours
 from deepwarp.models.neighbours.solver import InducingBasis
 
 N_NEIGHBOURS = 64
-# Beside a hole, the nearest rows all lie on one side. Sparser samples of the rows reach across it.
-N_LEVELS, _THINNING, _SPARSE_NEIGHBOURS = 4, 6, 16
 _TAPERED = 0.25  # The farthest neighbours, this share, fade out so that the mean has no steps.
+# Beside a hole in a map the nearest rows all lie on one side. So more are sought around points on a
+# circle, whose radius is this multiple of the farthest neighbour's distance.
+_N_DIRECTIONS, _PER_DIRECTION, _RADIUS = 16, 2, 1.2
 _MIN_VARIANCE = 1e-12
 _SOLVE_BATCH, _FEATURE_BATCH = 16, 2048  # These stay in the cache, and bound the memory.
 
@@ -35,11 +35,7 @@ class VecchiaPosterior:
             # The levels of a category leave most features at zero.
             features.append(csr_array(covariance.features(self._x[rows])))
         self._features = vstack(features, "csr")
-        points = covariance.coordinates(self._x)
-        self._levels = [
-            (rows, count, NearestNeighbours(points[rows]))
-            for rows, count in _levels(len(points), beta)
-        ]
+        self._nearest = NearestNeighbours(covariance.coordinates(self._x))
 
     def predict(self, x: Floats) -> Prediction:
         model, x = self._model, warp_inputs(self._model.flows, x)
@@ -73,18 +69,36 @@ class VecchiaPosterior:
 
     def _neighbours(self, x: Floats) -> tuple[Ints, Floats]:
         """Return each row's neighbours, and a taper from 0 to 1 for each."""
-        points, near, taper = self._model.covariance.coordinates(x), [], []
-        for rows, count, nearest in self._levels:
-            if count >= len(rows):
-                near.append(np.tile(rows, (len(x), 1)))
-                taper.append(np.ones(near[-1].shape))
-                continue
-            distance, index = nearest(points, count + 1)
-            margin = distance[:, -1:] - distance[:, :-1]
-            span = margin[:, [round((1 - _TAPERED) * count) - 1]]
-            near.append(rows[index[:, :-1]])
-            taper.append(np.where(margin < span, margin / span, 1.0))
-        return np.hstack(near), np.hstack(taper)
+        if (count := self._beta.n_neighbours) >= len(self._x):
+            every = np.tile(np.arange(len(self._x)), (len(x), 1))
+            return every, np.ones(every.shape)
+        points = self._model.covariance.coordinates(x)
+        near, taper, farthest = self._tapered(points, count, round((1 - _TAPERED) * count))
+        if not self._model.covariance.fields:
+            return near, taper
+        angles, circle = (
+            2 * np.pi * np.arange(_N_DIRECTIONS) / _N_DIRECTIONS,
+            np.zeros((_N_DIRECTIONS, points.shape[1])),
+        )
+        circle[:, 0], circle[:, 1] = np.cos(angles), np.sin(angles)
+        probes = points[:, None] + _RADIUS * farthest[:, None, None] * circle
+        around = self._tapered(probes.reshape(-1, points.shape[1]), _PER_DIRECTION, 1)
+        near, taper = (
+            np.hstack([a, b.reshape(len(x), -1)])
+            for a, b in zip((near, taper), around, strict=False)
+        )
+        # A row that was found twice counts once, with the larger of its tapers.
+        order = np.lexsort((-taper, near))
+        near, taper = (np.take_along_axis(a, order, axis=1) for a in (near, taper))
+        return near, taper * (np.diff(near, prepend=-1) > 0)
+
+    def _tapered(self, points: Floats, count: int, n_whole: int) -> tuple[Ints, Floats, Floats]:
+        """Return the nearest rows, their tapers, and the distance at which those reach 0."""
+        distance, near = self._nearest(points, count + 1)
+        margin = distance[:, -1:] - distance[:, :-1]
+        span = margin[:, [n_whole - 1]]
+        taper = np.divide(margin, span, out=np.ones_like(margin), where=margin < span)
+        return near[:, :-1], taper, distance[:, -1]
 
     def _krige(
         self, x: Floats, nystrom: Floats, near: Ints, taper: Floats
@@ -99,12 +113,3 @@ class VecchiaPosterior:
         weights = np.linalg.solve(k, cross[..., None])[..., 0]
         variance = joint[:, 0, 0] - np.sum(weights * cross, axis=1)
         return taper * weights, np.maximum(variance, _MIN_VARIANCE)
-
-
-def _levels(n_rows: int, beta: WeightPosterior) -> list[tuple[Ints, int]]:
-    """Split the rows into ever sparser random samples, each with its count of neighbours."""
-    order = np.random.default_rng(0).permutation(n_rows)
-    ends = [n_rows // _THINNING**k for k in range(beta.n_levels)]
-    samples = [np.sort(order[start:end]) for end, start in pairwise([*ends, 0]) if start < end]
-    n_nearest = beta.n_neighbours - _SPARSE_NEIGHBOURS * (len(samples) > 1)
-    return [(rows, _SPARSE_NEIGHBOURS if k else n_nearest) for k, rows in enumerate(samples)]

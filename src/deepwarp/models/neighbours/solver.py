@@ -16,7 +16,7 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy.linalg import lapack
 
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Ints
 from deepwarp.core.conditional import leave_one_out
 from deepwarp.core.kernels import Kernel
 from deepwarp.core.kernels.base import Gram
@@ -26,7 +26,13 @@ from deepwarp.models.exact.ep import ExpectationPropagation
 from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.priors import Prior
 from deepwarp.models.exact.solver import Solver, TrainingSet, cholesky_in_place
-from deepwarp.models.neighbours.blocks import Block, blocks, cluster_sample, kd_partition
+from deepwarp.models.neighbours.blocks import (
+    Block,
+    blocks,
+    cluster_sample,
+    kd_partition,
+    multiscale_sample,
+)
 from deepwarp.runtime.backend import in_threads, on_numpy
 
 _JITTER = 1e-9  # This share of the kernel's variance is added at the inducing points.
@@ -201,7 +207,8 @@ def optimise_by_neighbours(
         y=data.y.copy(), extra_noise=np.full(len(data.y), data.extra_noise, np.float64)
     )
     for _ in range(_ROUNDS):
-        rows = cluster_sample(before := covariance.coordinates(data.x), _MAX_TRAINING_ROWS)
+        rows = training_sample(covariance, data.x, _MAX_TRAINING_ROWS)
+        before = covariance.coordinates(data.x)
         ep_of_rows = ep.rows(rows) if ep is not None and ep.has_site[rows].any() else None
         solver = VecchiaSolver(covariance, data.rows(rows), blocks(before[rows]))
         estimate = optimise(solver, prior, max_steps, ep_of_rows, on_step)
@@ -216,6 +223,12 @@ def optimise_by_neighbours(
     return MapEstimate.of(solver, estimate.theta_covariance, estimate.n_effective, curve)._replace(
         inducing=inducing, beta_mean=solver.beta_mean, beta_root=solver.beta_root
     )
+
+
+def training_sample(covariance: Covariance, x: Floats, n_rows: int) -> Ints:
+    """Choose rows to learn theta from. A time or a place has parts at several scales."""
+    sample = multiscale_sample if covariance.processes else cluster_sample
+    return sample(covariance.coordinates(x), n_rows)
 
 
 def _inducing_points(covariance: Covariance, x: Floats) -> Floats:
