@@ -14,6 +14,7 @@ from pathlib import Path
 import anndata
 import numpy as np
 import pandas as pd
+import rasterio
 from released import cases
 
 from deepwarp import DeepGPRegressor, load
@@ -39,6 +40,14 @@ def main():
     command(f"fit table.xlsx --target y -o brief.dw --report brief.html {brief}")
     command("predict model.dw table.xlsx -o predicted.parquet")
     np.testing.assert_allclose(pd.read_parquet("predicted.parquet")["mean"], model.predict(table))
+
+    table.assign(lon=table.dose, lat=rng.uniform(50, 52, 80), y=y).drop(columns="dose").to_csv(
+        "survey.csv", index=False
+    )
+    command("fit survey.csv --target y -o survey.dw --holdout 0 --effort fast")
+    command("predict survey.dw --grid lon,lat:8 -o map.tif")
+    with rasterio.open("map.tif") as raster:
+        assert raster.crs.to_epsg() == 4326 and raster.descriptions[0] == "mean"
 
     names = [f"cell {row}" for row in table.index]
     cells = anndata.AnnData(rng.normal(size=(80, 4)), table.set_axis(names))

@@ -78,6 +78,8 @@ def models(folder):
     cells, dear = np.random.default_rng(0).random((80, 4)).round(3), np.arange(24) % 4 == 0
     study = pd.DataFrame({"x": X[:, 1], "lot": np.arange(40) % 8})
     study[["x"]].assign(y=np.exp(Y), seen=~WILD).to_csv(folder / "times.csv", index=False)
+    daily = pd.date_range("2024", periods=80, freq="2D")
+    survey = pd.DataFrame(cells[:, :3] * [5, 5, 360], columns=["lon", "lat", "wind"])
     recurring = np.r_[:80, :30, :10]
     return {
         "default": (DeepGPRegressor(random_state=0), (X, Y), new),
@@ -214,6 +216,16 @@ def models(folder):
             DeepGPRegressor(exposure="lot", groups=None, n_members=0),
             (study.assign(lot=study["lot"] + 1), counts),
             study[:4],
+        ),
+        "series": (
+            DeepGPRegressor(groups="site", n_members=0),
+            (frame[["site"]].assign(day=daily), np.arange(80) / 20 + target),
+            odd[["site"]].assign(day=daily[:4] + pd.Timedelta(days=170)),
+        ),
+        "globe": (
+            DeepGPRegressor(input_warp={"wind": 360}, n_members=0),
+            (survey, np.sin(9 * (cells[:, 0] - cells[:, 1])) + cells[:, 3] / 5),
+            survey[:4] + 0.1,
         ),
         "ordered": (DeepGPClassifier(order=["top", "mid", "low"]), (X, classes), new),
         "event": (Command("--target y --event seen"), (folder / "times.csv",), study[["x"]][:4]),

@@ -1,47 +1,182 @@
-"""A regular grid over two inputs, and which two are worth a map."""
+"""A regular grid over two inputs, the area that a survey covers, and its other inputs there."""
 
-import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import binary_fill_holes, distance_transform_edt
+from scipy.spatial import KDTree
 
-from deepwarp.analysis.effects import typical_row
-from deepwarp.arrays import Floats, Ints
+from deepwarp.analysis.effects import is_discrete, typical_row
+from deepwarp.arrays import Floats, Ints, Mask, evenly_spaced
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.predictive.fitted import Fitted
 
-# Each pair has the names of a horizontal and a vertical coordinate.
-_DEGREES = ("lon|long|lng|longitude", "lat|latitude")
-_COORDINATES = (_DEGREES, ("east|easting", "north|northing"), ("x|utmx|xcoord", "y|utmy|ycoord"))
 _DOMINANT, _NOTABLE = 0.8, 0.1  # the least share of all importance: for the pair, and for each
+# The neighbourhood reaches this many spacings past the places. It takes in any bay that is narrower
+# than twice this share of the survey, and is worked out on this many cells a side.
+_MARGIN, _BAY, _CELLS = 2.0, 0.1, 400
+_N_NEAREST = 8
+_MIN_AUTOCORRELATION = 0.3  # An input whose neighbours agree less is no property of the place.
 
 
-def grid(fitted: Fitted, axes: Sequence[int], count: int, points: Ints) -> Floats:
-    """The given `points` of a count-by-count grid over the training range, as encoded rows.
+class Grid(NamedTuple):
+    """Points over two columns, of which the first runs fastest."""
 
-    The first axis runs fastest, and all other inputs have a typical value that has occurred.
-    """
+    columns: tuple[int, int]
+    across: Floats
+    up: Floats
+    west: float | None = None  # If given, `across` holds longitudes, which a table starts at this.
+
+    @classmethod
+    def of(
+        cls, fitted: Fitted, columns: tuple[int, int], count: int, outline: Floats | None = None
+    ) -> "Grid":
+        """Cover the points of an `outline`, or else the training range."""
+        encoding, west = fitted.encoding, None
+        points = np.array([encoding.low, encoding.high])[:, columns] if outline is None else outline
+        if is_map(encoding, columns) and encoding.is_geographic:
+            west = 0.0 if encoding.high[columns[0]] > 180 else -180.0
+            points = _unwrapped(
+                fitted.kept_values(encoding.coordinates) if outline is None else outline
+            )
+        across, up = np.linspace(points.min(axis=0), points.max(axis=0), count).T
+        return cls(columns, across, up, west)
+
+    @property
+    def size(self) -> int:
+        return len(self.across) * len(self.up)
+
+    @property
+    def aspect(self) -> float:
+        """The length on the ground of a vertical unit, over that of a horizontal one."""
+        return 1.0 if self.west is None else 1 / max(np.cos(np.radians(self.up.mean())), 0.1)
+
+    def points(self, cells: Ints) -> Floats:
+        return np.column_stack(
+            [self.across[cells % len(self.across)], self.up[cells // len(self.across)]]
+        )
+
+    def aligned(self, places: Floats) -> Floats:
+        """Turn longitudes by whole circles, until they lie nearest to the grid."""
+        if self.west is None:
+            return places
+        turns = np.rint((places[:, 0] - self.across.mean()) / 360)
+        return places - np.outer(turns, [360, 0])
+
+    def on_ground(self, places: Floats) -> Floats:
+        return self.aligned(places) * [1, self.aspect]
+
+    def rows(self, fitted: Fitted, cells: Ints) -> Floats:
+        """Return encoded rows, in which all other inputs have a typical value that has occurred."""
+        typical, points = (
+            typical_row(fitted.encoding, fitted.representative_rows, "higher"),
+            self.points(cells),
+        )
+        if self.west is not None:
+            points[:, 0] -= 360 * (points[:, 0] > self.west + 360) - 360 * (
+                points[:, 0] < self.west
+            )
+        rows = np.tile(typical, (len(cells), 1))
+        rows[:, self.columns] = points
+        return rows
+
+
+class Interpolation(NamedTuple):
+    """One input, known at some places on the ground."""
+
+    tree: KDTree
+    values: Floats
+    is_discrete: bool
+
+    @classmethod
+    def of(cls, places: Floats, values: Floats, *, is_discrete: bool) -> "Interpolation":
+        known = ~np.isnan(values) & ~np.isnan(places).any(axis=1)
+        return cls(KDTree(places[known]), values[known], is_discrete)
+
+    def at(self, places: Floats) -> Floats:
+        """Take the nearest category, or weight numbers by inverse distance (Franke and Little)."""
+        if self.is_discrete or len(self.values) <= _N_NEAREST:
+            return self.values[self.tree.query(places)[1]]
+        distance, near = self.tree.query(places, _N_NEAREST + 1)
+        inverse = 1 / np.maximum(distance, 1e-9 * distance[:, -1:] + 1e-100)
+        weights = (inverse - inverse[:, -1:] * (1 - 1e-6)) ** 2
+        return np.average(self.values[near], axis=1, weights=weights)
+
+    @property
+    def is_autocorrelated(self) -> bool:
+        """Whether each place's nearest other one tells more about it than a random one does."""
+        if len(self.values) <= _N_NEAREST:
+            return False
+        near = self.tree.query(self.tree.data, 2)[1]
+        nearest = np.where(near[:, 0] == np.arange(len(near)), near[:, 1], near[:, 0])
+        others = nearest, np.random.default_rng(0).permutation(len(nearest))
+        gaps = (self.values - self.values[rows] for rows in others)
+        close, far = (np.mean(gap != 0 if self.is_discrete else gap**2) for gap in gaps)
+        return bool(close < (1 - _MIN_AUTOCORRELATION) * far)
+
+
+def surveyed_inputs(fitted: Fitted, grid: Grid) -> dict[int, Interpolation]:
+    """Interpolate, from the training rows, each other input that varies with the place."""
     encoding = fitted.encoding
-    rows = np.tile(typical_row(encoding, fitted.representative_rows, "higher"), (len(points), 1))
-    for j, step in zip(axes, (points % count, points // count), strict=True):
-        rows[:, j] = np.linspace(encoding.low[j], encoding.high[j], count)[step]
-    return rows
+    if fitted.sample is None or not is_map(encoding, grid.columns):
+        return {}
+    found = interpolations(encoding, grid, fitted.sample.rows.values)
+    return {
+        j: own
+        for j, own in found.items()
+        if encoding.names[j] != encoding.time and own.is_autocorrelated
+    }
+
+
+def interpolations(encoding: Encoding, grid: Grid, values: Floats) -> dict[int, Interpolation]:
+    """Return one for each other input that these encoded rows have."""
+    places = grid.on_ground(values[:, grid.columns])
+    others = (j for j in encoding.used if j not in grid.columns and not encoding.is_id[j])
+    each = {
+        j: Interpolation.of(places, values[:, j], is_discrete=is_discrete(encoding, j))
+        for j in others
+    }
+    return {j: own for j, own in each.items() if len(own.values)}
+
+
+def neighbourhood(fitted: Fitted, grid: Grid) -> Mask:
+    """Mark the cells near the survey, and in its holes and bays, by a morphological closing."""
+    if not is_map(fitted.encoding, grid.columns):
+        return np.ones(grid.size, bool)
+    places = np.unique(grid.on_ground(fitted.kept_values(fitted.encoding.coordinates)), axis=0)
+    extent, some = np.ptp(places, axis=0).max(), places[evenly_spaced(len(places), _CELLS)]
+    if not extent:
+        return np.ones(grid.size, bool)
+    cell = extent / _CELLS
+    margin = max(_MARGIN * KDTree(places).query(some, [2])[0].mean() / cell, 2)
+    reach = margin + _BAY * _CELLS
+
+    def index(points: Floats) -> tuple[Ints, ...]:
+        return tuple(np.rint((points - places.min(axis=0)) / cell + reach + 2).astype(int).T)
+
+    is_empty = np.ones([_CELLS + 2 * int(reach) + 8] * 2, bool)
+    is_empty[index(places)] = False
+    dilated = binary_fill_holes(distance_transform_edt(is_empty) <= reach)
+    closed = distance_transform_edt(dilated) > reach - margin
+    return closed[index(grid.points(np.arange(grid.size)) * [1, grid.aspect])]
+
+
+def is_map(encoding: Encoding, columns: Sequence[int]) -> bool:
+    return tuple(encoding.names[j] for j in columns) == encoding.coordinates
 
 
 def coordinates(encoding: Encoding) -> tuple[int, int] | None:
-    """Two columns of numbers whose names say that they give a place."""
-    numbers = _varying_numbers(encoding)
-    for patterns in _COORDINATES:
-        across, up = ([j for j in numbers if _has_word(encoding.names[j], p)] for p in patterns)
-        if len(across) == len(up) == 1 and across != up:
-            return across[0], up[0]
-    return None
+    columns = [encoding.names.index(name) for name in encoding.coordinates]
+    is_area = columns and all(encoding.low[j] < encoding.high[j] for j in columns)
+    return (columns[0], columns[1]) if is_area else None
 
 
 def dominant(encoding: Encoding, importance: Mapping[str, float]) -> tuple[int, int] | None:
     """The only two inputs, or two that hold nearly all of the importance."""
-    numbers = _varying_numbers(encoding)
+    numbers = [j for j in encoding.used if isinstance(encoding.columns[j], Numeric)]
+    numbers = [j for j in numbers if encoding.low[j] < encoding.high[j]]
     if len(numbers) == len(encoding.used) == 2:
         return numbers[0], numbers[1]
     gains = np.maximum([importance.get(name, 0) for name in encoding.names], 0)
@@ -51,18 +186,10 @@ def dominant(encoding: Encoding, importance: Mapping[str, float]) -> tuple[int, 
     return (pair[0], pair[1]) if gains[pair].sum() >= _DOMINANT * gains.sum() else None
 
 
-def aspect(encoding: Encoding, axes: Sequence[int]) -> float:
-    """The length on the ground of a vertical unit of these coordinates, over a horizontal one."""
-    latitude = (encoding.low[axes[1]] + encoding.high[axes[1]]) / 2
-    in_degrees = _has_word(encoding.names[axes[1]], _DEGREES[1]) and abs(latitude) < 85
-    return float(1 / np.cos(np.radians(latitude))) if in_degrees else 1.0
-
-
-def _varying_numbers(encoding: Encoding) -> list[int]:
-    numbers = (j for j in encoding.used if isinstance(encoding.columns[j], Numeric))
-    return [j for j in numbers if encoding.low[j] < encoding.high[j]]
-
-
-def _has_word(name: str, pattern: str) -> bool:
-    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
-    return any(re.fullmatch(pattern, word, re.IGNORECASE) for word in words)
+def _unwrapped(places: Floats) -> Floats:
+    """Let the longitudes run on across the date line, if that makes the map much narrower."""
+    ordered = np.unique(places[:, 0])
+    gaps = np.diff(ordered, append=ordered[0] + 360)
+    if gaps.max() < 2 * gaps[-1] + 30:
+        return places
+    return places + np.outer(places[:, 0] <= ordered[gaps.argmax()], [360, 0])

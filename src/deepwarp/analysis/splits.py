@@ -24,11 +24,14 @@ class Split(NamedTuple):
     folds: list[tuple[Ints, Ints]]  # the rows to fit to, and the rows to score
     clusters: Clusters
     method: str  # in words
+    unit: str = "row"  # what is held out whole: a row, a group, a block or a later time
 
     def thinned(self, most: int) -> "Split":
         """The same split, with at most `most` training rows in each fold."""
         folds = [(train[evenly_spaced(len(train), most)], test) for train, test in self.folds]
-        return Split(folds, self.clusters, f"{self.method}, by a fit to {len(folds[0][0])} rows")
+        return self._replace(
+            folds=folds, method=f"{self.method}, by a fit to {len(folds[0][0])} rows"
+        )
 
 
 def at_random(settings: Groups, share: float | None, seed: int) -> Split:
@@ -68,7 +71,12 @@ def by_time(times: np.ndarray, share: float | None, name: str) -> Split:
     periods = np.floor((before - cuts[0]) / (1 - cuts[0]) * _PERIODS)
     count = sum(len(test) for _, test in folds)
     steps = f", in {len(folds)} steps" if len(folds) > 1 else ""
-    return Split(folds, periods, f"{count} late rows by {name}, predicted from earlier ones{steps}")
+    return Split(
+        folds,
+        periods,
+        f"{count} late rows by {name}, predicted from earlier ones{steps}",
+        "later time",
+    )
 
 
 def by_blocks(places: Floats, share: float | None, seed: int, name: str) -> Split:
@@ -91,7 +99,7 @@ def by_group(
     folds = [(train, _thin(test)) for train, test in splitter.split(codes, groups=codes)]
     scored = np.concatenate([test for _, test in folds])
     held = f"{len(scored)} rows of {len(np.unique(codes[scored]))} {noun}s by {name}"
-    return Split(folds, codes, f"{held}, each predicted from other {noun}s")
+    return Split(folds, codes, f"{held}, each predicted from other {noun}s", noun)
 
 
 def _thin(rows: Ints) -> Ints:

@@ -9,16 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from deepwarp.analysis import maps
+from deepwarp.analysis.forecasts import future_rows
 from deepwarp.analysis.shapley import SUMMARIES, Explanation
 from deepwarp.analysis.space.inputs import as_cells
 from deepwarp.arrays import Floats
-from deepwarp.cli.options import two_columns
 from deepwarp.cli.terminal import say
 from deepwarp.data.columns.encoding import EncodedRows
-from deepwarp.data.columns.kinds import Datetime, Numeric
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.tables import Table
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.estimators.saving import load
@@ -31,8 +28,7 @@ from deepwarp.estimators.supervised import (
 )
 from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.predictive.distribution import KEPT_ROWS, mass_at, mean_and_std
-
-_GRID_SIDE, _MAX_GRID_SIDE = 100, 3000
+from deepwarp.runtime import limits
 
 
 def load_model(path: Path) -> Supervised:
@@ -112,8 +108,8 @@ def batch_slices(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
 
 
 def count_doubtful(flags: Iterable[str]) -> int:
-    """Count the flagged rows. A new group alone is what a model of groups is made for."""
-    return sum(bool(re.sub(r"^new group: [^;]*$", "", flag)) for flag in flags)
+    """Count the flagged rows. New groups and later times are what such models are made for."""
+    return sum(bool(re.sub(r"(^|; )(new group|forecast): [^;]*", "", flag)) for flag in flags)
 
 
 def warn_of_flags(count: int, n_rows: int, more: str) -> None:
@@ -125,7 +121,7 @@ def warn_of_flags(count: int, n_rows: int, more: str) -> None:
 
 
 class Query(NamedTuple):
-    """The rows that `deepwarp predict` is asked about: those of a table, or a grid."""
+    """The rows that `deepwarp predict` is asked about: a table, a grid or a forecast."""
 
     n_rows: int
     # This takes a batch size, and yields the rows both as written and as encoded.
@@ -146,34 +142,35 @@ def table_query(model: Supervised, path: Path, read_options: ReadOptions) -> Que
     return Query(rows.n_rows, batches)
 
 
-def grid_query(model: Supervised, text: str, read_options: ReadOptions) -> Query:
-    """Parse X,Y or X,Y:N into a grid over two inputs."""
+def forecast_query(model: Supervised, count: int, read_options: ReadOptions) -> Query:
+    """The next `count` times of each series."""
+    if (encoding := fitted_of(model).encoding).time is None:
+        raise ValueError("--ahead needs a model of a series. Fit it with --time COLUMN.")
     if read_options != ReadOptions():
-        warn_of_unused("An option for reading a table", "--grid reads none")
-    names, _, side = text.rpartition(":")
-    if not (names and side.strip().lstrip("-").isdecimal()):
-        names, side = text, str(_GRID_SIDE)
-    if not 2 <= (count := int(side)) <= _MAX_GRID_SIDE:
-        raise ValueError(f"--grid takes from 2 to {_MAX_GRID_SIDE} points a side; got {count}.")
-    fitted = fitted_of(model)
-    encoding = fitted.encoding
-    inputs = pd.DataFrame(columns=[encoding.names[j] for j in encoding.used])
-    pair = two_columns(Table("The model", inputs), names, "--grid X,Y or --grid X,Y:200")
-    axes = [encoding.names.index(name) for name in pair]
-    for name, j in zip(pair, axes, strict=True):
-        if not isinstance(column := encoding.columns[j], Numeric | Datetime):
-            raise ValueError(f"--grid needs numbers or dates, but {name!r} holds {column}.")
-        if encoding.gaps is None:
-            raise ValueError("This model does not know its inputs' range. Fit it again.")
-    held = as_cells(encoding, maps.grid(fitted, axes, count, np.arange(1))).drop(columns=pair)
-    held = held.drop(columns=[*encoding.roles.groups])
-    if held.size:
-        shown = ", ".join(f"{name}={cells[0]}" for name, cells in held.iloc[:, :8].items())
-        say(f"Held at typical values: {shown}{', ...' * (held.size > 8)}.", aside=True)
+        warn_of_unused("An option for reading a table", "--ahead reads none")
+    keys = [*encoding.roles.groups, encoding.time]
+    if (exposure := encoding.roles.exposure) is not None:
+        raise ValueError(
+            f"--ahead does not know the future {exposure!r}. Give a TABLE that has it."
+        )
+    n_series = len(np.unique(fitted_of(model).kept_values(keys)[:, :-1], axis=0))
+    if n_series * count > limits.FORECAST_ROWS:
+        raise ValueError(
+            f"--ahead writes at most {limits.FORECAST_ROWS:,} rows, for all series together."
+        )
+    if others := [encoding.names[j] for j in encoding.used if encoding.names[j] not in keys]:
+        say(
+            f"The future {', '.join(others[:8])} are taken as unknown. If you know them, "
+            "give a TABLE.",
+            aside=True,
+        )
+    values = future_rows(fitted_of(model), count)
 
     def batches(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
-        for start in range(0, count**2, size):
-            values = maps.grid(fitted, axes, count, np.arange(start, min(start + size, count**2)))
-            yield as_cells(encoding, values)[[*pair, *held]], EncodedRows.of(values)
+        for batch in batch_slices(len(values), size):
+            yield (
+                as_cells(encoding, np.nan_to_num(values[batch]))[keys],
+                EncodedRows.of(values[batch]),
+            )
 
-    return Query(count**2, batches)
+    return Query(len(values), batches)

@@ -91,12 +91,31 @@ class RoleOptions(NamedTuple):
     groups: Annotated[
         Texts, option("Ids of subjects or batches, or none. Found if left out.", "A,B,...")
     ] = None
+    time: Annotated[
+        str | None, option("To forecast along, or none. Found if left out.", "COLUMN")
+    ] = None
+    coordinates: Annotated[
+        str | None, option("East and north, or none. Found if left out.", "X,Y")
+    ] = None
     exposure: Annotated[str | None, option("A count is proportional to it.", "COLUMN")] = None
     event: Event = None
     monotone: Annotated[
         Texts, option("increasing or decreasing. May repeat.", "COLUMN=DIRECTION")
     ] = None
     order: Annotated[str | None, option("The classes, from the lowest up.", "A,B,...")] = None
+
+
+class GridOptions(NamedTuple):
+    """The options of `deepwarp predict` that make a map."""
+
+    grid: Annotated[str | None, option("N by N points over two inputs.", "X,Y[:N]")] = None
+    within: Annotated[Path | None, option("Keep the grid inside this outline.", "FILE.geojson")] = (
+        None
+    )
+    raster: Annotated[
+        Texts, option("An input's values on the grid. May repeat.", "COLUMN=FILE.tif")
+    ] = None
+    crs: Annotated[str | None, option("The coordinates' system, or none.", "EPSG:N")] = None
 
 
 class StudyOptions(NamedTuple):
@@ -161,7 +180,7 @@ def check_count(flag: str, count: int | None, most: int) -> None:
         raise ValueError(f"{flag} may be at most {most:,}; got {count:,}.")
 
 
-def _parse_assignments(flag: str, texts: Texts, example: str) -> dict[str, str]:
+def parse_assignments(flag: str, texts: Texts, example: str) -> dict[str, str]:
     """Parse a repeated option of the form NAME=VALUE."""
     given = dict[str, str]()
     for text in texts or ():
@@ -180,14 +199,14 @@ def parse_bounds(texts: Texts) -> dict[str, object]:
             return tuple(spec.split(":"))
         return set(spec.split(",")) if "," in spec else spec
 
-    specs = _parse_assignments("--bounds", texts, "speed=1:10 or site=north,south")
+    specs = parse_assignments("--bounds", texts, "speed=1:10 or site=north,south")
     return {name: parse(spec) for name, spec in specs.items()}
 
 
 def parse_numbers(flag: str, texts: Texts, example: str) -> dict[str, float]:
     try:
         return {
-            name: float(value) for name, value in _parse_assignments(flag, texts, example).items()
+            name: float(value) for name, value in parse_assignments(flag, texts, example).items()
         }
     except ValueError:
         raise ValueError(

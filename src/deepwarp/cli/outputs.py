@@ -69,6 +69,8 @@ class Format(NamedTuple):
 
 TABLE = Format((".csv", ".tsv", ".txt", ".xlsx", ".parquet"), is_table=True)
 SAMPLES = TABLE._replace(endings=(*TABLE.endings, ".h5ad"))
+RASTER_ENDINGS = ".tif", ".tiff"
+PREDICTIONS = TABLE._replace(endings=(*TABLE.endings, *RASTER_ENDINGS))
 PAGE, PICTURE = Format((".html", ".htm")), Format((".png", ".svg", ".pdf"))
 MODEL = Format((".dw", ".safetensors"), estimators=("DeepGPRegressor", "DeepGPClassifier"))
 EMBEDDING = MODEL._replace(estimators=("DeepGPLVM",))
@@ -162,7 +164,7 @@ class OutputFiles(NamedTuple):
 
 def _check_ending(flag: str, path: Path, kind: Format) -> None:
     name = path.name.lower()
-    if kind.is_table and not name.endswith(".h5ad.gz"):
+    if kind.is_table and not name.endswith((".h5ad.gz", ".tif.gz", ".tiff.gz")):
         name = name.removesuffix(".gz")
     if (ending := Path(name).suffix) in _KNOWN_ENDINGS and ending not in kind.endings:
         raise ValueError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from deepwarp.arguments import is_auto
-from deepwarp.cli.options import DataOptions, RoleOptions, event_column, listed_columns
+from deepwarp.cli.options import DataOptions, RoleOptions, event_column, listed_columns, two_columns
 from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.files.tables import Table
 from deepwarp.data.from_files import ColumnRoles
@@ -19,6 +19,12 @@ def role_arguments(table: Table, options: RoleOptions) -> dict[str, object]:
     if options.groups:
         is_none = [text.lower() for text in options.groups] == ["none"]
         given["groups"] = None if is_none else listed_columns(table, options.groups)
+    if (time := options.time) is not None:
+        given["time"] = None if time.lower() == "none" else table.find(time)
+    if (pair := options.coordinates) is not None:
+        given["coordinates"] = (
+            None if pair.lower() == "none" else two_columns(table, pair, "--coordinates X,Y")
+        )
     if options.exposure is not None:
         given["exposure"] = table.find(options.exposure)
     if options.order is not None:
@@ -68,6 +74,11 @@ def column_roles(
             reserved[held_out] = "the groups of --split"
     study, flag = given_roles(table, arguments), event_column(table, event)
     with_role = [*study.groups, *filter(None, [study.exposure])]
+    for axes in (
+        arguments[name] for name in ("time", "coordinates") if not is_auto(arguments[name])
+    ):
+        named = [axes] if isinstance(axes, str) else axes if isinstance(axes, list | tuple) else []
+        with_role += [name for name in named if name in table.columns]
     if both := [name for name in with_role if name in (*targets, *dropped)]:
         raise ValueError(f"{both[0]!r} is a target or is dropped, so it can have no other role.")
     inputs += [name for name in with_role if name not in inputs]

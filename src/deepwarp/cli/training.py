@@ -22,12 +22,18 @@ from deepwarp.data.from_files import complete_column, read_training_file
 from deepwarp.data.streams import Stream
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
+from deepwarp.estimators.roles import time_and_place
 from deepwarp.estimators.supervised import Supervised
 from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.inference.defaults import FEW_INPUTS
 from deepwarp.report.wording import plain
 
 _MIN_ROWS = 10  # With fewer rows, held-out scores say nothing.
+_SINGLE_ROWS = {
+    "group": "new rows of known groups",
+    "time": "gaps between known times",
+    "blocks": "places between known ones",
+}
 _MAX_VALIDATION_ROWS = 20_000  # Validating on more rows would take as long as the fit to all.
 
 
@@ -37,8 +43,10 @@ class TrainingSetup(NamedTuple):
     stream: Stream
     n_unlabelled: int
     split: splits.Split | None
-    # If `split` holds out whole groups, this holds out rows of known ones.
-    within_groups: splits.Split | None
+    # If `split` holds out groups, later rows or blocks for the model's role, this holds out rows.
+    single_rows: splits.Split | None
+    time: str | None
+    coordinates: tuple[str, ...]
 
     @property
     def y(self) -> pd.Series | pd.DataFrame:
@@ -64,6 +72,8 @@ class TrainingSetup(NamedTuple):
         if some < rows:
             head += f" The columns, scores and report are those of a fair sample of {some} rows."
         lines = self.profile.lines()
+        lines += [f"  {'time:':12}{self.time}"] * (self.time is not None)
+        lines += [f"  {'place:':12}{', '.join(self.coordinates)}"] * bool(self.coordinates)
         if (sides := self.stream.sample.censored) is not None:
             counts = {"below": np.sum(sides < 0), "above": np.sum(sides > 0)}
             parts = [
@@ -101,12 +111,22 @@ def set_up_training(
         reader, roles._replace(finds_levels=finds_levels)
     )
     split, within, y, groups = None, None, stream.sample.y, stream.groups or ()
-    if groups and not options.split and profile.x[groups[0]].nunique() > 1:
+    time, coordinates = time_and_place(profile.columns, profile.x, arguments, stream.n_rows)
+    if not options.split and time is not None and profile.x[time].notna().all():
+        method, column = "time", time
+    elif not options.split and groups and profile.x[groups[0]].nunique() > 1:
         method, column = "group", groups[0]
+    elif not options.split and coordinates and profile.x[list(coordinates)].notna().all(axis=None):
+        method, places = "blocks", list(coordinates)
     if holdout != 0 and len(y) >= _MIN_ROWS:
-        if method == "group" and column in groups:
+        has_role = {
+            "group": column in groups,
+            "time": column == time,
+            "blocks": {*(places or ())} == {*coordinates},
+        }
+        if has_role.get(method):
             within = splits.at_random(replicate_groups(profile.x), holdout, seed)
-            within = within._replace(method=f"new rows of known groups: {within.method}")
+            within = within._replace(method=f"{_SINGLE_ROWS[method]}: {within.method}")
         if method == "random":
             split = splits.at_random(replicate_groups(profile.x), holdout, seed)
         elif places:
@@ -120,7 +140,9 @@ def set_up_training(
             split = splits.by_time(np.arange(len(y)), holdout, "their order in the file")
     if split and stream.rest and profile.x.shape[1] > FEW_INPUTS:
         split, within = (s and s.thinned(_MAX_VALIDATION_ROWS) for s in (split, within))
-    return TrainingSetup(table.source, profile, stream, n_unlabelled, split, within)
+    return TrainingSetup(
+        table.source, profile, stream, n_unlabelled, split, within, time, coordinates
+    )
 
 
 def _split_by(

@@ -34,7 +34,8 @@ class Axes(NamedTuple):
 
     time: Timeline | None = None
     spacing: float | None = None  # This is the usual distance between places, over their spread.
-    is_joint: bool = False  # If so, the kernel of the other inputs sees them too.
+    # If so, the kernel of the other inputs sees them too, and stands for the fields over places.
+    is_joint: bool = False
 
     @property
     def has_any(self) -> bool:

@@ -115,6 +115,7 @@ PARTS = {
     "Covariance": "models.exact.covariance.Covariance",
     "Calibration": "models.exact.calibration.Calibration",
     "Extrapolation": "models.exact.extrapolation.Extrapolation",
+    "Volatility": "models.exact.extrapolation.Volatility",
     "ExactModel": "models.exact.posterior.ExactModel",
     "WeightPosterior": "models.exact.posterior.WeightPosterior",
     "RangePrior": "models.exact.calibration.RangePrior",

@@ -244,6 +244,12 @@ class Fitted(NamedTuple):
         asked = self.scaled(self.encoding.transform(values)) + 0.0
         return np.array([row.tobytes() in ours for row in asked], bool)
 
+    def kept_values(self, names: Sequence[str]) -> Floats:
+        """Return these columns with a role, at all training rows that its exact GPs keep."""
+        return self.units.x.undo(self._kept_inputs())[
+            :, list(map(self.encoding.first_feature, names))
+        ]
+
     def _kept_inputs(self) -> Floats:
         """Return the scaled training rows that each output's exact GPs keep."""
         width, by_output = np.size(self.units.x.scale), dict[int | None, Floats]()

@@ -120,13 +120,11 @@ class WarpedGP:
 
     def moments_at(self, x: Floats, mean: Floats, variance: Floats) -> LatentMoments:
         """Calibrate these moments of f, at inputs that have passed the flows."""
-        factor, extrapolation = (
-            self.model.variance_factor(x, mean, variance),
-            self.model.extrapolation,
-        )
-        f = LatentMoments.of_rows(
-            mean, extrapolation(variance) if extrapolation else variance, factor
-        )
+        model = self.model
+        factor, volatility = model.variance_factor(x, mean, variance), model.volatility
+        variance = variance if model.extrapolation is None else model.extrapolation(variance)
+        own = 1.0 if volatility is None else volatility(x)
+        f = LatentMoments.of_rows(mean, own * variance, own * factor)
         return f._replace(offset=self.model.covariance.offset_moments(x))
 
     @cached_property

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from deepwarp.analysis import maps
 from deepwarp.analysis.effects import is_discrete, permutation_importance, predict_at, sweep
 from deepwarp.analysis.scores import estimate
 from deepwarp.analysis.shapley import Explainer
@@ -19,10 +18,11 @@ from deepwarp.data.streams import Chunk
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
 from deepwarp.estimators.supervised import encode_rows, fitted_of, for_summaries
-from deepwarp.predictive.distribution import mean_and_std, of_output
-from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.distribution import of_output
 from deepwarp.report import diagnostics, hidden, regression, studies
-from deepwarp.report.diagnostics import bin_centres, bin_edges, count_points
+from deepwarp.report.diagnostics import bin_edges
+from deepwarp.report.forecasts import draw_forecasts
+from deepwarp.report.maps import draw_maps
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
 from deepwarp.report.wording import HEADINGS, plain
@@ -33,9 +33,6 @@ _EFFECTS, _GRID = 6, 80
 _PERMUTED_CELLS = 4000
 _EXAMPLE_POOL = 300  # rows, among which two are chosen to be explained
 _WATERFALL_STEPS = 7
-_CELLS_A_ROW, _COARSEST, _FINEST = 4, 40, 120  # The last two are cells along a side.
-_AREA = 9.0  # of the fullest bin's dot, in square points
-_FLATTEST = 0.15  # height over width, beyond which a true scale would leave only a strip
 
 
 def write_fit_report(
@@ -48,7 +45,7 @@ def write_fit_report(
     columns: Mapping[str, tuple[str, int]],
     cautions: Sequence[str],
 ) -> None:
-    """`held` is by target, as is `known` for new rows of known groups.
+    """`held` is by target, as is `known` for single rows, where `held` is for whole blocks.
 
     `columns` has how each column was read, and its missing cells.
     """
@@ -59,6 +56,7 @@ def write_fit_report(
         targets = [
             _target_section(model, quick, x, explainer, k, name, scored)
             | _study_section(model, rows, k, name, known[name])
+            | {"forecast": _forecast_section(quick, rows, k, name, scored)}
             for k, (name, scored) in enumerate(held.items())
         ]
         inside = _layer_pictures(model, x) if fitted_of(model).is_deep else _warp_pictures(model, x)
@@ -101,8 +99,11 @@ def _target_section(
     name: str,
     held: HeldOut | None,
 ) -> dict[str, object]:
-    groups, exposure = fitted_of(model).encoding.roles
-    shown = [name for name in x if name not in (*groups, exposure)]
+    encoding = fitted_of(model).encoding
+    with_role = [*encoding.roles.groups, encoding.roles.exposure]
+    if not isinstance(model, DeepGPClassifier):  # The forecast and the map show these.
+        with_role += [encoding.time, *encoding.coordinates]
+    shown = [name for name in x if name not in with_role]
     scored, costs, maps = None, {}, None
     if held is not None:
         costs = held.importance()
@@ -112,7 +113,7 @@ def _target_section(
         shown = [name for name in ranked if name in leading] or ranked[:1]
     if not isinstance(model, DeepGPClassifier):
         importance = {column: cost.value for column, cost in costs.items()}
-        maps = _draw_maps(fitted_of(quick), encode_rows(model, x).values, importance, output, name)
+        maps = draw_maps(fitted_of(quick), encode_rows(model, x).values, importance, output, name)
     return {
         "name": name,
         "maps": maps,
@@ -121,6 +122,17 @@ def _target_section(
         "why": _explain_two_rows(quick, x, explainer, output, name) if explainer else None,
         "effects": shown and _draw_effects(model, x, shown[:_EFFECTS], output, name),
     }
+
+
+def _forecast_section(
+    model: DeepGPEstimator, rows: Chunk, output: int, name: str, held: HeldOut | None
+) -> dict[str, object] | None:
+    if isinstance(model, DeepGPClassifier):
+        return None
+    y = pd.DataFrame(rows.y).iloc[:, output].to_numpy()
+    return draw_forecasts(
+        fitted_of(model), encode_rows(model, rows.x).values, y, held, output, name
+    )
 
 
 def _study_section(
@@ -172,7 +184,12 @@ def _validation_section(held: HeldOut, target: str) -> dict[str, object]:
     if costs := held.importance():
         axes["ranking"] = diagnostics.importance(costs, meaning)
     (lead, error), linear = held.lead("linear"), scores["linear"][held.overall].value
-    facts |= {"method": held.split.method, "scores": scores, "ours": scores[OURS]}
+    facts |= {
+        "unit": held.split.unit,
+        "method": held.split.method,
+        "scores": scores,
+        "ours": scores[OURS],
+    }
     facts |= {
         "lead": -np.expm1(-lead) if held.overall == "nll" else lead / (linear or 1),
         "overall": HEADINGS[held.overall],
@@ -300,39 +317,3 @@ def _format_cell(cell: object) -> str:
         return "missing"
     text = f"{cell:.6g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
     return shorten(text, 16)
-
-
-def _draw_maps(
-    fitted: Fitted, values: Floats, importance: Mapping[str, float], output: int, target: str
-) -> dict[str, object] | None:
-    """Map the mean and its std over two inputs, if they are coordinates or dominate the rest."""
-    encoding = fitted.encoding
-    place = maps.coordinates(encoding)
-    if (pair := place or maps.dominant(encoding, importance)) is None:
-        return None
-    count = int(np.clip(np.sqrt(_CELLS_A_ROW * len(values)), _COARSEST, _FINEST))
-    rows = maps.grid(fitted, pair, count, np.arange(count**2))
-    across, up = (rows[:, j].reshape(count, count) for j in pair)
-    aspect = maps.aspect(encoding, pair)
-    shape = aspect * np.ptp(up) / np.ptp(across)
-    to_scale = place is not None and _FLATTEST < shape < 1 / _FLATTEST
-    wide = to_scale and shape < 0.5
-    size = (4.6, min(1.0 + 3.1 * shape, 5.5) if to_scale else 3.9)
-    axes = canvas(2, (8.0, 1.0 + 6.4 * shape), across=1) if wide else canvas(2, size, across=2)
-    names = [encoding.names[j] for j in pair]
-    fields = mean_and_std(predict_at(fitted, rows, noise=False, output=output))
-    titles = f"Expected {shorten(target, 26)}", "Its standard deviation"
-    for ax, field, title, colours in zip(axes, fields, titles, ("viridis", "Oranges"), strict=True):
-        image = field.reshape(count, count)
-        mesh = ax.pcolormesh(across, up, image, cmap=colours, shading="gouraud", rasterized=True)
-        ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02 if wide else 0.04, 1)))
-        ax.set_aspect(aspect if to_scale else "auto")
-        ax.ticklabel_format(useOffset=False, scilimits=(-5, 8))
-        ax.locator_params(nbins=4)
-        label(ax, shorten(names[0]), shorten(names[1]), title)
-    places = values[:, list(pair)]
-    x, y, counts = count_points(
-        *(bin_centres(along)[~np.isnan(places).any(axis=1)] for along in places.T)
-    )
-    axes[1].scatter(x, y, np.fmax(_AREA * counts / counts.max(initial=1), 1), INK, alpha=0.6, lw=0)
-    return {"picture": picture(axes), "names": names, "holds": len(encoding.used) > 2}

@@ -1,5 +1,7 @@
 """The most that a user may ask for. Each lies far above real use, and is refused at once."""
 
+FORECAST_ROWS = 1_000_000
+BANDS = 10_000  # of a GeoTIFF
 EXPLAINED = 500  # inputs, since the time grows with their square
 FUNCTIONS = 100_000  # posterior draws of whole functions
 NUMBERS = 10**9  # in one answer

@@ -37,7 +37,7 @@ class ModelOptions(NamedTuple):
     kernel: Annotated[str | None, option("Such as rbf, matern52 or rbf+linear.", "NAME")] = None
     flow: Annotated[str | None, option("Such as arcsinh, steptanh or none.", "NAME")] = None
     flow_type: Annotated[str | None, option("fixed, input, bayesian or dropout.", "NAME")] = None
-    input_warp: Annotated[Texts, option("log, rank or none.", "[COLUMN=]NAME")] = None
+    input_warp: Annotated[Texts, option("log, rank, none, or a period.", "[COLUMN=]NAME")] = None
     output_flow: Annotated[str | None, option("Such as softplus.", "NAME")] = None
     target_warp: Annotated[Texts, option("Such as log or boxcox.", "[TARGET=]NAME")] = None
     likelihood: Annotated[Texts, option("Such as student_t or poisson.", "[TARGET=]NAME")] = None
@@ -113,18 +113,19 @@ def fit(
         setup = training.set_up_training(
             reader, target, data, roles.event, arguments, finds_levels=finds_levels
         )
-        # Every fold must have the same groups, which its fewer rows might not show.
+        # Every fold must have the same roles, which its fewer rows might not show.
         given["groups"] = list(setup.stream.groups or ()) or None
+        given |= {"time": setup.time, "coordinates": list(setup.coordinates) or None}
         x, std = setup.profile.x, setup.stream.sample.noise
         given |= {} if std is None else {"noise": std}
         model = training.make_estimator(setup.has_classes, earlier, given | run_arguments)
         train = prepare(model, setup.stream)  # A bad row is found before the first fit.
         say("\n".join(setup.lines()))
-        for y in () if data.split or setup.stream.groups else setup.targets.values():
+        for y in () if data.split or setup.single_rows else setup.targets.values():
             for message in diagnostics.ordering_warnings(x[y.notna()], y.dropna()):
                 warn(message)
         held = training.score_held_out(model, setup, setup.split, inputs=report is not None)
-        known = training.score_held_out(model, setup, setup.within_groups, inputs=False)
+        known = training.score_held_out(model, setup, setup.single_rows, inputs=False)
         train()
     if not leads:
         return

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deepwarp.cli.options import Force, ModelPath, OutputPath, Raw, Seed, check_count, option
-from deepwarp.cli.outputs import TABLE, OutputFiles
+from deepwarp.cli.options import (
+    Force,
+    GridOptions,
+    ModelPath,
+    OutputPath,
+    Raw,
+    Seed,
+    check_count,
+    option,
+)
+from deepwarp.cli.outputs import PREDICTIONS, RASTER_ENDINGS, OutputFiles
 from deepwarp.cli.terminal import say
 from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.exceptions import warn_of_unused
@@ -39,9 +48,8 @@ def predict(
             show_default=False,
         ),
     ] = None,
-    grid: Annotated[
-        str | None, option("No table, but N by N points over two inputs.", "X,Y[:N]")
-    ] = None,
+    ahead: Annotated[int | None, option("No table, but the next N times of a series.", "N")] = None,
+    area: GridOptions,
     level: Annotated[
         float, typer.Option(metavar="P", help="The probability from lower to upper.")
     ] = _LEVEL,
@@ -65,17 +73,33 @@ def predict(
     row is less sure: a missing cell, an unseen category, a new group, or an input outside the
     training range.
 
+    With --grid, a TABLE gives the other inputs at some places, --samples draws surfaces without
+    noise, and -o map.tif writes a GeoTIFF.
+
     With --explain, base and the contributions add up to the mean, or to the predicted class's
     probability. mostly_from says whether the interval's width is from noise or a lack of data.
     """
     check_count("--samples", samples, limits.FUNCTIONS)
-    (outputs := OutputFiles("predict", force, {"-o": (output, TABLE)})).check([model, table])
+    check_count("--ahead", ahead, limits.FORECAST_ROWS)
+    is_raster = output.suffix.lower() in RASTER_ENDINGS
+    if (ahead is None) == (table is None and area.grid is None):
+        raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y, or --ahead N.")
+    if area.grid is None and (is_raster or any(area)):
+        raise ValueError("--within, --raster, --crs and a .tif file need --grid X,Y.")
+    read = [
+        model,
+        table,
+        area.within,
+        *(Path(text.rpartition("=")[2]) for text in area.raster or ()),
+    ]
+    (outputs := OutputFiles("predict", force, {"-o": (output, PREDICTIONS)})).check(read)
     from deepwarp.analysis.shapley import Explainer
-    from deepwarp.arguments import as_generator
+    from deepwarp.arguments import as_count, as_generator
+    from deepwarp.cli.grids import plan_map
     from deepwarp.cli.models import (
         count_doubtful,
         explanations,
-        grid_query,
+        forecast_query,
         load_model,
         per_target,
         predictions,
@@ -83,6 +107,7 @@ def predict(
         warn_of_flags,
         with_columns,
     )
+    from deepwarp.data.files.rasters import require_gis
     from deepwarp.data.files.writing import check_fits, write_blocks
     from deepwarp.estimators.supervised import fitted_of
     from deepwarp.predictive.distribution import KEPT_ROWS
@@ -92,6 +117,8 @@ def predict(
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")
 
+    if is_raster:
+        require_gis(f"write {output}")
     estimator = load_model(model)
     if (samples is not None or gradients) and not hasattr(estimator, "sample_y"):
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
@@ -101,12 +128,16 @@ def predict(
         raise ValueError("--above and --below take finite numbers.")
     if level != _LEVEL and hasattr(estimator, "classes_"):
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
-    if grid is not None and table is None:
-        query = grid_query(estimator, grid, read_options)
-    elif table is not None and grid is None:
+    plan = None
+    if area.grid is not None:
+        plan = plan_map(estimator, area, table, read_options, is_raster=is_raster)
+        query = plan.query()
+    elif table is not None:
         query = table_query(estimator, table, read_options)
     else:
-        raise ValueError("Give either a TABLE of rows to predict, or --grid X,Y.")
+        query = forecast_query(estimator, as_count(ahead, "--ahead"), read_options)
+    if plan is not None and is_raster:  # All its bands are held in memory.
+        limits.as_draws(5 + (samples or 0), "--samples", plan.grid.size, limits.BANDS)
     check_fits(output, query.n_rows, 5 + (samples or 0))
     fitted = fitted_of(estimator)
     rng, flagged = as_generator(seed), []
@@ -119,7 +150,7 @@ def predict(
 
     def extras(inputs: "EncodedRows") -> Iterator[tuple[str, "Floats"]]:
         if functions is not None:
-            draws = functions.at(inputs, noise=rng)
+            draws = functions.at(inputs, noise=rng if plan is None else None)
             yield from ((f"sample_{s + 1}", draws[..., s]) for s in range(len(functions)))
         if gradients:
             slopes, encoding = fitted.slopes(inputs), fitted.encoding
@@ -139,7 +170,11 @@ def predict(
                 yield with_columns(cells, ours, {"flag": flags}, more, why)
 
     with outputs.writing("-o") as path:
-        write_blocks(path, predicted(), raw=raw)
-    warn_of_flags(sum(flagged), query.n_rows, "Their flag says why.")
+        if plan is not None and is_raster:
+            plan.write(path, predicted())
+        else:
+            write_blocks(path, predicted(), raw=raw)
+    if ahead is None and not is_raster:
+        warn_of_flags(sum(flagged), query.n_rows, "Their flag says why.")
     if output != Path("-"):
-        say(f"Wrote {query.n_rows} rows to {output}.")
+        say(f"Wrote {query.n_rows} {'cells' if is_raster else 'rows'} to {output}.")

@@ -328,7 +328,8 @@ def contract(
     derivatives: Iterable[Floats], weight: Floats, axis: int, shape: tuple[int, ...]
 ) -> Floats:
     """Return the `VJP` of a matrix of this shape from its derivative by each parameter."""
-    sums = [np.sum(weight * derivative, axis) for derivative in derivatives]
+    weight, subscripts = np.broadcast_to(weight, shape), "ij,ij->i" if axis else "ij,ij->j"
+    sums = [np.einsum(subscripts, weight, np.broadcast_to(d, shape)) for d in derivatives]
     return np.reshape(sums, (len(sums), shape[1 - axis])).T
 
 

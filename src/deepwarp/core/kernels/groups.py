@@ -91,7 +91,7 @@ class GroupEffects(Kernel):
     level: Positive
     curves: Curves | None
     ids: tuple[int, ...] = field(metadata=STATIC)
-    # This multiplies k, to allow for the error in variances that few groups have estimated.
+    # This multiplies the level and the curves, whose variances only few groups have estimated.
     inflation: float = field(default=1.0, metadata=STATIC)
     series: tuple[Temporal, ...] = ()  # Each group runs its own course in time.
 
@@ -121,7 +121,7 @@ class GroupEffects(Kernel):
             derivatives = self._derivatives(a[rows], b[columns])
 
             def vjp(weight: Floats, axis: int) -> Floats:
-                weights = self.inflation * np.broadcast_to(weight, k.shape)[rows, columns]
+                weights = np.broadcast_to(weight, k.shape)[rows, columns]
                 places = rows if axis else columns, np.arange(len(rows))
                 return csr_array((weights, places), (k.shape[1 - axis], len(rows))) @ derivatives
 
@@ -142,14 +142,15 @@ class GroupEffects(Kernel):
             values, grouped = np.zeros((len(x), count)), np.flatnonzero(self.has_group(x))
             level = np.full(len(grouped), np.sqrt(self.level.value))
             of_series = (size * np.cos(x[grouped] @ w.T + phase) for w, size, phase in waves)
-            features = np.column_stack([level, of_curves(x[grouped]), *of_series])
+            inflated = np.sqrt(self.inflation) * np.column_stack([level, of_curves(x[grouped])])
+            features = np.hstack([inflated, *of_series])
             ids, group = np.unique(x[grouped][:, self.ids] + 0.0, axis=0, return_inverse=True)
             for k, key in enumerate(ids.view(np.uint64).tolist()):
                 weights = np.random.default_rng([seed, *key]).normal(
                     size=(features.shape[1], count)
                 )
                 values[grouped[group == k]] = features[group == k] @ weights
-            return np.sqrt(self.inflation) * values
+            return values
 
         return paths
 
@@ -167,13 +168,13 @@ class GroupEffects(Kernel):
     def _paired(self, a: Floats, b: Floats) -> Floats:
         of_curves = self.curves.paired(a, b) if self.curves else np.zeros(len(a))
         of_series = sum(part.covariance(np.abs(a - b)[:, part.column]) for part in self.series)
-        return self.inflation * (self.level.value + of_curves + of_series)
+        return self.inflation * (self.level.value + of_curves) + of_series
 
     def _derivatives(self, a: Floats, b: Floats) -> Floats:
-        """Return those of `_paired` before its inflation, as (rows, parameters)."""
-        columns = [np.full(len(a), self.level.value)]
+        """Return those of `_paired`, as (rows, parameters)."""
+        columns = [np.full(len(a), self.inflation * self.level.value)]
         if self.curves is not None:
-            columns.append(self.curves.derivatives(a, b))
+            columns.append(self.inflation * self.curves.derivatives(a, b))
         for part in self.series:
             lag = np.abs(a - b)[:, part.column]
             columns += part.derivatives(lag, part.covariance(lag))

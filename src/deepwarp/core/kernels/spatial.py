@@ -1,6 +1,6 @@
 """A random field over places, with geometric anisotropy (Chiles and Delfiner 2012, 2.5.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import final
 
@@ -19,7 +19,7 @@ from deepwarp.core.kernels.stationary import (
 )
 from deepwarp.core.parameters import STATIC, Positive
 
-_MATERNS: dict[float, type[Radial]] = {0.5: Matern12, 1.5: Matern32, 2.5: Matern52}
+_MATERNS: dict[float, Callable[[float], Radial]] = {0.5: Matern12, 1.5: Matern32, 2.5: Matern52}
 # Any symmetric matrix of trace 0 is a sum of these. One stretches the axes, and one the diagonals.
 _STRETCHES = np.array([[[1.0, 0], [0, -1]], [[0, 1], [1, 0]]])
 

@@ -93,6 +93,7 @@ def usual_periods(name: str) -> tuple[float, ...]:
 
 
 def _names(name: str, pattern: str) -> bool:
-    """A name as short as x must be the whole one, since x1 or x_speed is no coordinate."""
-    words = [word for word in words_of(name) if len(word) > 2]
-    return any(re.fullmatch(pattern, text) for text in [re.sub(r"[\W_]", "", name).lower(), *words])
+    """A single letter counts only as the last word, as in site_x, and not in x1 or x_speed."""
+    *others, last = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name.strip(" )]"))
+    texts = [*(word for word in others if len(word) > 1), last, "".join([*others, last])]
+    return any(re.fullmatch(pattern, text, re.IGNORECASE) for text in texts)

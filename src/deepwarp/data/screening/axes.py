@@ -28,7 +28,7 @@ def find_time(
 def find_coordinates(columns: Mapping[str, Column], cells: pd.DataFrame) -> tuple[str, ...]:
     """Return two columns of numbers whose names say that they give a place, east first."""
     pair = named_coordinates([name for name in columns if type(columns[name]) is Numeric])
-    if [name.lower() for name in pair] == ["x", "y"] and "z" in map(str.lower, columns):
-        return ()  # The three are the sizes of an object, or a point in a volume.
+    if pair and pair[0].lower().removesuffix("x") + "z" in map(str.lower, columns):
+        return ()  # With x and y, it gives a size, a force or a point in a volume.
     is_survey = pair and len(cells[list(pair)].drop_duplicates()) >= _MIN_VALUES
     return pair if is_survey and cells[list(pair)].nunique().min() > 2 else ()

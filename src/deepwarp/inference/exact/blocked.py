@@ -13,12 +13,13 @@ from deepwarp.inference.base import BlockedMoments
 from deepwarp.inference.exact.groups import rows_of_some_groups
 from deepwarp.inference.validation import log_scores
 from deepwarp.models.exact.blocked import Blocked, forecasts, holes
-from deepwarp.models.exact.extrapolation import Extrapolation
+from deepwarp.models.exact.extrapolation import Extrapolation, Volatility
 from deepwarp.models.exact.optimisation import MapEstimate
 from deepwarp.predictive.warped import WarpedGP
 
 _MAX_ROWS = 1024  # A sample of this size is factorised. Its gaps grow with the table.
 _MIN_ROWS = 8
+_SERIAL_WEIGHT = 0.25  # The errors of one series are correlated, so each counts as this many.
 
 
 def blocked_predictions(
@@ -37,17 +38,33 @@ def blocked_predictions(
     return [part._replace(rows=rows[part.rows]) for part in found if len(part.rows)]
 
 
-def with_extrapolation(
+def calibrated(
     gp: WarpedGP, estimate: MapEstimate, x: Floats, blocked: Sequence[Blocked]
 ) -> WarpedGP:
-    rows, mean, variance = map(np.concatenate, zip(*blocked, strict=True))
-    calibration = gp.model.calibration
-    scales = gp.model.variance_factor(x[rows], mean, variance) * (
-        calibration.scales @ calibration.weights
-    )
-    near, squares = float(np.median(estimate.loo_variance)), (estimate.y[rows] - mean) ** 2
-    extrapolation = Extrapolation.of(near, squares, variance, estimate.noise[rows], scales)
-    return replace(gp, model=gp.model._replace(extrapolation=extrapolation))
+    """Fit the volatility of each series, and then the variance that grows away from the rows."""
+    model, noise = gp.model, estimate.noise
+
+    def scales(at: Blocked) -> Floats:
+        factor = model.variance_factor(x[at.rows], at.mean, at.variance)
+        return factor * (model.calibration.scales @ model.calibration.weights)
+
+    def squares(at: Blocked) -> Floats:
+        return (estimate.y[at.rows] - at.mean) ** 2
+
+    far, volatility = Blocked(*map(np.concatenate, zip(*blocked, strict=True))), None
+    if series := [effects for effects in model.covariance.effects if effects.series]:
+        alone = Blocked(np.arange(len(x)), estimate.loo_mean, estimate.loo_variance)
+        z2 = [squares(at) / (at.variance + scales(at) * noise[at.rows]) for at in (alone, far)]
+        weight = np.repeat(
+            _SERIAL_WEIGHT * np.array([1, len(x) / len(far.rows)]), list(map(len, z2))
+        )
+        volatility = Volatility.of(
+            np.vstack([x, x[far.rows]]), series[0].ids, np.hstack(z2), weight
+        )
+    factors = scales(far) * (1.0 if volatility is None else volatility(x[far.rows]))
+    near = float(np.median(estimate.loo_variance))
+    extrapolation = Extrapolation.of(near, squares(far), far.variance, noise[far.rows], factors)
+    return replace(gp, model=model._replace(extrapolation=extrapolation, volatility=volatility))
 
 
 def blended_scores(

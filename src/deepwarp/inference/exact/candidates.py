@@ -317,7 +317,7 @@ def _validated_by_blocks(problem: SelectionProblem, fit: ExactFit) -> ExactFit:
     features, x = warp_features(fit.specification.flows, problem.layout.features), fit.data.x
     if not (found := blocking.blocked_predictions(fit.gp, fit.estimate, features, x)):
         return fit
-    gp = blocking.with_extrapolation(fit.gp, fit.estimate, x, found)
+    gp = blocking.calibrated(fit.gp, fit.estimate, x, found)
     blocked = tuple(BlockedMoments(rows, gp.moments_at(x[rows], *f)) for rows, *f in found)
     scores = blocking.blended_scores(gp, fit.scores, blocked, problem.rows)
     return fit._replace(gp=gp, scores=scores, blocked=blocked)

@@ -22,8 +22,7 @@ from deepwarp.core.kernels import (
 from deepwarp.core.parameters import Positive, named_parameters
 from deepwarp.inference.axes import along
 from deepwarp.inference.base import Axes
-from deepwarp.inference.defaults import MANY_ROWS
-from deepwarp.inference.exact import depth, layers, residuals
+from deepwarp.inference.exact import depth, layers, residuals, series
 from deepwarp.inference.exact.candidates import (
     ExactFit,
     SelectionProblem,
@@ -48,7 +47,6 @@ _WARP_PENALTY = 3.0  # A warp must gain this many nats, since it is the best of 
 # A warped input that correlates so well with one already tried is not worth a fit.
 _MAX_CORRELATION = 0.97
 _COLLINEAR = 0.4  # Inputs are rotated if their effective dimension is below this share.
-_MIN_HOLIDAY_DAYS = 730  # A holiday must have come twice.
 _EM_STEPS = 3  # A fit that discounts the largest outliers uncovers smaller ones.
 _MIN_LOG_NOISE_STD = 0.6  # A log noise variance that varies less hardly changes the fit.
 
@@ -151,24 +149,19 @@ def joint_kernel(state: SearchState) -> Proposals:
 
 def season(state: SearchState) -> Proposals:
     """Add a season of a period that no calendar gives."""
-    axes = state.best.specification.axes
-    if axes.time is not None and state.problem.kernel is None:
-        for period in residuals.find_periods(state.problem, state.best):
-            time = axes.time._replace(periods=(*axes.time.periods, period))
+    problem, axes = state.problem, state.best.specification.axes
+    if axes.time is not None and problem.kernel is None:
+        (j,), values = along(problem.layout.features, "time"), residuals.detrended(state.best)
+        for time in series.with_found_season(axes.time, problem.rows.x[:, j], values):
             yield _restarted(state, axes=axes._replace(time=time))
 
 
 def holidays(state: SearchState) -> Proposals:
-    """Give each date, and each day such as the first Monday of May, an effect every year."""
-    problem, axes = state.problem, state.best.specification.axes
-    if axes.time and axes.time.calendars and problem.kernel is None:
-        (j,) = along(problem.layout.features, "time")
-        n_days = np.ptp(state.all_inputs[:, j]) * problem.layout.features[j].unit
-        if n_days > _MIN_HOLIDAY_DAYS and len(state.all_inputs) <= MANY_ROWS:
-            calendars = *axes.time.calendars, "day of the year", "weekday of the month"
-            yield _restarted(
-                state, axes=axes._replace(time=axes.time._replace(calendars=calendars))
-            )
+    problem, axes, x = state.problem, state.best.specification.axes, state.all_inputs
+    if axes.time is not None and problem.kernel is None:
+        (j,) = along(features := problem.layout.features, "time")
+        for time in series.with_holidays(axes.time, np.ptp(x[:, j]) * features[j].unit, len(x)):
+            yield _restarted(state, axes=axes._replace(time=time))
 
 
 def cut_points(state: SearchState) -> Proposals:

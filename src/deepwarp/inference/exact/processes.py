@@ -55,7 +55,7 @@ def with_processes(covariance: Covariance, features: Sequence[Feature], axes: Ax
         seasons += _seasons(axes.time, column, features[column].unit)
         # The finest groups are the series. Any coarser ones keep a level of their own.
         effects = (*effects[:-1], *(finest.replace(series=series) for finest in effects[-1:]))
-    if axes.spacing is not None:
+    if axes.spacing is not None and not axes.is_joint:
         processes += _fields(features, axes.spacing)
     return covariance.replace(processes=tuple(processes), seasons=tuple(seasons), effects=effects)
 

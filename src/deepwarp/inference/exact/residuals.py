@@ -6,14 +6,12 @@ from scipy.special import ndtri
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
 from deepwarp.core.flows.inputs import InputFlow, PeriodicFeatures
-from deepwarp.inference.axes import along
 from deepwarp.inference.exact.candidates import SIGNIFICANCE_LEVEL, ExactFit, SelectionProblem
 from deepwarp.inference.targets import MIN_COUNT_RATIO, is_continuous
 from deepwarp.models.neighbours.blocks import cluster_sample
 
 DENSE_ROWS = 2048  # Up to this many rows, all pairs can be compared.
 _MIN_ROWS = 20  # Fewer rows, or fewer distinct values of an input, show no pattern.
-_MIN_CYCLES = 4  # A level that wanders shows slower cycles by chance.
 _N_SEARCHES = 40  # A fit's tests share the significance level, by this Bonferroni factor.
 _BINS_PER_ROW, _PADDING = 32, 4  # These set the resolution of the periodogram's FFT.
 
@@ -55,44 +53,6 @@ def find_cycle(problem: SelectionProblem, fit: ExactFit) -> PeriodicFeatures | N
     return found
 
 
-def find_periods(problem: SelectionProblem, fit: ExactFit) -> list[float]:
-    """Return the period of any cycle in time that the seasons miss, and multiples of it.
-
-    The highest peak of a periodogram may be a harmonic. A cycle that the level follows from row to
-    row leaves no trace in the errors, so the changes from each row to the next are searched too.
-    """
-    time, errors = fit.specification.axes.time, _errors(problem, fit)
-    if time is None or errors is None:
-        return []
-    x = problem.rows.x[:, along(problem.layout.features, "time")]
-    order, span = np.argsort(x[:, 0]), np.ptp(x)
-    smoothed = np.polynomial.Chebyshev.fit(x[:, 0], values := detrended(fit), 3)(x[:, 0])
-    searched = (x, values - smoothed), (x[order[1:]], np.diff(values[order])), (x, errors)
-    for points, signal in searched if problem.is_gaussian else searched[-1:]:
-        if (cycle := significant_cycle(points, signal, np.zeros(1, int))) is None:
-            continue
-        period = 2 * np.pi / cycle.frequency
-        if period < span / _MIN_CYCLES:
-            periods = (_in_whole_steps(k * period, time.step, span) for k in (1, 2, 3))
-            return [
-                p
-                for p in periods
-                if p < span / _MIN_CYCLES and not _is_harmonic(period, time.periods, span)
-            ]
-    return []
-
-
-def _in_whole_steps(period: float, step: float, span: float) -> float:
-    """Round a period, unless its phase would then drift by a tenth of a turn over the span."""
-    whole = max(round(period / step), 2) * step
-    return float(whole if abs(span / whole - span / period) < 0.1 else period)
-
-
-def _is_harmonic(period: float, others: tuple[float, ...], span: float) -> bool:
-    """Whether a periodogram could not tell it from a harmonic of one of the others."""
-    return any(abs(span / period - max(round(p / period), 1) * span / p) < 1 for p in others)
-
-
 def find_short_lengthscales(problem: SelectionProblem, fit: ExactFit) -> Floats | None:
     if (errors := _errors(problem, fit)) is None:
         return None
@@ -105,7 +65,7 @@ def short_lengthscales(x: Floats, errors: Floats, columns: Ints) -> Floats | Non
     if not len(columns):
         return None
     z, order = _winsorised(errors), np.argsort(x[:, columns], axis=0)
-    singly = np.sum(z[order[1:]] * z[order[:-1]], axis=0) / np.sqrt(len(x))
+    along = np.sum(z[order[1:]] * z[order[:-1]], axis=0) / np.sqrt(len(x))
     r2 = squared_distances(x, x)
     r2[r2 < 1e-10] = np.inf
     jointly = z @ z[r2.argmin(axis=1)] / np.sqrt(1.6 * len(x))  # Most such pairs count twice.
@@ -113,8 +73,8 @@ def short_lengthscales(x: Floats, errors: Floats, columns: Ints) -> Floats | Non
         np.full(x.shape[1], np.inf),
         -ndtri(SIGNIFICANCE_LEVEL / _N_SEARCHES),
     )
-    if singly.max() > max(significant, jointly):
-        lengthscales[columns[singly.argmax()]] = 20 / len(x)  # It then spans about five rows.
+    if along.max() > max(significant, jointly):
+        lengthscales[columns[along.argmax()]] = 20 / len(x)  # It then spans about five rows.
     elif jointly > significant:
         lengthscales[:] = 3 * np.sqrt(np.median(r2.min(axis=1)))
     return lengthscales if np.isfinite(lengthscales).any() else None

@@ -11,7 +11,7 @@ from deepwarp.core.conditional import conditional, whitened
 from deepwarp.core.flows.inputs import InputFlow, warp_inputs
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
-from deepwarp.models.exact.extrapolation import Extrapolation
+from deepwarp.models.exact.extrapolation import Extrapolation, Volatility
 from deepwarp.models.exact.solver import cholesky_of
 
 
@@ -37,6 +37,7 @@ class ExactModel(NamedTuple):
     learns_noise: bool
     vecchia: WeightPosterior | None = None  # Without it, a new row is conditioned on all rows.
     extrapolation: Extrapolation | None = None  # Only a model of a time or a place has one.
+    volatility: Volatility | None = None
 
     def variance_factor(self, x: Floats, mean: Floats, variance: Floats) -> Floats:
         """Return the calibration's factor at inputs that have passed the flows."""

@@ -82,11 +82,9 @@ class VecchiaPosterior:
         )
         circle[:, 0], circle[:, 1] = np.cos(angles), np.sin(angles)
         probes = points[:, None] + _RADIUS * farthest[:, None, None] * circle
-        around = self._tapered(probes.reshape(-1, points.shape[1]), _PER_DIRECTION, 1)
-        near, taper = (
-            np.hstack([a, b.reshape(len(x), -1)])
-            for a, b in zip((near, taper), around, strict=False)
-        )
+        around, of_around, _ = self._tapered(probes.reshape(-1, points.shape[1]), _PER_DIRECTION, 1)
+        near = np.hstack([near, around.reshape(len(x), -1)])
+        taper = np.hstack([taper, of_around.reshape(len(x), -1)])
         # A row that was found twice counts once, with the larger of its tapers.
         order = np.lexsort((-taper, near))
         near, taper = (np.take_along_axis(a, order, axis=1) for a in (near, taper))
