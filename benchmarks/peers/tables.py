@@ -203,6 +203,20 @@ auto_ets, auto_theta, auto_arima = (
 )
 
 
+def kriging(x, y, x_test, variogram):
+    """Ordinary kriging, with a variogram that is fitted with more weight on short lags."""
+    from pykrige.ok import OrdinaryKriging
+
+    model = OrdinaryKriging(*x.T, y, variogram, nlags=15, weight=True, exact_values=False)
+    nugget = model.variogram_model_parameters[-1]
+
+    def predict():
+        mean, variance = model.execute("points", *x_test.T)
+        return np.asarray(mean), np.sqrt(np.maximum(np.asarray(variance), nugget))
+
+    return predict
+
+
 def main():
     entrant = globals()[sys.argv[1]]
     warnings.simplefilter("ignore")

@@ -9,23 +9,18 @@ from deepwarp import load
 from deepwarp.analysis.forecasts import next_dates, next_numbers
 
 
-def test_a_file_of_several_series_is_scored_forwards_drawn_and_continued(
-    tmp_path, monkeypatch, capsys
-):
+def test_a_file_of_several_series_is_scored_forwards_drawn_and_continued(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     dates, rng = pd.date_range("2020-01-31", periods=24, freq="ME"), np.random.default_rng(0)
     table = pd.concat(
         pd.DataFrame({"shop": s, "date": dates[:n]}) for s, n in (("<a>", 24), ("b", 22))
     )
     table.assign(sales=rng.normal(50 + table.index, 1)).to_csv("t.csv", index=False)
-    run(
-        "fit t.csv --target sales --groups shop -o m.dw --report r.html --holdout 0.25 --effort fast"
-    )
-    printed, page = capsys.readouterr().out, (tmp_path / "r.html").read_text()
+    run("fit t.csv --target sales --groups shop -o m.dw --report r.html --holdout 0.25")
+    page = (tmp_path / "r.html").read_text()
     assert "predicted from earlier ones" in printed and "gaps between known times" in printed
     assert "Each orange stretch" in page and "it shows the values of the series" in page
-    run("predict m.dw --ahead 2 -o next.csv")
-    assert not capsys.readouterr().err
+    assert run("predict m.dw --ahead 2 -o next.csv")[::2] == (0, "")
     found = pd.read_csv("next.csv")
     assert list(found.shop) == ["<a>", "<a>", "b", "b"] and set(found.flag[:2]) == {
         "forecast: date"

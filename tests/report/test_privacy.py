@@ -10,7 +10,7 @@ from commands import run
 
 from deepwarp import DeepGPRegressor
 from deepwarp.persistence.archive import read_archive
-from deepwarp.report import fit_report
+from deepwarp.report import fit_report, forecasts, maps
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(10, 11, (80, 2)).round(4), columns=["longitude", "latitude"])
@@ -74,14 +74,19 @@ def test_no_figure_of_a_fit_marks_the_values_of_a_column(monkeypatch, tmp_path):
         drawn.extend(own.ravel() for ax in np.ravel(axes) for own in coordinates(ax))
         return {"address": "", "width": 0}
 
-    monkeypatch.setattr(fit_report, "picture", noting)
-    TABLE.to_csv("t.csv", index=False)
+    for module in fit_report, forecasts, maps:
+        monkeypatch.setattr(module, "picture", noting)
+    TABLE.assign(year=1900 + np.arange(80)).to_csv("t.csv", index=False)
     assert run("fit t.csv --target y --holdout 0.5 --effort fast -o m.dw --report r.html")[0] == 0
     marks = np.concatenate(drawn)
     for _, column in TABLE.items():  # the ends of an axis are a column's least and greatest
         assert np.isclose(column.to_numpy()[:, None], marks, 0, 1e-9).any(axis=1).sum() <= 3
     page = (tmp_path / "r.html").read_text()
-    assert "The map" in page and "it shows the inputs of two rows" in page
+    assert (
+        "The map" in page
+        and "averages of 5 rows" in page
+        and "it shows the inputs of two rows" in page
+    )
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def next_dates(days: Floats, last: float, count: int) -> Floats:
         following = (
             final if dates.is_month_end.all() else np.minimum(first + dates.day[0] - 1, final)
         )
-    elif step == 86_400 and len(dates) > 10 and dates.dayofweek.max() < 5:
+    elif step == 86_400 and len(dates) > 10 and dates.day_of_week.max() < 5:
         following = np.busday_offset(midnight, steps, roll="backward")
     else:
         return (end.astype(np.int64) + step * steps) / 86_400

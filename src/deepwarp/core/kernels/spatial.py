@@ -1,14 +1,14 @@
 """A random field over places, with geometric anisotropy (Chiles and Delfiner 2012, 2.5.2)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import field
-from typing import final
+from typing import cast, final
 
 import numpy as np
 from scipy.linalg import expm, expm_frechet
 
 from deepwarp.arrays import Floats, Vector
-from deepwarp.core.kernels.base import VJP, Feature, Gram, Kernel, Spectrum
+from deepwarp.core.kernels.base import VJP, ARDKernel, Feature, Gram, Kernel, Spectrum
 from deepwarp.core.kernels.stationary import (
     Matern12,
     Matern32,
@@ -19,7 +19,7 @@ from deepwarp.core.kernels.stationary import (
 )
 from deepwarp.core.parameters import STATIC, Positive
 
-_MATERNS: dict[float, Callable[[float], Radial]] = {0.5: Matern12, 1.5: Matern32, 2.5: Matern52}
+_MATERNS: dict[float, type[ARDKernel]] = {0.5: Matern12, 1.5: Matern32, 2.5: Matern52}
 # Any symmetric matrix of trace 0 is a sum of these. One stretches the axes, and one the diagonals.
 _STRETCHES = np.array([[[1.0, 0], [0, -1]], [[0, 1], [1, 0]]])
 
@@ -91,7 +91,7 @@ class Anisotropic(Kernel):
         return f"{type(self).__name__}(range {along:.3g} at {azimuth:.0f}°, {across:.3g} across)"
 
     def _matern(self) -> Radial:
-        return _MATERNS[self.smoothness](1.0).replace(variance=self.sill)
+        return cast(Radial, _MATERNS[self.smoothness](1.0).replace(variance=self.sill))
 
     def _generator(self) -> Floats:
         return np.tensordot(self.stretch, _STRETCHES, 1)

@@ -46,7 +46,7 @@ def periodogram(times: Floats, values: Floats, step: float) -> tuple[Floats, Flo
     power = np.abs(transform[: n_steps * _OVERSAMPLING // 2 + 1]) ** 2
     # Prewhitening by a first-order autoregression levels the spectrum, so that a median fits it.
     ordered, angles = values[np.argsort(times)], np.linspace(0, np.pi, len(power))
-    rho = max(ordered[1:] @ ordered[:-1] / (ordered @ ordered + 1e-300), 0)
+    rho = np.maximum(ordered[1:] @ ordered[:-1] / (ordered @ ordered + 1e-300), 0)
     power *= 1 + rho**2 - 2 * rho * np.cos(angles)
     background = median_filter(power, _BANDWIDTH * _OVERSAMPLING + 1, mode="mirror") / np.log(2)
     return np.arange(len(power)) / _OVERSAMPLING, power / np.maximum(background, 1e-300)

@@ -87,8 +87,8 @@ class VecchiaPosterior:
         taper = np.hstack([taper, of_around.reshape(len(x), -1)])
         # A row that was found twice counts once, with the larger of its tapers.
         order = np.lexsort((-taper, near))
-        near, taper = (np.take_along_axis(a, order, axis=1) for a in (near, taper))
-        return near, taper * (np.diff(near, prepend=-1) > 0)
+        near = np.take_along_axis(near, order, axis=1)
+        return near, np.take_along_axis(taper, order, axis=1) * (np.diff(near, prepend=-1) > 0)
 
     def _tapered(self, points: Floats, count: int, n_whole: int) -> tuple[Ints, Floats, Floats]:
         """Return the nearest rows, their tapers, and the distance at which those reach 0."""
