@@ -97,7 +97,7 @@ SIMULATORS = {"branin": (30, 2), "borehole": (60, 8), "franke": (40, 2), "friedm
 def table(data, kind, name, split):
     if kind == "leaderboard":
         return common.split(data, name, split)
-    if kind in wide_sets.SHORT:
+    if kind in wide_sets.SETS:
         return wide_sets.split(data, kind, name, split)
     rng = np.random.default_rng(split)
     if kind == "noise-free":
@@ -194,7 +194,7 @@ def main():
     splits = [("designed", name, seed) for name in DESIGNED for seed in range(3)]
     splits += [("noise-free", name, seed) for name in SIMULATORS for seed in range(3)]
     splits += [("leaderboard", name, 0) for name in LEADERBOARD]
-    for kind in wide_sets.SHORT:
+    for kind in wide_sets.SETS:
         firsts = dict(reversed(wide_sets.splits_of(options.data, kind)))
         splits += [(kind, *split) for split in reversed(firsts.items())]
     tasks = [dict(zip(("kind", "name", "split"), split, strict=True)) for split in splits]

@@ -4,8 +4,7 @@
 
 Run it before any change to a default. It fits deepwarp anew, prints the scores beside those of
 the last run, and then takes that run's place in results/wide.csv. A run that was stopped goes on
-where it stood. Peers are run only where results/wide_peers.csv lacks them. The set "map" is long,
-and runs only when it is named.
+where it stood. Peers are run only where results/wide_peers.csv lacks them.
 """
 
 import time
@@ -89,7 +88,7 @@ def class_scores(rows, probabilities, seconds):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--sets", nargs="+", default=wide_sets.SHORT, choices=wide_sets.SETS)
+    parser.add_argument("--sets", nargs="+", default=wide_sets.SETS, choices=wide_sets.SETS)
     parser.add_argument("--last", type=Path, default=HERE / "results" / "wide.csv")
     parser.add_argument("--environments", type=Path, default=HERE / ".environments")
     options = parser.parse_args()

@@ -8,8 +8,7 @@ import pandas as pd
 from sklearn.model_selection import KFold, train_test_split
 
 FOLDERS = {"assorted": "assorted", "edge": "assorted", "classes": "classes", "arena": "arena"}
-SHORT = (*FOLDERS, "series")
-SETS = (*SHORT, "map")
+SETS = (*FOLDERS, "series")
 FOLDS, EDGE_SHARE, CLASS_SHARE = 3, 0.15, 0.3
 
 
@@ -24,8 +23,6 @@ def splits_of(data, kind):
     """The name and the number of each split of a set."""
     if kind == "series":
         names = list(read(data / "series" / "m3.csv").series.unique())
-    elif kind == "map":
-        names = ["land_temperature"]
     else:
         names = sorted(path.stem for path in (data / FOLDERS[kind]).glob("*.csv"))
     if not names:
@@ -37,8 +34,6 @@ def split(data, kind, name, number):
     if kind == "series":
         table = read(data / "series" / "m3.csv").query("series == @name").drop(columns="series")
         table = table.assign(date=pd.to_datetime(table.date))
-    elif kind == "map":
-        table = read(data / "maps" / f"{name}.csv.gz")
     else:
         table = read(data / FOLDERS[kind] / f"{name}.csv")
     x, y, rows = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(), np.arange(len(table))

@@ -10,9 +10,7 @@ SCORED_BY = {
     "classes": ["log_loss"],
     "arena": ["tabpfn3", "catboost"],
     "series": ["crps"],
-    "map": ["crps", "rmse"],
 }
-BEST_ON_THE_MAP = {"crps": 0.83, "rmse": 1.53}  # SPDE, in Heaton et al. (2019)
 
 
 def report(now, last, peers, published):
@@ -43,8 +41,6 @@ def ratios(kind, score, ours, peers, published):
         rows = published.set_index("table").reindex(ours.index)
         errors = [ours.at[name, metric] for name, metric in rows.metric.items()]
         each = errors / rows[score]
-    elif kind == "map":
-        each = ours[score] / BEST_ON_THE_MAP[score]
     else:
         theirs = peers.groupby(["name", "method"])[score].mean().unstack()
         if kind == "series":  # One series is too short to tell which peer is best on it.

@@ -207,7 +207,7 @@ def kriging(x, y, x_test, variogram):
     """Ordinary kriging, with a variogram that is fitted with more weight on short lags."""
     from pykrige.ok import OrdinaryKriging
 
-    model = OrdinaryKriging(*x.T, y, variogram, nlags=15, weight=True, exact_values=False)
+    model = OrdinaryKriging(*x.T, y, variogram, nlags=30, weight=True, exact_values=False)
     nugget = model.variogram_model_parameters[-1]
 
     def predict():

@@ -16,7 +16,9 @@ def test_a_file_of_several_series_is_scored_forwards_drawn_and_continued(tmp_pat
         pd.DataFrame({"shop": s, "date": dates[:n]}) for s, n in (("<a>", 24), ("b", 22))
     )
     table.assign(sales=rng.normal(50 + table.index, 1)).to_csv("t.csv", index=False)
-    run("fit t.csv --target sales --groups shop -o m.dw --report r.html --holdout 0.25")
+    _, printed, _ = run(
+        "fit t.csv --target sales --groups shop -o m.dw --report r.html --holdout 0.25"
+    )
     page = (tmp_path / "r.html").read_text()
     assert "predicted from earlier ones" in printed and "gaps between known times" in printed
     assert "Each orange stretch" in page and "it shows the values of the series" in page

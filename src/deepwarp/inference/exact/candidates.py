@@ -42,7 +42,7 @@ from deepwarp.models.exact.optimisation import MapEstimate, optimise
 from deepwarp.models.exact.posterior import ExactModel, WeightPosterior
 from deepwarp.models.exact.priors import HierarchicalPrior
 from deepwarp.models.exact.solver import DenseSolver, TrainingSet
-from deepwarp.models.neighbours.posterior import N_NEIGHBOURS
+from deepwarp.models.neighbours.posterior import N_NEIGHBOURS, N_NEIGHBOURS_ON_A_MAP
 from deepwarp.models.neighbours.solver import optimise_by_neighbours
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.training.context import CheckpointStore
@@ -303,7 +303,7 @@ def fit_candidate(problem: SelectionProblem, start: Specification) -> ExactFit:
         estimate.y,
         estimate.noise,
         learns_noise=known is None,
-        vecchia=_weight_posterior(estimate),
+        vecchia=_weight_posterior(estimate, covariance),
     )
     gp = WarpedGP(model, target, float(new_noise), likelihood, range_prior, outliers)
     loo_moments = LatentMoments.of_rows(estimate.loo_mean, estimate.loo_variance, factor)
@@ -357,11 +357,13 @@ def map_estimate(
     return estimate
 
 
-def _weight_posterior(estimate: MapEstimate) -> WeightPosterior | None:
+def _weight_posterior(estimate: MapEstimate, covariance: Covariance) -> WeightPosterior | None:
     inducing, mean, root = estimate.inducing, estimate.beta_mean, estimate.beta_root
     if inducing is None or mean is None or root is None:
         return None
-    return WeightPosterior(inducing, mean, root, N_NEIGHBOURS)
+    return WeightPosterior(
+        inducing, mean, root, N_NEIGHBOURS_ON_A_MAP if covariance.fields else N_NEIGHBOURS
+    )
 
 
 def _temperature_scaled(estimate: MapEstimate, variance: Floats, rows: Observations) -> MapEstimate:

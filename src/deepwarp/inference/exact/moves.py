@@ -143,8 +143,13 @@ def multiplicative_series(state: SearchState) -> Proposals:
 
 def joint_kernel(state: SearchState) -> Proposals:
     """Let the kernel see the time and the place too, so that they can interact with any input."""
-    if state.best.specification.covariance.axes:
-        yield _restarted(state, axes=state.best.specification.axes._replace(is_joint=True))
+    found = state.best.specification
+    if found.covariance.axes:
+        start = _restarted(state, axes=found.axes._replace(is_joint=True))
+        # A series alone seldom needs it, so there it gets only a few steps.
+        yield start._replace(
+            is_warm=found.covariance.has_only_processes and not found.covariance.fields
+        )
 
 
 def season(state: SearchState) -> Proposals:

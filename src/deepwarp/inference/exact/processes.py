@@ -25,7 +25,7 @@ from deepwarp.models.exact.covariance import Covariance
 
 # Each pair is a variance, or its rate of growth, and a timescale.
 _TREND, _DRIFT, _LEVEL = (0.05, 1.0), (0.1, 20.0), (0.2, 3.0)
-_SHORT_TERM = 0.01, 2.0  # This timescale is in steps.
+_SHORT_TERM, _MOMENTUM = (0.01, 2.0), (0.02, 6.0)  # These timescales are in steps.
 _SEASON, _DECAY = 0.02, 1.5
 _SEASON_DRIFT, _OVERTONES = (0.01, 10.0), 2.0  # This timescale is in periods.
 _CALENDAR = 0.003
@@ -68,6 +68,8 @@ def _series(time: Timeline, column: int) -> Iterator[Temporal]:
 
     yield DampedTrend(*map(Positive, _TREND), column=column)
     yield DampedTrend(*map(Positive, _DRIFT), column=column)
+    timescale = _MOMENTUM[1] * time.step
+    yield DampedTrend(Positive(_MOMENTUM[0] / timescale), Positive(timescale), column=column)
     yield OrnsteinUhlenbeck(*map(Positive, _LEVEL), column=column)
     yield stationary(_SHORT_TERM[0], _SHORT_TERM[1] * time.step)
     for period in time.periods:

@@ -12,7 +12,8 @@ from deepwarp.models.exact.posterior import ExactModel, Prediction, WeightPoster
 from deepwarp.models.neighbours.blocks import NearestNeighbours
 from deepwarp.models.neighbours.solver import InducingBasis
 
-N_NEIGHBOURS = 64
+# The shore of a hole in a map has to average out the finest field, which takes more neighbours.
+N_NEIGHBOURS, N_NEIGHBOURS_ON_A_MAP = 64, 96
 _TAPERED = 0.25  # The farthest neighbours, this share, fade out so that the mean has no steps.
 # Beside a hole in a map the nearest rows all lie on one side. So more are sought around points on a
 # circle, whose radius is this multiple of the farthest neighbour's distance.

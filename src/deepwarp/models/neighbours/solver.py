@@ -10,7 +10,7 @@ under its posterior precision I + Z^T Z.
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, final
 
 import numpy as np
@@ -36,6 +36,7 @@ from deepwarp.models.neighbours.blocks import (
 from deepwarp.runtime.backend import in_threads, on_numpy
 
 _JITTER = 1e-9  # This share of the kernel's variance is added at the inducing points.
+# A time or a place has at most three dimensions, which half as many inducing points cover.
 _N_INDUCING = 256
 _MAX_TRAINING_ROWS = 6144  # This many rows determine the hyperparameters well enough.
 # Neighbours are found again, for at most this many rounds, if this share of the metric has changed.
@@ -210,8 +211,8 @@ def optimise_by_neighbours(
         rows = training_sample(covariance, data.x, _MAX_TRAINING_ROWS)
         before = covariance.coordinates(data.x)
         ep_of_rows = ep.rows(rows) if ep is not None and ep.has_site[rows].any() else None
-        solver = VecchiaSolver(covariance, data.rows(rows), blocks(before[rows]))
-        estimate = optimise(solver, prior, max_steps, ep_of_rows, on_step)
+        start = partial(VecchiaSolver, covariance, data.rows(rows), blocks(before[rows]))
+        estimate = optimise(start(), prior, max_steps, ep_of_rows, on_step)  # It is freed early.
         covariance = from_vector(covariance, estimate.theta)
         data.y[rows], np.asarray(data.extra_noise)[rows] = estimate.y, estimate.extra_noise
         if _change_of_metric(before, scaled := covariance.coordinates(data.x)) < _METRIC_TOLERANCE:
@@ -233,7 +234,7 @@ def training_sample(covariance: Covariance, x: Floats, n_rows: int) -> Ints:
 
 def _inducing_points(covariance: Covariance, x: Floats) -> Floats:
     """Cover the population's function, and the levels of any further column of ids."""
-    cells = kd_partition(covariance.scaled(x), _N_INDUCING)
+    cells = kd_partition(covariance.scaled(x), _N_INDUCING // (1 + covariance.has_only_processes))
     points = np.array([x[rows].mean(axis=0) for rows in cells])
     points[:, [j for effects in covariance.effects for j in effects.ids]] = -1
     points = np.unique(points, axis=0)
