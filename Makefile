@@ -13,7 +13,7 @@ demo: .venv/installed
 	mkdir -p build/demo
 	cd build/demo && ../../$(BIN)/python ../../examples/pours.py
 	cd build/demo && ../../$(BIN)/deepwarp fit pours.csv --target strength --missing=-999 \
-		--split time:poured -o pours.dw --report pours.html
+		-o pours.dw --report pours.html
 	cd build/demo && ../../$(BIN)/deepwarp predict pours.dw planned.csv -o -
 	@echo "Open build/demo/pours.html for the report."
 
