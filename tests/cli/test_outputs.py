@@ -126,7 +126,7 @@ def test_the_attribute_serves_where_the_cache_is_new(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"predict m.dw --grid x,z:2 -o map{end}" for end in (".tif", ".GPKG", ".geojson.gz")),
+        *(f"predict m.dw --grid x,z:2 -o map{end}" for end in (".gpkg", ".GPKG", ".geojson.gz")),
         *(f"{PLATE} --force -o next{end}" for end in (".xls", ".json", ".csv.zip", ".h5ad", ".dw")),
         f"{FIT} -o model.csv",
         f"{FIT} -o new.dw --report r.pdf",
