@@ -3,7 +3,8 @@
     python benchmarks/campaign_help.py DATA
 
 Each new campaign has 4 random runs and 3 rounds of 4, once alone and once below 60 random runs
-from elsewhere. Scores are kept in results/campaign_help.csv, and only missing ones are run.
+from elsewhere, unless it chooses between two sources itself. Scores are kept in
+results/campaign_help.csv, and only missing ones are run.
 """
 
 import sys
@@ -21,6 +22,7 @@ import common
 from deepwarp import suggest
 
 START, ROUNDS, BATCH, EARLIER = 4, 3, 4, 60
+BUDGET, MAX_ROUNDS = 12, 8
 
 
 def another_halide(data, rng, *, helped):
@@ -59,7 +61,35 @@ def simulator(data, rng, *, helped):
     return 3.32237 - hartmann(runs[names].to_numpy()).max()
 
 
-CASES = {"another halide": another_halide, "simulator": simulator}
+def choice_of_source(data, rng, *, helped):
+    """Hartmann-3 on a budget of 12 dear runs. If `helped`, one of them buys 20 cheap ones."""
+    prices, runs, spent = {"lab": 1.0, "simulator": 0.05}, None, 0.0
+    bounds = dict.fromkeys("abc", (0, 1)) | {"source": list(prices) if helped else "lab"}
+    asked = {"goal": {"y": "maximize"}, "bounds": bounds, "random_state": rng}
+    for round_ in range(MAX_ROUNDS):
+        if (left := int(BUDGET - spent + 1e-9)) < 1:
+            break
+        is_last = left <= BATCH or round_ == MAX_ROUNDS - 1
+        count = min(left, BATCH) if round_ or not helped else 4 * BATCH
+        costs = (
+            {"costs": {"source": prices}, "rounds_left": 1 if is_last else None} if helped else {}
+        )
+        picks = suggest(runs, count, **asked, **costs)
+        u, is_dear = picks[list("abc")].to_numpy(), picks.source == "lab"
+        y = np.where(
+            is_dear,
+            hartmann(u) + rng.normal(0, 0.1, count),
+            0.7 * hartmann(u + 0.03) + 0.2 * u[:, 0],
+        )
+        runs, spent = pd.concat([runs, picks.assign(y=y)]), spent + picks.source.map(prices).sum()
+    return 3.86278 - hartmann(runs.loc[runs.source == "lab", list("abc")].to_numpy()).max()
+
+
+CASES = {
+    "choice of source": choice_of_source,
+    "another halide": another_halide,
+    "simulator": simulator,
+}
 
 
 def run(data, name, helped, seed):

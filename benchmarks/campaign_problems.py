@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import combinations_with_replacement, product
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +25,13 @@ class Problem(NamedTuple):
     is_mixture: bool = False
     limit: tuple[str, float] | None = None  # the most that an output may be
     optimum: float | None = None  # otherwise it is searched for
+    bounds: dict[str, object] | None = None  # These and the `rules` describe the pool.
+    rules: tuple[str, ...] = ()
+    shared: str | None = None  # This input has one value in each round.
 
     @property
     def constraints(self):
-        texts = [" + ".join(self.inputs) + " == 1"] * self.is_mixture
+        texts = [*self.rules, *[" + ".join(self.inputs) + " == 1"] * self.is_mixture]
         if self.at_most:
             terms = " + ".join(f"{weight} * {name}" for name, weight in self.at_most[0].items())
             texts.append(f"{terms} <= {self.at_most[1]}")
@@ -43,7 +48,10 @@ class Problem(NamedTuple):
 
     def at_random(self, count, rng, done=()):
         if self.pool is not None:
-            return self.pool.drop(index=list(done)).sample(count, random_state=rng)
+            left = self.pool.drop(index=list(done))
+            if self.shared and len(done):
+                left = left[left[self.shared] == rng.choice(left[self.shared])]
+            return left.sample(count, random_state=rng)
         size = len(self.inputs)
         x = (
             rng.dirichlet(np.ones(size), count)
@@ -131,8 +139,19 @@ def blend(u):
     return 12 * a + 9 * b + 14 * c + 12 * a * c - 8 * b * c + 20 * a * b * c + 9 * window
 
 
+def cliff(u):
+    """The yield rises with the heat until the product decomposes, sooner if it is held longer."""
+    heat, hours, acid, stirring = u.T
+    rising = 100 * (1 - np.exp(-2.5 * heat * (0.4 + hours))) - 60 * (acid - 0.3) ** 2 + 8 * stirring
+    return np.where(heat + 0.5 * hours**2 < 0.9, rising, 15 + 0.1 * rising)
+
+
+def ledge(u):
+    return np.where(u[:, 0] - 0.4 * u[:, 1] > 0.15, 1, 0.2) * np.exp(-2 * np.sum((u - 0.3) ** 2, 1))
+
+
 def formula(goal, n_inputs, start, batch, outputs, **more):
-    inputs = tuple("abcdef"[:n_inputs])
+    inputs = tuple(ascii_lowercase[:n_inputs])
 
     def truth(x):
         u = x[list(inputs)].to_numpy(float)
@@ -164,6 +183,43 @@ def screen(seed, sizes, start, batch):
     return Problem(UP, lambda x: y.loc[x.index], start, batch, pool=rows)
 
 
+def few_ingredients(seed, count, most, start, batch):
+    """Recipes in tenths of at `most` so many parts, with Scheffe's quadratic and some scatter."""
+    rng, names = np.random.default_rng(seed), list(ascii_lowercase[:count])
+    tenths = np.array(
+        [np.bincount(c, minlength=count) for c in combinations_with_replacement(range(count), 10)]
+    )
+    u = tenths[np.count_nonzero(tenths, axis=1) <= most] / 10
+    pairs = np.triu(rng.normal(0, 40, (count, count)), 1)
+    y = u @ rng.normal(50, 6, count) + np.sum(u @ pairs * u, axis=1) + rng.normal(0, 0.5, len(u))
+    rules = (" + ".join(names) + " == 1", f"count({', '.join(names)}) <= {most}")
+    space = {"pool": pd.DataFrame(u, columns=names), "bounds": dict.fromkeys(names, (0, 1, 0.1))}
+    return Problem(
+        UP, lambda x: pd.DataFrame({"y": y}).loc[x.index], start, batch, rules=rules, **space
+    )
+
+
+def oven(seed, start, batch):
+    """A round shares one temperature, and only a run with an additive has a dose."""
+    rng, additives = np.random.default_rng(seed), ["none", "p", "q", "r", "s"]
+    runs = product(range(120, 241, 20), range(10, 61, 10), additives, range(6))
+    rows = [run for run in runs if (run[2] == "none") == (run[3] == 0)]
+    x = pd.DataFrame(rows, columns=["heat", "minutes", "additive", "dose"])
+    kind, cure = x.additive.map(additives.index), x.minutes / 30 * 2 ** ((x.heat - 190) / 25)
+    gain, best_dose, shift = rng.uniform([5, 1, -0.6], [30, 5, 0.6], (5, 3))[kind].T
+    y = 60 * np.exp(-((np.log(cure) - shift) ** 2)) - ((x.heat - 170) / 20) ** 2
+    y += (kind > 0) * gain * np.exp(-(((x.dose - best_dose) / 2) ** 2)) + rng.normal(0, 1, len(x))
+    bounds = {
+        "heat": (120, 240, 20),
+        "minutes": (10, 60, 10),
+        "additive": additives,
+        "dose": (1, 5, 1),
+    }
+    rules = ("same(heat)", "dose only if additive != none")
+    space = {"pool": x, "bounds": bounds, "rules": rules, "shared": "heat"}
+    return Problem(UP, lambda runs: y.to_frame("y").loc[runs.index], start, batch, **space)
+
+
 UP, DOWN, BOTH = {"y": "maximize"}, {"y": "minimize"}, dict.fromkeys("yz", "minimize")
 SCORED = {
     "buchwald": partial(pool, "pools/buchwald_yield.csv", ["maximize"], 16, 8),
@@ -179,6 +235,14 @@ SCORED = {
     ),
     "mixture": formula(UP, 3, 8, 3, {"y": blend}, noise={"y": 0.2}, is_mixture=True),
     "two goals": formula(*(BOTH, 2, 8, 4, {"y": branin, "z": currin}), noise={"y": 2, "z": 0.1}),
+    "cliff": formula(UP, 4, 12, 4, {"y": cliff}, noise={"y": 1}),
+    "three of twenty": formula(
+        *(UP, 20, 20, 6, {"y": lambda u: hartmann(u[:, [3, 11, 16]])}),
+        noise={"y": 0.05},
+        optimum=3.86278,
+    ),
+    "few ingredients": few_ingredients(1, 8, 3, 12, 4),
+    "oven": oven(1, 10, 4),
 }
 TUNING = {
     "concrete": partial(pool, "uci/concrete.csv", ["maximize"], 12, 4),
@@ -189,6 +253,12 @@ TUNING = {
     "wide screen": screen(2, (24, 5, 6), 12, 6),
     "franke": formula(UP, 2, 6, 2, {"y": franke}, noise={"y": 0.02}),
     "friedman": formula(UP, 6, 10, 4, {"y": friedman}, noise={"y": 1}, optimum=30),
+    "ledge": formula(UP, 3, 10, 3, {"y": ledge}, noise={"y": 0.01}),
+    "two of twelve": formula(
+        UP, 12, 12, 4, {"y": lambda u: franke(u[:, [2, 7]])}, noise={"y": 0.02}
+    ),
+    "other ingredients": few_ingredients(2, 6, 3, 8, 3),
+    "other oven": oven(2, 8, 6),
     "zdt": formula(
         BOTH, 4, 10, 4, {"y": lambda u: u[:, 0], "z": zdt}, noise={"y": 0.01, "z": 0.05}
     ),

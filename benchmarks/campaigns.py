@@ -1,4 +1,4 @@
-"""Whole campaigns in closed loop, beside random picks, scikit-learn's GP and BoTorch.
+"""Whole campaigns in closed loop, beside random picks, scikit-learn's GP, BoTorch and BayBE.
 
     python benchmarks/campaigns.py DATA [--methods NAME ...] [--problems NAME ...] [--tuning]
 
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import warnings
+from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
@@ -23,11 +24,17 @@ from step import HERE, peer_python
 sys.path.append(str(HERE.parent / "reproductions"))
 import common
 
-from deepwarp import DeepGPRegressor, suggest
+from deepwarp import suggest
 
-PEERS = ["sklearn", "botorch", "botorch_mixed"]
+PEERS = ["sklearn", "botorch", "botorch_mixed", "baybe"]
 METHODS = ["deepwarp", "random", *PEERS]
-OF_CATEGORIES = ("buchwald", "screen", "wide screen")  # where BoTorch has a second GP to offer
+OF_CATEGORIES = (
+    "buchwald",
+    "oven",
+    "screen",
+    "wide screen",
+)  # where BoTorch has a second GP to offer
+WITH_LIMITS = ("constrained",)  # BayBE cannot limit a result.
 
 
 def peer_command(name, environments):
@@ -42,16 +49,17 @@ def entrant(name, environments):
     return subprocess.Popen(peer_command(name, environments), env=os.environ | threads, **pipes)
 
 
-def request(problem, x, y, n, seed, *, one_hot=True):
-    """In the terms of peers/campaign.py."""
+def request(problem, x, y, n, seed, *, one_hot=True, left=None):
+    """In the terms of peers/campaign.py. Of a pool, the rows that are `left` may be picked."""
     asked = {"x": x.to_numpy().tolist(), "pool": None, "categories": []}
     if problem.pool is not None:
         words = list(problem.pool.select_dtypes(exclude="number"))
         codes = problem.pool.assign(**{w: problem.pool[w].factorize()[0] for w in words})
         numbers = pd.get_dummies(problem.pool, dtype=float) if one_hot else codes
         numbers = (numbers - numbers.min()) / (numbers.max() - numbers.min())
+        left = problem.pool.drop(index=x.index) if left is None else left
         asked["x"], asked["pool"] = (
-            rows.to_numpy().tolist() for rows in (numbers.loc[x.index], numbers.drop(index=x.index))
+            numbers.loc[own.index].to_numpy().tolist() for own in (x, left)
         )
         asked["categories"] = [list(codes).index(word) for word in words]
     at_most, limit = problem.at_most, problem.limit
@@ -66,27 +74,44 @@ def request(problem, x, y, n, seed, *, one_hot=True):
 
 
 def by_peer(name, environments, problem, x, y, seed):
-    process = entrant(name, environments)
-    asked = request(problem, x, y, problem.batch, seed, one_hot=name != "botorch_mixed")
-    print(json.dumps(asked), file=process.stdin, flush=True)
-    picks = json.loads(process.stdout.readline())
+    """If a round shares a setting, it is that of the peer's best single run."""
+    process, one_hot = entrant(name, environments), name in ("sklearn", "botorch")
+
+    def picks(n, left=None):
+        asked = request(problem, x, y, n, seed, one_hot=one_hot, left=left)
+        print(json.dumps(asked), file=process.stdin, flush=True)
+        return json.loads(process.stdout.readline())
+
     if problem.pool is None:
-        return pd.DataFrame(picks, columns=x.columns)
-    return problem.pool.drop(index=x.index).iloc[picks]
+        return pd.DataFrame(picks(problem.batch), columns=x.columns)
+    left = problem.pool.drop(index=x.index)
+    if problem.shared:
+        left = left[left[problem.shared] == left[problem.shared].iloc[picks(1, left)[0]]]
+    return left.iloc[picks(problem.batch, left)]
 
 
 def at_random(problem, x, y, seed):
     return problem.at_random(problem.batch, np.random.default_rng([seed, 1]), x.index)
 
 
-def by_deepwarp(problem, x, y, seed, *, fitted=False):
-    """From the table of runs, or from a default model that was `fitted` to it."""
-    where = {"bounds": dict.fromkeys(problem.inputs, (0, 1))}
-    if problem.pool is not None:
-        where = {"candidates": problem.pool.drop(index=x.index)}
+def by_deepwarp(problem, x, y, seed, *, plans=False):
+    """The peers are not told how many rounds are left, so deepwarp is told only if it `plans`."""
     asked = {"goal": problem.goal, "constraints": problem.constraints, "random_state": seed}
-    known = DeepGPRegressor(random_state=seed).fit(x, y) if fitted else pd.concat([x, y], axis=1)
-    return suggest(known, problem.batch, **asked, **where)[x.columns]
+    if plans:
+        asked["rounds_left"] = ROUNDS - (len(x) - problem.start) // problem.batch
+    if problem.pool is None or problem.bounds:
+        asked["bounds"] = problem.bounds or dict.fromkeys(problem.inputs, (0, 1))
+    else:
+        asked["candidates"] = problem.pool.drop(index=x.index)
+    picks = suggest(pd.concat([x, y], axis=1), problem.batch, **asked)[x.columns]
+    if not problem.bounds:
+        return picks
+    # A pick that broke a rule would be missing from the pool, and stop the benchmark.
+    rows = pd.MultiIndex.from_frame(problem.pool).get_indexer(
+        pd.MultiIndex.from_frame(picks.fillna(0))
+    )
+    assert (rows >= 0).all() and (not problem.shared or picks[problem.shared].nunique() == 1)
+    return problem.pool.iloc[rows]
 
 
 def run(options, method, name, seed):
@@ -94,7 +119,7 @@ def run(options, method, name, seed):
     (problem, best), rng = problem_of(name, options.data), np.random.default_rng(seed)
     ours = {
         "deepwarp": by_deepwarp,
-        "model": partial(by_deepwarp, fitted=True),
+        "rounds_left": partial(by_deepwarp, plans=True),
         "random": at_random,
     }
     choose = ours.get(method, partial(by_peer, method, options.environments))
@@ -113,22 +138,32 @@ def run(options, method, name, seed):
     return scores | {"broken": int(problem.breaks(x).sum())}
 
 
-def standing(scores):
-    """Ours beside the best peer's, by the standard error of their difference over the seeds."""
-    peers = scores.columns.intersection(PEERS)
-    gap = (scores["deepwarp"] - scores[scores[peers].mean().idxmin()]).dropna()
-    word = "ahead" if gap.mean() < -gap.sem() else "behind" if gap.mean() > gap.sem() else "level"
-    return f"{word} ({gap.mean():+.2g} ± {gap.sem():.2g})"
+def log_ratio(scores, method, peer):
+    """Of the mean regrets, on the seeds that both ran, with its variance by the delta method."""
+    both = scores[[method, peer]].dropna()
+    return np.log(both[method].mean() / both[peer].mean()), (both / both.mean()).diff(axis=1)[
+        peer
+    ].sem() ** 2
 
 
-def report(results, names):
+def as_ratio(logs):
+    """The geometric mean of some ratios, and its standard error."""
+    value, variance = np.mean(logs, axis=0)
+    return f"{np.exp(value):.2f} ± {np.exp(value) * np.sqrt(variance / len(logs)):.2f}"
+
+
+def report(results, names, method="deepwarp"):
+    results = results[results.name.isin(names)]
     for figure in ("regret", "on_the_way"):
-        rows = {}
-        for name, own in results[results.name.isin(names)].groupby("name", sort=False):
+        rows, logs = {}, defaultdict(list)
+        for name, own in results.groupby("name", sort=False):
             scores = own.pivot(index="seed", columns="method", values=figure)
-            rows[name] = {m: f"{v.mean():.3g} ± {v.sem():.2g}" for m, v in scores.items()}
-            if "deepwarp" in scores and len(scores.columns.intersection(PEERS)):
-                rows[name]["standing"] = standing(scores)
+            rows[name] = {method: f"{scores[method].mean():.3g}"} if method in scores else {}
+            for other in scores.columns.drop(method) if method in scores else ():
+                logs[other].append(log_ratio(scores, method, other))
+                count = len(scores[[method, other]].dropna())
+                rows[name][f"over {other}"] = f"{as_ratio(logs[other][-1:])} ({count})"
+        rows["geometric mean"] = {f"over {other}": as_ratio(own) for other, own in logs.items()}
         print(common.markdown(pd.DataFrame(rows).T.rename_axis(figure)))
     totals = results.groupby("method").agg({"broken": "sum", "seconds": "median"})
     print(common.markdown(totals.round(2)))
@@ -136,7 +171,7 @@ def report(results, names):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--methods", nargs="*", default=METHODS, choices=[*METHODS, "model"])
+    parser.add_argument("--methods", nargs="*", default=METHODS, choices=[*METHODS, "rounds_left"])
     parser.add_argument("--problems", nargs="+", choices=[*SCORED, *TUNING])
     parser.add_argument("--tuning", action="store_true", help="the problems kept for tuning")
     parser.add_argument("--seeds", type=int, default=20)
@@ -145,14 +180,15 @@ def main():
     parser.add_argument("--environments", type=Path, default=HERE / ".environments")
     options = parser.parse_args()
     names = options.problems or list(TUNING if options.tuning else SCORED)
-    if any(method.startswith("botorch") for method in options.methods):
+    if {*options.methods} & {*PEERS} - {"sklearn"}:
         peer_python("botorch", options.environments)
     tasks = [
         {"method": method, "name": name, "seed": seed}
         for seed in range(options.first_seed, options.first_seed + options.seeds)
         for name in names
         for method in options.methods
-        if method != "botorch_mixed" or name in OF_CATEGORIES
+        if (method != "botorch_mixed" or name in OF_CATEGORIES)
+        and not (method == "baybe" and name in WITH_LIMITS)
     ]
     if tasks:
         common.run_missing(partial(run, options), tasks, options.results, options.jobs)

@@ -1,4 +1,4 @@
-"""A peer that chooses runs: `python campaign.py botorch|botorch_mixed|sklearn`.
+"""A peer that chooses runs: `python campaign.py botorch|botorch_mixed|baybe|sklearn`.
 
 Each line that it reads is a request in JSON, and it answers with the picks. Inputs lie in the unit
 cube, goals are to be maximised, and a limit holds where it is below 0.
@@ -57,6 +57,40 @@ def botorch(x, y, limit, n, seed, pool, at_most, is_mixture, categories, *, mixe
     return picks.tolist()
 
 
+def baybe(x, y, limit, n, seed, pool, at_most, is_mixture, categories):
+    """Its default recommender, which is told the categories. It has no limits on results."""
+    import pandas as pd
+    from baybe import constraints, objectives, parameters, recommenders, searchspace, targets
+    from baybe.utils.random import set_random_seed
+
+    def table(rows):
+        frame = pd.DataFrame(rows)
+        return frame.astype(dict.fromkeys(categories, str)).add_prefix("x")
+
+    set_random_seed(seed)
+    runs, results = table(x), pd.DataFrame(y).add_prefix("y")
+    if pool is None:
+        inputs = [parameters.NumericalContinuousParameter(name, (0, 1)) for name in runs]
+        linear = partial(constraints.ContinuousLinearConstraint, list(runs))
+        rules = [linear("=", rhs=1.0)] * is_mixture
+        rules += [linear("<=", *at_most)] if at_most else []
+        space = searchspace.SearchSpace.from_product(inputs, rules)
+    else:
+        kinds = (parameters.NumericalDiscreteParameter, parameters.CategoricalParameter)
+        every = pd.concat([runs, pool := table(pool)])
+        inputs = [
+            kinds[j in categories](name, every[name].unique().tolist())
+            for j, name in enumerate(every)
+        ]
+        space = searchspace.SearchSpace.from_dataframe(pool, inputs)
+    goals = [targets.NumericalTarget(name) for name in results]
+    goal = objectives.ParetoObjective(goals) if len(goals) > 1 else goals[0].to_objective()
+    picks = recommenders.BotorchRecommender().recommend(n, space, goal, runs.join(results))
+    return (
+        picks[list(runs)].clip(0, 1).to_numpy().tolist() if pool is None else picks.index.tolist()
+    )
+
+
 def sklearn(x, y, limit, n, seed, pool, at_most, is_mixture, categories):
     """Expected improvement, times the chance of any limit. Each pick is believed to give its mean.
 
@@ -113,6 +147,7 @@ def _points(best, at_most, is_mixture, rng):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    peers = {"botorch": botorch, "botorch_mixed": partial(botorch, mixed=True), "sklearn": sklearn}
+    peers = {peer.__name__: peer for peer in (botorch, baybe, sklearn)}
+    peers["botorch_mixed"] = partial(botorch, mixed=True)
     for line in sys.stdin:
         print(json.dumps(peers[sys.argv[1]](**json.loads(line))), flush=True)

@@ -62,7 +62,7 @@ def test_from_no_sheet_to_a_front(run):
     picks, page = pd.read_csv("next.csv"), Path("r.html").read_text()
     assert list(picks)[:8] == [*OWN, "yield_mean", "yield_std"] and list(picks)[-1] == "why"
     assert (picks["temp (C)"] <= 70).all() and not (picks["temp (C)"] % 5).any()
-    assert page.count("<img") == 3 and "&lt;b&gt;B" in page and "<b>B" not in page
+    assert page.count("<img") == 6 and "&lt;b&gt;B" in page and "<b>B" not in page
     with Path("runs.csv").open("a") as file:
         file.writelines(Path("next.csv").read_text().splitlines(keepends=True)[1:])
     out, error = run("runs.csv --space space.toml -n 2")
@@ -129,3 +129,41 @@ def test_a_mistake_is_named(run, line, message):
     Path("key.toml").write_text("[inputs]\nx = { low = 0, high = 1, steps = 0.1 }")
     Path("part.toml").write_text("[input]\nx = [0, 1]")
     assert message in run(line, code=2).err
+
+
+LABORATORY = """
+constraints = [
+  "a + b + c == 100", "same(temp)", "dose only if additive != none", "cost = 0.02 * a + 0.01 * b",
+]
+[inputs]
+a = [0, 100, 2]
+b = [0, 100, 2]
+c = [0, 100, 2]
+temp = [20, 80, "int"]
+additive = ["none", "<b>p"]
+dose = [1, 5]
+source = ["sim", "lab"]
+[goals]
+yield = "maximize"
+cost = "minimize"
+[costs.source]
+sim = 1
+lab = 10
+""".replace("[0, 100, 2]", "{ low = 0, high = 100, step = 2 }")
+
+
+def test_a_formulation_from_its_first_plate_to_the_report(run):
+    Path("lab.toml").write_text(LABORATORY)
+    run("--space lab.toml -n 16 -o runs.csv")
+    runs = pd.read_csv("runs.csv")
+    np.testing.assert_allclose(runs.cost, 0.02 * runs.a + 0.01 * runs.b)
+    runs.assign(**{"yield": runs.a * runs.b / 30 + runs.dose.fillna(0)}).to_csv(
+        "runs.csv", index=False
+    )
+    out = run("runs.csv --space lab.toml -n 4 --rounds-left 1 -o next.csv --report r.html").out
+    picks, page = pd.read_csv("next.csv"), Path("r.html").read_text()
+    assert {*picks.source} == {"lab"} and picks.temp.nunique() == 1 and "cost_std" not in picks
+    assert "Computed: cost." in out and "The same in every pick: temp." in out
+    assert "corner of the triangle" in page and "Predicted against measured" in page
+    assert "<b>p" not in page
+    assert "must look like" in run("runs.csv --space lab.toml --cost source=sim", code=2).err

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.arrays import Floats
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime
@@ -40,13 +41,20 @@ def typical_row(
             row[j] = np.bincount(known.astype(int)).argmax()
         else:
             row[j] = np.quantile(known, 0.5, method=median)
+    if (mixture := Mixture.find(encoding, values)) is not None:
+        # The medians of parts that are often 0 would make no recipe.
+        row[mixture.columns] = np.nanmean(values[:, mixture.columns], axis=0)
+        return mixture.balanced(row[None])[0]
     return row
 
 
 def sweep(
     encoding: Encoding, values: Floats, column: int, count: int, margin: float = 0.0
 ) -> Floats:
-    """A typical row, with one column run over its range or its most common levels."""
+    """A typical row, with one column run over its range or its most common levels.
+
+    If it is a part of a mixture, the other parts make way for it.
+    """
     known = values[~np.isnan(values[:, column]), column]
     if is_discrete(encoding, column):
         along = np.unique(known)[:_MAX_LEVELS]
@@ -59,7 +67,9 @@ def sweep(
         along = dated.align_to_cycles(along, known[0])
     rows = np.tile(typical_row(encoding, values), (len(along), 1))
     rows[:, column] = along
-    return rows
+    if (mixture := Mixture.find(encoding, values)) is None or column not in mixture.columns:
+        return rows
+    return mixture.balanced(rows[rows[:, column] <= mixture.total], [column])
 
 
 def permutation_importance(

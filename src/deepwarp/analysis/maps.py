@@ -8,6 +8,7 @@ from scipy.ndimage import binary_fill_holes, distance_transform_edt
 from scipy.spatial import KDTree
 
 from deepwarp.analysis.effects import is_discrete, typical_row
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.arrays import Floats, Ints, Mask, evenly_spaced
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Numeric
@@ -80,7 +81,8 @@ class Grid(NamedTuple):
             )
         rows = np.tile(typical, (len(cells), 1))
         rows[:, self.columns] = points
-        return rows
+        mixture = Mixture.find(fitted.encoding, fitted.representative_rows)
+        return rows if mixture is None else mixture.balanced(rows, self.columns)
 
 
 class Interpolation(NamedTuple):
@@ -144,7 +146,7 @@ def interpolations(encoding: Encoding, grid: Grid, values: Floats) -> dict[int, 
 def neighbourhood(fitted: Fitted, grid: Grid) -> Mask:
     """Mark the cells near the survey, and in its holes and bays, by a morphological closing."""
     if not is_map(fitted.encoding, grid.columns):
-        return np.ones(grid.size, bool)
+        return _recipes(fitted, grid)
     places = np.unique(grid.on_ground(fitted.kept_values(fitted.encoding.coordinates)), axis=0)
     extent, some = np.ptp(places, axis=0).max(), places[evenly_spaced(len(places), _CELLS)]
     if not extent:
@@ -161,6 +163,15 @@ def neighbourhood(fitted: Fitted, grid: Grid) -> Mask:
     dilated = binary_fill_holes(distance_transform_edt(is_empty) <= reach)
     closed = distance_transform_edt(dilated) > reach - margin
     return closed[index(grid.points(np.arange(grid.size)) * [1, grid.aspect])]
+
+
+def _recipes(fitted: Fitted, grid: Grid) -> Mask:
+    """Mark the cells at which the other parts of any mixture can make up its total."""
+    if (mixture := Mixture.find(fitted.encoding, fitted.representative_rows)) is None:
+        return np.ones(grid.size, bool)
+    rows = np.zeros((grid.size, max(grid.columns) + 1))
+    rows[:, grid.columns] = grid.points(np.arange(grid.size))
+    return mixture.leaves_room(rows, grid.columns)
 
 
 def is_map(encoding: Encoding, columns: Sequence[int]) -> bool:

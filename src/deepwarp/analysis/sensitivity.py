@@ -1,12 +1,13 @@
 """How much of the output's variance each input causes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.stats import qmc
 
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.analysis.outputs import fitted_regressor, output_named
 from deepwarp.analysis.space.axes import Choice
 from deepwarp.analysis.space.inputs import Space, bounds_by_name, make_space
@@ -16,6 +17,7 @@ from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical, Numeric
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.exceptions import warn
+from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.functions import Drawn
 from deepwarp.runtime import limits
 
@@ -38,6 +40,7 @@ def sobol_indices(
 
     The inputs are independent and uniform within `bounds`, which are given as to `suggest`. An
     input of numbers may have a SciPy distribution there instead, such as `stats.norm(20, 2)`.
+    The parts of a mixture vary independently, and are then scaled to its total.
 
     Each of `n_functions` drawn functions gets its own indices, from `n_points` points. The columns
     `first` and `total` are their means, and `*_lower` and `*_upper` hold the share `level` of them.
@@ -53,7 +56,11 @@ def sobol_indices(
     count, n_inputs = as_count(n_functions, "n_functions", limits.FUNCTIONS), len(space.axes)
     numbers = (n_inputs + 2) * (len(fitted.encoding.names) + _FUNCTIONS_A_DESIGN)
     power = max(limits.as_draws(n_points, "n_points", numbers, limits.POINTS) - 1, 1).bit_length()
-    _warn_of_correlation(fitted.representative_rows, space)
+    mixture = _mixture_within(fitted, space, quantiles)
+    others = {
+        j: axis for j, axis in space.axes.items() if mixture is None or j not in mixture.columns
+    }
+    _warn_of_correlation(fitted.representative_rows, space._replace(axes=others))
     by_batch = []
     for start in range(0, count, _FUNCTIONS_A_DESIGN):
         a, b = np.split(qmc.Sobol(2 * n_inputs, rng=rng).random_base2(power), 2, axis=1)
@@ -63,6 +70,15 @@ def sobol_indices(
         values = space.from_unit(u)
         for j, quantile in quantiles.items():
             values[:, j] = quantile(u[:, list(space.axes).index(j)].clip(_TAIL, 1 - _TAIL))
+        if mixture is not None:  # Exponential amounts over their sum are uniform on a simplex.
+            places = [list(space.axes).index(j) for j in mixture.columns]
+            room, amounts = (
+                mixture.high - mixture.low,
+                -np.log1p(-u[:, places].clip(_TAIL, 1 - _TAIL)),
+            )
+            amounts *= room * (mixture.total - mixture.low.sum()) / (amounts @ room)[:, None]
+            values[:, mixture.columns] = mixture.low + amounts
+            values = mixture.balanced(values)
         f = functions.at(EncodedRows.of(values))
         f = f[:, output_named(model, output)] if np.ndim(fitted.units.y.scale) else f
         f = (f - f.mean(axis=0)).reshape(n_inputs + 2, len(a), -1)
@@ -75,6 +91,20 @@ def sobol_indices(
         columns |= {name: indices.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}
     names = pd.Index([fitted.encoding.names[j] for j in space.axes], name="input")
     return pd.DataFrame(columns, names).clip(0, 1)
+
+
+def _mixture_within(fitted: Fitted, space: Space, distributed: Collection[int]) -> Mixture | None:
+    """Return the table's mixture, with the bounds that were given as its parts' ranges."""
+    if (mixture := Mixture.find(fitted.encoding, fitted.representative_rows)) is None:
+        return None
+    low, high = np.transpose([(space.axes[j].low, space.axes[j].high) for j in mixture.columns])
+    if {*mixture.columns} & {*distributed} or not low.sum() < mixture.total < high.sum():
+        names = ", ".join(fitted.encoding.names[j] for j in mixture.columns)
+        raise ValueError(
+            f"{names} add up to {mixture.total:.6g} in every row. Give each a range, and leave "
+            "room for that total."
+        )
+    return mixture._replace(low=low, high=high)
 
 
 def _quantile_functions(

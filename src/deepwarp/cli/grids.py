@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis import maps
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.analysis.space.inputs import as_cells
 from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Ints
@@ -234,9 +235,12 @@ def _raster_input(
 
 def _say_sources(fitted: Fitted, grid: maps.Grid, sources: dict[int, str]) -> None:
     encoding, by_source = fitted.encoding, dict[str, list[str]]()
+    mixture = Mixture.find(encoding, fitted.representative_rows)
     typical = as_cells(encoding, grid.rows(fitted, np.arange(1))).iloc[0]
     for j in (j for j in encoding.used if j not in grid.columns and not encoding.is_id[j]):
         name = encoding.names[j]
+        if mixture is not None and j in mixture.columns:
+            sources = {j: f"Scaled to keep the mixture at {mixture.total:.6g}"} | sources
         text = name if j in sources else f"{name}={typical[name]}"
         by_source.setdefault(sources.get(j, "Held at typical values"), []).append(text)
     for source, texts in by_source.items():

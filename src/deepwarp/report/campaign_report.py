@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.ticker import MaxNLocator
 
+from deepwarp.analysis.campaign.batches import Proposal
 from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.campaign.reasons import CampaignStatus
-from deepwarp.analysis.campaign.search import Proposal
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.space.axes import Range
 from deepwarp.arrays import Floats, Ints, Mask
@@ -21,6 +21,7 @@ from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.files.paths import PathLike
 from deepwarp.report.page import canvas, drawing, picture, write_page
 from deepwarp.report.progress import as_probability, as_text, broken_limits
+from deepwarp.report.response import left_out_picture, response_pictures
 from deepwarp.report.style import BLUE, GREY, INK, SERIES, label, shorten
 from deepwarp.report.wording import plain
 
@@ -64,6 +65,8 @@ def _pictures(
     campaign: Campaign, batch: Proposal, why: pd.DataFrame, status: CampaignStatus | None
 ) -> dict[str, object]:
     runs, goals, pictures = _results(campaign), campaign.goals, dict[str, object]()
+    for name, exact in campaign.computed(batch.values).items() if status is not None else ():
+        why = why.assign(**{f"{name}_mean": exact, f"{name}_std": 0.0})
     if len(runs) and campaign.measured is not None:
         axes = canvas(len(goals), (4.4 + 3.6 * (len(goals) == 1), 3.3), across=2)
         first = len(campaign.pending) + len(campaign.failed) + len(runs) + 1
@@ -78,6 +81,16 @@ def _pictures(
         for ax, pair in zip(axes, pairs, strict=True):
             _draw_front(ax, list(pair), runs, status.best, why)
         pictures["front"] = picture(axes)
+    if status is not None and campaign.models:
+        # The slices pass through the best run, or a pick if no run counts yet.
+        centre = (
+            campaign.done[status.best[0]]
+            if len(status.best) and campaign.seeks_optimum
+            else batch.values[0]
+        )
+        centre = np.where(np.isnan(centre), batch.values[0], centre)
+        pictures["responses"] = response_pictures(campaign, batch.values, centre)
+        pictures["left_out"] = left_out_picture(campaign)
     columns = list(campaign.space.axes)[:_MAX_INPUTS]
     for ax, j in zip(axes := canvas(len(columns), (3.0, 1.9)), columns, strict=True):
         _draw_input(ax, campaign, batch.values, j)
@@ -87,16 +100,16 @@ def _pictures(
 def _results(campaign: Campaign) -> pd.DataFrame:
     """The finished runs' results: as measured or, if only a model is known, as it predicts."""
     if campaign.measured is not None or not campaign.models or not len(campaign.done):
-        return pd.DataFrame(campaign.measured, columns=campaign.results)
+        return pd.DataFrame(campaign.measured, columns=[*campaign.results, *campaign.formulas])
     (model,) = campaign.models
     means = model.fitted.distribution(EncodedRows.of(campaign.done)).mean()
-    return pd.DataFrame(model.by_result(means))
+    return pd.DataFrame(model.by_result(means) | campaign.computed(campaign.done))
 
 
 def _measurements(campaign: Campaign, status: CampaignStatus) -> Iterator[Column]:
     """Columns for the best runs: what was measured, and whether they keep the limits."""
     if campaign.measured is not None:
-        for name, cells in campaign.measured.iloc[status.best].items():
+        for name, cells in campaign.measured[campaign.results].iloc[status.best].items():
             yield f"{name}, measured", map(as_text, cells)
     if campaign.limits:
         yield "Keeps the limits", map(as_probability, status.p_within_limits)
@@ -112,6 +125,9 @@ def _table(
     if campaign.models and "why" in why:
         columns.append(("Why", why["why"]))
     columns += [(n, map(as_text, cells)) for n, cells in campaign.space.to_frame(values).items()]
+    columns += [
+        (name, map("{:.6g}".format, own)) for name, own in campaign.computed(values).items()
+    ]
     for name in campaign.results:
         if f"{name}_mean" in why:
             pairs = zip(why[f"{name}_mean"], why[f"{name}_std"], strict=True)
@@ -169,7 +185,14 @@ def _draw_input(ax: Axes, campaign: Campaign, picks: Floats, j: int) -> None:
     colours = {"Done": BLUE, "Failed": INK, "Pending": GREY, "Next": _PICK}
     for place, (name, rows) in enumerate(kinds.items()):
         offsets = (np.arange(len(rows)) * 0.618 % 1 - 0.5) * 0.55
-        ax.scatter(rows[:, j], offsets - place, 12, colours[name], alpha=0.8, lw=0)
+        ax.scatter(
+            np.where(space.absent(rows), np.nan, rows)[:, j],
+            offsets - place,
+            12,
+            colours[name],
+            alpha=0.8,
+            lw=0,
+        )
     ax.set_yticks(-np.arange(len(kinds)), list(kinds))
     ax.set_ylim(0.4 - len(kinds), 0.6)
     name, axis = space.encoding.names[j], space.axes[j]

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from deepwarp.analysis.effects import is_discrete, permutation_importance, predict_at, sweep
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.analysis.scores import estimate
 from deepwarp.analysis.shapley import Explainer
 from deepwarp.analysis.validation import OURS, HeldOut
@@ -117,6 +118,7 @@ def _target_section(
     return {
         "name": name,
         "maps": maps,
+        "has_mixture": Mixture.find(encoding, encode_rows(model, x).values) is not None,
         "scored": scored,
         "ranking": None if held else _sensitivity(quick, x, output, name),
         "why": _explain_two_rows(quick, x, explainer, output, name) if explainer else None,

@@ -45,10 +45,15 @@ def _describe_table(campaign: Campaign, sheet: RunTable) -> list[str]:
     kinds = {"done": campaign.done, "pending": campaign.pending, "failed": campaign.failed}
     counts = ", ".join(f"{len(rows)} {kind}" for kind, rows in kinds.items() if len(rows))
     outside = (~campaign.region.contains(campaign.done, recorded=True)).sum()
-    beside = f" Outside the space, so only to learn from: {outside}." * bool(outside)
+    where = "Outside the space" if campaign.sources is None else "Cheap or outside the space"
+    beside = f" {where}, so only to learn from: {outside}." * bool(outside)
     left_out = [f"{name} ({reason})" for name, reason in sheet.roles.left_out.items()]
     lines = [f"Runs: {counts}.{beside}"] * bool(counts)
     lines.append(f"Inputs: {_join(campaign.space.inputs)}.")
+    if campaign.shared:
+        shared = (campaign.space.encoding.names[j] for j in campaign.shared)
+        lines.append(f"The same in every pick: {_join(shared)}.")
+    lines += [f"Computed: {_join(campaign.formulas)}."] * bool(campaign.formulas)
     lines += [f"Left out: {_join(left_out)}."] * bool(left_out)
     aims = [*map(str, campaign.goals), *(limit.text for limit in campaign.limits)]
     return lines + [f"Goals: {_join(aims)}."] * bool(aims)
@@ -65,8 +70,11 @@ def _describe_run(campaign: Campaign, status: CampaignStatus, k: int) -> str:
         for name, (mean, std) in status.predictions.items()
         if name in campaign.results
     )
+    computed = [
+        f"{name} {own[0]:.6g}" for name, own in campaign.computed(campaign.done[[row]]).items()
+    ]
     place = "" if campaign.measured is None else f"row {campaign.measured.index[row] + 1}, "
-    text = f"{place}{where}: {', '.join(results)}."
+    text = f"{place}{where}: {', '.join([*results, *computed])}."
     if broken := broken_limits(campaign, row):
         text += f" As measured, it broke {_join(map(repr, broken))}."
     chance = f" Its chance to keep the limits is {as_probability(status.p_within_limits[k])}."

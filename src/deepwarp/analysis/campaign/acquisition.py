@@ -60,12 +60,21 @@ class RunSamples(NamedTuple):
 class ObjectiveSampler:
     """Maps runs to their `RunSamples`. Each goal is normalised by its range in the `known` runs."""
 
-    def __init__(self, campaign: Campaign, surrogate: Surrogate, known: Floats) -> None:
+    def __init__(
+        self, campaign: Campaign, surrogate: Surrogate, known: Floats, temperature: float = 1.0
+    ) -> None:
+        """The goals' draws lie `temperature` times as far from their mean as the model has them."""
+        self._temperature = temperature
         self._campaign, self._surrogate, goals = campaign, surrogate, campaign.goals
         objectives, violations = self._unscaled(known)
+        objectives = objectives[np.isfinite(objectives).all(axis=(1, 2))]
+        if not len(objectives):
+            raise ValueError("A goal's formula has no value in any run. Check what it divides by.")
         self._violation_scales = [v[v > 0].mean() if v.any() else 1.0 for v in violations]
         means, std = objectives.mean(axis=2), objectives.std(axis=2).mean(axis=0)
-        self._worst, self.scale = means.min(axis=0), np.maximum(np.ptp(means, axis=0), std) + 1e-300
+        self._worst, self.scale = means.min(axis=0), np.maximum(np.ptp(means, axis=0), std)
+        # A formula may be equal in all runs.
+        self.scale[self.scale <= 1e-12 * np.abs(self._worst)] = 1.0
         weights = np.array([[goal.weight for goal in goals]], float)
         self._mixing = np.eye(len(goals)) if goals[0].weight is None else weights / weights.sum()
 
@@ -75,13 +84,19 @@ class ObjectiveSampler:
         violation, p_success = np.zeros_like(objectives[:, 0]), np.empty(len(values))
         for start in range(0, len(values), _SAMPLED_ROWS):
             raw, violations = self._unscaled(values[rows := slice(start, start + _SAMPLED_ROWS)])
-            objectives[rows] = self._mixing @ ((raw - self._worst[:, None]) / self.scale[:, None])
+            with np.errstate(invalid="ignore"):
+                raw += (self._temperature - 1) * (raw - raw.mean(axis=2, keepdims=True))
+            scaled = (raw - self._worst[:, None]) / self.scale[:, None]
+            # A run in which a goal's formula has no value is worse than any other.
+            objectives[rows] = self._mixing @ np.where(np.isfinite(scaled), scaled, _MIN_UTILITY)
             violation[rows] = sum(map(np.divide, violations, self._violation_scales))
             p_success[rows] = self._surrogate.p_success(values[rows])
         return RunSamples(values, objectives, violation, p_success)
 
     def _unscaled(self, values: Floats) -> tuple[Floats, list[Floats]]:
         campaign, draws = self._campaign, self._surrogate.draws(values)
+        for name, exact in campaign.computed(values).items():
+            draws[name] = np.broadcast_to(exact[:, None], (len(values), self._surrogate.n_draws))
         named = {name: v[:, None] for name, v in campaign.space.by_name(values).items()} | draws
         objectives = np.stack([goal.objective(draws[goal.name]) for goal in campaign.goals], axis=1)
         return objectives, [np.nan_to_num(c.condition.violation(named)) for c in campaign.limits]

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from deepwarp.analysis.campaign.goals import Goal
-from deepwarp.analysis.space.constraints import Constraint
+from deepwarp.analysis.space.conditions import Constraint
 from deepwarp.arrays import Floats
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted

@@ -52,7 +52,7 @@ def parse_goals(
         return tuple(goals)
     given = {result_named(k): w for k, w in weights.items()} if isinstance(weights, Mapping) else {}
     names = [own.name for own in goals]
-    if given.keys() != set(names) or not all(_is_number(w) and w > 0 for w in given.values()):
+    if given.keys() != set(names) or not all(is_number(w) and w > 0 for w in given.values()):
         raise ValueError(
             f"The weights must give a number above 0 to each goal, and to nothing else: {names}; "
             f"got {weights!r}."
@@ -61,11 +61,11 @@ def parse_goals(
 
 
 def _goal(request: object, result_named: Callable[[object], str], key: object) -> Goal:
-    if _is_number(request):
+    if is_number(request):
         return Goal(result_named(key), 1, float(request))  # type: ignore[arg-type]
     sign = look_up(str(request), _SIGNS, "goal")
     return Goal(result_named(key), sign)
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)

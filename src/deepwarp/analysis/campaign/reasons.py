@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.campaign.acquisition import ObjectiveSampler, RunSamples, is_non_dominated
-from deepwarp.analysis.campaign.search import Proposal
+from deepwarp.analysis.campaign.batches import Proposal
 from deepwarp.analysis.campaign.state import Campaign
 from deepwarp.analysis.campaign.surrogate import Surrogate
 from deepwarp.arrays import Floats, Ints, Mask
@@ -36,7 +36,9 @@ def assess(
     goals, runs = campaign.goals, campaign.done[batch.baseline]
     surrogate = Surrogate(campaign.models, batch.failure_model, goals, campaign.limits, rng)
     sampler = ObjectiveSampler(campaign, surrogate, runs if len(runs) else batch.values)
-    picks, baseline, columns = sampler(batch.values), sampler(runs), {}
+    # A cheap run stands for its dear twin, whose result is the one that counts.
+    twins = batch.values if campaign.sources is None else campaign.sources.variants(batch.values)[0]
+    picks, baseline, columns = sampler(twins), sampler(runs), {}
     best, predictions = _incumbents(baseline), surrogate.predictions(batch.values)
     for name in campaign.results:
         columns[f"{name}_mean"], columns[f"{name}_std"] = predictions[name]

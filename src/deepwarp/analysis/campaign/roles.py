@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from deepwarp.analysis.space.axes import Input
-from deepwarp.analysis.space.constraints import Constraint, linear_parts
+from deepwarp.analysis.space.conditions import Constraint, comparisons
 from deepwarp.arguments import normalise_name
 from deepwarp.data.cells import typed
 from deepwarp.data.columns.kinds import Categorical, Datetime, Ignored, Numeric, infer_column
@@ -82,7 +82,7 @@ def assign_roles(
 
 def check_unambiguous(table: Table, roles: RunColumns, constraints: Sequence[Constraint]) -> None:
     """An inequality may limit a result as well as an input, but only inputs are ever equal."""
-    parts = [part for constraint in constraints for part in linear_parts(constraint.condition)]
+    parts = [part for constraint in constraints for part in comparisons(constraint.condition)]
     equated = {name for part in parts if part.relation in ("==", "!=") for name in part.names}
     limited = {name for part in parts for name in part.names} - equated
     if len(roles.inputs) > 1 and (ambiguous := [n for n in roles.presumed if n in limited]):

@@ -3,18 +3,18 @@
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from deepwarp.analysis.campaign.goals import Goal, parse_goals
+from deepwarp.analysis.campaign.naming import NamedGoals, constrained_columns, find_column
 from deepwarp.analysis.campaign.roles import RunColumns, assign_roles, check_unambiguous, is_failed
 from deepwarp.analysis.campaign.state import Campaign, CampaignSpec
 from deepwarp.analysis.campaign.surrogate import ResponseModel
+from deepwarp.analysis.mixtures import Mixture
 from deepwarp.analysis.space.axes import Input, Range, axis_for, column_for
-from deepwarp.analysis.space.constraints import as_texts, parse_constraint, words_of
+from deepwarp.analysis.space.constraints import as_texts, parse_rules
 from deepwarp.analysis.space.inputs import Space, make_space
 from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Frame
@@ -46,7 +46,7 @@ class RunTable(NamedTuple):
 
     def as_new_rows(self, picks: pd.DataFrame) -> pd.DataFrame:
         """The picks in the table's own columns, with empty results and the next run numbers."""
-        picks = picks.rename(columns=lambda name: _find_column(self.table, str(name)) or name)
+        picks = picks.rename(columns=lambda name: find_column(self.table, str(name)) or name)
         own = dict.fromkeys([*self.table.columns, *picks.columns, *self.roles.results])
         rows = picks.drop(columns=self.roles.results, errors="ignore").reindex(columns=list(own))
         for name in self.roles.counters:
@@ -76,44 +76,47 @@ def from_table(
             "model to it, and suggest from that."
         )
     bounds = {table.find(name): spec for name, spec in bounds.items()}
-    goals = _goals(table, request, is_new=is_new)
+    inputs = [*bounds, *(candidates.columns if candidates else ())]
+    no_inputs = [n for n in table.columns if n in dropped or (complete and n not in inputs)]
+    naming = NamedGoals.of(table, request, inputs, no_inputs, is_new=is_new)
+    goals, measured = naming.goals, naming.measured
     if both := [goal.name for goal in goals if goal.name in bounds]:
         raise ValueError(
             f"{both[0]!r} has a goal, so it is a result, and takes no bounds. Limit it with a "
             f"constraint, such as '{both[0]} <= 5'."
         )
-    named = _constrained_columns(table, texts, bounds, is_new=is_new)
-    flags, flag_column = _censoring(table, request.censored, goals)
-    others = table._replace(cells=table.cells.drop(columns=flag_column))
-    roles = assign_roles(
-        others, [g.name for g in goals], named, bounds, candidates, complete, dropped
-    )
+    named = constrained_columns(table, texts, bounds, is_new=is_new)
+    named = [name for name in named if not naming.is_computed(name)]
+    flags, flag_column = _censoring(table, request.censored, measured)
+    computed = list(filter(naming.is_computed, table.columns))
+    others = table._replace(cells=table.cells.drop(columns=[*flag_column, *computed]))
+    roles = assign_roles(others, measured, named, bounds, candidates, complete, dropped)
     sides = {}
     for name in (name for name in roles.results if name in table.columns):
         table, codes = without_signs(table, name, is_number=True)
         sides[name] = np.sign(codes)
     if flags is not None:
-        sides[goals[0].name] = np.where(flags, flags, sides[goals[0].name])
+        sides[measured[0]] = np.where(flags, flags, sides[measured[0]])
     table = _mask_gap_codes(table, roles, bounds)
     encoding = _encoding(table, roles.inputs, bounds, candidates)
     space = _keep_integers(make_space(encoding, bounds, [table, *tables.values()]), table)
-    constraints = [parse_constraint(text, space.inputs, roles.results) for text in texts]
+    results = [*roles.results, *computed, *(goal.name for goal in goals)]
+    results = [name for name in results if name not in naming.written]
+    rules = parse_rules(texts, space.inputs, results, naming.written)
     if candidates is None:  # Otherwise their columns show which are the inputs.
-        check_unambiguous(table, roles, constraints)
-    _warn_of_gaps(table, space)
-    campaign = Campaign.of(space, goals, constraints, dict(tables))
+        check_unambiguous(table, roles, rules.constraints)
+    campaign = Campaign.of(space, goals, rules, dict(tables), request.costs)
+    _warn_of_gaps(table, campaign.space)
     return campaign if is_new else _add_runs(campaign, table, roles, sides), RunTable(table, roles)
 
 
-def _censoring(
-    table: Table, given: Frame, goals: Sequence[Goal]
-) -> tuple[Floats | None, list[str]]:
+def _censoring(table: Table, given: Frame, goals: Sequence[str]) -> tuple[Floats | None, list[str]]:
     """Return the side of the goal in each run that has a result, and any column that tells it."""
     if given is None:
         return None, []
-    if len(goals) != 1 or goals[0].name not in table.columns:
+    if len(goals) != 1 or goals[0] not in table.columns:
         raise ValueError("Flags of censoring need runs with one goal. Else write results as >600.")
-    has_result = table.notna([goals[0].name], as_numbers=True) & ~is_failed(table, goals[0].name)
+    has_result = table.notna([goals[0]], as_numbers=True) & ~is_failed(table, goals[0])
     sides, done = np.zeros(len(table.cells)), table._replace(row_mask=has_result.to_numpy())
     if isinstance(given, EventColumn):
         sides[has_result] = given.sides(done)
@@ -135,44 +138,6 @@ def _by_name(bounds: object) -> dict[str, object]:
             f"bounds must be a dict by input, as in {{'temp': (20, 90)}}; got {bounds!r}."
         )
     return {k if isinstance(k, str) else f"x{k}": spec for k, spec in (bounds or {}).items()}
-
-
-def _goals(table: Table, request: CampaignSpec, *, is_new: bool) -> tuple[Goal, ...]:
-    if not isinstance(request.goal, Mapping) and request.output is None:
-        if is_new:
-            parse_goals(request.goal, None, request.weights, str)  # This only checks the arguments.
-            return ()
-        raise ValueError(
-            f"Say which column of {table.source} is the result, and what it should be, as in "
-            f"goal={{'yield': 'maximize'}}."
-        )
-
-    def named(key: object) -> str:
-        return _find_column(table, str(key)) or str(key) if is_new else table.find(str(key))
-
-    return parse_goals(request.goal, request.output, request.weights, named)
-
-
-def _find_column(table: Table, word: str) -> str | None:
-    same = (name for name in table.columns if normalise_name(name) == normalise_name(word))
-    return word if word in table.columns else next(same, None)
-
-
-def _constrained_columns(
-    table: Table, texts: list[str], bounds: Collection[str], *, is_new: bool
-) -> list[str]:
-    """The columns that constraints name. Before any run, an unknown name is a result's."""
-    named = []
-    for text in texts:
-        words = words_of(text, table.columns)
-        named += (found := [name for word in words if (name := _find_column(table, word))])
-        misspelt = any(
-            get_close_matches(normalise_name(w), map(normalise_name, bounds), cutoff=0.7)
-            for w in words
-        )
-        if is_new and not found and not misspelt and re.search("[<>\u2264\u2265]", text):
-            named += words
-    return list(dict.fromkeys(named))
 
 
 def _encoding(
@@ -211,17 +176,24 @@ def _add_runs(
     campaign: Campaign, table: Table, roles: RunColumns, sides: Mapping[str, Floats]
 ) -> Campaign:
     """A model learns from every number, even in a run that failed or lacks another result."""
-    values, goals = campaign.space.encoding.read(table).values, [g.name for g in campaign.goals]
-    marks = pd.DataFrame({name: is_failed(table, name) for name in roles.results})
+    cells = campaign.space.encoding.read(table).values
+    values, blank = campaign.space.canonical(cells), np.isnan(cells).all(axis=1)
+    goals = [goal.name for goal in campaign.goals if goal.name in campaign.results]
+    goals = goals or campaign.results
+    marks = pd.DataFrame(
+        {name: is_failed(table, name) for name in roles.results}, table.cells.index
+    )
     readable = table._replace(cells=table.cells.assign(**table.cells[roles.results].mask(marks)))
-    results = pd.DataFrame({name: _numbers(readable, name) for name in campaign.results})
-    failed, blank = marks.any(axis=1).to_numpy(), np.isnan(values).all(axis=1)
-    done = results[goals].notna().all(axis=1).to_numpy() & ~failed
+    results = pd.DataFrame(
+        {name: _numbers(readable, name) for name in campaign.results}, range(len(values))
+    )
+    failed = marks.any(axis=1).to_numpy()
+    done = results[goals].notna().all(axis=1).to_numpy() & ~failed & ~(blank & (not goals))
     campaign = campaign._replace(
         done=values[done],
         pending=np.vstack([campaign.pending, values[~(done | failed | blank)]]),
         failed=np.vstack([campaign.failed, values[failed]]),
-        measured=results[done],
+        measured=results.assign(**campaign.computed(values))[done],
     )
     _warn_of_mixture(campaign)
     for goal in goals:
@@ -233,29 +205,24 @@ def _add_runs(
             f"{counts.idxmin()!r} has fewer than {_MIN_RESULTS} numbers, so the picks only fill "
             "the space. Measure it, or take it out of the goals and constraints."
         )
-    if counts.min() < _MIN_RESULTS or results[goals].nunique().max() < 2:
+    if not goals or counts.min() < _MIN_RESULTS or results[goals].nunique().max() < 2:
         return campaign
     models = (
         _fit(campaign.space, values[y.notna()], y.dropna(), sides[name][y.notna()])
         for name, y in results.items()
     )
-    return campaign._replace(models=tuple(models))
+    return campaign._replace(models=tuple(models), is_informed=True)
 
 
 def _warn_of_mixture(campaign: Campaign) -> None:
     """Inputs with the same sum in every run are likely a mixture, which needs a constraint."""
-    named = {
-        name for constraint in campaign.region.constraints for name in constraint.condition.names
-    }
-    free = [n for n, column in campaign.space.inputs.items() if type(column) is Numeric]
-    x = pd.DataFrame(campaign.space.by_name(campaign.done))[free].dropna().drop_duplicates()
-    x = x.loc[:, (x.nunique() > 2) & ~x.columns.isin(named)]
-    if campaign.candidates is None and len(x) > x.shape[1] + 2 > 3:
-        weights = np.abs(np.linalg.svd((x - x.mean()) / x.std(), full_matrices=False)[2][-1])
-        parts = x.loc[:, weights / x.std() > (weights / x.std()).max() / 2]
-        if (total := parts.sum(axis=1)).std() < 0.02 * parts.std().min():
-            text = f"{' + '.join(parts)} == {total.median():.4g}"
-            warn(f"Every run has had {text}, but the picks will not. Make it a constraint.")
+    named = {name for own in campaign.region.constraints for name in own.condition.names}
+    encoding = campaign.space.encoding
+    mixture = Mixture.find(encoding, campaign.done)
+    parts = [] if mixture is None else [encoding.names[j] for j in mixture.columns]
+    if mixture is not None and campaign.candidates is None and not named & {*parts}:
+        text = f"{' + '.join(parts)} == {mixture.total:.4g}"
+        warn(f"Every run has had {text}, but the picks will not. Make it a constraint.")
 
 
 def _numbers(table: Table, name: str) -> Floats:
@@ -271,9 +238,7 @@ def _numbers(table: Table, name: str) -> Floats:
 def _fit(space: Space, values: Floats, y: pd.Series, sides: Floats) -> ResponseModel:
     """Pass on only the warning of outliers. Others advise arguments that `suggest` lacks."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        # The search sets every input, so none is a time or a place to extrapolate in.
-        regressor = DeepGPRegressor(time=None, coordinates=None, verbose=False)
-        model = ResponseModel.fit(regressor, space, values, y, censored=sides)
+        model = ResponseModel.fit(DeepGPRegressor(), space, values, y, censored=sides)
     remedy = "Correct it or, if it is real, give the result's logarithm."
     for warning in caught:
         if outliers := re.match(r"Left out \d+ row.*?\.(?= If)", str(warning.message)):
@@ -308,7 +273,8 @@ def _warn_of_gaps(table: Table, space: Space) -> None:
     for name, column in space.inputs.items():
         if isinstance(column, Categorical):
             written = table.column(name, "text", NA_VALUES)
-            if len(lost := written[np.isnan(column.read(table, name)[0])].dropna()):
+            values = space.canonical(space.encoding.read(table).values)
+            if len(lost := written[np.isnan(values[:, space.encoding.names.index(name)])].dropna()):
                 warn(
                     f"{name!r} is {lost.iloc[0]!r} in {len(lost)} run(s), which was read as an "
                     "empty cell. If it is a level, list it with the others in the input's bounds."

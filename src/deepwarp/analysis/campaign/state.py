@@ -1,17 +1,20 @@
 """The state of a campaign, and how it is read from a fitted model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.campaign.goals import Goal, parse_goals
+from deepwarp.analysis.campaign.sources import Sources
 from deepwarp.analysis.campaign.surrogate import ResponseModel
 from deepwarp.analysis.outputs import fitted_regressor, output_named, result_names
-from deepwarp.analysis.space.constraints import Constraint, as_texts, parse_constraint
+from deepwarp.analysis.space.conditions import Constraint, Formula
+from deepwarp.analysis.space.constraints import Rules, as_texts, is_formula, parse_rules
 from deepwarp.analysis.space.inputs import Space, bounds_by_name, make_space
 from deepwarp.analysis.space.region import FeasibleRegion
+from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
 from deepwarp.data.validation import as_pandas
@@ -34,6 +37,7 @@ class CampaignSpec(NamedTuple):
     pending: Frame = None
     failed: Frame = None
     censored: Frame = None  # flags as `fit` takes them, or a column of the runs that has them
+    costs: object = None
 
     def tables(self, read: Callable[[Frame, str], Table | Floats]) -> dict[str, Table | Floats]:
         """The candidates, pending and failed runs, each if it has rows."""
@@ -58,25 +62,49 @@ class Campaign(NamedTuple):
     candidates: Floats | None
     models: tuple[ResponseModel, ...] = ()  # none until there are enough results
     measured: pd.DataFrame | None = None  # the finished runs' results, if they are known
+    formulas: Mapping[str, Formula] = {}  # These results are computed, and never modelled.
+    shared: tuple[int, ...] = ()  # Each of these columns has one value for a whole batch.
+    sources: Sources | None = None  # With these, the `region` holds the dearest.
+    is_informed: bool = False  # Until the results can be predicted, the picks fill the space.
 
     @classmethod
     def of(
         cls,
         space: Space,
         goals: tuple[Goal, ...],
-        constraints: Sequence[Constraint],
+        rules: Rules,
         tables: dict[str, Table | Floats],
+        costs: object,
         digits: int = _DIGITS,
     ) -> "Campaign":
         """A campaign with no finished run. An empty region raises an error."""
-        rows = {name: space.encoding.read(table).values for name, table in tables.items()}
-        on_inputs = tuple(c for c in constraints if c.condition.names <= space.inputs.keys())
-        limits = tuple(c for c in constraints if c not in on_inputs)
-        region = FeasibleRegion(space, on_inputs, digits)
+        column = space.encoding.names.index
+        space = space._replace(
+            conditional={column(n): own.condition for n, own in rules.conditional.items()}
+        )
+        rows = {name: space.canonical(space.encoding.read(t).values) for name, t in tables.items()}
+        on_inputs = tuple(c for c in rules.constraints if c.condition.names <= space.inputs.keys())
+        limits = tuple(c for c in rules.constraints if c not in on_inputs)
+        region, sources = FeasibleRegion(space, on_inputs, digits), None
+        if costs is not None:
+            sources = Sources.of(costs, space)
+            if space.encoding.names[sources.column] in rules.shared:
+                raise ValueError(
+                    "costs lets each run have its own source. Leave out its same(...)."
+                )
+            region = region.holding({sources.column: sources.levels[0]})
         region.check_not_empty(candidates := rows.get("candidates"))
         none = np.zeros((0, len(space.encoding.names)))
         pending, failed = rows.get("pending", none), rows.get("failed", none)
-        return cls(region, goals, limits, none, pending, failed, candidates)
+        campaign = cls(region, goals, limits, none, pending, failed, candidates, sources=sources)
+        campaign = campaign._replace(
+            formulas=rules.formulas, shared=tuple(map(column, rules.shared))
+        )
+        if goals and not campaign.seeks_optimum and not campaign.results:
+            raise ValueError(
+                f"{goals[0].name!r} has a formula, so there is nothing to learn about it."
+            )
+        return campaign._replace(is_informed=bool(goals) and not campaign.results)
 
     @property
     def space(self) -> Space:
@@ -84,10 +112,14 @@ class Campaign(NamedTuple):
 
     @property
     def results(self) -> list[str]:
-        """The results that a goal or a limit names."""
+        """The results that a goal or a limit names, and that have to be measured."""
         limited = sorted({name for limit in self.limits for name in limit.condition.names})
         names = dict.fromkeys([*(goal.name for goal in self.goals), *limited])
-        return [name for name in names if name not in self.space.inputs]
+        return [name for name in names if name not in (*self.space.inputs, *self.formulas)]
+
+    def computed(self, values: Floats) -> dict[str, Floats]:
+        named = self.space.by_name(values)
+        return {name: formula.evaluate(named) for name, formula in self.formulas.items()}
 
     @property
     def seeks_optimum(self) -> bool:
@@ -126,14 +158,21 @@ def from_model(model: Supervised, request: CampaignSpec) -> Campaign:
     if names_another and isinstance(request.goal, str):
         warn_of_unused("output", f"the model has only {results[0]!r}")
         request = request._replace(output=None)
-    goals = parse_goals(
-        request.goal, request.output, request.weights, lambda key: results[output_named(model, key)]
-    )
-    constraints = [
-        parse_constraint(text, space.inputs, results) for text in as_texts(request.constraints)
-    ]
+    texts = as_texts(request.constraints)
+    defined = [*parse_rules(texts, space.inputs, results).formulas]
+    written = list[str]()
+
+    def named(key: object) -> str:
+        is_name = normalise_name(str(key)) in map(normalise_name, [*results, *defined])
+        if isinstance(key, str) and is_formula(key) and not is_name:
+            written.append(key)
+        return str(key) if key in (*defined, *written) else results[output_named(model, key)]
+
+    goals = parse_goals(request.goal, request.output, request.weights, named)
+    rules = parse_rules(texts, space.inputs, results, dict.fromkeys(written))
     digits = _NOISE_FREE_DIGITS if fitted.is_noise_free else _DIGITS
-    campaign = Campaign.of(space, goals, constraints, tables, digits)
+    campaign = Campaign.of(space, goals, rules, tables, request.costs, digits)
+    models = (ResponseModel.from_fitted(fitted, results, space),)
     return campaign._replace(
-        done=fitted.representative_rows, models=(ResponseModel.from_fitted(fitted, results, space),)
+        done=campaign.space.canonical(fitted.representative_rows), models=models, is_informed=True
     )

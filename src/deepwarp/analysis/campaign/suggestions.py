@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from deepwarp.analysis.campaign.batches import Proposal, next_batch
 from deepwarp.analysis.campaign.reasons import assess
-from deepwarp.analysis.campaign.search import Proposal, next_batch
+from deepwarp.analysis.campaign.search import Strategy
 from deepwarp.analysis.campaign.sheet import from_table
 from deepwarp.analysis.campaign.state import Campaign, CampaignSpec, from_model
 from deepwarp.arguments import Seed, as_count, as_flag, as_generator, look_up
@@ -14,7 +15,7 @@ from deepwarp.data.files.tables import Table
 from deepwarp.data.screening.totals import without_totals
 from deepwarp.data.validation import as_pandas, as_table
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.exceptions import warn
+from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.runtime import limits
 
 
@@ -31,6 +32,8 @@ def suggest(
     pending: Frame = None,
     failed: Frame = None,
     censored: Frame = None,
+    costs: Mapping[str, Mapping[str, float]] | None = None,
+    rounds_left: int | None = None,
     output: str | int | None = None,
     explain: bool = False,
     random_state: Seed = None,
@@ -57,7 +60,9 @@ def suggest(
         hold. An input that is left out keeps the range or the levels that it has had.
     constraints : list of str
         Such as "a + b + c == 1", "not (ligand == A and base == B)" or "impurity <= 0.02". Every
-        pick keeps those on inputs, and those on outputs count by their probability.
+        pick keeps those on inputs, and those on outputs count by their probability. Also
+        "count(a, b, c) <= 2", "same(temp)" for one value in the whole batch, "dose only if
+        ligand != none", and "cost = 2 * a + b" for a result that is computed.
     candidates : table
         Rows to choose from. The chosen ones come back with their index.
     pending, failed : table
@@ -66,16 +71,22 @@ def suggest(
     censored : column name, or a flag for each run
         For a table of runs with one goal, as in `DeepGPRegressor.fit`. Results such as "<0.15"
         need no flag.
+    costs : dict
+        The cost of each source, as in `{"source": {"simulator": 1, "lab": 20}}`. The dearest is
+        the one that counts, and each pick goes to the one that teaches most for its cost.
+    rounds_left : int
+        How many batches remain, this one included. Early ones explore, and the last exploits.
     output : str or int
         The one that is meant, of several, if `goal` does not name it.
     explain : bool
         Whether to add NAME_mean and NAME_std for each output, p_improve, p_feasible and why.
     """
     request = CampaignSpec(
-        goal, weights, output, bounds, constraints, candidates, pending, failed, censored
+        goal, weights, output, bounds, constraints, candidates, pending, failed, censored, costs
     )
     explain, rng = as_flag(explain, "explain"), as_generator(random_state)
     as_count(n, "n", limits.PICKS)
+    rounds_left = None if rounds_left is None else as_count(rounds_left, "rounds_left")
     sheet, model = None, as_pandas(model)
     if isinstance(model, pd.DataFrame):
         runs = as_table(model.reset_index(drop=True), "The table of runs", ())
@@ -88,7 +99,7 @@ def suggest(
     for name, reason in sheet.roles.left_out.items() if sheet and bounds is None else ():
         if reason not in ("ids", "notes"):
             warn(f"{name!r} is no input ({reason}). Give it bounds to make it one, or drop it.")
-    batch = next_batch(campaign, n, rng, thompson=is_thompson(campaign, method))
+    batch = next_batch(campaign, n, rng, strategy(campaign, method, rounds_left))
     picks = as_rows(campaign, batch, as_pandas(candidates))
     picks = picks if sheet is None else sheet.as_new_rows(picks)
     if explain:
@@ -96,18 +107,23 @@ def suggest(
     return picks
 
 
-def is_thompson(campaign: Campaign, method: str) -> bool:
+def strategy(campaign: Campaign, method: str, rounds_left: int | None) -> Strategy:
     thompson = look_up(str(method), {"auto": False, "ei": False, "thompson": True}, "method")
-    if method != "auto" and campaign.goals and not campaign.seeks_optimum:
-        raise ValueError(f"method={method!r} needs goal='minimize' or 'maximize'.")
-    return thompson
+    if campaign.goals and not campaign.seeks_optimum:
+        if method != "auto":
+            raise ValueError(f"method={method!r} needs goal='minimize' or 'maximize'.")
+        if rounds_left is not None and campaign.sources is None:
+            warn_of_unused("rounds_left", "to learn is always to explore")
+    return Strategy(thompson, rounds_left)
 
 
 def as_rows(campaign: Campaign, batch: Proposal, candidates: Frame) -> pd.DataFrame:
-    """The picks as a table. Candidates keep the cells and the index that they came with."""
+    """The picks and their computed results. Candidates keep their own cells and index."""
+    exact = campaign.computed(batch.values)
+    computed = {name: [float(f"{value:.6g}") for value in own] for name, own in exact.items()}
     if batch.rows is None:
-        return campaign.space.to_frame(batch.values)
+        return campaign.space.to_frame(batch.values).assign(**computed)
     cells = candidates.cells if isinstance(candidates, Table) else candidates
     if not isinstance(cells, pd.DataFrame):
         cells = pd.DataFrame(cells, columns=campaign.space.encoding.names)
-    return cells.iloc[batch.rows]
+    return cells.iloc[batch.rows].assign(**computed)

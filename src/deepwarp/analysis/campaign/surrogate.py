@@ -9,7 +9,7 @@ import pandas as pd
 from deepwarp.analysis.campaign.failures import without_failures
 from deepwarp.analysis.campaign.goals import Goal
 from deepwarp.analysis.space.axes import Range
-from deepwarp.analysis.space.constraints import Constraint
+from deepwarp.analysis.space.conditions import Constraint
 from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
@@ -45,42 +45,43 @@ class ResponseModel(NamedTuple):
     fitted: Fitted
     results: tuple[str, ...]
     codes: dict[int, Ints]  # by column, the model's code for each level; untried levels come last
-    descriptors: dict[int, Floats]
+    space: Space
+    measured: Floats | None = None  # These are its training targets, if it was fitted to a sheet.
 
     @classmethod
     def from_fitted(cls, fitted: Fitted, results: Sequence[str], space: Space) -> "ResponseModel":
         codes = {j: np.arange(len(levels)) for j, levels in _levels(space.encoding).items()}
-        return cls(fitted, tuple(results), codes, {})
+        return cls(fitted, tuple(results), codes, space._replace(descriptors={}))
 
     @classmethod
     def fit(
         cls, estimator: Supervised, space: Space, values: Floats, y: pd.Series, **targets: Floats
     ) -> "ResponseModel":
         """The estimator sees the levels by their codes, and the descriptors as more inputs."""
-        frame = pd.DataFrame(_with_descriptors(values, space.descriptors))
+        frame = pd.DataFrame(_with_descriptors(space.for_models(values), space.descriptors))
         for j in (levels := _levels(space.encoding)):
             frame[j] = frame[j].map("level {:.0f}".format, "ignore").astype("category")
         logs = dict.fromkeys(_log_columns(space), "log")
-        estimator.set_params(input_warp=logs or "auto", groups=None, random_state=0, verbose=False)
-        fitted, codes = (
-            fitted_of(estimator.fit(frame.add_prefix("input "), y.to_numpy(), **targets)),
-            {},
-        )
+        # The search sets every input, so none is a group, a time or a place.
+        roles = dict.fromkeys(["groups", "time", "coordinates"])
+        estimator.set_params(input_warp=logs or "auto", random_state=0, verbose=False, **roles)
+        fitted = fitted_of(estimator.fit(frame.add_prefix("input "), y.to_numpy(), **targets))
+        codes = {}
         for j, own in _levels(fitted.encoding).items():
             tried = [int(level.removeprefix("level ")) for level in own]
             codes[j] = np.argsort([*tried, *np.setdiff1d(range(len(levels[j])), tried)])
-        return cls(fitted, (str(y.name),), codes, space.descriptors)
+        return cls(fitted, (str(y.name),), codes, space, y.to_numpy())
 
-    def with_optimisation_prior(self, space: Space, goals: Sequence[Goal]) -> Fitted:
+    def with_optimisation_prior(self, space: Space, goals: Sequence[Goal], share: float) -> Fitted:
         directions = {goal.name: goal.sign for goal in goals if goal.target is None}
         signs = [directions.get(name, 0) for name in self.results]
         spans = np.zeros(len(self.fitted.encoding.names))
         spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
-        return with_optimisation_prior(self.fitted, spans, _log_columns(space), signs)
+        return with_optimisation_prior(self.fitted, spans, _log_columns(space), signs, share)
 
     def query(self, values: Floats) -> ModelRows:
-        own, level_hash = _with_descriptors(values, self.descriptors), np.zeros(len(values), int)
-        is_new = np.zeros(own.shape, bool)
+        own = _with_descriptors(self.space.for_models(values), self.space.descriptors)
+        is_new, level_hash = np.zeros(own.shape, bool), np.zeros(len(values), int)
         for j, levels in _levels(self.fitted.encoding).items():
             known = ~np.isnan(own[:, j])
             own[known, j] = self.codes[j][own[known, j].astype(int)]
@@ -93,6 +94,11 @@ class ResponseModel(NamedTuple):
             has_new_level,
             level_hash[has_new_level],
         )
+
+    def mean(self, values: Floats, name: str) -> Floats:
+        query = self.query(values)
+        means = query.pair(self.fitted.distribution(query.rows).mean())
+        return self.by_result(np.mean(means, axis=0))[name]
 
     def by_result(self, values: Floats) -> dict[str, Floats]:
         """Split values of shape (rows, results, ...), or (rows, ...) for one result, by name."""
@@ -127,15 +133,21 @@ class Surrogate:
         goals: Sequence[Goal],
         limits: Sequence[Constraint],
         rng: np.random.Generator,
-        searched: Space | None = None,
+        space: Space | None = None,
+        exploration: float = 0.0,
     ) -> None:
-        """If a space is `searched` for an optimum, the draws come from the optimisation prior."""
+        """The share `exploration` of the draws comes from the optimisation prior over `space`."""
         self._models, self._failure_model = models, failure_model
         self.n_draws = _N_DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _N_DRAWS
         self._functions, self._gates = list[Drawn](), list[tuple[ResponseModel, Probit]]()
+        self._sampled = list[ResponseModel]()
         for model in models:
-            fitted = model.with_optimisation_prior(searched, goals) if searched else model.fitted
-            fitted, gates = without_failures(fitted, model.results, goals, limits)
+            if space is not None and exploration:
+                model = model._replace(
+                    fitted=model.with_optimisation_prior(space, goals, exploration)
+                )
+            self._sampled.append(model)
+            fitted, gates = without_failures(model.fitted, model.results, goals, limits)
             self._functions.append(Drawn(fitted, self.n_draws, rng))
             self._gates += [(model, gate) for gate in gates]
 
@@ -165,7 +177,7 @@ class Surrogate:
         return predictions
 
     def noise_variance(self, values: Floats, name: str) -> Floats:
-        (model,) = (model for model in self._models if name in model.results)
+        (model,) = (model for model in self._sampled if name in model.results)
         variance = model.fitted.distribution(model.query(values).rows).noise_var()
         return model.by_result(variance)[name][: len(values)]
 

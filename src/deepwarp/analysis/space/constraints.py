@@ -1,119 +1,55 @@
-"""Constraints on a run's inputs and results: their conditions, and parsing them from text.
-
-A condition's `violation` is 0 where it holds, and otherwise says by how much it is missed. Python's
-parser gives the syntax tree, and no text is ever evaluated.
-"""
+"""The parsing of constraints and formulas. Python's parser gives the tree, and no text is run."""
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Mapping
-from functools import reduce
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Literal, NamedTuple, cast, final
+from typing import NamedTuple, TypeVar, cast, final
 
 import numpy as np
 import pandas as pd
 
 from deepwarp.analysis.space.axes import Input
-from deepwarp.arrays import Floats
+from deepwarp.analysis.space.conditions import (
+    AGGREGATES,
+    FUNCTIONS,
+    Call,
+    Comparison,
+    CompoundCondition,
+    Condition,
+    Constraint,
+    Formula,
+    Indicator,
+    LevelCondition,
+)
+from deepwarp.arguments import normalise_name
 from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.columns.kinds import Boolean, Categorical, Numeric
 from deepwarp.data.files.tables import Table
 
-ValuesByName = Mapping[str, Floats]  # inputs and results, in shapes that broadcast
-Relation = Literal["<=", "<", "==", "!="]
-
-TOLERANCE = 1e-11  # relative to the size of a condition's terms
 _MAX_LENGTH = 10_000  # characters
+_MAX_NODES = 20_000  # Formulas that each use another twice would otherwise grow without limit.
 _KEYWORDS = ("and", "or", "not", "in", "if", "then")
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
-_SIGNS = str.maketrans({"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "\u2212": "-", "\xd7": "*"})
+_SIGNS = str.maketrans(
+    {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "\u2212": "-", "\xd7": "*", "^": "**"}
+)
 _EXAMPLES = "'a + 2 * b <= 10' or 'not (ligand == A and base == B)'"
-
-LinearForm = dict[str | None, float]  # weights by name, and the constant under None
-
-
-class LinearCondition(NamedTuple):
-    """The weighted sum plus the constant stands in this relation to 0."""
-
-    weights: dict[str, float]
-    constant: float
-    relation: Relation
-
-    @property
-    def names(self) -> set[str]:
-        return set(self.weights)
-
-    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
-        terms = [weight * named[name] for name, weight in self.weights.items()]
-        total = sum(terms) + self.constant
-        size = sum(map(np.abs, terms)) + abs(self.constant) + 1e-280
-        if self.relation == "!=":
-            return np.where(np.abs(total) <= TOLERANCE * size, 1.0, 0.0)
-        if self.relation == "<":
-            return np.maximum(total + (2 * TOLERANCE - tolerance) * size, 0)
-        return np.maximum((np.abs(total) if self.relation == "==" else total) - tolerance * size, 0)
-
-    def negate(self) -> "LinearCondition":
-        opposite: dict[Relation, Relation] = {"<=": "<", "<": "<=", "==": "!=", "!=": "=="}
-        weights = {name: -weight for name, weight in self.weights.items()}
-        return LinearCondition(weights, -self.constant, opposite[self.relation])
+_CALLS = (*FUNCTIONS, *AGGREGATES, "same")
 
 
-class LevelCondition(NamedTuple):
-    """A category has one of these levels or, if they are not `wanted`, none of them."""
-
-    name: str
-    levels: tuple[float, ...]
-    wanted: bool = True
-
-    @property
-    def names(self) -> set[str]:
-        return {self.name}
-
-    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
-        return 1.0 * (np.isin(named[self.name], self.levels) != self.wanted)
-
-    def negate(self) -> "LevelCondition":
-        return self._replace(wanted=not self.wanted)
+Part = TypeVar("Part", Formula, Condition)
 
 
-class CompoundCondition(NamedTuple):
-    """The conjunction of the parts if `every` is true, and otherwise their disjunction."""
+class Rules(NamedTuple):
+    """All that the argument `constraints` says."""
 
-    parts: "tuple[Condition, ...]"
-    every: bool
-
-    @property
-    def names(self) -> set[str]:
-        return {name for part in self.parts for name in part.names}
-
-    def violation(self, named: ValuesByName, tolerance: float = TOLERANCE) -> Floats:
-        each = (part.violation(named, tolerance) for part in self.parts)
-        return reduce(np.add if self.every else np.minimum, each)
-
-    def negate(self) -> "CompoundCondition":
-        return CompoundCondition(tuple(part.negate() for part in self.parts), not self.every)
-
-
-Condition = LinearCondition | LevelCondition | CompoundCondition
-
-
-class Constraint(NamedTuple):
-    text: str
-    condition: Condition
-
-
-def conjuncts(condition: Condition) -> list[Condition]:
-    if isinstance(condition, CompoundCondition) and (condition.every or len(condition.parts) == 1):
-        return [inner for part in condition.parts for inner in conjuncts(part)]
-    return [condition]
-
-
-def linear_parts(condition: Condition) -> list[LinearCondition]:
-    if isinstance(condition, CompoundCondition):
-        return [inner for part in condition.parts for inner in linear_parts(part)]
-    return [condition] if isinstance(condition, LinearCondition) else []
+    constraints: tuple[Constraint, ...] = ()
+    formulas: Mapping[str, Formula] = {}  # These results are computed from the inputs.
+    shared: tuple[str, ...] = ()  # Each of these inputs has one value for a whole batch.
+    # Each of these inputs exists only where its condition holds.
+    conditional: Mapping[str, Constraint] = {}
 
 
 def as_texts(constraints: object) -> list[str]:
@@ -134,20 +70,39 @@ def words_of(text: str, known: Iterable[str]) -> list[str]:
     return _tokenise(text, known)[1]
 
 
-def parse_constraint(
-    text: str, inputs: Mapping[str, Input], results: Collection[str]
-) -> Constraint:
-    levels = (c.levels for c in inputs.values() if isinstance(c, Categorical))
-    code, words = _tokenise(text, [*inputs, *results, *(n for own in levels for n in own)])
-    code = re.sub(r"(?s)^if\b(.*?)\bthen\b(.*)", r"not (\1) or (\2)", code)
-    try:
-        tree = ast.parse(re.sub(r"(?<![<>=!])=(?!=)", "==", code), mode="eval").body
-        return Constraint(text, _Parser(words, inputs, results).condition(tree))
-    except (SyntaxError, RecursionError, MemoryError, OverflowError):
-        fault = f"It must look like {_EXAMPLES}, with * for a product."
-    except ValueError as error:
-        fault = str(error)
-    raise ValueError(f"Cannot use the constraint {text[:200]!r}. {fault}")
+def is_formula(text: str) -> bool:
+    return bool(re.search(rf"[-+*/^]|\b({'|'.join(_CALLS)})\(", text))
+
+
+def parse_rules(
+    texts: Iterable[str],
+    inputs: Mapping[str, Input],
+    results: Collection[str],
+    goals: Iterable[str] = (),
+) -> Rules:
+    """Each of the `goals` is a formula that goes by its own text."""
+    parser, constraints = _Parser(inputs, results), list[Constraint]()
+    shared, conditional = list[str](), dict[str, Constraint]()
+    for text in parser.without_definitions(texts):
+        with parser.reading(text, "constraint") as tree:
+            match tree:
+                case ast.Call(ast.Name("same"), [_, *_] as names, []):
+                    shared += map(parser.input, names)
+                case ast.Call(ast.Name("only"), [name, condition], []):
+                    conditional[parser.input(name)] = Constraint(
+                        text, parser.of_inputs(parser.condition(condition))
+                    )
+                case _:
+                    constraints.append(Constraint(text, parser.condition(tree)))
+    for text in goals:
+        with parser.reading(text, "goal") as tree:
+            parser.formulas[text] = parser.of_inputs(parser.formula(tree))
+    for dependent, constraint in conditional.items():
+        if dependent in constraint.condition.names:
+            raise ValueError(
+                f"In {constraint.text!r}, {dependent!r} depends on itself. Name other inputs."
+            )
+    return Rules(tuple(constraints), parser.formulas, tuple(dict.fromkeys(shared)), conditional)
 
 
 def _tokenise(text: str, known: Iterable[str]) -> tuple[str, list[str]]:
@@ -157,21 +112,73 @@ def _tokenise(text: str, known: Iterable[str]) -> tuple[str, list[str]]:
     words = list[str]()
 
     def replace(match: re.Match[str]) -> str:
-        if match[0].lower() in _KEYWORDS:
+        if match[0].lower() in _KEYWORDS or match["syntax"]:
             return match[0].lower()
         words.append(match[0][1:-1] if re.fullmatch(_QUOTED, match[0]) else match[0])
         return f" _{len(words) - 1} "
 
-    pattern = "|".join([*names, _QUOTED, r"[^\W\d]\w*"])
+    syntax = rf"(?P<syntax>(?i:(?:{'|'.join(_CALLS)})(?=\s*\()|only(?=\s+if\b)))"
+    pattern = "|".join([*names, _QUOTED, syntax, r"[^\W\d]\w*"])
     code = re.sub(rf"(?<![\w.])(?:{pattern})", replace, text).translate(_SIGNS)
     return " ".join(code.replace("#", "?").split()), words  # Python would read # as a comment.
 
 
 @final
 class _Parser:
-    def __init__(self, words: list[str], inputs: Mapping[str, Input], results: Collection[str]):
-        self._words, self._inputs = {f"_{k}": word for k, word in enumerate(words)}, inputs
-        self._columns = Table("The campaign", pd.DataFrame(columns=[*inputs, *results]))
+    def __init__(self, inputs: Mapping[str, Input], results: Collection[str]) -> None:
+        self._inputs, self._results, self._words = inputs, list(results), dict[str, str]()
+        self.formulas, self._sizes, self._size = dict[str, Formula](), dict[str, int](), 0
+
+    @contextmanager
+    def reading(self, text: str, what: str) -> Iterator[ast.expr]:
+        """Give the tree of a text, and name that text in any error about it."""
+        levels = (n for c in self._inputs.values() if isinstance(c, Categorical) for n in c.levels)
+        code, words = _tokenise(text, [*self._inputs, *self._results, *self.formulas, *levels])
+        code = re.sub(r"(?s)^if\b(.*?)\bthen\b(.*)", r"not (\1) or (\2)", code)
+        code = re.sub(r"(?s)^(_\d+) only if\b(.*)", r"only(\1, \2)", code)
+        self._words, self._size = {f"_{k}": word for k, word in enumerate(words)}, 0
+        try:
+            yield ast.parse(re.sub(r"(?<![<>=!])=(?!=)", "==", code), mode="eval").body
+            return
+        except (SyntaxError, RecursionError, MemoryError, OverflowError):
+            fault = f"It must look like {_EXAMPLES}, with * for a product."
+        except ValueError as error:
+            fault = str(error)
+        raise ValueError(f"Cannot use the {what} {text[:200]!r}. {fault}")
+
+    def without_definitions(self, texts: Iterable[str]) -> list[str]:
+        """Take in each text such as cost = 2 * a + b, whose left side is no input."""
+        others, inputs = [], set(map(normalise_name, self._inputs))
+        for text in texts:
+            with self.reading(text, "constraint") as tree:
+                match tree:
+                    case ast.Compare(ast.Name() as left, [ast.Eq()], [right]) if normalise_name(
+                        word := self._word(left)
+                    ) not in inputs and self._has_columns(right):
+                        same = (
+                            n for n in self._results if normalise_name(n) == normalise_name(word)
+                        )
+                        if (name := next(same, word)) in self.formulas:
+                            raise ValueError(f"{name!r} has a formula already. Give it one.")
+                        self.formulas[name] = self.of_inputs(self.formula(right))
+                        self._sizes[name] = self._size
+                    case _:
+                        others.append(text)
+        return others
+
+    def input(self, node: ast.expr) -> str:
+        if not isinstance(node, ast.Name):
+            raise SyntaxError
+        if (name := self._name(node)) not in self._inputs:
+            raise ValueError(f"{name!r} is a result, and only an input can be set. Give it bounds.")
+        return name
+
+    def of_inputs(self, part: Part) -> Part:
+        if results := sorted(part.names - self._inputs.keys()):
+            raise ValueError(f"It may use only inputs, and {results[0]!r} is measured.")
+        if not part.names:
+            raise ValueError("It must use some input.")
+        return part
 
     def condition(self, node: ast.expr) -> Condition:
         match node:
@@ -201,8 +208,9 @@ class _Parser:
             left, right = right, left
         elif not isinstance(op, ast.Lt | ast.LtE):
             raise SyntaxError
-        linear = self._difference(left, right)
-        return linear._replace(relation="<" if isinstance(op, ast.Lt | ast.Gt) else "<=")
+        return Comparison(
+            self._difference(left, right), "<" if isinstance(op, ast.Lt | ast.Gt) else "<="
+        )
 
     def _equal(self, left: ast.expr, right: ast.expr) -> Condition:
         name = self._name(left) if isinstance(left, ast.Name) else ""
@@ -215,44 +223,67 @@ class _Parser:
                     "declare the level."
                 )
             return LevelCondition(name, (number,))
-        linear = self._difference(left, right)
-        if results := sorted(linear.names - self._inputs.keys()):
+        difference = self._difference(left, right)
+        if results := sorted(difference.names - self._inputs.keys()):
             raise ValueError(
                 f"{results[0]!r} is a result, which is never exactly a value. Give it a range, or "
                 "make the value a goal."
             )
-        return linear
+        return Comparison(difference, "==")
 
-    def _difference(self, left: ast.expr, right: ast.expr) -> LinearCondition:
-        total = self._sum(ast.BinOp(left, ast.Sub(), right))
-        weights = {name: weight for name, weight in total.items() if name is not None and weight}
-        if not weights or not np.isfinite(list(total.values())).all():
-            raise ValueError("Each comparison needs an input or a result, and finite numbers.")
-        return LinearCondition(weights, total.get(None, 0.0), "==")
+    def _difference(self, left: ast.expr, right: ast.expr) -> Formula:
+        if not (difference := self.formula(ast.BinOp(left, ast.Sub(), right))).names:
+            raise ValueError("Each comparison needs an input or a result.")
+        return difference
 
-    def _sum(self, node: ast.expr) -> LinearForm:
+    def formula(self, node: ast.expr) -> Formula:
+        self._size += 1
+        if self._size > _MAX_NODES:
+            raise ValueError(f"With the formulas that it uses, it has over {_MAX_NODES:,} parts.")
+        found = self._formula(node)
+        if not np.isfinite(
+            [found.constant, *found.weights.values(), *(w for w, _ in found.terms)]
+        ).all():
+            raise ValueError("Its numbers must be finite.")
+        return found
+
+    def _formula(self, node: ast.expr) -> Formula:
         match node:
             case ast.Constant(int() | float() as number):
-                return {None: float(number)}
+                return Formula(float(number))
             case ast.Name():
                 if not isinstance(self._inputs.get(name := self._name(node), Numeric()), Numeric):
                     raise ValueError(f"{name!r} holds no numbers. Compare it with ==, != or in.")
-                return {name: 1.0}
+                self._size += self._sizes.get(name, 0)
+                return self.formulas.get(name, Formula(0.0, {name: 1.0}))
             case ast.UnaryOp(ast.USub() | ast.UAdd() as op, inner):
-                return _scale(self._sum(inner), -1 if isinstance(op, ast.USub) else 1)
+                return self.formula(inner).scaled(-1 if isinstance(op, ast.USub) else 1)
             case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
-                a, b = self._sum(left), _scale(self._sum(right), -1 if type(op) is ast.Sub else 1)
-                return {name: a.get(name, 0) + b.get(name, 0) for name in a | b}
-            case ast.BinOp(left, op, right):
-                a, b = self._sum(left), self._sum(right)
-                if isinstance(op, ast.Mult) and {None} in (a.keys(), b.keys()):
-                    return _scale(b, a[None]) if a.keys() == {None} else _scale(a, b[None])
-                if isinstance(op, ast.Div) and b.keys() == {None} and b[None]:
-                    return _scale(a, 1 / b[None])
-                raise ValueError(
-                    "It must be linear. Write a ratio such as a / b <= 2 as a <= 2 * b."
+                return self.formula(left).plus(
+                    self.formula(right).scaled(-1 if type(op) is ast.Sub else 1)
                 )
+            case ast.BinOp(left, ast.Mult() | ast.Div() | ast.Pow() as op, right):
+                symbol = {ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}[type(op)]
+                return _applied(symbol, self.formula(left), self.formula(right))
+            case ast.Call(ast.Name(name), [_, *more] as arguments, []) if name in AGGREGATES or (
+                name in FUNCTIONS and not more
+            ):
+                return _applied(name, *map(self.formula, arguments))
+            case ast.Call(ast.Name("same")):
+                raise ValueError(
+                    "same(...) is about a whole batch, so give it as a constraint of its own."
+                )
+            case ast.Compare() | ast.BoolOp():
+                return Formula(terms=((1.0, Indicator(self.condition(node))),))
         raise SyntaxError
+
+    def _has_columns(self, node: ast.expr) -> bool:
+        """A level such as A in `lignad == A` is none, so that a misspelt input is reported."""
+        known = set(map(normalise_name, [*self._inputs, *self._results, *self.formulas]))
+        words = (
+            self._words.get(part.id, "") for part in ast.walk(node) if isinstance(part, ast.Name)
+        )
+        return any(normalise_name(word) in known for word in words)
 
     def _word(self, node: ast.Name) -> str:
         if node.id not in self._words:
@@ -260,8 +291,17 @@ class _Parser:
         return self._words[node.id]
 
     def _name(self, node: ast.Name) -> str:
-        return self._columns.find(self._word(node))
+        names = list(dict.fromkeys([*self._inputs, *self._results, *self.formulas]))
+        return Table("The campaign", pd.DataFrame(columns=names)).find(self._word(node))
 
 
-def _scale(total: LinearForm, factor: float) -> LinearForm:
-    return {name: factor * weight for name, weight in total.items()}
+def _applied(function: str, *arguments: Formula) -> Formula:
+    """Keep a formula linear where it is, since linear constraints are sampled exactly."""
+    call, (first, last) = Call(function, arguments), (arguments[0], arguments[-1])
+    if not call.names:
+        return Formula(float(call.evaluate({})))
+    if function == "*" and not (first.names and last.names):
+        return first.scaled(last.constant) if first.names else last.scaled(first.constant)
+    if function == "/" and not last.names:
+        return first.scaled(1 / last.constant if last.constant else np.inf)
+    return Formula(terms=((1.0, call),))

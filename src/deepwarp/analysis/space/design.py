@@ -2,14 +2,17 @@
 
 A design minimises a kernel discrepancy from the whole feasible region (Hickernell 1998).
 First whole runs are exchanged, to cover each input and balance its levels. Then runs swap the
-values of one input, which keeps all that, to cover the inputs together.
+values of one input, which keeps all that, to cover the inputs together. Last, `optimality` checks
+the plate against random ones.
 """
 
 import numpy as np
 
 from deepwarp.analysis.space.inputs import Space
+from deepwarp.analysis.space.optimality import improved
 from deepwarp.analysis.space.region import FeasibleRegion
 from deepwarp.arrays import Floats, Ints
+from deepwarp.data.dataset import group_ids
 
 _POOL, _PERTURBED, _REFERENCE, _SWEEPS = 2048, 1024, 512, 4
 _EXCHANGE_BUDGET = 2000  # runs that are exchanged, over all sweeps after the first
@@ -33,7 +36,10 @@ def choose_from_candidates(
         chosen = _exchange(
             space, pool, kernel_mean / min(len(pool), _REFERENCE), earlier, chosen, n, rng
         )
-    return rng.permutation(chosen)
+    reference = rng.permutation(pool)[:_REFERENCE]
+    return rng.permutation(
+        improved(space, pool, np.array(chosen), earlier, reference, _kinds(space, pool), rng)
+    )
 
 
 def choose_from_region(
@@ -49,7 +55,30 @@ def choose_from_region(
         pool = np.vstack([pool, more])
         kernel_mean = np.append(kernel_mean, _kernel_sums(space, more, reference) / len(reference))
         chosen = _exchange(space, pool, kernel_mean, earlier, chosen, n, rng)
-    return rng.permutation(_swap_coordinates(region, pool[chosen], earlier, reference))
+    runs = _swap_coordinates(region, pool[chosen], earlier, reference)
+    pool = np.vstack([runs, pool[~space.isin(pool, runs)]])
+    return rng.permutation(
+        pool[improved(space, pool, np.arange(n), earlier, reference, _kinds(space, pool), rng)]
+    )
+
+
+def _balanced_columns(space: Space) -> Ints:
+    sizes = np.array([axis.size for axis in space.axes.values()])
+    return np.array(list(space.axes))[space.unordered | (sizes <= _MAX_BALANCED)]
+
+
+def _is_even(values: Floats) -> bool:
+    counts = np.unique(values, return_counts=True)[1]
+    return bool(counts.max() <= 2 * counts.min())
+
+
+def _kinds(space: Space, pool: Floats) -> Ints:
+    """Number the runs by their categories, whose balance no exchange may upset."""
+    columns = np.array(list(space.axes))[space.unordered]
+    has_range = len(_balanced_columns(space)) < len(space.axes)
+    return group_ids(
+        np.zeros(len(pool)), pool[:, _balanced_columns(space) if has_range else columns]
+    )
 
 
 def _exchange(
@@ -62,11 +91,15 @@ def _exchange(
     rng: np.random.Generator,
 ) -> list[int]:
     """One sweep: replace each chosen run by the pool's best, and add runs until there are `n`."""
-    sizes = np.array([axis.size for axis in space.axes.values()])
-    balanced = np.array(list(space.axes))[space.unordered | (sizes <= _MAX_BALANCED)]
+    few, exists = _balanced_columns(space), ~space.absent(pool)
+    # Constraints make some values rarer than others, and a balance would then favour the rare.
+    balanced = [j for j in few if not space.axes[j].ordered or _is_even(pool[:, j])]
 
     def repulsion(runs: Floats) -> Floats:
-        same_level = (pool[:, j] == level for j in balanced for level in runs[:, j])
+        present = np.where(space.absent(runs), np.nan, runs)
+        same_level = (
+            exists[:, j] & (pool[:, j] == level) for j in balanced for level in present[:, j]
+        )
         return _kernel_sums(space, pool, runs) + _BALANCE * sum(same_level)
 
     cost = repulsion(np.vstack([earlier, pool[chosen]])) - (n + len(earlier)) * kernel_mean
@@ -103,7 +136,11 @@ def _swap_coordinates(
         pairs = np.column_stack(np.unravel_index(best[change.flat[best] < -1e-9], (n, n)))
         new = runs[pairs.ravel()]
         new[:, j] = runs[pairs[:, ::-1].ravel(), j]
-        allowed = region.contains(new) & ~space.isin(new, others[: n + len(earlier)])
+        allowed = (
+            region.contains(new)
+            & (space.canonical(new) == new).all(axis=1)
+            & ~space.isin(new, others[: n + len(earlier)])
+        )
         if len(pair := pairs[allowed.reshape(-1, 2).all(axis=1)][:1].ravel()):
             runs[pair, j], idle = runs[pair[::-1], j], 0
             k = rest * _factor(space, j, runs, others, 1.0)

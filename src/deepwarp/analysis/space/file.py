@@ -11,7 +11,7 @@ from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.reader import read_table
 
 _MAX_BYTES = 2**22
-_SECTIONS = {name: name for name in ("inputs", "goals", "weights", "constraints")}
+_SECTIONS = {name: name for name in ("inputs", "goals", "weights", "costs", "constraints")}
 _KEYS = {name: name for name in ("low", "high", "step", "log", "values", "levels", "descriptors")}
 _FORMS = (
     "[20, 90], {low = 20, high = 90, step = 5}, {low = 1e-4, high = 1, log = true}, "
@@ -25,6 +25,7 @@ class SpaceFile(NamedTuple):
     weights: dict[str, object]
     constraints: list[str]
     tables: tuple[Path, ...] = ()  # the tables of descriptors that the file names
+    costs: dict[str, object] | None = None
 
 
 def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
@@ -64,7 +65,12 @@ def read_space(path: Path, reading: ReadOptions) -> SpaceFile:
         else:
             raise ValueError(f"In {path}, the input {name!r} must look like {_FORMS}; got {given}.")
     return SpaceFile(
-        inputs, sections.get("goals", {}), sections.get("weights", {}), texts, tuple(tables)
+        inputs,
+        sections.get("goals", {}),
+        sections.get("weights", {}),
+        texts,
+        tuple(tables),
+        sections.get("costs"),
     )
 
 

@@ -19,6 +19,7 @@ from deepwarp.analysis.space.axes import (
     axis_for,
     with_new_levels,
 )
+from deepwarp.analysis.space.conditions import Condition
 from deepwarp.arrays import Floats, Mask
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Ignored, Numeric
@@ -35,6 +36,9 @@ class Space(NamedTuple):
     axes: dict[int, Axis]  # by column
     bounded: frozenset[int]  # the columns whose axis the user gave
     descriptors: dict[int, Floats]  # by column: (levels, descriptors)
+    conditional: Mapping[
+        int, Condition
+    ] = {}  # These columns exist only where their condition holds.
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -52,13 +56,35 @@ class Space(NamedTuple):
         return values
 
     def to_unit(self, values: Floats) -> Floats:
+        values = np.where(self.absent(values), np.nan, values) if self.conditional else values
         places = [axis.to_unit(values[:, j]) for j, axis in self.axes.items()]
         return np.nan_to_num(np.column_stack(places), nan=0.5)
 
     def contains(self, values: Floats) -> Mask:
         """Whether each row lies within the bounds that were given."""
-        each = [self.axes[j].contains(values[:, j]) for j in self.bounded]
+        absent = self.absent(values)
+        each = [self.axes[j].contains(values[:, j]) | absent[:, j] for j in self.bounded]
         return np.all([np.ones(len(values), bool), *each], axis=0)
+
+    def absent(self, values: Floats) -> Mask:
+        """Mark the inputs that a run lacks. One that depends on an absent input is absent too."""
+        absent, named = np.zeros(values.shape, bool), self.by_name(values)
+        for _ in self.conditional:
+            for j, condition in self.conditional.items():
+                parents = [self.encoding.names.index(name) for name in condition.names]
+                absent[:, j] = (condition.violation(named) > 0) | absent[:, parents].any(axis=1)
+        return absent
+
+    def canonical(self, values: Floats) -> Floats:
+        """Set each absent input to 0 or its first level, so that it tells no two runs apart."""
+        return np.where(self.absent(values), 0.0, values) if self.conditional else values
+
+    def for_models(self, values: Floats) -> Floats:
+        """Put each absent input in the middle of its range, where it makes no false extreme."""
+        if not self.conditional:
+            return values
+        middle = self.from_unit(np.where(self.unordered, 0, 0.5)[None])
+        return np.where(self.absent(values), middle, values)
 
     def by_name(self, values: Floats) -> dict[str, Floats]:
         return {self.encoding.names[j]: values[:, j] for j in self.axes}
@@ -85,6 +111,11 @@ class Space(NamedTuple):
         for (name, column), (j, axis) in zip(self.inputs.items(), self.axes.items(), strict=True):
             if isinstance(column, Numeric) and axis.is_whole and not (values[:, j] % 1).any():
                 frame[name] = values[:, j].astype(np.int64)
+        for j in self.conditional:
+            cells = frame[name := self.encoding.names[j]]
+            frame[name] = cells.astype(object if cells.dtype.kind in "ib" else cells.dtype).mask(
+                self.absent(values)[:, j]
+            )
         return frame
 
 

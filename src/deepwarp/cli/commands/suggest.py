@@ -63,6 +63,10 @@ def suggest(
     ] = "learn",
     target: Target = None,
     method: Annotated[str | None, option("For an optimum: ei or thompson.", "NAME")] = None,
+    cost: Annotated[
+        str | None, option("Of each source; the dearest counts.", "COLUMN=A:1,B:20")
+    ] = None,
+    rounds_left: Annotated[int | None, option("Batches to go, this one included.", "N")] = None,
     output: OutputPath = Path("-"),
     report: ReportPath = None,
     seed: Seed = 0,
@@ -83,10 +87,10 @@ def suggest(
     """
     check_count("-n", count, limits.PICKS)
     from deepwarp.analysis.campaign import reasons, suggestions
-    from deepwarp.analysis.campaign.search import next_batch
+    from deepwarp.analysis.campaign.batches import next_batch
     from deepwarp.analysis.campaign.state import CampaignSpec
     from deepwarp.analysis.space.file import SpaceFile, read_space
-    from deepwarp.arguments import as_generator
+    from deepwarp.arguments import as_count, as_generator
     from deepwarp.report.progress import summary
 
     outputs = OutputFiles("suggest", force, {"-o": (output, TABLE), "--report": (report, PAGE)})
@@ -106,13 +110,15 @@ def suggest(
             weights=weights or None,
             output=target,
             censored=event,
+            costs=file.costs if cost is None else _parse_costs(cost),
             bounds=file.inputs | parse_bounds(bounds),
             constraints=[*file.constraints, *(constraint or ())],
         )
         given = {name: path for name, path in paths.items() if path}
         campaign, sheet, request = _campaign(source, request, given, read_options, file, drop)
-        thompson = suggestions.is_thompson(campaign, method or "auto")
-        batch = next_batch(campaign, count, rng := as_generator(seed), thompson=thompson)
+        rounds = None if rounds_left is None else as_count(rounds_left, "--rounds-left")
+        strategy = suggestions.strategy(campaign, method or "auto", rounds)
+        batch = next_batch(campaign, count, rng := as_generator(seed), strategy)
     picks = suggestions.as_rows(campaign, batch, request.candidates).reset_index(drop=True)
     why, status = reasons.assess(campaign, batch, rng)
     if sheet is not None:
@@ -140,6 +146,17 @@ def _with_reasons(picks: "pd.DataFrame", why: "pd.DataFrame", *, named: bool) ->
         return with_columns(picks, dict(why.items()))
     more = dict(why.iloc[:, 2:].items()) if "p_improve" in why else {}
     return with_columns(picks, {"mean": why.iloc[:, 0], "std": why.iloc[:, 1]}, more)
+
+
+def _parse_costs(text: str) -> dict[str, object]:
+    name, _, listed = text.rpartition("=")
+    try:
+        pairs = [part.rsplit(":", 1) for part in listed.split(",")]
+        return {name.strip(): {level.strip(): float(cost) for level, cost in pairs}}
+    except ValueError:
+        raise ValueError(
+            f"--cost must look like source=simulator:1,lab:20; got {text!r}."
+        ) from None
 
 
 def _goals(maximize: Texts, minimize: Texts, match: Texts) -> dict[str, object]:

@@ -12,6 +12,7 @@ import numpy as np
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import LogWarp, RankWarp, warp_features, warp_inputs
 from deepwarp.core.flows.targets import Standardised, warped
+from deepwarp.core.kernels import Cokriging, HiddenLayer
 from deepwarp.core.parameters import from_vector
 from deepwarp.data.columns.kinds import Categorical
 from deepwarp.inference.base import InputLayout
@@ -47,12 +48,17 @@ class _SearchSpace(NamedTuple):
     widths: Floats  # An input's searched range is NaN for a category, and 0 if it is not known.
     logged: Ints
     signs: Sequence[int]
+    share: float
 
 
 def with_optimisation_prior(
-    fitted: Fitted, spans: Floats, logs: Collection[int] = (), signs: Sequence[int] = ()
+    fitted: Fitted,
+    spans: Floats,
+    logs: Collection[int] = (),
+    signs: Sequence[int] = (),
+    share: float = 1.0,
 ) -> Fitted:
-    """Add such a GP beside each output's exact ones.
+    """Add such a GP beside each output's exact ones, with at most this `share` of their weight.
 
     `spans` are the searched columns' ranges, and `logs` the columns that are searched by ratio.
     `signs` are -1 or 1 for each output that is minimised or maximised, and otherwise 0.
@@ -79,7 +85,9 @@ def with_optimisation_prior(
     bounds = np.outer([-np.inf, np.inf], np.ones(units.n_outputs))
     if units.bound_array is not None:
         bounds = units.y.apply(units.bound_array).reshape(2, -1)
-    space = _SearchSpace(layout, widths, np.array(logged, int), signs or [0] * units.n_outputs)
+    space = _SearchSpace(
+        layout, widths, np.array(logged, int), signs or [0] * units.n_outputs, share
+    )
     with on_numpy():
         return fitted._replace(posterior=_extend(fitted.posterior, space, bounds))
 
@@ -115,7 +123,8 @@ def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble
             # A kernel that the user gave is the user's own prior.
             if not any(hasattr(term, "relevance") for term in gp.model.covariance.basis):
                 return ensemble
-            refitted, kept = _refit(gp, space, bounds), len(gp.model.y) / _MAX_ROWS
+            refitted = _refit(gp, space, bounds)
+            kept = 1 - space.share * (1 - len(gp.model.y) / _MAX_ROWS)
             if gp.is_noise_free and _typical_error(refitted) > _OUTCLASSED * _typical_error(gp):
                 return ensemble  # A very smooth function's optimum can be placed to many digits.
             # A hidden layer has found what no stationary GP can follow, so it keeps its weight.
@@ -129,7 +138,10 @@ def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble
 
 
 def _is_deep(member: Member) -> bool:
-    return isinstance(member.posterior, WarpedGP) and bool(member.posterior.units)
+    gp = member.posterior
+    return isinstance(gp, WarpedGP) and isinstance(
+        gp.model.covariance.kernel, HiddenLayer | Cokriging
+    )
 
 
 def _typical_error(gp: WarpedGP) -> float:
