@@ -28,12 +28,7 @@ from deepwarp import suggest
 
 PEERS = ["sklearn", "botorch", "botorch_mixed", "baybe"]
 METHODS = ["deepwarp", "random", *PEERS]
-OF_CATEGORIES = (
-    "buchwald",
-    "oven",
-    "screen",
-    "wide screen",
-)  # where BoTorch has a second GP to offer
+OF_CATEGORIES = ("buchwald", "screen", "wide screen")  # where BoTorch has a second GP to offer
 WITH_LIMITS = ("constrained",)  # BayBE cannot limit a result.
 
 

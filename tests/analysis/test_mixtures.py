@@ -10,7 +10,7 @@ from commands import run
 from deepwarp import DeepGPRegressor, sobol_indices
 from deepwarp.analysis.effects import sweep
 from deepwarp.analysis.mixtures import Mixture
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 
 PARTS = list("abcd")
 

@@ -15,7 +15,7 @@ from deepwarp.analysis.splits import by_blocks
 from deepwarp.cli.main import main
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.names import named_coordinates
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 
 
 def run(*words):

@@ -11,7 +11,7 @@ from helpers import small, wave
 from deepwarp import DeepGPRegressor, load
 from deepwarp.data.streams import Chunk
 from deepwarp.estimators.base import file_stream
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 
 WAVES = np.random.default_rng(0).normal(0, 16, (2, 60))
 

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from deepwarp import DeepGPClassifier, load
 from deepwarp.analysis.scores import auc_scores, estimate
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.models.forest import fit_forest
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from deepwarp.training.jobs import progress_bar
+from deepwarp.runtime.progress import progress_bar
 from deepwarp.training.loop import train
 from deepwarp.training.minibatches import Minibatches
 from deepwarp.training.schedule import Schedule

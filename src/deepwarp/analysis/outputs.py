@@ -2,7 +2,8 @@
 
 from deepwarp.arguments import normalise_name
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.supervised import Supervised, fitted_of, target_names
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import fitted_of, target_names
 from deepwarp.predictive.fitted import Fitted
 
 

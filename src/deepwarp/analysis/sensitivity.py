@@ -20,12 +20,14 @@ from deepwarp.exceptions import warn
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.functions import Drawn
 from deepwarp.runtime import limits
+from deepwarp.runtime.progress import clock
 
 _FUNCTIONS_A_DESIGN = 8  # Few share a set of points, so the intervals include its error.
 _TAIL, _OUTSIDE = 1e-9, 0.1
 _MAX_CORRELATION = 0.4
 
 
+@clock("Sampling")
 def sobol_indices(
     model: DeepGPRegressor,
     bounds: object = None,

@@ -14,16 +14,17 @@ from deepwarp.analysis.outputs import output_named
 from deepwarp.arrays import Floats, Frame, Ints, evenly_spaced
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.scaling import Scaling
-from deepwarp.estimators.supervised import Supervised, encode_rows, fitted_of
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import Trained, encode_rows, fitted_of
 from deepwarp.runtime import limits
-from deepwarp.training.jobs import progress_bar
+from deepwarp.runtime.progress import DELAY, progress_bar
 
 SUMMARIES = ("base", "noise_std", "model_std")
 _N_BACKGROUND = (8, 32)  # the fewest and the most background rows
 # These budgets of predictions, for each row and once, limit the background when inputs are many.
 _ROW_BUDGET, _SETUP_BUDGET = 1024, 8192
 _BLOCK_SIZE = 2**21  # numbers in the mixed rows that are held at a time
-_BATCH = 50  # rows at a time; progress is shown if there are more
+_BATCH = 50  # rows at a time
 
 
 def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFrame:
@@ -52,7 +53,7 @@ def explain(model: Supervised, X: Frame, *, output: object = None) -> pd.DataFra
     chosen = find(model, output)
     limits.as_draws(len(rows.values), "X", rows.values.shape[1] * fitted.units.n_outputs)
     explainer, parts, count = Explainer(model), [], len(rows.values)
-    with progress_bar(count, count > _BATCH and model.verbose, "row", "Explaining") as bar:
+    with progress_bar(count, model.verbose, "row", "Explaining", DELAY) as bar:
         for start in range(0, count, _BATCH):
             parts.append(explainer(rows.take(slice(start, start + _BATCH))).frame(chosen))
             bar.update(len(parts[-1]))
@@ -92,7 +93,7 @@ class Explainer:
     exact. No row's values depend on the other rows that are asked about.
     """
 
-    def __init__(self, model: Supervised) -> None:
+    def __init__(self, model: Trained) -> None:
         self._fitted, self._by_class = fitted_of(model), hasattr(model, "classes_")
         encoding = self._fitted.encoding
         if (count := len(encoding.used)) > limits.EXPLAINED:

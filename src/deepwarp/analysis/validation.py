@@ -27,7 +27,8 @@ from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.streams import Chunk, take_rows
 from deepwarp.estimators.base import configure_subfit, parallel_fits
 from deepwarp.estimators.classifier import DeepGPClassifier
-from deepwarp.estimators.supervised import Supervised, encode_rows, fitted_of
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import encode_rows, fitted_of
 from deepwarp.persistence.codec import checksum
 from deepwarp.predictive.distribution import of_output
 from deepwarp.training import jobs

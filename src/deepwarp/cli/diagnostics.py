@@ -14,7 +14,8 @@ from deepwarp.analysis.validation import OURS, HeldOut
 from deepwarp.arrays import Floats, Ints
 from deepwarp.cli.models import count_doubtful
 from deepwarp.data.columns.encoding import EncodedRows
-from deepwarp.estimators.supervised import Supervised, fitted_of
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.exceptions import warn
 from deepwarp.predictive.distribution import of_output
 

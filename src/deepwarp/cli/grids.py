@@ -23,8 +23,7 @@ from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.outlines import Outline
 from deepwarp.data.files.reader import read_table
 from deepwarp.data.files.tables import Table
-from deepwarp.estimators.base import model_read_options
-from deepwarp.estimators.supervised import Supervised, fitted_of
+from deepwarp.estimators.trained import Trained, fitted_of, model_read_options
 from deepwarp.exceptions import warn_of_unused
 from deepwarp.predictive.fitted import Fitted
 
@@ -68,7 +67,7 @@ class Map(NamedTuple):
 
 
 def plan_map(
-    model: Supervised,
+    model: Trained,
     options: GridOptions,
     table: Path | None,
     read_options: ReadOptions,

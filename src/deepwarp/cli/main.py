@@ -25,6 +25,7 @@ from deepwarp.cli.interrupts import prompt_interrupts
 from deepwarp.cli.options import with_option_groups
 from deepwarp.cli.terminal import in_flags, say
 from deepwarp.exceptions import warn
+from deepwarp.runtime.progress import clock
 
 # This flag saves a third of the compile time. XLA takes it only for a whole process, so the command
 # sets it and the library does not.
@@ -85,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
         os.environ.setdefault("XLA_FLAGS", NO_UNROLLING)
     try:
-        with warnings.catch_warnings(), prompt_interrupts():
+        with warnings.catch_warnings(), prompt_interrupts(), clock("Working"):
             warnings.showwarning = partial(_print_warning, set())
             app(arguments, prog_name="deepwarp")
     except (ValueError, OSError, FloatingPointError) as error:

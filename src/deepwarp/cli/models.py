@@ -3,24 +3,18 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from deepwarp.analysis.forecasts import future_rows
-from deepwarp.analysis.shapley import SUMMARIES, Explanation
-from deepwarp.analysis.space.inputs import as_cells
 from deepwarp.arrays import Floats
 from deepwarp.cli.terminal import say
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.estimators.classifier import DeepGPClassifier
-from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.saving import load
-from deepwarp.estimators.supervised import (
-    Supervised,
+from deepwarp.estimators.trained import (
+    Trained,
     encode_table,
     fitted_of,
     open_for_model,
@@ -30,35 +24,41 @@ from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.predictive.distribution import KEPT_ROWS, mass_at, mean_and_std
 from deepwarp.runtime import limits
 
+if TYPE_CHECKING:
+    from deepwarp.analysis.shapley import Explanation
+    from deepwarp.estimators.regressor import DeepGPRegressor
+    from deepwarp.estimators.supervised import Supervised
 
-def load_model(path: Path) -> Supervised:
-    """Load a model that predicts a target."""
-    if not isinstance(model := load(path), Supervised):
+
+def load_model(path: Path) -> "Supervised":
+    """Load a model that predicts a target, as an estimator that can be fitted again."""
+    from deepwarp.estimators.saving import load
+
+    if not isinstance(model := load(path), Trained):
         raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
-    return model
+    return cast("Supervised", model)
 
 
-def load_regressor(path: Path) -> DeepGPRegressor:
+def load_regressor(path: Path) -> "DeepGPRegressor":
+    from deepwarp.estimators.regressor import DeepGPRegressor
+
     if not isinstance(model := load_model(path), DeepGPRegressor):
         raise ValueError(f"This needs a DeepGPRegressor, not a {type(model).__name__}.")
     return model
 
 
 def predictions(
-    model: Supervised,
+    model: Trained,
     inputs: EncodedRows,
     level: float,
     above: Sequence[float] = (),
     below: Sequence[float] = (),
 ) -> Mapping[str, ArrayLike]:
-    if isinstance(model, DeepGPClassifier):
-        p = model.predict_proba(inputs)
-        by_class = {f"p_{name}": column for name, column in zip(model.classes_, p.T, strict=True)}
-        order = [
-            f"p_{name}"
-            for name in cast(list[object], model.settings_.get("order") or [*model.classes_])
-        ]
-        return {"predicted": model.classes_[p.argmax(axis=1)]} | {n: by_class[n] for n in order}
+    if (classes := getattr(model, "classes_", None)) is not None:
+        p = fitted_of(model).probabilities(inputs)
+        by_class = {f"p_{name}": column for name, column in zip(classes, p.T, strict=True)}
+        order = [f"p_{name}" for name in vars(model)["settings_"].get("order") or classes]
+        return {"predicted": classes[p.argmax(axis=1)]} | {name: by_class[name] for name in order}
     distribution = fitted_of(model).distribution(inputs)
     values = (*mean_and_std(distribution), *distribution.interval(level))
     columns = dict(zip(("mean", "std", "lower", "upper"), values, strict=True))
@@ -69,7 +69,9 @@ def predictions(
     return per_target(model, columns)
 
 
-def explanations(model: Supervised, explanation: Explanation) -> Mapping[str, ArrayLike]:
+def explanations(model: Trained, explanation: "Explanation") -> Mapping[str, ArrayLike]:
+    from deepwarp.analysis.shapley import SUMMARIES
+
     encoding, units = fitted_of(model).encoding, fitted_of(model).units
     names: dict[object, str] = {j: f"contribution_{encoding.names[j]}" for j in encoding.used}
     if not explanation.stds:
@@ -84,7 +86,7 @@ def explanations(model: Supervised, explanation: Explanation) -> Mapping[str, Ar
     return per_target(model, {name: own.reshape(shape) for name, own in columns.items()})
 
 
-def per_target(model: Supervised, columns: dict[str, Floats]) -> dict[str, Floats]:
+def per_target(model: Trained, columns: dict[str, Floats]) -> dict[str, Floats]:
     """Split the columns by output, if there are several, and prefix the outputs' names."""
     if not np.ndim(scale := fitted_of(model).units.y.scale):
         return columns
@@ -128,7 +130,7 @@ class Query(NamedTuple):
     batches: Callable[[int], Iterator[tuple[pd.DataFrame, EncodedRows]]]
 
 
-def table_query(model: Supervised, path: Path, read_options: ReadOptions) -> Query:
+def table_query(model: Trained, path: Path, read_options: ReadOptions) -> Query:
     rows = open_for_model(model, path, read_options)
 
     def batches(size: int) -> Iterator[tuple[pd.DataFrame, EncodedRows]]:
@@ -142,8 +144,11 @@ def table_query(model: Supervised, path: Path, read_options: ReadOptions) -> Que
     return Query(rows.n_rows, batches)
 
 
-def forecast_query(model: Supervised, count: int, read_options: ReadOptions) -> Query:
+def forecast_query(model: Trained, count: int, read_options: ReadOptions) -> Query:
     """The next `count` times of each series."""
+    from deepwarp.analysis.forecasts import future_rows
+    from deepwarp.analysis.space.inputs import as_cells
+
     if (encoding := fitted_of(model).encoding).time is None:
         raise ValueError("--ahead needs a model of a series. Fit it with --time COLUMN.")
     if read_options != ReadOptions():

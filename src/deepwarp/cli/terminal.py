@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from deepwarp.exceptions import Remedy
+from deepwarp.runtime.progress import printing
 
 _PHRASES: dict[str, str] = {
     Remedy.ENCODING: "give its --encoding",
@@ -87,7 +88,8 @@ def say(text: object = "", *, aside: bool = False) -> None:
     stream = sys.stderr if aside else sys.stdout
     shown = _CONTROL.sub(lambda code: ascii(code[0])[1:-1], str(text))
     encoding = stream.encoding or "utf-8"
-    print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    with printing():
+        print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 @contextmanager

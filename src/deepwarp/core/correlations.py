@@ -14,9 +14,9 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """Return |a_n - b_m|^2 by one matrix product. Rounding may leave it just below zero."""
     if a.shape[1] == 1:  # This form is as fast, and nothing cancels in it.
         return (xp.hstack([a, xp.ones_like(a)]) @ xp.hstack([xp.ones_like(b), -b]).T) ** 2
-    left = xp.hstack([-2 * a, xp.sum(a * a, axis=1, keepdims=True), xp.ones_like(a[:, :1])])
-    right = xp.hstack([b, xp.ones_like(b[:, :1]), xp.sum(b * b, axis=1, keepdims=True)])
-    return left @ right.T
+    left = [-2 * a, (a * a).sum(axis=1, keepdims=True), xp.ones((len(a), 1), a.dtype)]
+    right = [b, xp.ones((len(b), 1), b.dtype), (b * b).sum(axis=1, keepdims=True)]
+    return xp.concatenate(left, axis=1) @ xp.concatenate(right, axis=1).T
 
 
 def rbf(r2: Tensor) -> Tensor:

@@ -128,6 +128,8 @@ class Positive(Module):
 
     @property
     def value(self) -> Tensor:
+        if isinstance(self.log, np.ndarray):  # This is five times as fast as clip on few numbers.
+            return np.exp(np.minimum(np.maximum(self.log, -LOG_LIMIT), LOG_LIMIT))
         own = self.log.__array_namespace__()
         return own.exp(own.clip(self.log, -LOG_LIMIT, LOG_LIMIT))
 

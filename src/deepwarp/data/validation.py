@@ -3,13 +3,11 @@
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from deepwarp.arguments import by_output, is_auto
 from deepwarp.arrays import Floats, Frame, Mask
@@ -19,6 +17,10 @@ from deepwarp.data.files.layout import unique_names
 from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
 from deepwarp.exceptions import warn
+
+# scikit-learn is imported where it is used, since predicting from the command needs none of it.
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 FLOAT_ARRAY = {"dtype": np.float64, "ensure_all_finite": False, "order": "C"}
 
@@ -41,7 +43,7 @@ class RowError(ValueError):
         self.row = int(row)
 
 
-def require_target(estimator: BaseEstimator, y: Sized | None, n_rows: int | None = None) -> None:
+def require_target(estimator: object, y: Sized | None, n_rows: int | None = None) -> None:
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
@@ -53,7 +55,9 @@ def require_target(estimator: BaseEstimator, y: Sized | None, n_rows: int | None
         )
 
 
-def validate_array(estimator: BaseEstimator, table: object, *, reset: bool) -> Floats:
+def validate_array(estimator: "BaseEstimator", table: object, *, reset: bool) -> Floats:
+    from sklearn.utils.validation import validate_data
+
     values = validate_data(estimator, table, reset=reset, **FLOAT_ARRAY)
     check_finite(values, "X", getattr(estimator, "feature_names_in_", None), allow_nan=True)
     return values
@@ -213,6 +217,8 @@ def check_bounds(given: object, names: Sequence[str]) -> tuple[Bounds, ...] | No
 
 
 def check_labels(labels: object) -> Labels:
+    from sklearn.utils.validation import column_or_1d
+
     flat = column_or_1d(np.asarray(labels), warn=True)
     if (absent := pd.isna(flat)).any():
         raise RowError(
@@ -223,6 +229,8 @@ def check_labels(labels: object) -> Labels:
 
 
 def unique_classes(labels: Labels) -> Labels:
+    from sklearn.utils.multiclass import check_classification_targets
+
     check_classification_targets(labels)
     if len(classes := np.unique(labels)) > MAX_CLASSES:
         raise ValueError(
@@ -300,6 +308,8 @@ def _censoring_sides(y: Floats, bounds: Bounds) -> Floats:
 
 def _per_row(given: object, y: Floats, name: str) -> Floats:
     """Return one number per row. A row without a target may lack it, and gets the largest."""
+    from sklearn.utils.validation import check_array
+
     if isinstance(given, numbers.Real):
         given = np.full(len(y), given)
     finite = "allow-nan" if np.isnan(y).any() else True

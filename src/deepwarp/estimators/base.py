@@ -8,33 +8,22 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_random_state, validate_data
+from sklearn.utils.validation import check_random_state
 
 from deepwarp.arguments import Auto, is_auto
-from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import Encoding
 from deepwarp.data.columns.kinds import Ignored
-from deepwarp.data.files.dialect import LEGACY_DIALECT, ReadOptions
+from deepwarp.data.files.dialect import ReadOptions
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.files.reader import TableReader
-from deepwarp.data.files.tables import Table
 from deepwarp.data.from_files import ColumnRoles, read_training_file
 from deepwarp.data.preprocessing import Checksums
 from deepwarp.data.streams import Chunk, Stream
-from deepwarp.data.validation import (
-    FLOAT_ARRAY,
-    as_pandas,
-    as_sentinels,
-    as_table,
-    check_finite,
-    has_feature_names,
-    mask_sentinels,
-)
 from deepwarp.estimators.roles import file_roles
 from deepwarp.estimators.saving import Saveable, plain_arguments
+from deepwarp.estimators.trained import model_read_options
 from deepwarp.exceptions import warn
 from deepwarp.persistence.checkpoints import Checkpoint, predates
 from deepwarp.persistence.codec import checksum
@@ -112,50 +101,6 @@ def configure_subfit(estimator: Estimator, name: str, *, side_by_side: bool) -> 
         estimator.checkpoint = Path(folder).absolute() / name
     if side_by_side:
         estimator.set_params(n_jobs=1, verbose=False)
-
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def model_read_options(
-    estimator: Estimator, read_options: ReadOptions, known: Encoding | None
-) -> ReadOptions:
-    """Add the model's missing values, and the `known` dialect to settle any doubt."""
-    missing = read_options.missing + as_sentinels(estimator.missing_values)
-    fallback = read_options.fallback if known is None else known.dialect or LEGACY_DIALECT
-    return read_options._replace(missing=missing, fallback=fallback)
-
-
-def validate_inputs(
-    estimator: Estimator, rows: Frame, known: Encoding | None = None
-) -> Table | Floats:
-    """Validate rows to fit to or, with the encoding `known`, rows to predict for.
-
-    Feature names and counts follow scikit-learn's rules.
-    """
-    sentinels = as_sentinels(estimator.missing_values)
-    if isinstance(rows, Table):
-        return rows.with_options(sentinels)
-    rows = as_pandas(rows)
-    if isinstance(rows, list | tuple | np.ndarray) and np.asarray(rows).dtype.kind in "OU":
-        rows = pd.DataFrame(np.asarray(rows, object)) if np.ndim(rows) == 2 else rows
-    by_name = has_feature_names(rows) and (
-        known is None
-        or hasattr(estimator, "feature_names_in_")
-        or {known.names[j] for j in known.used} <= {*rows.columns}  # `suggest` gives such names.
-    )
-    if isinstance(rows, pd.DataFrame) and not rows.empty:
-        if known is None or not by_name:
-            validate_data(estimator, rows, reset=known is None, skip_check_array=True)
-        if known is not None and not by_name:
-            rows = rows.set_axis(known.names, axis=1)
-        return as_table(rows, "X", sentinels)
-    values = validate_data(estimator, rows, reset=known is None, **FLOAT_ARRAY)
-    check_finite(values, "X", None, allow_nan=True)
-    if known is None or known.is_plain:
-        return mask_sentinels(values, sentinels)
-    return as_table(pd.DataFrame(values, columns=known.names), "X", sentinels)
 
 
 def file_stream(estimator: Estimator, data: Chunk, known: Encoding | None) -> Stream:

@@ -16,10 +16,11 @@ from deepwarp.data.observations import Observations
 from deepwarp.data.preprocessing import Preprocessor, row_hashes
 from deepwarp.data.streams import Chunk, Stream, array_stream, locate_errors
 from deepwarp.data.validation import as_table
-from deepwarp.estimators.base import file_stream, is_path, validate_inputs
+from deepwarp.estimators.base import file_stream
 from deepwarp.estimators.roles import found_groups, given_roles, id_candidates, time_and_place
 from deepwarp.estimators.saving import plain_roles
-from deepwarp.estimators.supervised import Supervised, fitted_of, output_names
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import fitted_of, is_path, output_names, validate_inputs
 from deepwarp.inference import plan
 from deepwarp.inference.base import FitResult, Job
 from deepwarp.inference.defaults import Task

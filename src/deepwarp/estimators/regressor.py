@@ -37,13 +37,8 @@ from deepwarp.estimators.deep_gp import (
     KernelSpec,
     Monotone,
 )
-from deepwarp.estimators.supervised import (
-    Regressor,
-    encode_rows,
-    fitted_of,
-    output_names,
-    target_names,
-)
+from deepwarp.estimators.supervised import Regressor
+from deepwarp.estimators.trained import encode_rows, fitted_of, output_names, target_names
 from deepwarp.exceptions import warn
 from deepwarp.inference.base import FitResult, Job
 from deepwarp.inference.defaults import PAPER, Task

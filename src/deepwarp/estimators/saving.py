@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,16 +14,15 @@ import deepwarp
 from deepwarp.core.parameters import is_module
 from deepwarp.data.files.paths import PathLike
 from deepwarp.data.validation import as_pandas, has_feature_names
-from deepwarp.persistence.archive import VERSION, is_archive, read_archive, write_archive
-from deepwarp.persistence.codec import Reader, Writer
-from deepwarp.persistence.errors import explain_load_errors, newer_release_error, require
+from deepwarp.persistence.archive import VERSION, is_archive, write_archive
+from deepwarp.persistence.codec import Writer
+from deepwarp.persistence.errors import explain_load_errors, newer_release_error
 from deepwarp.persistence.model_file import (
-    FILES,
     attributes_from_pickle,
     encode_estimator,
-    estimator_attributes,
+    read_model,
 )
-from deepwarp.persistence.schema import Fields, check_fields
+from deepwarp.persistence.schema import Fields
 
 # These say where a fit is run, which does not carry over to wherever its file is opened.
 _RUNTIME_ARGUMENTS = ("n_jobs", "devices", "checkpoint")
@@ -94,16 +93,12 @@ def load(path: PathLike, *, custom_objects: Iterable[type] = ()) -> Any:
     custom = tuple(custom_objects)
     if not all(isinstance(kind, type) and dataclasses.is_dataclass(kind) for kind in custom):
         raise ValueError(f"custom_objects must list classes, such as [MyFlow]; got {custom!r}.")
-    content, arrays = read_archive(path)
+    name, attributes, arguments = read_model(path, custom)
     with explain_load_errors(path):
-        require(isinstance(content.get("estimator"), str), "it names no estimator")
-        if (name := str(content["estimator"])) not in FILES:
-            raise newer_release_error(f"a {name[:80]!r}")
-        check_fields(values := Reader(arrays, custom).decode_fields(content), FILES[name])
         estimator = getattr(deepwarp, name)()
-        for unknown in cast(Fields, values["arguments"]).keys() - estimator.get_params().keys():
+        for unknown in {*arguments} - estimator.get_params().keys():
             raise newer_release_error(f"an argument {unknown[:80]!r}")
-        vars(estimator).update(estimator_attributes(values))
+        vars(estimator).update(attributes)
         estimator._check_loaded()
     return estimator
 

@@ -1,23 +1,19 @@
 """The base of the estimators that predict a target, and their interface to the packages above."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from itertools import chain
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array
 
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.columns.roles import Roles
 from deepwarp.data.dataset import Units
-from deepwarp.data.files.dialect import ReadOptions
-from deepwarp.data.files.paths import PathLike
-from deepwarp.data.files.reader import TableReader, read_table
 from deepwarp.data.files.tables import Table
 from deepwarp.data.observations import Observations
 from deepwarp.data.preprocessing import Checksums, Preprocessor
@@ -26,14 +22,7 @@ from deepwarp.data.screening.totals import warn_of_totals
 from deepwarp.data.spool import Spool
 from deepwarp.data.streams import (
     Chunk,
-    FileSample,
     Stream,
-    chunk_slices,
-    is_long_memmap,
-    locate_errors,
-    row_locator,
-    sample_file,
-    take_rows,
 )
 from deepwarp.data.validation import (
     FLOAT_ARRAY,
@@ -46,11 +35,11 @@ from deepwarp.data.validation import (
     require_target,
     warn_of_sentinels,
 )
-from deepwarp.estimators.base import Estimator, is_path, model_read_options, validate_inputs
+from deepwarp.estimators.base import Estimator
 from deepwarp.estimators.roles import at_risk
+from deepwarp.estimators.trained import Trained, fitted_of, target_names, validate_inputs
 from deepwarp.exceptions import warn
 from deepwarp.persistence.codec import checksum
-from deepwarp.persistence.consistency import check_fitted
 from deepwarp.persistence.parts import name_on_disk
 from deepwarp.predictive.distribution import PredictiveDistribution, mean_and_std
 from deepwarp.predictive.fitted import Fitted
@@ -59,22 +48,11 @@ from deepwarp.predictive.posterior import Ensemble
 Model = TypeVar("Model", bound="Supervised")
 
 
-class Supervised(Estimator):
-    target_name_: str | tuple[str, ...] | None
-    _model: Fitted
-
+class Supervised(Trained, Estimator):
     @property
     def columns_(self) -> dict[str, str]:
         encoding = fitted_of(self).encoding
         return dict(zip(encoding.names, map(str, encoding.columns), strict=True))
-
-    def flag_rows(self, X: Frame) -> NDArray[np.object_]:
-        """For each row, text that says why its prediction is less sure; empty for most.
-
-        The reasons are a missing cell, an unseen category, a new group, a value outside the
-        training range, and values that are each within it but together far from every training row.
-        """
-        return np.concatenate([self._model.flags(rows) for rows in self._blocks(X)])
 
     def _prepare(self, stream: Stream) -> Callable[[], None]:
         """Make every check that comes before training, and return a function that trains."""
@@ -151,29 +129,6 @@ class Supervised(Estimator):
             preprocessor.training_sample,
         )
 
-    def _check_loaded(self) -> None:
-        classes = getattr(self, "classes_", None)
-        check_fitted(self._model, self.n_features_in_, None if classes is None else len(classes))
-
-    def _blocks(self, rows: Frame) -> Iterator[EncodedRows]:
-        """Encode a long file or memmap block by block, and anything else at once."""
-        encoding = fitted_of(self).encoding
-        if isinstance(rows, EncodedRows):
-            yield rows
-        elif is_path(rows):
-            for table in open_for_model(self, rows, ReadOptions()).blocks():
-                yield encode_table(self, table)
-        elif is_long_memmap(rows):
-            for span in chunk_slices(rows):
-                with locate_errors(row_locator(range(span.start, span.stop))):
-                    block = encode_rows(self, take_rows(rows, span))
-                yield block
-        else:
-            block = encoding.read(validate_inputs(self, rows, encoding))
-            if encoding.gaps is None:
-                check_finite(block.values, "X", encoding.names)
-            yield block
-
 
 class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
     def _validate_target(self, target: Frame, n_rows: int, *, first: bool) -> Floats:
@@ -203,7 +158,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
         They are those of a new observation; with `noise=False`, those of the function itself.
         """
         moments = [
-            mean_and_std(self._model.distribution(rows, noise=noise)) for rows in self._blocks(X)
+            mean_and_std(self._model.distribution(rows, noise=noise, verbose=self.verbose))
+            for rows in self._blocks(X)
         ]
         mean, std = map(np.concatenate, zip(*moments, strict=True))
         return (mean, std) if return_std else mean
@@ -213,16 +169,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Supervised):
         blocks = self._blocks(X)
         first, second = next(blocks), next(blocks, None)
         if second is None:
-            return self._model.distribution(first, noise=noise)
+            return self._model.distribution(first, noise=noise, verbose=self.verbose)
         spool = Spool(0, 2 * first.values.shape[1])
         for rows in chain([first, second], blocks):
             spool.append(np.hstack(rows))
-        return self._model.distribution(spool, noise=noise)
-
-
-def fitted_of(model: Supervised) -> Fitted:
-    check_is_fitted(model)
-    return model._model
+        return self._model.distribution(spool, noise=noise, verbose=self.verbose)
 
 
 def for_summaries(model: Model, rows: EncodedRows) -> Model:
@@ -235,72 +186,6 @@ def for_summaries(model: Model, rows: EncodedRows) -> Model:
 def prepare(model: Supervised, stream: Stream) -> Callable[[], None]:
     """Check every row and argument now, and return what trains the model."""
     return model._prepare(stream)
-
-
-def encode_rows(model: Supervised, X: Frame) -> EncodedRows:
-    """Return `X` as the model reads it."""
-    return EncodedRows(*map(np.vstack, zip(*model._blocks(X), strict=True)))
-
-
-def target_names(model: Supervised) -> list[str]:
-    """Return the targets' names, or an empty list if the model does not know them."""
-    names = model.target_name_ or ()
-    return [names] if isinstance(names, str) else list(names)
-
-
-def output_names(model: Supervised, count: int) -> list[str]:
-    """Return the targets' names or, without any, their positions."""
-    return target_names(model) or [str(output) for output in range(count)]
-
-
-def expected_format(model: Supervised, read_options: ReadOptions) -> tuple[ReadOptions, list[str]]:
-    """Return the read options of a fitted model, and the columns that it will ask for."""
-    read_options = model_read_options(model, read_options, fitted_of(model).encoding)
-    names = list(getattr(model, "feature_names_in_", ()))
-    if names and model._model.unnamed_width is None and read_options.header is None:
-        read_options = read_options._replace(header=all(map(str.isdecimal, names)) or None)
-    return read_options, names
-
-
-def open_for_model(model: Supervised, path: PathLike, read_options: ReadOptions) -> FileSample:
-    """Open a file for a fitted model to read."""
-    return sample_file(TableReader(path, *expected_format(model, read_options)))
-
-
-def as_model_table(model: Supervised, X: Frame) -> Table | Floats:
-    """Return `X` under the names of the model's columns, with its cells not yet parsed."""
-    if is_path(X):
-        X = read_table(X, *expected_format(model, ReadOptions()))
-    return validate_inputs(
-        model, _align_columns(model, X) if isinstance(X, Table) else X, fitted_of(model).encoding
-    )
-
-
-def encode_table(model: Supervised, table: Table, targets: Sequence[str] = ()) -> EncodedRows:
-    return encode_rows(model, _align_columns(model, table, targets))
-
-
-def _align_columns(model: Supervised, table: Table, targets: Sequence[str] = ()) -> Table:
-    """Name the inputs of a table or model that has no names, by their position."""
-    targets = targets or target_names(model)
-    names = table.columns
-    width = model._model.unnamed_width
-    if not hasattr(model, "feature_names_in_"):
-        names = [name for name in names if name not in targets]
-        if len(names) != model.n_features_in_:
-            raise ValueError(
-                f"The model was fitted to {model.n_features_in_} unnamed columns, but "
-                f"{table.source} has {len(names)}. Give just those columns, in the same order."
-            )
-        table = table.renamed(names, model._model.encoding.names)
-    elif width is not None and not table.has_header and len(names) != width:
-        if len(names) != width - len(targets):
-            raise ValueError(
-                f"The model was fitted to {width} columns without a header, but {table.source} has "
-                f"{len(names)}. Give the same columns in the same order, with the target or not."
-            )
-        table = table.renamed(names, [str(j) for j in range(1, width + 1) if str(j) not in targets])
-    return table
 
 
 def _target_name(target: Frame) -> str | tuple[str, ...] | None:

@@ -10,9 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
-from scipy.optimize import isotonic_regression
-from scipy.sparse import csr_array
+import scipy
 
 from deepwarp.arrays import Floats, Ints, Vector
 
@@ -74,7 +72,7 @@ class Lattice(NamedTuple):
         order = np.argsort(block, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(block[order])) + 1)
 
-    def around(self, x: Floats) -> tuple[Floats, csr_array]:
+    def around(self, x: Floats) -> tuple[Floats, "scipy.sparse.csr_array"]:
         """Return a lattice for each setting of the other inputs, and the map from them to `x`."""
         (others, setting), grid = self._settings(x), np.array(list(product(*self.knots)))
         points = others.repeat(len(grid), axis=0)
@@ -86,7 +84,9 @@ class Lattice(NamedTuple):
             corners = np.hstack([corners * len(knots) + below, corners * len(knots) + above])
             weights = np.hstack([weights * (1 - place + below), weights * (place - below)])
         rows = np.arange(len(x)).repeat(corners.shape[1])
-        return points, csr_array((weights.ravel(), (rows, corners.ravel())), (len(x), len(points)))
+        return points, scipy.sparse.csr_array(
+            (weights.ravel(), (rows, corners.ravel())), (len(x), len(points))
+        )
 
     def project(self, values: Floats, precision: Floats) -> Floats:
         """Order the `values`, which are (functions, points), along one column after the other.
@@ -116,7 +116,9 @@ def spread_over(values: Floats, count: int) -> Floats:
         return distinct
     n_gaps = len(distinct) - 1
     count = count if n_gaps > 1.5 * count else n_gaps * max(round((count - 1) / n_gaps), 1) + 1
-    return PchipInterpolator(np.arange(n_gaps + 1), distinct)(np.linspace(0, n_gaps, count))
+    return scipy.interpolate.PchipInterpolator(np.arange(n_gaps + 1), distinct)(
+        np.linspace(0, n_gaps, count)
+    )
 
 
 def _isotonic(values: Floats, weights: Floats) -> Floats:
@@ -126,7 +128,7 @@ def _isotonic(values: Floats, weights: Floats) -> Floats:
         lines, weights = values[falls], weights.reshape(values.shape)[falls]
         low, span = lines.min(axis=1, keepdims=True), np.ptp(lines, axis=1, keepdims=True)
         rise = 2.0 * np.arange(len(lines))[:, None]
-        ordered = isotonic_regression(
+        ordered = scipy.optimize.isotonic_regression(
             ((lines - low) / span + rise).ravel(), weights=weights.ravel()
         )
         values[falls] = low + span * (ordered.x.reshape(lines.shape) - rise)

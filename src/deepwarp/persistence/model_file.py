@@ -1,15 +1,17 @@
 """What a model file holds of each estimator, and its conversion to and from their attributes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, NotRequired, TypedDict, cast
 
 import numpy as np
 
 import deepwarp
 from deepwarp.arrays import Vector
-from deepwarp.persistence.archive import Archive, Arrays, Json, migrate
+from deepwarp.data.files.paths import PathLike
+from deepwarp.persistence.archive import Archive, Arrays, Json, migrate, read_archive
 from deepwarp.persistence.codec import Reader, Writer
-from deepwarp.persistence.schema import Fields, field_names, field_types
+from deepwarp.persistence.errors import explain_load_errors, newer_release_error, require
+from deepwarp.persistence.schema import Fields, check_fields, field_names, field_types
 
 if TYPE_CHECKING:
     from deepwarp.data.columns.encoding import Encoding
@@ -110,6 +112,17 @@ def encode_estimator(
     }
     content |= {k: attributes.pop(f"_{k}") for k in _private(name) if f"_{k}" in attributes}
     return {key: writer.encode(value, key) for key, value in content.items()}
+
+
+def read_model(path: PathLike, custom: Sequence[type]) -> tuple[str, Fields, list[str]]:
+    """Return the estimator's name, its attributes, and which of those are arguments."""
+    content, arrays = read_archive(path)
+    with explain_load_errors(path):
+        require(isinstance(content.get("estimator"), str), "it names no estimator")
+        if (name := str(content["estimator"])) not in FILES:
+            raise newer_release_error(f"a {name[:80]!r}")
+        check_fields(values := Reader(arrays, custom).decode_fields(content), FILES[name])
+        return name, estimator_attributes(values), list(cast(Fields, values["arguments"]))
 
 
 def estimator_attributes(content: Fields) -> Fields:

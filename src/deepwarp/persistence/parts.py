@@ -93,7 +93,7 @@ PARTS = {
     "Ignored": "data.columns.kinds.Ignored",
     "Dialect": "data.files.dialect.Dialect",
     "Scaling": "data.scaling.Scaling",
-    "Gaps": "data.columns.encoding.NeighbourImputer",
+    "Gaps": "data.columns.imputation.NeighbourImputer",
     "Encoding": "data.columns.encoding.Encoding",
     "Mapping": "models.collapsed.mapping.Mapping",
     "Latents": "models.collapsed.bound.Latents",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar, final
+from typing import NoReturn, TypeVar, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,8 @@ from deepwarp.core.marginals.base import ClippedMarginals, Marginals
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.runtime import limits
-from deepwarp.runtime.backend import in_threads
+from deepwarp.runtime.backend import in_threads, one_blas_thread
+from deepwarp.runtime.progress import DELAY, progress_bar
 
 Answer = TypeVar("Answer")
 Block = Marginals | ClippedMarginals
@@ -38,14 +39,43 @@ class PredictiveDistribution:
         scaling: Scaling,
         ends: Floats | None = None,
         point_masses: Floats | None = None,
+        *,
+        verbose: bool | str = False,
     ) -> None:
-        self._marginals, self._x, self._scaling = marginals, x, scaling
+        self._marginals, self._x, self._scaling, self._verbose = marginals, x, scaling, verbose
         self._ends, self._point_masses = ends, point_masses  # Each holds (lower, upper).
         self._kept: dict[int, Block] = {}
         self._layout = (len(x), *np.shape(scaling.scale))  # `marginals` lays it out flat
 
     def __len__(self) -> int:
         return len(self._x)
+
+    def __getitem__(self, rows: int | slice | ArrayLike) -> "PredictiveDistribution":
+        """The distribution of some rows: by position, slice or mask, as of an array of them.
+
+        So `dist[3].mean()` is `dist.mean()[3]`, and `dist[3].pdf(grid)` has the grid's shape.
+        """
+        if self._is_one_row or isinstance(rows, tuple):
+            raise IndexError("A distribution is indexed by its rows alone, and only once.")
+        places = np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)]
+        if not places.size or places.ndim > 1:
+            raise IndexError("Give one row, or a flat selection of at least one.")
+        if isinstance(self._x, Spool):
+            x = np.vstack([self._x[k : k + 1] for k in places.ravel()])
+        else:
+            x = self._x[places.ravel()]
+        part = PredictiveDistribution(
+            self._marginals, x, self._scaling, self._ends, self._point_masses, verbose=self._verbose
+        )
+        part._layout = part._layout[places.ndim == 0 :]
+        return part
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("A distribution is no array. Ask for its mean(), interval() or rvs().")
+
+    @property
+    def _is_one_row(self) -> bool:
+        return len(self._layout) == np.ndim(self._scaling.scale)
 
     def __repr__(self) -> str:
         return f"<PredictiveDistribution of {len(self)} rows>"
@@ -131,14 +161,22 @@ class PredictiveDistribution:
                 self._kept[start] = block
             return job(block.without_cache(), slice(start * outputs, (start + size) * outputs))
 
-        return in_threads(run, range(0, len(self), size))
+        starts = range(0, len(self), size)
+        if len(starts) == 1:
+            yield run(0)
+            return
+        with progress_bar(len(self), self._verbose, "row", "Predicting", DELAY) as bar:
+            for answer in in_threads(run, starts):
+                bar.update(size)
+                yield answer
 
     def _gather(self, question: Callable[[Block], Floats | tuple[Floats, Floats]]) -> Floats:
         return self._joined(self._by_block(lambda block, _: question(block)))
 
     def _joined(self, answers: Iterable[Floats | tuple[Floats, Floats]]) -> Floats:
-        flat = np.concatenate(list(answers), axis=-1)
-        return self._checked(flat).reshape(*flat.shape[:-1], *self._layout)
+        with one_blas_thread:  # Setting the limit anew for each member would take a row's time.
+            flat = np.concatenate(list(answers), axis=-1)
+        return self._checked(flat).reshape((*flat.shape[:-1], *self._layout))[()]
 
     def _at(self, question: str, values: Floats) -> Floats:
         shape = self._shape(values)
@@ -149,8 +187,9 @@ class PredictiveDistribution:
             for answered, value in zip(answers, values, strict=True):
                 answered[rows] = getattr(block, question)(value[rows])
 
-        list(self._by_block(answer))
-        return self._checked(answers).reshape(shape)
+        with one_blas_thread:
+            list(self._by_block(answer))
+        return self._checked(answers).reshape(shape)[()]
 
     def _shape(self, values: Floats) -> tuple[int, ...]:
         try:

@@ -15,13 +15,15 @@ from deepwarp.core.kernels.base import Axis, Role
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.data import preprocessing
 from deepwarp.data.censoring import EventColumn
-from deepwarp.data.columns.encoding import N_IMPUTATIONS, EncodedRows, Encoding
+from deepwarp.data.columns.encoding import EncodedRows, Encoding
+from deepwarp.data.columns.imputation import N_IMPUTATIONS
 from deepwarp.data.columns.kinds import Categorical, Datetime, Numeric
 from deepwarp.data.columns.roles import Exposure, Group
 from deepwarp.data.dataset import Units
 from deepwarp.data.scaling import Scaling
 from deepwarp.data.spool import Spool
 from deepwarp.models.lattice import MAX_QUICK_KNOTS, Lattice
+from deepwarp.predictive import interpolation
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.distribution import PredictiveDistribution
@@ -161,15 +163,13 @@ class Fitted(NamedTuple):
         return self._in_units(predictor, np.arange(len(moments), dtype=float)[:, None])
 
     def distribution(
-        self, rows: EncodedRows | Spool, *, noise: bool = True
+        self, rows: EncodedRows | Spool, *, noise: bool = True, verbose: bool | str = False
     ) -> PredictiveDistribution:
         """A spool holds each row's values, and then which of them are unseen."""
-        packed = rows if isinstance(rows, Spool) else np.hstack(rows, dtype=np.float64)
+        packed = rows if isinstance(rows, Spool) else np.concatenate(rows, 1, dtype=np.float64)
         many = len(rows) > _MAX_UNCOMPILED_ROWS if isinstance(rows, Spool) else _are_many(rows)
-        predictor = partial(
-            self._over_imputations, self.posterior.predictor(noise=noise, many=many)
-        )
-        return self._in_units(predictor, packed)
+        predictor = self.posterior.predictor(noise=noise, many=many)
+        return self._in_units(partial(self._over_imputations, predictor, noise), packed, verbose)
 
     def probabilities(self, rows: EncodedRows) -> Floats:
         """Return them as (rows, classes)."""
@@ -263,10 +263,12 @@ class Fitted(NamedTuple):
                 by_output.setdefault(leaf.output, gp.model.x[:, :width])
         return np.vstack([np.zeros((0, width)), *by_output.values()])
 
-    def _in_units(self, predictor: Predictor, x: Floats | Spool) -> PredictiveDistribution:
+    def _in_units(
+        self, predictor: Predictor, x: Floats | Spool, verbose: bool | str = False
+    ) -> PredictiveDistribution:
         units = self.units
         return PredictiveDistribution(
-            predictor, x, units.y, units.bound_array, units.point_mass_array
+            predictor, x, units.y, units.bound_array, units.point_mass_array, verbose=verbose
         )
 
     def _classifier(self, *, many: bool) -> Callable[[Floats], Floats]:
@@ -274,12 +276,18 @@ class Fitted(NamedTuple):
         each, weights = [member.classifier(many=many) for member in members], self.posterior.weights
         return lambda x: np.average([member(self.scaled(x)) for member in each], 0, weights)
 
-    def _over_imputations(self, predictor: Predictor, packed: Floats) -> Marginals:
-        values, unseen = np.split(packed, 2, axis=1)
+    def _over_imputations(self, predictor: Predictor, noise: bool, packed: Floats) -> Marginals:
+        values, unseen = packed[:, : (width := packed.shape[1] // 2)], packed[:, width:]
         stacked, fills, smoothing = self.encoding.imputations(EncodedRows(values, unseen != 0))
-        marginals = predictor(self.scaled(stacked))
-        whole = len(stacked) == len(packed)
-        return marginals if whole else marginals.pool_rows(fills, smoothing, len(stacked))
+        x = self.scaled(stacked)
+        if fills.shape[1] == 1:
+            return predictor(x)
+        if interpolation.pays(self.posterior):
+            is_number = np.array([not (own.role or own.n_levels) for own in self.features])
+            marginals = interpolation.marginals(self.posterior, x, fills, is_number, noise=noise)
+        else:
+            marginals = predictor(x)
+        return marginals.pool_rows(fills, smoothing, len(x))
 
 
 def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
@@ -312,6 +320,5 @@ def features_of(encoding: Encoding, scaling: Scaling) -> list[Feature]:
 
 def _are_many(rows: EncodedRows) -> bool:
     """A row with a missing value is predicted once for each imputation."""
-    return bool(
-        np.where(np.isnan(rows.values).any(axis=1), N_IMPUTATIONS, 1).sum() > _MAX_UNCOMPILED_ROWS
-    )
+    n_incomplete = int(np.isnan(rows.values).any(axis=1).sum())
+    return len(rows.values) + (N_IMPUTATIONS - 1) * n_incomplete > _MAX_UNCOMPILED_ROWS

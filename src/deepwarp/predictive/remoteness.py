@@ -1,9 +1,10 @@
 """Which rows lie far from all training rows, though each input may be within its range."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from deepwarp.arrays import Floats, Mask
+from deepwarp.core.correlations import squared_distances
+from deepwarp.runtime.backend import on_numpy
 
 # A row is far at this multiple of the distance within which nine in ten of a sample's rows have two
 # others. So it takes a real hole, and not the chance gaps of a random design.
@@ -11,6 +12,7 @@ _DISTANCE_FACTOR, _QUANTILE, _NEIGHBOUR = 2.0, 0.9, 2
 _CELLS = 2**22  # distances at a time
 
 
+@on_numpy()
 def are_out_of_distribution(x: Floats, sample: Floats, others: Floats) -> Mask:
     """`sample` holds random training rows, and `others` any more. All have unit variance.
 
@@ -28,7 +30,7 @@ def are_out_of_distribution(x: Floats, sample: Floats, others: Floats) -> Mask:
         return rows - (rows @ axes.T * shrinking) @ axes
 
     x, sample = whitened(x), whitened(sample)
-    spacing = np.sort(cdist(sample, sample), axis=1)[:, _NEIGHBOUR]
+    spacing = np.sqrt(np.sort(squared_distances(sample, sample), axis=1)[:, _NEIGHBOUR].clip(0))
     limit = _DISTANCE_FACTOR * np.quantile(spacing, _QUANTILE)
     remote = _nearest(x, sample) > limit
     if remote.any():
@@ -38,4 +40,5 @@ def are_out_of_distribution(x: Floats, sample: Floats, others: Floats) -> Mask:
 
 def _nearest(x: Floats, rows: Floats) -> Floats:
     pieces = np.array_split(x, len(x) * len(rows) // _CELLS + 1)
-    return np.concatenate([cdist(piece, rows).min(axis=1, initial=np.inf) for piece in pieces])
+    least = (squared_distances(piece, rows).min(axis=1, initial=np.inf) for piece in pieces)
+    return np.sqrt(np.concatenate([*least]).clip(0))

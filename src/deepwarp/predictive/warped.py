@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar, final
+from typing import TYPE_CHECKING, ClassVar, final
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from deepwarp.core.marginals.mixture import LatentMoments, Mixture, Noise
 from deepwarp.models.exact.calibration import Outliers, RangePrior
 from deepwarp.models.exact.posterior import DensePosterior, ExactModel, Prediction
 from deepwarp.models.lattice import Lattice
-from deepwarp.models.neighbours.posterior import VecchiaPosterior
 from deepwarp.predictive import draws, monotone
 from deepwarp.predictive.posterior import Latent, Predictor, Sampler
 from deepwarp.runtime import memory
 from deepwarp.runtime.backend import on_numpy
+
+if TYPE_CHECKING:
+    from deepwarp.models.neighbours.posterior import VecchiaPosterior
 
 _BLOCK_ROWS = 512
 _MAX_TAIL_VARIANCE = 2.0  # This is the mean squared difference between two scaled targets.
@@ -42,9 +44,8 @@ class WarpedGP:
     likelihood: Likelihood
     range_prior: RangePrior | None = None  # It restrains a warp or a link that could run away.
     outliers: Outliers | None = None  # These are a part of the noise, unless they are mistakes.
-    lattice: Lattice | None = (
-        None  # Predictions are monotone on it; those of left-out rows are not.
-    )
+    # Predictions are monotone on it; those of left-out rows are not.
+    lattice: Lattice | None = None
 
     @property
     def link(self) -> Increasing | None:
@@ -77,6 +78,8 @@ class WarpedGP:
 
         @on_numpy()
         def moments(x: Floats) -> LatentMoments:
+            if len(x) <= _BLOCK_ROWS:
+                return self.moments(posterior.predict(x))
             blocks = (x[start : start + _BLOCK_ROWS] for start in range(0, len(x), _BLOCK_ROWS))
             each = [self.moments(posterior.predict(block)).to_array() for block in blocks]
             return LatentMoments.from_array(np.concatenate(each))
@@ -167,12 +170,12 @@ class WarpedGP:
         return self.model.covariance.describe(warped_features)
 
     @cached_property
-    def posterior(self) -> DensePosterior | VecchiaPosterior:
+    @on_numpy()
+    def posterior(self) -> "DensePosterior | VecchiaPosterior":
         if self.model.vecchia is None:
             need = memory.Requirement(8 * 3 * len(self.model.y) ** 2, "Use a machine with more")
             memory.require([need], what="This model's predictions need")
-        with on_numpy():
-            beta = self.model.vecchia
-            return (
-                DensePosterior(self.model) if beta is None else VecchiaPosterior(self.model, beta)
-            )
+            return DensePosterior(self.model)
+        from deepwarp.models.neighbours.posterior import VecchiaPosterior  # It is slow to import.
+
+        return VecchiaPosterior(self.model, self.model.vecchia)

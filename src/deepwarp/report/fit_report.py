@@ -18,7 +18,8 @@ from deepwarp.data.files.paths import PathLike
 from deepwarp.data.streams import Chunk
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import encode_rows, fitted_of, for_summaries
+from deepwarp.estimators.supervised import for_summaries
+from deepwarp.estimators.trained import encode_rows, fitted_of
 from deepwarp.predictive.distribution import of_output
 from deepwarp.report import diagnostics, hidden, regression, studies
 from deepwarp.report.diagnostics import bin_edges

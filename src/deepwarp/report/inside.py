@@ -12,7 +12,7 @@ from deepwarp.core.flows.monotone import apply, take
 from deepwarp.core.layer import Layer
 from deepwarp.core.layer_output import LayerOutput
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import encode_rows, fitted_of, output_names
+from deepwarp.estimators.trained import encode_rows, fitted_of, output_names
 from deepwarp.models.dsvi.model import DeepGP
 from deepwarp.predictive.autoregressive import AutoregressiveOutput
 from deepwarp.predictive.fitted import Fitted

@@ -17,7 +17,7 @@ from deepwarp.core.flows.monotone import Increasing, apply
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.columns.kinds import Boolean, Categorical, Column, Datetime
 from deepwarp.estimators.deep_gp import DeepGPEstimator
-from deepwarp.estimators.supervised import encode_rows, fitted_of, target_names
+from deepwarp.estimators.trained import encode_rows, fitted_of, target_names
 from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.report.style import BLUE, INK, label, panels, shorten

@@ -17,7 +17,6 @@ from functools import cache
 from importlib import import_module
 from typing import TypeVar, final
 
-import joblib
 import numpy as np
 import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
@@ -34,10 +33,12 @@ _thread_pools = cache(ThreadpoolController)
 
 @final
 class _ArrayNamespace:
-    def __getattr__(self, name: str) -> Tensor:
+    def __getattribute__(self, name: str) -> Tensor:
+        if _on_numpy.get() and name[0] != "_":
+            return getattr(np, name)
         if name.startswith("__"):  # Inspecting `xp` must not import JAX.
-            raise AttributeError(name)
-        return getattr(np if _on_numpy.get() else import_module("jax.numpy"), name)
+            return object.__getattribute__(self, name)
+        return getattr(import_module("jax.numpy"), name)
 
 
 xp = _ArrayNamespace()
@@ -59,19 +60,30 @@ def use_backend(*, numpy: bool) -> Iterator[None]:
 @contextmanager
 def on_numpy() -> Iterator[None]:
     """Run `xp` on NumPy. Overflows are silent, as under JAX, so callers check their results."""
-    with use_backend(numpy=True), one_blas_thread, np.errstate(all="ignore"):
-        yield
+    token = _on_numpy.set(True)
+    try:
+        with one_blas_thread, np.errstate(all="ignore"):
+            yield
+    finally:
+        _on_numpy.reset(token)
 
 
 def runs_on_numpy(part: object) -> bool:
     """Whether `part` is free of users' own kernels and flows, which are written for JAX alone."""
     if isinstance(part, tuple | list):
         return all(map(runs_on_numpy, part))
-    if not dataclasses.is_dataclass(part):
-        return True
-    learned = (field for field in dataclasses.fields(part) if not field.metadata.get("static"))
-    inner = [getattr(part, field.name) for field in learned]
-    return type(part).__module__.startswith("deepwarp.") and runs_on_numpy(inner)
+    kind: type = type(part)
+    is_ours, learned = _origin(kind)
+    return is_ours and all(runs_on_numpy(getattr(part, name)) for name in learned)
+
+
+@cache
+def _origin(kind: type) -> tuple[bool, tuple[str, ...]]:
+    """Return whether a class is no user's module, and its learned fields."""
+    if not dataclasses.is_dataclass(kind):
+        return True, ()
+    learned = (field.name for field in dataclasses.fields(kind) if not field.metadata.get("static"))
+    return kind.__module__.startswith("deepwarp."), tuple(learned)
 
 
 def has_jax() -> bool:
@@ -145,6 +157,8 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
 def thread_count() -> int:
     if not on_cpu():
         return 1
+    import joblib  # It is slow to import, and a short prediction needs no threads.
+
     setting = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets this in its workers.
     limit = int(setting) if setting.isdecimal() else _MAX_THREADS
     return max(min(joblib.cpu_count(), limit, _MAX_THREADS), 1)

@@ -1,9 +1,8 @@
-"""Running independent fits: in parallel through joblib, with a progress bar, and cancellably."""
+"""Running independent fits: in parallel through joblib, and cancellably."""
 
 import contextvars
 import multiprocessing
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,29 +13,15 @@ from importlib import import_module
 from typing import TypeVar
 
 import joblib
-from tqdm import tqdm
 
 from deepwarp.runtime.backend import configure, has_jax, on_cpu
+from deepwarp.runtime.progress import progress_bar
 
 Result = TypeVar("Result")
 
 _CACHE_SETTINGS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
 _POLL_INTERVAL = 0.1  # seconds
 _cancellation_checks = contextvars.ContextVar[tuple[Callable[[], bool], ...]]("checks", default=())
-
-
-def progress_bar(
-    total: int | None,
-    verbose: bool | str,
-    unit: str = "step",
-    doing: str = "Fitting",
-    delay: float = 0,
-) -> tqdm:
-    """A bar on standard error. With "auto" it shows where a person is watching."""
-    if verbose == "auto":
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        verbose = watched and multiprocessing.parent_process() is None
-    return tqdm(total=total, desc=doing, unit=unit, leave=False, disable=not verbose, delay=delay)
 
 
 def is_cancelled() -> bool:

@@ -10,10 +10,11 @@ from jaxtyping import PyTree
 from deepwarp.arrays import Floats
 from deepwarp.runtime.compiling import compiled_steps
 from deepwarp.runtime.distributed import explain_connection_errors
+from deepwarp.runtime.progress import progress_bar
 from deepwarp.runtime.sharding import ROWS, place_on_mesh
 from deepwarp.training.adam import Objective, Packing, State, ascend, ascend_sharded
 from deepwarp.training.context import Checkpointer, RunContext, TrainingState
-from deepwarp.training.jobs import progress_bar, raise_if_cancelled
+from deepwarp.training.jobs import raise_if_cancelled
 from deepwarp.training.natural import NaturalGradient
 from deepwarp.training.schedule import Schedule
 from deepwarp.training.terms import Model

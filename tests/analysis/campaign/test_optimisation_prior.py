@@ -5,7 +5,7 @@ from scipy.stats import qmc
 
 from deepwarp import DeepGPRegressor, suggest
 from deepwarp.data.columns.encoding import EncodedRows
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.inference.exact.optimisation_prior import with_optimisation_prior
 
 X = qmc.Sobol(2, rng=0).random(32)

@@ -21,7 +21,6 @@ _MAX_BASELINE = 2048  # finished runs that a pick has to beat
 _MIN_DISTANCE = 0.02  # in the unit cube, between the picks of a batch
 _MAX_CROWD, _CROWD_RADIUS = 2, 0.1  # So many picks may lie within this distance of another.
 _FAILURE_RADIUS = 0.25  # of the space's diagonal
-_EXPLORATION = 1.0
 _LAST_TEMPERATURE, _MAX_TEMPERATURE = 0.7, 1.5
 
 Rule = Callable[[Mask], Iterator[int]]
@@ -53,15 +52,9 @@ class Search:
         region, done, goals = campaign.region, campaign.done, campaign.goals
         self._campaign, self._rng, self._strategy = campaign, rng, strategy
         self.failure_model = _fit_failure_model(campaign)
-        exploration = _EXPLORATION * campaign.seeks_optimum
+        searched = region.space if campaign.seeks_optimum else None
         self.surrogate = Surrogate(
-            campaign.models,
-            self.failure_model,
-            goals,
-            campaign.limits,
-            rng,
-            region.space,
-            exploration,
+            campaign.models, self.failure_model, goals, campaign.limits, rng, searched
         )
         # Runs that lie outside the region or would fail again inform the models but set no record.
         runs = _best_runs(campaign)

@@ -18,8 +18,8 @@ from deepwarp.arguments import normalise_name
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.files.tables import Table
 from deepwarp.data.validation import as_pandas
-from deepwarp.estimators.base import is_path
-from deepwarp.estimators.supervised import Supervised, as_model_table
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import as_model_table, is_path
 from deepwarp.exceptions import warn_of_unused
 
 _DIGITS, _NOISE_FREE_DIGITS = 3, 5  # of a range's width, to which picks are rounded

@@ -17,8 +17,10 @@ from deepwarp.data.validation import as_pandas, as_table
 from deepwarp.estimators.regressor import DeepGPRegressor
 from deepwarp.exceptions import warn, warn_of_unused
 from deepwarp.runtime import limits
+from deepwarp.runtime.progress import clock
 
 
+@clock("Choosing runs")
 def suggest(
     model: DeepGPRegressor | Frame,
     n: int = 1,

@@ -14,7 +14,8 @@ from deepwarp.analysis.space.inputs import Space
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Categorical
-from deepwarp.estimators.supervised import Supervised, fitted_of
+from deepwarp.estimators.supervised import Supervised
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.inference.exact.optimisation_prior import with_optimisation_prior
 from deepwarp.predictive.distribution import mean_and_std
 from deepwarp.predictive.fitted import Fitted
@@ -72,12 +73,12 @@ class ResponseModel(NamedTuple):
             codes[j] = np.argsort([*tried, *np.setdiff1d(range(len(levels[j])), tried)])
         return cls(fitted, (str(y.name),), codes, space, y.to_numpy())
 
-    def with_optimisation_prior(self, space: Space, goals: Sequence[Goal], share: float) -> Fitted:
+    def with_optimisation_prior(self, space: Space, goals: Sequence[Goal]) -> Fitted:
         directions = {goal.name: goal.sign for goal in goals if goal.target is None}
         signs = [directions.get(name, 0) for name in self.results]
         spans = np.zeros(len(self.fitted.encoding.names))
         spans[list(space.axes)] = [axis.high - axis.low for axis in space.axes.values()]
-        return with_optimisation_prior(self.fitted, spans, _log_columns(space), signs, share)
+        return with_optimisation_prior(self.fitted, spans, _log_columns(space), signs)
 
     def query(self, values: Floats) -> ModelRows:
         own = _with_descriptors(self.space.for_models(values), self.space.descriptors)
@@ -133,19 +134,16 @@ class Surrogate:
         goals: Sequence[Goal],
         limits: Sequence[Constraint],
         rng: np.random.Generator,
-        space: Space | None = None,
-        exploration: float = 0.0,
+        searched: Space | None = None,
     ) -> None:
-        """The share `exploration` of the draws comes from the optimisation prior over `space`."""
+        """If a space is `searched` for an optimum, the draws come from the optimisation prior."""
         self._models, self._failure_model = models, failure_model
         self.n_draws = _N_DEEP_DRAWS if any(m.fitted.is_deep for m in models) else _N_DRAWS
         self._functions, self._gates = list[Drawn](), list[tuple[ResponseModel, Probit]]()
         self._sampled = list[ResponseModel]()
         for model in models:
-            if space is not None and exploration:
-                model = model._replace(
-                    fitted=model.with_optimisation_prior(space, goals, exploration)
-                )
+            if searched is not None:
+                model = model._replace(fitted=model.with_optimisation_prior(searched, goals))
             self._sampled.append(model)
             fitted, gates = without_failures(model.fitted, model.results, goals, limits)
             self._functions.append(Drawn(fitted, self.n_draws, rng))

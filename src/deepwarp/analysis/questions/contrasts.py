@@ -20,12 +20,14 @@ from deepwarp.arguments import Seed, as_confidence
 from deepwarp.arrays import Floats, Frame
 from deepwarp.data.columns.encoding import EncodedRows
 from deepwarp.data.columns.kinds import Datetime, Numeric
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.models.lattice import spread_over
+from deepwarp.runtime.progress import clock
 
 _STEPS = 25  # A slope resolves at most this many slices of the training rows.
 
 
+@clock("Averaging")
 def average(
     model: Model,
     X: Frame = None,
@@ -58,6 +60,7 @@ def average(
     return _answer(responses, query, [query.rows], query.weights, confidence)
 
 
+@clock("Averaging")
 def compare(
     model: Model,
     X: Frame,
@@ -86,6 +89,7 @@ def compare(
     )
 
 
+@clock("Averaging")
 def slopes(
     model: Model,
     X: Frame,

@@ -13,14 +13,16 @@ from deepwarp.arguments import Seed, as_confidence
 from deepwarp.arrays import Floats, Frame, Mask
 from deepwarp.data.columns.kinds import Numeric
 from deepwarp.data.dataset import group_ids
-from deepwarp.estimators.supervised import fitted_of
+from deepwarp.estimators.trained import fitted_of
 from deepwarp.exceptions import warn
 from deepwarp.models.lattice import spread_over
+from deepwarp.runtime.progress import clock
 
 _FINEST, _COARSEST, _POINTS = 96, 11, 5120  # The curves share so many points between them.
 _MAX_CURVES = 2000
 
 
+@clock("Inverting")
 def invert(
     model: Model,
     X: Frame,

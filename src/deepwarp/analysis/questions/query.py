@@ -21,7 +21,7 @@ from deepwarp.data.files.tables import Table
 from deepwarp.data.validation import abridged, as_table, check_sample_weight
 from deepwarp.estimators.classifier import DeepGPClassifier
 from deepwarp.estimators.regressor import DeepGPRegressor
-from deepwarp.estimators.supervised import as_model_table, encode_rows, fitted_of
+from deepwarp.estimators.trained import as_model_table, encode_rows, fitted_of
 from deepwarp.predictive.classes import OneVsRest
 from deepwarp.predictive.fitted import Fitted
 from deepwarp.predictive.functions import Drawn

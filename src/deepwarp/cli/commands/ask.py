@@ -62,7 +62,7 @@ def ask(
     from deepwarp.cli.models import load_model, with_columns
     from deepwarp.cli.options import parse_numbers
     from deepwarp.data.files.reader import read_table
-    from deepwarp.estimators.supervised import expected_format
+    from deepwarp.estimators.trained import expected_format
 
     estimator = load_model(model)
     rows = None if table is None else read_table(table, *expected_format(estimator, read_options))

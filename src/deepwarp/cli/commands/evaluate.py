@@ -37,8 +37,8 @@ def evaluate(
     from deepwarp.cli.models import batch_slices, load_model, warn_of_flags
     from deepwarp.data.from_files import extract_targets, no_target_error
     from deepwarp.data.streams import take_rows
-    from deepwarp.estimators.supervised import encode_table, fitted_of, open_for_model, target_names
-    from deepwarp.training.jobs import progress_bar
+    from deepwarp.estimators.trained import encode_table, fitted_of, open_for_model, target_names
+    from deepwarp.runtime.progress import DELAY, progress_bar
 
     estimator = load_model(model)
     rows = open_for_model(estimator, table, read_options)
@@ -51,7 +51,7 @@ def evaluate(
     counts, ranked = Counter[str](), list[tuple[Floats, Ints]]()
     levels = list(map(str, estimator.classes_)) if has_classes else None
     flag = event_column(rows.table, event) or fitted_of(estimator).event
-    with progress_bar(rows.n_rows, rows.reader.is_long and "auto", "row", "Scoring") as bar:
+    with progress_bar(rows.n_rows, "auto", "row", "Scoring", DELAY) as bar:
         for block in rows.blocks():
             block, y, sides = extract_targets(
                 block, names, "text" if has_classes else "number", levels, flag

@@ -82,9 +82,9 @@ def fit(
     from deepwarp.cli.models import load_model
     from deepwarp.cli.roles import by_target, role_arguments
     from deepwarp.data.files.reader import TableReader
-    from deepwarp.estimators.base import model_read_options
     from deepwarp.estimators.regressor import DeepGPRegressor
-    from deepwarp.estimators.supervised import fitted_of, prepare
+    from deepwarp.estimators.supervised import prepare
+    from deepwarp.estimators.trained import fitted_of, model_read_options
     from deepwarp.persistence.checkpoints import predates
 
     given: dict[str, object] = {"random_state": data.seed}

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 _LEVEL = 0.95
 _FIRST_ROWS = 1000
 _EXPLAINED = 50  # rows that are explained at a time
-_LONG = 20_000  # rows from which a progress bar is shown
 
 
 def predict(
@@ -93,14 +92,11 @@ def predict(
         *(Path(text.rpartition("=")[2]) for text in area.raster or ()),
     ]
     (outputs := OutputFiles("predict", force, {"-o": (output, PREDICTIONS)})).check(read)
-    from deepwarp.analysis.shapley import Explainer
     from deepwarp.arguments import as_count, as_generator
-    from deepwarp.cli.grids import plan_map
     from deepwarp.cli.models import (
         count_doubtful,
         explanations,
         forecast_query,
-        load_model,
         per_target,
         predictions,
         table_query,
@@ -109,18 +105,18 @@ def predict(
     )
     from deepwarp.data.files.rasters import require_gis
     from deepwarp.data.files.writing import check_fits, write_blocks
-    from deepwarp.estimators.supervised import fitted_of
+    from deepwarp.estimators.trained import estimator_name, fitted_of, load_trained
     from deepwarp.predictive.distribution import KEPT_ROWS
     from deepwarp.predictive.functions import Drawn, as_function_count
-    from deepwarp.training.jobs import progress_bar
+    from deepwarp.runtime.progress import DELAY, progress_bar
 
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95; got {level:g}.")
 
     if is_raster:
         require_gis(f"write {output}")
-    estimator = load_model(model)
-    if (samples is not None or gradients) and not hasattr(estimator, "sample_y"):
+    estimator = load_trained(model)
+    if (samples is not None or gradients) and estimator_name(estimator) != "DeepGPRegressor":
         raise ValueError("--samples and --gradients need a model of numbers from `deepwarp fit`.")
     if (above or below) and hasattr(estimator, "classes_"):
         raise ValueError("--above and --below need a model of numbers. A class has its p_ column.")
@@ -130,6 +126,8 @@ def predict(
         warn_of_unused("--level", "a classifier gives probabilities, and no interval")
     plan = None
     if area.grid is not None:
+        from deepwarp.cli.grids import plan_map
+
         plan = plan_map(estimator, area, table, read_options, is_raster=is_raster)
         query = plan.query()
     elif table is not None:
@@ -140,13 +138,18 @@ def predict(
         limits.as_draws(5 + (samples or 0), "--samples", plan.grid.size, limits.BANDS)
     check_fits(output, query.n_rows, 5 + (samples or 0))
     fitted = fitted_of(estimator)
-    rng, flagged = as_generator(seed), []
+    flagged = []
     if samples is not None:  # Each block of rows is checked again later.
         as_function_count(samples, "--samples", fitted, min(query.n_rows, _FIRST_ROWS))
-    functions = None if samples is None else Drawn(fitted, samples, rng)
+    rng = None if samples is None else as_generator(seed)
+    functions = None if rng is None or samples is None else Drawn(fitted, samples, rng)
 
     size = _EXPLAINED if explain else KEPT_ROWS
-    explainer = Explainer(estimator) if explain else None
+    explainer = None
+    if explain:
+        from deepwarp.analysis.shapley import Explainer
+
+        explainer = Explainer(estimator)
 
     def extras(inputs: "EncodedRows") -> Iterator[tuple[str, "Floats"]]:
         if functions is not None:
@@ -159,8 +162,7 @@ def predict(
                     yield f"slope_{encoding.names[j]}", slopes[:, j]
 
     def predicted() -> Iterator["pd.DataFrame"]:
-        is_long = query.n_rows > (size if explain else _LONG)
-        with progress_bar(query.n_rows, is_long and "auto", "row", "Predicting") as bar:
+        with progress_bar(query.n_rows, "auto", "row", "Predicting", DELAY) as bar:
             for cells, inputs in query.batches(size):
                 flagged.append(count_doubtful(flags := estimator.flag_rows(inputs)))
                 ours = predictions(estimator, inputs, level, above or (), below or ())

@@ -182,7 +182,7 @@ def _campaign(
     from deepwarp.analysis.campaign.state import from_model
     from deepwarp.cli.models import load_regressor
     from deepwarp.data.files.reader import read_table
-    from deepwarp.estimators.supervised import expected_format
+    from deepwarp.estimators.trained import expected_format
     from deepwarp.exceptions import warn_of_unused
     from deepwarp.persistence.archive import is_archive
 

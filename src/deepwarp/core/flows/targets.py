@@ -1,6 +1,7 @@
 """Maps from a target to the units of an exact GP."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,8 @@ class PowerWarp(NamedTuple):
         return curved + beyond * np.exp(self.log_derivative(inside))
 
     def inverse(self, z: Floats) -> Floats:
-        ends = np.array([self.low, self.high])
-        inside, slopes = np.clip(z, *self(ends)), np.exp(-self.log_derivative(ends))
+        ends, slopes = _ends_of(self)
+        inside = np.clip(z, *ends)
         y = self.origin + box_cox_inverse(inside, self.power, self.offset)
         beyond = (z - inside) * np.where(z < inside, *slopes)
         if self.floor is None:
@@ -77,6 +78,13 @@ class PowerWarp(NamedTuple):
         if self.floor is None:
             return log
         return log - np.log(np.clip((y - self.floor) / (self.low - self.floor), 1e-300, 1))
+
+
+@lru_cache(maxsize=64)
+def _ends_of(warp: PowerWarp) -> tuple[Floats, Floats]:
+    """Return the warped ends of the curved part, and the inverse's slopes there."""
+    ends = np.array([warp.low, warp.high])
+    return warp(ends), np.exp(-warp.log_derivative(ends))
 
 
 class CutPoints(NamedTuple):

@@ -19,6 +19,8 @@ Axis = Literal["", "time", "cycle", "east", "north"]  # A cycle is a sine or cos
 # vjp(W, axis) is the sum of W * dK/dtheta over that axis of K, with a column for each parameter.
 # W may have length 1 on the axis that is not summed, and is then broadcast.
 VJP = Callable[[Floats, int], Floats]
+# For new rows a, it gives K(a, b) and a way to get the derivatives of K(a, b) alpha by theta.
+Cross = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
 Paths = Callable[[Floats], Floats]  # It gives the values of drawn functions, as (rows, functions).
 
 _FREQUENCIES = 128  # A drawn function has this many random Fourier features for each kernel part.
@@ -90,6 +92,15 @@ class Kernel(Module):
             return contract(map(derivative, _STEP * np.eye(len(theta))), weight, axis, value.shape)
 
         return Gram(value := evaluate(self, a, b), lambda: vjp)
+
+    def against(self, b: Floats, alpha: Floats) -> Cross:
+        """Fix the rows b and their weights. A subclass does here what all later calls share."""
+
+        def cross(a: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            gram = self.gram(a, b)
+            return gram.value, lambda: gram.differentiate()(alpha[None], 1)
+
+        return cross
 
     def batched(self, points: Floats) -> Floats:
         """Return the covariance matrix of each set of rows in a stack of (sets, rows, inputs)."""
@@ -249,6 +260,15 @@ class Sum(_Pair):
 
     def gram(self, a: Floats, b: Floats) -> Gram:
         return summed([self.left.gram(a, b), self.right.gram(a, b)])
+
+    def against(self, b: Floats, alpha: Floats) -> Cross:
+        parts = self.left.against(b, alpha), self.right.against(b, alpha)
+
+        def cross(a: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            (left, by_left), (right, by_right) = (part(a) for part in parts)
+            return left + right, lambda: np.hstack([by_left(), by_right()])
+
+        return cross
 
     def batched(self, points: Floats) -> Floats:
         return self.left.batched(points) + self.right.batched(points)

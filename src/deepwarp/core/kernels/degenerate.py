@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import field
+from functools import lru_cache
 from typing import final
 
 import numpy as np
@@ -120,7 +121,7 @@ class MainEffects(Degenerate):
     def features(self, a: Tensor) -> Tensor:
         offsets = a[:, np.array(self.continuous, int), None] - _CENTRES[None, None]
         psi = correlations.rbf((offsets / _WIDTH) ** 2)
-        psi = (psi - psi.mean(axis=2, keepdims=True)).reshape(len(a), -1)
+        psi = (psi - psi.sum(axis=2, keepdims=True) / len(_CENTRES)).reshape(len(a), -1)
         indicators = (
             (xp.rint(a[:, j, None] * count) == np.arange(float(size))[None]).astype(a.dtype)
             for j, count, size in self._indicator_counts()
@@ -128,7 +129,7 @@ class MainEffects(Degenerate):
         group, is_nonlinear = self._layout()
         variance = xp.where(is_nonlinear, self.nonlinear.value, self.linear.value)
         scale = xp.sqrt(variance * self.relevance.value[group])
-        return xp.hstack([a, psi, *indicators]) * scale[None]
+        return xp.concatenate([a, psi, *indicators], axis=1) * scale[None]
 
     def exponents(self, n_inputs: int) -> Floats:
         group, is_nonlinear = self._layout()
@@ -142,8 +143,17 @@ class MainEffects(Degenerate):
 
     def _layout(self) -> tuple[Ints, Tensor]:
         """Return each feature's group, and whether it belongs to a basis psi."""
-        groups = np.array(self.groups)
-        of_psi = groups[list(self.continuous)].repeat(len(_CENTRES))
-        of_levels = [np.full(size, groups[j]) for j, _, size in self._indicator_counts()]
-        sizes = len(groups), len(of_psi), sum(map(len, of_levels))
-        return np.concatenate([groups, of_psi, *of_levels]), np.repeat([False, True, False], sizes)
+        return _layout(self.groups, self.continuous, tuple(self._indicator_counts()))
+
+
+@lru_cache(maxsize=32)
+def _layout(
+    of_inputs: tuple[int, ...],
+    continuous: tuple[int, ...],
+    counts: tuple[tuple[int, int, int], ...],
+) -> tuple[Ints, Tensor]:
+    groups = np.array(of_inputs)
+    of_psi = groups[list(continuous)].repeat(len(_CENTRES))
+    of_levels = [np.full(size, groups[j]) for j, _, size in counts]
+    sizes = len(groups), len(of_psi), sum(map(len, of_levels))
+    return np.concatenate([groups, of_psi, *of_levels]), np.repeat([False, True, False], sizes)

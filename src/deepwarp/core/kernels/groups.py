@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import final
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from deepwarp.arrays import Floats, Ints, Mask, Vector
 from deepwarp.core import correlations
@@ -123,7 +123,10 @@ class GroupEffects(Kernel):
             def vjp(weight: Floats, axis: int) -> Floats:
                 weights = np.broadcast_to(weight, k.shape)[rows, columns]
                 places = rows if axis else columns, np.arange(len(rows))
-                return csr_array((weights, places), (k.shape[1 - axis], len(rows))) @ derivatives
+                return (
+                    scipy.sparse.csr_array((weights, places), (k.shape[1 - axis], len(rows)))
+                    @ derivatives
+                )
 
             return vjp
 

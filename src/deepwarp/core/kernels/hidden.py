@@ -6,11 +6,10 @@ from dataclasses import field
 from typing import final
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from deepwarp.arrays import Floats, Tensor
 from deepwarp.core import correlations
-from deepwarp.core.kernels.base import VJP, Feature, Gram, Kernel, Paths
+from deepwarp.core.kernels.base import VJP, Cross, Feature, Gram, Kernel, Paths
 from deepwarp.core.kernels.stationary import Radial, exact_distances, weighted_sums
 from deepwarp.core.parameters import STATIC, Module, Positive
 
@@ -42,16 +41,18 @@ class HiddenUnit(Module):
         return self.height.value * _FLOWS[self.flow](self.basis(x) @ self.weights)[0]
 
     def basis(self, x: Floats) -> Floats:
-        z = x[:, list(self.columns)] * self.scales
-        blocks = [z, np.ones((len(z), 1))]
+        count = len(self.columns)
+        basis = np.ones((len(x), count + 1 + len(self.centres)))
+        basis[:, :count] = z = x[:, self.columns] * self.scales
         if self.centres:
-            blocks.append(correlations.matern52(cdist(z, self.centres, "sqeuclidean")))
-        return self.gain * np.hstack(blocks)
+            r2 = correlations.squared_distances(z, np.array(self.centres))
+            basis[:, count + 1 :] = correlations.matern52(r2)
+        return self.gain * basis
 
     def jacobian(self, x: Floats) -> Floats:
         """Return the derivatives of h by the weights and, last, by the log height, which is h."""
         value, slope = _FLOWS[self.flow]((basis := self.basis(x)) @ self.weights)
-        return self.height.value * np.column_stack([slope[:, None] * basis, value])
+        return self.height.value * np.concatenate([slope[:, None] * basis, value[:, None]], axis=1)
 
     def describe(self, features: Sequence[Feature] | None = None) -> str:
         kind = "GP" if self.centres else "linear"
@@ -97,6 +98,16 @@ class HiddenLayer(Kernel):
             return lambda weight, axis: np.hstack([vjp(weight, axis) for vjp in each])
 
         return Gram(k, differentiate)
+
+    def against(self, b: Floats, alpha: Floats) -> Cross:
+        def embed(x: Floats) -> tuple[Floats, Floats]:
+            z, each = self.last.in_lengthscales(x), [unit.jacobian(x) for unit in self.units]
+            outputs = np.concatenate([z, *(jacobian[:, -1:] for jacobian in each)], axis=1)
+            return outputs, np.concatenate([-z, *each], axis=1)
+
+        sizes = [len(unit.weights) + 1 for unit in self.units]
+        owners = len(self.last.positions(b.shape[1])) + np.repeat(range(len(sizes)), sizes)
+        return self.last.against_embedded(embed, owners, b, alpha)
 
     def batched(self, points: Floats) -> Floats:
         outputs = self.outputs(points.reshape(-1, points.shape[2]))

@@ -2,22 +2,23 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import partial
 from typing import Self, final
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 from scipy import special
-from scipy.spatial.distance import cdist
 
-from deepwarp.arrays import Floats, Tensor
+from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.core import correlations
 from deepwarp.core.kernels.base import (
     VJP,
     ARDKernel,
     Columns,
+    Cross,
     Feature,
     Gram,
     Kernel,
@@ -50,6 +51,61 @@ class Radial(ARDKernel):
         a, b = self.in_lengthscales(a), self.in_lengthscales(b)
         k = self.covariance(r2 := exact_distances(a, b))
         return Gram(k, lambda: self.vjp(a, b, self.derivatives(r2, k)))
+
+    def profile(self, r2: Floats) -> tuple[Floats, Callable[[], tuple[Floats, ...]]]:
+        """Return `covariance` and a way to get the `derivatives`, which may share its work."""
+        k = self.covariance(r2)
+        return k, partial(self.derivatives, r2, k)
+
+    def against(self, b: Floats, alpha: Floats) -> Cross:
+        def embed(x: Floats) -> tuple[Floats, Floats]:
+            return (z := self.in_lengthscales(x)), -z
+
+        return self.against_embedded(embed, np.zeros(0, int), b, alpha)
+
+    def against_embedded(
+        self,
+        embed: Callable[[Floats], tuple[Floats, Floats]],
+        owners: Ints,
+        b: Floats,
+        alpha: Floats,
+    ) -> Cross:
+        """Measure r between the rows' embeddings h, which start with the inputs in lengthscales.
+
+        `embed` gives h and its Jacobian J. Each parameter moves one entry of h: a lengthscale its
+        own, and a further parameter that of its `owners`. So dr^2 = 2 (h_a - h_b) (J_a - J_b).
+        """
+        (h, jacobian), ones = embed(b), np.ones((len(b), 1))
+        n_inputs, count = jacobian.shape[1] - len(owners), jacobian.shape[1]
+        owners = np.append(np.arange(n_inputs), owners)
+        weighted = (
+            2 * alpha[:, None] * np.hstack([h[:, owners], jacobian, h[:, owners] * jacobian, ones])
+        )
+        distances = distances_to(h)
+
+        def cross(a: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            h, jacobian = embed(a)
+            k, derivatives = self.profile(distances(h))
+
+            def differentiate() -> Floats:
+                by_r2, *by_others = derivatives()
+                sums = by_r2 @ weighted
+                of_h, of_jacobian, of_both = (
+                    sums[:, j * count : (j + 1) * count] for j in range(3)
+                )
+                total = (
+                    h[:, owners] * (jacobian * sums[:, -1:] - of_jacobian)
+                    - jacobian * of_h
+                    + of_both
+                )
+                rest = ((derivative @ alpha)[:, None] for derivative in by_others)
+                return np.concatenate(
+                    [self._by_lengthscale(total[:, :n_inputs]), *rest, total[:, n_inputs:]], axis=1
+                )
+
+            return k, differentiate
+
+        return cross
 
     def vjp(self, a: Floats, b: Floats, derivatives: tuple[Floats, ...]) -> VJP:
         """Return the `VJP` from the rows in lengthscales, and the kernel's `derivatives`."""
@@ -164,8 +220,30 @@ class MaternMixture(Radial):
         self.rough = Positive(rough)
 
     def covariance(self, r2: Tensor) -> Tensor:
+        if isinstance(r2, np.ndarray) and is_on_numpy():
+            return self.profile(r2)[0]
         smooth = self.variance.value * correlations.matern52(r2)
         return smooth + self.rough.value * correlations.matern12(r2)
+
+    def profile(self, r2: Floats) -> tuple[Floats, Callable[[], tuple[Floats, ...]]]:
+        """Most of a default model's time is spent here, so the arrays are worked on in place."""
+        variance, r = float(self.variance.value), np.sqrt(r2)
+        rough, decay = math.log(self.rough.value) - r, r * -math.sqrt(5)
+        linear = 1 - decay
+        decay += math.log(variance)
+        np.exp(rough, out=rough)
+        linear *= np.exp(decay, out=decay)
+        smooth = decay
+        smooth *= r2
+        smooth *= 5 / 3
+        smooth += linear
+
+        def derivatives() -> tuple[Floats, ...]:
+            by_r2 = _matern12_slope(r, rough)
+            by_r2 -= 5 / 6 * linear
+            return by_r2, smooth, rough
+
+        return smooth + rough, derivatives
 
     def diagonal(self, a: Tensor) -> Tensor:
         return xp.full(len(a), self.variance.value + self.rough.value)
@@ -233,8 +311,20 @@ class LaplaceProduct(Kernel):
 
     def gram(self, a: Floats, b: Floats) -> Gram:
         rates = self.rate.value * np.array(self.shares)
-        k = self.variance.value * np.exp(exponent := -cdist(a * rates, b * rates, "cityblock"))
+        exponent = -scipy.spatial.distance.cdist(a * rates, b * rates, "cityblock")
+        k = self.variance.value * np.exp(exponent)
         return Gram(k, lambda: partial(contract, (k, k * exponent), shape=k.shape))
+
+    def against(self, b: Floats, alpha: Floats) -> Cross:
+        rates, variance = self.rate.value * np.array(self.shares), self.variance.value
+        b = b * rates
+
+        def cross(a: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            exponent = -scipy.spatial.distance.cdist(a * rates, b, "cityblock")
+            k = variance * np.exp(exponent)
+            return k, lambda: np.array([k @ alpha, (k * exponent) @ alpha]).T
+
+        return cross
 
     def spectrum(self, n_inputs: int, count: int, rng: np.random.Generator) -> Spectrum:
         """Each input's frequency is Cauchy. In half of the features, one comes from the tail."""
@@ -342,6 +432,23 @@ def exact_distances(a: Floats, b: Floats) -> Floats:
     return r2
 
 
+def distances_to(b: Floats) -> Callable[[Floats], Floats]:
+    """Return `exact_distances` to these rows."""
+    if b.shape[1] == 1:
+        return partial(exact_distances, b=b)
+    right = np.vstack([-2 * b.T, np.ones(len(b)), np.sum(b * b, axis=1)])
+
+    def distances(a: Floats) -> Floats:
+        left = np.ones((len(a), len(right)))
+        left[:, :-2], left[:, -2] = a, (a * a).sum(axis=1)
+        r2 = left @ right
+        if r2.min(initial=np.inf) < (limit := _ROUNDING * left[:, -2:-1] + 1e-24).max(initial=0):
+            r2[r2 < limit] = 0
+        return r2
+
+    return distances
+
+
 def weighted_sums(matrix: Floats, weight: Floats, axis: int, columns: Floats) -> Floats:
     """Return (matrix * weight) @ columns, where the product runs over this axis of the matrix."""
     if not axis:
@@ -349,9 +456,13 @@ def weighted_sums(matrix: Floats, weight: Floats, axis: int, columns: Floats) ->
     return matrix @ (weight.T * columns) if len(weight) == 1 else (matrix * weight) @ columns
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def _matern12_slope(r: Floats, k: Floats) -> Floats:
     """Where two rows coincide the slope is infinite, but no lengthscale changes their distance."""
-    return np.divide(k, -2 * r, out=np.zeros_like(r), where=r > 0)
+    slope = k / (-2 * r)
+    if not r.all():
+        slope[r == 0] = 0
+    return slope
 
 
 def _matern52_slope(r: Floats, r2: Floats, k: Floats) -> Floats:

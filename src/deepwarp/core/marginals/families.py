@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import final
 
 import numpy as np
+import scipy
 from scipy.special import betainc, erf, logsumexp, ndtr
-from scipy.stats import nbinom
 
 from deepwarp.arrays import Floats
 from deepwarp.core.flows.monotone import Increasing, apply
@@ -264,7 +264,7 @@ class CountMarginals(CompoundMarginals):
 
     def logpdf(self, y: Floats) -> Floats:
         weight, size, p = self._negative_binomials()
-        return logsumexp(nbinom.logpmf(y[:, None], size, p) + np.log(weight), axis=1)
+        return logsumexp(scipy.stats.nbinom.logpmf(y[:, None], size, p) + np.log(weight), axis=1)
 
     def ppf(self, level: Floats) -> Floats:
         """Bisect, starting from the bracket that Cantelli's inequality gives."""

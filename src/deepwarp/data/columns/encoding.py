@@ -1,16 +1,17 @@
-"""The encoding of a table's columns as features, and the imputation of missing inputs."""
+"""The encoding of a table's columns as features."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from deepwarp.arguments import normalise_name
-from deepwarp.arrays import Floats, Index, Indices, Ints, Mask, Matrix, Vector
+from deepwarp.arrays import Floats, Index, Ints, Mask, Vector
 from deepwarp.data.cells.parser import Kind
+from deepwarp.data.columns.imputation import NeighbourImputer, without_imputation
 from deepwarp.data.columns.kinds import (
     Categorical,
     Column,
@@ -27,102 +28,8 @@ from deepwarp.data.files.tables import Table
 from deepwarp.data.scaling import Scaling, round_to_float32
 from deepwarp.exceptions import Remedy, warn
 
-N_IMPUTATIONS = 32
-_N_DONORS, _CHUNK_ROWS = 256, 1024
-_MIN_MISSING = 5  # missing cells from which a column gets a missingness indicator
-# With this many missing cells, half of the imputations rely on the indicator.
-_HALF_TRUST_COUNT = 30
-# These are bandwidths, relative to the spread between a row's imputations.
-_SMOOTHING, _UNSEEN_SMOOTHING = 0.35, 0.8
-
 _INDICATOR_SCALE = 0.5  # A fixed scale for indicators keeps a rare level as near as a common one.
 _MAX_ENCODED_TARGETS = 8  # the most outputs whose means encode a level
-
-
-def _without_imputation(rows: Floats) -> tuple[Floats, Ints, Floats]:
-    return rows, np.arange(len(rows))[:, None], np.zeros(len(rows))
-
-
-class NeighbourImputer(NamedTuple):
-    """Imputes a missing cell from the nearest `donors`, which are training rows.
-
-    Training uses the mean imputation, and prediction averages over multiple imputations.
-    """
-
-    donors: Matrix  # (donors, features)
-    known: Mask  # whether each of the donors' features was observed
-    scaling: Scaling
-    feature_columns: Indices  # each feature's column
-    counts: Indices  # each column's missing cells in training
-
-    @classmethod
-    def of(cls, features: Floats, feature_columns: Ints, is_id: Mask) -> "NeighbourImputer":
-        """The columns that hold ids add nothing to the distance between rows."""
-        rows = np.random.default_rng(0).permutation(len(features))[:_N_DONORS]
-        counts = np.zeros(len(is_id), np.int64)
-        counts[feature_columns] = np.isnan(features).sum(axis=0)
-        donors, known = np.nan_to_num(features[rows]), ~np.isnan(features[rows])
-        centre, scale = Scaling.of(features)
-        scaling = Scaling(centre, np.where(is_id[feature_columns], 1e100, scale))
-        return cls(donors, known, scaling, feature_columns, counts)
-
-    @property
-    def owners(self) -> Ints:
-        """The column of each feature, including the missingness indicators."""
-        columns = np.unique(self.feature_columns)
-        return np.append(self.feature_columns, columns[self.counts[columns] >= _MIN_MISSING])
-
-    def transform(self, features: Floats) -> Floats:
-        """Fill each missing cell with its mean imputation, and append missingness indicators."""
-        filled, rows = features.copy(), np.flatnonzero(np.isnan(features).any(axis=1))
-        size = max(1, _CHUNK_ROWS * 32 // features.shape[1])
-        for start in range(0, len(rows), size):
-            partial = features[piece := rows[start : start + size]]
-            filled[piece] = np.where(np.isnan(partial), self._impute(partial).mean(axis=1), partial)
-        return np.hstack([filled, self._indicators(features)])
-
-    def imputations(self, features: Floats, unseen: Mask) -> tuple[Floats, Ints, Floats]:
-        """Return complete rows, each given row's indices among them, and its bandwidth."""
-        incomplete, at_mean = np.isnan(features).any(axis=1), self.transform(features)
-        if not incomplete.any():
-            return _without_imputation(at_mean)
-        partial, unseen = features[incomplete], unseen[incomplete]
-        imputed = np.pad(
-            self._impute(partial), ((0, 0), (0, 0), (0, at_mean.shape[1] - partial.shape[1]))
-        )
-        # If a cell was often missing in training, the model has learned what that means.
-        seen = np.where(np.isnan(partial), self.counts[self.feature_columns], np.inf).min(axis=1)
-        trust = np.where(unseen | (seen < _MIN_MISSING), 0, seen / (seen + _HALF_TRUST_COUNT))
-        learned = np.arange(N_IMPUTATIONS)[::-1] < np.floor(trust * N_IMPUTATIONS)[:, None]
-        imputed = np.where(learned[..., None], at_mean[incomplete][:, None], imputed)
-        rows = np.tile(np.arange(len(at_mean))[:, None], N_IMPUTATIONS)
-        appended = len(at_mean) + np.arange(len(partial) * N_IMPUTATIONS)
-        rows[incomplete] = appended.reshape(-1, N_IMPUTATIONS)
-        smoothing = np.zeros(len(at_mean))
-        smoothing[incomplete] = np.where(unseen, _UNSEEN_SMOOTHING, _SMOOTHING)
-        return np.vstack([at_mean, imputed.reshape(-1, at_mean.shape[1])]), rows, smoothing
-
-    def _indicators(self, features: Floats) -> Floats:
-        columns, first = np.unique(self.feature_columns, return_index=True)
-        return 1.0 * np.isnan(features[:, first[self.counts[columns] >= _MIN_MISSING]])
-
-    def _impute(self, features: Floats) -> Floats:
-        """Return (rows, N_IMPUTATIONS, features), with the nearest donor first."""
-        from sklearn.metrics.pairwise import nan_euclidean_distances  # It is slow to import.
-
-        donors = np.where(self.known, self.donors, np.nan)
-        scaled = (np.clip(self.scaling.apply(a), -1e6, 1e6) for a in (features, donors))
-        distance = np.nan_to_num(nan_euclidean_distances(*scaled, squared=True), nan=1e30)
-        nearest = np.argsort(distance.round(6), axis=1, kind="stable")
-        imputed = np.repeat(features[:, None], N_IMPUTATIONS, axis=1)
-        for j in np.flatnonzero(np.isnan(features).any(axis=0)):
-            rows, has = np.isnan(features[:, j]), self.known[:, j]
-            if not has.any():
-                imputed[rows, :, j] = self.scaling.centre[j]
-                continue
-            order = nearest[rows][has[nearest[rows]]].reshape(-1, has.sum())
-            imputed[rows, :, j] = self.donors[order[:, np.arange(N_IMPUTATIONS) % has.sum()], j]
-        return imputed
 
 
 class EncodedRows(NamedTuple):
@@ -229,7 +136,7 @@ class Encoding(NamedTuple):
         """Return the features with multiple imputations, as `NeighbourImputer.imputations` does."""
         features = self.features(rows.values)
         if self.gaps is None:
-            return _without_imputation(features)
+            return without_imputation(features)
         return self.gaps.imputations(features, np.asarray(rows.unseen.any(axis=1)))
 
     def scaling(self, x: Floats) -> Scaling:
@@ -331,7 +238,7 @@ def fit_encoding(
     values = encoding.read(table).values
     features = encoding.features(values)
     if any(isinstance(column, Categorical) for column in encoding.columns):
-        ranks = rankdata(
+        ranks = scipy.stats.rankdata(
             targets.reshape(len(values), -1)[:, :_MAX_ENCODED_TARGETS], axis=0, nan_policy="omit"
         )
         ranks = np.nan_to_num(ranks - np.nanmean(ranks, axis=0)) / len(ranks)

@@ -26,8 +26,8 @@ from deepwarp.models.collapsed.stochastic import (
     optimal_posteriors,
 )
 from deepwarp.runtime.compiling import compiled_wide, numerics
+from deepwarp.runtime.progress import progress_bar
 from deepwarp.training.context import RunContext
-from deepwarp.training.jobs import progress_bar
 from deepwarp.training.lbfgs import ROUND, Objective, maximise
 from deepwarp.training.loop import train
 from deepwarp.training.minibatches import Minibatches

@@ -37,6 +37,7 @@ from deepwarp.models.exact.ep import noise_free_sites
 from deepwarp.models.neighbours.solver import training_sample
 from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import on_numpy
+from deepwarp.runtime.progress import progress_bar
 from deepwarp.training import jobs
 
 _SUBSET = 500  # This many rows tell kernels and warps apart, at a small share of the cost.
@@ -49,7 +50,7 @@ _SITE_JITTER = 1e-8
 def fit_exact_gps(job: Job) -> list[Candidate]:
     """Return the exact GPs that may join the stack, the best first."""
     verbose, delay = job.context.verbose, job.context.quiet_seconds
-    with jobs.progress_bar(None, verbose, doing="Fitting exact GPs", delay=delay) as bar:
+    with progress_bar(None, verbose, doing="Fitting exact GPs", delay=delay) as bar:
 
         def on_step() -> None:
             bar.update()

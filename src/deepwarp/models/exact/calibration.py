@@ -66,16 +66,17 @@ class Calibration(NamedTuple):
         """Return the features of g, and the block of each. The first is the constant."""
         blocks = [np.ones((len(x), 1))]
         if len(self.centres):
-            level = np.clip(mean, _MEAN_CENTRES[0], _MEAN_CENTRES[-1])[:, None]
+            level = mean.clip(_MEAN_CENTRES[0], _MEAN_CENTRES[-1])[:, None]
             r2 = correlations.squared_distances(scaled / self.width, self.centres)
             near = correlations.matern32(np.maximum(r2, 0))
             blocks += [level, correlations.rbf((level - _MEAN_CENTRES) ** 2 * 2)]
-            blocks.append(near / np.sqrt(np.maximum(np.sum(near**2, axis=1, keepdims=True), 1)))
-            for column in x.T if x.shape[1] <= _MAX_INPUTS else ():
-                trend, centred_peak = 1.5 * np.tanh(column / 2), correlations.rbf(column**2) - 0.7
-                blocks.append(np.column_stack([trend, centred_peak]))
+            blocks.append(near / np.sqrt(np.maximum(np.vecdot(near, near), 1))[:, None])
         sizes = [block.shape[1] for block in blocks]
-        return np.hstack(blocks), np.repeat(range(len(blocks)), sizes)
+        if len(self.centres) and x.shape[1] <= _MAX_INPUTS:  # Each input has a trend and a peak.
+            pairs = np.empty((len(x), 2 * x.shape[1]))
+            pairs[:, ::2], pairs[:, 1::2] = 1.5 * np.tanh(x / 2), correlations.rbf(x**2) - 0.7
+            blocks, sizes = [*blocks, pairs], sizes + [2] * x.shape[1]
+        return np.concatenate(blocks, axis=1), np.arange(len(sizes)).repeat(sizes)
 
 
 class Outliers(NamedTuple):

@@ -40,6 +40,7 @@ from deepwarp.core.parameters import STATIC, Module, Positive, to_vector
 _MIN_NOISE, _MIN_EXPOSURE = 1e-9, 1e-100
 _GROUP_SPACING = 10.0  # Groups lie this many lengthscales apart when neighbours are sought.
 _SHORT_LAG = 0.01  # This lag is in standard deviations of the time.
+_MIN_BLOCK_ROWS, _ALL_ROWS = 24, 2**40
 _CACHED = 2**15  # This many entries of a covariance matrix stay in the processor's cache.
 
 
@@ -108,9 +109,8 @@ class Covariance(Module):
     def features(self, x: Floats) -> Floats:
         inputs = self.inputs(x)
         blocks = [term.features(inputs) for term in self.basis]
-        return np.hstack(
-            [*blocks, *(term.features(x) for term in self.seasons), np.ones((len(x), 1))]
-        )
+        seasons = (term.features(x) for term in self.seasons)
+        return np.concatenate([*blocks, *seasons, np.ones((len(x), 1))], axis=1)
 
     def exponents(self, n_inputs: int) -> Floats:
         """Return the derivative of each feature's log variance by theta."""
@@ -120,20 +120,19 @@ class Covariance(Module):
 
     def diagonal(self, x: Floats, features: Floats) -> Floats:
         """Return the prior variance of f."""
-        return evaluate(self.whole_kernel, x) + np.sum(features**2, axis=1)
+        return evaluate(self.whole_kernel, x) + np.vecdot(features, features)
 
-    def row_blocks(self, n_rows: int, others: Floats) -> Iterator[slice]:
-        """Split the rows of a covariance with `others`, if that is known to be faster."""
-        size = max(_CACHED // len(others), 48, others.shape[1])
-        if isinstance(self.kernel, HiddenLayer):
-            size *= 3  # Every block passes all the others through the layer again.
-        elif not all(isinstance(p, Radial | LaplaceProduct | Bias) for p in self.kernel.parts()):
-            size = n_rows
-        return (slice(start, start + size) for start in range(0, n_rows, size))
+    def block_rows(self, others: Floats) -> int:
+        """Return how many rows of a covariance with `others` are best computed at a time."""
+        if all(isinstance(part, Radial | LaplaceProduct | Bias) for part in self.kernel.parts()):
+            return max(_CACHED // len(others), _MIN_BLOCK_ROWS, others.shape[1])
+        return _ALL_ROWS
 
     def upper_triangle(self, x: Floats) -> list[tuple[slice, Gram]]:
         """Return blocks of rows, each with the kernel between them and the rows from theirs on."""
-        blocks, kernel = list(self.row_blocks(len(x), x)), self.whole_kernel
+        # Every block passes all the others through any hidden layer again.
+        size = max(self.block_rows(x), 48) * (3 if isinstance(self.kernel, HiddenLayer) else 1)
+        blocks, kernel = [slice(k, k + size) for k in range(0, len(x), size)], self.whole_kernel
         if len(blocks) == 1:  # `White` tests whether a is b, so a slice would lose its diagonal.
             return [(blocks[0], kernel.gram(x, x))]
         return [(rows, kernel.gram(x[rows], x[rows.start :])) for rows in blocks]

@@ -1,13 +1,14 @@
 """The posterior of f given every row: at new rows, and as whole functions."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
 from scipy.linalg import cho_solve
 
 from deepwarp.arrays import Floats, Matrix, Tensor, Vector
-from deepwarp.core.conditional import conditional, whitened
+from deepwarp.core.conditional import MIN_VARIANCE, whitening
 from deepwarp.core.flows.inputs import InputFlow, warp_inputs
 from deepwarp.models.exact.calibration import Calibration
 from deepwarp.models.exact.covariance import Covariance
@@ -53,13 +54,12 @@ class Prediction(NamedTuple):
     cross: Tensor  # This holds covariances with the training rows, or sparse kriging weights.
     mean: Floats
     variance: Floats  # It is conditional on the global parameters, theta or beta.
-    mean_jacobian: (
-        Floats  # This is the mean's Jacobian by those parameters, once they are whitened.
-    )
+    # This is the mean's Jacobian by those parameters, once they are whitened.
+    mean_jacobian: Floats
 
     @property
     def total_variance(self) -> Floats:
-        return self.variance + np.sum(self.mean_jacobian**2, axis=1)
+        return self.variance + np.vecdot(self.mean_jacobian, self.mean_jacobian)
 
 
 @final
@@ -74,6 +74,11 @@ class DensePosterior:
             covariance.upper_triangle(self._x), self._features, model.noise
         )
         self._alpha = self._solve(model.y)
+        self._against = covariance.whole_kernel.against(self._x, self._alpha)
+        self._transposed = np.ascontiguousarray(self._features.T)
+        self._weights = self._transposed @ self._alpha
+        self._by_theta = self._weights[:, None] * covariance.exponents(self._x.shape[1])
+        self._block_rows = covariance.block_rows(self._x)
         dk_alpha = self._covariances(self._x, self._features)[1]
         learned = model.learns_noise * np.minimum(model.noise, covariance.noise.value)
         dk_alpha[:, -1] = learned * self._alpha
@@ -83,18 +88,25 @@ class DensePosterior:
         model, x = self._model, warp_inputs(self._model.flows, x)
         features = model.covariance.features(x)
         cross, dk_alpha = self._covariances(x, features)
-        prior = model.covariance.diagonal(x, features)
-        mean, variance = conditional(self._cholesky, model.y, cross.T, prior)
+        prior, explained = model.covariance.diagonal(x, features), self._whiten(cross)
+        variance = np.maximum(prior - np.vecdot(explained, explained), MIN_VARIANCE)
         jacobian = (dk_alpha + cross @ self._dalpha_dtheta) @ model.theta_root
-        return Prediction(x, features, cross, mean, variance, jacobian)
+        return Prediction(x, features, cross, explained @ self._whitened_y, variance, jacobian)
+
+    def mean(self, x: Floats) -> Floats:
+        """Return the mean alone, which takes no solve."""
+        x, size = warp_inputs(self._model.flows, x), self._block_rows
+        blocks = (self._against(x[start : start + size])[0] for start in range(0, len(x), size))
+        of_kernel = np.concatenate([np.zeros(0), *(k @ self._alpha for k in blocks)])
+        return of_kernel + self._model.covariance.features(x) @ self._weights
 
     def covariance(self, at: Prediction) -> Floats:
         """Return the joint covariance of f, whose diagonal is the total variance."""
         prior = (
             self._model.covariance.whole_kernel.gram(at.x, at.x).value + at.features @ at.features.T
         )
-        explained = whitened(self._cholesky, at.cross.T)
-        return prior - explained.T @ explained + at.mean_jacobian @ at.mean_jacobian.T
+        explained = self._whiten(at.cross)
+        return prior - explained @ explained.T + at.mean_jacobian @ at.mean_jacobian.T
 
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by pathwise conditioning (Wilson et al. 2020)."""
@@ -110,19 +122,25 @@ class DensePosterior:
 
         return deviations
 
+    @cached_property
+    def _whiten(self) -> Callable[[Floats], Floats]:
+        return whitening(self._cholesky)
+
+    @cached_property
+    def _whitened_y(self) -> Floats:
+        return self._whiten(self._model.y[None])[0]
+
     def _solve(self, values: Floats) -> Floats:
         return cho_solve((self._cholesky, True), values, check_finite=False)
 
     def _covariances(self, x: Floats, features: Floats) -> tuple[Floats, Floats]:
         """Return k(x, X), and the derivatives of k(x, X) alpha by theta at a fixed alpha."""
-        covariance = self._model.covariance
-        cross = features @ np.ascontiguousarray(self._features.T)
-        dk_alpha = features * (self._alpha @ self._features) @ covariance.exponents(x.shape[1])
-        for rows in covariance.row_blocks(len(x), self._x):
+        cross, dk_alpha = features @ self._transposed, features @ self._by_theta
+        for start in range(0, len(x), size := self._block_rows):
+            rows = slice(start, start + size)
             # `White` tests whether a is b, so a slice would lose its diagonal.
-            block = x if len(x[rows]) == len(x) else x[rows]
-            gram = covariance.whole_kernel.gram(block, self._x)
-            cross[rows] += gram.value
-            by_kernel = gram.differentiate()(self._alpha[None], 1)
+            k, differentiate = self._against(x if len(x) <= size else x[rows])
+            cross[rows] += k
+            by_kernel = differentiate()
             dk_alpha[rows, : by_kernel.shape[1]] += by_kernel
         return cross, dk_alpha

@@ -6,7 +6,7 @@ All points are in lengthscales. Conditioning by blocks follows Guinness (2018).
 from typing import NamedTuple, final
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.correlations import squared_distances
@@ -31,7 +31,7 @@ class Block(NamedTuple):
 class NearestNeighbours:
     def __init__(self, points: Floats) -> None:
         narrow = points.shape[1] <= _TREE_INPUTS and _dimension(points) <= _TREE_DIMENSIONS
-        self._points, self._tree = points, KDTree(points, 32) if narrow else None
+        self._points, self._tree = points, scipy.spatial.KDTree(points, 32) if narrow else None
 
     def __call__(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
         """Return each query's distances to `count` points, the nearest first, and their indices."""

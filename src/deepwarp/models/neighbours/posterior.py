@@ -52,6 +52,9 @@ class VecchiaPosterior:
         mean = cross @ model.y + features @ self._beta.mean
         return Prediction(x, nystrom, cross, mean, variance, features @ self._beta.root)
 
+    def mean(self, x: Floats) -> Floats:
+        return self.predict(x).mean
+
     def sample(self, count: int, rng: np.random.Generator) -> Callable[[Prediction], Floats]:
         """Draw f less its mean, as (rows, count), by Matheron's rule on the neighbours."""
         basis, std = self._basis, np.sqrt(self._model.noise)[:, None]
