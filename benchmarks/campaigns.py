@@ -133,12 +133,12 @@ def run(options, method, name, seed):
     return scores | {"broken": int(problem.breaks(x).sum())}
 
 
-def log_ratio(scores, method, peer):
-    """Of the mean regrets, on the seeds that both ran, with its variance by the delta method."""
-    both = scores[[method, peer]].dropna()
-    return np.log(both[method].mean() / both[peer].mean()), (both / both.mean()).diff(axis=1)[
-        peer
-    ].sem() ** 2
+def log_ratio(both):
+    """Of two methods' mean regrets over the same seeds, with its variance by the delta method."""
+    ours, theirs = (both / both.mean()).T.to_numpy()
+    return np.log(both.mean().iloc[0] / both.mean().iloc[1]), np.var(ours - theirs, ddof=1) / len(
+        both
+    )
 
 
 def as_ratio(logs):
@@ -148,16 +148,18 @@ def as_ratio(logs):
 
 
 def report(results, names, method="deepwarp"):
+    """A problem on which either of two methods had no regret at all gives them no ratio."""
     results = results[results.name.isin(names)]
     for figure in ("regret", "on_the_way"):
         rows, logs = {}, defaultdict(list)
         for name, own in results.groupby("name", sort=False):
-            scores = own.pivot(index="seed", columns="method", values=figure)
-            rows[name] = {method: f"{scores[method].mean():.3g}"} if method in scores else {}
-            for other in scores.columns.drop(method) if method in scores else ():
-                logs[other].append(log_ratio(scores, method, other))
-                count = len(scores[[method, other]].dropna())
-                rows[name][f"over {other}"] = f"{as_ratio(logs[other][-1:])} ({count})"
+            if method not in (scores := own.pivot(index="seed", columns="method", values=figure)):
+                continue
+            rows[name] = {method: f"{scores[method].mean():.3g}"}
+            for other in scores.columns.drop(method):
+                if len(both := scores[[method, other]].dropna()) > 1 and both.mean().all():
+                    logs[other].append(log_ratio(both))
+                    rows[name][f"over {other}"] = f"{as_ratio(logs[other][-1:])} ({len(both)})"
         rows["geometric mean"] = {f"over {other}": as_ratio(own) for other, own in logs.items()}
         print(common.markdown(pd.DataFrame(rows).T.rename_axis(figure)))
     totals = results.groupby("method").agg({"broken": "sum", "seconds": "median"})

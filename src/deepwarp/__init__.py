@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from deepwarp.estimators.lvm import DeepGPLVM
     from deepwarp.estimators.regressor import DeepGPRegressor
     from deepwarp.estimators.saving import load
+    from deepwarp.report.export import export
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "average",
     "compare",
     "explain",
+    "export",
     "invert",
     "load",
     "rank_depths",
@@ -45,6 +47,7 @@ _HOMES = {
     "slopes": "analysis.questions.contrasts",
     "invert": "analysis.questions.inversion",
     "explain": "analysis.shapley",
+    "export": "report.export",
     "load": "estimators.saving",
     "rank_depths": "analysis.depths",
     "DeepGPClassifier": "estimators.classifier",

@@ -16,6 +16,7 @@ import deepwarp
 from deepwarp.cli.commands.ask import ask
 from deepwarp.cli.commands.embed import embed
 from deepwarp.cli.commands.evaluate import evaluate
+from deepwarp.cli.commands.export import export
 from deepwarp.cli.commands.fit import fit
 from deepwarp.cli.commands.impute import impute
 from deepwarp.cli.commands.predict import predict
@@ -54,7 +55,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, evaluate, ask, embed, impute, suggest, sobol):
+for command in (fit, predict, evaluate, ask, embed, impute, suggest, sobol, export):
     app.command(cls=Command)(with_option_groups(command))
 
 

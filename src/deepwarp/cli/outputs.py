@@ -72,6 +72,7 @@ SAMPLES = TABLE._replace(endings=(*TABLE.endings, ".h5ad"))
 RASTER_ENDINGS = ".tif", ".tiff"
 PREDICTIONS = TABLE._replace(endings=(*TABLE.endings, *RASTER_ENDINGS))
 PAGE, PICTURE = Format((".html", ".htm")), Format((".png", ".svg", ".pdf"))
+EXPORT = Format((*PAGE.endings, ".onnx"))
 MODEL = Format((".dw", ".safetensors"), estimators=("DeepGPRegressor", "DeepGPClassifier"))
 EMBEDDING = MODEL._replace(estimators=("DeepGPLVM",))
 

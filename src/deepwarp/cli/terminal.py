@@ -28,6 +28,7 @@ _PHRASES: dict[str, str] = {
     "Give order.": "Give --order.",
     "goal={'yield': 'maximize'}": "--maximize yield",
     "{'temp': (20, 90)}": "--bounds temp=20:90",
+    "confidence has no effect": "--level has no effect",
     "output has no effect": "--target has no effect",
     # These arguments have no flag.
     ", n_train_samples": "",

@@ -1,4 +1,4 @@
-"""One HTML file with everything in it. The templates escape whatever they are given."""
+"""One HTML file with everything in it."""
 
 import base64
 import io
@@ -7,16 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-import deepwarp
 from deepwarp.data.files.paths import PathLike, write_atomically
 from deepwarp.report.style import Panels
-from deepwarp.report.wording import HEADINGS, plain, with_error
+from deepwarp.report.templating import render_page
 
 _LOOK: Any = {
     "svg.fonttype": "none",  # Text stays text, since the browser has every language's letters.
@@ -59,15 +57,4 @@ def picture(axes: Panels) -> dict[str, str | int]:
 
 
 def write_page(path: PathLike, template: str, cautions: Iterable[str], **content: object) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("deepwarp.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["plain"] = plain
-    environment.globals |= {"headings": HEADINGS, "with_error": with_error}
-    content |= {"version": deepwarp.__version__, "cautions": list(dict.fromkeys(cautions))}
-    page = environment.get_template(template).render(content)
-    write_atomically(path, page.encode(errors="replace"))
+    write_atomically(path, render_page(template, cautions=list(dict.fromkeys(cautions)), **content))

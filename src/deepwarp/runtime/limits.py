@@ -2,6 +2,7 @@
 
 FORECAST_ROWS = 1_000_000
 BANDS = 10_000  # of a GeoTIFF
+EXPORTED_INPUTS, EXPORTED_LEVELS = 64, 512  # of a model that is exported
 EXPLAINED = 500  # inputs, since the time grows with their square
 FUNCTIONS = 100_000  # posterior draws of whole functions
 NUMBERS = 10**9  # in one answer

@@ -11,7 +11,6 @@ from deepwarp.core.flows.monotone import (
     Increasing,
     apply,
     box_cox,
-    box_cox_inverse,
     box_cox_log_derivative,
 )
 
@@ -63,14 +62,16 @@ class PowerWarp(NamedTuple):
     def inverse(self, z: Floats) -> Floats:
         ends, slopes = _ends_of(self)
         inside = np.clip(z, *ends)
-        y = self.origin + box_cox_inverse(inside, self.power, self.offset)
-        beyond = (z - inside) * np.where(z < inside, *slopes)
+        # This is `box_cox_inverse` with fewer passes, since quadrature calls it on large arrays.
+        grown = np.log1p(np.abs(inside) * (self.power / self.offset**self.power)) / self.power
+        y = self.origin + np.copysign(self.offset * np.expm1(grown), inside)
+        if not np.any(beyond := z - inside):
+            return y
+        y, below = y + slopes[1] * np.maximum(beyond, 0), slopes[0] * np.minimum(beyond, 0)
         if self.floor is None:
-            return y + beyond
+            return y + below
         room = self.low - self.floor
-        return np.where(
-            beyond < 0, self.floor + room * np.exp(np.minimum(beyond, 0) / room), y + beyond
-        )
+        return np.where(below < 0, self.floor + room * np.exp(below / room), y)
 
     def log_derivative(self, y: Floats) -> Floats:
         inside = np.clip(y, self.low, self.high)

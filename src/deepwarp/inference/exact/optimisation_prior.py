@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from deepwarp.arrays import Floats, Ints
 from deepwarp.core.flows.inputs import LogWarp, RankWarp, warp_features, warp_inputs
@@ -39,10 +38,8 @@ _OUTLIER_NOISE = 1e3  # Only a gross outlier is given this many times the usual 
 _VARIANCES = {"variance": (1.0, 1.5), "rough": (0.005, 2.5), "noise": (0.01, 2.0)}
 _VARIANCES |= {"linear": (1.0, 1.5), "nonlinear": (1.0, 1.5)}
 # A lengthscale is this share of its range, times the root of the count of columns (Hvarfner et al.
-# 2024). Their logarithms scatter around a level that has this deviation.
-_LENGTHSCALE, _LEVEL_STD = 0.18, 0.35
-# Either all inputs count about alike, or a few count far more than the others.
-_SCATTERS = (0.3, 1.5)
+# 2024). Their logarithms scatter by the second number, around a level that scatters by the third.
+_LENGTHSCALE, _SCATTER, _LEVEL_STD = 0.18, 0.3, 0.35
 _CATEGORY_WEIGHT, _CATEGORY_EFFECT, _TREND = 0.2, 0.1, 1e-3
 
 
@@ -54,10 +51,7 @@ class _SearchSpace(NamedTuple):
 
 
 def with_optimisation_prior(
-    fitted: Fitted,
-    spans: Floats,
-    logs: Collection[int] = (),
-    signs: Sequence[int] = (),
+    fitted: Fitted, spans: Floats, logs: Collection[int] = (), signs: Sequence[int] = ()
 ) -> Fitted:
     """Add such a GP beside each output's exact ones.
 
@@ -91,14 +85,12 @@ def with_optimisation_prior(
         return fitted._replace(posterior=_extend(fitted.posterior, space, bounds))
 
 
-def optimisation_prior(
-    covariance: Covariance, spans: Floats, scatter: float = _SCATTERS[0]
-) -> NormalPrior:
+def optimisation_prior(covariance: Covariance, spans: Floats) -> NormalPrior:
     """Return the prior of the default kernel, from each column's range or NaN for a category."""
     count, is_category, squares = len(spans), np.isnan(spans), np.where(spans > 0, spans, 1.0) ** 2
     weights = np.where(is_category, _CATEGORY_WEIGHT, 1 / (_LENGTHSCALE**2 * squares)) / count
     relevance = np.where(is_category, _CATEGORY_EFFECT, _TREND / squares) / count
-    priors = _VARIANCES | {"lengthscale": (weights**-0.5, scatter), "relevance": (relevance, 1.0)}
+    priors = _VARIANCES | {"lengthscale": (weights**-0.5, _SCATTER), "relevance": (relevance, 1.0)}
     positions, steps = dict(parameter_positions(covariance)), max_steps(covariance)
     mean, std, shares_level = np.zeros((3, len(steps)))
     for name, (median, deviation) in priors.items():
@@ -125,9 +117,7 @@ def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble
             if not any(hasattr(term, "relevance") for term in gp.model.covariance.basis):
                 return ensemble
             refitted, kept = _refit(gp, space, bounds), len(gp.model.y) / _MAX_ROWS
-            if gp.is_noise_free and _typical_error(refitted[0].gp) > _OUTCLASSED * _typical_error(
-                gp
-            ):
+            if gp.is_noise_free and _typical_error(refitted) > _OUTCLASSED * _typical_error(gp):
                 return ensemble  # A very smooth function's optimum can be placed to many digits.
             # A hidden layer has found what no stationary GP can follow, so it keeps its weight.
             others = [
@@ -135,16 +125,14 @@ def _extend(ensemble: Ensemble, space: _SearchSpace, bounds: Floats) -> Ensemble
                 for member in ensemble.members
             ]
             freed = 1 - sum(member.weight for member in others)
-            added = (member._replace(weight=freed * member.weight) for member in refitted)
-            return Ensemble((*added, *others)) if freed > 1e-9 else ensemble
+            return Ensemble((Member(refitted, freed), *others)) if freed > 1e-9 else ensemble
     return ensemble
 
 
 def _is_deep(member: Member) -> bool:
-    gp = member.posterior
-    return isinstance(gp, WarpedGP) and isinstance(
-        gp.model.covariance.kernel, HiddenLayer | Cokriging
-    )
+    if not isinstance(gp := member.posterior, WarpedGP):
+        return False
+    return isinstance(gp.model.covariance.kernel, HiddenLayer | Cokriging)
 
 
 def _typical_error(gp: WarpedGP) -> float:
@@ -155,8 +143,8 @@ def _typical_error(gp: WarpedGP) -> float:
     return gp.target.scale * float(np.exp(np.log(np.abs(errors) + 1e-300).mean()))
 
 
-def _refit(gp: WarpedGP, space: _SearchSpace, bounds: Floats) -> list[Member]:
-    """Fit the same rows under the same warp and each prior, and weigh the fits by their evidence.
+def _refit(gp: WarpedGP, space: _SearchSpace, bounds: Floats) -> WarpedGP:
+    """Fit the same rows under the same warp.
 
     An outlier may be the optimum, so only those on the side that is not sought stay left out.
     """
@@ -174,17 +162,12 @@ def _refit(gp: WarpedGP, space: _SearchSpace, bounds: Floats) -> list[Member]:
     groups = list(getattr(covariance.kernel, "groups", None) or range(x.shape[1]))
     spans = np.zeros(max(groups) + 1)
     np.maximum.at(spans, groups, np.maximum(space.widths, np.ptp(x, axis=0)))
-    data, calibration = (
-        TrainingSet(x, target(y), ones, ones, known),
-        Calibration.identity(len(groups)),
-    )
-    gps, evidence = list[WarpedGP](), list[float]()
-    for prior in (optimisation_prior(covariance, spans, scatter) for scatter in _SCATTERS):
-        estimate = optimise(DenseSolver(from_vector(covariance, prior.mean), data), prior, _STEPS)
-        found = from_vector(covariance, estimate.theta)
-        rows = inputs, data.y, estimate.noise, model.learns_noise
-        noise = found.noise_variance if model.learns_noise else unit * gp.noise_variance
-        fitted = ExactModel(flows, found, estimate.theta_root, calibration, *rows)
-        gps.append(WarpedGP(fitted, target, noise, gp.likelihood))
-        evidence.append(estimate.log_evidence(prior))
-    return list(map(Member, gps, softmax(evidence)))
+    prior = optimisation_prior(covariance, spans)
+    data = TrainingSet(x, target(y), ones, ones, known)
+    estimate = optimise(DenseSolver(from_vector(covariance, prior.mean), data), prior, _STEPS)
+    covariance = from_vector(covariance, estimate.theta)
+    calibration = Calibration.identity(len(groups))
+    rows = inputs, data.y, estimate.noise, model.learns_noise
+    noise = covariance.noise_variance if model.learns_noise else unit * gp.noise_variance
+    model = ExactModel(flows, covariance, estimate.theta_root, calibration, *rows)
+    return WarpedGP(model, target, noise, gp.likelihood)
