@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from deepwarp.analysis.mixtures import Mixture
-from deepwarp.arrays import Floats
+from deepwarp.arrays import Floats, Mask
 from deepwarp.data.columns.encoding import EncodedRows, Encoding
 from deepwarp.data.columns.kinds import Boolean, Categorical, Datetime
 from deepwarp.data.columns.roles import POPULATION, Group
@@ -14,6 +14,8 @@ from deepwarp.predictive.distribution import PredictiveDistribution, of_output
 from deepwarp.predictive.fitted import Fitted
 
 _MAX_LEVELS = 12
+MAX_PERMUTED = 128  # So many columns are permuted one at a time.
+_BLOCK_CELLS = 2**20
 
 
 def predict_at(
@@ -75,11 +77,25 @@ def sweep(
 def permutation_importance(
     errors: Callable[[Floats], Floats], values: Floats, donors: Floats, seed: int
 ) -> Floats:
-    """For each cell, how much its row's error grows if it is replaced by one of `donors`."""
-    rng, importance, before = np.random.default_rng(seed), np.zeros(values.shape), errors(values)
+    """For each cell, how much its row's error grows if it is replaced by one of `donors`.
+
+    `errors` takes copies of all the rows, as (copies, rows, columns). A wide table's columns are
+    first replaced in groups, and those outside the groups that matter most are given 0.
+    """
+    rng, others, before = np.random.default_rng(seed), values.copy(), errors(values[None])
     for j, column in enumerate(donors.T):
         if len(known := column[~np.isnan(column)]):
-            shuffled = values.copy()
-            shuffled[:, j] = rng.choice(known, len(values))
-            importance[:, j] = errors(shuffled) - before
+            others[:, j] = rng.choice(known, len(values))
+
+    def growth(masks: Mask) -> Floats:
+        pieces = np.array_split(masks, 1 + (len(masks) * values.size - 1) // _BLOCK_CELLS)
+        copies = (np.where(piece[:, None], others, values) for piece in pieces if len(piece))
+        return np.vstack([errors(own) for own in copies]) - before
+
+    columns, importance = np.arange(values.shape[1]), np.zeros(values.shape)
+    if len(columns) > MAX_PERMUTED:
+        groups = rng.permutation(columns) % MAX_PERMUTED
+        sizes = np.abs(growth(groups == np.arange(MAX_PERMUTED)[:, None])).mean(axis=1)
+        columns = np.lexsort((groups, -sizes[groups]))[: max(MAX_PERMUTED, np.sum(groups == 0))]
+    importance[:, columns] = growth(columns[:, None] == np.arange(values.shape[1])).T
     return importance

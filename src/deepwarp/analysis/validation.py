@@ -141,9 +141,10 @@ def _score(
             scores[name]["auc"] = auc_scores(predicted[:, -1], truth)
         shown = {"predicted": model.classes_[p.argmax(axis=1)], "sure": p.max(axis=1)}
 
-        def errors(values: Floats) -> Floats:
-            scored = class_scores(quick.probabilities(EncodedRows.of(values)), truth[some])
-            return -np.exp(-scored["log_loss"].to_numpy())
+        def errors(copies: Floats) -> Floats:
+            p = quick.probabilities(EncodedRows.of(np.vstack([*copies])))
+            scored = class_scores(p, np.tile(truth[some], len(copies)))
+            return -np.exp(-scored["log_loss"].to_numpy()).reshape(len(copies), -1)
     else:
         ours = of_output(fitted.distribution(new), output)
         baselines = regression_baselines(x_old, y_old, x_new, take_rows(sides, train))
@@ -154,8 +155,9 @@ def _score(
         lower, upper = ours.interval(0.95)
         shown = {"mean": ours.mean(), "lower": lower, "upper": upper}
 
-        def errors(values: Floats) -> Floats:
-            misses = y_new[some] - predict_at(quick, values, output=output).mean()
+        def errors(copies: Floats) -> Floats:
+            means = predict_at(quick, np.vstack([*copies]), output=output).mean()
+            misses = y_new[some] - means.reshape(len(copies), -1)
             # A prediction on the right side of a censored target has no error that is known.
             return np.abs(misses) * (sides is None or misses * sides[test[some]] >= 0)
 

@@ -248,8 +248,9 @@ def _sensitivity(model: DeepGPEstimator, x: pd.DataFrame, output: int, target: s
     some = values[evenly_spaced(len(values), max(_PERMUTED_CELLS // values.shape[1], 4))]
     before = _predict(model, EncodedRows.of(some), output)
 
-    def change(rows: Floats) -> Floats:
-        return np.abs(_predict(model, EncodedRows.of(rows), output) - before).max(axis=1)
+    def change(copies: Floats) -> Floats:
+        after = _predict(model, EncodedRows.of(np.vstack([*copies])), output)
+        return np.abs(after.reshape(len(copies), *before.shape) - before).max(axis=2)
 
     moves = dict(
         zip(x, map(estimate, permutation_importance(change, some, values, 0).T), strict=True)
