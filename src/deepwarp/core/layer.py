@@ -1,18 +1,17 @@
 """The sparse variational GP layer."""
 
+from dataclasses import field
 from typing import final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from deepwarp.core.kernels import Kernel, as_kernel
 from deepwarp.core.linalg import inner, inverse_cholesky, one_by_one, transposed
-from deepwarp.core.parameters import cast, real
+from deepwarp.core.parameters import STATIC, Module, cast, real
 from deepwarp.runtime.backend import xp
+from deepwarp.runtime.lazy import Array, custom_vjp, jax, jnp
 
 # Rounding can push a variance below zero, and the square root has no gradient at zero.
 MIN_VARIANCE = 1e-12
@@ -20,7 +19,7 @@ Moments = tuple[Float[Array, "W N"], Float[Array, "#W N"]]
 
 
 @final
-class Layer(eqx.Module):
+class Layer(Module):
     """`width` sparse GPs that share a kernel and inducing points.
 
     The values at the inducing points are whitened: u = L v with K_uu + jitter I = L L^T, and
@@ -34,7 +33,7 @@ class Layer(eqx.Module):
     q_mean: Float[Array, "W M"]
     q_root: Float[Array, "#W M M"]
     skip: Float[Array, "D W"] | None
-    jitter: float = eqx.field(static=True)
+    jitter: float = field(metadata=STATIC)
 
     def __init__(
         self,
@@ -99,8 +98,7 @@ class Layer(eqx.Module):
         return 0.5 * (of_roots + jnp.sum(jnp.square(self.q_mean)) - self.q_mean.size)
 
 
-@jax.custom_vjp
-def conditional(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
+def _moments(kuu: Array, kuf: Array, mean: Array, root: Array) -> Moments:
     """The sparse GP conditional (2023, Eq. 15 and 16), where training spends its time.
 
     With K_uu = L L^T, A = L^-1 K_uf and q(v_w) = N(m_w, R_w R_w^T), output w has
@@ -144,11 +142,11 @@ def _backward(saved: tuple[Array, ...], cotangents: Moments) -> tuple[Array, ...
     return d_kuu, inverse_t.astype(a.dtype) @ d_a, d_mean, jnp.tril(d_change @ root)
 
 
-conditional.defvjp(_forward, _backward)
+conditional = custom_vjp(_moments, _forward, _backward)
 
 
 @final
-class PrecomputedLayer(eqx.Module):
+class PrecomputedLayer(Module):
     """A trained layer with its factorisations cached, so that a prediction takes one product.
 
     With R R^T - I = V diag(eigenvalues) V^T, the variance is k_ff + eigenvalues . (V^T A)^2. It can

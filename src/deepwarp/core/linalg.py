@@ -4,18 +4,15 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float
 
 from deepwarp.core import correlations
-from deepwarp.core.parameters import register_pytrees
 from deepwarp.runtime.backend import is_on_numpy, xp
+from deepwarp.runtime.lazy import Array, PyTree, custom_vjp, jax, jnp
+from deepwarp.runtime.trees import tree_leaves, tree_map
 
 Result = TypeVar("Result")
-
-register_pytrees()  # Every model under JAX imports this module, and its kernels may be older.
 
 
 def squared_distances(a: Float[Array, "N D"], b: Float[Array, "M D"]) -> Float[Array, "N M"]:
@@ -31,8 +28,11 @@ def _distances_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Ar
     return 2 * (a * by_a[:, -1:] - by_a[:, :-1]), 2 * (b * by_b[:, -1:] - by_b[:, :-1])
 
 
-_distances = jax.custom_vjp(correlations.squared_distances)
-_distances.defvjp(lambda a, b: (_distances(a, b), (a, b)), _distances_backward)
+def _distances_forward(a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _distances(a, b), (a, b)
+
+
+_distances = custom_vjp(correlations.squared_distances, _distances_forward, _distances_backward)
 
 
 def inverse_cholesky(k: Float[Array, "M M"]) -> Float[Array, "M M"]:
@@ -78,8 +78,7 @@ def inverse_and_log_det(
     return _inverse_and_log_det(a)
 
 
-@jax.custom_vjp
-def _inverse_and_log_det(a: Array) -> tuple[Array, Array]:
+def _by_cholesky(a: Array) -> tuple[Array, Array]:
     flat = a.reshape(-1, *a.shape[-2:])
     root = one_by_one(lambda k: _inverse_lower(jnp.linalg.cholesky(k)), flat).reshape(a.shape)
     return root.mT @ root, -2 * jnp.sum(jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
@@ -96,7 +95,7 @@ def _inverse_backward(inverse: Array, cotangents: tuple[Array, Array]) -> tuple[
     return (0.5 * (d_a + d_a.mT),)
 
 
-_inverse_and_log_det.defvjp(_inverse_forward, _inverse_backward)
+_inverse_and_log_det = custom_vjp(_by_cholesky, _inverse_forward, _inverse_backward)
 
 
 def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
@@ -105,7 +104,7 @@ def one_by_one(function: Callable[..., Result], stacked: PyTree) -> Result:
     There, JAX 0.10 spreads a batch of factorisations over XLA's threads and blocks one of them.
     With as many concurrent fits as cores, that is a deadlock.
     """
-    if jax.default_backend() != "cpu" or len(jax.tree.leaves(stacked)[0]) == 1:
+    if jax.default_backend() != "cpu" or len(tree_leaves(stacked)[0]) == 1:
         return at_once(function, stacked)
     return in_turn(function, stacked)
 
@@ -119,6 +118,6 @@ def in_turn(function: Callable[..., Result], stacked: PyTree) -> Result:
     """`jax.lax.map`, or a loop under NumPy."""
     if not is_on_numpy():
         return jax.lax.map(function, stacked)
-    places = range(len(jax.tree.leaves(stacked)[0]))
-    results = [function(jax.tree.map(itemgetter(place), stacked)) for place in places]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+    places = range(len(tree_leaves(stacked)[0]))
+    results = [function(tree_map(itemgetter(place), stacked)) for place in places]
+    return tree_map(lambda *leaves: np.stack(leaves), *results)

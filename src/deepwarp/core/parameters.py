@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from abc import ABC
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, final
 
@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from deepwarp.arrays import Floats, Tensor
-from deepwarp.runtime.backend import has_jax, xp
+from deepwarp.runtime import lazy
+from deepwarp.runtime.backend import xp
+from deepwarp.runtime.lazy import has_jax
+from deepwarp.runtime.trees import tree_map
 
 Tree = TypeVar("Tree")
 
@@ -80,6 +83,9 @@ def register_pytrees() -> None:
         tree_util.register_pytree_with_keys(
             kind, _flatten_with_keys, partial(_unflatten, kind), _flatten
         )
+
+
+lazy.on_use.append(register_pytrees)
 
 
 def _fields(module: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -199,17 +205,8 @@ def is_array(value: object) -> bool:
     )
 
 
-def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
-    """Call `jax.tree.map`, for code that also runs without JAX."""
-    import jax
-
-    return jax.tree.map(function, tree, *others)
-
-
 def tree_structure(tree: object) -> object:
-    import jax
-
-    return jax.tree.structure(tree)
+    return lazy.jax.tree.structure(tree)
 
 
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:

@@ -30,7 +30,6 @@ from deepwarp.data.samples.containers import densify, is_anndata
 from deepwarp.data.validation import as_sentinels
 from deepwarp.estimators.base import Estimator, RandomState
 from deepwarp.models.collapsed.expectations import Normals
-from deepwarp.persistence.tracing import check_embedding
 from deepwarp.predictive.latent.embedding import Embedding
 from deepwarp.predictive.latent.layers import (
     LatentLayer,
@@ -260,6 +259,8 @@ class LatentModel(_TransformMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         return self.inverse_transform(points, layer=layer, view=view)
 
     def _check_loaded(self) -> None:
+        from deepwarp.persistence.tracing import check_embedding  # It imports JAX.
+
         check_embedding(self._posterior, self.layers_, self._encodings.values())
 
     def _layer(self, layer: object) -> int:

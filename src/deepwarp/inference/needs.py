@@ -1,8 +1,12 @@
 """Rough estimates of the memory that a fit will need. The factors are bytes for each entry."""
 
-from deepwarp.inference.deep.spec import DeepSpec
+from typing import TYPE_CHECKING
+
 from deepwarp.runtime.backend import thread_count
 from deepwarp.runtime.memory import Requirement
+
+if TYPE_CHECKING:
+    from deepwarp.inference.deep.spec import DeepSpec
 
 _COMPILING = 40e6  # Compiling takes this many bytes for each layer.
 
@@ -11,7 +15,7 @@ def of_compiling(n_layers: int) -> Requirement:
     return Requirement(_COMPILING * n_layers, "Lower n_layers")
 
 
-def of_deep_gps(spec: DeepSpec, n_rows: int, n_inputs: int) -> list[Requirement]:
+def of_deep_gps(spec: "DeepSpec", n_rows: int, n_inputs: int) -> list[Requirement]:
     (widths, n_inducing, *_), n_paths = spec.architecture, spec.n_predict_samples
     needs = [
         of_mixture(n_paths * spec.n_members),

@@ -6,7 +6,6 @@ small table does not repay.
 
 import dataclasses
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ import scipy.linalg  # noqa: F401  (JAX borrows its BLAS, which must be loaded t
 from threadpoolctl import ThreadpoolController
 
 from deepwarp.arrays import Tensor
+from deepwarp.runtime.lazy import has_jax, load
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,7 +38,7 @@ class _ArrayNamespace:
             return getattr(np, name)
         if name.startswith("__"):  # Inspecting `xp` must not import JAX.
             return object.__getattribute__(self, name)
-        return getattr(import_module("jax.numpy"), name)
+        return getattr(load("jax.numpy"), name)
 
 
 xp = _ArrayNamespace()
@@ -84,11 +84,6 @@ def _origin(kind: type) -> tuple[bool, tuple[str, ...]]:
         return True, ()
     learned = (field.name for field in dataclasses.fields(kind) if not field.metadata.get("static"))
     return kind.__module__.startswith("deepwarp."), tuple(learned)
-
-
-def has_jax() -> bool:
-    """Whether JAX has been imported. Until then it has no settings or devices to respect."""
-    return "jax" in sys.modules
 
 
 def on_cpu() -> bool:

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from typing import TypeVar
 
-import jax
 import numpy as np
-from jaxtyping import PyTree
 
 from deepwarp.runtime.backend import (
     in_threads,
@@ -18,7 +16,9 @@ from deepwarp.runtime.backend import (
     runs_on_numpy,
     use_backend,
 )
+from deepwarp.runtime.lazy import PyTree, full_precision, jax
 from deepwarp.runtime.memory import DeviceMemoryError
+from deepwarp.runtime.trees import on_host, tree_leaves, tree_map
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows")
@@ -104,14 +104,14 @@ def _applies(name: str, value: str | int) -> bool:
 
 def in_pieces(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
     """Apply `function` to `size` rows at a time. The last piece is padded to keep one shape."""
-    count = len(jax.tree.leaves(rows)[0])
+    count = len(tree_leaves(rows)[0])
     pieces = []
     for start in range(0, count, size):
         index = np.minimum(np.arange(start, start + size), count - 1)
-        pieces.append(function(jax.tree.map(lambda a: a[index], rows)))  # noqa: B023
+        pieces.append(function(tree_map(lambda a: a[index], rows)))  # noqa: B023
         if len(pieces) > _IN_FLIGHT:
-            pieces[-1 - _IN_FLIGHT] = jax.device_get(pieces[-1 - _IN_FLIGHT])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(pieces))
+            pieces[-1 - _IN_FLIGHT] = on_host(pieces[-1 - _IN_FLIGHT])
+    return tree_map(lambda *parts: np.concatenate(parts)[:count], *on_host(pieces))
 
 
 def in_blocks(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTree:
@@ -119,18 +119,17 @@ def in_blocks(function: Callable[[Rows], PyTree], rows: Rows, size: int) -> PyTr
 
     def of_block(start: int) -> PyTree:
         with numerics(), np.errstate(all="ignore"):
-            return function(jax.tree.map(lambda a: a[start : start + size], rows))
+            return function(tree_map(lambda a: a[start : start + size], rows))
 
-    blocks = in_threads(of_block, range(0, len(jax.tree.leaves(rows)[0]), size))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    blocks = in_threads(of_block, range(0, len(tree_leaves(rows)[0]), size))
+    return tree_map(lambda *parts: np.concatenate(parts), *blocks)
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
-    """Run JAX with float64, one BLAS thread, and true float32 products (not a GPU's TF32)."""
-    highest = jax.default_matmul_precision("highest")
+    """Run JAX with float64 and one BLAS thread. This alone does not import it."""
     try:
-        with jax.enable_x64(True), highest, one_blas_thread, use_backend(numpy=False):
+        with full_precision(), one_blas_thread, use_backend(numpy=False):
             yield
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):

@@ -1,15 +1,16 @@
 """Splitting rows between the devices of a mesh."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array
 
 from deepwarp.runtime.backend import is_on_numpy
+from deepwarp.runtime.lazy import Array, jax, jnp
+from deepwarp.runtime.trees import tree_map
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
 
 Tree = TypeVar("Tree")
 
@@ -29,14 +30,14 @@ def shard(array: np.ndarray, count: int, axis: int, *, weights: bool = False) ->
 
 def replicate(tree: Tree, count: int) -> Tree:
     """Repeat each array along a new first axis, once for each of `count` shards."""
-    return jax.tree.map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree)
+    return tree_map(lambda a: np.broadcast_to(a, (count, *np.shape(a))), tree)
 
 
 def shard_rows(tree: Tree) -> Tree:
     """Under a mesh, ask that each device take some rows of these arrays."""
     if is_on_numpy() or ROWS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
-    return jax.lax.with_sharding_constraint(tree, PartitionSpec(ROWS))
+    return jax.lax.with_sharding_constraint(tree, jax.P(ROWS))
 
 
 def sum_over_rows(
@@ -52,18 +53,18 @@ def sum_over_rows(
     spare = -len(rows) % mesh.size
     return jax.shard_map(
         lambda *share: jax.lax.psum(function(*share), ROWS),
-        in_specs=(PartitionSpec(None, ROWS), PartitionSpec(ROWS), PartitionSpec()),
-        out_specs=PartitionSpec(),
+        in_specs=(jax.P(None, ROWS), jax.P(ROWS), jax.P()),
+        out_specs=jax.P(),
         check_vma=False,
     )(jnp.pad(weights, ((0, 0), (0, spare))), jnp.pad(rows, ((0, spare), (0, 0))), shared)
 
 
-def place_on_mesh(tree: Tree, mesh: Mesh | None, *axes: str) -> Tree:
+def place_on_mesh(tree: Tree, mesh: "Mesh | None", *axes: str) -> Tree:
     """Replicate the arrays or, given the mesh's axis, shard them. Each process puts its part."""
     if mesh is None:
         return tree
-    sharding = NamedSharding(mesh, PartitionSpec(*axes))
-    return jax.tree.map(
+    sharding = jax.NamedSharding(mesh, jax.P(*axes))
+    return tree_map(
         lambda a: jax.make_array_from_callback(np.shape(a), sharding, np.asarray(a).__getitem__),
         tree,
     )

@@ -14,7 +14,8 @@ from typing import TypeVar
 
 import joblib
 
-from deepwarp.runtime.backend import configure, has_jax, on_cpu
+from deepwarp.runtime.backend import configure, on_cpu
+from deepwarp.runtime.lazy import has_jax
 from deepwarp.runtime.progress import progress_bar
 
 Result = TypeVar("Result")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 import numpy as np
-from jaxtyping import PyTree
 from scipy.optimize import minimize
 
 from deepwarp.arrays import Floats, Mask
+from deepwarp.runtime.lazy import PyTree
 from deepwarp.training.context import Checkpointer, RunContext, TrainingState
 from deepwarp.training.jobs import raise_if_cancelled
 from deepwarp.training.terms import Model, flatten, unflatten

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar, final
+from typing import TYPE_CHECKING, TypeVar, final
 
-import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
 from deepwarp.runtime.compiling import compiled, compiled_wide
 from deepwarp.runtime.distributed import explain_connection_errors
+from deepwarp.runtime.lazy import Array, PyTree, jax
 from deepwarp.runtime.sharding import place_on_mesh
-from deepwarp.training.adam import Packing
+from deepwarp.runtime.trees import tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+    from deepwarp.training.adam import Packing
 
 Model = TypeVar("Model")
 Term = tuple[Callable[[PyTree, PyTree], Array], PyTree, PyTree]
@@ -22,12 +25,13 @@ Term = tuple[Callable[[PyTree, PyTree], Array], PyTree, PyTree]
 
 def flatten(tree: PyTree) -> np.ndarray:
     """All the leaves in one vector."""
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+    return np.concatenate([np.ravel(leaf) for leaf in tree_leaves(tree)])
 
 
 def unflatten(model: Model, vector: Floats | Ints) -> Model:
     """A model like this one, with the leaves in `vector`."""
-    return _unflatten(Packing.of(model), vector)
+    pieces = iter(np.split(vector, np.cumsum([np.size(leaf) for leaf in tree_leaves(model)])))
+    return tree_map(lambda leaf: next(pieces).reshape(np.shape(leaf)), model)
 
 
 def positions(model: Model) -> Model:
@@ -50,8 +54,10 @@ class SumOfTerms:
         terms: Callable[[Model], Iterable[Term]],
         *,
         small: bool = False,
-        mesh: Mesh | None = None,
+        mesh: "Mesh | None" = None,
     ) -> None:
+        from deepwarp.training.adam import Packing  # It imports JAX.
+
         put = jax.device_put if mesh is None else partial(place_on_mesh, mesh=mesh)
         self._mesh = mesh
         self._size = len(flatten(model))
@@ -78,15 +84,18 @@ class SumOfTerms:
 
 
 def _value_and_gradient(
-    function: Callable[[PyTree, PyTree], Array], packing: Packing, vector: Array, constants: PyTree
+    function: Callable[[PyTree, PyTree], Array],
+    packing: "Packing",
+    vector: Array,
+    constants: PyTree,
 ) -> tuple[Array, Array]:
     result = jax.value_and_grad(lambda v: function(_unflatten(packing, v), constants))(vector)
     if jax.sharding.get_abstract_mesh().empty:
         return result
-    return jax.lax.with_sharding_constraint(result, PartitionSpec())  # Each process needs it all.
+    return jax.lax.with_sharding_constraint(result, jax.P())  # Each process needs it all.
 
 
-def _unflatten(packing: Packing, vector: Tensor) -> PyTree:
+def _unflatten(packing: "Packing", vector: Tensor) -> PyTree:
     ends = np.cumsum([leaf.size for leaf in packing.leaves])
     pieces = vector.__array_namespace__().split(vector, ends[:-1])
     shaped = (piece.reshape(leaf.shape) for piece, leaf in zip(pieces, packing.leaves, strict=True))

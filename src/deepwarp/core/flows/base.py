@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from deepwarp.core.parameters import register_pytrees
 from deepwarp.runtime.backend import xp
+
+register_pytrees()  # Every deep GP imports this module, and its kernels may be older than JAX.
 
 Scalar = Float[Array, ""]
 # A parameter is a scalar for one unit. A layer stacks those of all its units.

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepwarp.arrays import Floats, Index, Tensor
-from deepwarp.core.parameters import tree_map
 from deepwarp.runtime.backend import is_on_numpy, on_numpy, runs_on_numpy, xp
+from deepwarp.runtime.trees import tree_map
 
 _CHUNK = 4096
 

@@ -15,8 +15,9 @@ from deepwarp.core.likelihoods.base import (
 from deepwarp.core.likelihoods.warped import Warped
 from deepwarp.core.marginals.base import MultiOutputMarginals, cells_of
 from deepwarp.core.marginals.mixture import LatentMoments, LogScale
-from deepwarp.core.parameters import STATIC, cast, tree_map, tree_structure
+from deepwarp.core.parameters import STATIC, cast, tree_structure
 from deepwarp.runtime.backend import xp
+from deepwarp.runtime.trees import tree_map
 
 if TYPE_CHECKING:
     from deepwarp.core.layer import Layer

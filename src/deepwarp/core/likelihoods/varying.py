@@ -10,9 +10,10 @@ from deepwarp.core.likelihoods.base import Observed, Wrapper
 from deepwarp.core.likelihoods.noise import Additive, Gaussian, StudentT
 from deepwarp.core.marginals.base import Marginals
 from deepwarp.core.marginals.mixture import LatentMoments, LogScale
-from deepwarp.core.parameters import Positive, tree_map
+from deepwarp.core.parameters import Positive
 from deepwarp.core.quadrature import gauss_hermite
 from deepwarp.runtime.backend import xp
+from deepwarp.runtime.trees import tree_map
 
 if TYPE_CHECKING:
     from deepwarp.core.layer import Layer

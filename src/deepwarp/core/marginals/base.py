@@ -19,7 +19,8 @@ from deepwarp.core.marginals.mixture import (
     moments,
     quantile_between,
 )
-from deepwarp.core.parameters import tree_map, tree_structure
+from deepwarp.core.parameters import tree_structure
+from deepwarp.runtime.trees import tree_map
 
 Bounds = tuple[Floats, Floats]  # the lower and upper bound of each cell
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
@@ -36,6 +35,7 @@ from deepwarp.predictive.latent.layers import (
 from deepwarp.predictive.latent.times import TimeIndex
 from deepwarp.runtime import memory
 from deepwarp.runtime.compiling import numerics
+from deepwarp.runtime.trees import tree_leaves, tree_map
 from deepwarp.training.context import RunContext
 
 _UNCONVERGED_GAIN = 0.01  # A last round that gains more nats per cell has not converged.
@@ -93,7 +93,7 @@ def fit_collapsed(
     jacobian = np.sum(~np.isnan(outputs.values[:, modelled]) * np.log(outputs.scale[modelled]))
     bounds = np.array([restart.bound - jacobian for restart in restarts])
     hyperparameters = [(m.kernel, m.noise) for level in model.mappings for m in level]
-    n_parameters = sum(map(np.size, jax.tree.leaves([hyperparameters, model.time_kernel])))
+    n_parameters = sum(map(np.size, tree_leaves([hyperparameters, model.time_kernel])))
     bic = float(n_parameters * np.log(len(views[0])) - 2 * bounds[0])
     summary = FitSummary(described, bounds, float(bounds[0]), bic, best.n_iter)
     if best.gain > _UNCONVERGED_GAIN * max(len(modelled), 25):
@@ -200,7 +200,7 @@ def fit_embedding(
         sites = fit.model.latents[-1].normals
         dynamics = Dynamics(fit.model.time_kernel, sites, *timeline.by_row())
     kept = np.sort(np.random.default_rng(seed).permutation(len(outputs.values))[:_MAX_ANCHORS])
-    anchors, layers = jax.tree.map(lambda a: a[kept], tuple(fit.layers)), fit.summary.layers_
+    anchors, layers = tree_map(lambda a: a[kept], tuple(fit.layers)), fit.summary.layers_
     units = tuple(np.ones(len(a.weights.T)) if whiten else metric(a) for a in layers)
     layers = tuple(map(in_units, layers, units))
     embedding = Embedding(

@@ -13,26 +13,16 @@ from deepwarp.inference.collapsed.configuration import LatentConfig
 from deepwarp.inference.collapsed.view_weights import view_weights
 from deepwarp.models.collapsed.analytic import AnalyticBound, has_analytic_gradient
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, terms
-from deepwarp.models.collapsed.encoder import Encoder, fit_encoder
+from deepwarp.models.collapsed.encoder import Encoder
 from deepwarp.models.collapsed.initialise import with_inputs, with_layer, with_time
 from deepwarp.models.collapsed.optimisation import leading_dims, snr_penalties, step_sizes
 from deepwarp.models.collapsed.outputs import compress, impute_block, output_blocks, reweight
 from deepwarp.models.collapsed.posterior import marginals
 from deepwarp.models.collapsed.priors import Timeline
-from deepwarp.models.collapsed.stochastic import (
-    AmortisedModel,
-    AmortisedProblem,
-    inducing_posteriors,
-    optimal_posteriors,
-)
-from deepwarp.runtime.compiling import compiled_wide, numerics
+from deepwarp.runtime.compiling import numerics
 from deepwarp.runtime.progress import progress_bar
 from deepwarp.training.context import RunContext
 from deepwarp.training.lbfgs import ROUND, Objective, maximise
-from deepwarp.training.loop import train
-from deepwarp.training.minibatches import Minibatches
-from deepwarp.training.natural import NaturalGradient
-from deepwarp.training.schedule import Schedule
 from deepwarp.training.terms import SumOfTerms, flatten, positions
 
 _LAYER_ITERATIONS = 300  # Greedy training gives each new layer this many iterations.
@@ -41,8 +31,6 @@ _PERTURBATION = 0.3  # Later restarts add this noise to initial means of varianc
 # time, and below the second it does not pay back.
 _SMALL_WORK, _MAX_ANALYTIC_WORK = 50_000, 1_000_000
 _PILOT_ROWS, _ROWS_PER_INDUCING = 1024, 4
-_SECOND_BATCH = 128  # the size of a step's second minibatch
-_RATE, _NATURAL_RATE = 0.01, 0.1
 
 
 class Restart(NamedTuple):
@@ -88,30 +76,17 @@ def _restart(
             return _CollapsedTrainer(config, views, data, context).run(number, rng)
         # The collapsed bound shapes the layers and switches dimensions off in far fewer steps, so
         # it is trained first, on some rows.
-        rows, cells = _pilot_rows(views, config, rng), np.hstack(views)
+        rows = _pilot_rows(views, config, rng)
         subset = [view[rows] for view in views]
         short = config._replace(max_iter=min(config.max_iter, _LAYER_ITERATIONS))
         trainer = _CollapsedTrainer(short, subset, bound_data(subset, config), context)
         pilot, _, n_iter, *_ = trainer.run(number, rng)
-        gapped = np.flatnonzero(np.isnan(cells).any(axis=0))
-        encoder = fit_encoder(cells[rows], [x.normals for x in pilot.latents], gapped, rng)
-        model = AmortisedModel(pilot.mappings, (), encoder)
-        model = model._replace(inducing=optimal_posteriors(model.with_latents(cells), data))
-        first, second = (
-            Minibatches(len(cells), size, int(rng.integers(2**31))).steps
-            for size in (config.batch_size, _SECOND_BATCH if data.groups else 1)
-        )
-        penalties = snr_penalties(pilot, data, config.min_snr, leading_dims(pilot))
-        model, curve, _ = train(
-            AmortisedProblem(cells, data, first, second, [fixed for _, _, fixed in penalties]),
-            model,
-            Schedule(config.max_iter, _RATE, anneal=True, early_stopping=False),
-            context.substage("minibatches"),
-            NaturalGradient(inducing_posteriors, _NATURAL_RATE / _RATE, float(len(cells))),
-        )
-        whole = model.with_latents(cells)
-        value = float(sum(compiled_wide(term)(*given) for term, *given in terms(whole, data)))
-        return Restart(whole, value, n_iter + len(curve), _late_gain(curve), None, model.encoder)
+    from deepwarp.inference.collapsed.amortised import train_amortised  # It imports JAX.
+
+    whole, value, curve, encoder = train_amortised(
+        config, np.hstack(views), data, pilot, rows, rng, context
+    )
+    return Restart(whole, value, n_iter + len(curve), _late_gain(curve), None, encoder)
 
 
 def _pilot_rows(views: Sequence[Floats], config: LatentConfig, rng: np.random.Generator) -> Ints:

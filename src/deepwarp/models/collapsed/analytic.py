@@ -12,7 +12,6 @@ import operator
 from functools import cache
 from typing import NamedTuple, final
 
-import jax
 import numpy as np
 from scipy.linalg import lapack
 
@@ -24,6 +23,7 @@ from deepwarp.models.collapsed.bound import Data, Hierarchy
 from deepwarp.models.collapsed.expectations import Normals, summands, to_square
 from deepwarp.models.collapsed.mapping import JITTER, MIN_NOISE, LatentCells, Mapping, OutputBlock
 from deepwarp.runtime.backend import on_numpy
+from deepwarp.runtime.trees import tree_leaves
 
 
 class KernelParameters(NamedTuple):
@@ -240,7 +240,7 @@ class AnalyticBound:
     def __init__(self, indices: Hierarchy, data: Data) -> None:
         (latents,), (mappings,) = indices.latents, indices.mappings
         self._means, self._logs = np.asarray(latents.mean), np.asarray(latents.variance.log)
-        self._is_log = np.ones(sum(map(np.size, jax.tree.leaves(indices))), bool)
+        self._is_log = np.ones(sum(map(np.size, tree_leaves(indices))), bool)
         for plain in (latents.mean, *(mapping.inducing for mapping in mappings)):
             self._is_log[plain] = False
         self._terms = [

@@ -7,15 +7,12 @@ program, whatever their layer or view and however deep the model is.
 from collections.abc import Callable
 from typing import NamedTuple, final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float
 
 from deepwarp.arrays import Floats, Ints, Tensor
 from deepwarp.core.kernels import Kernel
-from deepwarp.core.parameters import Positive, Tree
+from deepwarp.core.parameters import Module, Positive, Tree
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.mapping import (
     Mapping,
@@ -26,6 +23,8 @@ from deepwarp.models.collapsed.mapping import (
 )
 from deepwarp.models.collapsed.outputs import padded_rows
 from deepwarp.models.collapsed.priors import Timeline, smooth, standard_kl
+from deepwarp.runtime.lazy import Array, PyTree, jnp
+from deepwarp.runtime.trees import tree_map
 
 Groups = tuple[tuple[int, ...], ...]
 # A term is a function, with the parameters and the constants to call it on.
@@ -33,7 +32,7 @@ Term = tuple[Callable[[PyTree, PyTree], Array], PyTree, PyTree]
 
 
 @final
-class Latents(eqx.Module):
+class Latents(Module):
     """q(X_h) of Eq. 11 or, under a time prior, the pseudo-observations that define q(Z)."""
 
     mean: Float[Array, "N Q"]
@@ -162,4 +161,4 @@ def _standard_prior(parent: Latents, seen: Array) -> Array:
 
 
 def _take(tree: Tree, index: Ints | Array | tuple[slice, list[int]]) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+    return tree_map(lambda leaf: leaf[index], tree)

@@ -1,17 +1,17 @@
 """The encoder of amortised inference: a network from a row's cells to its q(x) in every layer."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import final
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
+from deepwarp.core.parameters import STATIC, Module
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.runtime.compiling import compiled, in_pieces
+from deepwarp.runtime.lazy import Array, jax, jnp
 
 _UNITS, _DEPTH = 128, 2
 _CHUNK_ROWS = 256
@@ -20,7 +20,7 @@ _LOG_VARIANCE = (-20.0, 3.0)
 
 
 @final
-class Encoder(eqx.Module):
+class Encoder(Module):
     """A linear map plus a small network.
 
     A missing cell reads as 0, and sets an indicator if its column is in `gapped`. The last row of
@@ -30,7 +30,7 @@ class Encoder(eqx.Module):
 
     hidden: tuple[Float[Array, "inputs units"], ...]
     readouts: tuple[Float[Array, "F moments"], ...]  # by layer: means, then log variances
-    gapped: tuple[int, ...] = eqx.field(static=True)
+    gapped: tuple[int, ...] = field(metadata=STATIC)
 
     def __call__(self, cells: Float[Array, "N D"]) -> list[Normals]:
         features, layers = self.features(cells), []

@@ -10,15 +10,14 @@ from functools import cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from deepwarp.arrays import Ints, Tensor
 from deepwarp.core.kernels import RBF, Bias, Kernel, Linear, Sum, White
 from deepwarp.core.linalg import transposed
 from deepwarp.runtime.backend import is_on_numpy, on_cpu, xp
+from deepwarp.runtime.lazy import Array, custom_vjp, jax, jnp
 from deepwarp.runtime.sharding import sum_over_rows
 
 _RBFParameters = tuple[Array, Array]  # the variance and the ARD weights
@@ -193,11 +192,6 @@ def exp_sums(weights: Array, a: Array, b: Array) -> Array:
     return _exp_sums(weights, a, jnp.pad(b, ((0, 0), (0, -size % _CACHE_LINE))))[:, :size]
 
 
-@jax.custom_vjp
-def _exp_sums(weights: Array, a: Array, b: Array) -> Array:
-    return _sums(weights, a, b)
-
-
 def _sums(weights: Array, a: Array, b: Array) -> Array:
     def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
         w, rows = block
@@ -231,7 +225,7 @@ def _backward(saved: _Residuals, g: Array) -> tuple[None, Array, Array]:
     return None, d_a.reshape(-1, a.shape[1])[: len(a)], d_b
 
 
-_exp_sums.defvjp(_forward, _backward)
+_exp_sums = custom_vjp(_sums, _forward, _backward)
 
 
 def _row_blocks(weights: Array, a: Array, b: Array) -> tuple[Array, Array]:

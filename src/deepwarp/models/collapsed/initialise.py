@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from numpy.random import Generator
 from scipy.sparse import csr_array
@@ -169,7 +168,7 @@ def _kernel(spec: str | Kernel, variance: float) -> Kernel:
     white = Positive(_WHITE_SHARE * variance)
     return map_terms(
         as_kernel(spec, variance),
-        lambda k: eqx.tree_at(lambda w: w.variance, k, white) if isinstance(k, White) else k,
+        lambda k: k.replace(variance=white) if isinstance(k, White) else k,
     )
 
 

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeGuard, final
 
-import equinox as eqx
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from deepwarp.arrays import Floats, Ints, Tensor
-from deepwarp.core.kernels import RBF, ARDKernel, Kernel, Linear, Product, Sum
+from deepwarp.core.kernels import RBF, ARDKernel, Kernel, Linear
 from deepwarp.core.linalg import inverse_and_log_det, inverse_cholesky
-from deepwarp.core.parameters import Positive
+from deepwarp.core.parameters import Module, Positive
 from deepwarp.models.collapsed.expectations import Normals, expectations, summands, to_square
 from deepwarp.runtime.backend import xp
+from deepwarp.runtime.lazy import Array
 from deepwarp.runtime.sharding import shard_rows
+from deepwarp.runtime.trees import tree_map
 
 # The jitter is relative to the kernel's variance, which diverges as a mapping turns linear.
 JITTER = 1e-6
@@ -23,7 +23,7 @@ MIN_NOISE = 1e-7  # Without this floor, the bound diverges on noise-free data.
 
 
 @final
-class Mapping(eqx.Module):
+class Mapping(Module):
     """GPs that share a kernel and inducing points, with one noise variance or one per output."""
 
     kernel: Kernel
@@ -136,9 +136,7 @@ def slopes(mapping: Mapping) -> Floats:
 
 def map_terms(kernel: Kernel, change: Callable[[Kernel], Kernel]) -> Kernel:
     """Apply `change` to every part of the kernel that is not a sum or a product."""
-    return jax.tree.map(
-        change, kernel, is_leaf=lambda k: isinstance(k, Kernel) and not isinstance(k, Sum | Product)
-    )
+    return kernel.map_parts(change)
 
 
 def lacks_lengthscale(term: Kernel) -> TypeGuard[ARDKernel]:
@@ -170,7 +168,7 @@ def permute_inputs(mapping: Mapping, order: Ints) -> Mapping:
         if not isinstance(term, RBF | Linear):
             return term
         if term.columns is None:
-            return eqx.tree_at(lambda k: k.lengthscale.log, term, replace_fn=lambda a: a[order])
+            return term.replace(lengthscale=tree_map(lambda a: a[order], term.lengthscale))
         return term.replace(columns=tuple(np.argsort(order)[term.positions(len(order))].tolist()))
 
     return Mapping(map_terms(mapping.kernel, change), mapping.inducing[:, order], mapping.noise)

@@ -5,10 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import final
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from deepwarp.arrays import Floats, Ints, Mask
 from deepwarp.core.kernels import Kernel
@@ -22,6 +19,7 @@ from deepwarp.models.collapsed.analytic import (
 from deepwarp.models.collapsed.expectations import Normals, expectations
 from deepwarp.models.collapsed.posterior import Decoder, output_positions
 from deepwarp.runtime.compiling import compiled, compiled_wide, in_pieces
+from deepwarp.runtime.lazy import Array, jax, jnp
 
 _RowValues = tuple[Floats, Floats, Normals]  # each row's term, Psi1 and gradient
 # A mapping's term is the sum over its outputs of (y <f> - <f^2> / 2) / noise. Its arguments are

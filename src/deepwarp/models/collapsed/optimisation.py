@@ -1,10 +1,6 @@
 """Aids to optimising the bound: a preconditioner, and a floor under each layer's SNR."""
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
 
 from deepwarp.arrays import Floats, Mask
 from deepwarp.core.kernels import Kernel
@@ -12,6 +8,8 @@ from deepwarp.core.linalg import inverse_and_log_det
 from deepwarp.core.parameters import Positive, Tree
 from deepwarp.models.collapsed.bound import Data, Hierarchy, Term, layer_groups
 from deepwarp.models.collapsed.mapping import Mapping, map_terms, slopes
+from deepwarp.runtime.lazy import Array, PyTree, jnp
+from deepwarp.runtime.trees import tree_map
 
 PenaltyConstants = tuple[Array, Array, Array]  # leading dimensions, coupled pairs, log(min_snr)
 
@@ -90,7 +88,7 @@ def _of_mapping(
 
     def of_term(term: Kernel) -> Kernel:
         sizes = _full_like(term, size)
-        return eqx.tree_at(lambda k: k.variance.log, sizes, np.zeros(())) if warm_up else sizes
+        return sizes.replace(variance=Positive(1.0)) if warm_up else sizes
 
     # An inducing point is determined about as well as the N / M rows around it together.
     curvature = 1 + n_outputs * slopes(mapping) * np.mean(1 / mapping.noise_variance)
@@ -101,8 +99,8 @@ def _of_mapping(
 
 
 def _full_like(tree: Tree, value: float) -> Tree:
-    return jax.tree.map(lambda leaf: np.full(np.shape(leaf), value, np.float64), tree)
+    return tree_map(lambda leaf: np.full(np.shape(leaf), value, np.float64), tree)
 
 
 def _scaled(tree: Tree, factor: float) -> Tree:
-    return jax.tree.map(lambda leaf: factor * leaf, tree)
+    return tree_map(lambda leaf: factor * leaf, tree)

@@ -1,6 +1,5 @@
 """The layout of a view's columns in blocks, and the treatment of its missing cells."""
 
-import jax
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -15,6 +14,7 @@ from deepwarp.models.collapsed.mapping import (
     whitened_statistics,
 )
 from deepwarp.runtime.compiling import runnable
+from deepwarp.runtime.trees import on_host, tree_map
 
 _ROW_STEP = 32  # Shapes are rounded up, so that similar tables share their compiled programs.
 _COLUMN_STEP = 16
@@ -91,9 +91,9 @@ def _shared_set(seen: Mask, *, may_impute: bool) -> Mask:
 def block_statistics(mapping: Mapping, x: Normals, block: OutputBlock) -> Statistics:
     rows = padded_rows(len(x.mean))[0]
     many = len(rows) * len(mapping.inducing) ** 2 / 2 > _MAX_NUMPY_SIZE
-    padded = jax.tree.map(lambda a: a[rows], x)
+    padded = tree_map(lambda a: a[rows], x)
     run = runnable(whitened_statistics, mapping, many=many)
-    return jax.device_get(run(mapping, padded, block.seen))
+    return on_host(run(mapping, padded, block.seen))
 
 
 def impute_block(mapping: Mapping, x: Normals, block: OutputBlock) -> OutputBlock:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import equinox as eqx
-import jax
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -24,6 +22,8 @@ from deepwarp.models.collapsed.mapping import (
 from deepwarp.models.collapsed.outputs import block_statistics, impute_block, output_blocks
 from deepwarp.models.collapsed.priors import smooth
 from deepwarp.runtime.compiling import compiled, in_pieces, runnable
+from deepwarp.runtime.lazy import jax
+from deepwarp.runtime.trees import on_host, tree_map
 
 _CHUNK_ROWS = 1024  # Compiled calls take a fixed number of rows, so no result depends on the batch.
 _CHUNK_COLUMNS = 256  # The weights on Psi2 are held for this many columns of a wide view at a time.
@@ -46,7 +46,7 @@ def marginals(model: Hierarchy, data: Data) -> list[Normals]:
     layers = [latents.normals for latents in model.latents]
     if data.timeline is not None:
         smoothed, _ = compiled(smooth)(model.time_kernel, layers[-1], data.timeline)
-        layers[-1] = jax.device_get(smoothed)
+        layers[-1] = on_host(smoothed)
     return layers if data.inputs is None else [*layers, Normals(data.inputs)]
 
 
@@ -99,14 +99,15 @@ def sparse_mapping(
 
     def normalise(term: Kernel) -> Kernel:
         log_amplitude = np.log(stats.amplitude)
-        return eqx.tree_at(lambda k: k.variance.log, term, replace_fn=lambda a: a - log_amplitude)
+        return term.replace(variance=tree_map(lambda a: a - log_amplitude, vars(term)["variance"]))
 
     layer = Layer(mapping.inducing, kernel=map_terms(mapping.kernel, normalise), jitter=JITTER)
     # The entries are at most about 1, so this jitter outweighs any rounding error.
     root = np.linalg.cholesky(covariance + 1e-14 * np.eye(m))
-    layer = eqx.tree_at(lambda a: (a.q_mean, a.q_root), layer, (mean, root))
-    layer, amplitude = jax.tree.map(np.asarray, (layer, stats.amplitude))
-    return SparseMapping(layer, amplitude, noise.copy(), outputs)
+    layer = layer.replace(q_mean=mean, q_root=root)
+    return SparseMapping(
+        tree_map(np.asarray, layer), np.asarray(stats.amplitude), noise.copy(), outputs
+    )
 
 
 class Decoder(NamedTuple):

@@ -5,9 +5,8 @@ Observed inputs need nothing here: they are exact, and have no KL term.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from deepwarp.arrays import Floats, Indices, Ints, Vector
 from deepwarp.core.conditional import conditional
@@ -15,6 +14,7 @@ from deepwarp.core.kernels import Kernel
 from deepwarp.core.linalg import inverse_and_log_det, one_by_one
 from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.runtime.compiling import runnable
+from deepwarp.runtime.lazy import Array, jnp
 
 
 def standard_kl(z: Normals, seen: Float[Array, " N"]) -> Float[Array, ""]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from deepwarp.arrays import Floats, Ints, Mask, Tensor
@@ -12,6 +11,7 @@ from deepwarp.models.collapsed.expectations import Normals
 from deepwarp.models.collapsed.mapping import Mapping, OutputBlocks, permute_inputs, slopes
 from deepwarp.models.collapsed.outputs import impute_block
 from deepwarp.models.collapsed.posterior import level_outputs, marginals, optimal_inducing
+from deepwarp.runtime.trees import tree_map
 
 _ACTIVE_COLUMNS = 5
 _ACTIVE = 0.01  # At this relevance, a dimension explains about 1% of the outputs' variance.
@@ -57,7 +57,7 @@ def sort_by_relevance(model: Hierarchy, data: Data) -> tuple[Hierarchy, Data, li
     ]
     for h, order in enumerate(orders):
         mappings[h] = tuple(permute_inputs(mapping, order) for mapping in mappings[h])
-        latents[h] = jax.tree.map(lambda a, order=order: a[:, order], latents[h])
+        latents[h] = tree_map(lambda a, order=order: a[:, order], latents[h])
         if h < len(groups):
             moved = (np.argsort(order)[list(dims)] for dims in groups[h])
             groups[h] = tuple(tuple(sorted(dims.tolist())) for dims in moved)

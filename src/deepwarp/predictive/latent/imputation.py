@@ -10,7 +10,6 @@ from functools import cached_property
 from hashlib import sha1
 from typing import NamedTuple, final
 
-import equinox as eqx
 import numpy as np
 from scipy.optimize import nnls
 from scipy.stats import norm, t
@@ -130,7 +129,7 @@ def _refit(mapping: SparseMapping, x: Normals, y: Floats) -> SparseMapping:
     unit = Mapping(mapping.layer.kernel, mapping.layer.inducing, noise)
     view = output_blocks(y / np.sqrt(mapping.amplitude), shared_noise=shared, may_impute=True)
     new = sparse_mapping(unit, x, view, None, mapping.outputs).layer
-    layer = eqx.tree_at(lambda a: (a.q_mean, a.q_root), mapping.layer, (new.q_mean, new.q_root))
+    layer = mapping.layer.replace(q_mean=new.q_mean, q_root=new.q_root)
     return mapping._replace(layer=layer)
 
 
