@@ -49,6 +49,8 @@ def main():
     with rasterio.open("map.tif") as raster:
         assert raster.crs.to_epsg() == 4326 and raster.descriptions[0] == "mean"
 
+    command("export brief.dw -o brief.onnx")
+
     names = [f"cell {row}" for row in table.index]
     cells = anndata.AnnData(rng.normal(size=(80, 4)), table.set_axis(names))
     write_h5ad(Path("cells.h5ad"), cells)
