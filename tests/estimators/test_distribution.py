@@ -142,7 +142,7 @@ def test_shapes_and_refusals():
 
 
 def test_memory_does_not_grow_with_rows_times_components(fitted, monkeypatch):
-    monkeypatch.setattr(distribution, "_KEPT_BLOCKS", 2)
+    monkeypatch.setattr(distribution, "_KEPT_BYTES", 2**20)
     x = wave(30_000)[0]
     first = fitted.predict(x[:1000])
     tracemalloc.start()
@@ -151,6 +151,14 @@ def test_memory_does_not_grow_with_rows_times_components(fitted, monkeypatch):
     tracemalloc.stop()
     assert peak < len(x) * fitted.n_predict_samples * 8
     np.testing.assert_allclose(mean[:1000], first)
+
+
+def test_a_second_question_does_not_run_the_model_again(fitted):
+    dist, calls = fitted.predict_dist(wave(12_000)[0]), []
+    marginals = dist._marginals
+    dist._marginals = lambda x: calls.append(len(x)) or marginals(x)
+    dist.mean(), dist.cdf(0)
+    assert sum(calls) == 12_000
 
 
 def test_threads_give_the_answers_of_one(fitted, monkeypatch):

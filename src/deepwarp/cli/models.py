@@ -21,7 +21,7 @@ from deepwarp.estimators.trained import (
     target_names,
 )
 from deepwarp.exceptions import warn, warn_of_unused
-from deepwarp.predictive.distribution import KEPT_ROWS, mass_at, mean_and_std
+from deepwarp.predictive.distribution import mass_at, mean_and_std
 from deepwarp.runtime import limits
 
 if TYPE_CHECKING:
@@ -29,13 +29,15 @@ if TYPE_CHECKING:
     from deepwarp.estimators.regressor import DeepGPRegressor
     from deepwarp.estimators.supervised import Supervised
 
+BATCH_ROWS = 8192
+
 
 def load_model(path: Path) -> "Supervised":
     """Load a model that predicts a target, as an estimator that can be fitted again."""
     from deepwarp.estimators.saving import load
 
     if not isinstance(model := load(path), Trained):
-        raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
+        raise ValueError(f"{path} holds an embedding, which is for `deepwarp embed`.")
     return cast("Supervised", model)
 
 
@@ -104,7 +106,7 @@ def with_columns(cells: pd.DataFrame, *groups: Mapping[str, ArrayLike]) -> pd.Da
     return cells
 
 
-def batch_slices(n_rows: int, size: int = KEPT_ROWS) -> Iterator[slice]:
+def batch_slices(n_rows: int, size: int = BATCH_ROWS) -> Iterator[slice]:
     """Split rows into batches small enough for their predictive distribution to be cached."""
     return (slice(start, start + size) for start in range(0, n_rows, size))
 

@@ -95,7 +95,7 @@ def load_trained(path: PathLike) -> Trained:
     """Open a model for its predictions alone."""
     name, attributes, _ = read_model(path, ())
     if "_model" not in attributes:
-        raise ValueError(f"{path} holds an embedding. Use it with `deepwarp embed --model`.")
+        raise ValueError(f"{path} holds an embedding, which is for `deepwarp embed`.")
     vars(model := Trained()).update({"missing_values": None} | attributes, _name_on_disk=name)
     with explain_load_errors(path):
         model._check_loaded()

@@ -20,8 +20,7 @@ Answer = TypeVar("Answer")
 Block = Marginals | ClippedMarginals
 
 _BLOCK = 512  # rows times outputs worked on at a time
-_KEPT_BLOCKS = 16  # Later blocks are recomputed on each call, which bounds the memory.
-KEPT_ROWS = _BLOCK * _KEPT_BLOCKS
+_KEPT_BYTES = 2**27  # Later blocks are recomputed on each call, which bounds the memory.
 
 
 @final
@@ -156,9 +155,10 @@ class PredictiveDistribution:
         size = max(_BLOCK // outputs, 16)
 
         def run(start: int) -> Answer:
-            block = self._kept.get(start) or self._block(self._x[start : start + size])
-            if start < _KEPT_BLOCKS * size:
-                self._kept[start] = block
+            if (block := self._kept.get(start)) is None:
+                block = self._block(self._x[start : start + size])
+                if not start or _n_bytes(block) * start / size < _KEPT_BYTES:
+                    self._kept[start] = block
             return job(block.without_cache(), slice(start * outputs, (start + size) * outputs))
 
         starts = range(0, len(self), size)
@@ -255,6 +255,14 @@ def unscaled(
         return undone
     low, high = scaling.apply(ends)
     return np.select([values <= low, values >= high], list(ends), np.clip(undone, *ends))
+
+
+def _n_bytes(part: object) -> int:
+    """Return the size of all the arrays that it holds."""
+    if isinstance(part, np.ndarray):
+        return part.nbytes
+    inner = part if isinstance(part, tuple | list) else getattr(part, "__dict__", {}).values()
+    return sum(map(_n_bytes, inner))
 
 
 def _probability(value: ArrayLike, name: str) -> Floats:

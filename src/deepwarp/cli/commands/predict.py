@@ -94,6 +94,7 @@ def predict(
     (outputs := OutputFiles("predict", force, {"-o": (output, PREDICTIONS)})).check(read)
     from deepwarp.arguments import as_count, as_generator
     from deepwarp.cli.models import (
+        BATCH_ROWS,
         count_doubtful,
         explanations,
         forecast_query,
@@ -106,7 +107,6 @@ def predict(
     from deepwarp.data.files.rasters import require_gis
     from deepwarp.data.files.writing import check_fits, write_blocks
     from deepwarp.estimators.trained import estimator_name, fitted_of, load_trained
-    from deepwarp.predictive.distribution import KEPT_ROWS
     from deepwarp.predictive.functions import Drawn, as_function_count
     from deepwarp.runtime.progress import DELAY, progress_bar
 
@@ -144,7 +144,7 @@ def predict(
     rng = None if samples is None else as_generator(seed)
     functions = None if rng is None or samples is None else Drawn(fitted, samples, rng)
 
-    size = _EXPLAINED if explain else KEPT_ROWS
+    size = _EXPLAINED if explain else BATCH_ROWS
     explainer = None
     if explain:
         from deepwarp.analysis.shapley import Explainer
