@@ -142,7 +142,7 @@ def test_shapes_and_refusals():
 
 
 def test_memory_does_not_grow_with_rows_times_components(fitted, monkeypatch):
-    monkeypatch.setattr(distribution, "_KEPT_BYTES", 2**20)
+    monkeypatch.setattr(distribution, "_KEPT_BYTES", 2**18)
     x = wave(30_000)[0]
     first = fitted.predict(x[:1000])
     tracemalloc.start()
