@@ -1,6 +1,6 @@
 """What `--report` adds to `deepwarp fit`, as whole new processes in turns.
 
-    python benchmarks/report_time.py [--repeats N]
+python benchmarks/report_time.py [--repeats N]
 """
 
 import argparse

@@ -229,7 +229,7 @@ def test_the_command_prints_the_test_and_replaces_only_its_own_file(tmp_path, mo
 
 
 def test_a_copy_that_fails_is_refused_with_the_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(student, "_STAGES", ((8_000, 16, 200, 0.0),))
+    monkeypatch.setattr(student, "_STAGES", (student.Stage(8_000, 16, 48, 200, 0, 1),))
     x = np.linspace(0, 1, 30)[:, None]
     with pytest.raises(ValueError, match=r"99% are needed\. It has no noise"):
         export(

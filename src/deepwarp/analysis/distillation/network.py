@@ -17,7 +17,8 @@ from deepwarp.data.columns.kinds import Datetime
 
 Singles = NDArray[np.float32]
 
-_RAMPS, _MIN_RAMPS, _MAX_RAMPS = 128, 4, 48  # The numbers share this many ramps.
+_RAMPS, _FINE_RAMPS = 96, 400  # The numbers share this many ramps.
+_MIN_RAMPS, _MAX_RAMPS = 2, 48
 _CURVES = 3  # Each also has smooth functions at so many quantiles.
 _LINEAR, _UNLIMITED = 0.01, 50.0  # Up to the first limit, an arcsinh is a straight line.
 _CYCLE_RAMPS = 28  # These give each day of a week four.
@@ -38,10 +39,13 @@ class Basis(NamedTuple):
     limit: Floats
 
     @classmethod
-    def of(cls, encoding: Encoding, controls: Sequence[Control], rows: Floats) -> "Basis":
+    def of(
+        cls, encoding: Encoding, controls: Sequence[Control], rows: Floats, *, fine: bool
+    ) -> "Basis":
         """The `rows` are made up, so that no knot is a training row's value."""
         n_numbers = max(sum(not control.is_discrete for control in controls), 1)
-        levels = np.linspace(0.005, 0.995, np.clip(_RAMPS // n_numbers, _MIN_RAMPS, _MAX_RAMPS) + 1)
+        count = np.clip((_FINE_RAMPS if fine else _RAMPS) // n_numbers, _MIN_RAMPS, _MAX_RAMPS)
+        levels = np.linspace(0.005, 0.995, count + 1)
         features = list[tuple[float, ...]]()
         for k, control in enumerate(controls):
             values, column = rows[:, control.column], encoding.columns[control.column]

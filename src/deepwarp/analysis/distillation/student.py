@@ -15,19 +15,31 @@ from deepwarp.analysis.distillation.teacher import (
     is_count_model,
 )
 from deepwarp.analysis.distillation.training import Examples, Trainer, Whitening
+from deepwarp.core.kernels.stationary import LaplaceProduct
 from deepwarp.predictive.fitted import Fitted
+from deepwarp.predictive.warped import WarpedGP
 from deepwarp.runtime.backend import one_blas_thread
 from deepwarp.runtime.progress import DELAY, progress_bar
 
 REQUIRED = 0.99  # This share of the points must lie within the tolerance.
-_AIM = 0.996  # Real rows differ from made-up ones, so training goes on beyond what is required.
-# Each stage has new points, a width, steps, and the share within the tolerance below which it is
-# not worth going on. Most models need only the first.
+
+
+class Stage(NamedTuple):
+    n_points: int  # These are added to those of earlier stages.
+    width: int
+    batch_size: int
+    n_steps: int
+    hopeless: float  # Training goes on while the share within the tolerance is between these two.
+    enough: float
+
+
+# Most models need only the first. Real rows differ from made-up ones, so more is sought than
+# is required.
 _STAGES = (
-    (16_000, 64, 2_000, 0.0),
-    (48_000, 160, 3_000, 0.3),
-    (160_000, 160, 9_000, 0.85),
-    (320_000, 160, 24_000, 0.0),
+    Stage(16_000, 64, 192, 2_000, 0.0, 0.996),
+    Stage(48_000, 144, 512, 3_000, 0.5, 0.996),
+    Stage(160_000, 144, 1280, 5_000, 0.95, 0.993),
+    Stage(320_000, 144, 2560, 10_000, 1.0, 1.0),
 )
 
 
@@ -60,7 +72,9 @@ def distil(fitted: Fitted, confidence: float, *, of_classes: bool, verbose: bool
     """Raise a ValueError, with the reason, if no copy passes."""
     teacher = Teacher(fitted, confidence, of_classes=of_classes)
     points, rng = teacher.points, teacher.rng
-    basis = Basis.of(fitted.encoding, points.controls, points.like_data(N_CHECKED, rng))
+    basis = Basis.of(
+        fitted.encoding, points.controls, points.like_data(N_CHECKED, rng), fine=_has_kinks(fitted)
+    )
     validation, seen, trainer = teacher.test(), list[Examples](), None
     link = teacher.link(validation[0])
     whitening = Whitening.of(basis(np.vstack([test.x for test in validation])))
@@ -71,22 +85,28 @@ def distil(fitted: Fitted, confidence: float, *, of_classes: bool, verbose: bool
         parts = link.inverse(y), weights[:, None] * link.slope(y) / std, sides
         return Examples(whitening(basis(x)), *(part.astype(np.float32) for part in parts))
 
-    for stage, (count, width, n_steps, least) in enumerate(_STAGES):
-        seen += [examples() for _ in range(count // LESSON)]
-        seen = [Examples(*map(np.concatenate, zip(*seen, strict=True)))]
-        if trainer is None or trainer.width != width:
-            trainer = Trainer(seen[0], width, rng)
-        doing = f"Fitting the copy, stage {stage + 1} of at most {len(_STAGES)}"
-        with progress_bar(n_steps, verbose, doing=doing, delay=DELAY) as bar, one_blas_thread:
-            trainer.run(seen[0], n_steps, bar.update)
+    for number, stage in enumerate(_STAGES, 1):
+        seen += [examples() for _ in range(stage.n_points // LESSON)]
+        if trainer is None or trainer.width != stage.width:
+            trainer = Trainer(seen[0], stage.width, rng)
+        doing = f"Fitting the copy, stage {number} of at most {len(_STAGES)}"
+        with progress_bar(stage.n_steps, verbose, doing=doing, delay=DELAY) as bar, one_blas_thread:
+            trainer.run(seen, stage.batch_size, stage.n_steps, bar.update)
         so_far = Fidelity.of(
             network := Network(basis, trainer.layers(whitening), link), *validation
         )
-        if not least <= so_far.within < _AIM:
+        if not stage.hopeless <= so_far.within < stage.enough:
             break
     if (found := Fidelity.of(network, *teacher.test())).within < REQUIRED:
         raise ValueError(_refusal(fitted, found))
     return Student(network, points, found)
+
+
+def _has_kinks(fitted: Fitted) -> bool:
+    """Under a product of Laplace kernels, the mean bends at every training value of each input."""
+    exact = (leaf.gp.model for leaf in fitted.leaves if isinstance(leaf.gp, WarpedGP))
+    parts = (part for model in exact for part in model.covariance.kernel.parts())
+    return any(isinstance(part, LaplaceProduct) for part in parts)
 
 
 def _refusal(fitted: Fitted, found: Fidelity) -> str:

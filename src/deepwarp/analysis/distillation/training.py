@@ -3,7 +3,7 @@
 That optimiser, SOAP, reaches the small errors that a copy needs in far fewer steps than Adam.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple, final
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from deepwarp.analysis.distillation.network import Singles, squareplus
 from deepwarp.arrays import Floats
+from deepwarp.runtime.backend import in_threads
 
-_DEPTH, _WARM_UP = 3, 50
-_ROWS_PER_UNIT = 3  # A batch has this many rows for each unit of a layer.
+_DEPTH, _WARM_UP = 4, 50
+_BLOCK_ROWS = 640  # Each thread takes this many of a batch's rows at a time.
 _MIN_STD = 2e-3  # Scaling up a feature that is all but constant would scale up its rounding.
 # Errors of about this size count most, since it is the worst of them that fail the test.
 _LARGE_ERROR = 0.3
@@ -26,6 +27,10 @@ class Examples(NamedTuple):
     targets: Singles
     weights: Singles  # An error times its weight is in predictive standard deviations.
     sides: Singles  # It is -1 or 1 where a target lies on a bound, past which it costs nothing.
+
+    def sample(self, count: int, rng: np.random.Generator) -> "Examples":
+        rows = rng.integers(len(self.features), size=count)
+        return Examples._make(part[rows] for part in self)
 
 
 class Whitening(NamedTuple):
@@ -75,10 +80,18 @@ class Trainer:
         last[-1] += self._mean
         return first, *others, last
 
-    def run(self, examples: Examples, n_steps: int, on_step: Callable[[], object]) -> None:
+    def run(
+        self, lessons: Sequence[Examples], size: int, n_steps: int, on_step: Callable[[], object]
+    ) -> None:
+        """Take steps on batches of this `size`, each block of which is from one of the lessons."""
+        rng, n_blocks = self._rng, -(-size // _BLOCK_ROWS)
         for step in range(n_steps):
-            rows = self._rng.integers(len(examples.features), size=_ROWS_PER_UNIT * self.width)
-            gradients = self._gradients(Examples._make(part[rows] for part in examples))
+            blocks = [
+                lessons[k].sample(size // n_blocks, rng)
+                for k in rng.integers(len(lessons), size=n_blocks)
+            ]
+            by_block = zip(*in_threads(self._gradients, blocks), strict=True)
+            gradients = [np.sum(parts, axis=0) for parts in by_block]
             rate = min((step + 1) / _WARM_UP, 1 - step / n_steps) / self.width
             for layer, gradient, optimiser in zip(
                 self._layers, gradients, self._optimisers, strict=True
