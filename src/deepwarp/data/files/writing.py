@@ -25,6 +25,7 @@ from deepwarp.data.cells import dates
 from deepwarp.data.cells.numerals import is_number
 from deepwarp.data.files.limits import SHEET_ROWS
 from deepwarp.data.files.paths import PathLike, replacing
+from deepwarp.runtime.progress import printing
 
 Output = BinaryIO | gzip.GzipFile
 
@@ -54,7 +55,10 @@ def write_blocks(path: PathLike, frames: Iterator[pd.DataFrame], *, raw: bool = 
         elif _format(path) == ".parquet":
             _write_parquet(file, frames)
         else:
-            _write_text(file, frames, "\t" if _format(path) == ".tsv" else ",", raw=raw)
+            for text in _as_text(frames, "\t" if _format(path) == ".tsv" else ",", raw=raw):
+                with printing():  # The file may be the terminal that shows the progress.
+                    file.write(text.encode())
+                    file.flush()
 
 
 def check_fits(path: PathLike, n_rows: int, n_columns: int) -> None:
@@ -77,7 +81,7 @@ def _open_output(path: PathLike) -> Iterator[Output]:
             yield output
 
 
-def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> None:
+def _as_text(frames: Iterator[pd.DataFrame], mark: str, *, raw: bool) -> Iterator[str]:
     timed = set[object]()  # pandas leaves out the times in a block that has only midnights.
     for number, frame in enumerate(frames):
         for name, cells in frame.select_dtypes("datetime").items():
@@ -90,7 +94,7 @@ def _write_text(file: Output, frames: Iterator[pd.DataFrame], mark: str, *, raw:
             frame = frame.apply(_escape_formulas).set_axis(_escape_formulas(frame.columns), axis=1)
         # The writer quotes a cell that holds any character of the line end. Ours is \n alone.
         text = frame.to_csv(index=False, header=not number, sep=mark, lineterminator=_QUOTING)
-        file.write(text.replace(_QUOTING, "\n").encode())
+        yield text.replace(_QUOTING, "\n")
 
 
 def _write_workbook(file: Output, frame: pd.DataFrame) -> None:

@@ -1,5 +1,5 @@
 // The controls, the answer and the curves. A user's text is only ever set as textContent.
-const DAY = 864e5, SLIDER_STEPS = 200, MAX_DOTS = 12, CURVE_POINTS = 480;
+const DAY = 864e5, SLIDER_STEPS = 200, MAX_DOTS = 12, CURVE_POINTS = 280;
 const PLOT = { left: 46, right: 272, top: 8, bottom: 128 };
 const COLOURS = ["#1f6fb2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b8a800", "#222"];
 const inputs = model.inputs, panels = [...document.querySelectorAll(".input")];
