@@ -210,7 +210,7 @@ def test_counts_of_groups_beside_a_second_target(tmp_path):
 
 def test_the_command_prints_the_test_and_replaces_only_its_own_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(student, "_STAGES", ((8_000, 16, 600, 0.0),))
+    monkeypatch.setattr(student, "_STAGES", (student.Stage(8_000, 16, 48, 600, 0, 1),))
     x = np.linspace(0, 1, 30)[:, None]
     model = DeepGPRegressor(n_members=0).fit(x, np.random.default_rng(0).normal(x[:, 0], 0.3))
     model.save("m.dw")
