@@ -1,8 +1,10 @@
 """Numbers as a reader wants them."""
 
 import math
+from typing import TYPE_CHECKING
 
-from deepwarp.analysis.scores import Estimate
+if TYPE_CHECKING:
+    from deepwarp.analysis.scores import Estimate
 
 HEADINGS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "95% coverage"}
 HEADINGS |= {"log_loss": "Log loss", "brier": "Brier", "accuracy": "Accuracy", "auc": "AUC"}
@@ -17,7 +19,7 @@ def plain(value: float, digits: int = 3) -> str:
     return f"{round(value, places):,.{max(places, 0)}f}"
 
 
-def with_error(name: str, estimate: Estimate) -> str:
+def with_error(name: str, estimate: "Estimate") -> str:
     value, error = estimate
     if name in _SHARES:
         return f"{value:.1%}" + ("" if error is None else f" ± {error:.1%}")
