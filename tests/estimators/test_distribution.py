@@ -145,6 +145,7 @@ def test_memory_does_not_grow_with_rows_times_components(fitted, monkeypatch):
     monkeypatch.setattr(distribution, "_KEPT_BYTES", 2**18)
     x = wave(30_000)[0]
     first = fitted.predict(x[:1000])
+    fitted.predict(x[:5000])  # So many rows compile the model, whose memory is not the rows'.
     tracemalloc.start()
     mean = fitted.predict(x)
     peak = tracemalloc.get_traced_memory()[1]
