@@ -29,12 +29,13 @@ class Stage(NamedTuple):
     width: int
     batch_size: int
     n_steps: int
-    hopeless: float  # Training goes on while the share within the tolerance is between these two.
-    enough: float
+    # The next stage follows only if the share of points within the tolerance is between these.
+    min_share: float
+    target_share: float
 
 
-# Most models need only the first. Real rows differ from made-up ones, so more is sought than
-# is required.
+# About half of all models need only the first stage. Real rows differ from made-up ones, so the
+# targets lie above what is required.
 _STAGES = (
     Stage(16_000, 64, 192, 2_000, 0.0, 0.996),
     Stage(48_000, 144, 512, 3_000, 0.5, 0.996),
@@ -95,7 +96,7 @@ def distil(fitted: Fitted, confidence: float, *, of_classes: bool, verbose: bool
         so_far = Fidelity.of(
             network := Network(basis, trainer.layers(whitening), link), *validation
         )
-        if not stage.hopeless <= so_far.within < stage.enough:
+        if not stage.min_share <= so_far.within < stage.target_share:
             break
     if (found := Fidelity.of(network, *teacher.test())).within < REQUIRED:
         raise ValueError(_refusal(fitted, found))
